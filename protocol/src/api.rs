@@ -1,0 +1,129 @@
+//! The methods. One table yields the typed requests, the daemon's trait and the OpenRPC document.
+
+mod consent;
+mod daemon;
+mod session;
+mod turn;
+
+pub use consent::*;
+pub use daemon::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use session::*;
+pub use turn::*;
+
+use crate::openrpc::Document;
+use crate::{Frame, Inbox, SessionSummary, WatchFrame};
+
+/// The params of one method.
+pub trait Request: Serialize + sealed::Sealed {
+    /// The method's name.
+    const METHOD: &str;
+    /// Its result.
+    type Response: Serialize + DeserializeOwned;
+
+    /// The `commandId` of a method that changes something.
+    fn command_id_mut(&mut self) -> Option<&mut Option<String>> {
+        None
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+records! {
+    /// The result of a method that has nothing to report.
+    pub struct Done {}
+}
+
+impl Attach {
+    /// The method's name.
+    pub const METHOD: &str = "session/attach";
+}
+
+impl Watch {
+    /// The method's name.
+    pub const METHOD: &str = "daemon/watch";
+}
+
+macro_rules! methods {
+    ($($wire:literal => $handler:ident($params:ident $(, $command_id:ident)?) -> $result:ty;)*) => {
+        $(
+            impl sealed::Sealed for $params {}
+
+            impl Request for $params {
+                const METHOD: &str = $wire;
+                type Response = $result;
+                $(fn command_id_mut(&mut self) -> Option<&mut Option<String>> {
+                    Some(&mut self.$command_id)
+                })?
+            }
+        )*
+
+        pub(crate) fn describe(document: &mut Document) {
+            $(document.method::<$params, $result>($wire);)*
+            document.subscription::<Attach, Frame>(Attach::METHOD, "session/event", "session/detach");
+            document.subscription::<Watch, WatchFrame>(Watch::METHOD, "daemon/event", "daemon/unwatch");
+        }
+
+        /// The daemon's side. Each handler takes its params object as its one positional argument.
+        #[cfg(feature = "server")]
+        #[doc(hidden)]
+        pub mod server {
+            use jsonrpsee::core::SubscriptionResult;
+
+            use super::*;
+            use crate::Problem;
+
+            #[jsonrpsee::proc_macros::rpc(server)]
+            pub trait Api {
+                $(
+                    #[method(name = $wire)]
+                    async fn $handler(&self, params: $params) -> Result<$result, Problem>;
+                )*
+
+                #[subscription(name = "session/attach" => "session/event", unsubscribe = "session/detach", item = Frame)]
+                async fn session_attach(&self, params: Attach) -> SubscriptionResult;
+
+                #[subscription(name = "daemon/watch" => "daemon/event", unsubscribe = "daemon/unwatch", item = WatchFrame)]
+                async fn daemon_watch(&self, params: Watch) -> SubscriptionResult;
+            }
+
+            /// What is wrong with a method's params, and where in them.
+            pub fn explain_params(method: &str, params: &str) -> Option<String> {
+                let json = &mut serde_json::Deserializer::from_str(params);
+                let error = match method {
+                    $($wire => serde_path_to_error::deserialize::<_, $params>(json).err(),)*
+                    Attach::METHOD => serde_path_to_error::deserialize::<_, Attach>(json).err(),
+                    _ => None,
+                };
+                error.map(|error| error.to_string())
+            }
+        }
+    };
+}
+
+methods! {
+    "initialize" => initialize(Initialize) -> Initialized;
+    "rpc.discover" => discover(Discover) -> serde_json::Value;
+    "daemon/status" => daemon_status(GetStatus) -> DaemonStatus;
+    "daemon/stop" => daemon_stop(StopDaemon, command_id) -> Done;
+    "session/create" => session_create(CreateSession, command_id) -> SessionSummary;
+    "session/get" => session_get(GetSession) -> SessionSummary;
+    "session/list" => session_list(ListSessions) -> SessionList;
+    "session/search" => session_search(SearchSessions) -> SearchResults;
+    "session/events" => session_events(ListEvents) -> EventPage;
+    "session/update" => session_update(UpdateSession, command_id) -> SessionSummary;
+    "session/fork" => session_fork(ForkSession, command_id) -> SessionSummary;
+    "session/import" => session_import(ImportSession, command_id) -> SessionSummary;
+    "session/delete" => session_delete(DeleteSession, command_id) -> Done;
+    "session/prune" => session_prune(PruneSessions, command_id) -> Pruned;
+    "blob/get" => blob_get(GetBlob) -> Blob;
+    "turn/submit" => turn_submit(SubmitTurn, command_id) -> Submitted;
+    "turn/withdraw" => turn_withdraw(WithdrawInput, command_id) -> Done;
+    "turn/interrupt" => turn_interrupt(InterruptTurn, command_id) -> Interrupted;
+    "approval/list" => approval_list(ListApprovals) -> Inbox;
+    "approval/resolve" => approval_resolve(ResolveApproval, command_id) -> Settled;
+    "question/answer" => question_answer(AnswerQuestion, command_id) -> Settled;
+}

@@ -1,0 +1,224 @@
+//! Methods that create, find, read and remove sessions.
+
+use std::collections::BTreeMap;
+
+use crate::event::{Mode, ModelChoice};
+use crate::{BlobId, Env, Event, EventData, SessionId, SessionStatus, SessionSummary, TurnId};
+
+records! {
+    /// Creates a session.
+    pub struct CreateSession {
+        /// The absolute path of the folder to start in.
+        cwd: String,
+    } defaulted {
+        /// Further folders that count as the workspace.
+        add_dirs: Vec<String>,
+        /// Keep the session in memory alone. It is gone once it is idle with no client attached.
+        ephemeral: bool,
+    } optional {
+        /// The environment of its commands, and the source of its provider key.
+        env: Env,
+        /// Its mode. The default comes from the settings.
+        mode: Mode,
+        /// Its model.
+        model: ModelChoice,
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Describes one session.
+    pub struct GetSession {
+        /// The session.
+        session_id: SessionId,
+    }
+
+    /// Lists sessions, the most recently active first.
+    pub struct ListSessions {} optional {
+        /// Only those of the workspace that holds this folder.
+        workspace: String,
+        /// Only those with this tag.
+        tag: String,
+        /// Only those with this status.
+        status: SessionStatus,
+        /// How many at most: 50 by default, and never more than 1,000.
+        limit: u32,
+        /// The `nextCursor` of the page before.
+        cursor: String,
+    }
+
+    /// One page of sessions.
+    pub struct SessionList {
+        /// The sessions.
+        sessions: Vec<SessionSummary>,
+    } optional {
+        /// Present if there are more.
+        next_cursor: String,
+    }
+
+    /// Searches prompts, replies, titles and tags, best match first.
+    pub struct SearchSessions {
+        /// Words that must all occur in one message. Punctuation has no special meaning.
+        query: String,
+    } optional {
+        /// Only sessions of the workspace that holds this folder.
+        workspace: String,
+        /// How many sessions at most: 50 by default, and never more than 1,000.
+        limit: u32,
+    }
+
+    /// A session's best match.
+    pub struct SearchHit {
+        /// The session.
+        session: SessionSummary,
+        /// The event that matched.
+        seq: u64,
+        /// The text around the match.
+        snippet: String,
+    }
+
+    /// What a search found.
+    pub struct SearchResults {
+        /// One hit for each session.
+        hits: Vec<SearchHit>,
+    }
+
+    /// Reads a page of a session's log. A page ends early once it holds 4 MiB.
+    pub struct ListEvents {
+        /// The session.
+        session_id: SessionId,
+    } optional {
+        /// Only events with a greater `seq`.
+        after: u64,
+        /// How many at most: 1,000 by default, and never more than 10,000.
+        limit: u32,
+    }
+
+    /// One page of a log.
+    pub struct EventPage {
+        /// The events.
+        events: Vec<Event>,
+        /// The `seq` of the log's last event.
+        head: u64,
+    }
+
+    /// Sends the events after a cursor, then `synced`, then live frames.
+    pub struct Attach {
+        /// The session.
+        session_id: SessionId,
+    } optional {
+        /// Only events with a greater `seq`.
+        after: u64,
+        /// Supplies secret variables that the session lost in a restart. Nothing else is taken from it.
+        env: Env,
+    }
+
+    /// Renames or tags a session.
+    pub struct UpdateSession {
+        /// The session.
+        session_id: SessionId,
+    } defaulted {
+        /// Tags to add.
+        add_tags: Vec<String>,
+        /// Tags to remove.
+        remove_tags: Vec<String>,
+    } optional {
+        /// The new title.
+        title: String,
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Copies a session's conversation into a new session. Files are not touched.
+    pub struct ForkSession {
+        /// The session to copy.
+        session_id: SessionId,
+    } optional {
+        /// The last turn to copy. It must have ended. The default is the latest that has.
+        turn_id: TurnId,
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Makes a new session from an archive.
+    pub struct ImportSession {
+        /// The absolute path of the archive, on the daemon's machine.
+        path: String,
+        /// The folder that the session continues in.
+        cwd: String,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// A whole session in one JSON document. It holds no environment.
+    pub struct Archive {
+        /// Always `coderd-session`.
+        format: String,
+        /// The version of the format.
+        version: u32,
+        /// The log.
+        events: Vec<Event>,
+    } defaulted {
+        /// The text of each blob that the log refers to.
+        blobs: BTreeMap<BlobId, String>,
+    }
+
+    /// Deletes a session and stops its background processes. Fails with `busy` while a turn is open.
+    pub struct DeleteSession {
+        /// The session.
+        session_id: SessionId,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Deletes sessions that have been idle for long. Tagged sessions are kept.
+    pub struct PruneSessions {
+        /// The least time since a session's last event.
+        older_than_secs: u64,
+    } defaulted {
+        /// Only report what would be deleted.
+        dry_run: bool,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// What was pruned.
+    pub struct Pruned {
+        /// The sessions.
+        session_ids: Vec<SessionId>,
+    }
+
+    /// Reads a payload that an event refers to.
+    pub struct GetBlob {
+        /// The session of that event.
+        session_id: SessionId,
+        /// The payload.
+        blob_id: BlobId,
+    }
+
+    /// A payload.
+    pub struct Blob {
+        /// Its text.
+        text: String,
+    }
+}
+
+impl Archive {
+    /// The value of `format`.
+    pub const FORMAT: &str = "coderd-session";
+    /// The newest `version`.
+    pub const VERSION: u32 = 1;
+
+    /// The blob that an event refers to, which an archive must hold.
+    pub fn blob_of(event: &Event) -> Option<&BlobId> {
+        match &event.data {
+            EventData::ContextStarted(started) => Some(&started.prefix),
+            EventData::Message(message) => message.native.as_ref(),
+            EventData::ToolFinished(finished) => finished.diff.as_ref()?.whole.as_ref(),
+            EventData::ApprovalRequested(request) => request.diff.as_ref()?.whole.as_ref(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Methods that start and stop work.
+
+use crate::event::{Input, Mode, ModelChoice, OnAsk};
+use crate::{Env, InputId, SessionId, TurnId};
+
+open_enums! {
+    /// What happens to a message while the session has an open turn.
+    #[derive(Default)]
+    pub enum WhenBusy {
+        /// It becomes a turn of its own, after those before it.
+        #[default]
+        Queue = "queue",
+        /// It joins the running turn, and the model sees it at its next step.
+        Steer = "steer",
+        /// The request fails with `busy`.
+        Reject = "reject",
+    }
+}
+
+records! {
+    /// Sends a message. The result comes once it is stored, not when the turn ends.
+    pub struct SubmitTurn {
+        /// The session.
+        session_id: SessionId,
+        /// The message: at most 4 MiB of text.
+        input: Vec<Input>,
+    } optional {
+        /// What happens if a turn is open: `queue` by default. A message that steers changes nothing else.
+        when_busy: WhenBusy,
+        /// What happens when the turn has to ask: `wait` by default.
+        on_ask: OnAsk,
+        /// Replaces the session's environment, for turns that start from now on.
+        env: Env,
+        /// The session's mode from this turn on.
+        mode: Mode,
+        /// The session's model from this turn on.
+        model: ModelChoice,
+        /// The number of model replies after which the turn stops.
+        max_steps: u32,
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// A message was stored.
+    pub struct Submitted {
+        /// The turn that will answer it: a new one, or the running one if it steers.
+        turn_id: TurnId,
+        /// The id by which it can be withdrawn.
+        input_id: InputId,
+    }
+
+    /// Takes back a queued or steering message that the model has not seen.
+    pub struct WithdrawInput {
+        /// The session.
+        session_id: SessionId,
+        /// The message.
+        input_id: InputId,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Stops a turn and kills its running command. Turns queued behind it still run.
+    pub struct InterruptTurn {
+        /// The session.
+        session_id: SessionId,
+    } optional {
+        /// Only this turn, whether it is running or queued. The default is the first open one.
+        turn_id: TurnId,
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// An interrupt was stored.
+    pub struct Interrupted {} optional {
+        /// The turn that is stopping. Absent if there was none to stop.
+        turn_id: TurnId,
+    }
+}

@@ -1,0 +1,188 @@
+//! The log. A session is an append-only list of these events, and everything else is a fold over it.
+
+mod consent;
+mod message;
+mod session;
+mod tool;
+mod turn;
+
+use std::borrow::Cow;
+
+pub use consent::*;
+pub use message::*;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::value::RawValue;
+pub use session::*;
+pub use tool::*;
+pub use turn::*;
+
+use crate::TurnId;
+
+/// One entry of a session's log.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Event {
+    /// Its position. It starts at 1 and has no gaps.
+    pub seq: u64,
+    /// When it was committed, in milliseconds since the Unix epoch.
+    pub at: u64,
+    /// The turn that it belongs to, if any.
+    pub turn_id: Option<TurnId>,
+    /// Its `type` and `data`.
+    pub data: EventData,
+}
+
+impl Event {
+    /// An event from its parts.
+    pub fn new(seq: u64, at: u64, turn_id: Option<TurnId>, data: impl Into<EventData>) -> Self {
+        Self { seq, at, turn_id, data: data.into() }
+    }
+}
+
+macro_rules! event_types {
+    ($($wire:literal => $name:ident,)*) => {
+        /// What an event says.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub enum EventData {
+            $(#[doc = concat!("`", $wire, "`")] $name($name),)*
+            /// A type that this version does not know. Skip it.
+            Unknown(String, serde_json::Value),
+        }
+
+        $(impl From<$name> for EventData {
+            fn from(data: $name) -> Self {
+                Self::$name(data)
+            }
+        })*
+
+        impl EventData {
+            /// The event's `type` on the wire.
+            pub fn type_name(&self) -> &str {
+                match self {
+                    $(Self::$name(_) => $wire,)*
+                    Self::Unknown(name, _) => name,
+                }
+            }
+
+            fn parse(type_name: &str, data: &str) -> serde_json::Result<Self> {
+                Ok(match type_name {
+                    $($wire => Self::$name(serde_json::from_str(data)?),)*
+                    _ => Self::Unknown(type_name.to_owned(), serde_json::from_str(data)?),
+                })
+            }
+
+            fn write<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {
+                match self {
+                    $(Self::$name(data) => map.serialize_entry("data", data),)*
+                    Self::Unknown(_, data) => map.serialize_entry("data", data),
+                }
+            }
+
+            fn schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {
+                vec![$(tagged::<$name>($wire, generator)),*]
+            }
+        }
+    };
+}
+
+event_types! {
+    "session.created" => SessionCreated,
+    "session.updated" => SessionUpdated,
+    "session.forked" => SessionForked,
+    "session.imported" => SessionImported,
+    "turn.queued" => TurnQueued,
+    "turn.steered" => TurnSteered,
+    "input.withdrawn" => InputWithdrawn,
+    "turn.started" => TurnStarted,
+    "turn.interrupting" => TurnInterrupting,
+    "turn.suspended" => TurnSuspended,
+    "turn.resumed" => TurnResumed,
+    "turn.warned" => TurnWarned,
+    "turn.ended" => TurnEnded,
+    "secrets.requested" => SecretsRequested,
+    "secrets.supplied" => SecretsSupplied,
+    "context.started" => ContextStarted,
+    "model.retrying" => ModelRetrying,
+    "message.completed" => Message,
+    "tool.denied" => ToolDenied,
+    "tool.started" => ToolStarted,
+    "tool.finished" => ToolFinished,
+    "todos.updated" => TodosUpdated,
+    "approval.requested" => ApprovalRequested,
+    "approval.resolved" => ApprovalResolved,
+    "question.asked" => QuestionAsked,
+    "question.answered" => QuestionAnswered,
+}
+
+/// The schema of `{"type": name, "data": T}`.
+pub(crate) fn tagged<T: JsonSchema>(name: &str, generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "properties": {"type": {"const": name}, "data": generator.subschema_for::<T>()},
+        "required": ["type", "data"],
+    })
+}
+
+/// The fields that events share with the frames that are not stored.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Envelope {
+    pub(crate) seq: Option<u64>,
+    #[serde(default)]
+    at: u64,
+    turn_id: Option<TurnId>,
+    #[serde(rename = "type")]
+    pub(crate) type_name: String,
+    pub(crate) data: Box<RawValue>,
+}
+
+impl Envelope {
+    pub(crate) fn into_event(self) -> serde_json::Result<Event> {
+        let seq = self.seq.ok_or_else(|| de::Error::missing_field("seq"))?;
+        let data = EventData::parse(&self.type_name, self.data.get())?;
+        Ok(Event { seq, at: self.at, turn_id: self.turn_id, data })
+    }
+}
+
+impl<'de> Deserialize<'de> for Event {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Envelope::deserialize(deserializer)?.into_event().map_err(de::Error::custom)
+    }
+}
+
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("seq", &self.seq)?;
+        map.serialize_entry("at", &self.at)?;
+        if let Some(turn_id) = &self.turn_id {
+            map.serialize_entry("turnId", turn_id)?;
+        }
+        map.serialize_entry("type", self.data.type_name())?;
+        self.data.write(&mut map)?;
+        map.end()
+    }
+}
+
+impl JsonSchema for Event {
+    fn schema_name() -> Cow<'static, str> {
+        "Event".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "One entry of a session's log. Later versions add types: skip those you don't know.",
+            "type": "object",
+            "properties": {
+                "seq": {"type": "integer", "minimum": 1},
+                "at": {"type": "integer", "description": "Milliseconds since the Unix epoch."},
+                "turnId": generator.subschema_for::<TurnId>(),
+            },
+            "required": ["seq", "at", "type", "data"],
+            "oneOf": EventData::schemas(generator),
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Approvals and questions: events that any client may answer. The first answer wins.
+
+use super::{Access, Diff, Mode};
+use crate::{ApprovalId, CallId, QuestionId};
+
+open_enums! {
+    /// The answer to an approval.
+    pub enum Decision {
+        /// The call runs.
+        Allow = "allow",
+        /// The call fails, and the model is told why.
+        Deny = "deny",
+    }
+
+    /// How long an `allow` lasts.
+    #[derive(Default)]
+    pub enum Scope {
+        /// For this call.
+        #[default]
+        Once = "once",
+        /// For the same command or file, for the rest of the session.
+        Session = "session",
+    }
+
+    /// Who answered.
+    pub enum Answerer {
+        /// A client.
+        User = "user",
+        /// Nobody was available: the turn's `onAsk` is `deny`.
+        Nobody = "nobody",
+    }
+}
+
+records! {
+    /// A call needs a person's consent. The request lapses when its call finishes.
+    pub struct ApprovalRequested {
+        /// The id to answer with.
+        approval_id: ApprovalId,
+        /// The call that waits.
+        call_id: CallId,
+        /// The tool that would run.
+        name: String,
+        /// A line for people: the path, pattern or command.
+        title: String,
+        /// All that it would do.
+        accesses: Vec<Access>,
+        /// Why the mode does not answer this.
+        reason: String,
+    } optional {
+        /// The change that it would make to a file.
+        diff: Diff,
+        /// The least mode that would not have asked.
+        needs_mode: Mode,
+    }
+
+    /// An approval was answered.
+    pub struct ApprovalResolved {
+        /// The approval.
+        approval_id: ApprovalId,
+        /// The answer.
+        decision: Decision,
+        /// Who gave it.
+        by: Answerer,
+    } defaulted {
+        /// How long an `allow` lasts.
+        scope: Scope,
+    } optional {
+        /// Words for the model.
+        message: String,
+    }
+
+    /// One question to the user. Any answer may be free text.
+    pub struct Question {
+        /// The question.
+        text: String,
+    } defaulted {
+        /// Suggested answers.
+        options: Vec<String>,
+        /// Whether several options may be picked.
+        multiple: bool,
+    }
+
+    /// The model asks the user something. The questions lapse when their call finishes.
+    pub struct QuestionAsked {
+        /// The id to answer with.
+        question_id: QuestionId,
+        /// The call that waits.
+        call_id: CallId,
+        /// One to four questions.
+        questions: Vec<Question>,
+    }
+
+    /// Questions were answered.
+    pub struct QuestionAnswered {
+        /// The questions.
+        question_id: QuestionId,
+        /// Who answered.
+        by: Answerer,
+    } defaulted {
+        /// For each question, the options picked or the text typed.
+        answers: Vec<Vec<String>>,
+    }
+}

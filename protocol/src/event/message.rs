@@ -1,0 +1,105 @@
+//! The conversation with the model.
+
+use crate::{BlobId, CallId, InputId};
+
+open_enums! {
+    /// Who wrote a message.
+    pub enum Role {
+        /// The person.
+        User = "user",
+        /// The model.
+        Assistant = "assistant",
+        /// The daemon, to the model: a change of mode, or a reminder.
+        Note = "note",
+    }
+
+    /// Why the model's reply ended.
+    pub enum StopReason {
+        /// It had no more to say, or awaits its calls' results.
+        End = "end",
+        /// It reached the output limit.
+        Length = "length",
+        /// The provider paused it, and goes on when asked again.
+        Pause = "pause",
+        /// The model or the provider refused.
+        Refusal = "refusal",
+        /// It filled the context window.
+        ContextFull = "contextFull",
+        /// The turn was interrupted. The text is what had arrived.
+        Interrupted = "interrupted",
+    }
+}
+
+records! {
+    /// Token counts, as the provider reported them.
+    #[derive(Copy, Default)]
+    pub struct Usage {} defaulted {
+        /// All prompt tokens, cached or not.
+        input_tokens: u64,
+        /// Generated tokens, reasoning included.
+        output_tokens: u64,
+        /// The part of the prompt that was read from the cache.
+        cache_read_tokens: u64,
+        /// The part of the prompt that was written to the cache.
+        cache_write_tokens: u64,
+    }
+
+    /// A tool call, as the model wrote it.
+    pub struct ToolCall {
+        /// Ties the call to its approval, start and result.
+        call_id: CallId,
+        /// The tool's name.
+        name: String,
+        /// The arguments: JSON text, unless the model got that wrong.
+        arguments: String,
+    }
+
+    /// A whole message. It supersedes the `text` and `reasoning` deltas before it.
+    pub struct Message {
+        /// Who wrote it.
+        role: Role,
+        /// Its text.
+        text: String,
+    } defaulted {
+        /// The tools that the model called.
+        calls: Vec<ToolCall>,
+    } optional {
+        /// The submitted message that this delivers.
+        input_id: InputId,
+        /// The model's reasoning, as far as the provider shows it.
+        reasoning: String,
+        /// Why the reply ended.
+        stop: StopReason,
+        /// The tokens of the request that gave this reply.
+        usage: Usage,
+        /// Blocks that only the provider can read, to be sent back unchanged.
+        native: BlobId,
+    }
+
+    /// Requests start from a new prefix. Provider-private blocks before this event are no longer sent.
+    pub struct ContextStarted {
+        /// The model that the context is for.
+        model: super::ModelChoice,
+        /// The system prompt and tool list, as they are sent.
+        prefix: BlobId,
+    }
+
+    /// A request failed and will be sent again. Text that it had streamed is void.
+    pub struct ModelRetrying {
+        /// The number of this retry, from 1.
+        attempt: u32,
+        /// The wait before it.
+        delay_ms: u64,
+        /// What went wrong.
+        reason: String,
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+    }
+}

@@ -1,0 +1,79 @@
+//! Events about the session as a whole.
+
+use crate::{SessionId, TurnId};
+
+open_enums! {
+    /// What is approved without asking.
+    #[derive(Default)]
+    pub enum Mode {
+        /// Reads inside the workspace. Any change is denied.
+        Plan = "plan",
+        /// Reads inside the workspace.
+        #[default]
+        Ask = "ask",
+        /// Also writes inside the workspace.
+        Edit = "edit",
+        /// Also commands, where an OS-enforced sandbox holds them.
+        Auto = "auto",
+        /// Every approval.
+        Full = "full",
+    }
+}
+
+records! {
+    /// A choice of model. What is left out comes from the session, the settings or the environment.
+    #[derive(Default)]
+    pub struct ModelChoice {} optional {
+        /// The name of a provider preset, such as `anthropic` or `openai-compatible`.
+        provider: String,
+        /// The provider's name for the model.
+        name: String,
+        /// The root of the provider's API.
+        base_url: String,
+    }
+
+    /// The first event of every session.
+    pub struct SessionCreated {
+        /// The folder that the session started in.
+        cwd: String,
+        /// The enclosing git root, else `cwd`.
+        workspace: String,
+        /// The mode of its turns, until one picks another.
+        mode: Mode,
+    } defaulted {
+        /// Further folders that count as the workspace.
+        add_dirs: Vec<String>,
+        /// Whether the session is kept in memory alone.
+        ephemeral: bool,
+    } optional {
+        /// The model that was asked for.
+        model: ModelChoice,
+    }
+
+    /// The fields that are present were changed.
+    pub struct SessionUpdated {} optional {
+        /// The new title.
+        title: String,
+        /// The whole new list of tags.
+        tags: Vec<String>,
+    }
+
+    /// The events before this one were copied from another session.
+    pub struct SessionForked {
+        /// The session that they came from.
+        from: SessionId,
+    } optional {
+        /// The last turn that was copied.
+        turn_id: TurnId,
+    }
+
+    /// The events before this one came from an archive. Their folders, mode, model and grants are void.
+    pub struct SessionImported {
+        /// The folder that the session continues in.
+        cwd: String,
+        /// The enclosing git root, else `cwd`.
+        workspace: String,
+        /// The mode that it continues in.
+        mode: Mode,
+    }
+}

@@ -1,0 +1,161 @@
+//! Tool calls: what they declare, and what came of them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BlobId, CallId};
+
+/// Something that a call will do, declared before it acts. Paths are absolute, with links resolved.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Access {
+    /// Reads a file, or anything under a folder.
+    FileRead {
+        /// The file or folder.
+        path: String,
+    },
+    /// Creates or changes a file.
+    FileWrite {
+        /// The file.
+        path: String,
+    },
+    /// Runs a shell command.
+    Process {
+        /// The command.
+        command: String,
+    },
+    /// A kind that this version does not know.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+impl Access {
+    /// Whether it may change anything.
+    pub fn mutates(&self) -> bool {
+        !matches!(self, Self::FileRead { .. })
+    }
+}
+
+open_enums! {
+    /// Why a tool call failed.
+    pub enum ToolErrorCode {
+        /// No tool has that name.
+        UnknownTool = "unknownTool",
+        /// The arguments are not what the tool takes.
+        InvalidArguments = "invalidArguments",
+        /// Policy or a person refused it.
+        Denied = "denied",
+        /// The file, folder or job does not exist.
+        NotFound = "notFound",
+        /// The file has not been read, or has changed since.
+        StaleRead = "staleRead",
+        /// The text to replace is not in the file.
+        NoMatch = "noMatch",
+        /// The text to replace is in the file more than once.
+        AmbiguousMatch = "ambiguousMatch",
+        /// The tool can't handle this kind or size of file.
+        Unsupported = "unsupported",
+        /// The command exited with a status other than 0.
+        CommandFailed = "commandFailed",
+        /// The command ran out of time, and was killed.
+        Timeout = "timeout",
+        /// It was stopped, or never started, because the turn or the daemon was stopping.
+        Interrupted = "interrupted",
+        /// The daemon or its supervisor died while it ran. It is never run again unasked.
+        OutcomeUnknown = "outcomeUnknown",
+        /// The operating system reported an error.
+        Io = "io",
+    }
+
+    /// How far an item of the checklist has come.
+    pub enum TodoStatus {
+        /// Not begun.
+        Pending = "pending",
+        /// Being worked on.
+        Active = "active",
+        /// Finished.
+        Done = "done",
+    }
+}
+
+records! {
+    /// Policy refused a call without asking anyone. Its `tool.finished` follows.
+    pub struct ToolDenied {
+        /// The call.
+        call_id: CallId,
+        /// The tool that would have run.
+        name: String,
+        /// A line for people: the path, pattern or command.
+        title: String,
+        /// All that it would have done.
+        accesses: Vec<Access>,
+        /// Why it was refused.
+        reason: String,
+    } optional {
+        /// The least mode that would have allowed it.
+        needs_mode: super::Mode,
+    }
+
+    /// A call was allowed and is about to act.
+    pub struct ToolStarted {
+        /// The call.
+        call_id: CallId,
+        /// The tool that runs. For `call_tool`, that is the tool that it names.
+        name: String,
+        /// A line for people: the path, pattern or command.
+        title: String,
+        /// What it will do.
+        accesses: Vec<Access>,
+    }
+
+    /// The contents of a file at the time that the model saw or wrote it.
+    pub struct SeenFile {
+        /// Its absolute path.
+        path: String,
+        /// The SHA-256 of its bytes.
+        hash: String,
+    }
+
+    /// A unified diff.
+    pub struct Diff {
+        /// The diff, or its start if `whole` is present.
+        text: String,
+    } optional {
+        /// All of a diff that is too long for the log.
+        whole: BlobId,
+    }
+
+    /// A call's result. Every call gets exactly one, whether or not it started.
+    pub struct ToolFinished {
+        /// The call.
+        call_id: CallId,
+        /// What the model is told. It supersedes the call's `output` deltas.
+        output: String,
+    } optional {
+        /// Why it failed. Absent on success.
+        error: ToolErrorCode,
+        /// A command's exit status.
+        exit_code: i32,
+        /// How long it ran.
+        duration_ms: u64,
+        /// The change that it made to a file.
+        diff: Diff,
+        /// The file that it read or wrote.
+        seen: SeenFile,
+    }
+
+    /// One item of the model's checklist.
+    pub struct Todo {
+        /// What is to be done.
+        text: String,
+        /// How far it has come.
+        status: TodoStatus,
+    }
+
+    /// The model replaced its checklist.
+    pub struct TodosUpdated {
+        /// The whole list.
+        todos: Vec<Todo>,
+    }
+}

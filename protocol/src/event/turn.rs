@@ -1,0 +1,197 @@
+//! The life of a turn: queued, started, perhaps suspended and resumed, ended.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Mode, ModelChoice, Usage};
+use crate::{InputId, Problem};
+
+/// One part of a user's message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(tag = "type", rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Input {
+    /// Plain text.
+    Text {
+        /// The text.
+        text: String,
+    },
+    /// A kind of part that this version does not know.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+impl Input {
+    /// A message of one text part.
+    pub fn text(text: impl Into<String>) -> Vec<Self> {
+        vec![Self::Text { text: text.into() }]
+    }
+
+    /// The text parts of a message, with an empty line between them.
+    pub fn join(parts: &[Self]) -> String {
+        let texts = parts.iter().filter_map(|part| match part {
+            Self::Text { text } => Some(text.as_str()),
+            Self::Unknown => None,
+        });
+        texts.collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+open_enums! {
+    /// What happens to an approval or question that the mode does not answer.
+    #[derive(Default)]
+    pub enum OnAsk {
+        /// The turn waits until a client answers.
+        #[default]
+        Wait = "wait",
+        /// Approvals are denied, and questions are answered "nobody is available".
+        Deny = "deny",
+    }
+
+    /// How a turn ended.
+    pub enum TurnState {
+        /// The model finished its reply.
+        Completed = "completed",
+        /// It stopped short: see the reason.
+        Incomplete = "incomplete",
+        /// A client stopped it.
+        Interrupted = "interrupted",
+        /// An error stopped it.
+        Failed = "failed",
+    }
+
+    /// Why a turn ended.
+    pub enum EndReason {
+        /// The model finished its reply.
+        Done = "done",
+        /// The model finished, but a change was denied and none was made.
+        Denied = "denied",
+        /// The limit on steps was reached.
+        StepLimit = "stepLimit",
+        /// Too many steps in a row had only failing calls.
+        ErrorLimit = "errorLimit",
+        /// The model's reply was empty twice in a row.
+        EmptyReply = "emptyReply",
+        /// The reply hit the output limit again and again.
+        OutputLimit = "outputLimit",
+        /// The model or its provider refused to go on.
+        Refusal = "refusal",
+        /// The conversation no longer fits the model's context window.
+        ContextOverflow = "contextOverflow",
+        /// A client interrupted it.
+        Interrupted = "interrupted",
+        /// It was withdrawn before it started.
+        Withdrawn = "withdrawn",
+        /// The daemon died too often while running it.
+        CrashLimit = "crashLimit",
+        /// It was still open in the log that this session was copied from.
+        NotCopied = "notCopied",
+        /// See the error.
+        Error = "error",
+    }
+
+    /// Whether the turn's changes were checked.
+    pub enum Verification {
+        /// A check passed on the final tree.
+        Verified = "verified",
+        /// A check failed on the final tree.
+        Failed = "failed",
+        /// Something may have changed, and nothing proves that it works.
+        Unverified = "unverified",
+        /// Nothing changed.
+        NotNeeded = "notNeeded",
+    }
+}
+
+records! {
+    /// A message was accepted, and will be a turn of its own.
+    pub struct TurnQueued {
+        /// The id by which it can be withdrawn.
+        input_id: InputId,
+        /// The message.
+        input: Vec<Input>,
+        /// What happens when the turn has to ask.
+        on_ask: OnAsk,
+        /// The model that it will use.
+        model: ModelChoice,
+        /// The number of model replies after which it stops.
+        max_steps: u32,
+        /// The number of steps in a row with only failing calls after which it stops.
+        max_consecutive_errors: u32,
+    } optional {
+        /// The mode that the session takes when this turn starts.
+        mode: Mode,
+    }
+
+    /// A message was accepted for the running turn. The model sees it at its next step.
+    pub struct TurnSteered {
+        /// The id by which it can be withdrawn.
+        input_id: InputId,
+        /// The message.
+        input: Vec<Input>,
+    }
+
+    /// A message was taken back before the model saw it.
+    pub struct InputWithdrawn {
+        /// The message.
+        input_id: InputId,
+    }
+
+    /// A queued turn began.
+    pub struct TurnStarted {
+        /// Its mode.
+        mode: Mode,
+        /// Its model.
+        model: ModelChoice,
+    }
+
+    /// An interrupt was accepted. `turn.ended` follows once the running calls have stopped.
+    pub struct TurnInterrupting {}
+
+    /// The daemon stopped in good order. The turn goes on when it next starts.
+    pub struct TurnSuspended {}
+
+    /// A new daemon took up the turn.
+    pub struct TurnResumed {
+        /// Whether the last one died, rather than stopped.
+        crashed: bool,
+    }
+
+    /// The turn goes on, but the user should know of something.
+    pub struct TurnWarned {
+        /// What is wrong, and how to fix it.
+        problem: Problem,
+    }
+
+    /// The turn waits for secret variables, which are never stored. Attach with `env` to supply them.
+    pub struct SecretsRequested {
+        /// The variables' names.
+        names: Vec<String>,
+    }
+
+    /// The turn no longer waits for secrets.
+    pub struct SecretsSupplied {} defaulted {
+        /// The variables that it goes on without.
+        missing: Vec<String>,
+    }
+
+    /// The last event of every turn.
+    pub struct TurnEnded {
+        /// How it ended.
+        state: TurnState,
+        /// Why.
+        reason: EndReason,
+        /// Whether its changes were checked.
+        verification: Verification,
+    } defaulted {
+        /// The number of model replies.
+        steps: u32,
+        /// The tokens that it used.
+        usage: Usage,
+    } optional {
+        /// What went wrong, and what to do next.
+        error: Problem,
+        /// The least mode that would have allowed the changes that were denied.
+        needs_mode: Mode,
+    }
+}

@@ -1,0 +1,87 @@
+//! Where settings and state live, and how a client finds the daemon.
+
+use std::path::{Path, PathBuf};
+
+use crate::{Env, Problem, ProblemKind};
+
+/// The folders of one coderd home. There is one daemon per home.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Places {
+    config: PathBuf,
+    state: PathBuf,
+}
+
+records! {
+    /// Where a running daemon listens.
+    pub struct Address {
+        /// The daemon's process id.
+        pid: u32,
+        /// The path of its Unix socket, or the name of its pipe.
+        socket: String,
+    }
+}
+
+impl Places {
+    /// Everything under one folder, as with `CODERD_HOME`.
+    pub fn under(home: &Path) -> Self {
+        Self { config: home.to_owned(), state: home.join("state") }
+    }
+
+    /// `CODERD_HOME` if it is set (relative to `cwd`), else the platform's usual folders.
+    pub fn locate(env: &Env, cwd: &Path) -> Result<Self, Problem> {
+        if let Some(home) = env.get("CODERD_HOME") {
+            return Ok(Self::under(&cwd.join(home)));
+        }
+        let absolute = |name| env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let in_home = |path| absolute("HOME").map(|home| home.join(path));
+        let (config, state) = if cfg!(windows) {
+            (absolute("APPDATA"), absolute("LOCALAPPDATA"))
+        } else if cfg!(target_os = "macos") {
+            let home = in_home("Library/Application Support/coderd");
+            return home.map(|home| Self::under(&home)).ok_or_else(homeless);
+        } else {
+            (
+                absolute("XDG_CONFIG_HOME").or_else(|| in_home(".config")),
+                absolute("XDG_STATE_HOME").or_else(|| in_home(".local/state")),
+            )
+        };
+        let (config, state) = config.zip(state).ok_or_else(homeless)?;
+        Ok(Self { config: config.join("coderd"), state: state.join("coderd") })
+    }
+
+    /// The user's settings file.
+    pub fn settings_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    /// The owner-only folder that holds the store, the daemon's log and usually its socket.
+    pub fn state_dir(&self) -> &Path {
+        &self.state
+    }
+
+    /// The file in which the daemon writes its [`Address`].
+    pub fn address_file(&self) -> PathBuf {
+        self.state.join("daemon.json")
+    }
+
+    /// The file that the daemon keeps locked for as long as it lives.
+    pub fn lock_file(&self) -> PathBuf {
+        self.state.join("daemon.lock")
+    }
+
+    /// The daemon's own diagnostic log.
+    pub fn log_file(&self) -> PathBuf {
+        self.state.join("logs").join("coderd.log")
+    }
+
+    /// The address that the latest daemon wrote. That daemon may have died since.
+    pub fn address(&self) -> Option<Address> {
+        serde_json::from_slice(&std::fs::read(self.address_file()).ok()?).ok()
+    }
+}
+
+fn homeless() -> Problem {
+    ProblemKind::Settings
+        .because("there is no home folder to keep settings and sessions in")
+        .advise("Set HOME, or set CODERD_HOME to a folder of your own.")
+}

@@ -1,0 +1,284 @@
+//! The fold from events to where a session stands. The daemon and its clients run the same one.
+
+use std::collections::VecDeque;
+
+use crate::event::{
+    ApprovalRequested, Input, Message, Mode, ModelChoice, QuestionAsked, Role, StopReason, Todo, TurnEnded,
+    TurnQueued, TurnState, TurnSteered, Usage, Verification,
+};
+use crate::{Event, EventData, SessionId, TurnId, text};
+
+const TITLE_CHARS: usize = 72;
+
+open_enums! {
+    /// What a session is doing.
+    #[derive(Default)]
+    pub enum SessionStatus {
+        /// It has no open turn.
+        #[default]
+        Idle = "idle",
+        /// Its next turn has not started yet.
+        Queued = "queued",
+        /// A turn is under way.
+        Running = "running",
+        /// A turn waits for an approval, an answer or secrets.
+        Waiting = "waiting",
+    }
+}
+
+records! {
+    /// A session at a glance.
+    pub struct SessionSummary {
+        /// The session.
+        session_id: SessionId,
+    } defaulted {
+        /// Its name: the start of its first prompt, until it is renamed.
+        title: String,
+        /// Labels given by the user.
+        tags: Vec<String>,
+        /// What it is doing.
+        status: SessionStatus,
+        /// The folder that it started in.
+        cwd: String,
+        /// The enclosing git root, else `cwd`.
+        workspace: String,
+        /// Further folders that count as the workspace.
+        add_dirs: Vec<String>,
+        /// Its mode.
+        mode: Mode,
+        /// Whether it is kept in memory alone.
+        ephemeral: bool,
+        /// When it was created, in milliseconds since the Unix epoch.
+        created_at: u64,
+        /// The time of its last event.
+        updated_at: u64,
+        /// The `seq` of its last event.
+        head: u64,
+        /// The number of turns that have started.
+        turns: u32,
+        /// The tokens of all its turns.
+        usage: Usage,
+    } optional {
+        /// The model of its latest turn, or the one asked for at its creation.
+        model: ModelChoice,
+        /// How its latest finished turn ended.
+        last_state: TurnState,
+        /// Whether that turn's changes were checked.
+        last_verification: Verification,
+        /// The session that it was forked from.
+        forked_from: SessionId,
+    }
+
+    /// An approval that has not been answered.
+    pub struct PendingApproval {
+        /// The session that waits.
+        session_id: SessionId,
+        /// When it was requested, in milliseconds since the Unix epoch.
+        at: u64,
+        /// What is asked.
+        #[serde(flatten)]
+        request: ApprovalRequested,
+    }
+
+    /// Questions that have not been answered.
+    pub struct PendingQuestion {
+        /// The session that waits.
+        session_id: SessionId,
+        /// When they were asked, in milliseconds since the Unix epoch.
+        at: u64,
+        /// What is asked.
+        #[serde(flatten)]
+        request: QuestionAsked,
+    }
+}
+
+/// A turn that has not ended.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct OpenTurn {
+    /// The turn.
+    pub turn_id: TurnId,
+    /// When it was submitted.
+    pub queued_at: u64,
+    /// What was submitted.
+    pub request: TurnQueued,
+}
+
+/// Where a session stands, without its transcript. Its size does not grow with the log.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SessionState {
+    /// The session at a glance.
+    pub summary: SessionSummary,
+    /// The turn that is under way.
+    pub running: Option<OpenTurn>,
+    /// The turns that wait behind it.
+    pub queue: VecDeque<OpenTurn>,
+    /// Messages for the running turn that the model has not seen yet.
+    pub steering: Vec<TurnSteered>,
+    /// Calls that wait for consent.
+    pub approvals: Vec<PendingApproval>,
+    /// Questions that wait for an answer.
+    pub questions: Vec<PendingQuestion>,
+    /// The secret variables that the running turn waits for.
+    pub awaited_secrets: Vec<String>,
+    /// The model's checklist.
+    pub todos: Vec<Todo>,
+    /// The model's latest words in the latest turn, joined up if the output limit split them.
+    pub reply: String,
+    /// The latest turn that started and has ended.
+    pub last_turn: Option<(TurnId, TurnEnded)>,
+    reply_is_cut: bool,
+}
+
+impl SessionState {
+    /// The state before the first event.
+    pub fn new(session_id: SessionId) -> Self {
+        Self {
+            summary: SessionSummary::new(session_id),
+            running: None,
+            queue: VecDeque::new(),
+            steering: Vec::new(),
+            approvals: Vec::new(),
+            questions: Vec::new(),
+            awaited_secrets: Vec::new(),
+            todos: Vec::new(),
+            reply: String::new(),
+            last_turn: None,
+            reply_is_cut: false,
+        }
+    }
+
+    /// Folds in the next event.
+    pub fn apply(&mut self, event: &Event) {
+        self.summary.head = event.seq;
+        self.summary.updated_at = event.at;
+        self.describe(event);
+        if let Some(turn_id) = &event.turn_id {
+            self.schedule(turn_id, event);
+        }
+        self.converse(event);
+        let waits =
+            !(self.approvals.is_empty() && self.questions.is_empty() && self.awaited_secrets.is_empty());
+        self.summary.status = match &self.running {
+            Some(_) if waits => SessionStatus::Waiting,
+            Some(_) => SessionStatus::Running,
+            None if self.queue.is_empty() => SessionStatus::Idle,
+            None => SessionStatus::Queued,
+        };
+    }
+
+    fn describe(&mut self, event: &Event) {
+        let summary = &mut self.summary;
+        match &event.data {
+            EventData::SessionCreated(created) => {
+                summary.created_at = event.at;
+                summary.cwd.clone_from(&created.cwd);
+                summary.workspace.clone_from(&created.workspace);
+                summary.add_dirs.clone_from(&created.add_dirs);
+                summary.mode = created.mode;
+                summary.model.clone_from(&created.model);
+                summary.ephemeral = created.ephemeral;
+            }
+            EventData::SessionUpdated(updated) => {
+                updated.title.iter().for_each(|title| summary.title.clone_from(title));
+                updated.tags.iter().for_each(|tags| summary.tags.clone_from(tags));
+            }
+            EventData::SessionForked(forked) => {
+                summary.created_at = event.at;
+                summary.forked_from = Some(forked.from.clone());
+            }
+            EventData::SessionImported(imported) => {
+                summary.cwd.clone_from(&imported.cwd);
+                summary.workspace.clone_from(&imported.workspace);
+                summary.add_dirs.clear();
+                summary.mode = imported.mode;
+                summary.model = None;
+                summary.ephemeral = false;
+            }
+            EventData::TurnQueued(queued) if summary.title.is_empty() => {
+                summary.title = text::one_line(&Input::join(&queued.input), TITLE_CHARS);
+            }
+            _ => {}
+        }
+    }
+
+    fn schedule(&mut self, turn_id: &TurnId, event: &Event) {
+        match &event.data {
+            EventData::TurnQueued(request) => {
+                let turn =
+                    OpenTurn { turn_id: turn_id.clone(), queued_at: event.at, request: request.clone() };
+                self.queue.push_back(turn);
+            }
+            EventData::TurnStarted(started) => {
+                self.running = self.dequeue(turn_id);
+                self.summary.turns = self.summary.turns.saturating_add(1);
+                self.summary.mode = started.mode;
+                self.summary.model = Some(started.model.clone());
+                self.reply.clear();
+                self.reply_is_cut = false;
+            }
+            EventData::TurnEnded(ended)
+                if self.running.as_ref().is_some_and(|turn| turn.turn_id == *turn_id) =>
+            {
+                self.running = None;
+                self.steering.clear();
+                self.approvals.clear();
+                self.questions.clear();
+                self.awaited_secrets.clear();
+                self.summary.last_state = Some(ended.state);
+                self.summary.last_verification = Some(ended.verification);
+                self.last_turn = Some((turn_id.clone(), ended.clone()));
+            }
+            EventData::TurnEnded(_) => drop(self.dequeue(turn_id)),
+            _ => {}
+        }
+    }
+
+    fn dequeue(&mut self, turn_id: &TurnId) -> Option<OpenTurn> {
+        self.queue.remove(self.queue.iter().position(|turn| turn.turn_id == *turn_id)?)
+    }
+
+    fn converse(&mut self, event: &Event) {
+        let session_id = &self.summary.session_id;
+        match &event.data {
+            EventData::TurnSteered(steered) => self.steering.push(steered.clone()),
+            EventData::InputWithdrawn(gone) => self.steering.retain(|steer| steer.input_id != gone.input_id),
+            EventData::Message(message) => self.hear(message),
+            EventData::SecretsRequested(requested) => self.awaited_secrets.clone_from(&requested.names),
+            EventData::SecretsSupplied(_) => self.awaited_secrets.clear(),
+            EventData::TodosUpdated(updated) => self.todos.clone_from(&updated.todos),
+            EventData::ApprovalRequested(request) => {
+                self.approvals.push(PendingApproval::new(session_id, event.at, request.clone()));
+            }
+            EventData::ApprovalResolved(resolved) => {
+                self.approvals.retain(|pending| pending.request.approval_id != resolved.approval_id);
+            }
+            EventData::QuestionAsked(request) => {
+                self.questions.push(PendingQuestion::new(session_id, event.at, request.clone()));
+            }
+            EventData::QuestionAnswered(answered) => {
+                self.questions.retain(|pending| pending.request.question_id != answered.question_id);
+            }
+            EventData::ToolFinished(finished) => {
+                self.approvals.retain(|pending| pending.request.call_id != finished.call_id);
+                self.questions.retain(|pending| pending.request.call_id != finished.call_id);
+            }
+            _ => {}
+        }
+    }
+
+    fn hear(&mut self, message: &Message) {
+        self.steering.retain(|steer| Some(&steer.input_id) != message.input_id.as_ref());
+        if message.role != Role::Assistant {
+            return;
+        }
+        self.summary.usage += message.usage.unwrap_or_default();
+        if !self.reply_is_cut && !message.text.trim().is_empty() {
+            self.reply.clear();
+        }
+        self.reply.push_str(&message.text);
+        self.reply_is_cut =
+            message.calls.is_empty() && matches!(message.stop, Some(StopReason::Length | StopReason::Pause));
+    }
+}

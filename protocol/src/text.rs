@@ -1,0 +1,41 @@
+//! Cutting text without cutting a character.
+
+/// The longest start of `text` that fits in `bytes`.
+pub fn head(text: &str, bytes: usize) -> &str {
+    text.split_at(text.floor_char_boundary(bytes)).0
+}
+
+/// The longest end of `text` that fits in `bytes`.
+pub fn tail(text: &str, bytes: usize) -> &str {
+    text.split_at(text.ceil_char_boundary(text.len().saturating_sub(bytes))).1
+}
+
+/// `text` on one line of at most `chars` characters, ending in `…` if something was cut.
+pub fn one_line(text: &str, chars: usize) -> String {
+    let words = text.split_whitespace().flat_map(|word| [" ", word]).skip(1);
+    let mut line: Vec<char> = words.flat_map(str::chars).take(chars + 1).collect();
+    if line.len() > chars {
+        line.truncate(chars.saturating_sub(1));
+        line.push('…');
+    }
+    line.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuts_fall_between_characters() {
+        assert_eq!(head("二二", 2), "");
+        assert_eq!(head("二二", 4), "二");
+        assert_eq!(tail("二二", 4), "二");
+        assert_eq!(tail("ab", 9), "ab");
+    }
+
+    #[test]
+    fn one_line_folds_whitespace_and_marks_a_cut() {
+        assert_eq!(one_line(" a\n\tb ", 3), "a b");
+        assert_eq!(one_line("一二三四", 3), "一二…");
+    }
+}

@@ -1,0 +1,118 @@
+//! The fold from frames to what a client shows. Every client that has seen the same log has the same view.
+
+use crate::event::{Message, Role, ToolCall, ToolFinished, ToolStarted, TurnEnded};
+use crate::{CallId, Delta, DeltaKind, Event, EventData, Frame, SessionId, SessionState, TurnId, text};
+
+/// How much of a running command's output a view keeps.
+const OUTPUT_WINDOW: usize = 64 << 10;
+
+/// A tool call, and what has come of it so far.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ToolEntry {
+    /// The call.
+    pub call: ToolCall,
+    /// Its start, if it was allowed.
+    pub started: Option<ToolStarted>,
+    /// Its result.
+    pub finished: Option<ToolFinished>,
+}
+
+/// One block of a transcript.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Entry {
+    /// A message. Its calls follow as entries of their own.
+    Message(Message),
+    /// A tool call.
+    Tool(Box<ToolEntry>),
+    /// The end of a turn.
+    TurnEnded(TurnId, TurnEnded),
+}
+
+/// A session as a client shows it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct View {
+    /// Where the session stands.
+    pub state: SessionState,
+    /// The transcript.
+    pub entries: Vec<Entry>,
+    /// Text in flight, each item joined into one delta.
+    pub drafts: Vec<Delta>,
+}
+
+impl View {
+    /// The view before the first frame.
+    pub fn new(session_id: SessionId) -> Self {
+        Self { state: SessionState::new(session_id), entries: Vec::new(), drafts: Vec::new() }
+    }
+
+    /// Folds in a frame. An event that it has seen already changes nothing.
+    pub fn apply(&mut self, frame: Frame) {
+        match frame {
+            Frame::Event(event) if event.seq > self.state.summary.head => self.record(event),
+            Frame::Synced(synced) => self.drafts = synced.items,
+            Frame::Delta(delta) => self.extend(delta),
+            _ => {}
+        }
+    }
+
+    fn record(&mut self, event: Event) {
+        self.state.apply(&event);
+        match event.data {
+            EventData::Message(mut message) => {
+                if message.role == Role::Assistant {
+                    self.drafts.clear();
+                }
+                let calls = std::mem::take(&mut message.calls);
+                self.entries.push(Entry::Message(message));
+                let entry = |call| Entry::Tool(Box::new(ToolEntry { call, started: None, finished: None }));
+                self.entries.extend(calls.into_iter().map(entry));
+            }
+            EventData::ToolStarted(started) => {
+                if let Some(entry) = self.tool(&started.call_id) {
+                    entry.started = Some(started);
+                }
+            }
+            EventData::ToolFinished(finished) => {
+                self.drafts.retain(|draft| draft.item != finished.call_id.as_str());
+                if let Some(entry) = self.tool(&finished.call_id) {
+                    entry.finished = Some(finished);
+                }
+            }
+            EventData::ModelRetrying(_) | EventData::TurnSuspended(_) | EventData::TurnResumed(_) => {
+                self.drafts.clear();
+            }
+            EventData::TurnEnded(ended) => {
+                if self.state.running.is_none() {
+                    self.drafts.clear();
+                }
+                self.entries.push(Entry::TurnEnded(event.turn_id.unwrap_or_default(), ended));
+            }
+            _ => {}
+        }
+    }
+
+    fn tool(&mut self, call_id: &CallId) -> Option<&mut ToolEntry> {
+        self.entries.iter_mut().rev().find_map(|entry| match entry {
+            Entry::Tool(tool) if tool.call.call_id == *call_id => Some(&mut **tool),
+            _ => None,
+        })
+    }
+
+    fn extend(&mut self, delta: Delta) {
+        let Some(draft) = self.drafts.iter_mut().find(|draft| draft.item == delta.item) else {
+            return self.drafts.push(delta);
+        };
+        if draft.offset + draft.text.len() as u64 != delta.offset {
+            return *draft = delta;
+        }
+        draft.text.push_str(&delta.text);
+        if draft.kind == DeltaKind::Output && draft.text.len() > OUTPUT_WINDOW {
+            let dropped = draft.text.len() - text::tail(&draft.text, OUTPUT_WINDOW).len();
+            draft.text.drain(..dropped);
+            draft.offset += dropped as u64;
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! One fresh bash for each command, which reports its folder and exported variables as it exits.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use crate::MARKER;
+use crate::wire::Run;
+
+/// Bash starts with the supervisor's tripwire as standard input and the state pipe as standard error, and
+/// moves both out of the way. It saves its state twice over, in case the command replaces the trap.
+const SCRIPT: &str = concat!(
+    r#"exec 98<&0 </dev/null 99>&2 2>&1; __coderd=$1; shift; "#,
+    r#"__coderd_save() { __coderd_save() { :; }; "#,
+    r#"builtin printf '%s\0' "$PWD"; builtin export -p; builtin printf '\0'; } >&99; "#,
+    r#"trap '{ __coderd_save; } 2>/dev/null' EXIT; eval "$__coderd"; "#,
+    r#"{ __coderd=$?; set +x; __coderd_save; } 2>/dev/null; exit $__coderd"#,
+);
+
+/// Variables that bash or the supervisor set afresh for each command.
+const TRANSIENT: &[&str] = &["_", "PWD", "OLDPWD", "SHLVL", MARKER];
+
+/// What carries over from one command to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShellState {
+    /// The working directory.
+    pub cwd: PathBuf,
+    /// The exported variables.
+    pub env: BTreeMap<String, String>,
+}
+
+impl ShellState {
+    /// Whether bash lists this variable, so that its absence from `env` means that it was unset.
+    pub fn tracks(name: &str) -> bool {
+        !TRANSIENT.contains(&name) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    }
+}
+
+/// Bash from a `PATH`, else from the usual places. On Windows that is Git Bash, never WSL's launcher.
+pub fn find_bash(path: Option<&str>) -> Option<PathBuf> {
+    let folders = std::env::split_paths(path.unwrap_or_default()).filter(|folder| folder.is_absolute());
+    if cfg!(windows) {
+        let beside_git = folders.filter(|folder| folder.join("git.exe").is_file()).flat_map(|folder| {
+            folder
+                .ancestors()
+                .skip(1)
+                .take(2)
+                .map(|root| root.join("bin").join("bash.exe"))
+                .collect::<Vec<_>>()
+        });
+        beside_git.chain([r"C:\Program Files\Git\bin\bash.exe".into()]).find(|bash| bash.is_file())
+    } else {
+        let folders = folders.chain(["/bin", "/usr/bin", "/usr/local/bin"].map(PathBuf::from));
+        folders.map(|folder| folder.join("bash")).find(|bash| bash.is_file())
+    }
+}
+
+pub(crate) fn command(run: &Run, marker: &str) -> std::io::Result<Command> {
+    let path = run.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+    let bash = find_bash(path.map(|(_, path)| path.as_str())).ok_or_else(|| {
+        std::io::Error::other("bash is not installed (on Windows, install Git for Windows)")
+    })?;
+    let mut command = Command::new(bash);
+    command.args(["--norc", "-c", SCRIPT, "bash", &run.command]).current_dir(&run.cwd);
+    command.env_clear().envs(&run.env).env("PWD", &run.cwd).env(MARKER, marker);
+    Ok(command)
+}
+
+/// Whether the state pipe has said all that it will.
+pub(crate) fn is_whole(report: &[u8]) -> bool {
+    report.iter().filter(|byte| **byte == 0).count() >= 2
+}
+
+/// Reads what the script saved. `sent` supplies any variable whose value can't be carried.
+pub(crate) fn parse_state(report: &[u8], sent: &BTreeMap<String, String>) -> Option<ShellState> {
+    let mut fields = report.split(|byte| *byte == 0);
+    let (cwd, mut exports, _) = (fields.next()?, fields.next()?, fields.next()?);
+    // Bash's own warnings at start-up, about a missing locale say, come before the folder.
+    let cwd = std::str::from_utf8(cwd.rsplit(|byte| *byte == b'\n').next()?).ok()?;
+    let mut env = BTreeMap::new();
+    while !exports.is_empty() {
+        let head = exports.iter().position(|byte| b"=\n".contains(byte))?;
+        let name = std::str::from_utf8(&exports[..head]).ok()?.rsplit(' ').next()?;
+        exports = &exports[head..];
+        let value = exports.strip_prefix(b"=").map(|rest| {
+            exports = rest;
+            take_value(&mut exports)
+        });
+        exports = exports.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
+        if let Some(value) = value.filter(|_| ShellState::tracks(name)) {
+            env.extend(value.or_else(|| sent.get(name).cloned()).map(|value| (name.to_owned(), value)));
+        }
+    }
+    Some(ShellState { cwd: native_path(cwd), env })
+}
+
+/// Takes one value as `export -p` quotes it. `None` for an array, or for bytes that are not UTF-8.
+fn take_value(input: &mut &[u8]) -> Option<String> {
+    let (quote, rest) = match *input {
+        [b'"', rest @ ..] => (b'"', rest),
+        [b'$', b'\'', rest @ ..] => (b'\'', rest),
+        _ => return None,
+    };
+    *input = rest;
+    let mut value = Vec::new();
+    loop {
+        match *input.split_off_first()? {
+            byte if byte == quote => return String::from_utf8(value).ok(),
+            b'\\' if quote == b'"' => value.push(*input.split_off_first()?),
+            b'\\' => value.push(match *input.split_off_first()? {
+                b'a' => 7,
+                b'b' => 8,
+                b't' => b'\t',
+                b'n' => b'\n',
+                b'v' => 11,
+                b'f' => 12,
+                b'r' => b'\r',
+                b'E' | b'e' => 27,
+                first @ b'0'..=b'3' => {
+                    input.split_off(..2)?.iter().fold(first & 7, |sum, digit| sum * 8 + (digit & 7))
+                }
+                other => other,
+            }),
+            byte => value.push(byte),
+        }
+    }
+}
+
+/// Git Bash says `/c/work` for `C:\work`.
+fn native_path(cwd: &str) -> PathBuf {
+    let mut parts = cwd.splitn(3, '/').skip(1);
+    match parts.next().filter(|drive| cfg!(windows) && drive.len() == 1) {
+        Some(drive) => Path::new(&format!("{drive}:\\")).join(parts.next().unwrap_or_default()),
+        None => cwd.into(),
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    fn run(command: &str) -> (String, Option<i32>, Option<ShellState>) {
+        let env = BTreeMap::from([("KEPT".to_owned(), "1".to_owned()), ("GONE".to_owned(), "2".to_owned())]);
+        let run = Run { id: 1, command: command.to_owned(), cwd: "/".into(), env };
+        let output = super::command(&run, "test.1").unwrap().output().unwrap();
+        let printed = String::from_utf8(output.stdout).unwrap();
+        (printed, output.status.code(), parse_state(&output.stderr, &run.env))
+    }
+
+    #[test]
+    fn awkward_values_come_back_as_they_were() {
+        let (_, _, state) = run(r#"cd /usr; unset GONE; declare -ax LIST=(a b); export BARE
+            export A=$'two\nlines\t\e\'' B='"$x` \' C=銀 D= KEPT=$'\xff'"#);
+        let expected = [("A", "two\nlines\t\x1b'"), ("B", "\"$x` \\"), ("C", "銀"), ("D", ""), ("KEPT", "1")];
+        let env = expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        assert_eq!(state, Some(ShellState { cwd: "/usr".into(), env }));
+    }
+
+    #[test]
+    fn the_state_is_saved_however_the_command_ends() {
+        for (command, printed, code) in [
+            ("cd /usr; echo $# >&2; exit 3", "0\n", 3),
+            ("cd /usr; set -e; false; echo no", "", 1),
+            ("cd /usr; trap 'echo bye' EXIT; (exit 4)", "bye\n", 4),
+            ("cd /usr; set -x; true", "++ true\n", 0),
+        ] {
+            let (output, status, state) = run(command);
+            assert_eq!((output.as_str(), status, state.unwrap().cwd), (printed, Some(code), "/usr".into()));
+        }
+    }
+}

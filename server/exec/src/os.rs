@@ -1,0 +1,127 @@
+//! What a daemon needs of the operating system: owner-only files, a life of its own, and signals.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+/// Creates a folder, and any missing above it, that only its owner can enter.
+pub fn private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Like [`private_dir`], and makes sure that a folder that was there already is this user's alone.
+pub fn claim_dir(path: &Path) -> io::Result<()> {
+    private_dir(path)?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+        let metadata = path.metadata()?;
+        if metadata.uid() != rustix::process::geteuid().as_raw() {
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
+        } else if metadata.mode() & 0o077 != 0 {
+            std::fs::set_permissions(path, PermissionsExt::from_mode(0o700))?;
+        }
+    }
+    Ok(())
+}
+
+/// Options that create a missing file for its owner alone.
+pub fn private_options() -> std::fs::OpenOptions {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.read(true).write(true).create(true).truncate(false);
+    options
+}
+
+/// Creates or empties a file that only its owner can read.
+pub fn private_file(path: &Path) -> io::Result<File> {
+    private_options().truncate(true).open(path)
+}
+
+/// Replaces an owner-only file in one step. Only one process may do so at a time.
+pub fn replace_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let staged = path.with_extension("new");
+    private_file(&staged)?.write_all(bytes)?;
+    std::fs::rename(staged, path)
+}
+
+/// A path that runs this very program, on Linux even after an upgrade has replaced its file.
+pub fn own_program() -> io::Result<PathBuf> {
+    let alias = Path::new("/proc/self/exe");
+    if cfg!(target_os = "linux") && alias.exists() { Ok(alias.to_owned()) } else { std::env::current_exe() }
+}
+
+/// Cuts every tie to the client that started this process: its terminal, folder and descriptors. Call it
+/// first, before any thread is started or file opened.
+pub fn detach() {
+    #[cfg(unix)]
+    {
+        let _ = rustix::process::setsid();
+        let _ = std::env::set_current_dir("/");
+        let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+        let open: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        for inherited in open.into_iter().filter(|fd| *fd > 2) {
+            #[allow(unsafe_code)]
+            // SAFETY: nothing in this process owns a descriptor yet. That of the listing is closed already,
+            // and closing it again only fails.
+            unsafe {
+                libc::close(inherited)
+            };
+        }
+    }
+}
+
+/// Makes room for the descriptors of hundreds of sessions and clients.
+pub fn raise_file_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+        let limit = getrlimit(Resource::Nofile);
+        let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240);
+        if limit.current.is_some_and(|current| current < wanted) {
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+        }
+    }
+}
+
+/// Hands freed memory back to the system, which glibc is slow to do by itself.
+pub fn release_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: it takes no pointer, and locks each arena as it goes.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
+/// Starts to listen for a request to stop, and gives the future that waits for one. From then on, going
+/// over a limit on file size fails the write instead of killing the process.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        Ok(async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        })
+    }
+    #[cfg(windows)]
+    {
+        let mut interrupt = tokio::signal::windows::ctrl_c()?;
+        Ok(async move {
+            interrupt.recv().await;
+        })
+    }
+}

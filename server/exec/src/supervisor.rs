@@ -1,0 +1,188 @@
+//! The small process that starts a session's commands, and kills them all when the daemon goes.
+//!
+//! It takes orders on standard input and reports on standard output, and shares nothing else with the
+//! daemon, so that a sandbox can wrap it. The end of its input is the end of the daemon.
+
+#[cfg_attr(unix, path = "supervisor/unix.rs")]
+#[cfg_attr(windows, path = "supervisor/windows.rs")]
+mod platform;
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, Write};
+use std::pin::pin;
+use std::process::Stdio;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::process::{ChildStderr, ChildStdout};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::platform::{Keeper, Tree};
+use crate::wire::{self, Order, Report, Run};
+use crate::{ShellState, bash};
+
+/// The first argument with which the daemon's program runs as a supervisor. The second is its tag.
+pub const FLAG: &str = "--supervise";
+
+/// How long output is awaited after bash has exited, if something else still holds its pipe.
+const DRAIN: Duration = Duration::from_millis(50);
+const LINGER_POLL: Duration = Duration::from_millis(500);
+/// Past this much output a command is slowed, so that `yes` can't keep the disk busy.
+const FLOOD_BYTES: usize = 64 << 20;
+const MAX_STATE_BYTES: usize = 4 << 20;
+
+/// Runs until standard input ends.
+pub fn run(tag: &str) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (sender, mut orders) = mpsc::channel(16);
+    std::thread::spawn(move || {
+        let lines = io::stdin().lock().lines().map_while(Result::ok);
+        lines
+            .map_while(|line| serde_json::from_str::<Order>(&line).ok())
+            .try_for_each(|it| sender.blocking_send(it))
+    });
+    let tasks = LocalSet::new();
+    let result = tasks.block_on(&runtime, async {
+        let keeper = Keeper::new()?;
+        let reports = Rc::new(Reports(platform::raw_stdout()?));
+        let mut kills: HashMap<u64, Rc<Notify>> = HashMap::new();
+        let mut dismissed = pin!(platform::dismissed());
+        loop {
+            let order = tokio::select! {
+                order = orders.recv() => order,
+                () = &mut dismissed => None,
+            };
+            match order {
+                Some(Order::Run(run)) => {
+                    kills.retain(|_, kill| Rc::strong_count(kill) > 1);
+                    let (id, kill) = (run.id, kills.entry(run.id).or_default().clone());
+                    match Command::start(&keeper, run, &format!("{tag}.{id}"), reports.clone()) {
+                        Ok(command) => drop(spawn_local(async move { command.follow(&kill).await })),
+                        Err(error) => reports.send(&Report::Failed { id, error: error.to_string() }, &[]),
+                    }
+                }
+                Some(Order::Kill { id }) => kills.get(&id).iter().for_each(|kill| kill.notify_one()),
+                None => break,
+            }
+        }
+        keeper.kill_everything();
+        Ok(())
+    });
+    runtime.shutdown_background();
+    result
+}
+
+/// Writes block, which holds a command back when the daemon can't keep up with its output.
+struct Reports(std::fs::File);
+
+impl Reports {
+    /// An error means that the daemon has gone, which the end of standard input is about to show.
+    fn send(&self, report: &Report, bytes: &[u8]) {
+        let _ = wire::line(report).and_then(|line| (&self.0).write_all(&[&line, bytes].concat()));
+    }
+}
+
+struct Command {
+    run: Run,
+    tree: Tree,
+    output: Output,
+    state: ChildStderr,
+}
+
+impl Command {
+    fn start(keeper: &Rc<Keeper>, run: Run, marker: &str, reports: Rc<Reports>) -> io::Result<Self> {
+        let mut bash = bash::command(&run, marker)?;
+        bash.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (tree, output, state) = keeper.spawn(bash, marker)?;
+        let pipe = Some(ChildStdout::from_std(output)?);
+        let output = Output { id: run.id, pipe, buffer: Vec::with_capacity(64 << 10), sent: 0, reports };
+        Ok(Self { run, tree, output, state: ChildStderr::from_std(state)? })
+    }
+
+    async fn follow(self, kill: &Notify) {
+        let Self { run, tree, mut output, state } = self;
+        let (id, reports) = (run.id, output.reports.clone());
+        let mut saved = pin!(async {
+            let report = read_state(state).await;
+            bash::parse_state(&report, &run.env)
+        });
+        let mut state: Option<Option<ShellState>> = None;
+        let status = loop {
+            tokio::select! {
+                status = tree.exit() => break status,
+                () = output.pump() => {}
+                parsed = &mut saved, if state.is_none() => state = Some(parsed),
+                () = kill.notified() => tree.terminate().await,
+            }
+        };
+        output.drain().await;
+        let state = match state {
+            Some(state) => state,
+            None => timeout(DRAIN, saved).await.ok().flatten(),
+        };
+        let lingers = tree.is_alive();
+        reports.send(&Report::Exited { id, status, state, lingers }, &[]);
+        if !lingers {
+            return;
+        }
+        let mut poll = tokio::time::interval(LINGER_POLL);
+        loop {
+            tokio::select! {
+                () = output.pump() => continue,
+                () = kill.notified() => tree.terminate().await,
+                _ = poll.tick() => {}
+            }
+            if !tree.is_alive() {
+                output.drain().await;
+                return reports.send(&Report::Gone { id }, &[]);
+            }
+        }
+    }
+}
+
+async fn read_state(mut pipe: ChildStderr) -> Vec<u8> {
+    let mut report = Vec::with_capacity(8 << 10);
+    while !bash::is_whole(&report)
+        && report.len() < MAX_STATE_BYTES
+        && pipe.read_buf(&mut report).await.is_ok_and(|read| read > 0)
+    {}
+    report
+}
+
+struct Output {
+    id: u64,
+    pipe: Option<ChildStdout>,
+    buffer: Vec<u8>,
+    sent: usize,
+    reports: Rc<Reports>,
+}
+
+impl Output {
+    /// Passes on one read. Once the pipe has ended it never returns.
+    async fn pump(&mut self) {
+        let Some(pipe) = &mut self.pipe else { return std::future::pending().await };
+        self.buffer.clear();
+        match pipe.read_buf(&mut self.buffer).await {
+            Ok(bytes @ 1..) => {
+                self.reports.send(&Report::Output { id: self.id, bytes }, &self.buffer);
+                self.sent += bytes;
+                if self.sent > FLOOD_BYTES {
+                    sleep(Duration::from_millis(2)).await;
+                }
+            }
+            _ => self.pipe = None,
+        }
+    }
+
+    /// Passes on what the pipe holds, without waiting for a background process to finish with it.
+    async fn drain(&mut self) {
+        let (deadline, enough) = (Instant::now() + DRAIN, self.sent + (1 << 20));
+        while self.pipe.is_some()
+            && self.sent < enough
+            && tokio::time::timeout_at(deadline, self.pump()).await.is_ok()
+        {}
+    }
+}

@@ -1,0 +1,78 @@
+//! Process trees on Windows. Each command is in a job object that kills it when its handle closes.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::os::windows::io::{AsHandle, AsRawHandle};
+use std::os::windows::process::CommandExt;
+use std::process::{ChildStderr, ChildStdout, Command, Stdio};
+use std::rc::Rc;
+
+use tokio::sync::watch;
+use win32job::{ExtendedLimitInfo, Job};
+
+use crate::Status;
+
+const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+
+pub(super) fn raw_stdout() -> io::Result<File> {
+    Ok(io::stdout().as_handle().try_clone_to_owned()?.into())
+}
+
+pub(super) async fn dismissed() {
+    std::future::pending().await
+}
+
+fn job() -> io::Result<Job> {
+    Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close()).map_err(io::Error::other)
+}
+
+pub(super) struct Keeper;
+
+impl Keeper {
+    pub(super) fn new() -> io::Result<Rc<Self>> {
+        // Every descendant is born into this job, whose handle closes when the supervisor exits.
+        let everything = job()?;
+        everything.assign_current_process().map_err(io::Error::other)?;
+        everything.into_handle();
+        Ok(Rc::new(Self))
+    }
+
+    pub(super) fn spawn(
+        &self,
+        mut bash: Command,
+        _marker: &str,
+    ) -> io::Result<(Tree, ChildStdout, ChildStderr)> {
+        let job = job()?;
+        let mut child = bash.stdin(Stdio::null()).creation_flags(CREATE_NO_WINDOW).spawn()?;
+        job.assign_process(child.as_raw_handle() as isize).map_err(io::Error::other)?;
+        let (output, state) =
+            child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (status, exit) = watch::channel(None);
+        std::thread::spawn(move || status.send_replace(child.wait().ok().and_then(|status| status.code())));
+        Ok((Tree { job: RefCell::new(Some(job)), exit }, output, state))
+    }
+
+    /// The supervisor's exit, which follows, closes the job that holds everything.
+    pub(super) fn kill_everything(&self) {}
+}
+
+pub(super) struct Tree {
+    job: RefCell<Option<Job>>,
+    exit: watch::Receiver<Option<i32>>,
+}
+
+impl Tree {
+    pub(super) async fn exit(&self) -> Status {
+        let mut exit = self.exit.clone();
+        Status::Code(exit.wait_for(Option::is_some).await.ok().and_then(|code| *code).unwrap_or(-1))
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.job.borrow().iter().any(|job| job.query_process_id_list().is_ok_and(|pids| !pids.is_empty()))
+    }
+
+    pub(super) async fn terminate(&self) {
+        self.job.take();
+    }
+}

@@ -1,0 +1,49 @@
+//! What the daemon and a supervisor say to each other: JSON lines, over the supervisor's standard streams.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ShellState;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Run(Run),
+    Kill { id: u64 },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub(crate) id: u64,
+    pub(crate) command: String,
+    pub(crate) cwd: PathBuf,
+    pub(crate) env: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// Followed by that many raw bytes.
+    Output { id: u64, bytes: usize },
+    /// Bash has exited, and what it printed has been sent.
+    Exited { id: u64, status: Status, state: Option<ShellState>, lingers: bool },
+    /// The last process that a lingering command started has exited.
+    Gone { id: u64 },
+    /// Bash could not be started.
+    Failed { id: u64, error: String },
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    /// It exited with this code.
+    Code(i32),
+    /// This signal killed it.
+    Signal(i32),
+}
+
+pub(crate) fn line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}

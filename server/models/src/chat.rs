@@ -1,0 +1,77 @@
+//! Chat Completions: writing requests.
+
+mod reader;
+
+use coderd_protocol::event::Message;
+pub(crate) use reader::Reader;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::transcript::{Answer, acceptable, quote};
+use crate::{Endpoint, Prefix};
+
+/// The fields of a reply that some compatible servers insist on getting back.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Native {
+    /// DeepSeek, and others after it.
+    reasoning_content: Option<String>,
+    /// OpenRouter.
+    reasoning_details: Vec<Box<RawValue>>,
+    /// Gemini's thought signatures, one place for each call.
+    extra_content: Vec<Option<Box<RawValue>>>,
+}
+
+pub(crate) fn opening(endpoint: &Endpoint, prefix: &Prefix) -> String {
+    // OpenAI has dropped the older name, which is the only one that many other servers know.
+    let limit_name = if endpoint.preset.name == "openai" { "max_completion_tokens" } else { "max_tokens" };
+    let limit =
+        endpoint.max_output_tokens.map(|limit| format!(r#""{limit_name}":{limit},"#)).unwrap_or_default();
+    let tools = prefix.tools.iter().map(|tool| {
+        let (name, description, parameters) = (quote(&tool.name), quote(&tool.description), &tool.parameters);
+        format!(r#"{{"type":"function","function":{{"name":{name},"description":{description},"parameters":{parameters}}}}}"#)
+    });
+    format!(
+        r#"{{"model":{},"stream":true,"stream_options":{{"include_usage":true}},{limit}"tools":[{}],"messages":[{{"role":"system","content":{}}}"#,
+        quote(&endpoint.model),
+        tools.collect::<Vec<_>>().join(","),
+        quote(&prefix.system),
+    )
+}
+
+pub(crate) fn user(text: &str) -> String {
+    format!(r#"{{"role":"user","content":{}}}"#, quote(text))
+}
+
+pub(crate) fn assistant(message: &Message, native: Option<&str>, always_reasons: bool) -> String {
+    let native: Native = native.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let content = if message.text.is_empty() { "null".to_owned() } else { quote(&message.text) };
+    let mut fields = vec![format!(r#""role":"assistant","content":{content}"#)];
+    if let Some(reasoning) = native.reasoning_content.or(always_reasons.then(String::new)) {
+        fields.push(format!(r#""reasoning_content":{}"#, quote(&reasoning)));
+    }
+    if !native.reasoning_details.is_empty() {
+        let details: Vec<_> = native.reasoning_details.iter().map(|detail| detail.get()).collect();
+        fields.push(format!(r#""reasoning_details":[{}]"#, details.join(",")));
+    }
+    let calls = message.calls.iter().enumerate().map(|(nth, call)| {
+        let (name, arguments) = acceptable(call);
+        let extra = native.extra_content.get(nth).and_then(Option::as_ref);
+        format!(
+            r#"{{"id":{},"type":"function","function":{{"name":{},"arguments":{}}}{}}}"#,
+            quote(call.call_id.as_str()),
+            quote(name),
+            quote(arguments),
+            extra.map(|extra| format!(r#","extra_content":{extra}"#)).unwrap_or_default(),
+        )
+    });
+    if !message.calls.is_empty() {
+        fields.push(format!(r#""tool_calls":[{}]"#, calls.collect::<Vec<_>>().join(",")));
+    }
+    format!("{{{}}}", fields.join(","))
+}
+
+pub(crate) fn result(answer: &Answer) -> String {
+    let (id, content) = (quote(answer.call_id.as_str()), quote(&answer.output));
+    format!(r#"{{"role":"tool","tool_call_id":{id},"content":{content}}}"#)
+}

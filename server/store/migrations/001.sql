@@ -1,0 +1,42 @@
+-- A cache of the fold over each log, written in the same transaction as the events.
+CREATE TABLE sessions (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    workspace TEXT NOT NULL,
+    status TEXT NOT NULL,
+    updated_at INTEGER NOT NULL,
+    head INTEGER NOT NULL,
+    summary TEXT NOT NULL
+) STRICT;
+CREATE INDEX sessions_by_time ON sessions (updated_at);
+CREATE INDEX sessions_by_workspace ON sessions (workspace, updated_at);
+CREATE INDEX sessions_open ON sessions (key) WHERE status != 'idle';
+
+-- Each event is kept as it goes on the wire, so that a replay parses nothing.
+CREATE TABLE events (
+    key INTEGER PRIMARY KEY,
+    session INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    json TEXT NOT NULL,
+    UNIQUE (session, seq)
+) STRICT;
+
+CREATE TABLE blobs (
+    session INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    text TEXT NOT NULL,
+    UNIQUE (session, id)
+) STRICT;
+
+-- The first result of each `commandId`.
+CREATE TABLE commands (
+    id TEXT NOT NULL UNIQUE,
+    fingerprint TEXT NOT NULL,
+    result TEXT NOT NULL,
+    session INTEGER,
+    at INTEGER NOT NULL DEFAULT (unixepoch())
+) STRICT;
+CREATE INDEX commands_by_session ON commands (session);
+
+-- The rowid is the event's key.
+CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'porter unicode61 remove_diacritics 2');

@@ -1,0 +1,138 @@
+//! Finding, listing and deleting sessions.
+
+use coderd_protocol::api::SearchHit;
+use coderd_protocol::{SessionId, SessionStatus, SessionSummary};
+use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior, named_params};
+
+use crate::{Receipt, Result, Store, commands};
+
+/// Which sessions to list.
+#[derive(Debug, Default)]
+pub struct Filter {
+    /// Only those of this workspace.
+    pub workspace: Option<String>,
+    /// Only those with this tag.
+    pub tag: Option<String>,
+    /// Only those with this status.
+    pub status: Option<SessionStatus>,
+    /// Only those that sort after the session with this `updated_at` and id.
+    pub before: Option<(u64, SessionId)>,
+    /// How many at most.
+    pub limit: u32,
+}
+
+impl Store {
+    /// One session's summary.
+    pub async fn summary(&self, id: &SessionId) -> Result<Option<SessionSummary>> {
+        let id = id.to_string();
+        let sql = "SELECT summary FROM sessions WHERE id = ?";
+        self.reader.run(move |connection| Ok(summaries(connection, sql, [id])?.pop())).await
+    }
+
+    /// Summaries, the most recently active first.
+    pub async fn list(&self, filter: Filter) -> Result<Vec<SessionSummary>> {
+        // Two statements, because SQLite picks its index before it sees the values.
+        let workspace =
+            if filter.workspace.is_some() { "workspace = :workspace" } else { ":workspace IS NULL" };
+        let sql = format!(
+            "SELECT summary FROM sessions
+             WHERE {workspace} AND updated_at <= :at AND (updated_at < :at OR id < :id)
+               AND (:status IS NULL OR status = :status)
+               AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(summary, '$.tags')))
+             ORDER BY updated_at DESC, id DESC LIMIT :limit"
+        );
+        let job = move |connection: &mut Connection| {
+            let (at, id) = filter.before.unwrap_or((u64::MAX, SessionId::default()));
+            let params = named_params! {
+                ":workspace": filter.workspace,
+                ":at": i64::try_from(at).unwrap_or(i64::MAX),
+                ":id": id.as_str(),
+                ":status": filter.status.map(SessionStatus::as_str),
+                ":tag": filter.tag,
+                ":limit": filter.limit,
+            };
+            summaries(connection, &sql, params)
+        };
+        self.reader.run(job).await
+    }
+
+    /// Every session with an open turn.
+    pub async fn unfinished(&self) -> Result<Vec<SessionSummary>> {
+        let sql = "SELECT summary FROM sessions WHERE status != 'idle'";
+        self.reader.run(move |connection| summaries(connection, sql, [])).await
+    }
+
+    /// The idle, untagged sessions whose last event is no later than a time.
+    pub async fn stale(&self, at: u64) -> Result<Vec<SessionId>> {
+        let job = move |connection: &mut Connection| {
+            let mut select = connection.prepare(
+                "SELECT id FROM sessions
+                 WHERE updated_at <= ? AND status = 'idle' AND json_array_length(summary, '$.tags') = 0",
+            )?;
+            let ids = select.query_map([at as i64], |row| row.get::<_, String>(0).map(SessionId::from))?;
+            Ok(ids.collect::<rusqlite::Result<_>>()?)
+        };
+        self.reader.run(job).await
+    }
+
+    /// The best match in each session that has a message with all the words.
+    pub async fn search(&self, words: &str, workspace: Option<String>, limit: u32) -> Result<Vec<SearchHit>> {
+        // Quoted, each word is text and none is an operator.
+        let quoted = |word: &str| format!("\"{}\"", word.replace('"', "\"\"").replace('\0', " "));
+        let query = words.split_whitespace().map(quoted).collect::<Vec<_>>().join(" ");
+        let job = move |connection: &mut Connection| {
+            let snapshot = connection.transaction()?;
+            let mut best = snapshot.prepare_cached(
+                "WITH hits AS MATERIALIZED (SELECT rowid AS key, rank FROM search WHERE search MATCH ?1)
+                 SELECT summary, seq, hits.key, min(rank) AS best
+                 FROM hits JOIN events USING (key) JOIN sessions ON sessions.key = session
+                 WHERE ?2 IS NULL OR workspace = ?2
+                 GROUP BY session ORDER BY best, updated_at DESC LIMIT ?3",
+            )?;
+            let mut snippet = snapshot.prepare_cached(
+                "SELECT snippet(search, 0, '', '', '…', 16) FROM search WHERE search MATCH ? AND rowid = ?",
+            )?;
+            let mut rows = best.query((&query, workspace, limit))?;
+            let mut hits = Vec::new();
+            while let Some(row) = rows.next()? {
+                let summary: SessionSummary = serde_json::from_str(&row.get::<_, String>(0)?)?;
+                let text: String = snippet.query_row((&query, row.get::<_, i64>(2)?), |row| row.get(0))?;
+                hits.push(SearchHit::new(summary, row.get::<_, i64>(1)? as u64, text));
+            }
+            Ok(hits)
+        };
+        self.reader.run(job).await
+    }
+
+    /// Removes a session with all that it holds, and gives the space back to the disk.
+    pub async fn delete(&self, id: &SessionId, receipt: Option<Receipt>) -> Result<()> {
+        let id = id.to_string();
+        let job = move |connection: &mut Connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let mut session =
+                transaction.prepare_cached("DELETE FROM sessions WHERE id = ? RETURNING key")?;
+            let key: Option<i64> = session.query_row([id], |row| row.get(0)).optional()?;
+            drop(session);
+            for sql in [
+                "DELETE FROM search WHERE rowid IN (SELECT key FROM events WHERE session = ?)",
+                "DELETE FROM events WHERE session = ?",
+                "DELETE FROM blobs WHERE session = ?",
+                "DELETE FROM commands WHERE session = ?",
+            ] {
+                transaction.prepare_cached(sql)?.execute([key])?;
+            }
+            if let Some(receipt) = &receipt {
+                commands::insert(&transaction, receipt, None)?;
+            }
+            transaction.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+            Ok(transaction.commit()?)
+        };
+        self.writer.run(job).await
+    }
+}
+
+fn summaries(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<SessionSummary>> {
+    let mut select = connection.prepare_cached(sql)?;
+    let rows = select.query_map(params, |row| row.get::<_, String>(0))?;
+    rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
+}

@@ -1,0 +1,105 @@
+//! The SQLite store: each session's log, its blobs, a summary for listing, and a search index.
+//!
+//! A commit is all or nothing, and events are never changed once written. SQLite runs on two threads of
+//! its own, one for writes and one for reads, so that no reader holds up a turn.
+
+mod catalog;
+mod commands;
+mod log;
+mod open;
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use catalog::Filter;
+use coderd_protocol::{Problem, ProblemKind};
+pub use commands::Receipt;
+pub use log::{Commit, Durability, Page};
+use sha2::{Digest, Sha256};
+
+use self::open::Reserve;
+use self::worker::Worker;
+
+/// A handle to one store. Clones share its threads.
+#[derive(Clone)]
+pub struct Store {
+    writer: Worker,
+    reader: Worker,
+    reserve: Option<Arc<Reserve>>,
+}
+
+impl Store {
+    /// Opens or creates the store in a file, and migrates it after making a backup. Blocks.
+    pub fn open(path: &Path) -> Result<Self> {
+        let writer = Worker::spawn("store-write", open::for_writing(path, open::MIGRATIONS)?)?;
+        let reader = Worker::spawn("store-read", open::for_reading(path)?)?;
+        Ok(Self { writer, reader, reserve: Some(Arc::new(Reserve::beside(path))) })
+    }
+
+    /// A store that never touches the disk.
+    pub fn in_memory() -> Result<Self> {
+        let worker = Worker::spawn("store-memory", open::in_memory()?)?;
+        Ok(Self { writer: worker.clone(), reader: worker, reserve: None })
+    }
+}
+
+/// The SHA-256 of some bytes, in hex.
+pub fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Why the store could not be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// SQLite failed.
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    /// A migration failed, and was rolled back.
+    #[error(transparent)]
+    Migration(#[from] rusqlite_migration::Error),
+    /// A file beside the store could not be used.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// A stored record is not what this version writes.
+    #[error("a record is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+    /// A later version has migrated the store.
+    #[error("{} is in format {found}, from a newer coderd; this one reads up to format {known}", path.display())]
+    Newer {
+        /// The store.
+        path: PathBuf,
+        /// Its format.
+        found: usize,
+        /// The newest format that this version knows.
+        known: usize,
+    },
+    /// A request to the store panicked.
+    #[error("the request was abandoned")]
+    Abandoned,
+}
+
+/// A result of the store.
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+        let hint = match &error {
+            Error::Newer { .. } => {
+                return ProblemKind::UnsupportedVersion.because(error.to_string()).advise(
+                    "Upgrade coderd, or set CODERD_HOME to another folder. The store was not changed.",
+                );
+            }
+            Error::Sqlite(error)
+                if matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) =>
+            {
+                "Restore store.db in coderd's state folder from a backup, or move it away to start afresh."
+            }
+            _ => {
+                "Check that the disk with coderd's state is writable and not full. What was stored is intact."
+            }
+        };
+        ProblemKind::Storage.because(format!("the session store failed: {error}")).advise(hint)
+    }
+}

@@ -1,0 +1,168 @@
+//! Appending to a session's log, and reading it back.
+
+use coderd_protocol::event::Role;
+use coderd_protocol::{BlobId, Event, EventData, SessionId, SessionSummary};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+
+use crate::{Receipt, Result, Store, commands};
+
+/// What a commit must survive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Durability {
+    /// The death of the process. It reaches the disk with the next commit that is flushed.
+    Crash,
+    /// A power cut too. For whatever is acknowledged to a client, or precedes an effect.
+    PowerCut,
+    /// A full disk too, by giving up the reserve. For the end of a turn.
+    FullDisk,
+}
+
+/// One transaction. The first of a session creates it.
+pub struct Commit {
+    /// The session as it stands after the events.
+    pub summary: SessionSummary,
+    /// The next events of its log.
+    pub events: Vec<Event>,
+    /// The payloads that they refer to.
+    pub blobs: Vec<(BlobId, String)>,
+    /// The result of the request that caused them.
+    pub receipt: Option<Receipt>,
+    /// What it must survive.
+    pub durability: Durability,
+}
+
+/// Consecutive events, as JSON.
+#[derive(Debug, PartialEq)]
+pub struct Page {
+    /// The events.
+    pub events: Vec<String>,
+    /// The `seq` of the log's last event.
+    pub head: u64,
+}
+
+impl Page {
+    /// The events, parsed.
+    pub fn parse(&self) -> Result<Vec<Event>> {
+        self.events.iter().map(|json| Ok(serde_json::from_str(json)?)).collect()
+    }
+}
+
+impl Store {
+    /// Writes a commit, and hands its events back.
+    pub async fn commit(&self, commit: Commit) -> Result<Vec<Event>> {
+        let reserve = self.reserve.clone();
+        let job = move |connection: &mut Connection| {
+            match (write(connection, &commit), reserve) {
+                (Err(_), Some(reserve)) if commit.durability == Durability::FullDisk => {
+                    reserve.release();
+                    write(connection, &commit)?;
+                }
+                (Ok(()), Some(reserve)) if commit.durability == Durability::PowerCut => reserve.hold(),
+                (result, _) => result?,
+            }
+            Ok(commit.events)
+        };
+        self.writer.run(job).await
+    }
+
+    /// Up to `limit` events after a cursor, ending early once they fill `bytes`. `None` if there is no
+    /// such session.
+    pub async fn page(&self, id: &SessionId, after: u64, limit: u32, bytes: usize) -> Result<Option<Page>> {
+        let id = id.clone();
+        self.reader.run(move |connection| read(connection, &id, after, limit, bytes)).await
+    }
+
+    /// A payload that one of the session's events refers to.
+    pub async fn blob(&self, session: &SessionId, id: &BlobId) -> Result<Option<String>> {
+        const SQL: &str =
+            "SELECT text FROM blobs WHERE session = (SELECT key FROM sessions WHERE id = ?) AND id = ?";
+        let ids = [session.to_string(), id.to_string()];
+        let job = move |connection: &mut Connection| {
+            Ok(connection.prepare_cached(SQL)?.query_row(ids, |row| row.get(0)).optional()?)
+        };
+        self.reader.run(job).await
+    }
+}
+
+fn write(connection: &mut Connection, commit: &Commit) -> Result<()> {
+    connection.execute_batch(match commit.durability {
+        Durability::Crash => "PRAGMA synchronous = NORMAL",
+        Durability::PowerCut | Durability::FullDisk => "PRAGMA synchronous = FULL",
+    })?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let summary = &commit.summary;
+    let session: i64 = transaction
+        .prepare_cached(
+            "INSERT INTO sessions (id, workspace, status, updated_at, head, summary) VALUES (?, ?, ?, ?, ?, ?)
+             ON CONFLICT (id) DO UPDATE SET status = ?3, updated_at = ?4, head = ?5, summary = ?6
+             RETURNING key",
+        )?
+        .query_row(
+            params![
+                summary.session_id.as_str(),
+                summary.workspace,
+                summary.status.as_str(),
+                summary.updated_at as i64,
+                summary.head as i64,
+                serde_json::to_string(summary)?,
+            ],
+            |row| row.get(0),
+        )?;
+    for event in &commit.events {
+        let key = transaction
+            .prepare_cached("INSERT INTO events (session, seq, json) VALUES (?, ?, ?)")?
+            .insert(params![session, event.seq as i64, serde_json::to_string(event)?])?;
+        if let Some(text) = searchable(event) {
+            transaction
+                .prepare_cached("INSERT INTO search (rowid, text) VALUES (?, ?)")?
+                .execute((key, text))?;
+        }
+    }
+    for (id, text) in &commit.blobs {
+        let mut insert = transaction.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)")?;
+        insert.execute((session, id.as_str(), text))?;
+    }
+    if let Some(receipt) = &commit.receipt {
+        commands::insert(&transaction, receipt, Some(session))?;
+    }
+    Ok(transaction.commit()?)
+}
+
+fn searchable(event: &Event) -> Option<String> {
+    let text = match &event.data {
+        EventData::Message(message) if message.role != Role::Note => message.text.clone(),
+        EventData::SessionUpdated(updated) => {
+            updated.title.iter().chain(updated.tags.iter().flatten()).cloned().collect::<Vec<_>>().join(" ")
+        }
+        _ => return None,
+    };
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn read(
+    connection: &mut Connection,
+    id: &SessionId,
+    after: u64,
+    limit: u32,
+    bytes: usize,
+) -> Result<Option<Page>> {
+    let snapshot = connection.transaction()?;
+    let found = snapshot
+        .prepare_cached("SELECT key, head FROM sessions WHERE id = ?")?
+        .query_row([id.as_str()], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?)))
+        .optional()?;
+    let Some((session, head)) = found else { return Ok(None) };
+    let mut select =
+        snapshot.prepare_cached("SELECT json FROM events WHERE session = ? AND seq > ? ORDER BY seq")?;
+    let mut rows = select.query((session, i64::try_from(after).unwrap_or(i64::MAX)))?;
+    let (mut events, mut size) = (Vec::new(), 0);
+    while size < bytes
+        && events.len() < limit as usize
+        && let Some(row) = rows.next()?
+    {
+        let json: String = row.get(0)?;
+        size += json.len();
+        events.push(json);
+    }
+    Ok(Some(Page { events, head: head as u64 }))
+}

@@ -1,0 +1,133 @@
+//! Opening and migrating the store's file.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags};
+use rusqlite_migration::{M, Migrations};
+
+use crate::{Error, Result};
+
+/// A store's format is the number of these that it has been through. Only ever append.
+pub(crate) const MIGRATIONS: &[&str] = &[include_str!("../migrations/001.sql")];
+
+/// A private daemon shares the file with the home's daemon.
+const LOCK_WAIT: Duration = Duration::from_secs(30);
+const RESERVE_BYTES: usize = 512 << 10;
+
+pub(crate) fn for_writing(path: &Path, migrations: &[&str]) -> Result<Connection> {
+    // SQLite gives its journal the mode of the file. This handle closes before SQLite takes its locks.
+    drop(owner_only(path)?);
+    let migrating = owner_only(&path.with_extension("lock"))?;
+    migrating.lock()?;
+    let mut connection = Connection::open(path)?;
+    connection.busy_timeout(LOCK_WAIT)?;
+    let found = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
+    let known = migrations.len();
+    if found > known {
+        return Err(Error::Newer { path: path.to_owned(), found, known });
+    }
+    if found == 0 {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
+    } else if found < known {
+        let backup = path.with_extension(format!("format-{found}.backup"));
+        owner_only(&backup)?.set_len(0)?;
+        connection.execute("VACUUM INTO ?", [backup.to_string_lossy()])?;
+    }
+    if found < known {
+        migrate(&mut connection, migrations)?;
+    }
+    connection.execute_batch("PRAGMA cache_size = -1024; PRAGMA journal_size_limit = 8388608;")?;
+    connection.set_prepared_statement_cache_capacity(32);
+    Ok(connection)
+}
+
+pub(crate) fn for_reading(path: &Path) -> Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, flags)?;
+    connection.busy_timeout(LOCK_WAIT)?;
+    connection.execute_batch("PRAGMA cache_size = -1024")?;
+    Ok(connection)
+}
+
+pub(crate) fn in_memory() -> Result<Connection> {
+    let mut connection = Connection::open_in_memory()?;
+    connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+    migrate(&mut connection, MIGRATIONS)?;
+    Ok(connection)
+}
+
+fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
+    Ok(Migrations::new(migrations.iter().copied().map(M::up).collect()).to_latest(connection)?)
+}
+
+fn owner_only(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(false).open(path)
+}
+
+/// Disk space held back, so that a turn that fills the disk can still record that it failed.
+pub(crate) struct Reserve {
+    path: PathBuf,
+    held: AtomicBool,
+}
+
+impl Reserve {
+    pub(crate) fn beside(store: &Path) -> Self {
+        let path = store.with_extension("reserve");
+        Self { held: AtomicBool::new(path.exists()), path }
+    }
+
+    /// Takes the space, unless it is held already or there is none.
+    pub(crate) fn hold(&self) {
+        if !self.held.swap(true, Ordering::Relaxed)
+            && owner_only(&self.path).and_then(|mut file| file.write_all(&vec![b'r'; RESERVE_BYTES])).is_err()
+        {
+            self.release();
+        }
+    }
+
+    pub(crate) fn release(&self) {
+        self.held.store(false, Ordering::Relaxed);
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: &str = "CREATE TABLE t (a); INSERT INTO t VALUES (7);";
+
+    fn row(path: &Path) -> Vec<i64> {
+        let connection = Connection::open(path).unwrap();
+        connection
+            .query_row("SELECT * FROM t", [], |row| Ok((0..).map_while(|i| row.get(i).ok()).collect()))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_migration_leaves_a_backup_of_the_old_format() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("store.db");
+        for_writing(&path, &[FIRST]).unwrap();
+        for_writing(&path, &[FIRST, "ALTER TABLE t ADD b DEFAULT 8"]).unwrap();
+        assert_eq!(row(&path), [7, 8]);
+        assert_eq!(row(&dir.path().join("store.format-1.backup")), [7]);
+    }
+
+    #[test]
+    fn a_failed_migration_changes_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("store.db");
+        for_writing(&path, &[FIRST]).unwrap();
+        assert!(for_writing(&path, &[FIRST, "DELETE FROM t; nonsense"]).is_err());
+        assert_eq!(row(&path), [7]);
+        for_writing(&path, &[FIRST]).unwrap();
+    }
+}

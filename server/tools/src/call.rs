@@ -1,0 +1,243 @@
+//! What a tool is, what it plans, and what comes of it.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coderd_exec::ShellState;
+use coderd_protocol::event::{Access, Question, SeenFile, Todo, ToolErrorCode};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::Backend;
+
+pub(crate) trait Tool {
+    const NAME: &str;
+    /// For the model. Every byte of an offered tool is paid for in every request.
+    const DESCRIPTION: &str;
+    /// The JSON Schema of `Arguments`, on one line.
+    const PARAMETERS: &str;
+    /// Whether it changes nothing, so that it may run at the same time as others that don't.
+    const READS_ONLY: bool;
+    type Arguments: DeserializeOwned;
+
+    /// Checks a call and says what it will do. May read files, and so block.
+    fn plan(arguments: Self::Arguments, context: &Context) -> Result<Plan, Failure>;
+}
+
+pub(crate) fn parse<T: Tool>(arguments: Value) -> Result<T::Arguments, Failure> {
+    serde_path_to_error::deserialize(arguments).map_err(|error| {
+        Failure::invalid(format!(
+            "Invalid arguments for `{}`: {error}. Its schema is {}",
+            T::NAME,
+            T::PARAMETERS
+        ))
+    })
+}
+
+/// What a call is planned against.
+#[derive(Clone)]
+pub struct Context {
+    /// The session's files and processes.
+    pub backend: Arc<Backend>,
+    /// The shell's folder, which relative paths start from, and its variables.
+    pub shell: Arc<ShellState>,
+    /// The hash of each file as the model last saw it.
+    pub seen: Arc<HashMap<String, String>>,
+}
+
+/// A call that has been checked and has done nothing yet.
+pub enum Plan {
+    /// It will act.
+    Act(Action),
+    /// It will wait for the user's answers.
+    Ask(Vec<Question>),
+}
+
+/// A plan, and the tool that made it.
+pub struct Prepared {
+    /// The tool's name. For `call_tool`, that of the tool that it names.
+    pub name: &'static str,
+    /// The plan.
+    pub plan: Plan,
+}
+
+type Run = Box<dyn FnOnce(Handle) -> BoxFuture<'static, Outcome> + Send>;
+
+/// What a call will do.
+pub struct Action {
+    /// A line for people.
+    pub title: String,
+    /// All that policy must allow.
+    pub accesses: Vec<Access>,
+    /// The change that it will make to a file.
+    pub diff: Option<String>,
+    run: Run,
+}
+
+impl Action {
+    pub(crate) fn new<F>(
+        title: impl Into<String>,
+        accesses: Vec<Access>,
+        run: impl FnOnce(Handle) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Outcome, Failure>> + Send + 'static,
+    {
+        let run: Run =
+            Box::new(|handle| run(handle).map(|result| result.unwrap_or_else(Outcome::from)).boxed());
+        Self { title: title.into(), accesses, diff: None, run }
+    }
+
+    /// An action whose work blocks.
+    pub(crate) fn blocking(
+        title: impl Into<String>,
+        accesses: Vec<Access>,
+        run: impl FnOnce(&CancellationToken) -> Result<Outcome, Failure> + Send + 'static,
+    ) -> Self {
+        Self::new(title, accesses, |handle| unblock(move || run(&handle.cancel)))
+    }
+
+    /// An action that has nothing to do but report.
+    pub(crate) fn report(title: impl Into<String>, outcome: Outcome) -> Self {
+        Self::new(title, Vec::new(), |_| async { Ok(outcome) })
+    }
+
+    /// Acts. When it is cancelled it stops what it started, and still gives an outcome.
+    pub async fn run(self, handle: Handle) -> Outcome {
+        (self.run)(handle).await
+    }
+}
+
+/// Runs blocking work off the runtime's threads, and passes a panic on.
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_runtime_is_ending)) => std::future::pending().await,
+    }
+}
+
+/// What the agent gives a running call.
+pub struct Handle {
+    /// A number that is new to the session, which names a command's job and output.
+    pub id: u64,
+    /// Fires when the call must stop.
+    pub cancel: CancellationToken,
+    /// Streams output to clients. It may be called on any thread.
+    pub on_output: Box<dyn FnMut(&[u8]) + Send>,
+}
+
+/// What came of a call.
+#[derive(Default)]
+pub struct Outcome {
+    /// What the model is told.
+    pub output: String,
+    /// Why it failed.
+    pub error: Option<ToolErrorCode>,
+    /// A command's exit status.
+    pub exit_code: Option<i32>,
+    /// The change that it made to a file.
+    pub diff: Option<String>,
+    /// The file that it read or wrote.
+    pub seen: Option<SeenFile>,
+    /// The model's new checklist.
+    pub todos: Option<Vec<Todo>>,
+    /// The folder and variables that a command ended with.
+    pub shell: Option<ShellState>,
+    /// Whether `output` holds all that a command printed, so that its spool can go once this is stored.
+    pub spool_is_spare: bool,
+}
+
+impl Outcome {
+    pub(crate) fn text(output: impl Into<String>) -> Self {
+        Self { output: output.into(), ..Self::default() }
+    }
+}
+
+/// A call that failed, in words that say how to do better.
+#[derive(Debug)]
+pub struct Failure {
+    code: ToolErrorCode,
+    message: String,
+}
+
+impl Failure {
+    /// A failure from its parts.
+    pub fn new(code: ToolErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ToolErrorCode::InvalidArguments, message)
+    }
+
+    pub(crate) fn cancelled() -> Self {
+        Self::new(ToolErrorCode::Interrupted, "Interrupted before it finished.")
+    }
+
+    pub(crate) fn io(shown: &str, error: &io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound => Self::new(
+                ToolErrorCode::NotFound,
+                format!("{shown} does not exist. Use glob to find the right path."),
+            ),
+            ErrorKind::FileTooLarge | ErrorKind::Unsupported | ErrorKind::IsADirectory => Self::new(
+                ToolErrorCode::Unsupported,
+                format!("Can't use {shown}: {error}. Use the shell for it."),
+            ),
+            _ => Self::new(ToolErrorCode::Io, format!("Can't use {shown}: {error}.")),
+        }
+    }
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Self {
+        Self { error: Some(failure.code), ..Self::text(failure.message) }
+    }
+}
+
+/// A path that a call names.
+#[derive(Clone)]
+pub(crate) struct Target {
+    /// Absolute, with links resolved: what policy judges, and what is then opened.
+    pub(crate) path: PathBuf,
+    /// As the model and the user are shown it.
+    pub(crate) shown: String,
+}
+
+impl Target {
+    pub(crate) fn key(&self) -> String {
+        self.path.to_string_lossy().into_owned()
+    }
+
+    pub(crate) fn read_access(&self) -> Vec<Access> {
+        vec![Access::FileRead { path: self.key() }]
+    }
+
+    pub(crate) fn failure(&self, error: &io::Error) -> Failure {
+        Failure::io(&self.shown, error)
+    }
+}
+
+impl Context {
+    pub(crate) fn locate(&self, path: &str) -> Result<Target, Failure> {
+        let home = self.shell.env.get("HOME").zip(path.strip_prefix("~/").or((path == "~").then_some("")));
+        let joined = home
+            .map_or_else(|| self.shell.cwd.join(path), |(home, rest)| self.shell.cwd.join(home).join(rest));
+        let resolved = self.backend.resolve(&joined).map_err(|error| Failure::io(path, &error))?;
+        Ok(Target { shown: self.show(&resolved), path: resolved })
+    }
+
+    /// A path as the model can pass it back.
+    pub(crate) fn show(&self, path: &Path) -> String {
+        match path.strip_prefix(&self.shell.cwd) {
+            Ok(relative) if relative.as_os_str().is_empty() => ".".to_owned(),
+            relative => relative.unwrap_or(path).to_string_lossy().into_owned(),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What `write` and `edit` share: the file as the model saw it, and the plan to replace it.
+
+use std::io::ErrorKind;
+
+use coderd_protocol::event::{Access, SeenFile, ToolErrorCode};
+use coderd_protocol::text;
+use coderd_workspace::{Format, SaveError, Text, diff, hash};
+
+use crate::call::Target;
+use crate::{Action, Context, Failure, Outcome, Plan};
+
+/// The model wrote the change itself, so it is shown only enough to see that it landed well.
+const MAX_SHOWN_DIFF: usize = 4 << 10;
+
+/// A file that is about to be changed.
+pub(crate) struct Original {
+    /// `None` if it is binary.
+    pub(crate) text: Option<Text>,
+    hash: String,
+}
+
+/// The file, provided that the model has seen it as it is now. `None` if there is no such file.
+pub(crate) fn original(target: &Target, context: &Context) -> Result<Option<Original>, Failure> {
+    let bytes = match context.backend.load(&target.path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(target.failure(&error)),
+    };
+    let hash = hash(&bytes);
+    match context.seen.get(&target.key()) {
+        Some(seen) if *seen == hash => Ok(Some(Original { text: Text::decode(&bytes), hash })),
+        Some(_) => Err(changed(target)),
+        None => Err(Failure::new(
+            ToolErrorCode::StaleRead,
+            format!("{} exists and you have not read it. Read it, then try again.", target.shown),
+        )),
+    }
+}
+
+fn changed(target: &Target) -> Failure {
+    let message =
+        format!("{} has changed since you read it, so nothing was written. Read it again.", target.shown);
+    Failure::new(ToolErrorCode::StaleRead, message)
+}
+
+/// Plans to give a file new contents, in the format that it has. `remark` goes before the diff.
+pub(crate) fn plan(
+    target: Target,
+    original: Option<Original>,
+    content: &str,
+    remark: &str,
+    context: &Context,
+) -> Result<Plan, Failure> {
+    let old = original.as_ref().and_then(|original| original.text.as_ref());
+    let format = old.map_or_else(Format::default, |text| text.format);
+    let bytes = format.encode(content).map_err(|character| {
+        let (shown, encoding) = (&target.shown, format.name());
+        let message = format!(
+            "{shown} is in {encoding}, which has no `{character}`. Use an escape or another character."
+        );
+        Failure::new(ToolErrorCode::Unsupported, message)
+    })?;
+    let patch =
+        format.show(&diff(&target.shown, old.map(|text| text.content.as_str()), content)).into_owned();
+    let output = match &original {
+        None => format!("Created {} ({} lines).", target.shown, content.lines().count()),
+        Some(_) if patch.is_empty() => format!("{} already had this content.", target.shown),
+        Some(_) => {
+            let cut = if patch.len() > MAX_SHOWN_DIFF { "\n[diff cut]" } else { "" };
+            format!(
+                "Changed {}.{remark}\n{}{cut}",
+                target.shown,
+                text::head(&patch, MAX_SHOWN_DIFF).replace('\r', "")
+            )
+        }
+    };
+    let patch = Some(patch).filter(|patch| !patch.is_empty());
+    let seen = SeenFile::new(target.key(), hash(&bytes));
+    let expected = original.map(|original| original.hash);
+    let is_same = expected.as_ref() == Some(&seen.hash);
+    let outcome = Outcome { diff: patch.clone(), seen: Some(seen), ..Outcome::text(output) };
+    let (backend, accesses) = (context.backend.clone(), vec![Access::FileWrite { path: target.key() }]);
+    let mut action = Action::blocking(target.shown.clone(), accesses, move |_| {
+        match if is_same { Ok(()) } else { backend.save(&target.path, &bytes, expected.as_deref()) } {
+            Ok(()) => Ok(outcome),
+            Err(SaveError::Changed) => Err(changed(&target)),
+            Err(SaveError::Io(error)) => Err(target.failure(&error)),
+        }
+    });
+    action.diff = patch;
+    Ok(Plan::Act(action))
+}

@@ -1,0 +1,52 @@
+//! `glob`: files by name.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::call::Tool;
+use crate::walk::{self, Found};
+use crate::{Action, Context, Failure, Outcome, Plan};
+
+const MAX_FILES: usize = 500;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Glob {
+    pattern: String,
+    path: Option<String>,
+}
+
+impl Tool for Glob {
+    const NAME: &str = "glob";
+    const DESCRIPTION: &str =
+        "List the files that match a glob: `*.rs` at any depth, or `src/**/*.{ts,tsx}`. Skips ignored files.";
+    const PARAMETERS: &str = r#"{"type":"object","properties":{"pattern":{"type":"string"},"path":{"type":"string"}},"required":["pattern"]}"#;
+    const READS_ONLY: bool = true;
+    type Arguments = Self;
+
+    fn plan(Self { pattern, path }: Self, context: &Context) -> Result<Plan, Failure> {
+        let (folder, rest) = match split_outside(&pattern) {
+            Some((folder, rest)) => {
+                (Path::new(path.as_deref().unwrap_or("")).join(folder), format!("./{rest}"))
+            }
+            None => (path.unwrap_or_default().into(), pattern.clone()),
+        };
+        let (root, only, context) =
+            (context.locate(&folder.to_string_lossy())?, walk::matcher(&rest)?, context.clone());
+        Ok(Plan::Act(Action::blocking(pattern, root.read_access(), move |cancel| {
+            let visitor =
+                || |entry: &ignore::DirEntry| Found { lines: vec![context.show(entry.path())], count: 1 };
+            Ok(Outcome::text(
+                context.backend.search(&root, Some(&only), MAX_FILES, cancel, visitor)?.render("files"),
+            ))
+        })))
+    }
+}
+
+/// Splits a pattern that starts outside the search's root into its fixed folder and the rest.
+fn split_outside(pattern: &str) -> Option<(&str, &str)> {
+    let fixed = pattern.split(['*', '?', '[', '{']).next()?;
+    let leaves = Path::new(pattern).is_absolute() || pattern.starts_with("../") || pattern.starts_with("~/");
+    leaves.then(|| Some(pattern.split_at(fixed.rfind('/')? + 1))).flatten()
+}

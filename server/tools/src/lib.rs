@@ -1,0 +1,27 @@
+//! The tools, one to a file, all behind one trait.
+//!
+//! A tool first plans: it checks its arguments and declares its accesses, changing nothing. It acts only
+//! when the agent, having asked policy, runs that plan, and it reaches files and processes only through
+//! the session's [`Backend`]. Every failure is words that tell the model how to do better.
+
+mod ask;
+mod backend;
+mod call;
+mod change;
+mod deferred;
+mod edit;
+mod glob;
+mod grep;
+mod jobs;
+mod read;
+mod registry;
+mod shell;
+mod todo;
+mod walk;
+mod write;
+
+pub use ask::answered;
+pub use backend::Backend;
+pub use call::{Action, Context, Failure, Handle, Outcome, Plan, Prepared};
+pub use registry::{deferred_summary, offered, prepare, runs_alongside};
+pub use shell::cut_off;

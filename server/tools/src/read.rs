@@ -1,0 +1,111 @@
+//! `read`: a file's lines, or a folder's entries.
+
+use std::fmt::Write as _;
+use std::ops::Range;
+
+use coderd_protocol::event::{SeenFile, ToolErrorCode};
+use coderd_protocol::text;
+use coderd_workspace::{Text, hash, lines};
+use serde::Deserialize;
+
+use crate::call::{Target, Tool};
+use crate::{Action, Backend, Context, Failure, Outcome, Plan};
+
+const MAX_LINES: usize = 2000;
+const MAX_LINE_BYTES: usize = 2000;
+const MAX_BYTES: usize = 48 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Read {
+    path: String,
+    offset: Option<usize>,
+    limit: Option<usize>,
+}
+
+impl Tool for Read {
+    const NAME: &str = "read";
+    const DESCRIPTION: &str = "Read a text file as numbered lines (up to 2000), or list a folder.";
+    const PARAMETERS: &str = concat!(
+        r#"{"type":"object","properties":{"path":{"type":"string"},"#,
+        r#""offset":{"type":"integer","description":"First line, from 1"},"limit":{"type":"integer"}},"required":["path"]}"#,
+    );
+    const READS_ONLY: bool = true;
+    type Arguments = Self;
+
+    fn plan(Self { path, offset, limit }: Self, context: &Context) -> Result<Plan, Failure> {
+        let (target, backend) = (context.locate(&path)?, context.backend.clone());
+        let first = offset.unwrap_or(1).saturating_sub(1);
+        let window =
+            first..first.saturating_add(limit.filter(|it| *it > 0).unwrap_or(MAX_LINES).min(MAX_LINES));
+        Ok(Plan::Act(Action::blocking(target.shown.clone(), target.read_access(), move |_| {
+            if backend.is_dir(&target.path) {
+                folder(&backend, &target, window)
+            } else {
+                file(&backend, &target, window)
+            }
+        })))
+    }
+}
+
+fn folder(backend: &Backend, target: &Target, window: Range<usize>) -> Result<Outcome, Failure> {
+    let mut names = backend.list(&target.path).map_err(|error| target.failure(&error))?;
+    names.sort_unstable();
+    let (listing, end) = fill(names.iter().map(String::as_str), window.clone(), |_, name| name.to_owned());
+    Ok(Outcome::text(listing + &footer("entries", window.start..end, names.len())))
+}
+
+fn file(backend: &Backend, target: &Target, window: Range<usize>) -> Result<Outcome, Failure> {
+    let bytes = backend.load(&target.path).map_err(|error| target.failure(&error))?;
+    let seen = Some(SeenFile::new(target.key(), hash(&bytes)));
+    let Some(text) = Text::decode(&bytes) else {
+        let output =
+            format!("{} is a binary file of {} bytes, so it is not shown.", target.shown, bytes.len());
+        return Ok(Outcome { seen, ..Outcome::text(output) });
+    };
+    let total = lines(&text.content).count();
+    if window.start >= total.max(1) {
+        let message = format!("{} has only {total} lines. Use a smaller offset.", target.shown);
+        return Err(Failure::new(ToolErrorCode::InvalidArguments, message));
+    }
+    let (listing, end) = numbered(&text.format.show(&text.content), window.clone());
+    Ok(Outcome { seen, ..Outcome::text(listing + &footer("lines", window.start..end, total)) })
+}
+
+/// Some lines of a text with their numbers, and how many lines that reaches to.
+pub(crate) fn numbered(text: &str, window: Range<usize>) -> (String, usize) {
+    fill(lines(text).map(|(body, _)| body), window, |index, line| {
+        let mut shown = format!("{}\t{}", index + 1, text::head(line, MAX_LINE_BYTES));
+        if line.len() > MAX_LINE_BYTES {
+            let _ = write!(shown, "… [line cut; it has {} bytes]", line.len());
+        }
+        shown
+    })
+}
+
+fn fill<'a>(
+    items: impl Iterator<Item = &'a str>,
+    window: Range<usize>,
+    show: impl Fn(usize, &str) -> String,
+) -> (String, usize) {
+    let (mut listing, mut end) = (String::new(), window.start);
+    for (index, item) in items.enumerate().take(window.end).skip(window.start) {
+        if listing.len() >= MAX_BYTES {
+            break;
+        }
+        listing.extend([show(index, item).as_str(), "\n"]);
+        end = index + 1;
+    }
+    (listing, end)
+}
+
+fn footer(unit: &str, shown: Range<usize>, total: usize) -> String {
+    match shown.end {
+        _ if total == 0 => "(empty)".to_owned(),
+        _ if shown.is_empty() => format!("[There are only {total} {unit}.]"),
+        end if end < total => {
+            format!("[Showing {unit} {}-{end} of {total}. Go on with offset={}.]", shown.start + 1, end + 1)
+        }
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,130 @@
+//! The table of tools, and the way from a model's call to one of them.
+
+use coderd_models::ToolSpec;
+use coderd_protocol::event::{ToolCall, ToolErrorCode};
+use coderd_protocol::text;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::call::{Tool, parse};
+use crate::deferred::{CallTool, FindTools};
+use crate::{Context, Failure, Plan, Prepared, ask, edit, glob, grep, jobs, read, shell, todo, write};
+
+pub(crate) struct Entry {
+    pub(crate) name: &'static str,
+    pub(crate) description: &'static str,
+    pub(crate) parameters: &'static str,
+    reads_only: bool,
+    plan: fn(Value, &Context) -> Result<Plan, Failure>,
+}
+
+const fn entry<T: Tool>() -> Entry {
+    Entry {
+        name: T::NAME,
+        description: T::DESCRIPTION,
+        parameters: T::PARAMETERS,
+        reads_only: T::READS_ONLY,
+        plan: |arguments, context| T::plan(parse::<T>(arguments)?, context),
+    }
+}
+
+/// In every request.
+const OFFERED: &[Entry] = &[
+    entry::<read::Read>(),
+    entry::<write::Write>(),
+    entry::<edit::Edit>(),
+    entry::<shell::Shell>(),
+    entry::<grep::Grep>(),
+    entry::<glob::Glob>(),
+    entry::<todo::Todos>(),
+    entry::<ask::Ask>(),
+    entry::<FindTools>(),
+    entry::<CallTool>(),
+];
+
+/// Behind `find_tools`, each with the words that stand for it in the system prompt.
+pub(crate) const DEFERRED: &[(Entry, &str)] = &[(entry::<jobs::Jobs>(), "background jobs and long output")];
+
+/// The tools that every request lists.
+pub fn offered() -> Vec<ToolSpec> {
+    let spec = |entry: &Entry| {
+        let parameters = RawValue::from_string(entry.parameters.to_owned()).ok()?;
+        Some(ToolSpec { name: entry.name.to_owned(), description: entry.description.to_owned(), parameters })
+    };
+    OFFERED.iter().filter_map(spec).collect()
+}
+
+/// The deferred tools in a line, for the system prompt.
+pub fn deferred_summary() -> String {
+    DEFERRED.iter().map(|(entry, topic)| format!("{} ({topic})", entry.name)).collect::<Vec<_>>().join(", ")
+}
+
+/// Whether a call changes nothing, so that it may run at the same time as others that don't.
+pub fn runs_alongside(call: &ToolCall) -> bool {
+    all().find(|entry| entry.name == call.name).is_some_and(|entry| entry.reads_only)
+}
+
+/// Checks a call and says what it will do. Blocks.
+pub fn prepare(call: &ToolCall, context: &Context) -> Result<Prepared, Failure> {
+    let (mut entry, mut arguments) = (find(&call.name)?, object(&call.arguments)?);
+    if entry.name == CallTool::NAME {
+        let inner = parse::<CallTool>(arguments)?;
+        entry = find(&inner.name)?;
+        arguments = object(&inner.arguments.map(|json| json.to_string()).unwrap_or_default())?;
+    }
+    Ok(Prepared { name: entry.name, plan: (entry.plan)(arguments, context)? })
+}
+
+fn all() -> impl Iterator<Item = &'static Entry> {
+    OFFERED.iter().chain(DEFERRED.iter().map(|(entry, _)| entry))
+}
+
+fn find(name: &str) -> Result<&'static Entry, Failure> {
+    all().find(|entry| entry.name == name).ok_or_else(|| {
+        let name = text::one_line(name, 80);
+        let likeness = |entry: &Entry| strsim::jaro_winkler(entry.name, &name.to_lowercase());
+        let nearest =
+            all().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|it| likeness(it) > 0.8);
+        let suggestion = nearest.map(|entry| format!(" Did you mean `{}`?", entry.name)).unwrap_or_default();
+        let names: Vec<_> = all().map(|entry| entry.name).collect();
+        let message = format!("There is no tool `{name}`.{suggestion} The tools are: {}.", names.join(", "));
+        Failure::new(ToolErrorCode::UnknownTool, message)
+    })
+}
+
+/// Arguments as an object. Models also send nothing, an object inside a string, and `null` for "not given".
+fn object(json: &str) -> Result<Value, Failure> {
+    let cause = match serde_json::from_str(json) {
+        _ if json.trim().is_empty() => return Ok(Map::new().into()),
+        Ok(Value::Object(fields)) => {
+            return Ok(fields.into_iter().filter(|(_, value)| !value.is_null()).collect());
+        }
+        Ok(Value::String(inner)) if inner.trim_start().starts_with('{') => return object(&inner),
+        Ok(_) => "it is not an object".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    let sent = text::one_line(json, 200);
+    Err(Failure::invalid(format!(
+        "The arguments must be one JSON object ({cause}). You sent: {sent}\nSend the call again."
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_schema_is_an_object_whose_required_fields_exist() {
+        for entry in all() {
+            let schema: Value = serde_json::from_str(entry.parameters).unwrap();
+            assert_eq!(schema["type"], "object", "{}", entry.name);
+            for field in schema["required"].as_array().unwrap() {
+                assert!(
+                    schema["properties"].get(field.as_str().unwrap()).is_some(),
+                    "{} {field}",
+                    entry.name
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! `todo`: the model's checklist.
+
+use coderd_protocol::event::{Todo, TodoStatus};
+use serde::Deserialize;
+
+use crate::call::Tool;
+use crate::{Action, Context, Failure, Outcome, Plan};
+
+const MAX_ITEMS: usize = 100;
+const MAX_ITEM_BYTES: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Todos {
+    items: Vec<Todo>,
+}
+
+impl Tool for Todos {
+    const NAME: &str = "todo";
+    const DESCRIPTION: &str =
+        "Replace your checklist, which the user sees. Use it for work of several steps.";
+    const PARAMETERS: &str = concat!(
+        r#"{"type":"object","properties":{"items":{"type":"array","items":{"type":"object","properties":{"text":{"type":"string"},"#,
+        r#""status":{"type":"string","enum":["pending","active","done"]}},"required":["text","status"]}}},"required":["items"]}"#,
+    );
+    /// Of two lists in one step, the later must win.
+    const READS_ONLY: bool = false;
+    type Arguments = Self;
+
+    fn plan(Self { items }: Self, _: &Context) -> Result<Plan, Failure> {
+        if items.iter().any(|item| item.status == TodoStatus::Unknown) {
+            return Err(Failure::invalid("Each status must be pending, active or done."));
+        } else if items.len() > MAX_ITEMS || items.iter().any(|item| item.text.len() > MAX_ITEM_BYTES) {
+            return Err(Failure::invalid(format!(
+                "Keep to {MAX_ITEMS} items of at most {MAX_ITEM_BYTES} bytes."
+            )));
+        }
+        let done = items.iter().filter(|item| item.status == TodoStatus::Done).count();
+        let title = format!("{done} of {} done", items.len());
+        let outcome = Outcome { todos: Some(items), ..Outcome::text(format!("Saved: {title}.")) };
+        Ok(Plan::Act(Action::report(title, outcome)))
+    }
+}

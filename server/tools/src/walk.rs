@@ -1,0 +1,118 @@
+//! What `grep` and `glob` share: a parallel walk that honours ignore files, and a bounded, sorted result.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use globset::{GlobBuilder, GlobMatcher};
+use ignore::{WalkBuilder, WalkState};
+use tokio_util::sync::CancellationToken;
+
+use crate::call::Target;
+use crate::{Backend, Failure};
+
+const VERSION_CONTROL: &[&str] = &[".git", ".hg", ".jj", ".svn"];
+const MAX_BYTES: usize = 32 << 10;
+
+/// Matches paths relative to a search's root. A pattern without a slash matches a name at any depth.
+pub(crate) fn matcher(pattern: &str) -> Result<GlobMatcher, Failure> {
+    let anchored = if pattern.contains('/') {
+        pattern.trim_start_matches("./").to_owned()
+    } else {
+        format!("**/{pattern}")
+    };
+    match GlobBuilder::new(&anchored).literal_separator(true).build() {
+        Ok(glob) => Ok(glob.compile_matcher()),
+        Err(error) => Err(Failure::invalid(format!("`{pattern}` is not a valid glob: {}.", error.kind()))),
+    }
+}
+
+/// What one file gave.
+#[derive(Default)]
+pub(crate) struct Found {
+    /// The lines to show.
+    pub(crate) lines: Vec<String>,
+    /// The number of matches, shown or not.
+    pub(crate) count: usize,
+}
+
+/// The lines of the first files in order of path, which doesn't depend on which thread came first.
+pub(crate) struct Listing {
+    files: BTreeMap<PathBuf, Vec<String>>,
+    kept: usize,
+    limit: usize,
+    total: usize,
+}
+
+impl Listing {
+    fn add(&mut self, path: &Path, found: Found) {
+        self.total += found.count;
+        self.kept += found.lines.len();
+        self.files.insert(path.to_owned(), found.lines);
+        while let Some(last) =
+            self.files.last_entry().filter(|last| self.kept - last.get().len() > self.limit)
+        {
+            self.kept -= last.remove().len();
+        }
+    }
+
+    /// The text for the model. `unit` names what was counted.
+    pub(crate) fn render(self, unit: &str) -> String {
+        let (mut text, mut shown) = (String::new(), 0);
+        for line in self.files.into_values().flatten().take(self.limit) {
+            if text.len() < MAX_BYTES {
+                text.extend([&line, "\n"]);
+                shown += 1;
+            }
+        }
+        match self.total {
+            0 => format!("No {unit}. Files that ignore files list are skipped."),
+            total if shown < self.kept.max(total) => {
+                format!("{text}[Cut: {total} {unit} in all. Narrow the pattern or path.]")
+            }
+            _ => text,
+        }
+    }
+}
+
+impl Backend {
+    /// Shows each file under a root to one of several visitors, and keeps `limit` lines. Links are listed
+    /// and never followed.
+    pub(crate) fn search<V: FnMut(&ignore::DirEntry) -> Found + Send>(
+        &self,
+        root: &Target,
+        only: Option<&GlobMatcher>,
+        limit: usize,
+        cancel: &CancellationToken,
+        visitor: impl Fn() -> V,
+    ) -> Result<Listing, Failure> {
+        root.path.metadata().map_err(|error| root.failure(&error))?;
+        let listing = Mutex::new(Listing { files: BTreeMap::new(), kept: 0, limit, total: 0 });
+        let hidden = self.hidden.clone();
+        let mut walk = WalkBuilder::new(&root.path);
+        walk.hidden(false).require_git(root.path.ancestors().any(|dir| dir.join(".git").exists()));
+        walk.filter_entry(move |entry| {
+            entry.path() != hidden && VERSION_CONTROL.iter().all(|it| entry.file_name() != *it)
+        });
+        walk.build_parallel().run(|| {
+            let (mut visit, listing) = (visitor(), &listing);
+            Box::new(move |entry| {
+                if let Ok(entry) = entry
+                    && entry.file_type().is_some_and(|kind| !kind.is_dir())
+                    && let Ok(relative) = entry.path().strip_prefix(&root.path)
+                    && only.is_none_or(|only| {
+                        only.is_match(if entry.depth() == 0 { entry.path() } else { relative })
+                    })
+                    && let found @ Found { count: 1.., .. } = visit(&entry)
+                {
+                    listing.lock().unwrap_or_else(PoisonError::into_inner).add(entry.path(), found);
+                }
+                if cancel.is_cancelled() { WalkState::Quit } else { WalkState::Continue }
+            })
+        });
+        if cancel.is_cancelled() {
+            return Err(Failure::cancelled());
+        }
+        Ok(listing.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+}

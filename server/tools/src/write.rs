@@ -1,0 +1,34 @@
+//! `write`: a whole file.
+
+use coderd_workspace::rewrite;
+use serde::Deserialize;
+
+use crate::call::Tool;
+use crate::{Context, Failure, Plan, change};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Write {
+    path: String,
+    content: String,
+}
+
+impl Tool for Write {
+    const NAME: &str = "write";
+    const DESCRIPTION: &str =
+        "Create a file and its folders, or replace one that you have read. For part of a file, use edit.";
+    const PARAMETERS: &str = r#"{"type":"object","properties":{"path":{"type":"string"},"content":{"type":"string"}},"required":["path","content"]}"#;
+    const READS_ONLY: bool = false;
+    type Arguments = Self;
+
+    fn plan(Self { path, content }: Self, context: &Context) -> Result<Plan, Failure> {
+        let target = context.locate(&path)?;
+        let original = change::original(&target, context)?;
+        let content = match original.as_ref().and_then(|original| original.text.as_ref()) {
+            // The file's own byte order mark comes back by itself.
+            Some(old) => rewrite(&old.content, content.trim_start_matches('\u{feff}')),
+            None => content,
+        };
+        change::plan(target, original, &content, "", context)
+    }
+}

@@ -1,0 +1,55 @@
+//! Files as the agent sees them: where a path really leads, and edits that change only the intended bytes.
+//!
+//! Never saves a lossy decode, and never overwrites contents other than those that the caller has seen.
+//! Every function here blocks.
+
+mod edit;
+mod paths;
+mod save;
+mod text;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Duration;
+
+pub use edit::{EditError, Edited, replace, rewrite};
+pub use paths::{find_root, resolve};
+pub use save::{SaveError, recover, save};
+use sha2::{Digest, Sha256};
+pub use text::{Format, Text, lines};
+
+/// The largest file that is read whole.
+pub const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// Reads a regular file of at most [`MAX_FILE_BYTES`]. A pipe or device would block or never end.
+pub fn load(path: &Path) -> io::Result<Vec<u8>> {
+    let metadata = std::fs::metadata(path)?;
+    if metadata.is_dir() {
+        return Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a folder"));
+    } else if !metadata.is_file() {
+        return Err(io::Error::new(io::ErrorKind::Unsupported, "it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    if metadata.len() <= MAX_FILE_BYTES {
+        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    }
+    if metadata.len().max(bytes.len() as u64) > MAX_FILE_BYTES {
+        let message = format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(bytes)
+}
+
+/// Names a file's contents: their SHA-256, in hex.
+pub fn hash(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A unified diff of one file. `old` is `None` if the file is new.
+pub fn diff(name: &str, old: Option<&str>, new: &str) -> String {
+    let before = if old.is_some() { format!("a/{name}") } else { "/dev/null".to_owned() };
+    let diff =
+        similar::TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old.unwrap_or(""), new);
+    diff.unified_diff().header(&before, &format!("b/{name}")).to_string()
+}
