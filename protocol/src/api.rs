@@ -61,6 +61,9 @@ macro_rules! methods {
             }
         )*
 
+        /// The name of every method.
+        pub const METHODS: &[&str] = &[$($wire,)* Attach::METHOD, "session/detach", Watch::METHOD, "daemon/unwatch"];
+
         pub(crate) fn describe(document: &mut Document) {
             $(document.method::<$params, $result>($wire);)*
             document.subscription::<Attach, Frame>(Attach::METHOD, "session/event", "session/detach");

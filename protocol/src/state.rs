@@ -183,6 +183,7 @@ impl SessionState {
             EventData::SessionUpdated(updated) => {
                 updated.title.iter().for_each(|title| summary.title.clone_from(title));
                 updated.tags.iter().for_each(|tags| summary.tags.clone_from(tags));
+                updated.add_dirs.iter().for_each(|dirs| summary.add_dirs.clone_from(dirs));
             }
             EventData::SessionForked(forked) => {
                 summary.created_at = event.at;

@@ -1,1 +1,5 @@
-fn main() {}
+//! `coder`, the client. With `coderd`, it is the only code that reads the process environment.
+
+fn main() -> std::process::ExitCode {
+    coderd_client::main(std::env::args_os().collect(), coderd_protocol::Env::from_os(std::env::vars_os()))
+}

@@ -1,1 +1,5 @@
-fn main() {}
+//! `coderd`, the daemon. With `coder`, it is the only code that reads the process environment.
+
+fn main() -> std::process::ExitCode {
+    coderd_daemon::main(std::env::args_os().collect(), coderd_protocol::Env::from_os(std::env::vars_os()))
+}

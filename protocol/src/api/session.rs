@@ -112,7 +112,7 @@ records! {
         env: Env,
     }
 
-    /// Renames or tags a session.
+    /// Renames or tags a session, or adds to its workspace.
     pub struct UpdateSession {
         /// The session.
         session_id: SessionId,
@@ -121,6 +121,8 @@ records! {
         add_tags: Vec<String>,
         /// Tags to remove.
         remove_tags: Vec<String>,
+        /// Further folders that count as the workspace from now on.
+        add_dirs: Vec<String>,
     } optional {
         /// The new title.
         title: String,

@@ -56,6 +56,8 @@ records! {
         title: String,
         /// The whole new list of tags.
         tags: Vec<String>,
+        /// The whole new list of further folders that count as the workspace.
+        add_dirs: Vec<String>,
     }
 
     /// The events before this one were copied from another session.

@@ -85,9 +85,9 @@ impl Spool {
         let _ = fs::remove_dir_all(self.tail(id));
     }
 
-    /// Gives another session the same outputs.
-    pub fn copy_to(&self, other: &Self) -> io::Result<()> {
-        for id in numbers(self.0.clone()) {
+    /// Gives another session the same outputs, up to the one named `last`.
+    pub fn copy_to(&self, other: &Self, last: u64) -> io::Result<()> {
+        for id in numbers(self.0.clone()).filter(|id| *id <= last) {
             for offset in [0].into_iter().chain(self.segments(id).map(|segment| segment * SEGMENT)) {
                 io::copy(
                     &mut File::open(self.locate(id, offset).0)?,

@@ -37,6 +37,12 @@ pub fn choose(layers: &[&ModelChoice], client: &Env, service: &Env) -> Result<Mo
         .base_url(base_url.to_owned()))
 }
 
+/// Checks the parts that a choice has, before it is logged.
+pub fn check(choice: &ModelChoice) -> Result<(), Problem> {
+    choice.provider.as_deref().map(preset).transpose()?;
+    choice.base_url.as_deref().map(parse_url).transpose().map(drop)
+}
+
 fn preset(name: &str) -> Result<&'static Preset, Problem> {
     PRESETS.iter().find(|preset| preset.name == name).ok_or_else(|| {
         let known: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();

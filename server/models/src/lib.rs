@@ -15,7 +15,7 @@ mod sse;
 mod stream_tests;
 mod transcript;
 
-pub use endpoint::{Endpoint, choose};
+pub use endpoint::{Endpoint, check, choose};
 pub use failure::{Failure, FailureKind};
 pub use http::Http;
 pub use presets::key_variables;

@@ -22,6 +22,6 @@ mod write;
 
 pub use ask::answered;
 pub use backend::Backend;
-pub use call::{Action, Context, Failure, Handle, Outcome, Plan, Prepared};
+pub use call::{Action, Context, Failure, Handle, Outcome, Plan, Prepared, unblock};
 pub use registry::{deferred_summary, offered, prepare, runs_alongside};
 pub use shell::cut_off;

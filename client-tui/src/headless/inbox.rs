@@ -1,0 +1,140 @@
+//! What waits for a person: `approvals`, `approve`, `deny` and `answer`.
+
+use std::fmt::Write;
+
+use clap::Args;
+use coderd_protocol::api::{AnswerQuestion, Attach, GetSession, ListApprovals, ResolveApproval};
+use coderd_protocol::event::{Access, ApprovalRequested, Decision, QuestionAsked, Scope};
+use coderd_protocol::{Inbox, Problem, SessionId};
+
+use super::run::one_of;
+use crate::console::Tone;
+use crate::invocation::Invocation;
+
+#[derive(Args)]
+pub(crate) struct List {
+    /// Only those of this session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Print the inbox as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let request = ListApprovals::new().session_id(self.session.map(SessionId::from));
+        let inbox = here.daemon().await?.call(request).await?;
+        if self.json {
+            return here.console.json(&inbox);
+        } else if inbox == Inbox::new() {
+            here.console.tell(Tone::Plain, "Nothing is waiting for you.");
+        }
+        let approvals = inbox.approvals.iter().map(|it| (&it.session_id, approval(&it.request)));
+        for (id, text) in
+            approvals.chain(inbox.questions.iter().map(|it| (&it.session_id, question(&it.request))))
+        {
+            let session = here.client.call(GetSession::new(id)).await?;
+            here.console
+                .text(&format!("Session {id} in {}: {}\n{text}\n", session.workspace, session.title))?;
+        }
+        Ok(())
+    }
+}
+
+/// All that a call would do, and how to answer. What the model wrote is set off, so that it can't pass for ours.
+pub(super) fn approval(request: &ApprovalRequested) -> String {
+    let ApprovalRequested { approval_id: id, name, reason, .. } = request;
+    let mut text = format!("`{name}` needs approval, because {reason}:\n");
+    for access in &request.accesses {
+        text.push_str(&set_off(&match access {
+            Access::Process { command } => format!("$ {command}"),
+            Access::FileRead { path } => format!("read {path}"),
+            Access::FileWrite { path } => format!("write {path}"),
+            _ => request.title.clone(),
+        }));
+    }
+    if let Some(diff) = &request.diff {
+        text.push_str(&set_off(&diff.text));
+        text.extend(diff.whole.as_ref().map(|_| "The diff is longer than this.\n"));
+    }
+    text + &format!("coder approve {id}   or   coder deny {id}\n")
+}
+
+pub(super) fn question(asked: &QuestionAsked) -> String {
+    let mut text = "The model asks:\n".to_owned();
+    for question in &asked.questions {
+        text.push_str(&set_off(&question.text));
+        question.options.iter().for_each(|option| text.push_str(&set_off(&format!("  - {option}"))));
+    }
+    let _ = writeln!(text, "coder answer {}{}", asked.question_id, " ANSWER".repeat(asked.questions.len()));
+    text
+}
+
+fn set_off(text: &str) -> String {
+    text.lines().flat_map(|line| ["  │ ", line, "\n"]).collect()
+}
+
+#[derive(Args)]
+pub(crate) struct Approve {
+    /// The approval, from `coder approvals`
+    id: String,
+    /// How long the approval lasts [default: once]
+    #[arg(long, value_parser = one_of(Scope::ALL, Scope::as_str))]
+    scope: Option<Scope>,
+}
+
+impl Approve {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        offer_secrets(here, &self.id).await?;
+        here.client.call(ResolveApproval::new(self.id, Decision::Allow).scope(self.scope)).await.map(drop)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Deny {
+    /// The approval, from `coder approvals`
+    id: String,
+    /// Tell the model why, or what to do instead
+    #[arg(short, long, value_name = "TEXT")]
+    message: Option<String>,
+}
+
+impl Deny {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        offer_secrets(here, &self.id).await?;
+        here.client.call(ResolveApproval::new(self.id, Decision::Deny).message(self.message)).await.map(drop)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Answer {
+    /// The questions, from `coder approvals`
+    id: String,
+    /// One answer for each question
+    #[arg(required = true)]
+    answers: Vec<String>,
+}
+
+impl Answer {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        offer_secrets(here, &self.id).await?;
+        let answers: Vec<_> = self.answers.into_iter().map(|answer| vec![answer]).collect();
+        here.client.call(AnswerQuestion::new(self.id, answers)).await.map(drop)
+    }
+}
+
+/// If the daemon has restarted since the turn asked, the turn needs its key again before it can go on.
+async fn offer_secrets(here: &Invocation, id: &str) -> Result<(), Problem> {
+    let client = here.daemon().await?;
+    let inbox = client.call(ListApprovals::new()).await?;
+    let approval =
+        inbox.approvals.iter().find(|it| it.request.approval_id.as_str() == id).map(|it| &it.session_id);
+    let question =
+        inbox.questions.iter().find(|it| it.request.question_id.as_str() == id).map(|it| &it.session_id);
+    if let Some(session) = approval.or(question) {
+        let head = client.call(GetSession::new(session)).await?.head;
+        client.attach(Attach::new(session).after(head).env(here.env.clone())).await?;
+    }
+    Ok(())
+}

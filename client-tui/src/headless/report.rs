@@ -1,0 +1,193 @@
+//! Shows a turn as it runs: progress on standard error, and the result on standard output.
+
+use clap::ValueEnum;
+use coderd_protocol::api::Submitted;
+use coderd_protocol::event::{
+    Answerer, Decision, EndReason, Message, OnAsk, Role, ToolErrorCode, ToolFinished, TurnEnded,
+};
+use coderd_protocol::{Delta, DeltaKind, EventData, Frame, Problem, SessionId, SessionState, TurnId, text};
+use serde_json::{Value, json};
+
+use super::inbox;
+use crate::console::{Console, Tone};
+use crate::exit::Exit;
+use crate::words;
+
+const LINE_CHARS: usize = 160;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum Output {
+    /// The final reply
+    #[default]
+    Text,
+    /// One object with the result
+    Json,
+    /// Every frame of the turn, then the result, one on each line
+    Ndjson,
+}
+
+pub(super) struct Reporter {
+    console: Console,
+    output: Output,
+    session: SessionId,
+    /// The item that is streaming to a terminal, and how many of its bytes are shown.
+    streamed: Option<(String, usize)>,
+    /// Whether the terminal shows the latest reply already.
+    has_shown_reply: bool,
+}
+
+impl Reporter {
+    pub(super) fn new(console: Console, output: Output, session: &SessionId) -> Self {
+        let session = session.clone();
+        Self { console, output, session, streamed: None, has_shown_reply: false }
+    }
+
+    pub(super) fn submitted(&self, submitted: &Submitted, is_all: bool) -> Result<(), Problem> {
+        let ids =
+            json!({"sessionId": self.session, "turnId": submitted.turn_id, "inputId": submitted.input_id});
+        match self.output {
+            Output::Text if is_all => self.console.line(self.session.as_str()),
+            Output::Json if is_all => self.console.json(&ids),
+            Output::Ndjson => self.console.json(&json!({"type": "submitted", "data": ids})),
+            Output::Text | Output::Json => Ok(()),
+        }
+    }
+
+    /// Says what a session that was joined late is waiting for.
+    pub(super) fn catch_up(&self, state: &SessionState) {
+        state.approvals.iter().for_each(|it| self.console.tell(Tone::Urgent, &inbox::approval(&it.request)));
+        state.questions.iter().for_each(|it| self.console.tell(Tone::Urgent, &inbox::question(&it.request)));
+    }
+
+    /// `state` has folded the frame already.
+    pub(super) fn frame(&mut self, frame: &Frame, state: &SessionState) -> Result<(), Problem> {
+        match frame {
+            _ if self.output == Output::Ndjson => self.console.json(frame),
+            Frame::Event(event) => self.event(&event.data, state),
+            Frame::Delta(delta) => self.stream(delta),
+            Frame::Synced(synced) => synced.items.iter().try_for_each(|delta| self.stream(delta)),
+            _ => Ok(()),
+        }
+    }
+
+    fn streams(&self) -> bool {
+        self.output == Output::Text && self.console.is_live
+    }
+
+    fn stream(&mut self, delta: &Delta) -> Result<(), Problem> {
+        if delta.kind != DeltaKind::Text || !self.streams() {
+            return Ok(());
+        }
+        let shown =
+            self.streamed.as_ref().filter(|(item, _)| *item == delta.item).map_or(0, |(_, shown)| *shown);
+        self.streamed = Some((delta.item.clone(), delta.offset as usize + delta.text.len()));
+        self.console.text(delta.text.get(shown.saturating_sub(delta.offset as usize)..).unwrap_or_default())
+    }
+
+    fn event(&mut self, data: &EventData, state: &SessionState) -> Result<(), Problem> {
+        let denies_at_once = state.running.as_ref().is_some_and(|turn| turn.request.on_ask == OnAsk::Deny);
+        let (tone, line) = match data {
+            EventData::Message(message) if message.role == Role::Assistant => return self.reply(message),
+            EventData::ToolStarted(started) => (Tone::Quiet, call("●", &started.name, &started.title)),
+            EventData::ToolDenied(denied) => (Tone::Urgent, call("○", &denied.name, &denied.title)),
+            EventData::ToolFinished(finished) if finished.error.is_some() => (Tone::Quiet, failure(finished)),
+            EventData::ApprovalRequested(it) if denies_at_once => {
+                (Tone::Urgent, call("○", &it.name, &it.title))
+            }
+            EventData::ApprovalRequested(request) => (Tone::Urgent, inbox::approval(request)),
+            EventData::ApprovalResolved(it)
+                if it.by != Answerer::Nobody && it.decision == Decision::Allow =>
+            {
+                (Tone::Quiet, "Approved.".to_owned())
+            }
+            EventData::QuestionAsked(asked) if !denies_at_once => (Tone::Urgent, inbox::question(asked)),
+            EventData::ModelRetrying(retry) => (
+                Tone::Urgent,
+                format!("Retry {} in {:.1} s: {}", retry.attempt, retry.delay_ms as f64 / 1e3, retry.reason),
+            ),
+            EventData::TurnWarned(warned) => (Tone::Urgent, format!("Warning: {}", warned.problem)),
+            EventData::TurnResumed(resumed) if resumed.crashed => {
+                (Tone::Urgent, "The daemon died. The turn goes on.".into())
+            }
+            EventData::SecretsSupplied(it) if !it.missing.is_empty() => {
+                (Tone::Urgent, format!("Going on without {}, which a restart lost.", it.missing.join(", ")))
+            }
+            _ => return Ok(()),
+        };
+        self.end_stream()?;
+        self.console.tell(tone, &line);
+        Ok(())
+    }
+
+    fn reply(&mut self, message: &Message) -> Result<(), Problem> {
+        let shown = self.streamed.take().map_or(0, |(_, shown)| shown);
+        if self.streams() && (shown > 0 || !message.text.trim().is_empty()) {
+            self.has_shown_reply = true;
+            let rest = message.text.get(shown..).unwrap_or_default();
+            self.console.text(&format!("{rest}{}", if message.text.ends_with('\n') { "" } else { "\n" }))?;
+        } else if !message.calls.is_empty() && !message.text.trim().is_empty() {
+            self.console.tell(Tone::Plain, message.text.trim());
+        }
+        Ok(())
+    }
+
+    fn end_stream(&mut self) -> Result<(), Problem> {
+        self.streamed.take().map_or(Ok(()), |_| self.console.text("\n"))
+    }
+
+    pub(super) fn finish(&mut self, turn: &TurnId, ended: &TurnEnded, reply: &str) -> Result<Exit, Problem> {
+        self.end_stream()?;
+        let mut result = serde_json::to_value(ended).unwrap_or_default();
+        for (name, value) in
+            [("sessionId", self.session.as_str()), ("turnId", turn.as_str()), ("text", reply)]
+        {
+            result[name] = Value::from(value);
+        }
+        match self.output {
+            Output::Text if self.has_shown_reply || reply.trim().is_empty() => {}
+            Output::Text => self.console.line(reply)?,
+            Output::Json => self.console.json(&result)?,
+            Output::Ndjson => self.console.json(&json!({"type": "result", "data": result}))?,
+        }
+        if self.output != Output::Ndjson {
+            self.console.tell(Tone::Quiet, &format!("{} · session {}", words::ending(ended), self.session));
+        }
+        self.advise(ended);
+        Ok(Exit::after(ended))
+    }
+
+    fn advise(&self, ended: &TurnEnded) {
+        let go_on = |flags: &str| format!("coder run --session {}{flags} \"Go on\"", self.session);
+        match (&ended.error, words::shortfall(ended.reason)) {
+            (Some(problem), _) => self.console.problem(problem),
+            (None, Some(shortfall)) => self.console.tell(Tone::Bad, &format!("coder: {shortfall}")),
+            (None, None) => {}
+        }
+        if let Some(mode) = ended.needs_mode {
+            let flag = format!(" --mode {mode}");
+            self.console
+                .tell(Tone::Plain, &format!("To allow what was denied, pass{flag}: {}", go_on(&flag)));
+        } else if matches!(ended.reason, EndReason::StepLimit | EndReason::ErrorLimit | EndReason::EmptyReply)
+        {
+            self.console.tell(Tone::Plain, &format!("To continue: {}", go_on("")));
+        }
+    }
+}
+
+fn call(mark: &str, name: &str, title: &str) -> String {
+    format!("{mark} {name} {}", text::one_line(title, LINE_CHARS))
+}
+
+/// A command's verdict is its last line. That of any other call is its first.
+fn failure(finished: &ToolFinished) -> String {
+    use ToolErrorCode::{CommandFailed, Interrupted, OutcomeUnknown, Timeout};
+
+    let mut lines = finished.output.lines();
+    let is_command = matches!(finished.error, Some(CommandFailed | Timeout | Interrupted | OutcomeUnknown));
+    let line =
+        if is_command { lines.next_back().map(|it| it.trim_matches(['[', ']'])) } else { lines.next() };
+    let line = finished
+        .exit_code
+        .map_or_else(|| line.unwrap_or_default().to_owned(), |code| format!("Exit code {code}."));
+    format!("  ✗ {}", text::one_line(line.split(". ").next().unwrap_or_default(), LINE_CHARS))
+}

@@ -1,0 +1,192 @@
+//! `coder run`: send one message, and follow its turn to the end.
+
+use std::io::{IsTerminal, Read};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use coderd_protocol::api::{Attach, CreateSession, DeleteSession, SubmitTurn, UpdateSession, WhenBusy};
+use coderd_protocol::event::{Input, Mode, ModelChoice, OnAsk};
+use coderd_protocol::{EventData, Frame, Problem, SessionState, SessionStatus, SessionSummary};
+
+use super::report::{Output, Reporter};
+use super::stop::Stopper;
+use crate::console::Tone;
+use crate::exit::{Exit, usage};
+use crate::invocation::Invocation;
+use crate::words::parse_duration;
+
+/// More than the daemon accepts, so that its message about the limit is the one that is shown.
+const MAX_STDIN_BYTES: u64 = 5 << 20;
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// What to do. `-` stands for standard input, which is also read when there is no prompt
+    prompt: Vec<String>,
+    /// Continue this session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Continue this workspace's latest session
+    #[arg(short = 'c', long = "continue", conflicts_with = "session")]
+    continues: bool,
+    /// Print the session's id and leave the turn running. It waits for approvals instead of denying them
+    #[arg(long, conflicts_with_all = ["timeout", "private_daemon", "ephemeral"])]
+    detach: bool,
+    /// Interrupt the turn after this long, and exit 124
+    #[arg(long, value_name = "SECS", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// What goes to standard output
+    #[arg(long, value_enum, default_value_t)]
+    output: Output,
+    /// What to do if the session has an open turn [default: queue]
+    #[arg(long, value_name = "ACTION", value_parser = one_of(WhenBusy::ALL, WhenBusy::as_str))]
+    when_busy: Option<WhenBusy>,
+    /// Use a daemon of this run's own, which exits with it
+    #[arg(long)]
+    pub(crate) private_daemon: bool,
+    /// Keep no history of the session
+    #[arg(long, conflicts_with_all = ["session", "continues"])]
+    ephemeral: bool,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+/// How a turn is to be run.
+#[derive(Args)]
+#[command(next_help_heading = "Model and mode")]
+struct Choices {
+    /// A preset: anthropic, openai, gemini, ollama, openai-compatible, ... [default: by the key that is set]
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// The provider's name for the model
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The root of the provider's API
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// What is approved without asking [default: the session's, else the settings', else ask]
+    #[arg(long, value_parser = one_of(Mode::ALL, Mode::as_str))]
+    mode: Option<Mode>,
+    /// Count this folder as part of the workspace too
+    #[arg(long, value_name = "DIR")]
+    add_dir: Vec<PathBuf>,
+    /// Stop after this many replies of the model
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_steps: Option<u32>,
+}
+
+/// Parses an open enum of the protocol, and lists its values in the help.
+pub(super) fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = String> + Copy + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|text| text.parse())
+}
+
+impl Run {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let input = read_prompt(&self.prompt)?;
+        let stopper = Stopper::start(here, self.timeout)?;
+        let (session, is_new) = self.open_session(here).await?;
+        let (client, id) = (&here.client, &session.session_id);
+        let start = async {
+            // Attached first, so that the daemon never takes the turn for one that nobody is watching.
+            let attach = Attach::new(id).after(session.head).env(here.env.clone());
+            let frames = if self.detach { None } else { Some(client.attach(attach).await?) };
+            stopper.about_to_submit();
+            Ok((frames, client.call(self.submission(here, &session, input)).await?))
+        };
+        let (frames, submitted) = match start.await {
+            Ok(started) => started,
+            Err(problem) => {
+                if is_new {
+                    // Otherwise the next `--continue` would pick this empty session.
+                    let _ = client.call(DeleteSession::new(id)).await;
+                }
+                return Err(problem);
+            }
+        };
+        stopper.submitted(id, &submitted.turn_id);
+        let mut reporter = Reporter::new(here.console, self.output, id);
+        reporter.submitted(&submitted, self.detach)?;
+        let Some(mut frames) = frames else { return Ok(Exit::Done) };
+        if session.status != SessionStatus::Idle && self.when_busy != Some(WhenBusy::Steer) {
+            here.console
+                .tell(Tone::Quiet, &format!("Queued: the session's open turn is {}.", session.status));
+        }
+
+        let mut state = SessionState::new(id.clone());
+        loop {
+            let frame = frames.next().await?;
+            match &frame {
+                Frame::Event(event) if event.turn_id.as_ref() == Some(&submitted.turn_id) => {
+                    state.apply(event)
+                }
+                Frame::Event(_) => continue,
+                // Until this turn has started, the text in flight is that of the turn before.
+                _ if !state.queue.is_empty() || state.summary.head == 0 => continue,
+                _ => {}
+            }
+            reporter.frame(&frame, &state)?;
+            if let Frame::Event(event) = &frame
+                && let EventData::TurnEnded(ended) = &event.data
+            {
+                let exit = reporter.finish(&submitted.turn_id, ended, &state.reply)?;
+                return Ok(stopper.explain(exit));
+            }
+        }
+    }
+
+    /// The session, and whether it was made for this run.
+    async fn open_session(&self, here: &Invocation) -> Result<(SessionSummary, bool), Problem> {
+        let add_dirs =
+            self.choices.add_dir.iter().map(|dir| here.absolute(dir)).collect::<Result<Vec<_>, _>>()?;
+        if self.session.is_none() && !self.continues {
+            let create = CreateSession::new(here.cwd()?).add_dirs(add_dirs).ephemeral(self.ephemeral);
+            return Ok((here.daemon().await?.call(create.mode(self.choices.mode)).await?, true));
+        }
+        let session = here.session(self.session.as_deref()).await?;
+        if add_dirs.is_empty() {
+            return Ok((session, false));
+        }
+        Ok((here.client.call(UpdateSession::new(session.session_id).add_dirs(add_dirs)).await?, false))
+    }
+
+    fn submission(&self, here: &Invocation, session: &SessionSummary, input: Vec<Input>) -> SubmitTurn {
+        let Choices { provider, model, base_url, mode, max_steps, .. } = &self.choices;
+        let model =
+            ModelChoice::new().provider(provider.clone()).name(model.clone()).base_url(base_url.clone());
+        SubmitTurn::new(&session.session_id, input)
+            .when_busy(self.when_busy)
+            .on_ask(if self.detach { OnAsk::Wait } else { OnAsk::Deny })
+            .env(here.env.clone())
+            .mode(*mode)
+            .model(Some(model).filter(|model| *model != ModelChoice::new()))
+            .max_steps(*max_steps)
+    }
+}
+
+/// Standard input is read only when asked for, since a CI job may hold it open for ever.
+fn read_prompt(words: &[String]) -> Result<Vec<Input>, Problem> {
+    let typed: Vec<_> = words.iter().map(String::as_str).filter(|word| *word != "-").collect();
+    let mut parts = vec![typed.join(" ")];
+    if typed.len() < words.len() || (words.is_empty() && !std::io::stdin().is_terminal()) {
+        let mut bytes = Vec::new();
+        let read = std::io::stdin().take(MAX_STDIN_BYTES).read_to_end(&mut bytes);
+        read.map_err(|error| usage(format!("can't read standard input: {error}")))?;
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+        if is_damaged && (bytes.len() as u64) < MAX_STDIN_BYTES {
+            return Err(usage("standard input is not UTF-8 text")
+                .advise("Convert it, or name the file in the prompt."));
+        }
+        parts.push(text.into_owned());
+    }
+    parts.retain(|part| !part.trim().is_empty());
+    if parts.is_empty() {
+        return Err(
+            usage("there is no prompt").advise(r#"Give one, as in: coder run "Fix the failing test""#)
+        );
+    }
+    Ok(parts.into_iter().flat_map(Input::text).collect())
+}

@@ -1,0 +1,219 @@
+//! `coder sessions`
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use coderd_protocol::api::{
+    DeleteSession, ForkSession, ImportSession, ListSessions, PruneSessions, SearchSessions, UpdateSession,
+};
+use coderd_protocol::{Problem, ProblemKind, SessionStatus, SessionSummary, TurnId, text};
+
+use super::run::one_of;
+use crate::console::Tone;
+use crate::export::{self, Format};
+use crate::invocation::Invocation;
+use crate::words::{self, parse_duration};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List sessions, the most recently active first
+    List {
+        /// Only those with this tag
+        #[arg(long)]
+        tag: Option<String>,
+        /// Only those with this status
+        #[arg(long, value_parser = one_of(SessionStatus::ALL, SessionStatus::as_str))]
+        status: Option<SessionStatus>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Find the sessions that have a message with all these words
+    Search {
+        #[arg(required = true)]
+        words: Vec<String>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Print a session's transcript
+    Show {
+        /// The session [default: this workspace's latest]
+        id: Option<String>,
+    },
+    /// Give a session a title
+    Rename { id: String, title: String },
+    /// Add tags to a session. A tagged session is never pruned
+    Tag {
+        id: String,
+        #[arg(required = true)]
+        tags: Vec<String>,
+        /// Remove them instead
+        #[arg(long)]
+        remove: bool,
+    },
+    /// Copy a conversation into a new session, and print its id. Files are not touched
+    Fork {
+        /// The session [default: this workspace's latest]
+        id: Option<String>,
+        /// The last turn to copy, from `coder sessions show` [default: the latest that has ended]
+        #[arg(long, value_name = "ID")]
+        turn: Option<String>,
+    },
+    /// Delete sessions, with all that they hold
+    Delete {
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
+    /// Delete the idle, untagged sessions of all workspaces that have not been used for some time
+    Prune {
+        /// That time, such as 12h or 30d
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        older_than: Duration,
+        /// Only print their ids
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Write out a session. Its environment is never included
+    Export {
+        /// The session [default: this workspace's latest]
+        id: Option<String>,
+        #[arg(long, value_enum, default_value_t)]
+        format: Format,
+        /// Write to this new file instead of standard output
+        #[arg(short = 'o', long, value_name = "FILE")]
+        file: Option<PathBuf>,
+    },
+    /// Make a session in this workspace from a JSON export, and print its id
+    Import { file: PathBuf },
+}
+
+#[derive(Args)]
+pub(crate) struct Listing {
+    /// Those of every workspace, not only this one
+    #[arg(short, long)]
+    all: bool,
+    /// How many at most
+    #[arg(short = 'n', long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Command {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let console = here.console;
+        match self {
+            Self::List { tag, status, listing } => {
+                listing.list(here, ListSessions::new().tag(tag).status(status)).await
+            }
+            Self::Search { words, listing } => listing.search(here, words.join(" ")).await,
+            Self::Show { id } => {
+                let id = here.session(id.as_deref()).await?.session_id;
+                console.text(&export::plain(&here.view(&id).await?))
+            }
+            Self::Rename { id, title } => {
+                here.daemon().await?.call(UpdateSession::new(id).title(title)).await.map(drop)
+            }
+            Self::Tag { id, tags, remove } => {
+                let update = UpdateSession::new(id);
+                let update = if remove { update.remove_tags(tags) } else { update.add_tags(tags) };
+                here.daemon().await?.call(update).await.map(drop)
+            }
+            Self::Fork { id, turn } => {
+                let fork = ForkSession::new(here.session(id.as_deref()).await?.session_id);
+                console
+                    .line(here.client.call(fork.turn_id(turn.map(TurnId::from))).await?.session_id.as_str())
+            }
+            Self::Delete { ids } => {
+                let client = here.daemon().await?;
+                for id in ids {
+                    client.call(DeleteSession::new(id)).await?;
+                }
+                Ok(())
+            }
+            Self::Prune { older_than, dry_run } => {
+                let prune = PruneSessions::new(older_than.as_secs()).dry_run(dry_run);
+                let ids = here.daemon().await?.call(prune).await?.session_ids;
+                ids.iter().try_for_each(|id| console.line(id.as_str()))?;
+                let verb = if dry_run { "Would delete" } else { "Deleted" };
+                console.tell(Tone::Plain, &format!("{verb} {}.", words::count(ids.len() as u64, "session")));
+                Ok(())
+            }
+            Self::Export { id, format, file } => {
+                let document =
+                    export::render(here, &here.session(id.as_deref()).await?.session_id, format).await?;
+                match file {
+                    Some(file) => create(&here.absolute(&file)?, &document),
+                    None => console.raw(document.as_bytes()).map(drop),
+                }
+            }
+            Self::Import { file } => {
+                let import = ImportSession::new(here.absolute(&file)?, here.cwd()?);
+                console.line(here.daemon().await?.call(import).await?.session_id.as_str())
+            }
+        }
+    }
+}
+
+fn create(path: &str, document: &str) -> Result<(), Problem> {
+    let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(document.as_bytes()));
+    written.map_err(|error| {
+        ProblemKind::InvalidParams
+            .because(format!("can't create {path}: {error}"))
+            .advise("Name a new file in a folder that exists.")
+    })
+}
+
+impl Listing {
+    fn workspace(&self, here: &Invocation) -> Result<Option<String>, Problem> {
+        (!self.all).then(|| here.cwd()).transpose()
+    }
+
+    async fn list(&self, here: &Invocation, request: ListSessions) -> Result<(), Problem> {
+        let page =
+            here.daemon().await?.call(request.workspace(self.workspace(here)?).limit(self.limit)).await?;
+        if self.json {
+            return here.console.json(&page);
+        }
+        self.print(here, "TITLE", page.sessions.iter().map(|session| (session, session.title.as_str())))?;
+        page.next_cursor
+            .inspect(|_| here.console.tell(Tone::Quiet, "There are more: raise --limit, or search."));
+        Ok(())
+    }
+
+    async fn search(&self, here: &Invocation, query: String) -> Result<(), Problem> {
+        let request = SearchSessions::new(query).workspace(self.workspace(here)?).limit(self.limit);
+        let results = here.daemon().await?.call(request).await?;
+        if self.json {
+            return here.console.json(&results);
+        }
+        self.print(here, "MATCH", results.hits.iter().map(|hit| (&hit.session, hit.snippet.as_str())))
+    }
+
+    fn print<'a>(
+        &self,
+        here: &Invocation,
+        heading: &str,
+        sessions: impl Iterator<Item = (&'a SessionSummary, &'a str)>,
+    ) -> Result<(), Problem> {
+        let row = |(session, label): (&SessionSummary, &str)| {
+            let idle_since = session.last_state.filter(|_| session.status == SessionStatus::Idle);
+            let state = idle_since.map_or(session.status.as_str(), |state| state.as_str());
+            let tags: String = session.tags.iter().flat_map(|tag| [" #", tag]).collect();
+            let place = if self.all { format!(" ({})", session.workspace) } else { String::new() };
+            let label = text::one_line(&format!("{}{tags}{place}", text::one_line(label, 100)), 400);
+            [session.session_id.to_string(), words::time(session.updated_at), state.to_owned(), label]
+        };
+        let rows: Vec<_> = sessions.map(row).collect();
+        if rows.is_empty() {
+            here.console.tell(
+                Tone::Plain,
+                if self.all { "No sessions." } else { "None in this workspace. Try --all." },
+            );
+            return Ok(());
+        }
+        here.console.table(["ID", "ACTIVE", "STATE", heading], &rows)
+    }
+}

@@ -1,0 +1,109 @@
+//! Where the command was run, and its way to the daemon.
+
+use std::path::{Path, PathBuf};
+
+use coderd_protocol::api::{Attach, GetSession, ListSessions, Program};
+use coderd_protocol::client::{Client, Connector, Handshake};
+use coderd_protocol::{Env, Frame, Problem, ProblemKind, SessionId, SessionSummary, View};
+
+use crate::VERSION;
+use crate::console::{Console, Tone};
+use crate::exit::usage;
+
+pub(crate) struct Invocation {
+    pub(crate) env: Env,
+    pub(crate) console: Console,
+    /// Not yet introduced to the daemon: see [`Self::daemon`].
+    pub(crate) client: Client,
+    /// Where the process started, which is what a relative `CODERD_HOME` starts from.
+    started_in: PathBuf,
+    cwd: Option<PathBuf>,
+}
+
+impl Invocation {
+    pub(crate) fn new(
+        env: Env,
+        cwd: Option<PathBuf>,
+        console: Console,
+        is_private: bool,
+    ) -> Result<Self, Problem> {
+        let started_in = std::env::current_dir().unwrap_or_default();
+        let connector = Connector::new(&env, &started_in)?.program(daemon_program());
+        let client = Client::new(if is_private { connector.private() } else { connector });
+        Ok(Self { env, console, client, started_in, cwd })
+    }
+
+    /// A client of a daemon that is running, and is no older than this program unless it is busy.
+    pub(crate) async fn daemon(&self) -> Result<&Client, Problem> {
+        let note = match self.client.handshake(Program::new("coder", VERSION)).await? {
+            Handshake::Replaced(old) => format!("Replaced the idle daemon of version {old}."),
+            Handshake::Outdated(old) => format!(
+                "The daemon is version {old} and busy; this is {VERSION}. It is replaced once it is idle, \
+                 or now by `coder daemon restart`."
+            ),
+            _ => return Ok(&self.client),
+        };
+        self.console.tell(Tone::Urgent, &note);
+        Ok(&self.client)
+    }
+
+    /// A client that fails rather than start a daemon.
+    pub(crate) fn running_daemon(&self) -> Result<Client, Problem> {
+        Ok(Client::new(Connector::new(&self.env, &self.started_in)?.never_start()))
+    }
+
+    pub(crate) fn home_setting(&self) -> Option<PathBuf> {
+        self.env.get("CODERD_HOME").map(|home| self.started_in.join(home))
+    }
+
+    /// The folder that the command acts in.
+    pub(crate) fn cwd(&self) -> Result<String, Problem> {
+        self.absolute(Path::new(""))
+    }
+
+    /// A path from the command line, as the daemon takes it.
+    pub(crate) fn absolute(&self, path: &Path) -> Result<String, Problem> {
+        let path = self.started_in.join(self.cwd.as_deref().unwrap_or(Path::new(""))).join(path);
+        if !path.is_absolute() {
+            let problem = ProblemKind::NotFound.because("the current folder no longer exists");
+            return Err(problem.advise("Change to another, or pass one with --cwd."));
+        }
+        let path: PathBuf = path.components().collect();
+        path.to_str()
+            .map(str::to_owned)
+            .ok_or_else(|| usage(format!("the path {} is not Unicode", path.display())))
+    }
+
+    /// The session with this id, else this workspace's latest.
+    pub(crate) async fn session(&self, id: Option<&str>) -> Result<SessionSummary, Problem> {
+        let client = self.daemon().await?;
+        if let Some(id) = id {
+            return client.call(GetSession::new(id)).await;
+        }
+        let cwd = self.cwd()?;
+        let latest = client.call(ListSessions::new().workspace(cwd.clone()).limit(1)).await?.sessions.pop();
+        latest.ok_or_else(|| {
+            ProblemKind::NotFound
+                .because(format!("the workspace of {cwd} has no session yet"))
+                .advise("`coder run PROMPT` starts one, and `coder sessions list --all` shows the others.")
+        })
+    }
+
+    /// The whole of a session, as it is now.
+    pub(crate) async fn view(&self, id: &SessionId) -> Result<View, Problem> {
+        let (mut frames, mut view) = (self.client.attach(Attach::new(id)).await?, View::new(id.clone()));
+        loop {
+            match frames.next().await? {
+                Frame::Synced(_) => return Ok(view),
+                frame => view.apply(frame),
+            }
+        }
+    }
+}
+
+/// The `coderd` that was installed with this program, else the one on the PATH.
+pub(crate) fn daemon_program() -> PathBuf {
+    let name = format!("coderd{}", std::env::consts::EXE_SUFFIX);
+    let beside = std::env::current_exe().map(|own| own.with_file_name(&name));
+    beside.ok().filter(|path| path.is_file()).unwrap_or_else(|| name.into())
+}

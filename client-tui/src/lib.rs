@@ -1,0 +1,112 @@
+//! `coder`: the headless commands, and the bridge for editors.
+//!
+//! It depends on `protocol` alone, so whatever it does a script can do. It owns no work: killing it stops
+//! nothing. Text from users, models and tools reaches a terminal only through [`console`].
+
+mod console;
+mod exit;
+mod export;
+mod headless;
+mod invocation;
+mod words;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use coderd_protocol::{Env, Problem, ProblemKind};
+
+use self::console::Console;
+use self::exit::Exit;
+use self::headless::{daemon, inbox, rpc, run, sessions, turns};
+use self::invocation::Invocation;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A coding agent that you can leave alone. A daemon runs the sessions, and starts when it is needed.
+#[derive(Parser)]
+#[command(name = "coder", version, max_term_width = 110)]
+struct Flags {
+    /// Act as if started in this folder
+    #[arg(short = 'C', long, global = true, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one turn: the reply on stdout, progress on stderr
+    Run(Box<run::Run>),
+    /// Wait until a session has no open turn, and print its last reply
+    Wait(turns::Wait),
+    /// Stop a session's running turn
+    Interrupt(turns::Interrupt),
+    /// List the messages that a session's model has not seen yet
+    Queue(turns::Queue),
+    /// Take back a message that the model has not seen yet
+    Withdraw(turns::Withdraw),
+    /// List the approvals and questions that wait for you, in all sessions
+    Approvals(inbox::List),
+    /// Let a waiting call run
+    Approve(inbox::Approve),
+    /// Refuse a waiting call
+    Deny(inbox::Deny),
+    /// Answer the model's questions
+    Answer(inbox::Answer),
+    /// List, search, show, change, export and delete sessions
+    #[command(subcommand)]
+    Sessions(sessions::Command),
+    /// Start, stop and inspect the daemon
+    #[command(subcommand)]
+    Daemon(daemon::Command),
+    /// Join standard input and output to the daemon's socket: JSON-RPC, one message per line
+    Rpc,
+}
+
+/// The whole program.
+pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
+    let flags = Flags::parse_from(arguments);
+    let console = Console::new(&env);
+    let exit = execute(flags, env, console).unwrap_or_else(|problem| {
+        console.problem(&problem);
+        Exit::of(&problem)
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn execute(flags: Flags, env: Env, console: Console) -> Result<Exit, Problem> {
+    let is_private = matches!(&flags.command, Command::Run(run) if run.private_daemon);
+    let here = Invocation::new(env, flags.cwd, console, is_private)?;
+    // This thread may block on its output. The worker goes on hearing signals and the daemon meanwhile.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = runtime.map_err(|error| ProblemKind::Internal.because(format!("can't start: {error}")))?;
+    let result = runtime.block_on(async {
+        let result = flags.command.execute(&here).await;
+        here.client.connector().end_private().await;
+        result
+    });
+    runtime.shutdown_background();
+    result
+}
+
+impl Command {
+    async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let done = match self {
+            Self::Run(command) => return command.execute(here).await,
+            Self::Wait(command) => return command.execute(here).await,
+            Self::Interrupt(command) => command.execute(here).await,
+            Self::Queue(command) => command.execute(here).await,
+            Self::Withdraw(command) => command.execute(here).await,
+            Self::Approvals(command) => command.execute(here).await,
+            Self::Approve(command) => command.execute(here).await,
+            Self::Deny(command) => command.execute(here).await,
+            Self::Answer(command) => command.execute(here).await,
+            Self::Sessions(command) => command.execute(here).await,
+            Self::Daemon(command) => command.execute(here).await,
+            Self::Rpc => rpc::bridge(here).await,
+        };
+        done.map(|()| Exit::Done)
+    }
+}

@@ -1,0 +1,85 @@
+//! Values as people write and read them.
+
+use std::time::Duration;
+
+use coderd_protocol::event::{EndReason, TurnEnded, Verification};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+/// `90`, `1.5`, `10m`, `2h`, `30d`, `4w`: a bare number is seconds.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0), ('w', 604_800.0)];
+    let with_unit = units.iter().find_map(|(unit, seconds)| Some((text.strip_suffix(*unit)?, *seconds)));
+    let (number, unit) = with_unit.unwrap_or((text, 1.0));
+    let seconds = number.parse::<f64>().ok().map(|number| number * unit).filter(|it| (0.0..4e9).contains(it));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "expected a time such as 90, 10m, 2h or 30d".to_owned())
+}
+
+/// Milliseconds since the Unix epoch, in local time.
+pub(crate) fn time(at: u64) -> String {
+    let at = i64::try_from(at).ok().and_then(|at| Timestamp::from_millisecond(at).ok()).unwrap_or_default();
+    at.to_zoned_datetime(TimeZone::system()).strftime("%F %R").to_string()
+}
+
+/// `1 step`, `2 steps`
+pub(crate) fn count(number: impl Into<u64>, noun: &str) -> String {
+    let number = number.into();
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn tokens(number: u64) -> String {
+    match number {
+        ..10_000 => number.to_string(),
+        10_000..1_000_000 => format!("{}k", number / 1000),
+        _ => format!("{:.1}M", number as f64 / 1e6),
+    }
+}
+
+/// How a turn ended, in a line.
+pub(crate) fn ending(ended: &TurnEnded) -> String {
+    let mut parts = vec![ended.state.to_string()];
+    parts.extend((ended.verification != Verification::NotNeeded).then(|| match ended.verification {
+        Verification::Failed => "checks failed".to_owned(),
+        verification => verification.to_string(),
+    }));
+    parts.push(count(ended.steps, "step"));
+    if ended.usage.input_tokens > 0 {
+        parts.push(format!(
+            "{} tokens in, {} out",
+            tokens(ended.usage.input_tokens),
+            tokens(ended.usage.output_tokens)
+        ));
+    }
+    parts.join(" · ")
+}
+
+/// Why a turn that has no error stopped short.
+pub(crate) fn shortfall(reason: EndReason) -> Option<&'static str> {
+    Some(match reason {
+        EndReason::Denied => "a change was denied, and none was made",
+        EndReason::StepLimit => "the turn reached its limit on steps",
+        EndReason::ErrorLimit => "too many steps in a row had only failing calls",
+        EndReason::EmptyReply => "the model's reply was empty, twice",
+        EndReason::OutputLimit => "the model's reply kept hitting the output limit",
+        EndReason::Refusal => "the model or its provider refused to go on",
+        EndReason::ContextOverflow => "the conversation no longer fits the model's context window",
+        EndReason::Interrupted => "the turn was interrupted",
+        EndReason::Withdrawn => "the message was withdrawn",
+        EndReason::NotCopied => "the turn was still open when the session was copied",
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_a_unit_and_refuse_nonsense() {
+        assert_eq!(parse_duration("1.5"), Ok(Duration::from_millis(1500)));
+        assert_eq!(parse_duration("2d"), Ok(Duration::from_secs(172_800)));
+        assert!(["", "d", "-1", "nan", "inf", "1e99", "3x"].iter().all(|text| parse_duration(text).is_err()));
+    }
+}

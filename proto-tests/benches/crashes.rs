@@ -1,0 +1,58 @@
+//! Kills the daemon at random moments of the crash drill: `cargo bench --bench crashes -- [KILLS [SEED]]`.
+//!
+//! The seed fixes each delay, though not what the daemon is doing by then. A failure panics.
+
+#![allow(clippy::unwrap_used, reason = "a drill fails by panicking")]
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use coderd_proto_tests::drill::Drill;
+use coderd_proto_tests::{Api, eventually};
+use coderd_protocol::EventData;
+use coderd_protocol::event::ToolErrorCode;
+
+/// More in a row would rightly end the turn at the crash limit.
+const MAX_KILLS_IN_A_TURN: u32 = 3;
+
+fn main() {
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u64>().ok());
+    let (wanted, seed) = (numbers.next().unwrap_or(1000), numbers.next().unwrap_or(1));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut calm = Drill::prepare(Api::Chat);
+    let start = Instant::now();
+    calm.submit();
+    eventually("the turn ends", || calm.is_over());
+    let length = start.elapsed();
+    calm.verify();
+
+    let (mut kills, mut turns, mut unknown, mut resumed_after) = (0, 0, 0, BTreeMap::new());
+    while kills < wanted {
+        let mut drill = Drill::prepare(Api::ALL[turns % 2]);
+        drill.submit();
+        for _ in 0..random.u32(1..=MAX_KILLS_IN_A_TURN) {
+            std::thread::sleep(length.mul_f64(random.f64()));
+            if drill.is_over() {
+                break;
+            }
+            let killed = drill.world.daemon();
+            drill.world.kill_daemon();
+            kills += 1;
+            eventually("a client restarts it", || drill.is_over() || drill.world.daemon() != killed);
+        }
+        for pair in drill.verify().windows(2) {
+            match &pair[1].data {
+                EventData::TurnResumed(_) => {
+                    *resumed_after.entry(pair[0].data.type_name().to_owned()).or_insert(0) += 1
+                }
+                EventData::ToolFinished(it) if it.error == Some(ToolErrorCode::OutcomeUnknown) => {
+                    unknown += 1
+                }
+                _ => {}
+            }
+        }
+        turns += 1;
+    }
+    println!("seed {seed}: {kills} kills in {turns} turns; all converged, and no effect ran twice");
+    println!("calls reported as outcome unknown: {unknown}\nturns were resumed after: {resumed_after:#?}");
+}

@@ -1,0 +1,195 @@
+//! The daemon under load: `cargo bench --bench daemon -- [NAME]`. Each figure has a baseline from the same
+//! run. Memory is read from /proc, and so on Linux alone.
+
+#![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use coderd_proto_tests::*;
+use coderd_protocol::api::Attach;
+use coderd_protocol::{Frame, View};
+use serde_json::{Value, json};
+
+fn main() {
+    let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let all: [(&str, fn()); 5] =
+        [("calls", calls), ("crowd", crowd), ("stalled", stalled), ("replay", replay), ("listing", listing)];
+    for (name, benchmark) in all.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name))
+    {
+        println!("{name}");
+        benchmark();
+    }
+}
+
+fn median(runs: usize, mut work: impl FnMut()) -> Duration {
+    let time = |_| {
+        let start = Instant::now();
+        work();
+        start.elapsed()
+    };
+    let mut times: Vec<_> = (0..runs).map(time).collect();
+    times.sort();
+    times[runs / 2]
+}
+
+fn compare(what: &str, time: Duration, baseline: &str, base: Duration) {
+    println!("  {what}: {time:.2?}, {:.2}x {baseline} ({base:.2?})", time.div_duration_f64(base));
+}
+
+fn megabytes(pid: u32, field: &str) -> f64 {
+    process::status(pid, field).map_or(f64::NAN, |kib| kib as f64 * 1.024e-3)
+}
+
+fn calls() {
+    let world = World::new([]);
+    let path = world.root.join("echo.sock");
+    let listener = UnixListener::bind(&path).unwrap();
+    std::thread::spawn(move || {
+        let mut peer = listener.accept().unwrap().0;
+        BufReader::new(peer.try_clone().unwrap())
+            .lines()
+            .try_for_each(|line| peer.write_all((line? + "\n").as_bytes()))
+    });
+    let mut echo = Rpc::connect(path.to_str().unwrap());
+    let base = median(20_000, || drop(echo.call("echo", json!({}))));
+    let (mut rpc, id) = world.session("ask");
+    for (method, params) in [("daemon/status", json!({})), ("session/get", json!({"sessionId": id}))] {
+        compare(method, median(20_000, || drop(rpc.call(method, params.clone()))), "a bare echo", base);
+    }
+}
+
+/// Every session has a reply in flight at the same moment, and then runs commands and reads.
+fn crowd() {
+    const SESSIONS: usize = 200;
+    let gate = Gate::default();
+    let steps = (0..5).map(|_| {
+        say("Next, this.").and("shell", json!({"command": "seq 500"})).and("read", json!({"path": "f"}))
+    });
+    let script =
+        [say("All together now").and("glob", json!({"pattern": "*"})).held(&gate)].into_iter().chain(steps);
+    let world =
+        World::on(Api::Chat, Model::by_position(script.chain([say(&"word ".repeat(500))])).forgetful());
+    world.settings(&format!("limits.concurrent_turns = {SESSIONS}"));
+    world.write("f", "a line of text\n".repeat(150));
+    world.ok(&["daemon", "start"]);
+    let idle = megabytes(world.daemon(), "VmRSS");
+    let start = Instant::now();
+    let open = |_| {
+        let ((mut first, id), mut second) = (world.session("full"), world.rpc());
+        second.attach(&id);
+        first.submit(&id, "Go", json!({}));
+        let seen = first.through("delta");
+        [(id.clone(), first, seen), (id, second, Vec::new())]
+    };
+    let follow = |(id, mut rpc, mut seen): (String, Rpc, Vec<Value>)| {
+        std::thread::spawn(move || {
+            seen.extend(rpc.through("turn.ended"));
+            seen.retain(|frame| frame["seq"].is_u64());
+            assert_eq!(
+                (data_of(&seen, "turn.ended", "state"), &seen),
+                (vec![json!("completed")], &rpc.events(&id))
+            );
+            seen.len()
+        })
+    };
+    let clients: Vec<_> = (0..SESSIONS).flat_map(open).map(follow).collect();
+    gate.open();
+    let mut whole_tree: f64 = 0.0;
+    while !clients.iter().all(std::thread::JoinHandle::is_finished) {
+        whole_tree = whole_tree.max(tree_megabytes(world.daemon()));
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    let (count, events) =
+        (clients.len(), clients.into_iter().map(|client| client.join().unwrap()).sum::<usize>());
+    let peak = megabytes(world.daemon(), "VmHWM");
+    println!(
+        "  {SESSIONS} sessions, {count} clients, {events} events delivered with no gap, in {:.2?}",
+        start.elapsed()
+    );
+    println!("  the daemon's peak RSS: {peak:.0} MB, {:.1}x idle ({idle:.0} MB)", peak / idle);
+    println!("  with its supervisors and commands, sampled PSS: {whole_tree:.0} MB");
+}
+
+fn tree_megabytes(root: u32) -> f64 {
+    let (all, mut tree, mut next) = (process::all(), vec![root], 0);
+    while let Some(parent) = tree.get(next).copied() {
+        tree.extend(all.iter().filter(|it| it.parent == parent).map(|it| it.pid));
+        next += 1;
+    }
+    let pss = |pid: &u32| {
+        let rollup = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+        rollup
+            .lines()
+            .find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next()?.parse::<f64>().ok())
+    };
+    tree.iter().filter_map(pss).sum::<f64>() * 1.024e-3
+}
+
+/// The same turn, which prints 200 MB, with and without a client that never reads.
+fn stalled() {
+    let run = |with_stalled: bool| {
+        let script = (0..100).map(|_| shell("yes 0123456789 | head -c 2000000")).chain([say("Done.")]);
+        let world = World::on(Api::Chat, Model::in_order(script).forgetful());
+        let (mut rpc, id) = world.session("full");
+        rpc.call("daemon/watch", json!({}));
+        let _stalled = with_stalled.then_some(rpc);
+        (median(1, || drop(world.ok(&["run", "--session", &id, "Go"]))), megabytes(world.daemon(), "VmHWM"))
+    };
+    let ((base, base_peak), (time, peak)) = (run(false), run(true));
+    compare("the turn", time, "without that client", base);
+    println!("  peak RSS: {peak:.1} MB, {:.2}x without that client ({base_peak:.1} MB)", peak / base_peak);
+}
+
+fn replay() {
+    const EVENTS: usize = 100_000;
+    let world = World::doing([shell("seq 100"), call("read", json!({"path": "."}))]);
+    world.results();
+    let mut archive = world.coder(&["sessions", "export", "--format", "json"]).json();
+    let (first, turn) = archive["events"].as_array().unwrap().split_first().unwrap();
+    let mut events: Vec<_> = [first].into_iter().chain(turn.iter().cycle()).take(EVENTS).cloned().collect();
+    events.iter_mut().zip(1..).for_each(|(event, seq)| event["seq"] = json!(seq));
+    let lines: Vec<_> = events.iter().map(Value::to_string).collect();
+    archive["events"] = events.into();
+    world.write("long.json", archive.to_string());
+    let id = world.ok(&["sessions", "import", "long.json"]);
+    world.ok(&["daemon", "restart"]);
+
+    let base = median(5, || {
+        let mut view = View::new(id.as_str().into());
+        lines.iter().for_each(|line| view.apply(serde_json::from_str(line).unwrap()));
+    });
+    let attach = async || {
+        let (mut frames, mut view) =
+            (world.client().attach(Attach::new(id.as_str())).await.unwrap(), View::new(id.as_str().into()));
+        while let frame @ Frame::Event(_) = frames.next().await.unwrap() {
+            view.apply(frame);
+        }
+        assert!(view.state.summary.head >= EVENTS as u64);
+    };
+    compare(
+        "100,000 events into a view",
+        median(5, || RUNTIME.block_on(attach())),
+        "folding them from memory",
+        base,
+    );
+}
+
+fn listing() {
+    let world = World::new([]);
+    let (mut rpc, mut created) = (world.rpc(), 0);
+    let mut list_at = |sessions: usize| {
+        for _ in std::mem::replace(&mut created, sessions)..sessions {
+            rpc.call("session/create", json!({"cwd": world.work}));
+        }
+        [json!({}), json!({"workspace": world.work}), json!({"tag": "none"})]
+            .map(|params| median(200, || drop(rpc.call("session/list", params.clone()))))
+    };
+    let (few, many) = (list_at(100), list_at(10_000));
+    for (nth, what) in
+        ["a page of 10,000 sessions", "of one workspace", "with a tag that none has"].into_iter().enumerate()
+    {
+        compare(what, many[nth], "with 100", few[nth]);
+    }
+}

@@ -1,0 +1,285 @@
+//! A scripted model behind the real HTTP APIs. It rejects what the real ones reject, and a request that
+//! does not extend an earlier one byte for byte. A rejection that a test has not asked for fails it.
+
+mod chat;
+mod messages;
+mod request;
+mod script;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderMap, Uri};
+use axum::response::Response;
+use axum::serve::ListenerExt;
+use futures_util::{StreamExt, stream};
+pub use request::{Api, Request};
+pub use script::{Fault, Gate, Reply, call, say, shell};
+use serde_json::{Value, json};
+
+use crate::RUNTIME;
+
+/// A running server.
+pub struct Model {
+    /// Its origin.
+    pub url: String,
+    state: Shared,
+    server: tokio::task::JoinHandle<()>,
+}
+
+type Shared = Arc<Mutex<Inner>>;
+type Script = Box<dyn FnMut(&Request) -> Option<Reply> + Send>;
+
+struct Inner {
+    script: Script,
+    requests: Vec<Request>,
+    keeps_requests: bool,
+    /// The model's name and the digest of each request so far.
+    seen: HashSet<(String, u64)>,
+    rejections: Vec<String>,
+    /// Bodies that were posted to `/hook`.
+    hooks: Vec<Value>,
+    next_id: u64,
+}
+
+impl Model {
+    /// The only key that it accepts.
+    pub const KEY: &str = "scripted-key-0123456789";
+
+    /// Gives these replies, one for each request.
+    pub fn in_order(replies: impl IntoIterator<Item = Reply>) -> Self {
+        let mut replies = replies.into_iter().collect::<Vec<_>>().into_iter();
+        Self::answering(move |_| replies.next())
+    }
+
+    /// Gives each conversation these replies in turn. A request that is repeated gets the same one again.
+    pub fn by_position(replies: impl IntoIterator<Item = Reply>) -> Self {
+        let replies: Vec<_> = replies.into_iter().collect();
+        Self::answering(move |request| replies.get(request.replies()).cloned())
+    }
+
+    /// Gives what a function says. `None` means that the request was not expected.
+    pub fn answering(script: impl FnMut(&Request) -> Option<Reply> + Send + 'static) -> Self {
+        let (requests, seen, rejections, hooks) = Default::default();
+        let inner = Inner {
+            script: Box::new(script),
+            requests,
+            keeps_requests: true,
+            seen,
+            rejections,
+            hooks,
+            next_id: 0,
+        };
+        let state = Arc::new(Mutex::new(inner));
+        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let app =
+            axum::Router::new().fallback(serve).layer(DefaultBodyLimit::disable()).with_state(state.clone());
+        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        Self { url, state, server: RUNTIME.spawn(async { axum::serve(listener, app).await.unwrap() }) }
+    }
+
+    /// Keeps no requests, for a benchmark that makes many.
+    #[must_use]
+    pub fn forgetful(self) -> Self {
+        self.state.lock().unwrap().keeps_requests = false;
+        self
+    }
+
+    /// The requests that it has accepted.
+    pub fn requests(&self) -> Vec<Request> {
+        self.state.lock().unwrap().requests.clone()
+    }
+
+    /// The latest of them.
+    pub fn last(&self) -> Request {
+        self.requests().pop().expect("the model got no request")
+    }
+
+    /// What was posted to `/hook`.
+    pub fn hooks(&self) -> Vec<Value> {
+        self.state.lock().unwrap().hooks.clone()
+    }
+
+    /// Lets the next request start from a new prefix.
+    pub fn expect_new_prefix(&self) {
+        self.state.lock().unwrap().seen.clear();
+    }
+
+    /// The reasons for its rejections so far, which then no longer fail the test.
+    pub fn take_rejections(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().unwrap().rejections)
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        self.server.abort();
+        if !std::thread::panicking() {
+            assert_eq!(self.take_rejections(), [""; 0], "the model rejected requests");
+        }
+    }
+}
+
+async fn serve(State(state): State<Shared>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+    let mut inner = state.lock().unwrap();
+    let (api, key) = match uri.path() {
+        "/v1/chat/completions" => {
+            (Api::Chat, header(&headers, "authorization").trim_start_matches("Bearer "))
+        }
+        "/v1/messages" => (Api::Messages, header(&headers, "x-api-key")),
+        "/api/ps" => {
+            return document(200, &json!({"models": [{"name": "scripted:latest", "context_length": 4096}]}));
+        }
+        "/hook" => {
+            inner.hooks.push(serde_json::from_slice(&body).unwrap());
+            return document(200, &json!({}));
+        }
+        _ => return error(Api::Chat, 404, "not_found_error", "Not Found"),
+    };
+    if key != Model::KEY {
+        return error(api, 401, "authentication_error", &format!("Incorrect API key provided: {key}"));
+    }
+    let request = Request::new(api, &body);
+    let model = request.body["model"].as_str().unwrap_or_default();
+    if !(model.starts_with("scripted") || model.starts_with("claude-")) {
+        return error(api, 404, "not_found_error", &format!("The model `{model}` does not exist"));
+    }
+    match inner.accept(&request, &headers) {
+        Ok(reply) => {
+            inner.next_id += 1;
+            respond(&request, reply, inner.next_id)
+        }
+        Err(reason) => {
+            inner.rejections.push(reason.clone());
+            error(api, 400, "invalid_request_error", &reason)
+        }
+    }
+}
+
+impl Inner {
+    fn accept(&mut self, request: &Request, headers: &HeaderMap) -> Result<Reply, String> {
+        match request.api {
+            Api::Chat => chat::check(request)?,
+            Api::Messages => messages::check(request, header(headers, "anthropic-version"))?,
+        }
+        let (model, messages) = (request.body["model"].to_string(), request.messages());
+        if let Some(latest) = messages.iter().rposition(|message| message["role"] == "assistant")
+            && self.seen.iter().any(|(name, _)| *name == model)
+            && !self.seen.contains(&(model.clone(), request.digest(latest)))
+        {
+            return Err(format!("the prefix before message {latest} differs from every earlier request"));
+        }
+        self.seen.insert((model, request.digest(messages.len())));
+        self.requests.extend(self.keeps_requests.then(|| request.clone()));
+        (self.script)(request).ok_or_else(|| format!("the script has no reply to: {}", request.latest_text()))
+    }
+}
+
+fn header<'h>(headers: &'h HeaderMap, name: &str) -> &'h str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn document(status: u16, body: &Value) -> Response {
+    let response = Response::builder().status(status).header("content-type", "application/json");
+    response.body(body.to_string().into()).unwrap()
+}
+
+fn error_body(api: Api, kind: &str, message: &str) -> Value {
+    match api {
+        Api::Chat => json!({"error": {"message": message, "type": kind, "param": null, "code": null}}),
+        Api::Messages => json!({"type": "error", "error": {"type": kind, "message": message}}),
+    }
+}
+
+fn error(api: Api, status: u16, kind: &str, message: &str) -> Response {
+    document(status, &error_body(api, kind, message))
+}
+
+/// A reply's stream, in three parts: up to its first text, up to its stop reason, and the rest.
+struct Stream {
+    opening: String,
+    middle: String,
+    ending: String,
+}
+
+fn respond(request: &Request, reply: Reply, id: u64) -> Response {
+    let api = request.api;
+    let (Stream { opening, middle, ending }, ping, event) = match api {
+        Api::Chat => (chat::stream(request, &reply, id), ": ping\n\n", ""),
+        Api::Messages => (
+            messages::stream(request, &reply, id),
+            "event: ping\ndata: {\"type\":\"ping\"}\n\n",
+            "event: error\n",
+        ),
+    };
+    let parts = |parts: Vec<String>| stream::iter(parts).map(String::into_bytes);
+    let body =
+        match reply.fault {
+            None => parts(vec![opening + &middle + &ending]).boxed(),
+            Some(Fault::Status(status, message, retry_after)) => {
+                let mut response = error(api, status, "api_error", message);
+                response.headers_mut().extend(retry_after.map(|it| {
+                    ("retry-after".parse::<axum::http::HeaderName>().unwrap(), it.parse().unwrap())
+                }));
+                return response;
+            }
+            Some(Fault::Cut) => parts(vec![opening, middle]).boxed(),
+            Some(Fault::ErrorEvent) => parts(vec![
+                opening,
+                format!("{event}data: {}\n\n", error_body(api, "overloaded_error", "Overloaded")),
+            ])
+            .boxed(),
+            Some(Fault::Hold(gate)) => {
+                let rest = stream::once(async move { gate.opened().await })
+                    .map(move |()| (middle.clone() + &ending).into_bytes());
+                parts(vec![opening]).chain(rest).boxed()
+            }
+            Some(Fault::OnlyPings) => {
+                let pings = stream::repeat(())
+                    .then(|()| tokio::time::sleep(Duration::from_millis(20)))
+                    .map(move |()| ping.into());
+                parts(vec![opening]).chain(pings).boxed()
+            }
+            Some(Fault::Bytewise) => stream::iter((opening + &middle + &ending).into_bytes())
+                .then(|byte| async move {
+                    tokio::task::yield_now().await;
+                    vec![byte]
+                })
+                .boxed(),
+        };
+    let body = Body::from_stream(body.map(Ok::<_, std::convert::Infallible>));
+    Response::builder().header("content-type", "text/event-stream").body(body).unwrap()
+}
+
+/// Text in the small pieces that a model sends.
+fn pieces(text: &str) -> Vec<String> {
+    text.chars().collect::<Vec<_>>().chunks(8).map(String::from_iter).collect()
+}
+
+fn require(holds: bool, reason: impl Into<String>) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(reason.into()) }
+}
+
+fn only_keys(object: &Value, known: &[&str]) -> Result<(), String> {
+    let unknown =
+        object.as_object().ok_or("expected an object")?.keys().find(|key| !known.contains(&key.as_str()));
+    unknown.map_or(Ok(()), |key| Err(format!("{key}: Extra inputs are not permitted")))
+}
+
+fn is_name(name: &Value) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    name.as_str().is_some_and(|name| (1..=64).contains(&name.len()) && name.bytes().all(is_plain))
+}
+
+fn check_tool(name: &Value, schema: &Value) -> Result<(), String> {
+    let is_union = ["oneOf", "anyOf", "allOf"].iter().any(|key| schema.get(key).is_some());
+    require(is_name(name) && schema["type"] == "object" && !is_union, format!("the tool {name} is malformed"))
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

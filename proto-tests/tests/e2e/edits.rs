@@ -1,0 +1,121 @@
+//! Reading and editing: only the intended bytes change.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use coderd_proto_tests::*;
+use serde_json::json;
+
+fn read(path: &str) -> Reply {
+    call("read", json!({"path": path}))
+}
+
+fn edit(path: &str, old: &str, new: &str) -> Reply {
+    call("edit", json!({"path": path, "old": old, "new": new}))
+}
+
+#[test]
+fn only_the_intended_bytes_change() {
+    let cases: &[(&[u8], &str, &str, &[u8])] = &[
+        (b"a\r\nb\r\n", "a\nb", "a\nx\nb", b"a\r\nx\r\nb\r\n"),
+        (b"a\r\nb\nc\r\n", "c", "d", b"a\r\nb\nd\r\n"),
+        (b"\xef\xbb\xbfa\n", "a", "b", b"\xef\xbb\xbfb\n"),
+        (b"x=1\ncaf\xe9\n", "1", "2", b"x=2\ncaf\xe9\n"),
+        (b"\xff\xfea\0\n\0", "a", "b", b"\xff\xfeb\0\n\0"),
+        (b"if x:\n\tfoo()\n", "    foo()", "    bar()", b"if x:\n\tbar()\n"),
+        (b"a\nb", "a", "c", b"c\nb"),
+        (b"a\nb\n\n", "a", "c", b"c\nb\n\n"),
+    ];
+    let steps = cases
+        .iter()
+        .zip(0..)
+        .flat_map(|((_, old, new, _), nth)| [read(&nth.to_string()), edit(&nth.to_string(), old, new)]);
+    let world = World::doing(steps);
+    let paths: Vec<_> =
+        cases.iter().zip(0..).map(|((before, ..), nth)| world.write(nth.to_string(), before)).collect();
+    let results = world.results();
+    assert_eq!((&*results[0], &*results[4]), ("1\ta\n2\tb\n", "1\ta\n"));
+    for (path, (.., after)) in paths.iter().zip(cases) {
+        assert_eq!(fs::read(path).unwrap().escape_ascii().to_string(), after.escape_ascii().to_string());
+    }
+}
+
+#[test]
+fn modes_and_links_survive() {
+    let world = World::doing([read("link"), edit("link", "a", "b"), read("one"), edit("one", "a", "b")]);
+    fs::set_permissions(world.write("script", "a\n"), Permissions::from_mode(0o755)).unwrap();
+    symlink("script", world.work.join("link")).unwrap();
+    fs::hard_link(world.write("one", "a\n"), world.work.join("two")).unwrap();
+    world.results();
+    assert_eq!([world.read("script"), world.read("two")], ["b\n", "b\n"]);
+    assert_eq!(world.work.join("script").metadata().unwrap().permissions().mode() & 0o777, 0o755);
+    assert!(world.work.join("link").is_symlink());
+    assert_eq!(world.work.read_dir().unwrap().count(), 4);
+}
+
+#[test]
+fn a_change_needs_a_current_read() {
+    let overwrite = || call("write", json!({"path": "f", "content": "mine"}));
+    let world =
+        World::doing([edit("f", "a", "b"), overwrite(), read("f"), shell("echo theirs >> f"), overwrite()]);
+    world.write("f", "a\n");
+    let results = world.results();
+    assert!(results[..2].iter().all(|result| result.contains("you have not read it")));
+    assert_has!(results[4], "has changed since you read it");
+    assert_eq!(world.read("f"), "a\ntheirs\n");
+}
+
+#[test]
+fn a_file_that_changes_while_its_approval_waits_is_not_overwritten() {
+    let world = World::doing([read("f"), edit("f", "a", "b")]);
+    world.write("f", "a\n");
+    let (mut rpc, id) = world.session("ask");
+    rpc.submit(&id, "Go", json!({}));
+    let approval = rpc.next("approval.requested");
+    world.write("f", "a\ntheirs\n");
+    world.ok(&["approve", approval["approvalId"].as_str().unwrap()]);
+    assert_eq!(rpc.next("tool.finished")["error"], "staleRead");
+    assert_eq!(world.read("f"), "a\ntheirs\n");
+}
+
+#[test]
+fn a_miss_shows_the_nearest_lines_and_several_edits_are_all_or_none() {
+    let both = |second: &str| {
+        call("edit", json!({"path": "f", "edits": [{"old": "one", "new": "1"}, {"old": second, "new": "2"}]}))
+    };
+    let world = World::doing([read("f"), both("let totl = two;"), edit("f", "let", "var"), both("two")]);
+    world.write("f", "let first = one;\nlet total = two;\n");
+    let results = world.results();
+    assert_has!(results[1], "Nothing was changed. Edit 2 of 2", "2\tlet total = two;");
+    assert_has!(results[2], "matches 2 places (lines 1, 2)");
+    assert_eq!(world.read("f"), "let first = 1;\nlet total = 2;\n");
+    assert_has!(
+        data_of(&world.log(), "tool.finished", "diff")[3]["text"],
+        "-let first = one;",
+        "+let total = 2;"
+    );
+}
+
+#[test]
+fn a_read_is_numbered_and_capped_and_names_what_it_cannot_show() {
+    let page = call("read", json!({"path": "long", "offset": 2999, "limit": 5}));
+    let world = World::doing([
+        read("long"),
+        page,
+        read("wide"),
+        read("binary"),
+        read("."),
+        shell("mkfifo pipe"),
+        read("pipe"),
+    ]);
+    world.write("long", "x\n".repeat(3000));
+    world.write("wide", "二".repeat(100_000));
+    world.write("binary", b"\x7fELF\0\0\x01");
+    let results = world.results();
+    assert!(results[0].ends_with("2000\tx\n[Showing lines 1-2000 of 3000. Go on with offset=2001.]"));
+    assert_eq!(results[1], "2999\tx\n3000\tx\n");
+    assert!(results[2].len() < 2100 && results[2].contains("line cut"));
+    assert_has!(results[3], "a binary file of 7 bytes");
+    assert_eq!(results[4], "binary\nlong\nwide\n");
+    assert_has!(results[6], "Can't use pipe");
+}

@@ -1,0 +1,99 @@
+//! Messages to a busy session, retries, and the limit on concurrent turns.
+
+use coderd_proto_tests::*;
+use serde_json::json;
+
+/// A world whose first turn is under way, and held until the gate opens.
+fn busy(rest: impl IntoIterator<Item = Reply>) -> (World, Rpc, String, Gate) {
+    let gate = Gate::default();
+    let world = World::new(
+        [say("Working on it").and("glob", json!({"pattern": "*"})).held(&gate)].into_iter().chain(rest),
+    );
+    let (mut rpc, id) = world.session("ask");
+    rpc.submit(&id, "First", json!({}));
+    rpc.next("delta");
+    (world, rpc, id, gate)
+}
+
+#[test]
+fn a_queued_message_gets_its_own_turn_and_its_own_reply() {
+    let (world, mut rpc, _, gate) = busy([say("One"), say("Two")]);
+    let run = world.spawn(&["run", "-c", "Second"]);
+    rpc.next("turn.queued");
+    gate.open();
+    assert_eq!(run.wait().exits(0).stdout, "Two\n");
+    let prompts: Vec<_> = world.model.requests().iter().map(|request| request.prompts().len()).collect();
+    assert_eq!(prompts, [1, 1, 2]);
+}
+
+#[test]
+fn a_steering_message_is_seen_at_the_next_step() {
+    let (world, mut rpc, _, gate) = busy([say("Both")]);
+    let run = world.spawn(&["run", "-c", "--when-busy", "steer", "Also this"]);
+    rpc.next("turn.steered");
+    gate.open();
+    assert_eq!(run.wait().exits(0).stdout, "Both\n");
+    assert_eq!(world.model.last().prompts(), ["First", "Also this"]);
+    assert_eq!(data_of(&world.log(), "turn.ended", "state"), ["completed"]);
+}
+
+#[test]
+fn a_rejected_or_withdrawn_message_never_reaches_the_model() {
+    let (world, mut rpc, id, gate) = busy([say("One")]);
+    assert_has!(
+        world.coder(&["run", "-c", "--when-busy", "reject", "No"]).exits(1).stderr,
+        "has an open turn"
+    );
+    for how in ["queue", "steer"] {
+        let submitted = rpc.submit(&id, "Never mind", json!({"whenBusy": how}));
+        let input = submitted["inputId"].as_str().unwrap();
+        assert_has!(world.ok(&["queue"]), format!("{input}  {how}  Never mind"));
+        world.ok(&["withdraw", input]);
+        world.coder(&["withdraw", input]).exits(2);
+    }
+    gate.open();
+    assert_eq!(world.ok(&["wait"]), "One");
+    assert_eq!(world.model.last().prompts(), ["First"]);
+}
+
+#[test]
+fn a_command_id_makes_a_retry_safe_even_after_a_crash() {
+    let world = World::new([say("Once")]);
+    let (mut rpc, id) = world.session("ask");
+    let first = rpc.submit(&id, "Go", json!({"commandId": "c1"}));
+    assert_eq!(rpc.submit(&id, "Go", json!({"commandId": "c1"})), first);
+    rpc.next("turn.ended");
+    world.kill_daemon();
+    let mut rpc = world.rpc();
+    assert_eq!(rpc.submit(&id, "Go", json!({"commandId": "c1"})), first);
+    let other = json!({"sessionId": id, "input": [{"type": "text", "text": "Other"}], "commandId": "c1"});
+    assert_eq!(rpc.refusal("turn/submit", other), "commandReused");
+    assert_eq!(data_of(&world.log(), "turn.queued", "inputId"), [first["inputId"].clone()]);
+    for _ in 0..2 {
+        rpc.call("session/delete", json!({"sessionId": id, "commandId": "c2"}));
+    }
+}
+
+#[test]
+fn turns_over_the_limit_queue_and_the_queue_survives_a_crash() {
+    let gate = Gate::default();
+    let world = World::on(Api::Chat, Model::by_position([say("Slow reply").held(&gate)]));
+    world.settings("limits.concurrent_turns = 1");
+    let ids = ["A", "B", "C"].map(|prompt| world.ok(&["run", "--detach", prompt]));
+    eventually("the first is under way", || !world.model.requests().is_empty());
+    let status = |id| world.rpc().call("session/get", json!({"sessionId": id}))["status"].clone();
+    assert_eq!(ids.each_ref().map(status), ["running", "queued", "queued"]);
+    world.kill_daemon();
+    gate.open();
+    assert_eq!(ids.map(|id| world.ok(&["wait", &id])), ["Slow reply"; 3]);
+}
+
+#[test]
+fn a_turn_that_waits_for_a_person_holds_no_slot() {
+    let world = World::new([shell("touch x"), say("Other")]);
+    world.settings("limits.concurrent_turns = 1");
+    let (mut rpc, id) = world.session("ask");
+    rpc.submit(&id, "Go", json!({}));
+    rpc.next("approval.requested");
+    assert_eq!(world.ok(&["run", "Hi"]), "Other");
+}

@@ -1,0 +1,21 @@
+//! Black-box tests of the real binaries.
+
+#![cfg(unix)]
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod approvals;
+mod attach;
+mod bad_input;
+mod crashes;
+mod edits;
+mod input;
+mod life_cycle;
+mod notify;
+mod run;
+mod search;
+mod sessions;
+mod shell;
+mod streams;
+mod strictness;
+mod turns;
+mod wire;

@@ -1,0 +1,212 @@
+//! A session's environment and shell state. They are kept beside the log and never in it, and their
+//! secret values are kept in memory alone.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use coderd_config::is_secret;
+use coderd_exec::{ShellState, os};
+use coderd_protocol::{Env, Problem, SessionId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::session::Session;
+use crate::{lock, storage, unblock};
+
+const CLIENT_FILE: &str = "env.json";
+const SHELL_FILE: &str = "shell.json";
+
+/// Set for every command, so that none waits for a pager, an editor or a password, or holds its output back.
+const UNATTENDED: &[(&str, &str)] = &[
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GH_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("EDITOR", "false"),
+    ("VISUAL", "false"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("TERM", "dumb"),
+    ("NO_COLOR", "1"),
+    ("PYTHONUNBUFFERED", "1"),
+];
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// What is never written down, by session. It outlasts a session's time in memory, but not the daemon.
+#[derive(Default)]
+pub(crate) struct Vault(Mutex<HashMap<SessionId, Unwritten>>);
+
+#[derive(Clone, Default, PartialEq)]
+struct Unwritten {
+    client: Env,
+    shell: ShellChanges,
+    /// Whether a client has offered its secrets since the daemon started.
+    was_offered: bool,
+}
+
+impl Vault {
+    fn get(&self, id: &SessionId) -> Unwritten {
+        lock(&self.0).get(id).cloned().unwrap_or_default()
+    }
+
+    fn update(&self, id: &SessionId, change: impl FnOnce(&mut Unwritten)) {
+        let mut vault = lock(&self.0);
+        let mut entry = vault.remove(id).unwrap_or_default();
+        change(&mut entry);
+        if entry != Unwritten::default() {
+            vault.insert(id.clone(), entry);
+        }
+    }
+
+    pub(crate) fn forget(&self, id: &SessionId) {
+        lock(&self.0).remove(id);
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct ClientFile {
+    variables: Env,
+    /// The names of the secret ones.
+    withheld: BTreeSet<String>,
+}
+
+/// What commands have changed, kept apart so that it still applies when the client's environment is replaced.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct ShellChanges {
+    cwd: Option<PathBuf>,
+    /// `None` for a variable that was unset.
+    variables: BTreeMap<String, Option<String>>,
+}
+
+/// A session's environment at one moment.
+pub(crate) struct Environment {
+    /// The client's variables, with those secrets that are at hand.
+    pub(crate) client: Env,
+    /// The names of the secrets that are not.
+    pub(crate) missing: BTreeSet<String>,
+    pub(crate) was_offered: bool,
+    shell: ShellChanges,
+}
+
+impl Environment {
+    /// Where the next command starts, and with what.
+    pub(crate) fn shell_state(&self, start_dir: &Path) -> ShellState {
+        let mut env = self.for_commands();
+        for (name, value) in &self.shell.variables {
+            match value {
+                Some(value) => env.insert(name.clone(), value.clone()),
+                None => env.remove(name),
+            };
+        }
+        ShellState { cwd: self.shell.cwd.clone().unwrap_or_else(|| start_dir.to_owned()), env }
+    }
+
+    fn for_commands(&self) -> BTreeMap<String, String> {
+        let client =
+            self.client.iter().filter(|(name, _)| coderd_models::key_variables().all(|key| key != *name));
+        let pairs = cfg!(unix)
+            .then_some(("PATH", DEFAULT_PATH))
+            .into_iter()
+            .chain(client)
+            .chain(UNATTENDED.iter().copied());
+        pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+}
+
+impl Session {
+    pub(crate) async fn environment(&self) -> Environment {
+        let dir = self.dir.clone();
+        let (file, mut shell): (ClientFile, ShellChanges) =
+            unblock(move || (read(&dir.join(CLIENT_FILE)), read(&dir.join(SHELL_FILE)))).await;
+        let unwritten = self.agent.vault.get(&self.id);
+        shell.cwd = unwritten.shell.cwd.or(shell.cwd);
+        shell.variables.extend(unwritten.shell.variables);
+        let missing = file.withheld.into_iter().filter(|name| unwritten.client.get(name).is_none()).collect();
+        let client = file.variables.iter().chain(unwritten.client.iter()).collect();
+        Environment { client, missing, was_offered: unwritten.was_offered, shell }
+    }
+
+    pub(crate) async fn replace_environment(&self, env: &Env) -> Result<(), Problem> {
+        let (secret, plain): (Vec<_>, Vec<_>) =
+            env.iter().partition(|(name, value)| self.withholds(name, value));
+        let withheld = secret.iter().map(|(name, _)| (*name).to_owned()).collect();
+        self.write(CLIENT_FILE, &ClientFile { variables: plain.into_iter().collect(), withheld }).await?;
+        self.agent.vault.update(&self.id, |unwritten| unwritten.client = secret.into_iter().collect());
+        Ok(())
+    }
+
+    /// Takes from a client's environment the secrets that were lost in a restart, and nothing else.
+    pub(crate) async fn offer_secrets(&self, env: Env) {
+        let missing = self.environment().await.missing;
+        if !missing.is_empty() {
+            self.agent.vault.update(&self.id, |unwritten| {
+                unwritten.was_offered = true;
+                for (name, value) in env.iter().filter(|(name, _)| missing.contains(*name)) {
+                    unwritten.client.set(name, value);
+                }
+            });
+            self.wake.notify_one();
+        }
+    }
+
+    /// Keeps the folder and variables that a command ended with.
+    pub(crate) async fn keep_shell_state(
+        &self,
+        environment: &mut Environment,
+        state: ShellState,
+    ) -> Result<(), Problem> {
+        let base = environment.for_commands();
+        let unset = base.keys().filter(|name| ShellState::tracks(name) && !state.env.contains_key(*name));
+        let mut variables: BTreeMap<_, _> = unset.map(|name| (name.clone(), None)).collect();
+        let set = state.env.into_iter().filter(|(name, value)| base.get(name) != Some(value));
+        variables.extend(set.map(|(name, value)| (name, Some(value))));
+        let changes = ShellChanges { cwd: Some(state.cwd), variables };
+        if changes == environment.shell {
+            return Ok(());
+        }
+        self.store_shell_changes(&changes).await?;
+        environment.shell = changes;
+        Ok(())
+    }
+
+    /// Gives a fork the environment of the session that it came from.
+    pub(crate) async fn inherit_environment(&self, from: &Session) -> Result<(), Problem> {
+        let source = from.dir.join(CLIENT_FILE);
+        self.write(CLIENT_FILE, &unblock(move || read::<ClientFile>(&source)).await).await?;
+        let unwritten = self.agent.vault.get(&from.id);
+        self.agent.vault.update(&self.id, |own| *own = unwritten);
+        self.store_shell_changes(&from.environment().await.shell).await
+    }
+
+    async fn store_shell_changes(&self, changes: &ShellChanges) -> Result<(), Problem> {
+        let variables = changes.variables.clone().into_iter();
+        let (secret, plain) =
+            variables.partition(|(name, value)| self.withholds(name, value.as_deref().unwrap_or("")));
+        self.write(SHELL_FILE, &ShellChanges { cwd: changes.cwd.clone(), variables: plain }).await?;
+        let cwd = changes.cwd.clone().filter(|_| self.is_ephemeral);
+        self.agent
+            .vault
+            .update(&self.id, |unwritten| unwritten.shell = ShellChanges { cwd, variables: secret });
+        Ok(())
+    }
+
+    fn withholds(&self, name: &str, value: &str) -> bool {
+        self.is_ephemeral || is_secret(name, value)
+    }
+
+    async fn write(&self, name: &str, contents: &impl Serialize) -> Result<(), Problem> {
+        if self.is_ephemeral {
+            return Ok(());
+        }
+        let (path, json) = (self.dir.join(name), serde_json::to_vec(contents));
+        let written = unblock(move || os::replace_private(&path, &json?)).await;
+        written.map_err(|error| storage("save the session's environment", &error))
+    }
+}
+
+/// A file that is missing or damaged counts as empty: the next `turn/submit` with `env` replaces it.
+fn read<T: DeserializeOwned + Default>(path: &Path) -> T {
+    std::fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+}

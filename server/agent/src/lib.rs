@@ -1,0 +1,197 @@
+//! Sessions, and the turns that run in them.
+//!
+//! A session has one writer, and everything that it knows is a fold over its log. Each event is committed
+//! before it is acknowledged, published or acted on, so a turn that is taken up after a crash runs the
+//! same code as one that never stopped. No work belongs to a connection.
+
+mod board;
+mod context;
+mod decide;
+mod driver;
+mod environment;
+mod ledger;
+mod live;
+mod prompt;
+mod requests;
+mod session;
+mod slots;
+mod turn;
+mod writer;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, SystemTime};
+
+pub use board::{Notice, Watching};
+use coderd_config::Settings;
+use coderd_models::Http;
+use coderd_protocol::api::InterruptTurn;
+use coderd_protocol::{CloseReason, Closed, Env, Places, Problem, ProblemKind, SessionId, SessionStatus};
+use coderd_store::Store;
+use coderd_tools::unblock;
+pub use live::{Following, Update};
+pub use requests::Command;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::board::Board;
+use self::environment::Vault;
+use self::session::Session;
+use self::slots::Slots;
+
+/// How long a running call may take to finish when the daemon stops.
+const STOP_GRACE: Duration = Duration::from_secs(3);
+/// How long everything may then take to wind down.
+const STOP_DEADLINE: Duration = Duration::from_secs(15);
+
+/// What the agent is built from.
+pub struct Setup {
+    /// The home's folders.
+    pub places: Places,
+    /// The state folder, with its links resolved.
+    pub state_dir: PathBuf,
+    /// A folder of this daemon's own, which is gone when it is.
+    pub scratch_dir: PathBuf,
+    /// The home's store.
+    pub store: Store,
+    /// The daemon's own environment, for provider keys alone.
+    pub service_env: Env,
+    /// The program that supervises commands.
+    pub supervisor: PathBuf,
+    /// Marks this daemon's commands, and no other's.
+    pub run_tag: String,
+    /// Hears of turns that wait or end with no client attached.
+    pub notices: mpsc::Sender<Notice>,
+}
+
+/// All of one daemon's sessions.
+pub struct Agent {
+    setup: Setup,
+    http: Http,
+    slots: Slots,
+    board: Board,
+    vault: Vault,
+    /// A session is in memory only while something holds it: a request, a client or its driver.
+    sessions: Mutex<HashMap<SessionId, Weak<Session>>>,
+    drivers: TaskTracker,
+    /// Fires when the daemon begins to stop: nothing new starts.
+    stopping: CancellationToken,
+    /// Fires once the grace is over: running calls are cancelled.
+    halting: CancellationToken,
+}
+
+impl Agent {
+    /// An agent with no session loaded.
+    pub fn new(setup: Setup) -> Arc<Self> {
+        Arc::new(Self {
+            setup,
+            http: Http::default(),
+            slots: Slots::new(coderd_config::Limits::default().concurrent_turns),
+            board: Board::default(),
+            vault: Vault::default(),
+            sessions: Mutex::default(),
+            drivers: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            halting: CancellationToken::new(),
+        })
+    }
+
+    /// The daemon's connection pools.
+    pub fn http(&self) -> &Http {
+        &self.http
+    }
+
+    /// The settings as they are now. They are read for each request, so that an edit needs no restart.
+    pub async fn settings(&self) -> Result<Settings, Problem> {
+        let path = self.setup.places.settings_file();
+        let settings = unblock(move || Settings::load(&path)).await?;
+        self.slots.resize(settings.limits.concurrent_turns);
+        Ok(settings)
+    }
+
+    /// Takes up every turn that an earlier daemon left open: those under way first, then the oldest.
+    pub async fn recover(self: &Arc<Self>) -> Result<(), Problem> {
+        let mut unfinished = self.setup.store.unfinished().await?;
+        unfinished.sort_by_key(|summary| (summary.status == SessionStatus::Queued, summary.updated_at));
+        if !unfinished.is_empty() {
+            // For the limit on concurrent turns. Each turn reports a broken file itself.
+            let _ = self.settings().await;
+        }
+        for summary in unfinished {
+            if let Err(problem) =
+                async { self.session(&summary.session_id).await?.writer().await.map(drop) }.await
+            {
+                tracing::warn!(session = %summary.session_id, "not resumed: {problem}");
+            }
+        }
+        Ok(())
+    }
+
+    /// The number of sessions with an open turn or a live process.
+    pub fn busy_sessions(&self) -> usize {
+        self.drivers.len()
+    }
+
+    /// The number of sessions whose state is in memory.
+    pub fn loaded_sessions(&self) -> usize {
+        self.present().iter().filter(|session| session.is_loaded()).count()
+    }
+
+    /// Interrupts every open turn, for a daemon whose work is not to be taken up again.
+    pub async fn interrupt_all(self: &Arc<Self>) {
+        for session in self.present().into_iter().filter(|session| session.is_loaded()) {
+            let Ok(writer) = session.writer().await else { continue };
+            let state = &writer.ledger.state;
+            let open: Vec<_> =
+                state.queue.iter().chain(&state.running).map(|turn| turn.turn_id.clone()).collect();
+            drop(writer);
+            for turn_id in open {
+                let _ = self.interrupt(InterruptTurn::new(&session.id).turn_id(turn_id), None).await;
+            }
+        }
+    }
+
+    /// Suspends every turn, kills every process, and then ends every subscription.
+    pub async fn stop(&self, reason: CloseReason) {
+        self.stopping.cancel();
+        self.drivers.close();
+        let _ = tokio::time::timeout(STOP_GRACE, self.drivers.wait()).await;
+        self.halting.cancel();
+        if tokio::time::timeout(STOP_DEADLINE, self.drivers.wait()).await.is_err() {
+            tracing::warn!("{} sessions did not stop in time", self.drivers.len());
+        }
+        self.board.close(Closed::new(reason));
+        self.present().iter().for_each(|session| session.live.close(Closed::new(reason)));
+    }
+
+    fn present(&self) -> Vec<Arc<Session>> {
+        // Upgraded outside the lock, because dropping the last handle to a session takes it.
+        let sessions: Vec<_> = lock(&self.sessions).values().cloned().collect();
+        sessions.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// These locks guard maps that no panic can leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Milliseconds since the Unix epoch.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+}
+
+/// Fifty random bits, short enough to type and without look-alike letters.
+pub fn random_id() -> String {
+    const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    let bits = uuid::Uuid::new_v4().as_u128();
+    (0..10).map(|nth| char::from(ALPHABET[(bits >> (5 * nth)) as usize % 32])).collect()
+}
+
+fn storage(what: &str, error: &std::io::Error) -> Problem {
+    ProblemKind::Storage
+        .because(format!("can't {what}: {error}"))
+        .advise("Check that the disk with coderd's state is writable and not full.")
+}

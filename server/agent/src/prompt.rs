@@ -1,0 +1,63 @@
+//! The system prompt. It is built once for each context and logged, so later edits don't change it.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use coderd_models::Prefix;
+use coderd_protocol::event::{Message, Role};
+use coderd_protocol::{SessionSummary, text};
+use coderd_workspace::Text;
+
+const SYSTEM: &str = include_str!("../prompts/system.md");
+/// In each folder, the first of these that exists is used.
+const INSTRUCTION_FILES: &[&str] = &["AGENTS.override.md", "AGENTS.md"];
+const MAX_INSTRUCTION_BYTES: usize = 32 << 10;
+
+/// Blocks.
+pub(crate) fn prefix(session: &SessionSummary, now: u64) -> Prefix {
+    let date = jiff::Timestamp::from_millisecond(now as i64).unwrap_or_default().strftime("%F");
+    let mut system =
+        format!("{SYSTEM}\nMore tools, through find_tools: {}.\n", coderd_tools::deferred_summary());
+    let _ =
+        writeln!(system, "Working directory: {} ({}). Started on {date}.", session.cwd, std::env::consts::OS);
+    for root in [&session.workspace].into_iter().chain(&session.add_dirs).filter(|root| **root != session.cwd)
+    {
+        let _ = writeln!(system, "Also in the workspace: {root}");
+    }
+    system.push_str(&instructions(Path::new(&session.workspace), Path::new(&session.cwd)));
+    Prefix { system, tools: coderd_tools::offered() }
+}
+
+/// The instruction files from the root down. The nearest get their share of the limit first.
+fn instructions(root: &Path, cwd: &Path) -> String {
+    let mut room = MAX_INSTRUCTION_BYTES;
+    let mut section = |folder: &Path| {
+        let path = INSTRUCTION_FILES.iter().map(|name| folder.join(name)).find(|path| path.is_file())?;
+        // A link out of the workspace would send some other file to the provider, unasked.
+        let target = coderd_workspace::resolve(&path).ok().filter(|target| target.starts_with(root))?;
+        let file = Text::decode(&coderd_workspace::load(&target).ok()?)?;
+        let whole = coderd_workspace::lines(&file.format.show(&file.content))
+            .map(|(line, _)| line)
+            .collect::<Vec<_>>()
+            .join("\n");
+        let shown = text::head(whole.trim(), room);
+        room -= shown.len();
+        let cut =
+            if shown.len() < whole.trim().len() { "\n[Cut here. Read the file for the rest.]" } else { "" };
+        (!whole.trim().is_empty())
+            .then(|| format!("\n<instructions file=\"{}\">\n{shown}{cut}\n</instructions>\n", path.display()))
+    };
+    let mut sections: Vec<_> =
+        cwd.ancestors().take_while(|folder| folder.starts_with(root)).filter_map(&mut section).collect();
+    if !sections.is_empty() {
+        sections.push(
+            "\nFollow the project's instructions below. Where they differ, the later file wins.\n".to_owned(),
+        );
+    }
+    sections.into_iter().rev().collect()
+}
+
+/// A message from the daemon to the model.
+pub(crate) fn note(text: &str) -> Message {
+    Message::new(Role::Note, format!("<note>{text}</note>"))
+}

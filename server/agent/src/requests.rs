@@ -1,0 +1,93 @@
+//! What clients can ask for. Each request that changes something commits it, together with the receipt
+//! for its `commandId`, before it returns.
+
+mod consent;
+mod copies;
+mod input;
+mod reading;
+mod sessions;
+
+use std::path::Path;
+
+use coderd_protocol::{Env, Problem, ProblemKind, text};
+use coderd_store::Receipt;
+use serde::Serialize;
+
+use crate::unblock;
+
+const MAX_ENV_BYTES: usize = 1 << 20;
+
+/// A request that carries a `commandId`.
+pub struct Command {
+    /// The id.
+    pub id: String,
+    /// A digest of the method and params.
+    pub fingerprint: String,
+}
+
+impl Command {
+    /// The record of its result.
+    pub fn receipt(&self, result: &impl Serialize) -> Receipt {
+        let result = serde_json::to_string(result).unwrap_or_default();
+        Receipt { id: self.id.clone(), fingerprint: self.fingerprint.clone(), result }
+    }
+}
+
+fn receipt(command: Option<&Command>, result: &impl Serialize) -> Option<Receipt> {
+    command.map(|command| command.receipt(result))
+}
+
+fn invalid(message: impl Into<String>) -> Problem {
+    ProblemKind::InvalidParams.because(message)
+}
+
+/// An open enum reads any string, but the daemon acts only on values that it knows.
+fn known<T: PartialEq + ToString>(field: &str, value: Option<T>, all: &[T]) -> Result<Option<T>, Problem> {
+    match value {
+        Some(value) if !all.contains(&value) => {
+            let all: Vec<_> = all.iter().map(ToString::to_string).collect();
+            Err(invalid(format!("`{field}` must be one of: {}", all.join(", "))))
+        }
+        value => Ok(value),
+    }
+}
+
+fn within(what: &str, size: usize, limit: usize) -> Result<(), Problem> {
+    if size > limit {
+        return Err(ProblemKind::TooLarge.because(format!("{what} has {size} bytes; the limit is {limit}")));
+    }
+    Ok(())
+}
+
+fn check_env(env: Option<&Env>) -> Result<(), Problem> {
+    let pairs = || env.into_iter().flat_map(Env::iter);
+    within("`env`", pairs().map(|(name, value)| name.len() + value.len()).sum(), MAX_ENV_BYTES)?;
+    match pairs().find(|(name, value)| name.is_empty() || name.contains('\0') || value.contains('\0')) {
+        Some((name, _)) => {
+            Err(invalid(format!("no process can have the variable {:?}", text::head(name, 80))))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A folder that exists, with its links resolved, and its workspace.
+async fn locate(folder: &str) -> Result<(String, String), Problem> {
+    let folder = folder.to_owned();
+    unblock(move || {
+        let shown = text::head(&folder, 400);
+        if !Path::new(&folder).is_absolute() {
+            return Err(invalid(format!("`{shown}` is not an absolute path")));
+        }
+        let resolved = coderd_workspace::resolve(Path::new(&folder)).ok().filter(|path| path.is_dir());
+        let resolved = resolved.ok_or_else(|| {
+            ProblemKind::NotFound
+                .because(format!("there is no folder {shown}"))
+                .advise("Create it, or use another.")
+        })?;
+        let names = resolved.to_str().zip(coderd_workspace::find_root(&resolved).to_str());
+        let (folder, root) =
+            names.ok_or_else(|| invalid(format!("the real path of {shown} is not Unicode")))?;
+        Ok((folder.to_owned(), root.to_owned()))
+    })
+    .await
+}

@@ -1,0 +1,142 @@
+//! New sessions made from a copy of a log: forks and imports.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use coderd_protocol::api::{Archive, ForkSession, ImportSession};
+use coderd_protocol::event::{SessionForked, SessionImported};
+use coderd_protocol::{BlobId, Event, EventData, Problem, ProblemKind, SessionSummary};
+use serde::Deserialize;
+
+use super::{Command, invalid, locate};
+use crate::ledger::Ledger;
+use crate::session::Session;
+use crate::writer::{Batch, Writer};
+use crate::{Agent, context, random_id, storage, turn, unblock};
+
+const MAX_ARCHIVE_BYTES: u64 = 512 << 20;
+
+impl Agent {
+    /// `session/fork`
+    pub async fn fork(
+        self: &Arc<Self>,
+        request: ForkSession,
+        command: Option<&Command>,
+    ) -> Result<SessionSummary, Problem> {
+        let source = self.session(&request.session_id).await?;
+        if source.is_ephemeral {
+            return Err(invalid("an ephemeral session can't be forked, since the fork would be stored"));
+        }
+        let mut events = Vec::new();
+        while let page @ [_, ..] = &mut source.events_after(events.len() as u64).await?[..] {
+            events.extend_from_slice(page);
+        }
+        let wanted = |event: &Event| match (&event.data, &request.turn_id) {
+            (EventData::TurnEnded(_), Some(turn_id)) => event.turn_id.as_ref() == Some(turn_id),
+            (EventData::TurnEnded(ended), None) => {
+                ended.reason != coderd_protocol::event::EndReason::Withdrawn
+            }
+            _ => false,
+        };
+        let last =
+            events.iter().rposition(wanted).or(request.turn_id.is_none().then_some(0)).ok_or_else(|| {
+                ProblemKind::NotFound
+                    .because("the session has no such turn, or the turn has not ended")
+                    .advise(format!("`coder sessions show {}` lists its turns.", source.id))
+            })?;
+        events.truncate(last + 1);
+        let mut blobs = BTreeMap::new();
+        for id in events.iter().filter_map(Archive::blob_of) {
+            blobs.insert(id.clone(), context::blob(&source, id).await?);
+        }
+        let forked = SessionForked::new(&source.id).turn_id(events[last].turn_id.clone());
+        self.adopt(events, blobs, forked.into(), Some(&source), command).await
+    }
+
+    /// `session/import`
+    pub async fn import(
+        self: &Arc<Self>,
+        request: ImportSession,
+        command: Option<&Command>,
+    ) -> Result<SessionSummary, Problem> {
+        let (cwd, workspace) = locate(&request.cwd).await?;
+        let imported = SessionImported::new(cwd, workspace, self.settings().await?.mode);
+        let archive = unblock(move || read_archive(Path::new(&request.path))).await?;
+        self.adopt(archive.events, archive.blobs, imported.into(), None, command).await
+    }
+
+    async fn adopt(
+        self: &Arc<Self>,
+        events: Vec<Event>,
+        blobs: BTreeMap<BlobId, String>,
+        marker: EventData,
+        source: Option<&Session>,
+        command: Option<&Command>,
+    ) -> Result<SessionSummary, Problem> {
+        let session = self.register(random_id().into(), None);
+        let claim = session.claim().await?;
+        if let Some(source) = source {
+            session.inherit_environment(source).await?;
+            let (from, to, last) = (source.spool(), session.spool(), events.len() as u64);
+            unblock(move || from.copy_to(&to, last))
+                .await
+                .map_err(|error| storage("copy the session's output", &error))?;
+        }
+        let (mut ledger, mut batch) = (Ledger::new(session.id.clone()), Batch::new(None));
+        events.iter().for_each(|event| ledger.apply(event));
+        turn::close_copied(&ledger, &mut batch);
+        batch.blobs.extend(blobs);
+        let mut slot = session.loaded.lock().await;
+        *slot = Some(session.load(ledger, claim));
+        Writer::new(&session, slot).commit_for_summary(events, batch.with(marker), command).await
+    }
+}
+
+/// Reads and checks an archive, which anyone may have written.
+fn read_archive(path: &Path) -> Result<Archive, Problem> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: String,
+        version: u32,
+    }
+
+    let unusable = |cause: &dyn std::fmt::Display| {
+        invalid(format!("can't import {}: {cause}", path.display()))
+            .advise("Give it a file from `coder sessions export --format json`.")
+    };
+    if !(path.is_absolute() && path.is_file()) {
+        return Err(ProblemKind::NotFound.because(format!("there is no file {}", path.display())));
+    }
+    let mut bytes = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(MAX_ARCHIVE_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| unusable(&error))? as u64 > MAX_ARCHIVE_BYTES {
+        return Err(ProblemKind::TooLarge
+            .because(format!("an archive can have at most {} MiB", MAX_ARCHIVE_BYTES >> 20)));
+    }
+    // A shell on Windows may have saved it as UTF-16.
+    let json = coderd_workspace::Text::decode(&bytes).ok_or_else(|| unusable(&"it is not text"))?.content;
+    drop(bytes);
+    let header: Header = serde_json::from_str(&json).map_err(|error| unusable(&error))?;
+    if header.format != Archive::FORMAT {
+        return Err(unusable(&"it is not a session archive"));
+    } else if header.version > Archive::VERSION {
+        let message =
+            format!("{} is an archive of version {}, from a newer coderd", path.display(), header.version);
+        return Err(ProblemKind::UnsupportedVersion.because(message).advise("Upgrade coderd."));
+    }
+    let archive: Archive = serde_json::from_str(&json).map_err(|error| unusable(&error))?;
+    if !matches!(archive.events.first(), Some(Event { data: EventData::SessionCreated(_), .. })) {
+        return Err(unusable(&"its first event is not session.created"));
+    }
+    for (event, seq) in archive.events.iter().zip(1..) {
+        if event.seq != seq {
+            return Err(unusable(&format!("event {seq} is missing")));
+        } else if Archive::blob_of(event).is_some_and(|id| !archive.blobs.contains_key(id)) {
+            return Err(unusable(&format!("the blob of event {seq} is missing")));
+        }
+    }
+    Ok(archive)
+}

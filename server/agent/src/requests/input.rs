@@ -1,0 +1,187 @@
+//! Messages to a session, and taking them back.
+
+use std::sync::Arc;
+
+use coderd_models::Endpoint;
+use coderd_protocol::api::{
+    Done, InterruptTurn, Interrupted, SubmitTurn, Submitted, WhenBusy, WithdrawInput,
+};
+use coderd_protocol::event::{
+    EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, TurnInterrupting, TurnQueued, TurnSteered,
+};
+use coderd_protocol::{InputId, Problem, ProblemKind, SessionStatus, TurnId};
+
+use super::{Command, check_env, invalid, known, locate, receipt, within};
+use crate::session::Session;
+use crate::writer::{Batch, Writer};
+use crate::{Agent, random_id, turn};
+
+const MAX_INPUT_BYTES: usize = 4 << 20;
+const MAX_WAITING_INPUTS: usize = 64;
+
+impl Agent {
+    /// `turn/submit`
+    pub async fn submit(
+        self: &Arc<Self>,
+        request: SubmitTurn,
+        command: Option<&Command>,
+    ) -> Result<Submitted, Problem> {
+        check_input(&request)?;
+        let when_busy = known("whenBusy", request.when_busy, WhenBusy::ALL)?.unwrap_or_default();
+        let session = self.session(&request.session_id).await?;
+        let mut writer = session.writer().await?;
+        let (state, input_id) = (&writer.ledger.state, InputId::from(random_id()));
+        if when_busy == WhenBusy::Reject && state.summary.status != SessionStatus::Idle {
+            return Err(ProblemKind::Busy
+                .because(format!("the session {} has an open turn", session.id))
+                .advise("Wait for it to end, or send the message to queue or steer."));
+        } else if state.queue.len() + state.steering.len() >= MAX_WAITING_INPUTS {
+            return Err(ProblemKind::TooLarge
+                .because(format!("{MAX_WAITING_INPUTS} messages are waiting in this session already"))
+                .advise("Wait for some to be answered, or withdraw them."));
+        }
+        // A turn that is being interrupted takes no more steps, so the message gets a turn of its own.
+        let steered = state
+            .running
+            .as_ref()
+            .filter(|_| when_busy == WhenBusy::Steer && !writer.ledger.turn.interrupting);
+        let turn_id = steered.map_or_else(|| TurnId::from(random_id()), |turn| turn.turn_id.clone());
+        let mut batch = Batch::new(Some(&turn_id));
+        match steered {
+            Some(_) => batch.push(TurnSteered::new(&input_id, request.input)),
+            None => batch.push(self.accept(&session, &writer, request, &input_id).await?),
+        }
+        let submitted = Submitted::new(turn_id, input_id);
+        writer.commit(batch.answering(receipt(command, &submitted))).await?;
+        session.wake.notify_one();
+        Ok(submitted)
+    }
+
+    /// Settles all that a new turn will need, so that a mistake is reported now and leaves no trace.
+    async fn accept(
+        &self,
+        session: &Session,
+        writer: &Writer<'_>,
+        request: SubmitTurn,
+        input_id: &InputId,
+    ) -> Result<TurnQueued, Problem> {
+        let (state, settings, service) =
+            (&writer.ledger.state, self.settings().await?, &self.setup.service_env);
+        locate(&state.summary.cwd).await?;
+        let env = match &request.env {
+            Some(env) => env.clone(),
+            None => {
+                // The turn will wait for secrets that were lost in a restart, so they count as there.
+                let stored = session.environment().await;
+                stored
+                    .client
+                    .iter()
+                    .chain(stored.missing.iter().map(|name| (name.as_str(), "awaited")))
+                    .collect()
+            }
+        };
+        let latest = state.queue.back().map(|turn| &turn.request.model).or(state.summary.model.as_ref());
+        let configured = settings.model.choice();
+        let layers: Vec<_> = request.model.iter().chain(latest).chain([&configured]).collect();
+        let model = coderd_models::choose(&layers, &env, service)?;
+        Endpoint::new(&model, &env, service, None)?;
+        if request.env.is_some() {
+            session.replace_environment(&env).await?;
+        }
+        let (on_ask, limits) = (request.on_ask.unwrap_or_default(), settings.limits);
+        let max_steps = request.max_steps.unwrap_or(limits.max_steps);
+        Ok(TurnQueued::new(input_id, request.input, on_ask, model, max_steps, limits.max_consecutive_errors)
+            .mode(request.mode))
+    }
+
+    /// `turn/withdraw`
+    pub async fn withdraw(
+        self: &Arc<Self>,
+        request: WithdrawInput,
+        command: Option<&Command>,
+    ) -> Result<Done, Problem> {
+        let session = self.session(&request.session_id).await?;
+        let mut writer = session.writer().await?;
+        let (state, input_id) = (&writer.ledger.state, &request.input_id);
+        let batch = if let Some(queued) = state.queue.iter().find(|turn| turn.request.input_id == *input_id) {
+            withdrawal(&queued.turn_id, input_id)
+        } else if state.steering.iter().any(|steer| steer.input_id == *input_id) {
+            Batch::new(state.running.as_ref().map(|turn| &turn.turn_id)).with(InputWithdrawn::new(input_id))
+        } else {
+            return Err(ProblemKind::NotFound
+                .because("no such message is waiting: the model may have seen it already")
+                .advise("To stop its turn, interrupt it."));
+        };
+        writer.commit(batch.answering(receipt(command, &Done::new()))).await?;
+        session.wake.notify_one();
+        Ok(Done::new())
+    }
+
+    /// `turn/interrupt`
+    pub async fn interrupt(
+        self: &Arc<Self>,
+        request: InterruptTurn,
+        command: Option<&Command>,
+    ) -> Result<Interrupted, Problem> {
+        let session = self.session(&request.session_id).await?;
+        let mut writer = session.writer().await?;
+        let state = &writer.ledger.state;
+        let mut open = state.running.iter().chain(&state.queue);
+        let Some(turn) = open.find(|turn| request.turn_id.as_ref().is_none_or(|id| *id == turn.turn_id))
+        else {
+            return Ok(Interrupted::new());
+        };
+        let result = Interrupted::new().turn_id(turn.turn_id.clone());
+        let batch = if state.running.as_ref().is_none_or(|running| running.turn_id != turn.turn_id) {
+            withdrawal(&turn.turn_id, &turn.request.input_id)
+        } else if writer.ledger.turn.interrupting {
+            return Ok(result);
+        } else {
+            Batch::new(Some(&turn.turn_id)).with(TurnInterrupting::new())
+        };
+        let mut batch = batch.answering(receipt(command, &result));
+        // A turn must be stoppable on a full disk too.
+        batch.durability = coderd_store::Durability::FullDisk;
+        writer.commit(batch).await?;
+        if writer.ledger.turn.interrupting {
+            writer.cancel.cancel();
+        }
+        session.wake.notify_one();
+        Ok(result)
+    }
+}
+
+fn withdrawal(turn_id: &TurnId, input_id: &InputId) -> Batch {
+    let mut batch = Batch::new(Some(turn_id)).with(InputWithdrawn::new(input_id));
+    turn::end_unstarted(&mut batch, turn_id, EndReason::Withdrawn, None);
+    batch
+}
+
+fn check_input(request: &SubmitTurn) -> Result<(), Problem> {
+    known("onAsk", request.on_ask, OnAsk::ALL)?;
+    known("mode", request.mode, Mode::ALL)?;
+    check_env(request.env.as_ref())?;
+    check_model(request.model.as_ref())?;
+    let text = Input::join(&request.input);
+    within("the message", text.len(), MAX_INPUT_BYTES)
+        .map_err(|problem| problem.advise("Put the text in a file, and name that file in the message."))?;
+    if request.input.contains(&Input::Unknown) {
+        Err(invalid("each part of `input` must have the type `text`"))
+    } else if text.trim().is_empty() {
+        Err(invalid("the message is empty"))
+    } else if request.max_steps == Some(0) {
+        Err(invalid("`maxSteps` must be at least 1"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn check_model(model: Option<&ModelChoice>) -> Result<(), Problem> {
+    let Some(model) = model else { return Ok(()) };
+    within(
+        "`model`",
+        [&model.provider, &model.name, &model.base_url].into_iter().flatten().map(String::len).sum(),
+        4096,
+    )?;
+    coderd_models::check(model)
+}

@@ -1,0 +1,87 @@
+//! Requests that only read. None of them loads a session.
+
+use coderd_protocol::api::{
+    Blob, EventPage, GetBlob, GetSession, ListEvents, ListSessions, SearchResults, SearchSessions,
+    SessionList,
+};
+use coderd_protocol::{Problem, ProblemKind, SessionStatus, SessionSummary};
+use coderd_store::Filter;
+
+use super::{invalid, known, locate, within};
+use crate::Agent;
+use crate::live::check_cursor;
+use crate::session::no_such_session;
+
+const PAGE_BYTES: usize = 4 << 20;
+const MAX_QUERY_BYTES: usize = 1000;
+
+impl Agent {
+    /// `session/get`
+    pub async fn get(&self, GetSession { session_id, .. }: GetSession) -> Result<SessionSummary, Problem> {
+        self.store_of(&session_id).summary(&session_id).await?.ok_or_else(|| no_such_session(&session_id))
+    }
+
+    /// `session/list`
+    pub async fn list(&self, request: ListSessions) -> Result<SessionList, Problem> {
+        let position =
+            |cursor: &str| cursor.split_once('.').and_then(|(at, id)| Some((at.parse().ok()?, id.into())));
+        let not_ours = || invalid("`cursor` must be the `nextCursor` of an earlier page");
+        let before =
+            request.cursor.as_deref().map(|cursor| position(cursor).ok_or_else(not_ours)).transpose()?;
+        let (status, limit) =
+            (known("status", request.status, SessionStatus::ALL)?, session_limit(request.limit));
+        let filter = Filter {
+            workspace: root_of(request.workspace).await,
+            tag: request.tag,
+            status,
+            before,
+            limit: limit + 1,
+        };
+        let mut sessions = self.setup.store.list(filter).await?;
+        let has_more = sessions.len() > limit as usize;
+        sessions.truncate(limit as usize);
+        let next = sessions
+            .last()
+            .filter(|_| has_more)
+            .map(|last| format!("{}.{}", last.updated_at, last.session_id));
+        Ok(SessionList::new(sessions).next_cursor(next))
+    }
+
+    /// `session/search`
+    pub async fn search(&self, request: SearchSessions) -> Result<SearchResults, Problem> {
+        within("the query", request.query.len(), MAX_QUERY_BYTES)?;
+        if request.query.trim().is_empty() {
+            return Err(invalid("the query is empty"));
+        }
+        let workspace = root_of(request.workspace).await;
+        Ok(SearchResults::new(
+            self.setup.store.search(&request.query, workspace, session_limit(request.limit)).await?,
+        ))
+    }
+
+    /// `session/events`
+    pub async fn events(&self, request: ListEvents) -> Result<EventPage, Problem> {
+        let (id, after) = (&request.session_id, request.after.unwrap_or(0));
+        let page =
+            self.store_of(id).page(id, after, request.limit.unwrap_or(1000).min(10_000), PAGE_BYTES).await?;
+        let page = page.ok_or_else(|| no_such_session(id))?;
+        check_cursor(after, page.head)?;
+        Ok(EventPage::new(page.parse()?, page.head))
+    }
+
+    /// `blob/get`
+    pub async fn blob(&self, request: GetBlob) -> Result<Blob, Problem> {
+        let text = self.store_of(&request.session_id).blob(&request.session_id, &request.blob_id).await?;
+        text.map(Blob::new).ok_or_else(|| ProblemKind::NotFound.because("that session has no such blob"))
+    }
+}
+
+fn session_limit(asked: Option<u32>) -> u32 {
+    asked.unwrap_or(50).clamp(1, 1000)
+}
+
+/// The workspace that holds a folder. One that has gone is taken as it is written.
+async fn root_of(folder: Option<String>) -> Option<String> {
+    let folder = folder?;
+    Some(locate(&folder).await.map_or(folder, |(_, root)| root))
+}

@@ -1,0 +1,200 @@
+//! Creating, changing and deleting sessions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coderd_protocol::api::{CreateSession, DeleteSession, Done, PruneSessions, Pruned, UpdateSession};
+use coderd_protocol::event::{Mode, SessionCreated, SessionUpdated};
+use coderd_protocol::{
+    CloseReason, Closed, Event, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary, text,
+};
+use coderd_store::{Receipt, Store};
+
+use super::{Command, check_env, invalid, known, locate, receipt, within};
+use crate::ledger::Ledger;
+use crate::session::Session;
+use crate::writer::{Batch, Writer};
+use crate::{Agent, now, random_id, unblock};
+
+const MAX_TITLE_BYTES: usize = 400;
+const MAX_TAG_BYTES: usize = 64;
+const MAX_TAGS: usize = 32;
+const MAX_ADD_DIRS: usize = 64;
+/// How long an ephemeral session lasts with no turn and no client.
+const EPHEMERAL_GRACE: Duration = Duration::from_secs(10);
+
+impl Agent {
+    /// `session/create`
+    pub async fn create(
+        self: &Arc<Self>,
+        request: CreateSession,
+        command: Option<&Command>,
+    ) -> Result<SessionSummary, Problem> {
+        check_env(request.env.as_ref())?;
+        super::input::check_model(request.model.as_ref())?;
+        let mode = known("mode", request.mode, Mode::ALL)?.unwrap_or(self.settings().await?.mode);
+        let (cwd, workspace) = locate(&request.cwd).await?;
+        let add_dirs = add_folders(Vec::new(), &request.add_dirs).await?;
+        let memory = if request.ephemeral { Some(unblock(Store::in_memory).await?) } else { None };
+        let session = self.register(random_id().into(), memory);
+        let created =
+            SessionCreated::new(cwd, workspace, mode).add_dirs(add_dirs).ephemeral(request.ephemeral);
+        let claim = session.claim().await?;
+        if let Some(env) = &request.env {
+            session.replace_environment(env).await?;
+        }
+        let mut slot = session.loaded.lock().await;
+        *slot = Some(session.load(Ledger::new(session.id.clone()), claim));
+        let batch = Batch::new(None).with(created.model(request.model));
+        let summary = Writer::new(&session, slot).commit_for_summary(Vec::new(), batch, command).await?;
+        if request.ephemeral {
+            tokio::spawn(session.outlive_its_use());
+        }
+        Ok(summary)
+    }
+
+    /// `session/update`
+    pub async fn update(
+        self: &Arc<Self>,
+        request: UpdateSession,
+        command: Option<&Command>,
+    ) -> Result<SessionSummary, Problem> {
+        let title = request.title.as_deref().map(|title| text::one_line(title, MAX_TITLE_BYTES + 1));
+        within("the title", title.as_ref().map_or(0, String::len), MAX_TITLE_BYTES)?;
+        if title.as_ref().is_some_and(String::is_empty) {
+            return Err(invalid("the title is empty"));
+        }
+        for tag in &request.add_tags {
+            within("a tag", tag.len(), MAX_TAG_BYTES)?;
+            if tag.is_empty() || tag.contains(|c: char| c.is_whitespace() || c.is_control()) {
+                return Err(invalid(format!("the tag {tag:?} is not one word")));
+            }
+        }
+        let session = self.session(&request.session_id).await?;
+        let mut writer = session.writer().await?;
+        let before = &writer.ledger.state.summary;
+        let tags: BTreeSet<_> = before.tags.iter().chain(&request.add_tags).cloned().collect();
+        let tags: Vec<_> = tags.into_iter().filter(|tag| !request.remove_tags.contains(tag)).collect();
+        if tags.len() > MAX_TAGS {
+            return Err(ProblemKind::TooLarge.because(format!("a session can have at most {MAX_TAGS} tags")));
+        }
+        let add_dirs = add_folders(before.add_dirs.clone(), &request.add_dirs).await?;
+        let updated = SessionUpdated::new()
+            .title(title)
+            .tags(Some(tags).filter(|tags| *tags != before.tags))
+            .add_dirs(Some(add_dirs).filter(|dirs| *dirs != before.add_dirs));
+        if updated == SessionUpdated::new() {
+            return Ok(before.clone());
+        }
+        writer.commit_for_summary(Vec::new(), Batch::new(None).with(updated), command).await
+    }
+
+    /// `session/delete`
+    pub async fn delete(
+        self: &Arc<Self>,
+        request: DeleteSession,
+        command: Option<&Command>,
+    ) -> Result<Done, Problem> {
+        self.session(&request.session_id).await?.delete(receipt(command, &Done::new())).await?;
+        Ok(Done::new())
+    }
+
+    /// `session/prune`. A session that is in use is left alone, however old its last event.
+    pub async fn prune(
+        self: &Arc<Self>,
+        request: PruneSessions,
+        _: Option<&Command>,
+    ) -> Result<Pruned, Problem> {
+        let cutoff = now().saturating_sub(request.older_than_secs.saturating_mul(1000));
+        let mut pruned = Vec::new();
+        for id in self.setup.store.stale(cutoff).await? {
+            let Ok(session) = self.session(&id).await else { continue };
+            if session.is_loaded() || session.live.0.borrow().attached > 0 {
+                continue;
+            }
+            match if request.dry_run { Ok(()) } else { session.delete(None).await } {
+                Ok(()) => pruned.push(id),
+                Err(problem) if problem.kind == ProblemKind::Storage => return Err(problem),
+                Err(_) => {}
+            }
+        }
+        Ok(Pruned::new(pruned))
+    }
+}
+
+async fn add_folders(mut folders: Vec<String>, more: &[String]) -> Result<Vec<String>, Problem> {
+    for folder in more {
+        let (folder, _) = locate(folder).await?;
+        if !folders.contains(&folder) {
+            folders.push(folder);
+        }
+        if folders.len() > MAX_ADD_DIRS {
+            return Err(
+                ProblemKind::TooLarge.because(format!("a session can add at most {MAX_ADD_DIRS} folders"))
+            );
+        }
+    }
+    Ok(folders)
+}
+
+impl Writer<'_> {
+    /// Commits a request whose result is the session's summary after it.
+    pub(super) async fn commit_for_summary(
+        &mut self,
+        copied: Vec<Event>,
+        mut batch: Batch,
+        command: Option<&Command>,
+    ) -> Result<SessionSummary, Problem> {
+        let mut state: SessionState = self.ledger.state.clone();
+        for (turn_id, data) in &batch.events {
+            state.apply(&Event::new(state.summary.head + 1, batch.at, turn_id.clone(), data.clone()));
+        }
+        batch = batch.answering(receipt(command, &state.summary));
+        self.commit_after(copied, batch).await?;
+        Ok(state.summary)
+    }
+}
+
+impl Session {
+    /// Works without loading the session, so that even a damaged one can be deleted.
+    async fn delete(&self, receipt: Option<Receipt>) -> Result<(), Problem> {
+        let loaded = self.loaded.lock().await;
+        let claim = if loaded.is_none() { self.claim().await? } else { None };
+        if self.summary().await?.status != SessionStatus::Idle && loaded.is_some() {
+            return Err(ProblemKind::Busy
+                .because(format!("the session {} has an open turn", self.id))
+                .advise(format!("Stop it first: coder interrupt {}", self.id)));
+        }
+        if let Some(loaded) = &*loaded {
+            loaded.backend.shell.close().await;
+        }
+        self.store.delete(&self.id, receipt).await?;
+        self.agent.vault.forget(&self.id);
+        self.agent.board.forget(&self.id);
+        self.live.close(Closed::new(CloseReason::Deleted));
+        // Its driver, if it has one, finds that the session has gone, and ends.
+        drop(({ loaded }.take(), claim));
+        let dir = self.dir.clone();
+        let _ = unblock(move || std::fs::remove_dir_all(dir)).await;
+        Ok(())
+    }
+
+    /// Holds an ephemeral session, which nothing could load again, until nobody has a use for it.
+    async fn outlive_its_use(self: Arc<Self>) {
+        let mut live = self.live.0.subscribe();
+        loop {
+            let _ = live.wait_for(|live| live.is_deleted() || !live.is_in_use()).await;
+            let needed = live.wait_for(|live| live.is_deleted() || live.is_in_use());
+            match tokio::time::timeout(EPHEMERAL_GRACE, needed)
+                .await
+                .map(|live| live.is_ok_and(|it| it.is_deleted()))
+            {
+                Ok(true) => return,
+                Ok(false) => {}
+                Err(_) if self.delete(None).await.is_ok() => return,
+                Err(_) => {}
+            }
+        }
+    }
+}

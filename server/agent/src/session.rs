@@ -1,0 +1,203 @@
+//! One session in memory: a small handle for as long as anything holds it, and its loaded state only
+//! while it is written to.
+
+use std::fs::{File, TryLockError};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use coderd_exec::{Shell, Spool, os};
+use coderd_protocol::{Event, Problem, ProblemKind, SessionId, SessionSummary};
+use coderd_store::Store;
+use coderd_tools::Backend;
+use tokio::sync::{Mutex, Notify};
+use tokio_util::sync::CancellationToken;
+
+use crate::ledger::Ledger;
+use crate::live::Live;
+use crate::writer::Writer;
+use crate::{Agent, lock, random_id, storage, unblock};
+
+/// A daemon that was just killed may take a moment to lose its locks.
+const CLAIM_WAIT: Duration = Duration::from_millis(500);
+const FOLD_PAGE_BYTES: usize = 256 << 10;
+
+pub(crate) struct Session {
+    pub(crate) id: SessionId,
+    pub(crate) agent: Arc<Agent>,
+    /// The home's store, or one in memory.
+    pub(crate) store: Store,
+    pub(crate) is_ephemeral: bool,
+    /// Holds its environment, shell state and spooled output.
+    pub(crate) dir: PathBuf,
+    pub(crate) live: Live,
+    /// Tells the driver that a request has changed something.
+    pub(crate) wake: Notify,
+    pub(crate) loaded: Mutex<Option<Box<Loaded>>>,
+}
+
+pub(crate) struct Loaded {
+    pub(crate) ledger: Ledger,
+    /// Whether the ledger may differ from the log, because a commit failed.
+    pub(crate) is_stale: bool,
+    pub(crate) backend: Arc<Backend>,
+    pub(crate) has_driver: bool,
+    /// Stops the running turn's request or calls.
+    pub(crate) cancel: CancellationToken,
+    _claim: Option<Claim>,
+}
+
+/// The lock that keeps the home's daemon and a private one from both writing a session.
+pub(crate) struct Claim(File);
+
+impl Drop for Claim {
+    /// Closing is not enough while a child that is being spawned still shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+pub(crate) fn no_such_session(id: &SessionId) -> Problem {
+    let id = coderd_protocol::text::one_line(id.as_str(), 40);
+    ProblemKind::NotFound
+        .because(format!("there is no session `{id}`"))
+        .advise("`coder sessions list --all` shows them.")
+}
+
+impl Agent {
+    pub(crate) async fn session(self: &Arc<Self>, id: &SessionId) -> Result<Arc<Session>, Problem> {
+        if let Some(session) = self.find(id) {
+            return Ok(session);
+        }
+        self.setup.store.summary(id).await?.ok_or_else(|| no_such_session(id))?;
+        Ok(self.register(id.clone(), None))
+    }
+
+    /// The store that holds a session, if it exists.
+    pub(crate) fn store_of(&self, id: &SessionId) -> Store {
+        self.find(id).map_or_else(|| self.setup.store.clone(), |session| session.store.clone())
+    }
+
+    fn find(&self, id: &SessionId) -> Option<Arc<Session>> {
+        lock(&self.sessions).get(id)?.upgrade()
+    }
+
+    /// `id` must be one that this program made, since it names a folder.
+    pub(crate) fn register(self: &Arc<Self>, id: SessionId, memory: Option<Store>) -> Arc<Session> {
+        let mut sessions = lock(&self.sessions);
+        if let Some(session) = sessions.get(&id).and_then(std::sync::Weak::upgrade) {
+            return session;
+        }
+        let parent = if memory.is_some() { &self.setup.scratch_dir } else { &self.setup.state_dir };
+        let session = Arc::new(Session {
+            dir: parent.join("sessions").join(id.as_str()),
+            id: id.clone(),
+            agent: self.clone(),
+            is_ephemeral: memory.is_some(),
+            store: memory.unwrap_or_else(|| self.setup.store.clone()),
+            live: Live::default(),
+            wake: Notify::new(),
+            loaded: Mutex::default(),
+        });
+        sessions.insert(id, Arc::downgrade(&session));
+        session
+    }
+}
+
+impl Session {
+    pub(crate) async fn summary(&self) -> Result<SessionSummary, Problem> {
+        self.store.summary(&self.id).await?.ok_or_else(|| no_such_session(&self.id))
+    }
+
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.loaded.try_lock().map_or(true, |loaded| loaded.is_some())
+    }
+
+    pub(crate) fn spool(&self) -> Spool {
+        Spool::new(self.dir.join("output"))
+    }
+
+    /// The right to write, with the session loaded. Whatever it has left to do is set going.
+    pub(crate) async fn writer(self: &Arc<Self>) -> Result<Writer<'_>, Problem> {
+        let mut slot = self.loaded.lock().await;
+        match slot.as_deref_mut() {
+            Some(loaded) if loaded.is_stale => {
+                loaded.ledger = self.fold().await?;
+                loaded.is_stale = false;
+            }
+            Some(_) => {}
+            None => {
+                self.summary().await?;
+                let claim = self.claim().await?;
+                let ledger = self.fold().await?;
+                self.live.publish(&ledger.state, &[]);
+                self.agent.board.publish(&ledger.state);
+                *slot = Some(self.load(ledger, claim));
+            }
+        }
+        Ok(Writer::new(self, slot))
+    }
+
+    pub(crate) fn load(&self, ledger: Ledger, claim: Option<Claim>) -> Box<Loaded> {
+        let setup = &self.agent.setup;
+        let tag = format!("{}.{}", setup.run_tag, random_id());
+        let backend = Backend {
+            shell: Shell::new(setup.supervisor.clone(), tag, self.spool()),
+            start_dir: ledger.state.summary.cwd.clone().into(),
+            hidden: setup.state_dir.clone(),
+        };
+        let (backend, cancel) = (Arc::new(backend), CancellationToken::new());
+        Box::new(Loaded { ledger, is_stale: false, backend, has_driver: false, cancel, _claim: claim })
+    }
+
+    pub(crate) async fn claim(&self) -> Result<Option<Claim>, Problem> {
+        if self.is_ephemeral {
+            return Ok(None);
+        }
+        let (dir, deadline) = (self.dir.clone(), Instant::now() + CLAIM_WAIT);
+        let attempt = move || {
+            os::private_dir(&dir).map_err(TryLockError::Error)?;
+            let file = os::private_options().open(dir.join("lock")).map_err(TryLockError::Error)?;
+            loop {
+                match file.try_lock() {
+                    Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                        std::thread::sleep(CLAIM_WAIT / 50)
+                    }
+                    locked => return locked.map(|()| Some(Claim(file))),
+                }
+            }
+        };
+        unblock(attempt).await.map_err(|error| match error {
+            TryLockError::Error(error) => storage("open the session's folder", &error),
+            TryLockError::WouldBlock => ProblemKind::Busy
+                .because(format!("another daemon is working on the session {}", self.id))
+                .advise("Wait for that run to end."),
+        })
+    }
+
+    /// The log after a cursor, a page at a time. Empty at its end.
+    pub(crate) async fn events_after(&self, cursor: u64) -> Result<Vec<Event>, Problem> {
+        let page = self.store.page(&self.id, cursor, u32::MAX, FOLD_PAGE_BYTES).await?;
+        Ok(page.ok_or_else(|| no_such_session(&self.id))?.parse()?)
+    }
+
+    async fn fold(&self) -> Result<Ledger, Problem> {
+        let mut ledger = Ledger::new(self.id.clone());
+        loop {
+            let events = self.events_after(ledger.state.summary.head).await?;
+            if events.is_empty() {
+                return Ok(ledger);
+            }
+            events.iter().for_each(|event| ledger.apply(event));
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let mut sessions = lock(&self.agent.sessions);
+        if sessions.get(&self.id).is_some_and(|session| session.strong_count() == 0) {
+            sessions.remove(&self.id);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! One turn: the loop that asks `decide` what is next, and does it.
+
+mod calls;
+mod ending;
+mod model;
+mod secrets;
+
+use std::sync::Arc;
+
+use coderd_config::Requests;
+use coderd_exec::ShellState;
+use coderd_models::{Endpoint, Transcript};
+use coderd_protocol::event::{EndReason, TurnSuspended};
+use coderd_protocol::{EventData, OpenTurn, Problem};
+use coderd_tools::Backend;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::ending::{close_copied, end, end_unstarted, resume};
+use crate::decide::{self, Next};
+use crate::environment::Environment;
+use crate::session::Session;
+use crate::slots::Ticket;
+use crate::writer::{Batch, Writer};
+use crate::{context, prompt};
+
+pub(crate) struct Turn {
+    session: Arc<Session>,
+    open: OpenTurn,
+    backend: Arc<Backend>,
+    cancel: CancellationToken,
+    ticket: Option<Ticket>,
+    /// Built from the log before the first request, and extended with each commit after that.
+    transcript: Option<Transcript>,
+}
+
+/// What a turn needs before it can call a model or a tool.
+struct Means {
+    endpoint: Endpoint,
+    requests: Requests,
+    environment: Environment,
+    shell: Arc<ShellState>,
+    has_reached_provider: bool,
+    has_checked_truncation: bool,
+}
+
+impl Turn {
+    /// Takes up the session's running turn.
+    pub(crate) fn new(
+        session: Arc<Session>,
+        writer: &mut Writer<'_>,
+        ticket: Option<Ticket>,
+    ) -> Option<Self> {
+        writer.cancel = session.agent.halting.child_token();
+        let (open, backend, cancel) =
+            (writer.ledger.state.running.clone()?, writer.backend.clone(), writer.cancel.clone());
+        Some(Self { session, open, backend, cancel, ticket, transcript: None })
+    }
+
+    /// Runs until the turn has ended or been suspended. After an error it is still open.
+    pub(crate) async fn run(mut self) -> Result<(), Problem> {
+        let session = self.session.clone();
+        let mut means = None;
+        loop {
+            let mut writer = session.writer().await?;
+            let next = decide::next(&writer.ledger, &self.open.request);
+            let mut batch = self.batch();
+            match (next, &mut means) {
+                (Next::End(reason), _) => return end(&session, &mut writer, reason, None).await,
+                _ if session.agent.stopping.is_cancelled() => {
+                    return self.commit(&mut writer, batch.with(TurnSuspended::new())).await;
+                }
+                (Next::Deliver, _) => {
+                    ending::deliver_steering(&writer.ledger, &mut batch);
+                    self.commit(&mut writer, batch).await?;
+                }
+                (Next::Remind(text), _) => self.commit(&mut writer, batch.with(prompt::note(text))).await?,
+                (Next::Wait, _) if writer.ledger.state.awaited_secrets.is_empty() => self.wait(writer).await,
+                (_, None) | (Next::Wait, _) => means = self.gather_means(writer).await?,
+                (next, Some(means)) => {
+                    drop(writer);
+                    if !self.has_slot().await {
+                        continue;
+                    } else if let Next::RunCalls(count) = next {
+                        self.run_calls(means, count).await?;
+                    } else if let Some(problem) = self.ask_model(means).await? {
+                        let mut writer = session.writer().await?;
+                        return end(&session, &mut writer, EndReason::ContextOverflow, Some(problem)).await;
+                    }
+                }
+            }
+        }
+    }
+
+    fn batch(&self) -> Batch {
+        Batch::new(Some(&self.open.turn_id))
+    }
+
+    async fn commit(&mut self, writer: &mut Writer<'_>, batch: Batch) -> Result<(), Problem> {
+        if let Some(transcript) = &mut self.transcript {
+            for (_, data) in &batch.events {
+                let native =
+                    if let EventData::Message(message) = data { message.native.as_ref() } else { None };
+                let native = batch.blobs.iter().find(|(id, _)| Some(id) == native);
+                context::absorb(transcript, data, native.map(|(_, json)| json.as_str()));
+            }
+        }
+        writer.commit(batch).await.map(drop)
+    }
+
+    async fn commit_one(&mut self, data: impl Into<EventData>) -> Result<(), Problem> {
+        let session = self.session.clone();
+        self.commit(&mut session.writer().await?, self.batch().with(data)).await
+    }
+
+    /// Waits for a request to change something. That may take days, so it holds no slot and no transcript.
+    async fn wait(&mut self, writer: Writer<'_>) {
+        drop(writer);
+        (self.ticket, self.transcript) = (None, None);
+        self.unless_stopped(self.session.wake.notified()).await;
+    }
+
+    /// Whether the turn holds a slot. If it had to wait for one, things may have changed, and it says no.
+    async fn has_slot(&mut self) -> bool {
+        let mut ticket = self.ticket.take().unwrap_or_else(|| self.session.agent.slots.ticket());
+        let is_ready = futures_util::FutureExt::now_or_never(ticket.ready()).is_some();
+        if !is_ready {
+            self.unless_stopped(ticket.ready()).await;
+        }
+        self.ticket = Some(ticket);
+        is_ready
+    }
+
+    /// Runs work that can be dropped at any moment, until the turn is interrupted or the daemon stops.
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => None,
+            () = self.session.agent.stopping.cancelled() => None,
+            value = work => Some(value),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Ending a turn, and taking one up after a restart. Either way every call gets a result, so that the
+//! history is one that providers accept.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use coderd_protocol::event::{
+    Access, EndReason, Input, Message, Role, ToolErrorCode, TurnEnded, TurnResumed, TurnState, Verification,
+};
+use coderd_protocol::{Problem, ProblemKind, TurnId};
+use coderd_store::Durability;
+use coderd_tools::{Backend, Failure, Outcome};
+
+use super::calls::finish;
+use crate::ledger::{Ledger, OpenCall};
+use crate::session::Session;
+use crate::writer::{Batch, Writer};
+use crate::{prompt, unblock};
+
+/// Records that a new daemon has the turn. What may have had an effect is reported, and never run again.
+pub(crate) async fn resume(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {
+    let (ledger, backend) = (&writer.ledger, &writer.backend);
+    let crashed = !ledger.turn.suspended;
+    tracing::info!(session = %session.id, crashed, "resuming a turn");
+    let mut batch =
+        Batch::new(ledger.state.running.as_ref().map(|turn| &turn.turn_id)).with(TurnResumed::new(crashed));
+    for open in ledger.turn.calls.iter().filter(|open| open.has_acted()) {
+        finish(&mut batch, &open.call.call_id, unknown_outcome(backend, open, "the daemon died").await, None);
+    }
+    writer.commit(batch).await.map(drop)
+}
+
+async fn unknown_outcome(backend: &Arc<Backend>, open: &OpenCall, cause: &'static str) -> Outcome {
+    let (backend, started) = (backend.clone(), open.started.clone());
+    if let Some((id, _)) = &started {
+        backend.shell.kill(*id).await;
+    }
+    unblock(move || {
+        for (id, access) in started.iter().flat_map(|(id, started)| started.accesses.iter().map(move |it| (*id, it))) {
+            match access {
+                Access::Process { .. } => return coderd_tools::cut_off(id, &backend.shell.spool().excerpt(id), cause),
+                Access::FileWrite { path } => drop(backend.recover(Path::new(path))),
+                _ => {}
+            }
+        }
+        let message = format!("Outcome unknown: {cause} while this ran. The file is either as it was or wholly changed: read it.");
+        Failure::new(ToolErrorCode::OutcomeUnknown, message).into()
+    })
+    .await
+}
+
+/// Ends the running turn or, if none could be started, the first queued one.
+pub(crate) async fn end(
+    session: &Session,
+    writer: &mut Writer<'_>,
+    reason: EndReason,
+    error: Option<Problem>,
+) -> Result<(), Problem> {
+    let (ledger, mut batch) = (&writer.ledger, Batch::new(None));
+    batch.durability = Durability::FullDisk;
+    if let Some(running) = &ledger.state.running {
+        tracing::info!(session = %session.id, turn = %running.turn_id, %reason, "turn ended");
+        batch.turn_id = Some(running.turn_id.clone());
+        for open in ledger.turn.calls.iter().filter(|open| open.has_acted()) {
+            finish(
+                &mut batch,
+                &open.call.call_id,
+                unknown_outcome(&writer.backend, open, "the turn failed").await,
+                None,
+            );
+        }
+        end_running(ledger, &mut batch, |open| !open.has_acted(), reason, error);
+    } else if let Some(queued) = ledger.state.queue.front() {
+        end_unstarted(&mut batch, &queued.turn_id, reason, error);
+    } else {
+        return Ok(());
+    }
+    writer.commit(batch).await.map(drop)
+}
+
+/// Ends every turn that is open in a copied log. Nothing in it is ever run.
+pub(crate) fn close_copied(ledger: &Ledger, batch: &mut Batch) {
+    if let Some(running) = &ledger.state.running {
+        batch.turn_id = Some(running.turn_id.clone());
+        end_running(ledger, batch, |_| true, EndReason::NotCopied, None);
+    }
+    ledger
+        .state
+        .queue
+        .iter()
+        .for_each(|queued| end_unstarted(batch, &queued.turn_id, EndReason::NotCopied, None));
+    batch.turn_id = None;
+}
+
+pub(crate) fn end_unstarted(batch: &mut Batch, turn_id: &TurnId, reason: EndReason, error: Option<Problem>) {
+    batch.turn_id = Some(turn_id.clone());
+    batch.push(TurnEnded::new(state_for(reason), reason, Verification::NotNeeded).error(error));
+}
+
+fn end_running(
+    ledger: &Ledger,
+    batch: &mut Batch,
+    is_open: impl Fn(&OpenCall) -> bool,
+    reason: EndReason,
+    error: Option<Problem>,
+) {
+    let turn = &ledger.turn;
+    for open in turn.calls.iter().filter(|open| is_open(open)) {
+        let failure = if open.has_acted() {
+            Failure::new(
+                ToolErrorCode::OutcomeUnknown,
+                "Outcome unknown: the log ends while this was running.",
+            )
+        } else {
+            Failure::new(ToolErrorCode::Interrupted, "Not run: the turn was stopped first.")
+        };
+        finish(batch, &open.call.call_id, failure.into(), None);
+    }
+    // They were acknowledged, so the next turn gets to see them.
+    deliver_steering(ledger, batch);
+    if reason == EndReason::Interrupted {
+        batch.push(prompt::note("The user interrupted that turn. Take it up again only if they ask."));
+    }
+    let changed = turn.changed || turn.calls.iter().any(OpenCall::has_acted);
+    let verification = if changed { Verification::Unverified } else { Verification::NotNeeded };
+    let ended = TurnEnded::new(state_for(reason), reason, verification).steps(turn.steps).usage(turn.usage);
+    batch.push(ended.error(error.or_else(|| explanation(reason))).needs_mode(turn.needs_mode));
+}
+
+pub(super) fn deliver_steering(ledger: &Ledger, batch: &mut Batch) {
+    for steer in &ledger.state.steering {
+        batch.push(Message::new(Role::User, Input::join(&steer.input)).input_id(steer.input_id.clone()));
+    }
+}
+
+fn state_for(reason: EndReason) -> TurnState {
+    match reason {
+        EndReason::Done | EndReason::Denied => TurnState::Completed,
+        EndReason::Interrupted | EndReason::Withdrawn | EndReason::NotCopied => TurnState::Interrupted,
+        EndReason::Error | EndReason::CrashLimit => TurnState::Failed,
+        _ => TurnState::Incomplete,
+    }
+}
+
+fn explanation(reason: EndReason) -> Option<Problem> {
+    (reason == EndReason::CrashLimit).then(|| {
+        ProblemKind::Unavailable
+            .because(
+                "the daemon died again and again while running this turn, so it was not resumed once more",
+            )
+            .advise("`coder daemon logs` may show why. The session is intact, and can be continued.")
+    })
+}

@@ -1,0 +1,59 @@
+//! Gathering what a turn needs. After a restart that may mean waiting for secrets, which are never stored.
+
+use std::sync::Arc;
+
+use coderd_models::Endpoint;
+use coderd_protocol::Problem;
+use coderd_protocol::event::{SecretsRequested, SecretsSupplied};
+
+use super::{Means, Turn};
+use crate::writer::Writer;
+
+impl Turn {
+    /// `None` if something is missing, and the turn has said so or has waited for a change.
+    pub(super) async fn gather_means(&mut self, mut writer: Writer<'_>) -> Result<Option<Means>, Problem> {
+        let (agent, model) = (&self.session.agent, &self.open.request.model);
+        let (settings, environment) = (agent.settings().await?, self.session.environment().await);
+        let service = &agent.setup.service_env;
+        let endpoint = Endpoint::new(model, &environment.client, service, settings.model.max_output_tokens);
+        let has_key = endpoint.as_ref().is_ok_and(Endpoint::has_key);
+        // Commands never see a provider's key, so only the one that this turn uses matters.
+        let (keys, others): (Vec<String>, Vec<String>) = environment
+            .missing
+            .iter()
+            .cloned()
+            .partition(|name| coderd_models::key_variables().any(|key| key == name));
+        let is_needed = |name: &String| !has_key && Endpoint::key_variables(model).any(|key| key == name);
+        let mut awaited: Vec<String> = keys.into_iter().filter(is_needed).collect();
+        if environment.was_offered && endpoint.is_ok() {
+            // A client has given what it has, and the turn can do without the rest.
+            awaited.clear();
+        } else if !environment.was_offered {
+            awaited.extend_from_slice(&others);
+        }
+
+        let requested = &writer.ledger.state.awaited_secrets;
+        if awaited.is_empty() {
+            if !(requested.is_empty() && others.is_empty()) {
+                self.commit(&mut writer, self.batch().with(SecretsSupplied::new().missing(others))).await?;
+            }
+            let shell = Arc::new(environment.shell_state(&self.backend.start_dir));
+            let (endpoint, requests) = (endpoint?, settings.requests);
+            let (has_reached_provider, has_checked_truncation) = (writer.ledger.turn.steps > 0, false);
+            return Ok(Some(Means {
+                endpoint,
+                requests,
+                environment,
+                shell,
+                has_reached_provider,
+                has_checked_truncation,
+            }));
+        }
+        if *requested == awaited {
+            self.wait(writer).await;
+        } else {
+            self.commit(&mut writer, self.batch().with(SecretsRequested::new(awaited))).await?;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,149 @@
+//! The one writer of a session: the only way that an event gets into its log.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use coderd_protocol::event::Diff;
+use coderd_protocol::{BlobId, Event, EventData, Problem, SessionStatus, TurnId, text};
+use coderd_store::{Commit, Durability, Receipt};
+use tokio::sync::MutexGuard;
+
+use crate::session::{Loaded, Session};
+use crate::{Notice, driver, now};
+
+/// A longer diff goes in a blob.
+const MAX_INLINE_DIFF: usize = 32 << 10;
+
+/// Events that are committed together.
+pub(crate) struct Batch {
+    /// The turn of the events that are pushed from here on.
+    pub(crate) turn_id: Option<TurnId>,
+    pub(crate) at: u64,
+    pub(crate) events: Vec<(Option<TurnId>, EventData)>,
+    pub(crate) blobs: Vec<(BlobId, String)>,
+    pub(crate) durability: Durability,
+    receipt: Option<Receipt>,
+}
+
+impl Batch {
+    pub(crate) fn new(turn_id: Option<&TurnId>) -> Self {
+        let (turn_id, durability) = (turn_id.cloned(), Durability::Crash);
+        Self { turn_id, at: now(), events: Vec::new(), blobs: Vec::new(), durability, receipt: None }
+    }
+
+    pub(crate) fn push(&mut self, data: impl Into<EventData>) {
+        self.events.push((self.turn_id.clone(), data.into()));
+    }
+
+    pub(crate) fn with(mut self, data: impl Into<EventData>) -> Self {
+        self.push(data);
+        self
+    }
+
+    /// Marks the batch as the effect of a request, which is about to be acknowledged.
+    pub(crate) fn answering(self, receipt: Option<Receipt>) -> Self {
+        Self { receipt, durability: Durability::PowerCut, ..self }
+    }
+
+    pub(crate) fn blob(&mut self, text: String) -> BlobId {
+        let id = BlobId::from(coderd_store::digest(text.as_bytes()));
+        self.blobs.push((id.clone(), text));
+        id
+    }
+
+    pub(crate) fn diff(&mut self, text: String) -> Diff {
+        if text.len() <= MAX_INLINE_DIFF {
+            return Diff::new(text);
+        }
+        Diff::new(text::head(&text, MAX_INLINE_DIFF)).whole(self.blob(text))
+    }
+}
+
+/// A loaded session, held exclusively. When it is let go, a session with an open turn gets a driver, and
+/// one with nothing to do leaves memory.
+pub(crate) struct Writer<'s> {
+    session: &'s Arc<Session>,
+    slot: MutexGuard<'s, Option<Box<Loaded>>>,
+}
+
+impl<'s> Writer<'s> {
+    /// `slot` must be full.
+    pub(crate) fn new(session: &'s Arc<Session>, slot: MutexGuard<'s, Option<Box<Loaded>>>) -> Self {
+        Self { session, slot }
+    }
+
+    /// The `seq` that the next event pushed to `batch` will have.
+    pub(crate) fn next_seq(&self, batch: &Batch) -> u64 {
+        self.ledger.state.summary.head + batch.events.len() as u64 + 1
+    }
+
+    /// Stores a batch, and then publishes it.
+    pub(crate) async fn commit(&mut self, batch: Batch) -> Result<Vec<Event>, Problem> {
+        self.commit_after(Vec::new(), batch).await
+    }
+
+    /// Like `commit`, for a new session whose ledger has folded `copied` already.
+    pub(crate) async fn commit_after(
+        &mut self,
+        copied: Vec<Event>,
+        batch: Batch,
+    ) -> Result<Vec<Event>, Problem> {
+        let Batch { at, events: drafts, blobs, durability, receipt, .. } = batch;
+        let (session, mut events) = (self.session, copied);
+        let (was, is_copy) = (self.ledger.state.summary.status, !events.is_empty());
+        // The summary is stored with the events, so the fold runs first and is redone if they don't land.
+        self.is_stale = true;
+        for (turn_id, data) in drafts {
+            let event = Event::new(self.ledger.state.summary.head + 1, at, turn_id, data);
+            self.ledger.apply(&event);
+            events.push(event);
+        }
+        let summary = self.ledger.state.summary.clone();
+        let events = session.store.commit(Commit { summary, events, blobs, receipt, durability }).await?;
+        self.is_stale = false;
+
+        let state = &self.ledger.state;
+        session.agent.board.publish(state);
+        let notice = match (was, state.summary.status) {
+            _ if is_copy || session.live.0.borrow().attached > 0 => None,
+            (SessionStatus::Running | SessionStatus::Waiting, _) if state.running.is_none() => {
+                Notice::ended(state)
+            }
+            (SessionStatus::Running, SessionStatus::Waiting) => Notice::waiting(state),
+            _ => None,
+        };
+        session.live.publish(state, &events);
+        if let Some(Err(error)) = notice.map(|notice| session.agent.setup.notices.try_send(notice)) {
+            tracing::warn!(session = %session.id, "a notification was dropped: {error}");
+        }
+        Ok(events)
+    }
+}
+
+impl Deref for Writer<'_> {
+    type Target = Loaded;
+
+    fn deref(&self) -> &Loaded {
+        self.slot.as_ref().expect("a writer is only made for a loaded session")
+    }
+}
+
+impl DerefMut for Writer<'_> {
+    fn deref_mut(&mut self) -> &mut Loaded {
+        self.slot.as_mut().expect("a writer is only made for a loaded session")
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        let has_work = self.ledger.state.summary.status != SessionStatus::Idle;
+        if self.has_driver {
+            // It holds the session in memory.
+        } else if has_work && !self.is_stale && !self.session.agent.stopping.is_cancelled() {
+            self.has_driver = true;
+            driver::spawn(self.session.clone());
+        } else {
+            *self.slot = None;
+        }
+    }
+}

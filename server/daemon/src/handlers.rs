@@ -1,0 +1,180 @@
+//! The methods. Each is a line or two that hands over to the agent.
+
+mod once;
+mod subscriptions;
+
+use std::sync::Arc;
+
+use coderd_agent::Agent;
+use coderd_protocol::api::server::ApiServer;
+use coderd_protocol::api::*;
+use coderd_protocol::{
+    Address, CloseReason, Inbox, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Problem, ProblemKind, SessionSummary,
+    openrpc,
+};
+use coderd_store::Store;
+use jsonrpsee::PendingSubscriptionSink;
+use jsonrpsee::core::{SubscriptionResult, async_trait};
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
+
+use self::once::Commands;
+use crate::VERSION;
+
+pub(crate) struct Handlers {
+    agent: Arc<Agent>,
+    commands: Commands,
+    address: Address,
+    started_at: u64,
+    stop: mpsc::Sender<CloseReason>,
+    subscriptions: TaskTracker,
+}
+
+impl Handlers {
+    pub(crate) fn new(
+        agent: Arc<Agent>,
+        store: Store,
+        address: Address,
+        stop: mpsc::Sender<CloseReason>,
+        subscriptions: TaskTracker,
+    ) -> Self {
+        Self {
+            agent,
+            commands: Commands::new(store),
+            address,
+            started_at: coderd_agent::now(),
+            stop,
+            subscriptions,
+        }
+    }
+}
+
+/// Runs a method of the agent at most once for each `commandId`.
+macro_rules! once {
+    ($self:ident.$method:ident($params:ident)) => {{
+        let mut params = $params;
+        let attempt = $self.commands.begin(&mut params).await?;
+        match attempt.earlier_result()? {
+            Some(result) => Ok(result),
+            None => attempt.finish($self.agent.$method(params, attempt.command()).await?).await,
+        }
+    }};
+}
+
+#[async_trait]
+impl ApiServer for Handlers {
+    async fn initialize(&self, params: Initialize) -> Result<Initialized, Problem> {
+        if params.protocol_version == Some(0) {
+            return Err(ProblemKind::UnsupportedVersion.because("protocol versions start at 1"));
+        }
+        tracing::debug!(client = ?params.client, "a client said hello");
+        let methods: Vec<_> = METHODS.iter().map(|method| (*method).to_owned()).collect();
+        let capabilities = Capabilities::new().methods(methods).max_request_bytes(MAX_REQUEST_BYTES as u64);
+        Ok(Initialized::new(PROTOCOL_VERSION, Program::new("coderd", VERSION), capabilities))
+    }
+
+    async fn discover(&self, _: Discover) -> Result<serde_json::Value, Problem> {
+        Ok(openrpc::document())
+    }
+
+    async fn daemon_status(&self, _: GetStatus) -> Result<DaemonStatus, Problem> {
+        Ok(DaemonStatus::new(self.address.pid, &self.address.socket, VERSION)
+            .started_at(self.started_at)
+            .busy_sessions(self.agent.busy_sessions() as u32)
+            .loaded_sessions(self.agent.loaded_sessions() as u32))
+    }
+
+    async fn daemon_stop(&self, mut params: StopDaemon) -> Result<Done, Problem> {
+        let attempt = self.commands.begin(&mut params).await?;
+        if let Some(done) = attempt.earlier_result()? {
+            return Ok(done);
+        }
+        let busy = self.agent.busy_sessions();
+        if params.if_idle && busy > 0 {
+            return Err(
+                ProblemKind::Busy.because(format!("the daemon has work under way in {busy} sessions"))
+            );
+        }
+        let _ =
+            self.stop.try_send(if params.restart { CloseReason::Restarting } else { CloseReason::Stopping });
+        attempt.finish(Done::new()).await
+    }
+
+    async fn session_create(&self, params: CreateSession) -> Result<SessionSummary, Problem> {
+        once!(self.create(params))
+    }
+
+    async fn session_get(&self, params: GetSession) -> Result<SessionSummary, Problem> {
+        self.agent.get(params).await
+    }
+
+    async fn session_list(&self, params: ListSessions) -> Result<SessionList, Problem> {
+        self.agent.list(params).await
+    }
+
+    async fn session_search(&self, params: SearchSessions) -> Result<SearchResults, Problem> {
+        self.agent.search(params).await
+    }
+
+    async fn session_events(&self, params: ListEvents) -> Result<EventPage, Problem> {
+        self.agent.events(params).await
+    }
+
+    async fn session_update(&self, params: UpdateSession) -> Result<SessionSummary, Problem> {
+        once!(self.update(params))
+    }
+
+    async fn session_fork(&self, params: ForkSession) -> Result<SessionSummary, Problem> {
+        once!(self.fork(params))
+    }
+
+    async fn session_import(&self, params: ImportSession) -> Result<SessionSummary, Problem> {
+        once!(self.import(params))
+    }
+
+    async fn session_delete(&self, params: DeleteSession) -> Result<Done, Problem> {
+        once!(self.delete(params))
+    }
+
+    async fn session_prune(&self, params: PruneSessions) -> Result<Pruned, Problem> {
+        once!(self.prune(params))
+    }
+
+    async fn blob_get(&self, params: GetBlob) -> Result<Blob, Problem> {
+        self.agent.blob(params).await
+    }
+
+    async fn turn_submit(&self, params: SubmitTurn) -> Result<Submitted, Problem> {
+        once!(self.submit(params))
+    }
+
+    async fn turn_withdraw(&self, params: WithdrawInput) -> Result<Done, Problem> {
+        once!(self.withdraw(params))
+    }
+
+    async fn turn_interrupt(&self, params: InterruptTurn) -> Result<Interrupted, Problem> {
+        once!(self.interrupt(params))
+    }
+
+    async fn approval_list(&self, params: ListApprovals) -> Result<Inbox, Problem> {
+        self.agent.inbox(params).await
+    }
+
+    async fn approval_resolve(&self, params: ResolveApproval) -> Result<Settled, Problem> {
+        once!(self.resolve(params))
+    }
+
+    async fn question_answer(&self, params: AnswerQuestion) -> Result<Settled, Problem> {
+        once!(self.answer(params))
+    }
+
+    async fn session_attach(&self, pending: PendingSubscriptionSink, params: Attach) -> SubscriptionResult {
+        self.subscriptions.track_future(subscriptions::attach(&self.agent, pending, params)).await;
+        Ok(())
+    }
+
+    async fn daemon_watch(&self, pending: PendingSubscriptionSink, _: Watch) -> SubscriptionResult {
+        self.subscriptions.track_future(subscriptions::watch(&self.agent, pending)).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Taking a home: the lock that makes one daemon its owner, and the socket that clients reach it on.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use coderd_exec::os;
+use coderd_protocol::client::connect_to;
+use coderd_protocol::{Address, CloseReason, Places};
+use interprocess::local_socket::tokio::Listener;
+use interprocess::local_socket::{GenericFilePath, ListenerOptions, ToFsName};
+
+/// How long another daemon may take to start listening, or to finish stopping.
+const CONTEST: Duration = Duration::from_secs(100);
+/// The shortest limit on a socket's path among the platforms.
+const MAX_SOCKET_PATH: usize = 103;
+
+const STOPPED: &str = "(stopped)";
+const REPLACED: &str = "(replaced)";
+
+pub(crate) enum Contest {
+    Won(Lock),
+    /// Another daemon has the home, and listens here.
+    Lost(Address),
+}
+
+/// The kernel's lock on a home, which ends with the process however that ends. The file names the run
+/// that holds it. A run that has cleaned up after itself leaves a word that says why it ended.
+pub(crate) struct Lock(File);
+
+pub(crate) async fn contest(places: &Places) -> io::Result<Contest> {
+    let (file, deadline) = (os::private_options().open(places.lock_file())?, Instant::now() + CONTEST);
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(Contest::Won(Lock(file))),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) => {}
+        }
+        if let Some(address) = places.address()
+            && connect_to(&address.socket).await.is_ok()
+        {
+            return Ok(Contest::Lost(address));
+        } else if Instant::now() > deadline {
+            return Err(io::Error::other("another daemon holds its lock, and does not answer"));
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+/// Takes the home as soon as it is free. `None` if the daemon that had it was told to stop.
+pub(crate) async fn stand_by(places: &Places) -> io::Result<Option<Lock>> {
+    if let Contest::Won(lock) = contest(places).await? {
+        return Ok(Some(lock));
+    }
+    tracing::info!("another daemon has the home; standing by");
+    let file = os::private_options().open(places.lock_file())?;
+    let mut lock = Lock(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??);
+    Ok((lock.last_run()? != STOPPED).then_some(lock))
+}
+
+impl Lock {
+    /// Kills and deletes whatever the last run left, and records this one.
+    pub(crate) fn begin_run(&mut self, places: &Places, tag: &str) -> io::Result<()> {
+        let last = self.last_run()?;
+        if !last.is_empty() && last.chars().all(|c| c.is_ascii_alphanumeric()) {
+            tracing::warn!("the last daemon did not stop in good order");
+            coderd_exec::sweep(&format!("{last}."));
+            let _ = std::fs::remove_dir_all(scratch_dir(places, &last));
+            let _ = std::fs::remove_dir_all(spare_socket_dir(&last));
+        }
+        self.record(tag)
+    }
+
+    pub(crate) fn end_run(mut self, places: &Places, reason: CloseReason) {
+        let _ = std::fs::remove_file(places.address_file());
+        let _ = self.record(if reason == CloseReason::Restarting { REPLACED } else { STOPPED });
+    }
+
+    fn last_run(&mut self) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        self.0.rewind().and_then(|()| self.0.read_to_end(&mut bytes))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn record(&mut self, text: &str) -> io::Result<()> {
+        self.0.set_len(0)?;
+        self.0.rewind()?;
+        self.0.write_all(text.as_bytes())
+    }
+}
+
+pub(crate) fn scratch_dir(places: &Places, tag: &str) -> PathBuf {
+    places.state_dir().join(format!("run-{tag}"))
+}
+
+pub(crate) fn spare_socket_dir(tag: &str) -> PathBuf {
+    Path::new("/tmp").join(format!("coderd-{tag}"))
+}
+
+/// Listens in `folder`, which must be owner-only and this daemon's alone to use. A home whose path is too
+/// long for a socket, or whose file system has none, gets a new folder in /tmp.
+pub(crate) fn listen(folder: &Path, tag: &str) -> io::Result<(Listener, String)> {
+    let bind = |path: &Path| {
+        let name = path
+            .to_str()
+            .filter(|name| name.len() <= MAX_SOCKET_PATH)
+            .ok_or(io::ErrorKind::InvalidFilename)?;
+        let listener = ListenerOptions::new().name(name.to_fs_name::<GenericFilePath>()?).create_tokio()?;
+        #[cfg(unix)]
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        Ok((listener, name.to_owned()))
+    };
+    if cfg!(windows) {
+        // The default ACL of a pipe lets only its owner write to it.
+        return bind(Path::new(&format!(r"\\.\pipe\coderd-{tag}")));
+    }
+    let usual = folder.join("coderd.sock");
+    let _ = std::fs::remove_file(&usual);
+    bind(&usual).or_else(|_: io::Error| {
+        let spare = spare_socket_dir(tag);
+        os::claim_dir(&spare)?;
+        bind(&spare.join("coderd.sock"))
+    })
+}

@@ -1,0 +1,95 @@
+//! `coderd`: its life cycle, its transport, and the handlers that join the protocol to the agent.
+//!
+//! There is one daemon for each home. Nothing that a client sends, or fails to read, affects another.
+
+mod connection;
+mod dispatch;
+mod framing;
+mod handlers;
+mod home;
+mod logging;
+mod notify;
+mod serve;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use coderd_exec::supervisor;
+use coderd_protocol::{CloseReason, Env, Places, ProblemKind};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// `EX_TEMPFAIL`, which a service manager answers with a new start.
+const EXIT_TO_RESTART: u8 = 75;
+
+/// The coderd daemon, in the foreground. `coder` starts it by itself when it is needed.
+///
+/// CODERD_HOME chooses the folder for settings and state. CODERD_LOG sets the level of the log: error,
+/// warn, info (the default), debug or trace.
+#[derive(Parser)]
+#[command(name = "coderd", version)]
+struct Flags {
+    /// For a service manager: if a client has started a daemon, stand by and take over from it; exit 75
+    /// when asked to restart
+    #[arg(long, conflicts_with_all = ["on_demand", "private"])]
+    service: bool,
+    /// Detach, and print where the home's daemon listens, whether or not it is this one
+    #[arg(long, hide = true)]
+    on_demand: bool,
+    /// Like --on-demand, but serve the parent process alone, and exit when standard input ends
+    #[arg(long, hide = true, conflicts_with = "on_demand")]
+    private: bool,
+}
+
+/// Who started the daemon, and so what it owes them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Foreground,
+    Service,
+    OnDemand,
+    Private,
+}
+
+impl Role {
+    /// Whether a client started it, and waits to hear where it listens.
+    fn has_parent(self) -> bool {
+        matches!(self, Self::OnDemand | Self::Private)
+    }
+}
+
+/// The whole program.
+pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
+    if let [_, flag, tag] = &arguments[..]
+        && flag == supervisor::FLAG
+    {
+        return supervisor::run(&tag.to_string_lossy()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let role = match Flags::parse_from(arguments) {
+        Flags { private: true, .. } => Role::Private,
+        Flags { on_demand: true, .. } => Role::OnDemand,
+        Flags { service: true, .. } => Role::Service,
+        _ => Role::Foreground,
+    };
+    let places = Places::locate(&env, &std::env::current_dir().unwrap_or_default());
+    if role.has_parent() {
+        coderd_exec::os::detach();
+    }
+    let problem = match places.and_then(|places| serve::run(role, places, env)) {
+        Ok(CloseReason::Restarting) if role == Role::Service => return ExitCode::from(EXIT_TO_RESTART),
+        Ok(_) => return ExitCode::SUCCESS,
+        Err(problem) => problem,
+    };
+    if role.has_parent() {
+        tracing::error!("{problem}");
+        tell_parent(&problem);
+    } else {
+        let _ = writeln!(std::io::stderr(), "coderd: {problem}");
+    }
+    ExitCode::from(if problem.kind == ProblemKind::Settings { 3 } else { 5 })
+}
+
+/// The one line that the client that started this process waits for. It may have gone by now.
+fn tell_parent(message: &impl serde::Serialize) {
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string(message).unwrap_or_default());
+}

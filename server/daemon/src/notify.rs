@@ -1,0 +1,100 @@
+//! Tells the user of a turn that waits or ends while no client is attached.
+//!
+//! A notice's text comes from models and tools, so it travels as an argument or as JSON, and is never
+//! part of a script.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coderd_agent::{Agent, Notice};
+use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+const AT_ONCE: usize = 4;
+
+type Sent = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+pub(crate) async fn deliver(agent: Arc<Agent>, notices: mpsc::Receiver<Notice>, ending: CancellationToken) {
+    let notices = futures_util::stream::unfold(notices, |mut notices| async {
+        let next =
+            ending.run_until_cancelled(notices.recv()).await.unwrap_or_else(|| notices.try_recv().ok());
+        Some((next?, notices))
+    });
+    notices.for_each_concurrent(AT_ONCE, |notice| send(&agent, notice)).await;
+}
+
+async fn send(agent: &Agent, notice: Notice) {
+    let Ok(settings) = agent.settings().await.map(|settings| settings.notify) else { return };
+    let json = serde_json::to_vec(&notice).unwrap_or_default();
+    tokio::join!(
+        OptionFuture::from(settings.desktop.then(|| attempt("desktop", run(desktop(&notice), &[])))),
+        OptionFuture::from(settings.command.map(|command| attempt("command", run(shell(&command), &json)))),
+        OptionFuture::from(settings.webhook.map(|url| attempt("webhook", post(agent, url, json.clone())))),
+    );
+}
+
+async fn attempt(channel: &str, work: impl Future<Output = Sent>) {
+    if let Err(error) =
+        tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err("it timed out".into()))
+    {
+        tracing::warn!("the {channel} notification failed: {error}");
+    }
+}
+
+fn desktop(notice: &Notice) -> Command {
+    let title = format!("coder: {}", notice.title);
+    let mut command = Command::new(if cfg!(target_os = "macos") { "osascript" } else { "notify-send" });
+    if cfg!(target_os = "macos") {
+        let script =
+            "on run argv\ndisplay notification (item 2 of argv) with title (item 1 of argv)\nend run";
+        command.args(["-e", script, &title, &notice.text]);
+    } else {
+        // The body may be read as markup.
+        let body = notice.text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        command.args(["--app-name=coder", "--", &title, &body]);
+    }
+    command
+}
+
+fn shell(script: &str) -> Command {
+    let mut command = Command::new(if cfg!(windows) { "cmd" } else { "/bin/sh" });
+    command.args([if cfg!(windows) { "/C" } else { "-c" }, script]);
+    command
+}
+
+async fn run(mut command: Command, input: &[u8]) -> Sent {
+    for key in coderd_models::key_variables() {
+        command.env_remove(key);
+    }
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()?;
+    if let Some(mut stdin) = child.stdin.take() {
+        // It is free not to read it.
+        let _ = stdin.write_all(&[input, b"\n"].concat()).await;
+    }
+    let status = child.wait().await?;
+    if status.success() { Ok(()) } else { Err(status.to_string().into()) }
+}
+
+async fn post(agent: &Agent, url: String, json: Vec<u8>) -> Sent {
+    let url = reqwest::Url::parse(&url)?;
+    let request =
+        agent.http().client(&url).await?.post(url).header("content-type", "application/json").body(json);
+    // A webhook's URL is often its secret.
+    request
+        .send()
+        .await
+        .and_then(reqwest::Response::error_for_status)
+        .map_err(reqwest::Error::without_url)?;
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! The daemon's life, from taking its home to leaving it tidy.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coderd_agent::{Agent, Setup};
+use coderd_exec::os;
+use coderd_protocol::api::server::ApiServer;
+use coderd_protocol::client::is_same_user;
+use coderd_protocol::{Address, CloseReason, Env, Places, Problem, ProblemKind};
+use coderd_store::Store;
+use interprocess::local_socket::tokio::Listener;
+use interprocess::local_socket::tokio::prelude::*;
+use jsonrpsee::Methods;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::handlers::Handlers;
+use crate::home::{self, Contest};
+use crate::{Role, VERSION, connection, logging, notify, tell_parent};
+
+const MAX_CONNECTIONS: usize = 4096;
+const NOTICE_QUEUE: usize = 256;
+/// How long a client gets to read its last frames, and a notification to go out.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(crate) fn run(role: Role, places: Places, env: Env) -> Result<CloseReason, Problem> {
+    let state_dir = places.state_dir().to_owned();
+    let unusable = |error: io::Error| {
+        ProblemKind::Unavailable
+            .because(format!("the daemon can't use {}: {error}", state_dir.display()))
+            .advise("Fix that folder, or set CODERD_HOME to one that you own and can write.")
+    };
+    os::claim_dir(&state_dir).map_err(unusable)?;
+    logging::init(&places.log_file(), env.get("CODERD_LOG"), !role.has_parent()).map_err(unusable)?;
+    os::raise_file_limit();
+    let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let runtime = runtime.map_err(unusable)?;
+    let result = runtime.block_on(serve(role, places, env)).map_err(unusable)?;
+    // The exit of the process is what closes connections, so a client that sees that knows that it has gone.
+    std::mem::forget(runtime);
+    result
+}
+
+/// The outer error is about the home's folder.
+async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseReason, Problem>> {
+    let (tag, mut stop_signal) = (coderd_agent::random_id(), Box::pin(os::stop_signal()?));
+    let lock = match role {
+        Role::Private => None,
+        Role::Service => match tokio::select! {
+            lock = home::stand_by(&places) => lock?,
+            () = &mut stop_signal => None,
+        } {
+            Some(mut lock) => lock.begin_run(&places, &tag).map(|()| Some(lock))?,
+            None => return Ok(Ok(CloseReason::Stopping)),
+        },
+        Role::Foreground | Role::OnDemand => match home::contest(&places).await? {
+            Contest::Won(mut lock) => lock.begin_run(&places, &tag).map(|()| Some(lock))?,
+            Contest::Lost(address) if role == Role::OnDemand => {
+                tell_parent(&address);
+                return Ok(Ok(CloseReason::Stopping));
+            }
+            Contest::Lost(address) => {
+                return Ok(Err(ProblemKind::Busy
+                    .because(format!("a daemon is running for this home already (pid {})", address.pid))
+                    .advise("`coder daemon stop` stops it.")));
+            }
+        },
+    };
+    let (state_dir, scratch_dir) =
+        (dunce::canonicalize(places.state_dir())?, home::scratch_dir(&places, &tag));
+    let store = match Store::open(&state_dir.join("store.db")) {
+        Ok(store) => store,
+        Err(error) => return Ok(Err(error.into())),
+    };
+    os::private_dir(&scratch_dir)?;
+    let (listener, socket) =
+        home::listen(if lock.is_some() { places.state_dir() } else { &scratch_dir }, &tag)?;
+    let address = Address::new(std::process::id(), socket);
+
+    let (notices, noticed) = mpsc::channel(NOTICE_QUEUE);
+    let agent = Agent::new(Setup {
+        places: places.clone(),
+        state_dir,
+        scratch_dir: scratch_dir.clone(),
+        store: store.clone(),
+        service_env: env,
+        supervisor: os::own_program()?,
+        run_tag: tag.clone(),
+        notices,
+    });
+    let (ending, tasks) = (CancellationToken::new(), TaskTracker::new());
+    tasks.spawn(notify::deliver(agent.clone(), noticed, ending.clone()));
+    if lock.is_some() {
+        // Before any client is served, so that the first `approval/list` is complete.
+        if let Err(problem) = agent.recover().await {
+            return Ok(Err(problem));
+        }
+        os::replace_private(&places.address_file(), &serde_json::to_vec(&address)?)?;
+    }
+    tracing::info!(version = VERSION, pid = address.pid, socket = address.socket, "listening");
+    if role.has_parent() {
+        tell_parent(&address);
+    }
+
+    let (stop, mut stop_requests) = mpsc::channel(1);
+    if role == Role::Private {
+        let stop = stop.clone();
+        std::thread::spawn(move || {
+            (io::copy(&mut io::stdin(), &mut io::sink()), stop.blocking_send(CloseReason::Stopping))
+        });
+    }
+    let subscriptions = TaskTracker::new();
+    let handlers = Handlers::new(agent.clone(), store, address, stop, subscriptions.clone());
+    let reason = tokio::select! {
+        never = accept(listener, handlers.into_rpc().into(), &tasks, &ending) => match never {},
+        () = stop_signal => CloseReason::Stopping,
+        Some(reason) = stop_requests.recv() => reason,
+    };
+
+    tracing::info!(%reason, "stopping");
+    if role == Role::Private {
+        agent.interrupt_all().await;
+    }
+    agent.stop(reason).await;
+    subscriptions.close();
+    let _ = tokio::time::timeout(FAREWELL, subscriptions.wait()).await;
+    ending.cancel();
+    tasks.close();
+    let _ = tokio::time::timeout(FAREWELL, tasks.wait()).await;
+    let _ = (std::fs::remove_dir_all(scratch_dir), std::fs::remove_dir_all(home::spare_socket_dir(&tag)));
+    if let Some(lock) = lock {
+        lock.end_run(&places, reason);
+    }
+    Ok(Ok(reason))
+}
+
+async fn accept(
+    listener: Listener,
+    methods: Methods,
+    tasks: &TaskTracker,
+    ending: &CancellationToken,
+) -> std::convert::Infallible {
+    let (methods, mut id) = (Arc::new(methods), 0);
+    loop {
+        id += 1;
+        match listener.accept().await {
+            Ok(socket) if !is_same_user(&socket).unwrap_or(false) => {
+                tracing::warn!("refused a client of another user")
+            }
+            Ok(_) if tasks.len() > MAX_CONNECTIONS => {
+                tracing::warn!("refused a client: too many connections")
+            }
+            Ok(socket) => drop(tasks.spawn(connection::serve(socket, id, methods.clone(), ending.clone()))),
+            Err(error) => {
+                // Most likely out of descriptors, which passes as clients leave.
+                tracing::warn!("can't accept a client: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
