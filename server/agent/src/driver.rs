@@ -7,6 +7,7 @@ use std::time::Duration;
 use coderd_protocol::event::{EndReason, Input, Message, Mode, Role, TurnStarted};
 use coderd_protocol::{CloseReason, Closed, Problem, ProblemKind};
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tracing::Instrument;
 
 use crate::session::Session;
@@ -71,7 +72,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = agent.stopping.cancelled() => return Ok(true),
-                Some(()) = async { Some(self.ticket.as_mut()?.ready().await) } => {}
+                Some(()) = OptionFuture::from(self.ticket.as_mut().map(Ticket::ready)) => {}
                 () = shell.vacant(), if !is_queued => return Ok(true),
                 () = session.wake.notified() => return Ok(true),
             }

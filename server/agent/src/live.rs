@@ -85,7 +85,7 @@ impl Live {
     }
 
     /// Opens an item for a command's output, which may split a character between two reads.
-    pub(crate) fn output(&self, item: &str) -> Box<dyn FnMut(&[u8]) + Send> {
+    pub(crate) fn output(&self, item: &str) -> coderd_exec::OnOutput {
         self.open(item, DeltaKind::Output);
         let (live, item, mut pending) = (self.clone(), item.to_owned(), Vec::new());
         Box::new(move |bytes| {

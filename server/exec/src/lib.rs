@@ -13,7 +13,7 @@ mod table;
 mod wire;
 
 pub use bash::{ShellState, find_bash};
-pub use shell::{Ending, Finished, Job, Launch, MAX_COMMAND_BYTES, Running, Shell};
+pub use shell::{Ending, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell};
 pub use spool::{Excerpt, Spool};
 pub use wire::Status;
 

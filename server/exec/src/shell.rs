@@ -19,7 +19,8 @@ pub const MAX_COMMAND_BYTES: usize = 120 << 10;
 /// How many finished jobs stay in the list.
 const FINISHED_JOBS: usize = 32;
 
-type OnOutput = Box<dyn FnMut(&[u8]) + Send>;
+/// Sees a command's output as it arrives.
+pub type OnOutput = Box<dyn FnMut(&[u8]) + Send>;
 
 /// A command to start.
 pub struct Launch {

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::ShellState;
+use coderd_exec::{OnOutput, ShellState};
 use coderd_protocol::event::{Access, Question, SeenFile, Todo, ToolErrorCode};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -129,7 +129,7 @@ pub struct Handle {
     /// Fires when the call must stop.
     pub cancel: CancellationToken,
     /// Streams output to clients. It may be called on any thread.
-    pub on_output: Box<dyn FnMut(&[u8]) + Send>,
+    pub on_output: OnOutput,
 }
 
 /// What came of a call.

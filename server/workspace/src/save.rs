@@ -184,7 +184,8 @@ fn lock(path: &Path) -> MutexGuard<'static, ()> {
     STRIPES[hasher.finish() as usize % STRIPES.len()].lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
