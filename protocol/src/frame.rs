@@ -62,6 +62,14 @@ records! {
         error: Problem,
     }
 
+    /// Secret variables that a turn waits for. Attach with `env` to supply them.
+    pub struct PendingSecrets {
+        /// The session that waits.
+        session_id: SessionId,
+        /// The variables' names.
+        names: Vec<String>,
+    }
+
     /// Everything that waits for a person, oldest first.
     #[derive(Default)]
     pub struct Inbox {} defaulted {
@@ -69,6 +77,8 @@ records! {
         approvals: Vec<PendingApproval>,
         /// Questions from the model.
         questions: Vec<PendingQuestion>,
+        /// Turns that need secrets again, after a restart.
+        secrets: Vec<PendingSecrets>,
     }
 
     /// The state of the daemon. It comes first, and again if the client has fallen behind.

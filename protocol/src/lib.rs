@@ -24,7 +24,9 @@ mod view;
 
 pub use env::Env;
 pub use event::{Event, EventData};
-pub use frame::{CloseReason, Closed, Delta, DeltaKind, Frame, Inbox, Synced, WatchFrame, WatchSnapshot};
+pub use frame::{
+    CloseReason, Closed, Delta, DeltaKind, Frame, Inbox, PendingSecrets, Synced, WatchFrame, WatchSnapshot,
+};
 pub use ids::{ApprovalId, BlobId, CallId, InputId, QuestionId, SessionId, TurnId};
 pub use places::{Address, Places};
 pub use problem::{Problem, ProblemKind};

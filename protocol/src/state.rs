@@ -50,7 +50,7 @@ records! {
         ephemeral: bool,
         /// When it was created, in milliseconds since the Unix epoch.
         created_at: u64,
-        /// The time of its last event.
+        /// The time of its last event. Renaming and tagging don't count, so that they don't make it the latest.
         updated_at: u64,
         /// The `seq` of its last event.
         head: u64,
@@ -152,7 +152,9 @@ impl SessionState {
     /// Folds in the next event.
     pub fn apply(&mut self, event: &Event) {
         self.summary.head = event.seq;
-        self.summary.updated_at = event.at;
+        if !matches!(event.data, EventData::SessionUpdated(_)) {
+            self.summary.updated_at = event.at;
+        }
         self.describe(event);
         if let Some(turn_id) = &event.turn_id {
             self.schedule(turn_id, event);

@@ -31,8 +31,10 @@ impl List {
             here.console.tell(Tone::Plain, "Nothing is waiting for you.");
         }
         let approvals = inbox.approvals.iter().map(|it| (&it.session_id, approval(&it.request)));
-        for (id, text) in
-            approvals.chain(inbox.questions.iter().map(|it| (&it.session_id, question(&it.request))))
+        let lacking = inbox.secrets.iter().map(|it| (&it.session_id, secrets(&it.names, &it.session_id)));
+        for (id, text) in approvals
+            .chain(lacking)
+            .chain(inbox.questions.iter().map(|it| (&it.session_id, question(&it.request))))
         {
             let session = here.client.call(GetSession::new(id)).await?;
             here.console
@@ -69,6 +71,13 @@ pub(super) fn question(asked: &QuestionAsked) -> String {
     }
     let _ = writeln!(text, "coder answer {}{}", asked.question_id, " ANSWER".repeat(asked.questions.len()));
     text
+}
+
+pub(super) fn secrets(names: &[String], session: &SessionId) -> String {
+    format!(
+        "A restart lost {}, since secrets are never stored.\nRun this where they are set: coder wait {session}\n",
+        names.join(", ")
+    )
 }
 
 fn set_off(text: &str) -> String {

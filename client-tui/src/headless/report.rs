@@ -30,6 +30,8 @@ pub(super) struct Reporter {
     console: Console,
     output: Output,
     session: SessionId,
+    /// Whether the session outlasts the run.
+    pub(super) can_continue: bool,
     /// The item that is streaming to a terminal, and how many of its bytes are shown.
     streamed: Option<(String, usize)>,
     /// Whether the terminal shows the latest reply already.
@@ -39,7 +41,7 @@ pub(super) struct Reporter {
 impl Reporter {
     pub(super) fn new(console: Console, output: Output, session: &SessionId) -> Self {
         let session = session.clone();
-        Self { console, output, session, streamed: None, has_shown_reply: false }
+        Self { console, output, session, can_continue: true, streamed: None, has_shown_reply: false }
     }
 
     pub(super) fn submitted(&self, submitted: &Submitted, is_all: bool) -> Result<(), Problem> {
@@ -55,6 +57,9 @@ impl Reporter {
 
     /// Says what a session that was joined late is waiting for.
     pub(super) fn catch_up(&self, state: &SessionState) {
+        if !state.awaited_secrets.is_empty() {
+            self.console.tell(Tone::Urgent, &inbox::secrets(&state.awaited_secrets, &self.session));
+        }
         state.approvals.iter().for_each(|it| self.console.tell(Tone::Urgent, &inbox::approval(&it.request)));
         state.questions.iter().for_each(|it| self.console.tell(Tone::Urgent, &inbox::question(&it.request)));
     }
@@ -109,6 +114,7 @@ impl Reporter {
             EventData::TurnResumed(resumed) if resumed.crashed => {
                 (Tone::Urgent, "The daemon died. The turn goes on.".into())
             }
+            EventData::SecretsRequested(it) => (Tone::Urgent, inbox::secrets(&it.names, &self.session)),
             EventData::SecretsSupplied(it) if !it.missing.is_empty() => {
                 (Tone::Urgent, format!("Going on without {}, which a restart lost.", it.missing.join(", ")))
             }
@@ -157,7 +163,10 @@ impl Reporter {
     }
 
     fn advise(&self, ended: &TurnEnded) {
-        let go_on = |flags: &str| format!("coder run --session {}{flags} \"Go on\"", self.session);
+        let go_on = |flags: &str| match self.can_continue {
+            true => format!("coder run --session {}{flags} \"Go on\"", self.session),
+            false => format!("coder run{flags} PROMPT"),
+        };
         match (&ended.error, words::shortfall(ended.reason)) {
             (Some(problem), _) => self.console.problem(problem),
             (None, Some(shortfall)) => self.console.tell(Tone::Bad, &format!("coder: {shortfall}")),

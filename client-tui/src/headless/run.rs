@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use coderd_protocol::api::{Attach, CreateSession, DeleteSession, SubmitTurn, UpdateSession, WhenBusy};
 use coderd_protocol::event::{Input, Mode, ModelChoice, OnAsk};
-use coderd_protocol::{EventData, Frame, Problem, SessionState, SessionStatus, SessionSummary};
+use coderd_protocol::{EventData, Frame, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary};
 
 use super::report::{Output, Reporter};
 use super::stop::Stopper;
@@ -86,8 +86,8 @@ where
 
 impl Run {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let input = read_prompt(&self.prompt)?;
         let stopper = Stopper::start(here, self.timeout)?;
+        let input = read_prompt(&self.prompt)?;
         let (session, is_new) = self.open_session(here).await?;
         let (client, id) = (&here.client, &session.session_id);
         let start = async {
@@ -111,14 +111,23 @@ impl Run {
         let mut reporter = Reporter::new(here.console, self.output, id);
         reporter.submitted(&submitted, self.detach)?;
         let Some(mut frames) = frames else { return Ok(Exit::Done) };
-        if session.status != SessionStatus::Idle && self.when_busy != Some(WhenBusy::Steer) {
-            here.console
-                .tell(Tone::Quiet, &format!("Queued: the session's open turn is {}.", session.status));
+        match session.status {
+            SessionStatus::Idle => {}
+            SessionStatus::Waiting => here
+                .console
+                .tell(Tone::Urgent, "The session's open turn waits for you: see `coder approvals`."),
+            _ => here.console.tell(Tone::Quiet, "The session has an open turn. The message waits for it."),
         }
+        reporter.can_continue = !self.ephemeral;
 
         let mut state = SessionState::new(id.clone());
         loop {
-            let frame = frames.next().await?;
+            let frame = frames.next().await.map_err(|problem| match problem.kind {
+                ProblemKind::NotFound if self.ephemeral => ProblemKind::Unavailable
+                    .because("the daemon died, and the ephemeral session with it")
+                    .advise("`coder daemon logs` may show why."),
+                _ => problem,
+            })?;
             match &frame {
                 Frame::Event(event) if event.turn_id.as_ref() == Some(&submitted.turn_id) => {
                     state.apply(event)

@@ -138,6 +138,7 @@ fn secrets_are_never_stored_so_a_resumed_turn_asks_for_them() {
     let mut rpc = world.rpc();
     rpc.attach(&id);
     assert_eq!(rpc.next("secrets.requested")["names"], json!(["CODERD_API_KEY", "DB_PASSWORD"]));
+    assert_has!(world.ok(&["approvals"]), "lost CODERD_API_KEY, DB_PASSWORD", format!("coder wait {id}"));
     world.env.set("PLAIN", "second");
     world.ok(&["wait"]);
     assert_eq!(world.model.last().results(), ["14 first\n"]);

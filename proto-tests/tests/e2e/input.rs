@@ -97,3 +97,52 @@ fn a_turn_that_waits_for_a_person_holds_no_slot() {
     rpc.next("approval.requested");
     assert_eq!(world.ok(&["run", "Hi"]), "Other");
 }
+
+#[test]
+fn steering_that_would_change_the_turn_is_refused() {
+    let (world, ..) = busy([]);
+    let ran = world.coder(&["run", "-c", "--when-busy", "steer", "--mode", "plan", "Careful"]).exits(2);
+    assert_has!(ran.stderr, "can't change the running turn's mode");
+}
+
+#[test]
+fn each_queued_turn_keeps_its_own_environment_and_key_across_a_crash() {
+    for crashes in [false, true] {
+        let gate = Gate::default();
+        let script =
+            [say("The first").held(&gate), shell("echo $WHO"), say("2"), shell("echo $WHO"), say("3")];
+        let mut world = World::on(Api::Chat, Model::by_position(script));
+        let mut queue = |who: &str, key: &str, flags: &[&str]| {
+            world.env.set("WHO", who);
+            world.env.set("CODERD_API_KEY", key);
+            world
+                .coder(&[&["run", "--detach", "--mode", "full", "--output", "json", who], flags].concat())
+                .json()
+        };
+        queue("first", Model::KEY, &[]);
+        queue("second", Model::KEY, &["-c"]);
+        queue("third", Model::KEY, &["-c"]);
+        let withdrawn = queue("withdrawn", "another-key", &["-c"]);
+        world.env.set("CODERD_API_KEY", Model::KEY);
+        world.ok(&["withdraw", withdrawn["inputId"].as_str().unwrap()]);
+        if crashes {
+            world.kill_daemon();
+        }
+        gate.open();
+        assert_eq!(
+            (world.ok(&["wait"]), world.model.last().results()),
+            ("3".into(), vec!["second\n", "third\n"])
+        );
+    }
+}
+
+#[test]
+fn a_queued_turn_waits_for_settings_that_broke_meanwhile() {
+    let (world, mut rpc, id, gate) = busy([say("One"), say("Two")]);
+    rpc.submit(&id, "Second", json!({}));
+    world.settings("mode = ");
+    gate.open();
+    assert_has!(rpc.next("turn.warned")["problem"], "config.toml:", "waits until");
+    world.settings("");
+    assert_eq!(world.ok(&["wait"]), "Two");
+}

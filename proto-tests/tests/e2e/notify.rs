@@ -47,3 +47,13 @@ fn each_channel_hears_of_an_unwatched_turn_and_its_text_stays_text() {
     assert_has!(hooks[1]["text"], "Finished");
     assert_has!(world.read(&desktop), "coder: Alone", "$(touch injected)");
 }
+
+#[test]
+fn a_notify_command_does_not_outlive_the_daemon() {
+    let world = World::doing([]).with_nap();
+    world.settings(&format!("notify.command = '{} & wait'", world.env.get("NAP").unwrap()));
+    world.ok(&["run", "--detach", "Go"]);
+    world.await_sleepers(1);
+    world.kill_daemon();
+    world.await_sleepers(0);
+}

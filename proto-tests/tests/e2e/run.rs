@@ -213,3 +213,18 @@ fn an_ephemeral_run_leaves_no_history() {
     assert_eq!(world.rpc().call("session/list", json!({}))["sessions"], json!([]));
     eventually("nothing on disk tells of it", || world.state_files_with("confidential").is_empty());
 }
+
+#[test]
+fn a_private_run_that_is_killed_with_its_daemon_is_never_resumed() {
+    for home_daemon_runs in [false, true] {
+        let world = World::new([shell("$NAP")]).with_nap();
+        home_daemon_runs.then(|| world.rpc());
+        let run = world.spawn(&["run", "--private-daemon", "--mode", "full", "Go"]);
+        world.await_sleepers(1);
+        let daemon = process::all().into_iter().find(|it| it.parent == run.pid()).unwrap().pid;
+        run.signal(Signal::STOP);
+        process::signal(daemon, Signal::KILL);
+        drop(run);
+        eventually("the turn is ended", || world.ok(&["sessions", "list"]).contains("interrupted"));
+    }
+}

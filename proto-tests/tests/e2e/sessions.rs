@@ -35,6 +35,7 @@ fn sessions_are_titled_listed_renamed_and_tagged() {
     world.ok(&["sessions", "tag", &first, "--remove", "old"]);
     assert!(world.ok(&["sessions", "list", "--tag", "urgent"]).ends_with("Lexer #urgent"));
     assert_eq!(ids(&world, &["list", "--tag", "old"]), [""; 0]);
+    assert_eq!(ids(&world, &["list"])[1], first);
 
     let (mut rpc, mut paged, mut cursor) = (world.rpc(), Vec::new(), Value::Null);
     while paged.is_empty() || !cursor.is_null() {
@@ -56,7 +57,13 @@ fn search_finds_words_and_takes_operators_as_text() {
         assert_eq!(ids(&world, &["search", query]), [""; 0], "{query}");
     }
     assert_eq!(ids(&world, &["search", "reply"]).len(), 2);
+    let chinese = start(&world, "请修复解析器的错误");
+    assert_eq!(
+        (ids(&world, &["search", "解析器"]), ids(&world, &["search", "解器"])),
+        (vec![chinese], vec![])
+    );
     world.ok(&["sessions", "delete", &parser]);
+    assert_eq!(world.state_files_with("panic"), [""; 0].map(std::path::PathBuf::from));
     assert_eq!(ids(&world, &["search", "panic"]), [""; 0]);
 }
 

@@ -154,3 +154,13 @@ fn a_process_left_behind_neither_holds_up_its_command_nor_outlives_the_session()
     world.ok(&["sessions", "delete", &world.latest()]);
     assert_eq!(world.sleepers(), 0);
 }
+
+#[test]
+fn a_later_clients_change_wins_over_an_earlier_export() {
+    let mut world =
+        World::new([shell("export A=command B=command"), say("1"), shell("echo $A $B"), say("2")]);
+    world.results();
+    world.env.set("A", "client");
+    world.ok(&["run", "-c", "Again"]);
+    assert_eq!(world.model.last().results()[1], "client command\n");
+}

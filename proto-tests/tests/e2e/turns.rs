@@ -113,7 +113,10 @@ fn an_interrupt_at_any_moment_leaves_a_history_that_providers_accept() {
         rpc.next(moment);
         world.ok(&["interrupt"]);
         assert_eq!(rpc.next("turn.ended")["state"], "interrupted", "{moment}");
-        assert_eq!(rpc.call("approval/list", json!({})), json!({"approvals": [], "questions": []}));
+        assert_eq!(
+            rpc.call("approval/list", json!({})),
+            json!({"approvals": [], "questions": [], "secrets": []})
+        );
         assert_eq!(world.ok(&["run", "-c", "Something else"]), "Next");
         assert!(world.sleepers() == 0 && !world.work.join("second").exists());
     }

@@ -25,11 +25,11 @@ records! {
         /// The message: at most 4 MiB of text.
         input: Vec<Input>,
     } optional {
-        /// What happens if a turn is open: `queue` by default. A message that steers changes nothing else.
+        /// What happens if a turn is open: `queue` by default. A message that steers can't change that turn.
         when_busy: WhenBusy,
         /// What happens when the turn has to ask: `wait` by default.
         on_ask: OnAsk,
-        /// Replaces the session's environment, for turns that start from now on.
+        /// Replaces the session's environment, from this turn on.
         env: Env,
         /// The session's mode from this turn on.
         mode: Mode,

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use coderd_protocol::{
-    Closed, Inbox, Problem, SessionId, SessionState, SessionSummary, TurnId, WatchFrame, WatchSnapshot,
+    Closed, Inbox, PendingSecrets, Problem, SessionId, SessionState, SessionSummary, TurnId, WatchFrame,
+    WatchSnapshot,
 };
 use coderd_store::Filter;
 use serde::Serialize;
@@ -82,12 +83,15 @@ impl Board {
         }
         let mut inboxes = lock(&self.inboxes);
         let before = inboxes.remove(id).unwrap_or_default();
-        if !(state.approvals.is_empty() && state.questions.is_empty()) {
-            inboxes
-                .insert(id.clone(), Inbox::new().approvals(&*state.approvals).questions(&*state.questions));
-        }
-        if before.approvals != state.approvals || before.questions != state.questions {
+        let mut now = Inbox::new().approvals(&*state.approvals).questions(&*state.questions);
+        now.secrets.extend(
+            (!state.awaited_secrets.is_empty()).then(|| PendingSecrets::new(id, &*state.awaited_secrets)),
+        );
+        if before != now {
             let _ = self.changes.send(Change::Inbox);
+        }
+        if now != Inbox::new() {
+            inboxes.insert(id.clone(), now);
         }
     }
 
@@ -96,6 +100,7 @@ impl Board {
         for (_, inbox) in lock(&self.inboxes).iter().filter(|(id, _)| only.is_none_or(|only| only == *id)) {
             all.approvals.extend_from_slice(&inbox.approvals);
             all.questions.extend_from_slice(&inbox.questions);
+            all.secrets.extend_from_slice(&inbox.secrets);
         }
         all.approvals.sort_by_key(|pending| (pending.at, pending.session_id.clone()));
         all.questions.sort_by_key(|pending| (pending.at, pending.session_id.clone()));

@@ -77,7 +77,7 @@ impl Driver {
                 () = session.wake.notified() => return Ok(true),
             }
             writer = session.writer().await?;
-            if !start(&mut writer).await? {
+            if !start(session, &mut writer).await? {
                 return Ok(true);
             }
         }
@@ -112,7 +112,7 @@ impl Driver {
 }
 
 /// Starts the first queued turn, unless it has been withdrawn meanwhile.
-async fn start(writer: &mut Writer<'_>) -> Result<bool, Problem> {
+async fn start(session: &Session, writer: &mut Writer<'_>) -> Result<bool, Problem> {
     let ledger = &writer.ledger;
     let Some(turn) = ledger.state.queue.front() else { return Ok(false) };
     let (request, mut batch) = (&turn.request, Batch::new(Some(&turn.turn_id)));
@@ -134,6 +134,7 @@ async fn start(writer: &mut Writer<'_>) -> Result<bool, Problem> {
         )));
     }
     batch.push(Message::new(Role::User, Input::join(&request.input)).input_id(request.input_id.clone()));
+    session.adopt_environment(&request.input_id).await?;
     tracing::info!(turn = %turn.turn_id, %mode, "turn started");
     writer.commit(batch).await?;
     Ok(true)

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use coderd_config::is_secret;
 use coderd_exec::{ShellState, os};
-use coderd_protocol::{Env, Problem, SessionId};
+use coderd_protocol::{Env, InputId, Problem, SessionId, SessionState};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,8 @@ use crate::session::Session;
 use crate::{lock, storage, unblock};
 
 const CLIENT_FILE: &str = "env.json";
+/// Starts the name of the environment of a turn that has not started.
+const QUEUED: &str = "queued-";
 const SHELL_FILE: &str = "shell.json";
 
 /// Set for every command, so that none waits for a pager, an editor or a password, or holds its output back.
@@ -41,6 +43,8 @@ pub(crate) struct Vault(Mutex<HashMap<SessionId, Unwritten>>);
 #[derive(Clone, Default, PartialEq)]
 struct Unwritten {
     client: Env,
+    /// The secrets of turns that have not started, by the name of their file.
+    queued: HashMap<String, Env>,
     shell: ShellChanges,
     /// Whether a client has offered its secrets since the daemon started.
     was_offered: bool,
@@ -129,26 +133,88 @@ impl Session {
     }
 
     pub(crate) async fn replace_environment(&self, env: &Env) -> Result<(), Problem> {
-        let (secret, plain): (Vec<_>, Vec<_>) =
-            env.iter().partition(|(name, value)| self.withholds(name, value));
-        let withheld = secret.iter().map(|(name, _)| (*name).to_owned()).collect();
-        self.write(CLIENT_FILE, &ClientFile { variables: plain.into_iter().collect(), withheld }).await?;
-        self.agent.vault.update(&self.id, |unwritten| unwritten.client = secret.into_iter().collect());
+        let (file, secrets) = self.split(env);
+        self.install(file, secrets).await
+    }
+
+    /// Keeps an environment aside until its turn starts, so that the turns before it keep their own keys.
+    pub(crate) async fn queue_environment(&self, input: &InputId, env: &Env) -> Result<(), Problem> {
+        let (name, (file, secrets)) = (queued_name(input), self.split(env));
+        self.write(&name, &file).await?;
+        self.agent.vault.update(&self.id, |unwritten| drop(unwritten.queued.insert(name, secrets)));
         Ok(())
+    }
+
+    /// Takes up the environment that a turn was queued with, if it has one.
+    pub(crate) async fn adopt_environment(&self, input: &InputId) -> Result<(), Problem> {
+        let (name, mut secrets) = (queued_name(input), None);
+        let path = self.dir.join(&name);
+        self.agent.vault.update(&self.id, |unwritten| secrets = unwritten.queued.remove(&name));
+        let (file, path) = unblock(move || (read::<Option<ClientFile>>(&path), path)).await;
+        if file.is_some() || secrets.is_some() {
+            self.install(file.unwrap_or_default(), secrets.unwrap_or_default()).await?;
+            let _ = unblock(move || std::fs::remove_file(path)).await;
+        }
+        Ok(())
+    }
+
+    /// Forgets the environments of messages that were withdrawn.
+    pub(crate) async fn drop_spare_environments(&self, state: &SessionState) {
+        let kept: Vec<_> = state.queue.iter().map(|turn| queued_name(&turn.request.input_id)).collect();
+        self.agent.vault.update(&self.id, |unwritten| unwritten.queued.retain(|name, _| kept.contains(name)));
+        let dir = self.dir.clone();
+        let remove = move || {
+            queued_files(&dir)
+                .filter(|name| !kept.contains(name))
+                .try_for_each(|name| std::fs::remove_file(dir.join(name)))
+        };
+        let _ = unblock(remove).await;
     }
 
     /// Takes from a client's environment the secrets that were lost in a restart, and nothing else.
     pub(crate) async fn offer_secrets(&self, env: Env) {
-        let missing = self.environment().await.missing;
-        if !missing.is_empty() {
-            self.agent.vault.update(&self.id, |unwritten| {
-                unwritten.was_offered = true;
-                for (name, value) in env.iter().filter(|(name, _)| missing.contains(*name)) {
-                    unwritten.client.set(name, value);
-                }
-            });
-            self.wake.notify_one();
+        let dir = self.dir.clone();
+        let withheld = move |name: String| (read::<ClientFile>(&dir.join(&name)).withheld, name);
+        let dir = self.dir.clone();
+        let files: Vec<_> =
+            unblock(move || queued_files(&dir).chain([CLIENT_FILE.to_owned()]).map(withheld).collect()).await;
+        self.agent.vault.update(&self.id, |unwritten| {
+            for (withheld, file) in files {
+                let secrets = if file == CLIENT_FILE {
+                    &mut unwritten.client
+                } else {
+                    unwritten.queued.entry(file).or_default()
+                };
+                let missing: Vec<_> =
+                    withheld.into_iter().filter(|name| secrets.get(name).is_none()).collect();
+                unwritten.was_offered |= !missing.is_empty();
+                missing
+                    .iter()
+                    .filter_map(|name| Some((name, env.get(name)?)))
+                    .for_each(|(name, value)| secrets.set(name, value));
+            }
+        });
+        self.wake.notify_one();
+    }
+
+    fn split(&self, env: &Env) -> (ClientFile, Env) {
+        let (secret, plain): (Vec<_>, Vec<_>) =
+            env.iter().partition(|(name, value)| self.withholds(name, value));
+        let withheld = secret.iter().map(|(name, _)| (*name).to_owned()).collect();
+        (ClientFile { variables: plain.into_iter().collect(), withheld }, secret.into_iter().collect())
+    }
+
+    /// What a client has changed wins over what a command exported before.
+    async fn install(&self, file: ClientFile, secrets: Env) -> Result<(), Problem> {
+        let Environment { client: old, mut shell, .. } = self.environment().await;
+        let exported = shell.variables.len();
+        shell.variables.retain(|name, _| file.variables.get(name).or(secrets.get(name)) == old.get(name));
+        if shell.variables.len() < exported {
+            self.store_shell_changes(&shell).await?;
         }
+        self.write(CLIENT_FILE, &file).await?;
+        self.agent.vault.update(&self.id, |unwritten| unwritten.client = secrets);
+        Ok(())
     }
 
     /// Keeps the folder and variables that a command ended with.
@@ -176,7 +242,7 @@ impl Session {
         let source = from.dir.join(CLIENT_FILE);
         self.write(CLIENT_FILE, &unblock(move || read::<ClientFile>(&source)).await).await?;
         let unwritten = self.agent.vault.get(&from.id);
-        self.agent.vault.update(&self.id, |own| *own = unwritten);
+        self.agent.vault.update(&self.id, |own| own.client = unwritten.client);
         self.store_shell_changes(&from.environment().await.shell).await
     }
 
@@ -209,4 +275,13 @@ impl Session {
 /// A file that is missing or damaged counts as empty: the next `turn/submit` with `env` replaces it.
 fn read<T: DeserializeOwned + Default>(path: &Path) -> T {
     std::fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+}
+
+fn queued_name(input: &InputId) -> String {
+    format!("{QUEUED}{input}.json")
+}
+
+fn queued_files(dir: &Path) -> impl Iterator<Item = String> {
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| name.starts_with(QUEUED))
 }

@@ -7,7 +7,7 @@ use coderd_protocol::event::{
     Access, ApprovalRequested, ApprovalResolved, ContextStarted, Decision, Message, Mode, QuestionAnswered,
     QuestionAsked, Role, Scope, StopReason, ToolCall, ToolErrorCode, ToolFinished, ToolStarted, Usage,
 };
-use coderd_protocol::{CallId, Event, EventData, SessionId, SessionState, SessionStatus};
+use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState, SessionStatus};
 
 pub(crate) struct Ledger {
     pub(crate) state: SessionState,
@@ -39,6 +39,8 @@ pub(crate) struct Progress {
     pub(crate) changed: bool,
     pub(crate) change_denied: bool,
     pub(crate) needs_mode: Option<Mode>,
+    /// What the user has been told, so that they are told once.
+    pub(crate) warnings: Vec<Problem>,
     pub(crate) interrupting: bool,
     pub(crate) suspended: bool,
     pub(crate) crashes: u32,
@@ -87,6 +89,7 @@ impl Ledger {
                 (self.known_mode, self.has_new_dirs, *turn) =
                     (Some(started.mode), false, Progress::default());
             }
+            EventData::TurnWarned(warned) => turn.warnings.push(warned.problem.clone()),
             EventData::TurnInterrupting(_) => turn.interrupting = true,
             EventData::TurnSuspended(_) => turn.suspended = true,
             EventData::TurnResumed(resumed) => {

@@ -25,6 +25,7 @@ use std::time::{Duration, SystemTime};
 
 pub use board::{Notice, Watching};
 use coderd_config::Settings;
+use coderd_exec::{Shell, ShellState, Spool};
 use coderd_models::Http;
 use coderd_protocol::api::InterruptTurn;
 use coderd_protocol::{CloseReason, Closed, Env, Places, Problem, ProblemKind, SessionId, SessionStatus};
@@ -62,6 +63,8 @@ pub struct Setup {
     pub supervisor: PathBuf,
     /// Marks this daemon's commands, and no other's.
     pub run_tag: String,
+    /// Whether this daemon serves one run, whose work no other is to take up.
+    pub is_private: bool,
     /// Hears of turns that wait or end with no client attached.
     pub notices: mpsc::Sender<Notice>,
 }
@@ -101,6 +104,22 @@ impl Agent {
     /// The daemon's connection pools.
     pub fn http(&self) -> &Http {
         &self.http
+    }
+
+    /// A shell for a command from the user's own settings, and the daemon's environment less its keys.
+    pub fn own_shell(&self) -> (Arc<Shell>, ShellState) {
+        let Setup { supervisor, run_tag, scratch_dir, service_env, .. } = &self.setup;
+        let name = random_id();
+        let plain =
+            service_env.iter().filter(|(name, _)| coderd_models::key_variables().all(|key| key != *name));
+        let state = ShellState {
+            cwd: scratch_dir.clone(),
+            env: plain.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+        };
+        (
+            Shell::new(supervisor.clone(), format!("{run_tag}.{name}"), Spool::new(scratch_dir.join(name))),
+            state,
+        )
     }
 
     /// The settings as they are now. They are read for each request, so that an edit needs no restart.

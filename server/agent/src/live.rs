@@ -151,7 +151,7 @@ impl Agent {
             session.offer_secrets(env).await;
         }
         if summary.status != SessionStatus::Idle && !session.is_loaded() {
-            // Its turn was left by a private daemon that died. Loading it takes the turn up.
+            // Its turn was left by a private daemon that died. Loading it ends the turn.
             session.writer().await?;
         }
         Ok(following)

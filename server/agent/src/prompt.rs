@@ -35,7 +35,9 @@ fn instructions(root: &Path, cwd: &Path) -> String {
         let path = INSTRUCTION_FILES.iter().map(|name| folder.join(name)).find(|path| path.is_file())?;
         // A link out of the workspace would send some other file to the provider, unasked.
         let target = coderd_workspace::resolve(&path).ok().filter(|target| target.starts_with(root))?;
-        let file = Text::decode(&coderd_workspace::load(&target).ok()?)?;
+        let bytes = coderd_workspace::load(&target).ok()?;
+        let without_nuls = || bytes.iter().copied().filter(|byte| *byte != 0).collect::<Vec<_>>();
+        let file = Text::decode(&bytes).or_else(|| Text::decode(&without_nuls()))?;
         let whole = coderd_workspace::lines(&file.format.show(&file.content))
             .map(|(line, _)| line)
             .collect::<Vec<_>>()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use coderd_exec::{Shell, Spool, os};
-use coderd_protocol::{Event, Problem, ProblemKind, SessionId, SessionSummary};
+use coderd_protocol::{Event, Problem, ProblemKind, SessionId, SessionStatus, SessionSummary};
 use coderd_store::Store;
 use coderd_tools::Backend;
 use tokio::sync::{Mutex, Notify};
@@ -48,12 +48,26 @@ pub(crate) struct Loaded {
 }
 
 /// The lock that keeps the home's daemon and a private one from both writing a session.
-pub(crate) struct Claim(File);
+/// A private daemon's lock is not empty, which shows whether it died holding it.
+pub(crate) struct Claim {
+    file: File,
+    is_abandoned: bool,
+}
+
+impl Claim {
+    fn new(file: File, is_private: bool) -> std::io::Result<Self> {
+        let was_private = file.metadata()?.len() > 0;
+        if is_private {
+            file.set_len(1)?;
+        }
+        Ok(Self { file, is_abandoned: was_private && !is_private })
+    }
+}
 
 impl Drop for Claim {
     /// Closing is not enough while a child that is being spawned still shares the descriptor.
     fn drop(&mut self) {
-        let _ = self.0.unlock();
+        let _ = (self.file.set_len(0), self.file.unlock());
     }
 }
 
@@ -76,6 +90,17 @@ impl Agent {
     /// The store that holds a session, if it exists.
     pub(crate) fn store_of(&self, id: &SessionId) -> Store {
         self.find(id).map_or_else(|| self.setup.store.clone(), |session| session.store.clone())
+    }
+
+    /// Has this daemon look at the open turns among these that it is not running. They are a private daemon's,
+    /// and are ended if that has died.
+    pub(crate) fn check_on(self: &Arc<Self>, sessions: &[SessionSummary]) {
+        let is_elsewhere =
+            |it: &&SessionSummary| it.status != SessionStatus::Idle && self.find(&it.session_id).is_none();
+        for summary in sessions.iter().filter(is_elsewhere).filter(|_| !self.setup.is_private) {
+            let session = self.register(summary.session_id.clone(), None);
+            tokio::spawn(async move { session.writer().await.map(drop) });
+        }
     }
 
     fn find(&self, id: &SessionId) -> Option<Arc<Session>> {
@@ -132,7 +157,13 @@ impl Session {
                 let ledger = self.fold().await?;
                 self.live.publish(&ledger.state, &[]);
                 self.agent.board.publish(&ledger.state);
+                let is_abandoned = claim.as_ref().is_some_and(|claim| claim.is_abandoned);
                 *slot = Some(self.load(ledger, claim));
+                if is_abandoned {
+                    let mut writer = Writer::new(self, slot);
+                    writer.commit(crate::turn::abandon(&writer.ledger)).await?;
+                    return Ok(writer);
+                }
             }
         }
         Ok(Writer::new(self, slot))
@@ -155,6 +186,7 @@ impl Session {
             return Ok(None);
         }
         let (dir, deadline) = (self.dir.clone(), Instant::now() + CLAIM_WAIT);
+        let is_private = self.agent.setup.is_private;
         let attempt = move || {
             os::private_dir(&dir).map_err(TryLockError::Error)?;
             let file = os::private_options().open(dir.join("lock")).map_err(TryLockError::Error)?;
@@ -163,7 +195,11 @@ impl Session {
                     Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                         std::thread::sleep(CLAIM_WAIT / 50)
                     }
-                    locked => return locked.map(|()| Some(Claim(file))),
+                    locked => {
+                        return locked.and_then(|()| {
+                            Claim::new(file, is_private).map(Some).map_err(TryLockError::Error)
+                        });
+                    }
                 }
             }
         };

@@ -15,7 +15,7 @@ use coderd_protocol::{EventData, OpenTurn, Problem};
 use coderd_tools::Backend;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::ending::{close_copied, end, end_unstarted, resume};
+pub(crate) use self::ending::{abandon, close_copied, end, end_unstarted, resume};
 use crate::decide::{self, Next};
 use crate::environment::Environment;
 use crate::session::Session;

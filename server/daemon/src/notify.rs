@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_agent::{Agent, Notice};
+use coderd_exec::{Ending, Launch, Status};
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
-use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -33,8 +33,8 @@ async fn send(agent: &Agent, notice: Notice) {
     let Ok(settings) = agent.settings().await.map(|settings| settings.notify) else { return };
     let json = serde_json::to_vec(&notice).unwrap_or_default();
     tokio::join!(
-        OptionFuture::from(settings.desktop.then(|| attempt("desktop", run(desktop(&notice), &[])))),
-        OptionFuture::from(settings.command.map(|command| attempt("command", run(shell(&command), &json)))),
+        OptionFuture::from(settings.desktop.then(|| attempt("desktop", run(desktop(&notice))))),
+        OptionFuture::from(settings.command.map(|command| attempt("command", script(agent, command, &json)))),
         OptionFuture::from(settings.webhook.map(|url| attempt("webhook", post(agent, url, json.clone())))),
     );
 }
@@ -62,27 +62,30 @@ fn desktop(notice: &Notice) -> Command {
     command
 }
 
-fn shell(script: &str) -> Command {
-    let mut command = Command::new(if cfg!(windows) { "cmd" } else { "/bin/sh" });
-    command.args([if cfg!(windows) { "/C" } else { "-c" }, script]);
-    command
+/// Under a supervisor, like any command, so that it ends with the daemon.
+async fn script(agent: &Agent, script: String, json: &[u8]) -> Sent {
+    let (shell, mut state) = agent.own_shell();
+    state.env.insert("CODERD_NOTICE".to_owned(), String::from_utf8_lossy(json).into_owned());
+    let command = format!("{{ {script}\n}} <<<\"$CODERD_NOTICE\" >/dev/null 2>&1");
+    let launch = Launch { id: 0, command, state, background: false, on_output: Box::new(|_| {}) };
+    match shell.start(launch).await?.finished().await.ending {
+        Ending::Exited { status: Status::Code(0), .. } => Ok(()),
+        Ending::Exited { status, .. } => Err(format!("it ended with {status:?}").into()),
+        Ending::Failed(_) | Ending::Lost => Err("it could not be run".into()),
+    }
 }
 
-async fn run(mut command: Command, input: &[u8]) -> Sent {
+async fn run(mut command: Command) -> Sent {
     for key in coderd_models::key_variables() {
         command.env_remove(key);
     }
-    let mut child = command
-        .stdin(Stdio::piped())
+    let status = command
+        .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .kill_on_drop(true)
-        .spawn()?;
-    if let Some(mut stdin) = child.stdin.take() {
-        // It is free not to read it.
-        let _ = stdin.write_all(&[input, b"\n"].concat()).await;
-    }
-    let status = child.wait().await?;
+        .status()
+        .await?;
     if status.success() { Ok(()) } else { Err(status.to_string().into()) }
 }
 

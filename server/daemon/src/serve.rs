@@ -90,6 +90,7 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
         service_env: env,
         supervisor: os::own_program()?,
         run_tag: tag.clone(),
+        is_private: role == Role::Private,
         notices,
     });
     let (ending, tasks) = (CancellationToken::new(), TaskTracker::new());

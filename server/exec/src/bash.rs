@@ -22,6 +22,10 @@ const SCRIPT: &str = concat!(
 /// Variables that bash or the supervisor set afresh for each command.
 const TRANSIENT: &[&str] = &["_", "PWD", "OLDPWD", "SHLVL", MARKER];
 
+/// Larger exports are not carried over, since no later command could be started with them.
+const MAX_VALUE_BYTES: usize = 64 << 10;
+const MAX_ENV_BYTES: usize = 512 << 10;
+
 /// What carries over from one command to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShellState {
@@ -79,7 +83,7 @@ pub(crate) fn parse_state(report: &[u8], sent: &BTreeMap<String, String>) -> Opt
     let (cwd, mut exports, _) = (fields.next()?, fields.next()?, fields.next()?);
     // Bash's own warnings at start-up, about a missing locale say, come before the folder.
     let cwd = std::str::from_utf8(cwd.rsplit(|byte| *byte == b'\n').next()?).ok()?;
-    let mut env = BTreeMap::new();
+    let (mut env, mut room) = (BTreeMap::new(), MAX_ENV_BYTES);
     while !exports.is_empty() {
         let head = exports.iter().position(|byte| b"=\n".contains(byte))?;
         let name = std::str::from_utf8(&exports[..head]).ok()?.rsplit(' ').next()?;
@@ -90,6 +94,8 @@ pub(crate) fn parse_state(report: &[u8], sent: &BTreeMap<String, String>) -> Opt
         });
         exports = exports.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
         if let Some(value) = value.filter(|_| ShellState::tracks(name)) {
+            let value = value.filter(|value| value.len() <= room.min(MAX_VALUE_BYTES));
+            room -= value.as_ref().map_or(0, String::len);
             env.extend(value.or_else(|| sent.get(name).cloned()).map(|value| (name.to_owned(), value)));
         }
     }
@@ -152,7 +158,8 @@ mod tests {
 
     #[test]
     fn awkward_values_come_back_as_they_were() {
-        let (_, _, state) = run(r#"cd /usr; unset GONE; declare -ax LIST=(a b); export BARE
+        let (_, _, state) =
+            run(r#"cd /usr; unset GONE; declare -ax LIST=(a b); export BARE BIG=$(printf %200000s)
             export A=$'two\nlines\t\e\'' B='"$x` \' C=銀 D= KEPT=$'\xff'"#);
         let expected = [("A", "two\nlines\t\x1b'"), ("B", "\"$x` \\"), ("C", "銀"), ("D", ""), ("KEPT", "1")];
         let env = expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into();

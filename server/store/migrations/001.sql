@@ -40,3 +40,4 @@ CREATE INDEX commands_by_session ON commands (session);
 
 -- The rowid is the event's key.
 CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'porter unicode61 remove_diacritics 2');
+INSERT INTO search (search, rank) VALUES ('secure-delete', 1);

@@ -6,6 +6,9 @@ use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior, named
 
 use crate::{Receipt, Result, Store, commands};
 
+/// Ends a word for the index, and takes no room.
+const BREAK: char = '\u{200b}';
+
 /// Which sessions to list.
 #[derive(Debug, Default)]
 pub struct Filter {
@@ -79,7 +82,7 @@ impl Store {
     pub async fn search(&self, words: &str, workspace: Option<String>, limit: u32) -> Result<Vec<SearchHit>> {
         // Quoted, each word is text and none is an operator.
         let quoted = |word: &str| format!("\"{}\"", word.replace('"', "\"\"").replace('\0', " "));
-        let query = words.split_whitespace().map(quoted).collect::<Vec<_>>().join(" ");
+        let query = split_ideographs(words).split_whitespace().map(quoted).collect::<Vec<_>>().join(" ");
         let job = move |connection: &mut Connection| {
             let snapshot = connection.transaction()?;
             let mut best = snapshot.prepare_cached(
@@ -97,7 +100,7 @@ impl Store {
             while let Some(row) = rows.next()? {
                 let summary: SessionSummary = serde_json::from_str(&row.get::<_, String>(0)?)?;
                 let text: String = snippet.query_row((&query, row.get::<_, i64>(2)?), |row| row.get(0))?;
-                hits.push(SearchHit::new(summary, row.get::<_, i64>(1)? as u64, text));
+                hits.push(SearchHit::new(summary, row.get::<_, i64>(1)? as u64, text.replace(BREAK, "")));
             }
             Ok(hits)
         };
@@ -125,10 +128,23 @@ impl Store {
                 commands::insert(&transaction, receipt, None)?;
             }
             transaction.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
-            Ok(transaction.commit()?)
+            transaction.commit()?;
+            // The journal still has the old pages. A reader may keep it from being emptied, which is no failure.
+            let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+            Ok(())
         };
         self.writer.run(job).await
     }
+}
+
+/// Chinese and Japanese have no spaces, so each character is indexed as a word, and a word is found as a phrase.
+pub(crate) fn split_ideographs(text: &str) -> String {
+    let stands_alone = |it: char| matches!(it, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{20000}'..='\u{323af}');
+    let mut split = String::with_capacity(text.len());
+    for character in text.chars() {
+        if stands_alone(character) { split.extend([BREAK, character, BREAK]) } else { split.push(character) }
+    }
+    split
 }
 
 fn summaries(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<SessionSummary>> {

@@ -4,7 +4,7 @@ use coderd_protocol::event::Role;
 use coderd_protocol::{BlobId, Event, EventData, SessionId, SessionSummary};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
-use crate::{Receipt, Result, Store, commands};
+use crate::{Receipt, Result, Store, catalog, commands};
 
 /// What a commit must survive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,7 +136,7 @@ fn searchable(event: &Event) -> Option<String> {
         }
         _ => return None,
     };
-    Some(text).filter(|text| !text.is_empty())
+    Some(catalog::split_ideographs(&text)).filter(|text| !text.is_empty())
 }
 
 fn read(

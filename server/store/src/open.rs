@@ -40,7 +40,9 @@ pub(crate) fn for_writing(path: &Path, migrations: &[&str]) -> Result<Connection
     if found < known {
         migrate(&mut connection, migrations)?;
     }
-    connection.execute_batch("PRAGMA cache_size = -1024; PRAGMA journal_size_limit = 8388608;")?;
+    connection.execute_batch(
+        "PRAGMA cache_size = -1024; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608;",
+    )?;
     connection.set_prepared_statement_cache_capacity(32);
     Ok(connection)
 }

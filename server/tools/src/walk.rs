@@ -14,15 +14,28 @@ use crate::{Backend, Failure};
 const VERSION_CONTROL: &[&str] = &[".git", ".hg", ".jj", ".svn"];
 const MAX_BYTES: usize = 32 << 10;
 
-/// Matches paths relative to a search's root. A pattern without a slash matches a name at any depth.
-pub(crate) fn matcher(pattern: &str) -> Result<GlobMatcher, Failure> {
+/// Picks paths relative to a search's root.
+pub(crate) struct Matcher {
+    glob: GlobMatcher,
+    excludes: bool,
+}
+
+impl Matcher {
+    fn is_match(&self, path: &Path) -> bool {
+        self.glob.is_match(path) != self.excludes
+    }
+}
+
+/// A pattern without a slash matches a name at any depth. One that starts with `!` picks all other files.
+pub(crate) fn matcher(pattern: &str) -> Result<Matcher, Failure> {
+    let (excludes, pattern) = (pattern.starts_with('!'), pattern.strip_prefix('!').unwrap_or(pattern));
     let anchored = if pattern.contains('/') {
         pattern.trim_start_matches("./").to_owned()
     } else {
         format!("**/{pattern}")
     };
     match GlobBuilder::new(&anchored).literal_separator(true).build() {
-        Ok(glob) => Ok(glob.compile_matcher()),
+        Ok(glob) => Ok(Matcher { glob: glob.compile_matcher(), excludes }),
         Err(error) => Err(Failure::invalid(format!("`{pattern}` is not a valid glob: {}.", error.kind()))),
     }
 }
@@ -81,7 +94,7 @@ impl Backend {
     pub(crate) fn search<V: FnMut(&ignore::DirEntry) -> Found + Send>(
         &self,
         root: &Target,
-        only: Option<&GlobMatcher>,
+        only: Option<&Matcher>,
         limit: usize,
         cancel: &CancellationToken,
         visitor: impl Fn() -> V,

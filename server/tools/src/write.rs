@@ -1,5 +1,6 @@
 //! `write`: a whole file.
 
+use coderd_protocol::event::ToolErrorCode;
 use coderd_workspace::rewrite;
 use serde::Deserialize;
 
@@ -25,6 +26,13 @@ impl Tool for Write {
         let target = context.locate(&path)?;
         let original = change::original(&target, context)?;
         let content = match original.as_ref().and_then(|original| original.text.as_ref()) {
+            Some(old) if content.contains('\u{fffd}') && old.format.show(&old.content) != old.content => {
+                let message = format!(
+                    "{} has bytes that are not UTF-8, shown as �, and this would lose them. Use edit.",
+                    target.shown
+                );
+                return Err(Failure::new(ToolErrorCode::Unsupported, message));
+            }
             // The file's own byte order mark comes back by itself.
             Some(old) => rewrite(&old.content, content.trim_start_matches('\u{feff}')),
             None => content,

@@ -124,12 +124,20 @@ impl<'a> File<'a> {
         }
         let runs = self.lines.windows(wanted.len());
         let matches = runs.filter(|run| run.iter().map(|line| line.body.trim()).eq(wanted.iter().copied()));
+        // Lines that the model has at one depth and the file at two give no way to indent the new ones.
+        let has_same_shape = |run: &&[Line]| {
+            let filled = old.lines().zip(*run).filter(|(line, _)| !line.trim().is_empty());
+            let mut depths: Vec<_> =
+                filled.map(|(model, file)| (indent(model).len(), indent(file.body).len())).collect();
+            depths.sort_unstable();
+            depths.windows(2).all(|pair| pair[0].0 != pair[1].0 || pair[0].1 == pair[1].1)
+        };
         let place = |run: &[Line]| {
             let (first, last) = (run.first()?, run.last()?);
             let ending = usize::from(old.ends_with('\n') && !last.ending.is_empty());
             Some(first.start..last.start + last.body.len() + ending)
         };
-        matches.filter_map(place).collect()
+        matches.filter(has_same_shape).filter_map(place).collect()
     }
 
     /// The run of lines that is most like `old`, found from the lines that are most like its longest.
@@ -178,6 +186,18 @@ impl<'a> File<'a> {
                 match &indents {
                     Some(indents) => indents.translate(body, result),
                     None => result.push_str(body),
+                }
+                // White space that the model did not see at the end of a line is not its to remove.
+                let counterpart = replaced.clone().nth(nth).filter(|_| reindent && body == body.trim_end());
+                if let Some(at) = counterpart
+                    .filter(|at| old_lines[*at].trim_end_matches('\n') == old_lines[*at].trim_end())
+                {
+                    let kept = self.lines[first_line + at].body;
+                    result.push_str(
+                        kept.strip_prefix(kept.trim_end())
+                            .filter(|_| !kept.trim().is_empty())
+                            .unwrap_or_default(),
+                    );
                 }
                 if line.ends_with('\n') {
                     let replaces = replaced.start + nth.min(replaced.len().saturating_sub(1));
@@ -246,6 +266,13 @@ mod tests {
 
     fn edit(content: &str, old: &str, new: &str) -> String {
         replace(content, old, new, false).unwrap().content
+    }
+
+    #[test]
+    fn a_loose_match_keeps_trailing_space_and_never_guesses_at_depth() {
+        assert_eq!(edit("a  \nb\n", "a\nb", "c\nb"), "c  \nb\n");
+        let flattened = replace("    if x:\n        go()\n", "if x:\ngo()", "if x:\nstop()", false);
+        assert_eq!(flattened, Err(EditError::NoMatch(Some(0..2))));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use coderd_protocol::api::{
 use coderd_protocol::event::{
     EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, TurnInterrupting, TurnQueued, TurnSteered,
 };
-use coderd_protocol::{InputId, Problem, ProblemKind, SessionStatus, TurnId};
+use coderd_protocol::{InputId, OpenTurn, Problem, ProblemKind, SessionStatus, TurnId};
 
 use super::{Command, check_env, invalid, known, locate, receipt, within};
 use crate::session::Session;
@@ -48,7 +48,10 @@ impl Agent {
         let turn_id = steered.map_or_else(|| TurnId::from(random_id()), |turn| turn.turn_id.clone());
         let mut batch = Batch::new(Some(&turn_id));
         match steered {
-            Some(_) => batch.push(TurnSteered::new(&input_id, request.input)),
+            Some(turn) => {
+                check_steering(&request, turn, state.summary.mode)?;
+                batch.push(TurnSteered::new(&input_id, request.input));
+            }
             None => batch.push(self.accept(&session, &writer, request, &input_id).await?),
         }
         let submitted = Submitted::new(turn_id, input_id);
@@ -85,8 +88,10 @@ impl Agent {
         let layers: Vec<_> = request.model.iter().chain(latest).chain([&configured]).collect();
         let model = coderd_models::choose(&layers, &env, service)?;
         Endpoint::new(&model, &env, service, None)?;
-        if request.env.is_some() {
+        if request.env.is_some() && state.summary.status == SessionStatus::Idle {
             session.replace_environment(&env).await?;
+        } else if request.env.is_some() {
+            session.queue_environment(input_id, &env).await?;
         }
         let (on_ask, limits) = (request.on_ask.unwrap_or_default(), settings.limits);
         let max_steps = request.max_steps.unwrap_or(limits.max_steps);
@@ -113,6 +118,7 @@ impl Agent {
                 .advise("To stop its turn, interrupt it."));
         };
         writer.commit(batch.answering(receipt(command, &Done::new()))).await?;
+        session.drop_spare_environments(&writer.ledger.state).await;
         session.wake.notify_one();
         Ok(Done::new())
     }
@@ -146,6 +152,7 @@ impl Agent {
         if writer.ledger.turn.interrupting {
             writer.cancel.cancel();
         }
+        session.drop_spare_environments(&writer.ledger.state).await;
         session.wake.notify_one();
         Ok(result)
     }
@@ -155,6 +162,25 @@ fn withdrawal(turn_id: &TurnId, input_id: &InputId) -> Batch {
     let mut batch = Batch::new(Some(turn_id)).with(InputWithdrawn::new(input_id));
     turn::end_unstarted(&mut batch, turn_id, EndReason::Withdrawn, None);
     batch
+}
+
+/// A running turn can't be changed, and a choice that would be passed over is not accepted.
+fn check_steering(request: &SubmitTurn, turn: &OpenTurn, mode: Mode) -> Result<(), Problem> {
+    let (asked, running) = (request.model.clone().unwrap_or_default(), &turn.request.model);
+    let parts = [
+        (&asked.provider, &running.provider),
+        (&asked.name, &running.name),
+        (&asked.base_url, &running.base_url),
+    ];
+    let differences = [
+        ("mode", request.mode.is_some_and(|asked| asked != mode)),
+        ("model", parts.iter().any(|(asked, running)| asked.is_some() && asked != running)),
+        ("limit on steps", request.max_steps.is_some_and(|asked| asked != turn.request.max_steps)),
+    ];
+    differences.iter().find(|(_, differs)| *differs).map_or(Ok(()), |(what, _)| {
+        Err(invalid(format!("a message that steers can't change the running turn's {what}"))
+            .advise("Queue it, or interrupt that turn first."))
+    })
 }
 
 fn check_input(request: &SubmitTurn) -> Result<(), Problem> {

@@ -1,5 +1,7 @@
 //! Requests that only read. None of them loads a session.
 
+use std::sync::Arc;
+
 use coderd_protocol::api::{
     Blob, EventPage, GetBlob, GetSession, ListEvents, ListSessions, SearchResults, SearchSessions,
     SessionList,
@@ -22,7 +24,7 @@ impl Agent {
     }
 
     /// `session/list`
-    pub async fn list(&self, request: ListSessions) -> Result<SessionList, Problem> {
+    pub async fn list(self: &Arc<Self>, request: ListSessions) -> Result<SessionList, Problem> {
         let position =
             |cursor: &str| cursor.split_once('.').and_then(|(at, id)| Some((at.parse().ok()?, id.into())));
         let not_ours = || invalid("`cursor` must be the `nextCursor` of an earlier page");
@@ -38,6 +40,7 @@ impl Agent {
             limit: limit + 1,
         };
         let mut sessions = self.setup.store.list(filter).await?;
+        self.check_on(&sessions);
         let has_more = sessions.len() > limit as usize;
         sessions.truncate(limit as usize);
         let next = sessions

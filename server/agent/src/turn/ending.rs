@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coderd_protocol::event::{
-    Access, EndReason, Input, Message, Role, ToolErrorCode, TurnEnded, TurnResumed, TurnState, Verification,
+    Access, EndReason, Input, Message, Role, ToolErrorCode, TurnEnded, TurnInterrupting, TurnResumed,
+    TurnState, Verification,
 };
 use coderd_protocol::{Problem, ProblemKind, TurnId};
 use coderd_store::Durability;
@@ -76,6 +77,21 @@ pub(crate) async fn end(
         return Ok(());
     }
     writer.commit(batch).await.map(drop)
+}
+
+/// Stops the turns of a private daemon that has died, as it would have done itself.
+pub(crate) fn abandon(ledger: &Ledger) -> Batch {
+    let mut batch = Batch::new(None);
+    ledger
+        .state
+        .queue
+        .iter()
+        .for_each(|queued| end_unstarted(&mut batch, &queued.turn_id, EndReason::Interrupted, None));
+    if let Some(running) = &ledger.state.running {
+        batch.turn_id = Some(running.turn_id.clone());
+        batch.push(TurnInterrupting::new());
+    }
+    batch
 }
 
 /// Ends every turn that is open in a copied log. Nothing in it is ever run.

@@ -1,19 +1,37 @@
 //! Gathering what a turn needs. After a restart that may mean waiting for secrets, which are never stored.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use coderd_models::Endpoint;
 use coderd_protocol::Problem;
-use coderd_protocol::event::{SecretsRequested, SecretsSupplied};
+use coderd_protocol::event::{SecretsRequested, SecretsSupplied, TurnWarned};
 
 use super::{Means, Turn};
 use crate::writer::Writer;
 
+const REPAIR_POLL: Duration = Duration::from_millis(500);
+
 impl Turn {
+    /// A file that broke after the turn was accepted is most likely being edited, so the turn waits for it.
+    async fn await_repair(&mut self, mut writer: Writer<'_>, problem: Problem) -> Result<(), Problem> {
+        let warning = problem.advise("The turn waits until that file is fixed.");
+        if !writer.ledger.turn.warnings.contains(&warning) {
+            self.commit(&mut writer, self.batch().with(TurnWarned::new(warning))).await?;
+        }
+        drop(writer);
+        self.unless_stopped(tokio::time::sleep(REPAIR_POLL)).await;
+        Ok(())
+    }
+
     /// `None` if something is missing, and the turn has said so or has waited for a change.
     pub(super) async fn gather_means(&mut self, mut writer: Writer<'_>) -> Result<Option<Means>, Problem> {
+        let settings = match self.session.agent.settings().await {
+            Ok(settings) => settings,
+            Err(problem) => return self.await_repair(writer, problem).await.map(|()| None),
+        };
         let (agent, model) = (&self.session.agent, &self.open.request.model);
-        let (settings, environment) = (agent.settings().await?, self.session.environment().await);
+        let environment = self.session.environment().await;
         let service = &agent.setup.service_env;
         let endpoint = Endpoint::new(model, &environment.client, service, settings.model.max_output_tokens);
         let has_key = endpoint.as_ref().is_ok_and(Endpoint::has_key);
