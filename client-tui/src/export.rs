@@ -6,9 +6,9 @@ mod markdown;
 use std::collections::BTreeMap;
 
 use clap::ValueEnum;
-use coderd_protocol::api::{Archive, GetBlob, ListEvents};
+use coderd_protocol::api::{Archive, GetBlob};
 use coderd_protocol::event::Role;
-use coderd_protocol::{Entry, Event, Problem, SessionId, ToolEntry, View, text};
+use coderd_protocol::{Entry, Problem, SessionId, ToolEntry, View, text};
 
 use crate::console::{inert, json_line};
 use crate::invocation::Invocation;
@@ -35,14 +35,7 @@ pub(crate) async fn render(here: &Invocation, id: &SessionId, format: Format) ->
 }
 
 async fn archive(here: &Invocation, id: &SessionId) -> Result<Archive, Problem> {
-    let (mut events, mut blobs) = (Vec::<Event>::new(), BTreeMap::new());
-    loop {
-        let mut page = here.client.call(ListEvents::new(id).after(events.len() as u64)).await?;
-        events.append(&mut page.events);
-        if events.len() as u64 >= page.head {
-            break;
-        }
-    }
+    let (events, mut blobs) = (here.log(id).await?, BTreeMap::new());
     for blob in events.iter().filter_map(Archive::blob_of) {
         blobs.insert(blob.clone(), here.client.call(GetBlob::new(id, blob)).await?.text);
     }

@@ -1,11 +1,15 @@
 //! The commands that need no terminal, one module for each group.
 
+pub(crate) mod audit;
+mod choices;
 pub(crate) mod daemon;
 pub(crate) mod inbox;
+pub(crate) mod permissions;
 mod report;
 pub(crate) mod rpc;
 pub(crate) mod run;
 mod service;
 pub(crate) mod sessions;
 mod stop;
+pub(crate) mod trust;
 pub(crate) mod turns;

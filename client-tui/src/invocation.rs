@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use coderd_protocol::api::{Attach, GetSession, ListSessions, Program};
+use coderd_protocol::api::{Attach, GetSession, ListEvents, ListSessions, Program};
 use coderd_protocol::client::{Client, Connector, Handshake};
-use coderd_protocol::{Env, Frame, Problem, ProblemKind, SessionId, SessionSummary, View};
+use coderd_protocol::{Env, Event, Frame, Problem, ProblemKind, SessionId, SessionSummary, View};
 
 use crate::VERSION;
 use crate::console::{Console, Tone};
@@ -87,6 +87,18 @@ impl Invocation {
                 .because(format!("the workspace of {cwd} has no session yet"))
                 .advise("`coder run PROMPT` starts one, and `coder sessions list --all` shows the others.")
         })
+    }
+
+    /// A session's whole log.
+    pub(crate) async fn log(&self, id: &SessionId) -> Result<Vec<Event>, Problem> {
+        let mut events = Vec::new();
+        loop {
+            let mut page = self.client.call(ListEvents::new(id).after(events.len() as u64)).await?;
+            events.append(&mut page.events);
+            if events.len() as u64 >= page.head {
+                return Ok(events);
+            }
+        }
     }
 
     /// The whole of a session, as it is now.

@@ -19,7 +19,7 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 
 use self::console::Console;
 use self::exit::Exit;
-use self::headless::{daemon, inbox, rpc, run, sessions, turns};
+use self::headless::{audit, daemon, inbox, permissions, rpc, run, sessions, trust, turns};
 use self::invocation::Invocation;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -55,6 +55,15 @@ enum Command {
     Deny(inbox::Deny),
     /// Answer the model's questions
     Answer(inbox::Answer),
+    /// Show what is really enforced here
+    Status(permissions::Status),
+    /// List, explain, grant and revoke what sessions may do
+    #[command(subcommand)]
+    Permissions(permissions::Command),
+    /// Show what this project's settings would do, and accept them
+    Trust(trust::Trust),
+    /// List every access of a session: its decision, who decided, and the outcome
+    Audit(audit::Audit),
     /// List, search, show, change, export and delete sessions
     #[command(subcommand)]
     Sessions(sessions::Command),
@@ -96,6 +105,10 @@ impl Command {
         let done = match self {
             Self::Run(command) => return command.execute(here).await,
             Self::Wait(command) => return command.execute(here).await,
+            Self::Trust(command) => return command.execute(here).await,
+            Self::Status(command) => command.execute(here).await,
+            Self::Permissions(command) => command.execute(here).await,
+            Self::Audit(command) => command.execute(here).await,
             Self::Interrupt(command) => command.execute(here).await,
             Self::Queue(command) => command.execute(here).await,
             Self::Withdraw(command) => command.execute(here).await,

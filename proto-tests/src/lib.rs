@@ -6,22 +6,26 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a harness fails by panicking")]
 
+mod child;
 pub mod drill;
 mod model;
 pub mod process;
 mod rpc;
+mod site;
 mod world;
 
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use child::{Child, Ran};
 pub use model::{Api, Fault, Gate, Model, Reply, Request, call, say, shell};
 pub use rpc::{Rpc, data_of, types};
-pub use world::{Child, Ran, World};
+pub use site::Site;
+pub use world::World;
 
 /// How long anything may take before a test fails rather than hang. No test measures time.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The runtime of the scripted models, and of tests that use the Rust client.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {

@@ -1,6 +1,6 @@
 //! One test's home, workspace and model, and the real binaries run in them.
 
-use std::io::{Read, Seek};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::process::{self, Signal};
-use crate::{Api, Model, Reply, Rpc, eventually, say};
+use crate::{Api, Child, Model, Ran, Reply, Rpc, eventually, say};
 
 /// Everything that one test touches.
 pub struct World {
@@ -26,6 +26,8 @@ pub struct World {
     api: Api,
     bin: PathBuf,
     sleeper: String,
+    /// The user who runs its programs, if it is not the test's own.
+    user: Option<u32>,
     _folders: (TempDir, Option<TempDir>),
 }
 
@@ -42,8 +44,13 @@ impl World {
 
     /// A world with any model. For Messages, the set-up is the environment alone.
     pub fn on(api: Api, model: Model) -> Self {
+        Self::within(&std::env::temp_dir(), api, model)
+    }
+
+    /// The same, in a new folder under `parent`.
+    pub fn within(parent: &Path, api: Api, model: Model) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let folder = tempfile::Builder::new().prefix("coderd-test-").tempdir().unwrap();
+        let folder = tempfile::Builder::new().prefix("coderd-test-").tempdir_in(parent).unwrap();
         let root = folder.path().canonicalize().unwrap();
         let (work, (bin, bin_folder)) = (root.join("work"), binaries());
         [&work, &root.join("user")].iter().for_each(|it| std::fs::create_dir(it).unwrap());
@@ -60,9 +67,30 @@ impl World {
         }
         let sleeper =
             format!("sleep 600.{}0{:04}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let world = Self { root, work, env, model, api, bin, sleeper, _folders: (folder, bin_folder) };
+        let world =
+            Self { root, work, env, model, api, bin, sleeper, user: None, _folders: (folder, bin_folder) };
         world.settings("");
         world
+    }
+
+    /// For a test that runs as root: everything belongs to, and is run by, a user with no rights.
+    #[must_use]
+    pub fn for_ordinary_user(mut self) -> Self {
+        const NOBODY: u32 = 65534;
+        let bin = self.root.join("bin");
+        std::fs::create_dir(&bin).unwrap();
+        for name in ["coder", "coderd"] {
+            let (from, to) = (self.program(name).canonicalize().unwrap(), bin.join(name));
+            std::fs::hard_link(&from, &to).or_else(|_| std::fs::copy(from, to).map(drop)).unwrap();
+        }
+        (self.bin, self.user) = (bin, Some(NOBODY));
+        self
+    }
+
+    /// Runs git in the workspace, and gives its output.
+    pub fn git(&self, arguments: &[&str]) -> String {
+        let arguments = [&["-c", "user.name=T", "-c", "user.email=t@example.test"], arguments].concat();
+        Child::spawn(&mut self.command("git", &arguments)).wait().exits(0).stdout
     }
 
     /// The home's folders.
@@ -106,6 +134,15 @@ impl World {
             .envs(self.env.iter())
             .current_dir(&self.work)
             .stdin(Stdio::null());
+        if let Some(user) = self.user {
+            let mut find = Command::new("find");
+            find.arg(&self.root)
+                .args(["-ignore_readdir_race", "-path"])
+                .arg(&self.bin)
+                .args(["-prune", "-o", "-user", "root", "-exec", "chown", "-h"]);
+            find.arg(format!("{user}:{user}")).args(["{}", "+"]).output().unwrap();
+            command.uid(user).gid(user);
+        }
         command
     }
 
@@ -241,86 +278,4 @@ fn binaries() -> (PathBuf, Option<TempDir>) {
     let other = Path::new(&other).canonicalize().expect("CODERD_BIN names no file");
     std::os::unix::fs::symlink(other, folder.path().join("coderd")).unwrap();
     (folder.path().to_owned(), Some(folder))
-}
-
-/// A running program, which is killed if it is dropped.
-pub struct Child {
-    process: std::process::Child,
-    outputs: [tempfile::NamedTempFile; 2],
-}
-
-impl Child {
-    /// Starts a program, with its output going to files.
-    pub fn spawn(command: &mut Command) -> Self {
-        let outputs = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-        let process =
-            command.stdout(outputs[0].reopen().unwrap()).stderr(outputs[1].reopen().unwrap()).spawn();
-        Self { process: process.unwrap_or_else(|error| panic!("can't start {command:?}: {error}")), outputs }
-    }
-
-    /// Its process id.
-    pub fn pid(&self) -> u32 {
-        self.process.id()
-    }
-
-    /// Signals it.
-    pub fn signal(&self, signal: Signal) {
-        process::signal(self.pid(), signal);
-    }
-
-    /// Waits until it has printed some text on standard error.
-    #[track_caller]
-    pub fn await_stderr(&self, text: &str) {
-        eventually(&format!("it prints {text:?}"), || self.printed(1).contains(text));
-    }
-
-    /// Waits for its end.
-    #[track_caller]
-    pub fn wait(mut self) -> Ran {
-        eventually("the program exits", || self.process.try_wait().unwrap().is_some());
-        Ran { code: self.process.wait().unwrap().code(), stdout: self.printed(0), stderr: self.printed(1) }
-    }
-
-    fn printed(&self, stream: usize) -> String {
-        let (mut file, mut bytes) = (self.outputs[stream].as_file(), Vec::new());
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
-        String::from_utf8_lossy(&bytes).into_owned()
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
-    }
-}
-
-/// A program that has ended.
-#[derive(Debug)]
-pub struct Ran {
-    /// Its exit code, unless a signal killed it.
-    pub code: Option<i32>,
-    /// Its standard output.
-    pub stdout: String,
-    /// Its standard error.
-    pub stderr: String,
-}
-
-impl Ran {
-    /// Asserts its exit code.
-    #[track_caller]
-    pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "\n--- stdout\n{}\n--- stderr\n{}", self.stdout, self.stderr);
-        self
-    }
-
-    /// Its output, as one JSON value.
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap()
-    }
-
-    /// Its output, as a JSON value on each line.
-    pub fn json_lines(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
 }

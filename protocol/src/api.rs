@@ -2,11 +2,13 @@
 
 mod consent;
 mod daemon;
+mod permission;
 mod session;
 mod turn;
 
 pub use consent::*;
 pub use daemon::*;
+pub use permission::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use session::*;
@@ -129,4 +131,11 @@ methods! {
     "approval/list" => approval_list(ListApprovals) -> Inbox;
     "approval/resolve" => approval_resolve(ResolveApproval, command_id) -> Settled;
     "question/answer" => question_answer(AnswerQuestion, command_id) -> Settled;
+    "permission/list" => permission_list(ListPermissions) -> Permissions;
+    "permission/explain" => permission_explain(ExplainPermission) -> Explanation;
+    "permission/grant" => permission_grant(GrantPermission, command_id) -> Done;
+    "permission/revoke" => permission_revoke(RevokePermission, command_id) -> Done;
+    "trust/get" => trust_get(GetTrust) -> Trust;
+    "trust/set" => trust_set(SetTrust, command_id) -> Trust;
+    "sandbox/status" => sandbox_status(GetSandbox) -> SandboxReport;
 }

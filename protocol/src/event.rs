@@ -1,5 +1,6 @@
 //! The log. A session is an append-only list of these events, and everything else is a fold over it.
 
+mod access;
 mod consent;
 mod message;
 mod session;
@@ -8,6 +9,7 @@ mod turn;
 
 use std::borrow::Cow;
 
+pub use access::*;
 pub use consent::*;
 pub use message::*;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -113,6 +115,8 @@ event_types! {
     "todos.updated" => TodosUpdated,
     "approval.requested" => ApprovalRequested,
     "approval.resolved" => ApprovalResolved,
+    "access.decided" => AccessDecided,
+    "grant.revoked" => GrantRevoked,
     "question.asked" => QuestionAsked,
     "question.answered" => QuestionAnswered,
 }

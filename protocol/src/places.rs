@@ -9,6 +9,7 @@ use crate::{Env, Problem, ProblemKind};
 pub struct Places {
     config: PathBuf,
     state: PathBuf,
+    sandbox: PathBuf,
 }
 
 records! {
@@ -24,7 +25,7 @@ records! {
 impl Places {
     /// Everything under one folder, as with `CODERD_HOME`.
     pub fn under(home: &Path) -> Self {
-        Self { config: home.to_owned(), state: home.join("state") }
+        Self { config: home.to_owned(), state: home.join("state"), sandbox: home.join("sandbox") }
     }
 
     /// `CODERD_HOME` if it is set (relative to `cwd`), else the platform's usual folders.
@@ -46,7 +47,11 @@ impl Places {
             )
         };
         let (config, state) = config.zip(state).ok_or_else(homeless)?;
-        Ok(Self { config: config.join("coderd"), state: state.join("coderd") })
+        Ok(Self {
+            config: config.join("coderd"),
+            state: state.join("coderd"),
+            sandbox: state.join("coderd-sandbox"),
+        })
     }
 
     /// The user's settings file.
@@ -57,6 +62,11 @@ impl Places {
     /// The owner-only folder that holds the store, the daemon's log and usually its socket.
     pub fn state_dir(&self) -> &Path {
         &self.state
+    }
+
+    /// The folder with what sandboxed commands write outside their workspace: caches and temporary files.
+    pub fn sandbox_dir(&self) -> &Path {
+        &self.sandbox
     }
 
     /// The file in which the daemon writes its [`Address`].

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use crate::event::{
-    ApprovalRequested, Input, Message, Mode, ModelChoice, QuestionAsked, Role, StopReason, Todo, TurnEnded,
-    TurnQueued, TurnState, TurnSteered, Usage, Verification,
+    ApprovalRequested, Input, Message, Mode, ModelChoice, PermissionSet, QuestionAsked, Role, SandboxKind,
+    StopReason, Todo, TurnEnded, TurnQueued, TurnState, TurnSteered, Usage, Verification,
 };
 use crate::{Event, EventData, SessionId, TurnId, text};
 
@@ -61,6 +61,10 @@ records! {
     } optional {
         /// The model of its latest turn, or the one asked for at its creation.
         model: ModelChoice,
+        /// The permission set that was chosen for it, over the settings'.
+        permissions: PermissionSet,
+        /// The sandbox that was chosen for it, over the settings'.
+        sandbox: SandboxKind,
         /// How its latest finished turn ended.
         last_state: TurnState,
         /// Whether that turn's changes were checked.
@@ -180,6 +184,7 @@ impl SessionState {
                 summary.add_dirs.clone_from(&created.add_dirs);
                 summary.mode = created.mode;
                 summary.model.clone_from(&created.model);
+                (summary.permissions, summary.sandbox) = (created.permissions, created.sandbox);
                 summary.ephemeral = created.ephemeral;
             }
             EventData::SessionUpdated(updated) => {
@@ -196,7 +201,7 @@ impl SessionState {
                 summary.workspace.clone_from(&imported.workspace);
                 summary.add_dirs.clear();
                 summary.mode = imported.mode;
-                summary.model = None;
+                (summary.model, summary.permissions, summary.sandbox) = (None, None, None);
                 summary.ephemeral = false;
             }
             EventData::TurnQueued(queued) if summary.title.is_empty() => {
@@ -217,6 +222,10 @@ impl SessionState {
                 self.running = self.dequeue(turn_id);
                 self.summary.turns = self.summary.turns.saturating_add(1);
                 self.summary.mode = started.mode;
+                if let Some(OpenTurn { request, .. }) = &self.running {
+                    self.summary.permissions = request.permissions.or(self.summary.permissions);
+                    self.summary.sandbox = request.sandbox.or(self.summary.sandbox);
+                }
                 self.summary.model = Some(started.model.clone());
                 self.reply.clear();
                 self.reply_is_cut = false;

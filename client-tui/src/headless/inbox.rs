@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use clap::Args;
 use coderd_protocol::api::{AnswerQuestion, Attach, GetSession, ListApprovals, ResolveApproval};
-use coderd_protocol::event::{Access, ApprovalRequested, Decision, QuestionAsked, Scope};
+use coderd_protocol::event::{ApprovalRequested, Decision, QuestionAsked, Scope};
 use coderd_protocol::{Inbox, Problem, SessionId};
 
-use super::run::one_of;
+use super::choices::one_of;
 use crate::console::Tone;
 use crate::invocation::Invocation;
 
@@ -49,18 +49,24 @@ pub(super) fn approval(request: &ApprovalRequested) -> String {
     let ApprovalRequested { approval_id: id, name, reason, .. } = request;
     let mut text = format!("`{name}` needs approval, because {reason}:\n");
     for access in &request.accesses {
-        text.push_str(&set_off(&match access {
-            Access::Process { command } => format!("$ {command}"),
-            Access::FileRead { path } => format!("read {path}"),
-            Access::FileWrite { path } => format!("write {path}"),
-            _ => request.title.clone(),
-        }));
+        text.push_str(&set_off(&access.to_string()));
+    }
+    if !request.accesses.iter().any(|access| access.to_string().contains(&request.title)) {
+        text.push_str(&set_off(&format!("for: {}", request.title)));
     }
     if let Some(diff) = &request.diff {
         text.push_str(&set_off(&diff.text));
         text.extend(diff.whole.as_ref().map(|_| "The diff is longer than this.\n"));
     }
-    text + &format!("coder approve {id}   or   coder deny {id}\n")
+    text.push_str(&format!("coder approve {id}   or   coder deny {id}\n"));
+    if !request.subjects.is_empty() {
+        let _ = writeln!(
+            text,
+            "With --scope session or always, that grants {}",
+            request.subjects.join(", ").replace('\n', "␊")
+        );
+    }
+    text
 }
 
 pub(super) fn question(asked: &QuestionAsked) -> String {
@@ -96,7 +102,16 @@ pub(crate) struct Approve {
 impl Approve {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
         offer_secrets(here, &self.id).await?;
-        here.client.call(ResolveApproval::new(self.id, Decision::Allow).scope(self.scope)).await.map(drop)
+        let granted =
+            here.client.call(ResolveApproval::new(self.id, Decision::Allow).scope(self.scope)).await?.granted;
+        match self.scope {
+            None | Some(Scope::Once) => {}
+            Some(_) if granted.is_empty() => {
+                here.console.tell(Tone::Urgent, "Approved once: this can't be granted for longer.")
+            }
+            Some(_) => here.console.tell(Tone::Plain, &format!("Granted {}.", granted.join(", "))),
+        }
+        Ok(())
     }
 }
 

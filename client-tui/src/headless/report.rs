@@ -3,7 +3,8 @@
 use clap::ValueEnum;
 use coderd_protocol::api::Submitted;
 use coderd_protocol::event::{
-    Answerer, Decision, EndReason, Message, OnAsk, Role, ToolErrorCode, ToolFinished, TurnEnded,
+    Access, Answerer, Decision, EndReason, Message, OnAsk, Role, ToolErrorCode, ToolFinished, TurnEnded,
+    Verdict,
 };
 use coderd_protocol::{Delta, DeltaKind, EventData, Frame, Problem, SessionId, SessionState, TurnId, text};
 use serde_json::{Value, json};
@@ -47,6 +48,11 @@ impl Reporter {
     pub(super) fn submitted(&self, submitted: &Submitted, is_all: bool) -> Result<(), Problem> {
         let ids =
             json!({"sessionId": self.session, "turnId": submitted.turn_id, "inputId": submitted.input_id});
+        submitted
+            .warnings
+            .iter()
+            .filter(|_| is_all)
+            .for_each(|it| self.console.tell(Tone::Urgent, &format!("Warning: {it}")));
         match self.output {
             Output::Text if is_all => self.console.line(self.session.as_str()),
             Output::Json if is_all => self.console.json(&ids),
@@ -96,8 +102,12 @@ impl Reporter {
             EventData::ToolStarted(started) => (Tone::Quiet, call("●", &started.name, &started.title)),
             EventData::ToolDenied(denied) => (Tone::Urgent, call("○", &denied.name, &denied.title)),
             EventData::ToolFinished(finished) if finished.error.is_some() => (Tone::Quiet, failure(finished)),
-            EventData::ApprovalRequested(it) if denies_at_once => {
-                (Tone::Urgent, call("○", &it.name, &it.title))
+            EventData::ApprovalRequested(it) if denies_at_once => match &it.accesses[..] {
+                [connection @ Access::Network { .. }] => (Tone::Urgent, format!("  ○ {connection}")),
+                _ => (Tone::Urgent, call("○", &it.name, &it.title)),
+            },
+            EventData::AccessDecided(it) if it.ruling.verdict == Verdict::Deny => {
+                (Tone::Urgent, format!("  ○ {}: {}", it.access, it.ruling.reason))
             }
             EventData::ApprovalRequested(request) => (Tone::Urgent, inbox::approval(request)),
             EventData::ApprovalResolved(it)
@@ -176,6 +186,10 @@ impl Reporter {
             let flag = format!(" --mode {mode}");
             self.console
                 .tell(Tone::Plain, &format!("To allow what was denied, pass{flag}: {}", go_on(&flag)));
+        } else if ended.reason == EndReason::Denied {
+            let advice =
+                "No mode allows that. `coder audit` says why; with --detach, a run waits for your approval.";
+            self.console.tell(Tone::Plain, advice);
         } else if matches!(ended.reason, EndReason::StepLimit | EndReason::ErrorLimit | EndReason::EmptyReply)
         {
             self.console.tell(Tone::Plain, &format!("To continue: {}", go_on("")));

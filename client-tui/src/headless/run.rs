@@ -1,15 +1,14 @@
 //! `coder run`: send one message, and follow its turn to the end.
 
 use std::io::{IsTerminal, Read};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use coderd_protocol::api::{Attach, CreateSession, DeleteSession, SubmitTurn, UpdateSession, WhenBusy};
-use coderd_protocol::event::{Input, Mode, ModelChoice, OnAsk};
+use coderd_protocol::event::{Input, OnAsk};
 use coderd_protocol::{EventData, Frame, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary};
 
+use super::choices::{Choices, one_of};
 use super::report::{Output, Reporter};
 use super::stop::Stopper;
 use crate::console::Tone;
@@ -50,38 +49,6 @@ pub(crate) struct Run {
     ephemeral: bool,
     #[command(flatten)]
     choices: Choices,
-}
-
-/// How a turn is to be run.
-#[derive(Args)]
-#[command(next_help_heading = "Model and mode")]
-struct Choices {
-    /// A preset: anthropic, openai, gemini, ollama, openai-compatible, ... [default: by the key that is set]
-    #[arg(long, value_name = "NAME")]
-    provider: Option<String>,
-    /// The provider's name for the model
-    #[arg(long, value_name = "NAME")]
-    model: Option<String>,
-    /// The root of the provider's API
-    #[arg(long, value_name = "URL")]
-    base_url: Option<String>,
-    /// What is approved without asking [default: the session's, else the settings', else ask]
-    #[arg(long, value_parser = one_of(Mode::ALL, Mode::as_str))]
-    mode: Option<Mode>,
-    /// Count this folder as part of the workspace too
-    #[arg(long, value_name = "DIR")]
-    add_dir: Vec<PathBuf>,
-    /// Stop after this many replies of the model
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    max_steps: Option<u32>,
-}
-
-/// Parses an open enum of the protocol, and lists its values in the help.
-pub(super) fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
-where
-    T: std::str::FromStr<Err = String> + Copy + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|text| text.parse())
 }
 
 impl Run {
@@ -153,7 +120,7 @@ impl Run {
             self.choices.add_dir.iter().map(|dir| here.absolute(dir)).collect::<Result<Vec<_>, _>>()?;
         if self.session.is_none() && !self.continues {
             let create = CreateSession::new(here.cwd()?).add_dirs(add_dirs).ephemeral(self.ephemeral);
-            return Ok((here.daemon().await?.call(create.mode(self.choices.mode)).await?, true));
+            return Ok((here.daemon().await?.call(create.mode(self.choices.rights.mode)).await?, true));
         }
         let session = here.session(self.session.as_deref()).await?;
         if add_dirs.is_empty() {
@@ -163,16 +130,13 @@ impl Run {
     }
 
     fn submission(&self, here: &Invocation, session: &SessionSummary, input: Vec<Input>) -> SubmitTurn {
-        let Choices { provider, model, base_url, mode, max_steps, .. } = &self.choices;
-        let model =
-            ModelChoice::new().provider(provider.clone()).name(model.clone()).base_url(base_url.clone());
-        SubmitTurn::new(&session.session_id, input)
-            .when_busy(self.when_busy)
-            .on_ask(if self.detach { OnAsk::Wait } else { OnAsk::Deny })
-            .env(here.env.clone())
-            .mode(*mode)
-            .model(Some(model).filter(|model| *model != ModelChoice::new()))
-            .max_steps(*max_steps)
+        let on_ask = if self.detach { OnAsk::Wait } else { OnAsk::Deny };
+        self.choices.apply(
+            SubmitTurn::new(&session.session_id, input)
+                .when_busy(self.when_busy)
+                .on_ask(on_ask)
+                .env(here.env.clone()),
+        )
     }
 }
 

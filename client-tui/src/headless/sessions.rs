@@ -10,7 +10,7 @@ use coderd_protocol::api::{
 };
 use coderd_protocol::{Problem, ProblemKind, SessionStatus, SessionSummary, TurnId, text};
 
-use super::run::one_of;
+use super::choices::one_of;
 use crate::console::Tone;
 use crate::export::{self, Format};
 use crate::invocation::Invocation;

@@ -11,6 +11,7 @@ mod edits;
 mod input;
 mod life_cycle;
 mod notify;
+mod permissions;
 mod run;
 mod search;
 mod sessions;

@@ -40,5 +40,8 @@ records! {
     pub struct Settled {
         /// The session that goes on.
         session_id: SessionId,
+    } defaulted {
+        /// What was granted beyond this call.
+        granted: Vec<String>,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::event::{Mode, ModelChoice};
+use crate::event::{Mode, ModelChoice, PermissionSet, SandboxKind};
 use crate::{BlobId, Env, Event, EventData, SessionId, SessionStatus, SessionSummary, TurnId};
 
 records! {
@@ -20,6 +20,10 @@ records! {
         env: Env,
         /// Its mode. The default comes from the settings.
         mode: Mode,
+        /// Its permission set. The default comes from the settings.
+        permissions: PermissionSet,
+        /// Its sandbox. The default comes from the settings.
+        sandbox: SandboxKind,
         /// Its model.
         model: ModelChoice,
         /// Makes a retry safe.

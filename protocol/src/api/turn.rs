@@ -1,7 +1,7 @@
 //! Methods that start and stop work.
 
-use crate::event::{Input, Mode, ModelChoice, OnAsk};
-use crate::{Env, InputId, SessionId, TurnId};
+use crate::event::{Input, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind};
+use crate::{Env, InputId, Problem, SessionId, TurnId};
 
 open_enums! {
     /// What happens to a message while the session has an open turn.
@@ -33,6 +33,12 @@ records! {
         env: Env,
         /// The session's mode from this turn on.
         mode: Mode,
+        /// The session's permission set from this turn on.
+        permissions: PermissionSet,
+        /// The session's sandbox from this turn on.
+        sandbox: SandboxKind,
+        /// Trust the project's files, as they are now, for this turn alone.
+        trust: bool,
         /// The session's model from this turn on.
         model: ModelChoice,
         /// The number of model replies after which the turn stops.
@@ -47,6 +53,9 @@ records! {
         turn_id: TurnId,
         /// The id by which it can be withdrawn.
         input_id: InputId,
+    } defaulted {
+        /// What is being ignored. The turn repeats each as a `turn.warned`.
+        warnings: Vec<Problem>,
     }
 
     /// Takes back a queued or steering message that the model has not seen.

@@ -1,6 +1,6 @@
 //! Approvals and questions: events that any client may answer. The first answer wins.
 
-use super::{Access, Diff, Mode};
+use super::{Access, Diff, Mode, Ruling};
 use crate::{ApprovalId, CallId, QuestionId};
 
 open_enums! {
@@ -18,8 +18,10 @@ open_enums! {
         /// For this call.
         #[default]
         Once = "once",
-        /// For the same command or file, for the rest of the session.
+        /// For the request's `subjects`, for the rest of the session.
         Session = "session",
+        /// For the request's `subjects`, in every session of the workspace.
+        Always = "always",
     }
 
     /// Who answered.
@@ -28,11 +30,13 @@ open_enums! {
         User = "user",
         /// Nobody was available: the turn's `onAsk` is `deny`.
         Nobody = "nobody",
+        /// Nobody answered in time.
+        Timeout = "timeout",
     }
 }
 
 records! {
-    /// A call needs a person's consent. The request lapses when its call finishes.
+    /// A call needs a person's consent, to start or to go on. The request lapses when its call finishes.
     pub struct ApprovalRequested {
         /// The id to answer with.
         approval_id: ApprovalId,
@@ -46,7 +50,14 @@ records! {
         accesses: Vec<Access>,
         /// Why the mode does not answer this.
         reason: String,
+    } defaulted {
+        /// Policy's answer to each access.
+        rulings: Vec<Ruling>,
+        /// What a `scope` beyond `once` would grant, such as `command(npm install)`. Empty if nothing can be.
+        subjects: Vec<String>,
     } optional {
+        /// When it is denied unless it has been answered, in milliseconds since the Unix epoch.
+        expires_at: u64,
         /// The change that it would make to a file.
         diff: Diff,
         /// The least mode that would not have asked.

@@ -1,5 +1,6 @@
 //! Events about the session as a whole.
 
+use super::{PermissionSet, SandboxKind};
 use crate::{SessionId, TurnId};
 
 open_enums! {
@@ -13,9 +14,9 @@ open_enums! {
         Ask = "ask",
         /// Also writes inside the workspace.
         Edit = "edit",
-        /// Also commands, where an OS-enforced sandbox holds them.
+        /// Also deletes there, and commands that an OS-enforced sandbox holds.
         Auto = "auto",
-        /// Every approval.
+        /// Every approval but those that only a person can give, such as leaving the sandbox.
         Full = "full",
     }
 }
@@ -46,6 +47,10 @@ records! {
         /// Whether the session is kept in memory alone.
         ephemeral: bool,
     } optional {
+        /// The permission set that was asked for.
+        permissions: PermissionSet,
+        /// The sandbox that was asked for.
+        sandbox: SandboxKind,
         /// The model that was asked for.
         model: ModelChoice,
     }
@@ -69,7 +74,7 @@ records! {
         turn_id: TurnId,
     }
 
-    /// The events before this one came from an archive. Their folders, mode, model and grants are void.
+    /// The events before this one came from an archive. Their folders, choices and grants are void.
     pub struct SessionImported {
         /// The folder that the session continues in.
         cwd: String,

@@ -1,41 +1,7 @@
-//! Tool calls: what they declare, and what came of them.
+//! Tool calls: that they started, and what came of them.
 
-use serde::{Deserialize, Serialize};
-
+use super::{Access, Ruling, Source};
 use crate::{BlobId, CallId};
-
-/// Something that a call will do, declared before it acts. Paths are absolute, with links resolved.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(tag = "kind", rename_all = "camelCase")]
-#[non_exhaustive]
-pub enum Access {
-    /// Reads a file, or anything under a folder.
-    FileRead {
-        /// The file or folder.
-        path: String,
-    },
-    /// Creates or changes a file.
-    FileWrite {
-        /// The file.
-        path: String,
-    },
-    /// Runs a shell command.
-    Process {
-        /// The command.
-        command: String,
-    },
-    /// A kind that this version does not know.
-    #[serde(other)]
-    #[schemars(skip)]
-    Unknown,
-}
-
-impl Access {
-    /// Whether it may change anything.
-    pub fn mutates(&self) -> bool {
-        !matches!(self, Self::FileRead { .. })
-    }
-}
 
 open_enums! {
     /// Why a tool call failed.
@@ -92,6 +58,9 @@ records! {
         accesses: Vec<Access>,
         /// Why it was refused.
         reason: String,
+    } defaulted {
+        /// Policy's answer to each access.
+        rulings: Vec<Ruling>,
     } optional {
         /// The least mode that would have allowed it.
         needs_mode: super::Mode,
@@ -107,6 +76,9 @@ records! {
         title: String,
         /// What it will do.
         accesses: Vec<Access>,
+    } defaulted {
+        /// Policy's answer to each access.
+        rulings: Vec<Ruling>,
     }
 
     /// The contents of a file at the time that the model saw or wrote it.
@@ -143,6 +115,8 @@ records! {
         diff: Diff,
         /// The file that it read or wrote.
         seen: SeenFile,
+        /// Where its output came from, if from outside. The rest of the turn is trusted less.
+        source: Source,
     }
 
     /// One item of the model's checklist.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, ModelChoice, Usage};
+use super::{Mode, ModelChoice, PermissionSet, SandboxKind, Usage};
 use crate::{InputId, Problem};
 
 /// One part of a user's message.
@@ -118,9 +118,16 @@ records! {
         max_steps: u32,
         /// The number of steps in a row with only failing calls after which it stops.
         max_consecutive_errors: u32,
+    } defaulted {
+        /// The hashes of project files that are trusted for this turn alone.
+        trusted: Vec<String>,
     } optional {
         /// The mode that the session takes when this turn starts.
         mode: Mode,
+        /// The permission set that it takes then.
+        permissions: PermissionSet,
+        /// The sandbox that it takes then.
+        sandbox: SandboxKind,
     }
 
     /// A message was accepted for the running turn. The model sees it at its next step.

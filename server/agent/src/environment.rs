@@ -95,6 +95,11 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
+    /// That of a session that has run nothing.
+    pub(crate) fn of(client: Env) -> Self {
+        Self { client, missing: BTreeSet::new(), was_offered: false, shell: ShellChanges::default() }
+    }
+
     /// Where the next command starts, and with what.
     pub(crate) fn shell_state(&self, start_dir: &Path) -> ShellState {
         let mut env = self.for_commands();
@@ -107,9 +112,15 @@ impl Environment {
         ShellState { cwd: self.shell.cwd.clone().unwrap_or_else(|| start_dir.to_owned()), env }
     }
 
-    fn for_commands(&self) -> BTreeMap<String, String> {
-        let client =
-            self.client.iter().filter(|(name, _)| coderd_models::key_variables().all(|key| key != *name));
+    /// The client's variables, less the provider keys under any name.
+    pub(crate) fn for_commands(&self) -> BTreeMap<String, String> {
+        let keys: Vec<_> = coderd_models::key_variables()
+            .filter_map(|name| self.client.get(name))
+            .filter(|key| key.len() >= 16)
+            .collect();
+        let client = self.client.iter().filter(|(name, value)| {
+            coderd_models::key_variables().all(|key| key != *name) && !keys.contains(value)
+        });
         let pairs = cfg!(unix)
             .then_some(("PATH", DEFAULT_PATH))
             .into_iter()

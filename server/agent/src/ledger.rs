@@ -1,11 +1,14 @@
 //! The agent's own fold over a log: what clients see, and what the next decision rests on.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use coderd_config::{Rule, RuleKind};
+use coderd_policy::{Containment, Exposure, Situation};
 use coderd_protocol::event::{
     Access, ApprovalRequested, ApprovalResolved, ContextStarted, Decision, Message, Mode, QuestionAnswered,
-    QuestionAsked, Role, Scope, StopReason, ToolCall, ToolErrorCode, ToolFinished, ToolStarted, Usage,
+    QuestionAsked, Role, Scope, Source, StopReason, ToolCall, ToolErrorCode, ToolFinished, ToolStarted,
+    Usage,
 };
 use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState, SessionStatus};
 
@@ -13,7 +16,7 @@ pub(crate) struct Ledger {
     pub(crate) state: SessionState,
     /// The hash of each file as the model last saw it.
     pub(crate) seen: Arc<HashMap<String, String>>,
-    pub(crate) grants: HashSet<Access>,
+    pub(crate) grants: Vec<Rule>,
     /// The latest `context.started`, and its `seq`.
     pub(crate) context: Option<(u64, ContextStarted)>,
     /// The mode of the latest turn, which is what the model takes the mode to be.
@@ -41,6 +44,9 @@ pub(crate) struct Progress {
     pub(crate) needs_mode: Option<Mode>,
     /// What the user has been told, so that they are told once.
     pub(crate) warnings: Vec<Problem>,
+    pub(crate) exposure: Exposure,
+    /// The answers to approvals that running commands raised.
+    pub(crate) further_answers: Vec<ApprovalResolved>,
     pub(crate) interrupting: bool,
     pub(crate) suspended: bool,
     pub(crate) crashes: u32,
@@ -116,9 +122,13 @@ impl Ledger {
             EventData::ApprovalRequested(request) => {
                 turn.call(&request.call_id)
                     .into_iter()
+                    .filter(|open| !open.has_acted())
                     .for_each(|open| open.approval = Some((request.clone(), None)));
             }
             EventData::ApprovalResolved(resolved) => self.resolve(resolved),
+            EventData::GrantRevoked(revoked) => {
+                self.grants.retain(|grant| grant.to_string() != revoked.subject)
+            }
             EventData::QuestionAsked(asked) => {
                 turn.call(&asked.call_id)
                     .into_iter()
@@ -137,17 +147,40 @@ impl Ledger {
         self.state.apply(event);
     }
 
+    /// What policy is applied to.
+    pub(crate) fn situation(&self, containment: Containment) -> Situation {
+        Situation {
+            mode: self.state.summary.mode,
+            grants: self.grants.clone(),
+            containment,
+            exposure: self.turn.exposure.clone(),
+        }
+    }
+
     fn resolve(&mut self, resolved: &ApprovalResolved) {
-        let mut approvals = self.turn.calls.iter_mut().filter_map(|open| open.approval.as_mut());
-        let Some((request, answer)) = approvals.find(|(it, _)| it.approval_id == resolved.approval_id) else {
+        let is_it = |request: &ApprovalRequested| request.approval_id == resolved.approval_id;
+        let Some(request) = self.state.approvals.iter().map(|pending| &pending.request).find(|it| is_it(it))
+        else {
             return;
         };
-        *answer = Some(resolved.clone());
-        let (accesses, needs) = (request.accesses.clone(), request.needs_mode);
-        match (resolved.decision, resolved.scope) {
-            (Decision::Allow, Scope::Session) => self.grants.extend(accesses),
-            (Decision::Allow, _) => {}
-            _ => self.turn.note_denial(&accesses, needs),
+        let turn = &mut self.turn;
+        match turn.calls.iter_mut().filter_map(|open| open.approval.as_mut()).find(|(it, _)| is_it(it)) {
+            Some((_, answer)) => *answer = Some(resolved.clone()),
+            None => turn.further_answers.push(resolved.clone()),
+        }
+        if resolved.decision != Decision::Allow {
+            return turn.note_denial(&request.accesses, request.needs_mode);
+        }
+        for subject in request
+            .subjects
+            .iter()
+            .filter_map(|it| it.parse::<Rule>().ok())
+            .filter(|_| resolved.scope != Scope::Once)
+        {
+            turn.exposure.reaffirmed.extend(turn.exposure.outside_content.then(|| subject.clone()));
+            self.grants.extend(
+                Some(subject).filter(|it| resolved.scope == Scope::Session && !self.grants.contains(it)),
+            );
         }
     }
 }
@@ -189,7 +222,11 @@ impl Progress {
         // A failing test is ordinary work, not a call that the model got wrong.
         let ran =
             matches!(finished.error, None | Some(CommandFailed | Timeout | Interrupted | OutcomeUnknown));
-        self.changed |= self.calls.remove(nth).has_acted() && ran;
+        let open = self.calls.remove(nth);
+        self.changed |= open.has_acted() && ran;
+        if let Some(source) = finished.source {
+            self.take_in(source, open.started.as_ref().map_or(&[], |(_, started)| &started.accesses));
+        }
         if ran {
             self.failing_steps = 0;
         }
@@ -199,9 +236,18 @@ impl Progress {
     }
 
     fn note_denial(&mut self, accesses: &[Access], needs: Option<Mode>) {
-        if accesses.iter().any(Access::mutates) {
-            self.change_denied = true;
-            self.needs_mode = self.needs_mode.into_iter().chain(needs).reduce(coderd_policy::wider);
+        self.change_denied |= accesses.iter().any(Access::mutates);
+        self.needs_mode = self.needs_mode.into_iter().chain(needs).reduce(coderd_policy::wider);
+    }
+
+    fn take_in(&mut self, source: Source, accesses: &[Access]) {
+        self.exposure.outside_content = true;
+        self.exposure.untrusted_mcp |= !matches!(source, Source::Web | Source::TrustedMcp);
+        // Otherwise a grant for a host would not last from one `curl` to the next.
+        for access in accesses.iter().filter(|_| matches!(accesses.first(), Some(Access::Process { .. }))) {
+            if let Access::Network { host, .. } = access {
+                self.exposure.reaffirmed.extend(Rule::new(RuleKind::Host, host));
+            }
         }
     }
 }

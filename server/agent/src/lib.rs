@@ -4,11 +4,14 @@
 //! before it is acknowledged, published or acted on, so a turn that is taken up after a crash runs the
 //! same code as one that never stopped. No work belongs to a connection.
 
+mod approval;
 mod board;
 mod context;
 mod decide;
 mod driver;
 mod environment;
+mod further;
+mod guard;
 mod ledger;
 mod live;
 mod prompt;
@@ -20,6 +23,7 @@ mod writer;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -53,6 +57,8 @@ pub struct Setup {
     pub places: Places,
     /// The state folder, with its links resolved.
     pub state_dir: PathBuf,
+    /// The folder for what sandboxes write, with its links resolved.
+    pub sandbox_dir: PathBuf,
     /// A folder of this daemon's own, which is gone when it is.
     pub scratch_dir: PathBuf,
     /// The home's store.
@@ -76,6 +82,8 @@ pub struct Agent {
     slots: Slots,
     board: Board,
     vault: Vault,
+    /// Counts changes to grants and trust, so that a guard knows when it is out of date.
+    consent_changes: AtomicU64,
     /// A session is in memory only while something holds it: a request, a client or its driver.
     sessions: Mutex<HashMap<SessionId, Weak<Session>>>,
     drivers: TaskTracker,
@@ -94,6 +102,7 @@ impl Agent {
             slots: Slots::new(coderd_config::Limits::default().concurrent_turns),
             board: Board::default(),
             vault: Vault::default(),
+            consent_changes: AtomicU64::new(0),
             sessions: Mutex::default(),
             drivers: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -183,6 +192,11 @@ impl Agent {
         }
         self.board.close(Closed::new(reason));
         self.present().iter().for_each(|session| session.live.close(Closed::new(reason)));
+    }
+
+    /// Holds the sandbox folders that must not outlast this daemon.
+    fn passing_sandbox_dir(&self) -> PathBuf {
+        self.setup.sandbox_dir.join(self.setup.scratch_dir.file_name().unwrap_or_default())
     }
 
     fn present(&self) -> Vec<Arc<Session>> {

@@ -107,6 +107,15 @@ impl Live {
             .unwrap_or_default()
     }
 
+    /// Waits until the log has gone past an event, and says whether it did before the session closed.
+    pub(crate) async fn passed(&self, seq: u64) -> bool {
+        self.0
+            .subscribe()
+            .wait_for(|live| live.head > seq || live.closed.is_some())
+            .await
+            .is_ok_and(|live| live.head > seq)
+    }
+
     pub(crate) fn close(&self, closed: Closed) {
         self.0.send_modify(|live| live.closed = Some(closed));
     }

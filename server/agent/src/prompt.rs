@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use coderd_models::Prefix;
+use coderd_policy::Policy;
 use coderd_protocol::event::{Message, Role};
 use coderd_protocol::{SessionSummary, text};
 use coderd_workspace::Text;
@@ -14,7 +15,7 @@ const INSTRUCTION_FILES: &[&str] = &["AGENTS.override.md", "AGENTS.md"];
 const MAX_INSTRUCTION_BYTES: usize = 32 << 10;
 
 /// Blocks.
-pub(crate) fn prefix(session: &SessionSummary, now: u64) -> Prefix {
+pub(crate) fn prefix(session: &SessionSummary, policy: &Policy, now: u64) -> Prefix {
     let date = jiff::Timestamp::from_millisecond(now as i64).unwrap_or_default().strftime("%F");
     let mut system =
         format!("{SYSTEM}\nMore tools, through find_tools: {}.\n", coderd_tools::deferred_summary());
@@ -24,17 +25,19 @@ pub(crate) fn prefix(session: &SessionSummary, now: u64) -> Prefix {
     {
         let _ = writeln!(system, "Also in the workspace: {root}");
     }
-    system.push_str(&instructions(Path::new(&session.workspace), Path::new(&session.cwd)));
+    system.push_str(&instructions(Path::new(&session.workspace), Path::new(&session.cwd), policy));
     Prefix { system, tools: coderd_tools::offered() }
 }
 
 /// The instruction files from the root down. The nearest get their share of the limit first.
-fn instructions(root: &Path, cwd: &Path) -> String {
+fn instructions(root: &Path, cwd: &Path, policy: &Policy) -> String {
     let mut room = MAX_INSTRUCTION_BYTES;
     let mut section = |folder: &Path| {
         let path = INSTRUCTION_FILES.iter().map(|name| folder.join(name)).find(|path| path.is_file())?;
-        // A link out of the workspace would send some other file to the provider, unasked.
-        let target = coderd_workspace::resolve(&path).ok().filter(|target| target.starts_with(root))?;
+        // A link out of the workspace, or to a credential, would send some other file to the provider, unasked.
+        let target = coderd_workspace::resolve(&path)
+            .ok()
+            .filter(|target| target.starts_with(root) && !policy.hides(target, false))?;
         let bytes = coderd_workspace::load(&target).ok()?;
         let without_nuls = || bytes.iter().copied().filter(|byte| *byte != 0).collect::<Vec<_>>();
         let file = Text::decode(&bytes).or_else(|| Text::decode(&without_nuls()))?;

@@ -4,6 +4,7 @@
 mod consent;
 mod copies;
 mod input;
+mod permissions;
 mod reading;
 mod sessions;
 

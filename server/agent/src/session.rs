@@ -13,6 +13,7 @@ use coderd_tools::Backend;
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 
+use crate::guard::Guard;
 use crate::ledger::Ledger;
 use crate::live::Live;
 use crate::writer::Writer;
@@ -41,6 +42,7 @@ pub(crate) struct Loaded {
     /// Whether the ledger may differ from the log, because a commit failed.
     pub(crate) is_stale: bool,
     pub(crate) backend: Arc<Backend>,
+    pub(crate) guard: Option<Arc<Guard>>,
     pub(crate) has_driver: bool,
     /// Stops the running turn's request or calls.
     pub(crate) cancel: CancellationToken,
@@ -138,6 +140,16 @@ impl Session {
         self.loaded.try_lock().map_or(true, |loaded| loaded.is_some())
     }
 
+    /// Holds its temporary folder.
+    pub(crate) fn sandbox_folder(&self) -> PathBuf {
+        let parent = if self.is_ephemeral {
+            self.agent.passing_sandbox_dir()
+        } else {
+            self.agent.setup.sandbox_dir.join("sessions")
+        };
+        parent.join(self.id.as_str())
+    }
+
     pub(crate) fn spool(&self) -> Spool {
         Spool::new(self.dir.join("output"))
     }
@@ -175,10 +187,17 @@ impl Session {
         let backend = Backend {
             shell: Shell::new(setup.supervisor.clone(), tag, self.spool()),
             start_dir: ledger.state.summary.cwd.clone().into(),
-            hidden: setup.state_dir.clone(),
         };
         let (backend, cancel) = (Arc::new(backend), CancellationToken::new());
-        Box::new(Loaded { ledger, is_stale: false, backend, has_driver: false, cancel, _claim: claim })
+        Box::new(Loaded {
+            ledger,
+            is_stale: false,
+            backend,
+            guard: None,
+            has_driver: false,
+            cancel,
+            _claim: claim,
+        })
     }
 
     pub(crate) async fn claim(&self) -> Result<Option<Claim>, Problem> {
@@ -217,7 +236,7 @@ impl Session {
         Ok(page.ok_or_else(|| no_such_session(&self.id))?.parse()?)
     }
 
-    async fn fold(&self) -> Result<Ledger, Problem> {
+    pub(crate) async fn fold(&self) -> Result<Ledger, Problem> {
         let mut ledger = Ledger::new(self.id.clone());
         loop {
             let events = self.events_after(ledger.state.summary.head).await?;

@@ -5,7 +5,9 @@ mod ending;
 mod model;
 mod secrets;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use coderd_config::Requests;
 use coderd_exec::ShellState;
@@ -21,7 +23,7 @@ use crate::environment::Environment;
 use crate::session::Session;
 use crate::slots::Ticket;
 use crate::writer::{Batch, Writer};
-use crate::{context, prompt};
+use crate::{approval, context, now, prompt};
 
 pub(crate) struct Turn {
     session: Arc<Session>,
@@ -39,6 +41,10 @@ struct Means {
     requests: Requests,
     environment: Environment,
     shell: Arc<ShellState>,
+    /// The variables of commands, before any export.
+    client_env: Arc<BTreeMap<String, String>>,
+    /// The values of the client's secrets, and of the daemon's own keys.
+    secrets: Vec<String>,
     has_reached_provider: bool,
     has_checked_truncation: bool,
 }
@@ -50,6 +56,7 @@ impl Turn {
         writer: &mut Writer<'_>,
         ticket: Option<Ticket>,
     ) -> Option<Self> {
+        writer.guard = None;
         writer.cancel = session.agent.halting.child_token();
         let (open, backend, cancel) =
             (writer.ledger.state.running.clone()?, writer.backend.clone(), writer.cancel.clone());
@@ -74,7 +81,9 @@ impl Turn {
                     self.commit(&mut writer, batch).await?;
                 }
                 (Next::Remind(text), _) => self.commit(&mut writer, batch.with(prompt::note(text))).await?,
-                (Next::Wait, _) if writer.ledger.state.awaited_secrets.is_empty() => self.wait(writer).await,
+                (Next::Wait, _) if writer.ledger.state.awaited_secrets.is_empty() => {
+                    self.wait(writer).await?
+                }
                 (_, None) | (Next::Wait, _) => means = self.gather_means(writer).await?,
                 (next, Some(means)) => {
                     drop(writer);
@@ -112,11 +121,18 @@ impl Turn {
         self.commit(&mut session.writer().await?, self.batch().with(data)).await
     }
 
-    /// Waits for a request to change something. That may take days, so it holds no slot and no transcript.
-    async fn wait(&mut self, writer: Writer<'_>) {
+    /// Waits for a request to change something. That may take days, so it holds no slot, transcript or idle sandbox.
+    async fn wait(&mut self, mut writer: Writer<'_>) -> Result<(), Problem> {
+        let deadline = approval::expire(&mut writer).await?;
         drop(writer);
         (self.ticket, self.transcript) = (None, None);
-        self.unless_stopped(self.session.wake.notified()).await;
+        if !self.backend.shell.is_occupied() {
+            self.backend.shell.close().await;
+        }
+        let wait =
+            deadline.map_or(Duration::MAX, |deadline| Duration::from_millis(deadline.saturating_sub(now())));
+        self.unless_stopped(tokio::time::timeout(wait, self.session.wake.notified())).await;
+        Ok(())
     }
 
     /// Whether the turn holds a slot. If it had to wait for one, things may have changed, and it says no.

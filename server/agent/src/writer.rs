@@ -77,6 +77,11 @@ impl<'s> Writer<'s> {
         self.ledger.state.summary.head + batch.events.len() as u64 + 1
     }
 
+    /// Names the next event, in a way that leads back to it.
+    pub(crate) fn next_id(&self, batch: &Batch) -> String {
+        format!("{}-{}", self.session.id, self.next_seq(batch))
+    }
+
     /// Stores a batch, and then publishes it.
     pub(crate) async fn commit(&mut self, batch: Batch) -> Result<Vec<Event>, Problem> {
         self.commit_after(Vec::new(), batch).await

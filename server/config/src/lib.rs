@@ -1,9 +1,17 @@
-//! The user's settings, and which environment variables are secret.
+//! Settings, the user's and a project's, and what is secret.
 //!
-//! Never reads the process environment: whatever it needs is passed in.
+//! Never reads the process environment: whatever it needs is passed in. A project never widens anything.
 
+mod mask;
+mod permissions;
+mod project;
+mod rule;
 mod secrets;
 mod settings;
 
-pub use secrets::is_secret;
+pub use mask::Masker;
+pub use permissions::{Permissions, Sandbox};
+pub use project::Project;
+pub use rule::{Rule, RuleKind};
+pub use secrets::{dotenv_secrets, is_secret};
 pub use settings::{Limits, ModelSettings, Notify, Requests, Settings};

@@ -21,6 +21,17 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     !value.is_empty() && (by_name || has_url_password(value))
 }
 
+/// The secret values in the text of a `.env` file.
+pub fn dotenv_secrets(text: &str) -> impl Iterator<Item = String> {
+    let pairs = text.lines().filter_map(|line| {
+        line.trim_start_matches(['\u{feff}', ' ', '\t']).trim_start_matches("export ").split_once('=')
+    });
+    let unquoted = pairs.map(|(name, value)| {
+        (name.trim(), value.split(" #").next().unwrap_or_default().trim().trim_matches(['"', '\'']))
+    });
+    unquoted.filter(|(name, value)| is_secret(name, value)).map(|(_, value)| value.to_owned())
+}
+
 fn has_url_password(value: &str) -> bool {
     value.split("://").skip(1).any(|rest| {
         let authority = rest.split(['/', ' ']).next().unwrap_or_default();

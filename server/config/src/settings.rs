@@ -7,17 +7,24 @@ use std::time::Duration;
 
 use coderd_protocol::event::{Mode, ModelChoice};
 use coderd_protocol::{Problem, ProblemKind};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, de};
+
+use crate::{Permissions, Sandbox};
 
 /// The user's settings.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// The mode of a new session.
-    #[serde(deserialize_with = "known_mode")]
+    #[serde(deserialize_with = "known")]
     pub mode: Mode,
     /// The model of a session that names none.
     pub model: ModelSettings,
+    /// What is allowed, asked about and denied.
+    pub permissions: Permissions,
+    /// What holds commands.
+    pub sandbox: Sandbox,
     /// Where turns stop.
     pub limits: Limits,
     /// How long a model request may stall, and how often it is retried.
@@ -30,9 +37,9 @@ pub struct Settings {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelSettings {
-    provider: Option<String>,
-    name: Option<String>,
-    base_url: Option<String>,
+    pub(crate) provider: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) base_url: Option<String>,
     /// The most tokens in one reply.
     pub max_output_tokens: Option<NonZeroU32>,
 }
@@ -112,42 +119,46 @@ pub struct Notify {
 impl Settings {
     /// Reads a settings file. A missing file means the defaults.
     pub fn load(path: &Path) -> Result<Self, Problem> {
-        let broken = |cause: String| {
-            ProblemKind::Settings
-                .because(format!("{}{cause}", path.display()))
-                .advise("Fix that file, or move it away to use the defaults.")
-        };
         match std::fs::read(path) {
-            Ok(bytes) => Self::parse(&bytes).map_err(broken),
+            Ok(bytes) => parse(&bytes).map_err(|cause| broken(path, &cause)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            Err(error) => Err(broken(format!(": {error}"))),
+            Err(error) => Err(broken(path, &format!(": {error}"))),
         }
-    }
-
-    /// The error is `:LINE: cause`. It never quotes the line, which may hold a secret.
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let line_at = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
-        if let Some(offset) = text.find(char::REPLACEMENT_CHARACTER).filter(|_| damaged) {
-            return Err(format!(":{}: this line is not UTF-8; save the file as UTF-8", line_at(offset)));
-        }
-        toml::from_str(&text).map_err(|error| {
-            format!(":{}: {}", line_at(error.span().unwrap_or_default().start), error.message().trim())
-        })
     }
 }
 
-fn known_mode<'de, D: Deserializer<'de>>(value: D) -> Result<Mode, D::Error> {
+pub(crate) fn broken(path: &Path, cause: &str) -> Problem {
+    ProblemKind::Settings
+        .because(format!("{}{cause}", path.display()))
+        .advise("Fix that file, or move it away to use the defaults.")
+}
+
+/// The error is `:LINE: cause`. It never quotes the line, which may hold a secret.
+pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let line_at = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+    if let Some(offset) = text.find(char::REPLACEMENT_CHARACTER).filter(|_| damaged) {
+        return Err(format!(":{}: this line is not UTF-8; save the file as UTF-8", line_at(offset)));
+    }
+    toml::from_str(&text).map_err(|error| {
+        format!(":{}: {}", line_at(error.span().unwrap_or_default().start), error.message().trim())
+    })
+}
+
+/// A value of one of the protocol's open enums that this version knows.
+pub(crate) fn known<'de, D: Deserializer<'de>, T: std::str::FromStr<Err = String>>(
+    value: D,
+) -> Result<T, D::Error> {
     String::deserialize(value)?.parse().map_err(de::Error::custom)
 }
 
-fn positive<'de, D: Deserializer<'de>>(value: D) -> Result<u32, D::Error> {
+pub(crate) fn positive<'de, D: Deserializer<'de>>(value: D) -> Result<u32, D::Error> {
     let number = i64::deserialize(value).ok().filter(|number| (1..=1_000_000).contains(number));
     number.map(|number| number as u32).ok_or_else(|| de::Error::custom("expected a number from 1 to 1000000"))
 }
 
-fn seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D::Error> {
+pub(crate) fn seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D::Error> {
     let seconds = f64::deserialize(value).ok().filter(|seconds| *seconds > 0.0 && *seconds <= 86_400.0);
     let expected = || de::Error::custom("expected a number of seconds, above 0 and at most 86400");
     seconds.map(Duration::from_secs_f64).ok_or_else(expected)
@@ -168,17 +179,17 @@ mod tests {
 
     #[test]
     fn files_load_the_same_however_they_were_saved() {
-        let expected = Settings::parse(SAMPLE.as_bytes()).unwrap();
+        let expected = parse::<Settings>(SAMPLE.as_bytes()).unwrap();
         assert_eq!((expected.mode, expected.requests.silence_timeout), (Mode::Edit, Duration::from_secs(2)));
         let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(Settings::parse(windows.as_bytes()).unwrap(), expected);
-        assert_eq!(Settings::parse(&utf16).unwrap(), expected);
+        assert_eq!(parse::<Settings>(windows.as_bytes()).unwrap(), expected);
+        assert_eq!(parse::<Settings>(&utf16).unwrap(), expected);
     }
 
     #[test]
     fn errors_name_the_line_and_the_cause() {
-        let error = |text: &str| Settings::parse(text.as_bytes()).unwrap_err();
+        let error = |text: &str| parse::<Settings>(text.as_bytes()).unwrap_err();
         assert!(
             error("\n[limits]\nmax_step = 3").starts_with(":3: unknown field `max_step`, expected one of")
         );

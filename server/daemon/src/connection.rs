@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use coderd_protocol::client::Socket;
 use coderd_protocol::{MAX_REQUEST_BYTES, ProblemKind};
+use interprocess::local_socket::traits::StreamCommon;
 use jsonrpsee::Methods;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
@@ -19,6 +20,11 @@ const QUEUE: usize = 16;
 const WRITE_BYTES: usize = 64 << 10;
 
 pub(crate) async fn serve(socket: Socket, id: usize, methods: Arc<Methods>, ending: CancellationToken) {
+    // A command that no sandbox holds could otherwise answer its own approvals.
+    let peer = socket.peer_creds().ok().and_then(|peer| u32::try_from(peer.pid()?).ok());
+    let is_command = tokio::task::spawn_blocking(move || peer.is_some_and(coderd_exec::is_own_command))
+        .await
+        .unwrap_or(true);
     let (reader, mut writer) = tokio::io::split(socket);
     let (sender, outgoing) = mpsc::channel(QUEUE);
     let dispatcher = Dispatcher::new(methods, id, sender.clone());
@@ -28,6 +34,7 @@ pub(crate) async fn serve(socket: Socket, id: usize, methods: Arc<Methods>, endi
         // Only the wait for a line is ever cancelled. A request that has begun always finishes.
         while let Some(Some(line)) = finished.run_until_cancelled(lines.next()).await {
             let response = match line {
+                Line::Message(message) if is_command => Some(refuse_command(&message)),
                 Line::Message(message) => dispatcher.handle(&message).await,
                 Line::TooLong => {
                     let message = format!("the line is over the limit of {MAX_REQUEST_BYTES} bytes");
@@ -45,6 +52,17 @@ pub(crate) async fn serve(socket: Socket, id: usize, methods: Arc<Methods>, endi
         // It closes when the process exits, which is how a client knows that the daemon has gone.
         std::mem::forget(writer);
     }
+}
+
+fn refuse_command(message: &[u8]) -> Box<RawValue> {
+    let id = serde_json::from_slice::<serde_json::Value>(message)
+        .ok()
+        .and_then(|it| serde_json::value::to_raw_value(it.get("id")?).ok());
+    let problem = ProblemKind::Unavailable.because("a session's own commands can't use its daemon");
+    refusal(
+        id.as_deref().unwrap_or(RawValue::NULL),
+        problem.advise("Give the command a daemon of its own, with CODERD_HOME."),
+    )
 }
 
 /// Writes until the client has gone, or has sent its last request and been given every answer.

@@ -168,6 +168,34 @@ impl ApiServer for Handlers {
         once!(self.answer(params))
     }
 
+    async fn permission_list(&self, params: ListPermissions) -> Result<Permissions, Problem> {
+        self.agent.permissions(params).await
+    }
+
+    async fn permission_explain(&self, params: ExplainPermission) -> Result<Explanation, Problem> {
+        self.agent.explain(params).await
+    }
+
+    async fn permission_grant(&self, params: GrantPermission) -> Result<Done, Problem> {
+        once!(self.grant(params))
+    }
+
+    async fn permission_revoke(&self, params: RevokePermission) -> Result<Done, Problem> {
+        once!(self.revoke(params))
+    }
+
+    async fn trust_get(&self, params: GetTrust) -> Result<Trust, Problem> {
+        self.agent.trust(params).await
+    }
+
+    async fn trust_set(&self, params: SetTrust) -> Result<Trust, Problem> {
+        once!(self.set_trust(params))
+    }
+
+    async fn sandbox_status(&self, params: GetSandbox) -> Result<SandboxReport, Problem> {
+        self.agent.sandbox_status(params).await
+    }
+
     async fn session_attach(&self, pending: PendingSubscriptionSink, params: Attach) -> SubscriptionResult {
         self.subscriptions.track_future(subscriptions::attach(&self.agent, pending, params)).await;
         Ok(())

@@ -66,8 +66,7 @@ impl Lock {
         if !last.is_empty() && last.chars().all(|c| c.is_ascii_alphanumeric()) {
             tracing::warn!("the last daemon did not stop in good order");
             coderd_exec::sweep(&format!("{last}."));
-            let _ = std::fs::remove_dir_all(scratch_dir(places, &last));
-            let _ = std::fs::remove_dir_all(spare_socket_dir(&last));
+            clean_up(places, &last);
         }
         self.record(tag)
     }
@@ -94,7 +93,14 @@ pub(crate) fn scratch_dir(places: &Places, tag: &str) -> PathBuf {
     places.state_dir().join(format!("run-{tag}"))
 }
 
-pub(crate) fn spare_socket_dir(tag: &str) -> PathBuf {
+/// Removes all that one run kept for itself.
+pub(crate) fn clean_up(places: &Places, tag: &str) {
+    let _ =
+        [scratch_dir(places, tag), spare_socket_dir(tag), places.sandbox_dir().join(format!("run-{tag}"))]
+            .map(std::fs::remove_dir_all);
+}
+
+fn spare_socket_dir(tag: &str) -> PathBuf {
     Path::new("/tmp").join(format!("coderd-{tag}"))
 }
 

@@ -67,7 +67,7 @@ async fn script(agent: &Agent, script: String, json: &[u8]) -> Sent {
     let (shell, mut state) = agent.own_shell();
     state.env.insert("CODERD_NOTICE".to_owned(), String::from_utf8_lossy(json).into_owned());
     let command = format!("{{ {script}\n}} <<<\"$CODERD_NOTICE\" >/dev/null 2>&1");
-    let launch = Launch { id: 0, command, state, background: false, on_output: Box::new(|_| {}) };
+    let launch = Launch::plain(command, state);
     match shell.start(launch).await?.finished().await.ending {
         Ending::Exited { status: Status::Code(0), .. } => Ok(()),
         Ending::Exited { status, .. } => Err(format!("it ended with {status:?}").into()),

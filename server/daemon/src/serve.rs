@@ -77,6 +77,7 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
         Err(error) => return Ok(Err(error.into())),
     };
     os::private_dir(&scratch_dir)?;
+    os::claim_dir(places.sandbox_dir())?;
     let (listener, socket) =
         home::listen(if lock.is_some() { places.state_dir() } else { &scratch_dir }, &tag)?;
     let address = Address::new(std::process::id(), socket);
@@ -85,7 +86,8 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
     let agent = Agent::new(Setup {
         places: places.clone(),
         state_dir,
-        scratch_dir: scratch_dir.clone(),
+        sandbox_dir: dunce::canonicalize(places.sandbox_dir())?,
+        scratch_dir,
         store: store.clone(),
         service_env: env,
         supervisor: os::own_program()?,
@@ -132,7 +134,7 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
     ending.cancel();
     tasks.close();
     let _ = tokio::time::timeout(FAREWELL, tasks.wait()).await;
-    let _ = (std::fs::remove_dir_all(scratch_dir), std::fs::remove_dir_all(home::spare_socket_dir(&tag)));
+    home::clean_up(&places, &tag);
     if let Some(lock) = lock {
         lock.end_run(&places, reason);
     }

@@ -61,14 +61,23 @@ pub fn find_bash(path: Option<&str>) -> Option<PathBuf> {
     }
 }
 
-pub(crate) fn command(run: &Run, marker: &str) -> std::io::Result<Command> {
+/// `wrapper` is the words that go before bash, if any do.
+pub(crate) fn command(run: &Run, marker: &str, wrapper: &[String]) -> std::io::Result<Command> {
     let path = run.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
     let bash = find_bash(path.map(|(_, path)| path.as_str())).ok_or_else(|| {
         std::io::Error::other("bash is not installed (on Windows, install Git for Windows)")
     })?;
-    let mut command = Command::new(bash);
+    let mut words = wrapper.iter().map(PathBuf::from).chain([bash]);
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words);
     command.args(["--norc", "-c", SCRIPT, "bash", &run.command]).current_dir(&run.cwd);
     command.env_clear().envs(&run.env).env("PWD", &run.cwd).env(MARKER, marker);
+    for (name, value) in &run.fixed {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
     Ok(command)
 }
 
@@ -77,8 +86,9 @@ pub(crate) fn is_whole(report: &[u8]) -> bool {
     report.iter().filter(|byte| **byte == 0).count() >= 2
 }
 
-/// Reads what the script saved. `sent` supplies any variable whose value can't be carried.
-pub(crate) fn parse_state(report: &[u8], sent: &BTreeMap<String, String>) -> Option<ShellState> {
+/// Reads what the script saved. A variable that was fixed, or whose value can't be carried, stays as it was.
+pub(crate) fn parse_state(report: &[u8], run: &Run) -> Option<ShellState> {
+    let sent = &run.env;
     let mut fields = report.split(|byte| *byte == 0);
     let (cwd, mut exports, _) = (fields.next()?, fields.next()?, fields.next()?);
     // Bash's own warnings at start-up, about a missing locale say, come before the folder.
@@ -99,6 +109,12 @@ pub(crate) fn parse_state(report: &[u8], sent: &BTreeMap<String, String>) -> Opt
             env.extend(value.or_else(|| sent.get(name).cloned()).map(|value| (name.to_owned(), value)));
         }
     }
+    env.retain(|name, _| !run.fixed.contains_key(name));
+    env.extend(
+        sent.iter()
+            .filter(|(name, _)| run.fixed.contains_key(*name))
+            .map(|(name, value)| (name.clone(), value.clone())),
+    );
     Some(ShellState { cwd: native_path(cwd), env })
 }
 
@@ -150,10 +166,16 @@ mod tests {
 
     fn run(command: &str) -> (String, Option<i32>, Option<ShellState>) {
         let env = BTreeMap::from([("KEPT".to_owned(), "1".to_owned()), ("GONE".to_owned(), "2".to_owned())]);
-        let run = Run { id: 1, command: command.to_owned(), cwd: "/".into(), env };
-        let output = super::command(&run, "test.1").unwrap().output().unwrap();
+        let run = Run {
+            id: 1,
+            command: command.to_owned(),
+            cwd: "/".into(),
+            env,
+            fixed: [("FIXED".to_owned(), Some("3".to_owned()))].into(),
+        };
+        let output = super::command(&run, "test.1", &[]).unwrap().output().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();
-        (printed, output.status.code(), parse_state(&output.stderr, &run.env))
+        (printed, output.status.code(), parse_state(&output.stderr, &run))
     }
 
     #[test]

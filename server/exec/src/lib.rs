@@ -1,11 +1,16 @@
-//! Processes: a session's shell, the supervisor that owns its commands, and their spooled output.
+//! Processes: a session's shell, the supervisor that owns its commands, the sandbox around that, its
+//! proxy, and the commands' spooled output.
 //!
 //! No process outlives the daemon. This crate holds all `unsafe` and platform code that deals with
 //! processes, and depends on no C code and no other server crate, so that it cross-checks anywhere.
 
 mod bash;
+mod listener;
+mod network;
 pub mod os;
+mod sandbox;
 mod shell;
+mod spawn;
 mod spool;
 pub mod supervisor;
 #[cfg(unix)]
@@ -13,7 +18,11 @@ mod table;
 mod wire;
 
 pub use bash::{ShellState, find_bash};
-pub use shell::{Ending, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell};
+pub use network::{Admission, Egress};
+pub use sandbox::{Backend, Caches, Entry, Profile};
+pub use shell::{
+    Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,
+};
 pub use spool::{Excerpt, Spool};
 pub use wire::Status;
 
@@ -27,4 +36,15 @@ pub fn sweep(tag: &str) {
     table::kill_all(|table| table.family(|process| process.marker().is_some_and(|it| it.starts_with(tag))));
     #[cfg(not(target_os = "linux"))]
     let _ = tag;
+}
+
+/// Whether a process is one of the commands of this daemon's sessions. It is known on Linux alone. Blocks.
+pub fn is_own_command(pid: u32) -> bool {
+    #[cfg(target_os = "linux")]
+    return table::is_supervised(pid.cast_signed());
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = pid;
+        false
+    }
 }

@@ -63,6 +63,14 @@ pub fn detach() {
     {
         let _ = rustix::process::setsid();
         let _ = std::env::set_current_dir("/");
+    }
+    close_inherited();
+}
+
+/// Closes every descriptor but the standard three. Call it before any thread is started or file opened.
+pub(crate) fn close_inherited() {
+    #[cfg(unix)]
+    {
         let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
         let open: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
         for inherited in open.into_iter().filter(|fd| *fd > 2) {
@@ -74,6 +82,67 @@ pub fn detach() {
             };
         }
     }
+}
+
+/// Gives up for good all that could lift a sandbox, and keeps commands from tracing this process.
+#[cfg(target_os = "linux")]
+pub(crate) fn give_up_privileges(max_processes: u32) -> io::Result<()> {
+    use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, setrlimit};
+    use rustix::thread::{CapabilitySet, CapabilitySets};
+
+    rustix::thread::set_no_new_privs(true)?;
+    let kept = rustix::thread::capabilities(None)?.permitted & CapabilitySet::DAC_OVERRIDE;
+    for capability in (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| *it != kept) {
+        // Only root may, and only root needs to.
+        let _ = rustix::thread::remove_capability_from_bounding_set(capability);
+    }
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // This limit counts threads, and those that the user has already. It stops a fork bomb between two polls.
+    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let threads = load.split(['/', ' ']).nth(4).and_then(|count| count.parse::<u64>().ok());
+    let most = threads
+        .map(|threads| 2 * threads + 4 * u64::from(max_processes.max(1024)))
+        .into_iter()
+        .chain(getrlimit(Resource::Nproc).current)
+        .min();
+    Ok(setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?)
+}
+
+/// Moves a process with one thread into a network namespace, by way of the user namespace that owns it if need be.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+pub(crate) fn join_network(namespace: &std::os::fd::OwnedFd) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+
+    const NS_GET_USERNS: libc::Ioctl = 0xb701;
+    let network = namespace.as_raw_fd();
+    // SAFETY: these calls take only integers. The owner's descriptor closes at the `exec` that follows.
+    let has_joined = unsafe {
+        libc::setns(network, libc::CLONE_NEWNET) == 0
+            || (libc::setns(libc::ioctl(network, NS_GET_USERNS), libc::CLONE_NEWUSER) == 0
+                && libc::setns(network, libc::CLONE_NEWNET) == 0)
+    };
+    if has_joined { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// The short output of a quick program. One that takes two seconds, as it would on a pipe that a command has
+/// left in a file's place, is killed. Blocks.
+pub fn output_soon(command: &mut std::process::Command) -> Option<Vec<u8>> {
+    use std::process::Stdio;
+
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    for _ in 0..2000 {
+        if child.try_wait().ok()?.is_some() {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    let _ = child.kill();
+    child.wait_with_output().ok().map(|output| output.stdout)
 }
 
 /// Makes room for the descriptors of hundreds of sessions and clients.

@@ -1,26 +1,28 @@
 //! The daemon's side of a session's shell.
 
-use std::collections::{BTreeMap, HashMap};
-use std::io::{self, BufRead, BufReader, Read};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
-use crate::spool::{Excerpt, Spool, Writer};
-use crate::wire::{self, Order, Report, Run, Status};
-use crate::{ShellState, supervisor};
+use crate::listener::{Follower, Listener};
+use crate::network::{Network, Side};
+use crate::spawn::{Site, Spawned, spawn};
+use crate::spool::{Excerpt, Spool};
+use crate::wire::{self, Order, Run, Status};
+use crate::{Backend, Egress, Profile, ShellState};
 
 /// Linux takes no longer argument than 128 KiB.
 pub const MAX_COMMAND_BYTES: usize = 120 << 10;
-/// How many finished jobs stay in the list.
-const FINISHED_JOBS: usize = 32;
 
 /// Sees a command's output as it arrives.
 pub type OnOutput = Box<dyn FnMut(&[u8]) + Send>;
+/// Takes what it will of the output so far, and gives what is to be kept of that. At the end it takes all.
+pub type Filter = Box<dyn FnMut(&mut Vec<u8>, bool) -> Vec<u8> + Send>;
 
 /// A command to start.
 pub struct Launch {
@@ -30,10 +32,44 @@ pub struct Launch {
     pub command: String,
     /// Where, and with what variables.
     pub state: ShellState,
+    /// Variables that are set or unset for this command, and don't carry over.
+    pub fixed: BTreeMap<String, Option<String>>,
+    /// What holds it, if anything does.
+    pub confinement: Option<Confinement>,
+    /// Sees its output before the spool or anything else does.
+    pub filter: Filter,
     /// Whether it stays in the list of jobs after it ends.
     pub background: bool,
     /// Sees its output as it arrives, until bash exits. It is called on another thread.
     pub on_output: OnOutput,
+}
+
+impl Launch {
+    /// The only command of a shell, with no sandbox and nobody to see its output.
+    pub fn plain(command: String, state: ShellState) -> Self {
+        let (filter, on_output) =
+            (Box::new(|buffer: &mut Vec<u8>, _| std::mem::take(buffer)), Box::new(|_: &[u8]| {}));
+        Self {
+            id: 0,
+            command,
+            state,
+            fixed: BTreeMap::new(),
+            confinement: None,
+            filter,
+            background: false,
+            on_output,
+        }
+    }
+}
+
+/// The sandbox of one command.
+pub struct Confinement {
+    /// What it may touch.
+    pub profile: Arc<Profile>,
+    /// What judges its connections.
+    pub egress: Egress,
+    /// A port on which commands may serve this machine, from now until the shell closes.
+    pub expose: Option<u16>,
 }
 
 /// A command, and whatever it started.
@@ -45,7 +81,7 @@ pub struct Job {
     pub status: Option<Status>,
     /// Whether any of its processes is left.
     pub alive: bool,
-    listed: bool,
+    pub(crate) listed: bool,
 }
 
 /// How a command's bash came to an end.
@@ -86,34 +122,40 @@ impl Running {
     }
 }
 
-type Jobs = watch::Sender<BTreeMap<u64, Job>>;
+pub(crate) type Jobs = watch::Sender<BTreeMap<u64, Job>>;
 
-/// Runs one session's commands through a supervisor, which starts with the first and goes, with every
-/// process under it, when this is closed or dropped.
+/// Runs one session's commands through supervisors, which go, with every process under them, when this is
+/// closed or dropped. There is one for the current sandbox, one for commands outside, and one for each
+/// earlier sandbox that still has a job.
 pub struct Shell {
     program: PathBuf,
     tag: String,
     spool: Spool,
     jobs: Jobs,
-    link: Mutex<Option<Link>>,
+    links: Mutex<Links>,
+}
+
+#[derive(Default)]
+struct Links {
+    all: Vec<Link>,
+    network: Option<Network>,
+    started: u64,
 }
 
 struct Link {
+    /// Its sandbox, and the ports that are part of that.
+    site: Option<(Arc<Profile>, BTreeSet<u16>)>,
     orders: ChildStdin,
     arrivals: mpsc::UnboundedSender<(u64, Follower)>,
-}
-
-struct Follower {
-    writer: Writer,
-    spool_error: Option<io::Error>,
-    waiter: Option<(oneshot::Sender<Finished>, OnOutput)>,
+    env: Vec<(String, String)>,
+    jobs: Vec<u64>,
 }
 
 impl Shell {
-    /// `program` must call [`supervisor::run`] when it is given [`supervisor::FLAG`]. `tag` must be unique
-    /// on the machine: see [`crate::sweep`].
+    /// `program` must call [`crate::supervisor::run`] when it is given [`crate::supervisor::FLAG`]. `tag` must
+    /// be unique on the machine: see [`crate::sweep`].
     pub fn new(program: PathBuf, tag: String, spool: Spool) -> Arc<Self> {
-        Arc::new(Self { program, tag, spool, jobs: Jobs::default(), link: Mutex::default() })
+        Arc::new(Self { program, tag, spool, jobs: Jobs::default(), links: Mutex::default() })
     }
 
     /// The outputs of this session's commands.
@@ -141,21 +183,52 @@ impl Shell {
         let _ = self.jobs.subscribe().wait_for(|jobs| jobs.get(&id).is_none_or(|job| !job.alive)).await;
     }
 
+    /// Starts the sandbox for a profile, unless it is running.
+    pub async fn prepare(&self, profile: &Arc<Profile>) -> io::Result<()> {
+        self.link(&mut *self.links.lock().await, Some(profile)).await.map(drop)
+    }
+
     /// Starts a command.
     pub async fn start(&self, launch: Launch) -> io::Result<Running> {
-        let Launch { id, command, state: ShellState { cwd, env }, background, on_output } = launch;
+        let Launch {
+            id,
+            command,
+            state: ShellState { cwd, env },
+            mut fixed,
+            background,
+            confinement,
+            filter,
+            on_output,
+        } = launch;
+        let mut links = self.links.lock().await;
+        let profile = confinement.as_ref().map(|it| it.profile.clone());
+        if let Some(port) = confinement.as_ref().and_then(|it| it.expose) {
+            self.link(&mut links, profile.as_ref()).await?;
+            if let Some(network) = &mut links.network {
+                network.expose(port).await?;
+            }
+        }
+        let nth = self.link(&mut links, profile.as_ref()).await?;
+        let Links { all, network, .. } = &mut *links;
+        let link = &mut all[nth];
+        let proxied = network
+            .as_ref()
+            .zip(confinement)
+            .map(|(network, it)| network.admit(id, it.egress, |job| self.is_alive(job)));
+        fixed.extend(
+            link.env
+                .iter()
+                .cloned()
+                .chain(proxied.into_iter().flatten())
+                .map(|(name, value)| (name, Some(value))),
+        );
+
         let job = Job { command: command.clone(), status: None, alive: true, listed: background };
-        let order = wire::line(&Order::Run(Run { id, command, cwd, env }))?;
-        let mut slot = self.link.lock().await;
-        let link = match slot.take() {
-            Some(link) if !link.arrivals.is_closed() => slot.insert(link),
-            _ => slot.insert(self.connect().await?),
-        };
+        let order = wire::line(&Order::Run(Run { id, command, cwd, env, fixed }))?;
         let (done, running) = oneshot::channel();
-        let follower =
-            Follower { writer: self.spool.writer(id), spool_error: None, waiter: Some((done, on_output)) };
         self.jobs.send_modify(|jobs| drop(jobs.insert(id, job)));
-        if link.arrivals.send((id, follower)).is_err() {
+        link.jobs.push(id);
+        if link.arrivals.send((id, Follower::new(self.spool.writer(id), filter, done, on_output))).is_err() {
             self.jobs.send_modify(|jobs| drop(jobs.remove(&id)));
         }
         // If this fails the supervisor has died, and the command is reported as lost.
@@ -165,126 +238,109 @@ impl Shell {
 
     /// Has a job's whole tree killed.
     pub async fn kill(&self, id: u64) {
-        if let (Some(link), Ok(order)) = (&mut *self.link.lock().await, wire::line(&Order::Kill { id })) {
+        let mut links = self.links.lock().await;
+        if let (Some(link), Ok(order)) =
+            (links.all.iter_mut().find(|link| link.jobs.contains(&id)), wire::line(&Order::Kill { id }))
+        {
             let _ = link.orders.write_all(&order).await;
         }
     }
 
-    /// Kills every process, and waits until the supervisor has gone.
+    /// Kills every process, and waits until the supervisors have gone.
     pub async fn close(&self) {
-        if let Some(Link { orders, arrivals }) = self.link.lock().await.take() {
-            drop(orders);
-            arrivals.closed().await;
+        let mut links = self.links.lock().await;
+        links.network = None;
+        for link in std::mem::take(&mut links.all) {
+            link.close().await;
         }
     }
 
-    async fn connect(&self) -> io::Result<Link> {
-        let mut command = Command::new(&self.program);
-        command.args([supervisor::FLAG, &self.tag]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::arg0(command.env_clear(), "coder-shell");
-        let mut child = tokio::task::spawn_blocking(move || command.stderr(Stdio::null()).spawn()).await??;
-        let (orders, reports) =
-            child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        let (sender, arrivals) = mpsc::unbounded_channel();
-        let (spool, jobs, tag) = (self.spool.clone(), self.jobs.clone(), format!("{}.", self.tag));
-        let listener = Listener { spool, jobs, arrivals, followers: HashMap::new() };
-        std::thread::Builder::new().name("shell".into()).spawn(move || listener.run(child, reports, &tag))?;
-        Ok(Link { orders: ChildStdin::from_std(orders)?, arrivals: sender })
-    }
-}
-
-/// Reads a supervisor's reports, on a thread of its own because it writes files.
-struct Listener {
-    spool: Spool,
-    jobs: Jobs,
-    arrivals: mpsc::UnboundedReceiver<(u64, Follower)>,
-    followers: HashMap<u64, Follower>,
-}
-
-impl Listener {
-    fn run(mut self, mut supervisor: Child, reports: ChildStdout, tag: &str) {
-        if self.listen(BufReader::new(reports)).is_err() {
-            let _ = supervisor.kill();
-        }
-        if !supervisor.wait().is_ok_and(|status| status.success()) {
-            crate::sweep(tag);
-        }
-        self.arrivals.close();
-        self.admit();
-        for id in self.followers.keys().copied().collect::<Vec<_>>() {
-            self.finish(id, Ending::Lost);
-        }
+    fn is_alive(&self, id: u64) -> bool {
+        self.jobs.borrow().get(&id).is_some_and(|job| job.alive)
     }
 
-    fn listen(&mut self, mut reports: impl BufRead) -> io::Result<()> {
-        let mut buffer = Vec::new();
-        loop {
-            buffer.clear();
-            if reports.by_ref().take(16 << 20).read_until(b'\n', &mut buffer)? == 0 {
-                return Ok(());
-            }
-            self.admit();
-            match serde_json::from_slice(&buffer)? {
-                Report::Output { id, bytes } => {
-                    buffer.clear();
-                    reports.by_ref().take(bytes.min(1 << 20) as u64).read_to_end(&mut buffer)?;
-                    self.followers.get_mut(&id).into_iter().for_each(|follower| follower.take_in(&buffer));
-                }
-                Report::Exited { id, status, state, lingers } => {
-                    self.finish(id, Ending::Exited { status, state, lingers });
-                }
-                Report::Failed { id, error } => self.finish(id, Ending::Failed(error)),
-                Report::Gone { id } => self.retire(id),
+    /// The position of the supervisor for a sandbox, or for none.
+    async fn link(&self, links: &mut Links, profile: Option<&Arc<Profile>>) -> io::Result<usize> {
+        let backend = profile.map(|profile| &profile.backend);
+        if let Some(backend) = backend {
+            links.network.take_if(|network| {
+                network.is_private() != backend.has_own_network() || *backend == Backend::Job
+            });
+            if links.network.is_none() && !backend.has_own_network() && *backend != Backend::Job {
+                links.network = Some(Network::open(Side::Host).await?);
             }
         }
-    }
-
-    fn admit(&mut self) {
-        self.followers.extend(std::iter::from_fn(|| self.arrivals.try_recv().ok()));
-    }
-
-    fn finish(&mut self, id: u64, ending: Ending) {
-        let Some(follower) = self.followers.get_mut(&id) else { return };
-        let (waiter, spool_error) = (follower.waiter.take(), follower.spool_error.take());
-        let lingers = matches!(ending, Ending::Exited { lingers: true, .. });
-        if let Ending::Exited { status, .. } = ending {
-            self.update(id, |job| (job.status, job.listed) = (Some(status), job.listed || lingers));
-        }
-        if !lingers {
-            self.retire(id);
-        }
-        if let Some((done, _)) = waiter {
-            let _ = done.send(Finished { ending, output: self.spool.excerpt(id), spool_error });
-        }
-    }
-
-    fn retire(&mut self, id: u64) {
-        if self.followers.remove(&id).is_some_and(|follower| follower.writer.written() > 16 << 10) {
-            self.spool.trim(|other| other != id && !self.followers.contains_key(&other));
-        }
-        self.update(id, |job| job.alive = false);
-    }
-
-    fn update(&self, id: u64, change: impl FnOnce(&mut Job)) {
-        self.jobs.send_modify(|jobs| {
-            jobs.get_mut(&id).map(change);
-            jobs.retain(|_, job| job.alive || job.listed);
-            let finished = jobs.iter().rev().filter(|(_, job)| !job.alive);
-            if let Some(oldest) = finished.map(|(id, _)| *id).nth(FINISHED_JOBS) {
-                jobs.remove(&oldest);
-            }
+        let shared = links.network.as_ref().filter(|network| !network.is_private());
+        let site = profile.map(|profile| {
+            (profile.clone(), shared.map(|network| network.exposed.clone()).unwrap_or_default())
         });
+        links.all.retain(|link| !link.arrivals.is_closed());
+        links.all.iter_mut().for_each(|link| link.jobs.retain(|job| self.is_alive(*job)));
+        // Only the newest sandbox is in touch with the network.
+        let newest = links.all.iter().rposition(|link| link.site.is_some() == site.is_some());
+        if let Some(nth) = newest.filter(|nth| {
+            links.all[*nth].site == site
+                && (backend.is_none_or(|it| !it.has_own_network()) || links.network.is_some())
+        }) {
+            return Ok(nth);
+        }
+        let is_spare = |link: &mut Link| link.jobs.is_empty() && link.site.is_some() && site.is_some();
+        for spare in links.all.extract_if(.., is_spare).collect::<Vec<_>>() {
+            spare.close().await;
+        }
+        let link = match self.connect(links, site.clone()).await {
+            // Some systems let only bubblewrap into a namespace. Then earlier jobs keep their network to themselves.
+            Err(_) if links.network.take_if(|network| network.is_private() && site.is_some()).is_some() => {
+                self.connect(links, site).await?
+            }
+            link => link?,
+        };
+        links.all.push(link);
+        Ok(links.all.len() - 1)
+    }
+
+    async fn connect(
+        &self,
+        links: &mut Links,
+        site: Option<(Arc<Profile>, BTreeSet<u16>)>,
+    ) -> io::Result<Link> {
+        links.started += 1;
+        let (program, tag, network) =
+            (self.program.clone(), format!("{}.{}", self.tag, links.started), links.network.as_ref());
+        let (side, proxy) = (network.map(|it| it.side.clone()), network.map_or(0, |it| it.proxy_port));
+        let wanted = site.clone().map(|(profile, exposed)| Site {
+            profile: Profile::clone(&profile),
+            side,
+            proxy,
+            exposed,
+        });
+        let (sender, arrivals) = mpsc::unbounded_channel();
+        let listener = Listener::new(self.spool.clone(), self.jobs.clone(), arrivals);
+        let (ready, started) = oneshot::channel();
+        std::thread::Builder::new().name("shell".into()).spawn(move || {
+            match spawn(&program, &tag, wanted.as_ref()) {
+                Ok(Spawned { child, orders, reports, side, env, lock }) => {
+                    drop((wanted, ready.send(Ok((orders, side, env)))));
+                    listener.run(child, reports, &format!("{tag}."), lock);
+                }
+                Err(error) => drop(ready.send(Err(error))),
+            }
+        })?;
+        let (orders, side, env) = started.await.map_err(io::Error::other)??;
+        if let Some((profile, _)) = site.as_ref().filter(|(profile, _)| profile.backend.has_own_network()) {
+            let network = match links.network.take() {
+                Some(network) => network,
+                None => Network::open(side).await?,
+            };
+            links.network.insert(network).pass_in(&profile.ports).await?;
+        }
+        Ok(Link { site, orders: ChildStdin::from_std(orders)?, arrivals: sender, env, jobs: Vec::new() })
     }
 }
 
-impl Follower {
-    fn take_in(&mut self, bytes: &[u8]) {
-        if self.spool_error.is_none() {
-            self.spool_error = self.writer.write(bytes).err();
-        }
-        if let Some((_, on_output)) = &mut self.waiter {
-            on_output(bytes);
-        }
+impl Link {
+    async fn close(self) {
+        drop(self.orders);
+        self.arrivals.closed().await;
     }
 }

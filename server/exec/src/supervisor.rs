@@ -21,6 +21,7 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::platform::{Keeper, Tree};
+use crate::sandbox::Setup;
 use crate::wire::{self, Order, Report, Run};
 use crate::{ShellState, bash};
 
@@ -34,8 +35,45 @@ const LINGER_POLL: Duration = Duration::from_millis(500);
 const FLOOD_BYTES: usize = 64 << 20;
 const MAX_STATE_BYTES: usize = 4 << 20;
 
+/// A sandboxed supervisor's first line, once the sandbox is in place.
+pub(crate) const READY: &str = "ready\n";
+/// How often a running command is held against its limits.
+const LIMIT_POLL: Duration = Duration::from_millis(250);
+
+/// What the sandbox means for each command.
+#[derive(Default)]
+struct Terms {
+    wrapper: Vec<String>,
+    /// The most processes, and the most bytes of memory.
+    limits: Option<(usize, u64)>,
+}
+
+/// Reads the first line, and enters the sandbox that it describes.
+fn settle() -> io::Result<Terms> {
+    crate::os::close_inherited();
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let Some(setup) = serde_json::from_str::<Option<Setup>>(&line)? else { return Ok(Terms::default()) };
+    #[cfg(target_os = "linux")]
+    let namespace = setup
+        .profile
+        .backend
+        .has_own_network()
+        .then(|| std::fs::File::open("/proc/self/ns/net"))
+        .transpose()?;
+    let wrapper = setup.enter()?;
+    #[cfg(target_os = "linux")]
+    if let Some(namespace) = namespace {
+        std::thread::spawn(move || crate::network::inside::serve(&namespace));
+    }
+    platform::raw_stdout()?.write_all(READY.as_bytes())?;
+    let memory = setup.profile.max_memory.map_or(u64::MAX, |mib| u64::from(mib) << 20);
+    Ok(Terms { wrapper, limits: Some((setup.profile.max_processes as usize, memory)) })
+}
+
 /// Runs until standard input ends.
 pub fn run(tag: &str) -> io::Result<()> {
+    let terms = settle().inspect_err(|error| drop(writeln!(io::stderr(), "{error}")))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (sender, mut orders) = mpsc::channel(16);
     std::thread::spawn(move || {
@@ -59,7 +97,7 @@ pub fn run(tag: &str) -> io::Result<()> {
                 Some(Order::Run(run)) => {
                     kills.retain(|_, kill| Rc::strong_count(kill) > 1);
                     let (id, kill) = (run.id, kills.entry(run.id).or_default().clone());
-                    match Command::start(&keeper, run, &format!("{tag}.{id}"), reports.clone()) {
+                    match Command::start(&keeper, run, &format!("{tag}.{id}"), &terms, reports.clone()) {
                         Ok(command) => drop(spawn_local(async move { command.follow(&kill).await })),
                         Err(error) => reports.send(&Report::Failed { id, error: error.to_string() }, &[]),
                     }
@@ -90,28 +128,44 @@ struct Command {
     tree: Tree,
     output: Output,
     state: ChildStderr,
+    limits: Option<(usize, u64)>,
 }
 
 impl Command {
-    fn start(keeper: &Rc<Keeper>, run: Run, marker: &str, reports: Rc<Reports>) -> io::Result<Self> {
-        let mut bash = bash::command(&run, marker)?;
+    fn start(
+        keeper: &Rc<Keeper>,
+        run: Run,
+        marker: &str,
+        terms: &Terms,
+        reports: Rc<Reports>,
+    ) -> io::Result<Self> {
+        let mut bash = bash::command(&run, marker, &terms.wrapper)?;
         bash.stdout(Stdio::piped()).stderr(Stdio::piped());
         let (tree, output, state) = keeper.spawn(bash, marker)?;
         let pipe = Some(ChildStdout::from_std(output)?);
         let output = Output { id: run.id, pipe, buffer: Vec::with_capacity(64 << 10), sent: 0, reports };
-        Ok(Self { run, tree, output, state: ChildStderr::from_std(state)? })
+        Ok(Self { run, tree, output, state: ChildStderr::from_std(state)?, limits: terms.limits })
     }
 
     async fn follow(self, kill: &Notify) {
-        let Self { run, tree, mut output, state } = self;
+        let Self { run, tree, mut output, state, limits } = self;
         let (id, reports) = (run.id, output.reports.clone());
         let mut saved = pin!(async {
             let report = read_state(state).await;
-            bash::parse_state(&report, &run.env)
+            bash::parse_state(&report, &run)
         });
         let mut state: Option<Option<ShellState>> = None;
+        let mut watch = tokio::time::interval_at(Instant::now() + LIMIT_POLL, LIMIT_POLL);
+        let police = || {
+            if let Some(excess) = limits.and_then(|limits| excess(tree.usage(), limits)) {
+                let note = format!("\n[Killed by the sandbox: {excess}.]\n");
+                tree.kill();
+                reports.send(&Report::Output { id, bytes: note.len() }, note.as_bytes());
+            }
+        };
         let status = loop {
             tokio::select! {
+                _ = watch.tick(), if limits.is_some() => police(),
                 status = tree.exit() => break status,
                 () = output.pump() => {}
                 parsed = &mut saved, if state.is_none() => state = Some(parsed),
@@ -133,7 +187,7 @@ impl Command {
             tokio::select! {
                 () = output.pump() => continue,
                 () = kill.notified() => tree.terminate().await,
-                _ = poll.tick() => {}
+                _ = poll.tick() => police(),
             }
             if !tree.is_alive() {
                 output.drain().await;
@@ -141,6 +195,14 @@ impl Command {
             }
         }
     }
+}
+
+fn excess((processes, bytes): (usize, u64), (max_processes, max_bytes): (usize, u64)) -> Option<String> {
+    if processes > max_processes {
+        return Some(format!("it had over {max_processes} processes (sandbox.max_processes)"));
+    }
+    (bytes > max_bytes)
+        .then(|| format!("it used over {} MiB of memory (sandbox.max_memory)", max_bytes >> 20))
 }
 
 async fn read_state(mut pipe: ChildStderr) -> Vec<u8> {

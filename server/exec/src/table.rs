@@ -9,6 +9,8 @@ pub(crate) struct Process {
     pub(crate) pid: i32,
     pub(crate) parent: i32,
     pub(crate) group: i32,
+    /// Its memory, in bytes.
+    pub(crate) resident: u64,
 }
 
 impl Process {
@@ -48,12 +50,18 @@ impl Table {
     }
 }
 
-/// Reads `state parent group` of a process that is not a zombie.
-fn parse(pid: &str, rest: &str) -> Option<Process> {
+/// Reads `state parent group` of a process that is not a zombie, and its memory some fields further on.
+fn parse(pid: &str, rest: &str, skipped: usize, unit: u64) -> Option<Process> {
     let mut fields = rest.split_whitespace();
     fields.next().filter(|state| !state.starts_with(['Z', 'X']))?;
     let mut number = || fields.next()?.parse().ok();
-    Some(Process { pid: pid.parse().ok()?, parent: number()?, group: number()? })
+    let (parent, group) = (number()?, number()?);
+    Some(Process {
+        pid: pid.parse().ok()?,
+        parent,
+        group,
+        resident: fields.nth(skipped)?.parse::<u64>().ok()? * unit,
+    })
 }
 
 #[cfg(target_os = "linux")]
@@ -61,10 +69,29 @@ fn list() -> Vec<Process> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let read = |entry: std::fs::DirEntry| {
         let pid = entry.file_name().into_string().ok().filter(|name| name.starts_with(char::is_numeric))?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        parse(&pid, String::from_utf8_lossy(&stat).rsplit_once(')')?.1)
+        stat(&pid).map(|(process, _)| process)
     };
     entries.filter_map(read).collect()
+}
+
+/// A process, and whether it is a supervisor.
+#[cfg(target_os = "linux")]
+fn stat(pid: &str) -> Option<(Process, bool)> {
+    let stat = String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
+    let (name, rest) = stat.rsplit_once(')')?;
+    Some((parse(pid, rest, 18, rustix::param::page_size() as u64)?, name.ends_with("(coder-shell")))
+}
+
+/// Whether a process descends from this one through a supervisor.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_supervised(pid: i32) -> bool {
+    let own = std::process::id().cast_signed();
+    let ancestors =
+        std::iter::successors(stat(&pid.to_string()), |(process, _)| stat(&process.parent.to_string()));
+    ancestors
+        .take(1000)
+        .skip_while(|(_, is_supervisor)| !is_supervisor)
+        .any(|(process, _)| process.parent == own)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -72,14 +99,14 @@ fn list() -> Vec<Process> {
     use std::process::{Command, Stdio};
 
     let mut ps = Command::new("/bin/ps");
-    let Ok(ps) = ps.args(["-axo", "pid=,state=,ppid=,pgid="]).stdout(Stdio::piped()).spawn() else {
+    let Ok(ps) = ps.args(["-axo", "pid=,state=,ppid=,pgid=,rss="]).stdout(Stdio::piped()).spawn() else {
         return Vec::new();
     };
     let own = ps.id().cast_signed();
     let listing = ps.wait_with_output().map(|output| output.stdout).unwrap_or_default();
     let listing = String::from_utf8_lossy(&listing);
     let rows = listing.lines().filter_map(|line| line.trim_start().split_once(' '));
-    rows.filter_map(|(pid, rest)| parse(pid, rest)).filter(|process| process.pid != own).collect()
+    rows.filter_map(|(pid, rest)| parse(pid, rest, 0, 1024)).filter(|process| process.pid != own).collect()
 }
 
 pub(crate) fn signal(pids: &HashSet<i32>, signal: Signal) {

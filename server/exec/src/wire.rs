@@ -19,6 +19,8 @@ pub(crate) struct Run {
     pub(crate) command: String,
     pub(crate) cwd: PathBuf,
     pub(crate) env: BTreeMap<String, String>,
+    /// Set or unset on top of those, for this command alone.
+    pub(crate) fixed: BTreeMap<String, Option<String>>,
 }
 
 #[derive(Serialize, Deserialize)]

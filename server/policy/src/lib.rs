@@ -1,98 +1,198 @@
 //! Decides whether a call is allowed, asked about or denied, and says why.
 //!
-//! Pure: it touches no file, clock or process. The paths that it is given have their links resolved.
+//! Pure: it touches no file, clock or process. The paths that it is given have their links resolved. Layers
+//! compose by intersection: only the user's own settings and a person's grants ever allow anything.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+mod commands;
+mod hosts;
+mod judge;
+mod paths;
+mod script;
+#[cfg(test)]
+mod tests;
 
-use coderd_protocol::event::{Access, Mode};
+use std::path::Path;
 
-/// Folders whose files make programs run, so that writing one is as good as running a command.
-const CONTROL_FOLDERS: &[&str] = &[".git", ".coderd"];
+use coderd_config::{Rule, RuleKind, Settings};
+use coderd_protocol::event::{Decider, Mode, PermissionSet, Ruling, Verdict};
+pub use hosts::subject as host_subject;
+pub use paths::{HOME_CONTROLS, HOME_CREDENTIALS, Layout, PROJECT_CONTROLS, is_credential_name};
+pub use script::{Effect, Script};
 
-/// What a call is judged by.
-pub struct Rules<'a> {
+/// What holds from one call to the next, until the settings, trust or a workspace's grants change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    /// The folders.
+    pub layout: Layout,
+    /// What restricts. The first is the user's.
+    pub layers: Vec<Layer>,
+    /// What the user's settings allow.
+    pub allow: Vec<Rule>,
+    /// Further places that may be written.
+    pub allow_write: Vec<Rule>,
+    /// Holes in the user's own denials of reads, and in the list of credential files.
+    pub allow_read: Vec<Rule>,
+    /// What a person has granted in this workspace.
+    pub grants: Vec<Rule>,
+}
+
+/// One source of restrictions.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layer {
+    /// Whose it is.
+    pub by: Decider,
+    /// The most that it lets a session do.
+    pub set: PermissionSet,
+    /// What it asks about.
+    pub ask: Vec<Rule>,
+    /// What it denies.
+    pub deny: Vec<Rule>,
+    /// If present, any other program asks.
+    pub allowed_programs: Option<Vec<String>>,
+    /// Whether it lets any host be allowed.
+    pub network: bool,
+}
+
+impl Layer {
+    /// The restrictions in some settings.
+    pub fn of(by: Decider, settings: &Settings) -> Self {
+        let Settings { permissions, sandbox, .. } = settings;
+        let deny =
+            [&permissions.deny, &permissions.blocked_commands, &sandbox.deny_read, &sandbox.deny_write];
+        Self {
+            by,
+            set: permissions.set,
+            ask: permissions.ask.clone(),
+            deny: deny.into_iter().flatten().cloned().collect(),
+            allowed_programs: permissions.allowed_programs.clone(),
+            network: sandbox.network,
+        }
+    }
+}
+
+/// What may differ from one call to the next.
+#[derive(Clone, Debug, Default)]
+pub struct Situation {
     /// The session's mode.
     pub mode: Mode,
-    /// The workspace and any added folders.
-    pub roots: &'a [PathBuf],
-    /// The daemon's state, which no file tool may touch.
-    pub state_dir: &'a Path,
-    /// The user's settings, which choose the mode.
-    pub settings_file: &'a Path,
-    /// What a person has allowed for the rest of the session.
-    pub grants: &'a HashSet<Access>,
+    /// What a person has granted for the session.
+    pub grants: Vec<Rule>,
+    /// What holds commands.
+    pub containment: Containment,
+    /// What the turn has taken in.
+    pub exposure: Exposure,
 }
 
-/// Why a call is not simply allowed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Objection {
-    /// In words, for the person and the model.
-    pub reason: String,
+/// What holds a session's commands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Containment {
+    /// The user has turned the sandbox off.
+    #[default]
+    Off,
+    /// A sandbox is wanted. None has been tried, since no command is about to run.
+    Untried,
+    /// None works, for this reason.
+    Missing(String),
+    /// The operating system holds them.
+    Enforced {
+        /// Whether they can't see any credential file of the workspace.
+        hides_credentials: bool,
+    },
+}
+
+/// What a turn has taken in from outside, which may have given the model orders.
+#[derive(Clone, Debug, Default)]
+pub struct Exposure {
+    /// Web or MCP content.
+    pub outside_content: bool,
+    /// Output of an MCP server that the user has not marked as trusted.
+    pub untrusted_mcp: bool,
+    /// The hosts for which grants hold all the same: those granted afterwards, and those that a command fetched from.
+    pub reaffirmed: Vec<Rule>,
+}
+
+/// The answer to a call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Judgement {
+    /// The strictest answer.
+    pub ruling: Ruling,
+    /// The answer to each access.
+    pub rulings: Vec<Ruling>,
     /// The least mode that would allow it, if any would.
     pub needs: Option<Mode>,
+    /// The grants that would answer it another time.
+    pub subjects: Vec<Rule>,
 }
 
-/// The answer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// It may act.
-    Allow,
-    /// It may act if a person agrees.
-    Ask(Objection),
-    /// It may not act.
-    Deny(Objection),
-}
-
-impl Rules<'_> {
-    /// Judges all of a call's accesses. The strictest answer wins.
-    pub fn judge(&self, accesses: &[Access]) -> Verdict {
-        let verdicts = accesses.iter().map(|access| self.judge_one(access));
-        let strictest = verdicts.max_by_key(|verdict| match verdict {
-            Verdict::Allow => (0, 0),
-            Verdict::Ask(objection) => (1, objection.needs.map_or(u8::MAX, rank)),
-            Verdict::Deny(objection) => (2, objection.needs.map_or(u8::MAX, rank)),
-        });
-        strictest.unwrap_or(Verdict::Allow)
+impl Policy {
+    /// The narrowest permission set of any layer.
+    pub fn set(&self) -> PermissionSet {
+        let has = |set| self.layers.iter().any(|layer| layer.set == set);
+        [PermissionSet::ReadOnly, PermissionSet::Review].into_iter().find(|set| has(*set)).unwrap_or_default()
     }
 
-    fn judge_one(&self, access: &Access) -> Verdict {
-        let (needs, reason) = match access {
-            Access::FileRead { path } | Access::FileWrite { path } if self.is_state(path) => {
-                return refuse("the daemon's own state is closed to tools");
-            }
-            Access::FileRead { path } if self.inside(path).is_some() => return Verdict::Allow,
-            Access::FileRead { .. } => (Mode::Full, "it reads outside the workspace"),
-            Access::FileWrite { path } => match self.inside(path) {
-                None => (Mode::Full, "it writes outside the workspace"),
-                Some(relative) if is_control(relative) || Path::new(path) == self.settings_file => {
-                    (Mode::Full, "it writes a file that controls git or coderd")
-                }
-                Some(_) => (Mode::Edit, "it changes a file"),
-            },
-            Access::Process { .. } if self.mode == Mode::Auto => {
-                (Mode::Full, "it runs a command, and there is no sandbox to hold it")
-            }
-            Access::Process { .. } => (Mode::Full, "it runs a command"),
-            _ => return refuse("it declares an access that this version does not know"),
+    /// Whether any host can be allowed. If not, tools that reach the web are off too.
+    pub fn has_network(&self) -> bool {
+        self.layers.iter().all(|layer| layer.network) && self.set() != PermissionSet::ReadOnly
+    }
+
+    /// Whether no tool and no sandboxed command may read a path. A folder is never hidden for its name alone.
+    pub fn hides(&self, path: &Path, is_dir: bool) -> bool {
+        self.read_denial(path, is_dir).is_some()
+    }
+
+    /// Whether a rule asks before a path is read, so that a search of the folder above must leave it out.
+    pub fn asks_to_read(&self, path: &Path) -> bool {
+        self.layers
+            .iter()
+            .flat_map(|layer| &layer.ask)
+            .any(|rule| rule.kind == RuleKind::Read && self.layout.matches(&rule.pattern, path))
+    }
+
+    /// Whether a rule denies writing a path.
+    pub fn protects(&self, path: &Path) -> bool {
+        self.path_denial(RuleKind::Write, path).is_some()
+    }
+
+    /// The patterns of one kind that the user's settings allow, or that a person has granted.
+    pub fn allowed(&self, kind: RuleKind) -> impl Iterator<Item = &str> {
+        self.allow
+            .iter()
+            .chain(&self.grants)
+            .filter(move |rule| rule.kind == kind)
+            .map(|rule| rule.pattern.as_str())
+    }
+
+    fn read_denial(&self, path: &Path, is_dir: bool) -> Option<Ruling> {
+        let built_in = |reason| Some(Ruling::new(Verdict::Deny, Decider::BuiltIn, reason));
+        let is_granted = || {
+            self.is_hole(path) || self.allowed(RuleKind::Credential).any(|it| self.layout.matches(it, path))
         };
-        let objection = |reason| Objection { reason, needs: Some(needs) };
-        if self.mode == Mode::Plan && access.mutates() {
-            Verdict::Deny(objection(format!("{reason}, and plan mode allows no changes")))
-        } else if rank(self.mode) >= rank(needs) || self.grants.contains(access) {
-            Verdict::Allow
+        if self.layout.is_own(path) {
+            built_in("coderd's own state and settings are closed to tools")
+        } else if self.layout.is_credential(path, is_dir) && !is_granted() {
+            built_in(
+                "it is a credential file. The user can open it with: coder permissions grant 'credential(PATH)'",
+            )
         } else {
-            Verdict::Ask(objection(reason.to_owned()))
+            self.path_denial(RuleKind::Read, path)
         }
     }
 
-    fn is_state(&self, path: &str) -> bool {
-        Path::new(path).starts_with(self.state_dir)
+    fn is_hole(&self, path: &Path) -> bool {
+        self.allow_read.iter().any(|rule| self.layout.matches(&rule.pattern, path))
     }
 
-    /// The path relative to the root that holds it.
-    fn inside<'p>(&self, path: &'p str) -> Option<&'p Path> {
-        self.roots.iter().find_map(|root| Path::new(path).strip_prefix(root).ok())
+    fn path_denial(&self, kind: RuleKind, path: &Path) -> Option<Ruling> {
+        let applies =
+            |layer: &&Layer| !(layer.by == Decider::UserRule && kind == RuleKind::Read && self.is_hole(path));
+        self.layers.iter().filter(applies).find_map(|layer| {
+            let rule = layer
+                .deny
+                .iter()
+                .find(|rule| rule.kind == kind && self.layout.matches(&rule.pattern, path))?;
+            Some(Ruling::new(Verdict::Deny, layer.by, format!("the rule {rule} denies it")))
+        })
     }
 }
 
@@ -108,69 +208,5 @@ fn rank(mode: Mode) -> u8 {
         Mode::Auto => 3,
         Mode::Full => 4,
         _ => 0,
-    }
-}
-
-fn is_control(relative: &Path) -> bool {
-    relative.iter().any(|part| CONTROL_FOLDERS.iter().any(|folder| part.eq_ignore_ascii_case(folder)))
-}
-
-fn refuse(reason: &str) -> Verdict {
-    Verdict::Deny(Objection { reason: reason.to_owned(), needs: None })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(path: &str) -> Access {
-        Access::FileRead { path: path.into() }
-    }
-
-    fn write(path: &str) -> Access {
-        Access::FileWrite { path: path.into() }
-    }
-
-    /// One letter for each of plan, ask, edit, auto and full: allowed, asked (`?`) or denied.
-    fn by_mode(accesses: &[Access], grants: &[Access]) -> String {
-        let (roots, grants) = (["/w".into(), "/extra".into()], grants.iter().cloned().collect());
-        let (state_dir, settings_file) = (Path::new("/w/h/state"), Path::new("/w/h/config.toml"));
-        let letter = |&mode| match (Rules { mode, roots: &roots, state_dir, settings_file, grants: &grants })
-            .judge(accesses)
-        {
-            Verdict::Allow => 'a',
-            Verdict::Ask(_) => '?',
-            Verdict::Deny(_) => 'd',
-        };
-        Mode::ALL.iter().map(letter).collect()
-    }
-
-    #[test]
-    fn each_mode_answers_what_it_promises() {
-        for (access, expected) in [
-            (read("/w/a"), "aaaaa"),
-            (read("/extra/a"), "aaaaa"),
-            (read("/w2/a"), "????a"),
-            (write("/w/a"), "d?aaa"),
-            (write("/w2/a"), "d???a"),
-            (write("/w/.git/hooks/pre-commit"), "d???a"),
-            (write("/w/h/config.toml"), "d???a"),
-            (Access::Process { command: "ls".into() }, "d???a"),
-            (read("/w/h/state/store.db"), "ddddd"),
-        ] {
-            assert_eq!(by_mode(std::slice::from_ref(&access), &[]), expected, "{access:?}");
-        }
-    }
-
-    #[test]
-    fn the_strictest_access_decides() {
-        assert_eq!(by_mode(&[write("/w/a"), read("/w2/a")], &[]), "d???a");
-        assert_eq!(by_mode(&[], &[]), "aaaaa");
-    }
-
-    #[test]
-    fn a_grant_answers_an_ask_but_never_a_denial() {
-        assert_eq!(by_mode(&[write("/w2/a")], &[write("/w2/a")]), "daaaa");
-        assert_eq!(by_mode(&[write("/w2/b")], &[write("/w2/a")]), "d???a");
     }
 }

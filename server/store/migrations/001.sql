@@ -38,6 +38,15 @@ CREATE TABLE commands (
 ) STRICT;
 CREATE INDEX commands_by_session ON commands (session);
 
+-- What a person has agreed to for a whole workspace.
+CREATE TABLE consents (
+    workspace TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    value TEXT NOT NULL,
+    at INTEGER NOT NULL DEFAULT (unixepoch()),
+    UNIQUE (workspace, kind, value)
+) STRICT;
+
 -- The rowid is the event's key.
 CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'porter unicode61 remove_diacritics 2');
 INSERT INTO search (search, rank) VALUES ('secure-delete', 1);

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod commands;
+mod consents;
 mod log;
 mod open;
 mod worker;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub use catalog::Filter;
 use coderd_protocol::{Problem, ProblemKind};
 pub use commands::Receipt;
+pub use consents::Consent;
 pub use log::{Commit, Durability, Page};
 use sha2::{Digest, Sha256};
 

@@ -1,19 +1,18 @@
 //! What a tool is, what it plans, and what comes of it.
 
-use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::{OnOutput, ShellState};
-use coderd_protocol::event::{Access, Question, SeenFile, Todo, ToolErrorCode};
+use coderd_exec::{Admission, OnOutput, ShellState};
+use coderd_policy::Script;
+use coderd_protocol::event::{Access, Question, SeenFile, Source, Todo, ToolErrorCode};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::Backend;
+use crate::Context;
 
 pub(crate) trait Tool {
     const NAME: &str;
@@ -37,17 +36,6 @@ pub(crate) fn parse<T: Tool>(arguments: Value) -> Result<T::Arguments, Failure> 
             T::PARAMETERS
         ))
     })
-}
-
-/// What a call is planned against.
-#[derive(Clone)]
-pub struct Context {
-    /// The session's files and processes.
-    pub backend: Arc<Backend>,
-    /// The shell's folder, which relative paths start from, and its variables.
-    pub shell: Arc<ShellState>,
-    /// The hash of each file as the model last saw it.
-    pub seen: Arc<HashMap<String, String>>,
 }
 
 /// A call that has been checked and has done nothing yet.
@@ -76,6 +64,8 @@ pub struct Action {
     pub accesses: Vec<Access>,
     /// The change that it will make to a file.
     pub diff: Option<String>,
+    /// The command that it runs, taken apart.
+    pub(crate) script: Option<Script>,
     run: Run,
 }
 
@@ -90,7 +80,7 @@ impl Action {
     {
         let run: Run =
             Box::new(|handle| run(handle).map(|result| result.unwrap_or_else(Outcome::from)).boxed());
-        Self { title: title.into(), accesses, diff: None, run }
+        Self { title: title.into(), accesses, diff: None, script: None, run }
     }
 
     /// An action whose work blocks.
@@ -122,6 +112,9 @@ pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     }
 }
 
+/// Asks for an access that a running call did not declare.
+pub type Further = Arc<dyn Fn(Access) -> Admission + Send + Sync>;
+
 /// What the agent gives a running call.
 pub struct Handle {
     /// A number that is new to the session, which names a command's job and output.
@@ -130,6 +123,8 @@ pub struct Handle {
     pub cancel: CancellationToken,
     /// Streams output to clients. It may be called on any thread.
     pub on_output: OnOutput,
+    /// Asks for further accesses, for as long as anything that it started lives.
+    pub further: Further,
 }
 
 /// What came of a call.
@@ -145,6 +140,8 @@ pub struct Outcome {
     pub diff: Option<String>,
     /// The file that it read or wrote.
     pub seen: Option<SeenFile>,
+    /// Where its output came from, if from outside.
+    pub source: Option<Source>,
     /// The model's new checklist.
     pub todos: Option<Vec<Todo>>,
     /// The folder and variables that a command ended with.
@@ -154,6 +151,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Adds a line of the harness's own to the output.
+    pub fn remark(&mut self, note: &str) {
+        let separator = if self.output.ends_with('\n') { "" } else { "\n" };
+        self.output.extend([separator, "[", note, "]"]);
+    }
+
     pub(crate) fn text(output: impl Into<String>) -> Self {
         Self { output: output.into(), ..Self::default() }
     }
@@ -198,46 +201,5 @@ impl Failure {
 impl From<Failure> for Outcome {
     fn from(failure: Failure) -> Self {
         Self { error: Some(failure.code), ..Self::text(failure.message) }
-    }
-}
-
-/// A path that a call names.
-#[derive(Clone)]
-pub(crate) struct Target {
-    /// Absolute, with links resolved: what policy judges, and what is then opened.
-    pub(crate) path: PathBuf,
-    /// As the model and the user are shown it.
-    pub(crate) shown: String,
-}
-
-impl Target {
-    pub(crate) fn key(&self) -> String {
-        self.path.to_string_lossy().into_owned()
-    }
-
-    pub(crate) fn read_access(&self) -> Vec<Access> {
-        vec![Access::FileRead { path: self.key() }]
-    }
-
-    pub(crate) fn failure(&self, error: &io::Error) -> Failure {
-        Failure::io(&self.shown, error)
-    }
-}
-
-impl Context {
-    pub(crate) fn locate(&self, path: &str) -> Result<Target, Failure> {
-        let home = self.shell.env.get("HOME").zip(path.strip_prefix("~/").or((path == "~").then_some("")));
-        let joined = home
-            .map_or_else(|| self.shell.cwd.join(path), |(home, rest)| self.shell.cwd.join(home).join(rest));
-        let resolved = self.backend.resolve(&joined).map_err(|error| Failure::io(path, &error))?;
-        Ok(Target { shown: self.show(&resolved), path: resolved })
-    }
-
-    /// A path as the model can pass it back.
-    pub(crate) fn show(&self, path: &Path) -> String {
-        match path.strip_prefix(&self.shell.cwd) {
-            Ok(relative) if relative.as_os_str().is_empty() => ".".to_owned(),
-            relative => relative.unwrap_or(path).to_string_lossy().into_owned(),
-        }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::io::ErrorKind;
 
-use coderd_protocol::event::{Access, SeenFile, ToolErrorCode};
+use coderd_protocol::event::{SeenFile, ToolErrorCode, Verdict};
 use coderd_protocol::text;
 use coderd_workspace::{Format, SaveError, Text, diff, hash};
 
-use crate::call::Target;
+use crate::context::Target;
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 /// The model wrote the change itself, so it is shown only enough to see that it landed well.
@@ -17,6 +17,14 @@ pub(crate) struct Original {
     /// `None` if it is binary.
     pub(crate) text: Option<Text>,
     hash: String,
+}
+
+/// If policy refuses a change to a file outright, an action that only declares it, so that nothing of the
+/// file is looked at.
+pub(crate) fn refused(target: &Target, tool: &str, context: &Context) -> Option<Plan> {
+    let action =
+        Action::new(target.shown.clone(), target.write_access(), |_| async { Err(Failure::cancelled()) });
+    (context.judge(tool, &action).ruling.verdict == Verdict::Deny).then_some(Plan::Act(action))
 }
 
 /// The file, provided that the model has seen it as it is now. `None` if there is no such file.
@@ -60,8 +68,9 @@ pub(crate) fn plan(
         );
         Failure::new(ToolErrorCode::Unsupported, message)
     })?;
-    let patch =
-        format.show(&diff(&target.shown, old.map(|text| text.content.as_str()), content)).into_owned();
+    // Each side is masked whole, since a few lines of a key don't look like one.
+    let (before, after) = (old.map(|text| context.masker.mask(&text.content)), context.masker.mask(content));
+    let patch = format.show(&diff(&target.shown, before.as_deref(), &after)).into_owned();
     let output = match &original {
         None => format!("Created {} ({} lines).", target.shown, content.lines().count()),
         Some(_) if patch.is_empty() => format!("{} already had this content.", target.shown),
@@ -79,7 +88,7 @@ pub(crate) fn plan(
     let expected = original.map(|original| original.hash);
     let is_same = expected.as_ref() == Some(&seen.hash);
     let outcome = Outcome { diff: patch.clone(), seen: Some(seen), ..Outcome::text(output) };
-    let (backend, accesses) = (context.backend.clone(), vec![Access::FileWrite { path: target.key() }]);
+    let (backend, accesses) = (context.backend.clone(), target.write_access());
     let mut action = Action::blocking(target.shown.clone(), accesses, move |_| {
         match if is_same { Ok(()) } else { backend.save(&target.path, &bytes, expected.as_deref()) } {
             Ok(()) => Ok(outcome),

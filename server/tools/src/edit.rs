@@ -51,6 +51,9 @@ impl Tool for Edit {
             _ => return Err(Failure::invalid("Give both `old` and `new`, or a list of them as `edits`.")),
         }
         let target = context.locate(&path)?;
+        if let Some(plan) = change::refused(&target, Self::NAME, context) {
+            return Ok(plan);
+        }
         let original =
             change::original(&target, context)?.ok_or_else(|| target.failure(&ErrorKind::NotFound.into()))?;
         let Some(text) = &original.text else {
@@ -71,8 +74,14 @@ impl Tool for Edit {
                     "{which}`old` must be text in the file, and differ from `new`."
                 )));
             }
-            let edited = replace(&content, old, new, all.unwrap_or(false)).map_err(|error| {
-                miss(&error, &format!("Nothing was changed. {which}"), &content, text.format)
+            let (old, new) = (context.unmask(old, &text.content)?, context.unmask(new, &text.content)?);
+            let edited = replace(&content, &old, &new, all.unwrap_or(false)).map_err(|error| {
+                miss(
+                    &error,
+                    &format!("Nothing was changed. {which}"),
+                    &context.masker.mask(&content),
+                    text.format,
+                )
             })?;
             content = edited.content;
             if edited.reindented {

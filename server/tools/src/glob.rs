@@ -37,9 +37,7 @@ impl Tool for Glob {
         Ok(Plan::Act(Action::blocking(pattern, root.read_access(), move |cancel| {
             let visitor =
                 || |entry: &ignore::DirEntry| Found { lines: vec![context.show(entry.path())], count: 1 };
-            Ok(Outcome::text(
-                context.backend.search(&root, Some(&only), MAX_FILES, cancel, visitor)?.render("files"),
-            ))
+            Ok(Outcome::text(context.search(&root, Some(&only), MAX_FILES, cancel, visitor)?.render("files")))
         })))
     }
 }

@@ -67,15 +67,23 @@ impl Tool for Grep {
                 let (regex, context) = (regex.clone(), &context);
                 move |entry: &ignore::DirEntry| {
                     let name = context.show(entry.path());
-                    let mut sink = Collector { name, files_only, cancel, found: Found::default() };
-                    if entry.file_type().is_some_and(|kind| kind.is_file()) {
+                    let mut sink = Collector {
+                        name,
+                        masker: &context.masker,
+                        files_only,
+                        cancel,
+                        found: Found::default(),
+                    };
+                    if entry.file_type().is_some_and(|kind| kind.is_file())
+                        && let Ok(file) = coderd_workspace::open(entry.path())
+                    {
                         // A file that can't be read has no matches, and must not hide those of the others.
-                        let _ = searcher.search_path(&regex, entry.path(), &mut sink);
+                        let _ = searcher.search_file(&regex, &file, &mut sink);
                     }
                     sink.found
                 }
             };
-            let listing = context.backend.search(&root, only.as_ref(), MAX_LINES, cancel, visitor)?;
+            let listing = context.search(&root, only.as_ref(), MAX_LINES, cancel, visitor)?;
             Ok(Outcome::text(listing.render("matches")))
         })))
     }
@@ -83,6 +91,7 @@ impl Tool for Grep {
 
 struct Collector<'a> {
     name: String,
+    masker: &'a coderd_config::Masker,
     files_only: bool,
     cancel: &'a CancellationToken,
     found: Found,
@@ -91,8 +100,10 @@ struct Collector<'a> {
 impl Collector<'_> {
     fn keep(&mut self, number: Option<u64>, separator: char, line: &[u8]) -> io::Result<bool> {
         if self.found.lines.len() <= MAX_LINES && !self.files_only {
+            // Masked before it is cut, since the start of a secret is not known for one.
             let line =
-                String::from_utf8_lossy(line.get(..MAX_LINE_BYTES + 4).unwrap_or(line).trim_ascii_end());
+                String::from_utf8_lossy(line.get(..MAX_LINE_BYTES + 4096).unwrap_or(line).trim_ascii_end());
+            let line = self.masker.mask(&line);
             let cut = if line.len() > MAX_LINE_BYTES { "…" } else { "" };
             let (name, number, shown) = (&self.name, number.unwrap_or(0), text::head(&line, MAX_LINE_BYTES));
             self.found.lines.push(format!("{name}{separator}{number}{separator}{shown}{cut}"));

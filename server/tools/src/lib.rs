@@ -8,6 +8,7 @@ mod ask;
 mod backend;
 mod call;
 mod change;
+mod context;
 mod deferred;
 mod edit;
 mod glob;
@@ -22,6 +23,7 @@ mod write;
 
 pub use ask::answered;
 pub use backend::Backend;
-pub use call::{Action, Context, Failure, Handle, Outcome, Plan, Prepared, unblock};
-pub use registry::{deferred_summary, offered, prepare, runs_alongside};
+pub use call::{Action, Failure, Further, Handle, Outcome, Plan, Prepared, unblock};
+pub use context::{Context, Sandbox};
+pub use registry::{deferred_summary, offered, prepare, runs_alongside, runs_command};
 pub use shell::cut_off;

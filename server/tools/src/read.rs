@@ -3,12 +3,14 @@
 use std::fmt::Write as _;
 use std::ops::Range;
 
+use coderd_config::Masker;
 use coderd_protocol::event::{SeenFile, ToolErrorCode};
 use coderd_protocol::text;
 use coderd_workspace::{Text, hash, lines};
 use serde::Deserialize;
 
-use crate::call::{Target, Tool};
+use crate::call::Tool;
+use crate::context::Target;
 use crate::{Action, Backend, Context, Failure, Outcome, Plan};
 
 const MAX_LINES: usize = 2000;
@@ -35,6 +37,7 @@ impl Tool for Read {
 
     fn plan(Self { path, offset, limit }: Self, context: &Context) -> Result<Plan, Failure> {
         let (target, backend) = (context.locate(&path)?, context.backend.clone());
+        let masker = context.masker.clone();
         let first = offset.unwrap_or(1).saturating_sub(1);
         let window =
             first..first.saturating_add(limit.filter(|it| *it > 0).unwrap_or(MAX_LINES).min(MAX_LINES));
@@ -42,7 +45,7 @@ impl Tool for Read {
             if backend.is_dir(&target.path) {
                 folder(&backend, &target, window)
             } else {
-                file(&backend, &target, window)
+                file(&backend, &masker, &target, window)
             }
         })))
     }
@@ -55,7 +58,12 @@ fn folder(backend: &Backend, target: &Target, window: Range<usize>) -> Result<Ou
     Ok(Outcome::text(listing + &footer("entries", window.start..end, names.len())))
 }
 
-fn file(backend: &Backend, target: &Target, window: Range<usize>) -> Result<Outcome, Failure> {
+fn file(
+    backend: &Backend,
+    masker: &Masker,
+    target: &Target,
+    window: Range<usize>,
+) -> Result<Outcome, Failure> {
     let bytes = backend.load(&target.path).map_err(|error| target.failure(&error))?;
     let seen = Some(SeenFile::new(target.key(), hash(&bytes)));
     let Some(text) = Text::decode(&bytes) else {
@@ -68,7 +76,7 @@ fn file(backend: &Backend, target: &Target, window: Range<usize>) -> Result<Outc
         let message = format!("{} has only {total} lines. Use a smaller offset.", target.shown);
         return Err(Failure::new(ToolErrorCode::InvalidArguments, message));
     }
-    let (listing, end) = numbered(&text.format.show(&text.content), window.clone());
+    let (listing, end) = numbered(&masker.mask(&text.format.show(&text.content)), window.clone());
     Ok(Outcome { seen, ..Outcome::text(listing + &footer("lines", window.start..end, total)) })
 }
 

@@ -64,6 +64,13 @@ pub fn runs_alongside(call: &ToolCall) -> bool {
     all().find(|entry| entry.name == call.name).is_some_and(|entry| entry.reads_only)
 }
 
+/// Whether a call may start a process, so that the sandbox must be ready before it is planned.
+pub fn runs_command(call: &ToolCall) -> bool {
+    let inner =
+        || object(&call.arguments).ok().is_some_and(|arguments| arguments["name"] == shell::Shell::NAME);
+    call.name == shell::Shell::NAME || (call.name == CallTool::NAME && inner())
+}
+
 /// Checks a call and says what it will do. Blocks.
 pub fn prepare(call: &ToolCall, context: &Context) -> Result<Prepared, Failure> {
     let (mut entry, mut arguments) = (find(&call.name)?, object(&call.arguments)?);

@@ -1,13 +1,18 @@
 //! `shell`: one bash command.
 
+mod confine;
+mod declare;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use coderd_exec::{Ending, Excerpt, Finished, Launch, MAX_COMMAND_BYTES, ShellState, Status};
-use coderd_protocol::event::{Access, ToolErrorCode};
+use coderd_protocol::event::{Access, Source, ToolErrorCode};
 use serde::Deserialize;
 
+use self::declare::{Declaration, declare};
 use crate::call::{Tool, unblock};
-use crate::{Action, Backend, Context, Failure, Handle, Outcome, Plan};
+use crate::{Action, Context, Failure, Handle, Outcome, Plan, Sandbox};
 
 const DEFAULT_TIMEOUT_SECS: f64 = 300.0;
 const MAX_TIMEOUT_SECS: f64 = 3600.0;
@@ -22,16 +27,20 @@ pub(crate) struct Shell {
     timeout: Option<f64>,
     #[serde(default)]
     background: bool,
+    #[serde(default)]
+    unsandboxed: bool,
+    expose: Option<u16>,
 }
 
 impl Tool for Shell {
     const NAME: &str = "shell";
-    const DESCRIPTION: &str = "Run a bash command, with no terminal or input. The working directory and exported \
+    const DESCRIPTION: &str = "Run a bash command, usually in a sandbox, with no terminal or input. The working directory and exported \
         variables carry over. Set `background` for servers and watchers.";
     const PARAMETERS: &str = concat!(
         r#"{"type":"object","properties":{"command":{"type":"string"},"#,
         r#""timeout":{"type":"number","description":"Seconds: 300 by default, 3600 at most"},"#,
-        r#""background":{"type":"boolean"}},"required":["command"]}"#,
+        r#""background":{"type":"boolean"},"expose":{"type":"integer","description":"A server's port, to show the user"},"#,
+        r#""unsandboxed":{"type":"boolean","description":"Only after the sandbox blocked it. Asks the user"}},"required":["command"]}"#,
     );
     const READS_ONLY: bool = false;
     type Arguments = Self;
@@ -51,7 +60,8 @@ impl Tool for Shell {
             )));
         }
         let mut state = ShellState::clone(&context.shell);
-        if !backend.is_dir(&state.cwd) {
+        let has_own_tmp = context.sandbox.as_ref().is_some_and(|it| it.profile.backend.has_own_network());
+        if !backend.is_dir(&if has_own_tmp { context.outside_view(&state.cwd) } else { state.cwd.clone() }) {
             // A command meant for one folder must not run in another.
             let gone = std::mem::replace(&mut state.cwd, backend.start_dir.clone());
             let message = format!(
@@ -63,44 +73,95 @@ impl Tool for Shell {
                 Outcome { shell: Some(state), ..Failure::new(ToolErrorCode::NotFound, message).into() };
             return Ok(Plan::Act(Action::report(call.command, outcome)));
         }
-        let accesses = vec![Access::Process { command: call.command.clone() }];
-        Ok(Plan::Act(Action::new(call.command.clone(), accesses, |handle| async move {
-            call.run(&backend, state, handle).await
-        })))
+        context.unmask(&call.command, "")?;
+        let Declaration { script, mut accesses, is_outside } =
+            declare(&call.command, call.unsandboxed, context);
+        let sandbox = context.sandbox.clone().filter(|_| !is_outside);
+        let expose = call.expose.filter(|port| *port > 0 && sandbox.is_some());
+        accesses.extend(expose.map(|port| Access::Expose { port }));
+        let (mut fixed, mut git) =
+            sandbox.as_ref().map(|it| (it.env.clone(), it.git.clone())).unwrap_or_default();
+        if script.is_read_only() {
+            // Otherwise a folder of plain files could pass for a repository, whose settings run programs.
+            git.push(("safe.bareRepository".to_owned(), "explicit".to_owned()));
+            fixed.insert("GIT_OPTIONAL_LOCKS".to_owned(), Some("0".to_owned()));
+        }
+        if is_outside {
+            // What earlier commands exported would run code that the person who approved this never saw.
+            state = ShellState { cwd: context.outside_view(&state.cwd), env: (*context.client_env).clone() };
+        }
+        confine::configure_git(&git, &state.env, &mut fixed);
+        let source =
+            accesses.iter().any(|access| matches!(access, Access::Network { .. })).then_some(Source::Web);
+        let (title, job) = (
+            call.command.clone(),
+            Job { call: Self { expose, ..call }, state, fixed, sandbox, context: context.clone() },
+        );
+        let mut action = Action::new(title, accesses, move |handle| async move {
+            let outcome = job.run(handle).await?;
+            Ok(Outcome { source, shell: outcome.shell.filter(|_| !is_outside), ..outcome })
+        });
+        action.script = Some(script);
+        Ok(Plan::Act(action))
     }
 }
 
-impl Shell {
-    async fn run(self, backend: &Backend, state: ShellState, handle: Handle) -> Result<Outcome, Failure> {
-        let (Handle { id, cancel, on_output }, background, cwd) =
-            (handle, self.background, state.cwd.clone());
+/// A command that has been planned.
+struct Job {
+    call: Shell,
+    state: ShellState,
+    fixed: BTreeMap<String, Option<String>>,
+    sandbox: Option<Sandbox>,
+    context: Context,
+}
+
+impl Job {
+    async fn run(self, Handle { id, cancel, on_output, further }: Handle) -> Result<Outcome, Failure> {
+        let Self { call: Shell { command, timeout, background, expose, .. }, state, fixed, sandbox, context } =
+            self;
+        let (shell, masker, cwd) = (&context.backend.shell, context.masker.clone(), state.cwd.clone());
         let on_output = if background { Box::new(|_: &[u8]| {}) } else { on_output };
-        let started =
-            backend.shell.start(Launch { id, command: self.command, state, background, on_output }).await;
+        let filter = Box::new(move |buffer: &mut Vec<u8>, is_end| masker.release(buffer, is_end));
+        let (confinement, traffic) =
+            sandbox.as_ref().map(|it| confine::confinement(it, expose, further, &context)).unzip();
+        let started = shell
+            .start(Launch { id, command, state, fixed, confinement, filter, background, on_output })
+            .await;
         let mut running = started.map_err(|error| not_started(&error.to_string()))?;
+        let exposed =
+            expose.map(|port| format!("The user can reach port {port} at http://localhost:{port}."));
         if background {
-            return Ok(Outcome::text(format!("Started job {id}. {}", how_to_manage(id))));
+            return Ok(Outcome::text(
+                format!("Started job {id}. {} {}", how_to_manage(id), exposed.unwrap_or_default()).trim_end(),
+            ));
         }
-        let seconds = self
-            .timeout
-            .filter(|seconds| *seconds > 0.0)
-            .unwrap_or(DEFAULT_TIMEOUT_SECS)
-            .min(MAX_TIMEOUT_SECS);
-        let (code, why) = tokio::select! {
+        let seconds =
+            timeout.filter(|seconds| *seconds > 0.0).unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
+        let ending = tokio::select! {
             biased;
-            finished = running.finished() => return report(id, finished, &cwd),
-            () = cancel.cancelled() => (ToolErrorCode::Interrupted, "Interrupted: the command was killed.".to_owned()),
-            () = tokio::time::sleep(Duration::from_secs_f64(seconds)) => (
+            finished = running.finished() => Ok(finished),
+            () = cancel.cancelled() => Err((ToolErrorCode::Interrupted, "Interrupted: the command was killed.".to_owned())),
+            () = confine::countdown(Duration::from_secs_f64(seconds), traffic.clone()) => Err((
                 ToolErrorCode::Timeout,
                 format!("Timed out after {seconds} s and was killed. Give it a longer timeout, or run it in the background."),
-            ),
+            )),
         };
-        backend.shell.kill(id).await;
-        if tokio::time::timeout(KILL_WAIT, backend.shell.gone(id)).await.is_err() {
-            backend.shell.close().await;
-        }
-        let spool = backend.shell.spool().clone();
-        Ok(with_output(id, &unblock(move || spool.excerpt(id)).await, Some(code), &[why]))
+        let mut outcome = match ending {
+            Ok(finished) => report(id, finished, &cwd)?,
+            Err((code, why)) => {
+                shell.kill(id).await;
+                if tokio::time::timeout(KILL_WAIT, shell.gone(id)).await.is_err() {
+                    shell.close().await;
+                }
+                let spool = shell.spool().clone();
+                with_output(id, &unblock(move || spool.excerpt(id)).await, Some(code), &[why])
+            }
+        };
+        let remarks = sandbox.zip(traffic).map(|(it, traffic)| {
+            confine::remarks(&it, &traffic.borrow(), &outcome.output, outcome.error.is_some())
+        });
+        remarks.into_iter().flatten().chain(exposed).for_each(|remark| outcome.remark(&remark));
+        Ok(outcome)
     }
 }
 
@@ -145,12 +206,10 @@ pub fn cut_off(id: u64, output: &Excerpt, cause: &str) -> Outcome {
 }
 
 fn with_output(id: u64, excerpt: &Excerpt, error: Option<ToolErrorCode>, notes: &[String]) -> Outcome {
-    let mut output = render(id, excerpt);
-    for note in notes {
-        let separator = if output.ends_with('\n') { "" } else { "\n" };
-        output.extend([separator, "[", note, "]"]);
-    }
-    Outcome { error, spool_is_spare: excerpt.tail.is_empty(), ..Outcome::text(output) }
+    let mut outcome =
+        Outcome { error, spool_is_spare: excerpt.tail.is_empty(), ..Outcome::text(render(id, excerpt)) };
+    notes.iter().for_each(|note| outcome.remark(note));
+    outcome
 }
 
 /// The head and tail of an output, each cut at a line if one is near, and how to read what is between.

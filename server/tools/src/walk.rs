@@ -8,8 +8,8 @@ use globset::{GlobBuilder, GlobMatcher};
 use ignore::{WalkBuilder, WalkState};
 use tokio_util::sync::CancellationToken;
 
-use crate::call::Target;
-use crate::{Backend, Failure};
+use crate::context::Target;
+use crate::{Context, Failure};
 
 const VERSION_CONTROL: &[&str] = &[".git", ".hg", ".jj", ".svn"];
 const MAX_BYTES: usize = 32 << 10;
@@ -79,7 +79,7 @@ impl Listing {
             }
         }
         match self.total {
-            0 => format!("No {unit}. Files that ignore files list are skipped."),
+            0 => format!("No {unit}. Ignored files and credential files are skipped."),
             total if shown < self.kept.max(total) => {
                 format!("{text}[Cut: {total} {unit} in all. Narrow the pattern or path.]")
             }
@@ -88,7 +88,7 @@ impl Listing {
     }
 }
 
-impl Backend {
+impl Context {
     /// Shows each file under a root to one of several visitors, and keeps `limit` lines. Links are listed
     /// and never followed.
     pub(crate) fn search<V: FnMut(&ignore::DirEntry) -> Found + Send>(
@@ -101,11 +101,13 @@ impl Backend {
     ) -> Result<Listing, Failure> {
         root.path.metadata().map_err(|error| root.failure(&error))?;
         let listing = Mutex::new(Listing { files: BTreeMap::new(), kept: 0, limit, total: 0 });
-        let hidden = self.hidden.clone();
+        let (policy, was_asked) = (self.policy.clone(), self.policy.asks_to_read(&root.path));
         let mut walk = WalkBuilder::new(&root.path);
         walk.hidden(false).require_git(root.path.ancestors().any(|dir| dir.join(".git").exists()));
         walk.filter_entry(move |entry| {
-            entry.path() != hidden && VERSION_CONTROL.iter().all(|it| entry.file_name() != *it)
+            let is_closed = policy.hides(entry.path(), entry.file_type().is_some_and(|kind| kind.is_dir()))
+                || (!was_asked && policy.asks_to_read(entry.path()));
+            !is_closed && VERSION_CONTROL.iter().all(|it| entry.file_name() != *it)
         });
         walk.build_parallel().run(|| {
             let (mut visit, listing) = (visitor(), &listing);

@@ -24,8 +24,13 @@ impl Tool for Write {
 
     fn plan(Self { path, content }: Self, context: &Context) -> Result<Plan, Failure> {
         let target = context.locate(&path)?;
+        if let Some(plan) = change::refused(&target, Self::NAME, context) {
+            return Ok(plan);
+        }
         let original = change::original(&target, context)?;
-        let content = match original.as_ref().and_then(|original| original.text.as_ref()) {
+        let old = original.as_ref().and_then(|original| original.text.as_ref());
+        let content = context.unmask(&content, old.map_or("", |old| &old.content))?;
+        let content = match old {
             Some(old) if content.contains('\u{fffd}') && old.format.show(&old.content) != old.content => {
                 let message = format!(
                     "{} has bytes that are not UTF-8, shown as �, and this would lose them. Use edit.",

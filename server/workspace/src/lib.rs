@@ -5,26 +5,41 @@
 
 mod edit;
 mod paths;
+mod pin;
 mod save;
 mod text;
+mod watch;
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
 pub use edit::{EditError, Edited, replace, rewrite};
 pub use paths::{find_root, resolve};
+pub use pin::open;
 pub use save::{SaveError, recover, save};
 use sha2::{Digest, Sha256};
 pub use text::{Format, Text, lines};
+pub use watch::{Interest, Watch};
 
 /// The largest file that is read whole.
 pub const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// Reads a regular file of at most [`MAX_FILE_BYTES`]. A pipe or device would block or never end.
+/// Reads a regular file of at most [`MAX_FILE_BYTES`]. A pipe or device would block or never end. The path must have its
+/// links resolved.
 pub fn load(path: &Path) -> io::Result<Vec<u8>> {
-    let metadata = std::fs::metadata(path)?;
+    read(&pin::pin(path, false)?.path)
+}
+
+/// The name of each entry of a folder, and whether it leads to a folder. The path must have its links resolved.
+pub fn list(folder: &Path) -> io::Result<Vec<(std::ffi::OsString, bool)>> {
+    let pinned = pin::pin(&folder.join("entry"), false)?;
+    let entries = pinned.path.with_file_name("").read_dir()?;
+    entries.map(|entry| entry.map(|entry| (entry.file_name(), entry.path().is_dir()))).collect()
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let metadata = std::fs::symlink_metadata(path)?;
     if metadata.is_dir() {
         return Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a folder"));
     } else if !metadata.is_file() {
@@ -32,7 +47,7 @@ pub fn load(path: &Path) -> io::Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     if metadata.len() <= MAX_FILE_BYTES {
-        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        pin::options().read(true).open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     }
     if metadata.len().max(bytes.len() as u64) > MAX_FILE_BYTES {
         let message = format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20);

@@ -11,7 +11,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempPath;
 
-use crate::{hash, load};
+use crate::pin::{options, pin};
+use crate::{hash, read};
 
 /// Why a file was not written.
 #[derive(Debug, thiserror::Error)]
@@ -27,9 +28,13 @@ pub enum SaveError {
 /// Writes a file whose contents have the hash `expected`, or creates it if that is `None`. The path must
 /// have its links resolved.
 pub fn save(path: &Path, bytes: &[u8], expected: Option<&str>) -> Result<(), SaveError> {
-    let _alone = lock(path);
+    let (_alone, pinned) = (lock(path), pin(path, expected.is_none()));
+    let pinned = pinned.map_err(|error| {
+        if error.kind() == ErrorKind::NotFound { SaveError::Changed } else { error.into() }
+    })?;
+    let path = &*pinned.path;
     let Some(expected) = expected else { return create(path, bytes) };
-    let current = || match load(path) {
+    let current = || match read(path) {
         Ok(old) if hash(&old) == expected => Ok(old),
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
         _ => Err(SaveError::Changed),
@@ -40,7 +45,7 @@ pub fn save(path: &Path, bytes: &[u8], expected: Option<&str>) -> Result<(), Sav
         return Err(io::Error::new(ErrorKind::PermissionDenied, "it is read-only").into());
     }
     // A rename asks the folder alone, so check that the file itself may be written.
-    let file = File::options().write(true).open(path)?;
+    let file = options().write(true).open(path)?;
     match stage_replacement(path, bytes, &metadata) {
         Ok(staged) => {
             drop(file);
@@ -60,20 +65,20 @@ pub fn save(path: &Path, bytes: &[u8], expected: Option<&str>) -> Result<(), Sav
 
 /// Cleans up after a crash during [`save`]. The file is touched only if it is half old and half new.
 pub fn recover(path: &Path) -> io::Result<()> {
-    let _alone = lock(path);
+    let (_alone, pinned) = (lock(path), pin(path, false)?);
+    let path = &*pinned.path;
     let _ = fs::remove_file(beside(path, "new"));
     let journal = beside(path, "journal");
     let Ok(record) = fs::read(&journal) else { return Ok(()) };
     if let Some((old, new)) = parse_journal(&record)
-        && load(path).is_ok_and(|current| is_torn(&current, old, new))
+        && read(path).is_ok_and(|current| is_torn(&current, old, new))
     {
-        overwrite(&mut File::options().write(true).open(path)?, new)?;
+        overwrite(&mut options().write(true).open(path)?, new)?;
     }
     fs::remove_file(journal)
 }
 
 fn create(path: &Path, bytes: &[u8]) -> Result<(), SaveError> {
-    path.parent().map(fs::create_dir_all).transpose()?;
     match stage(path, "new", &[bytes], None)?.persist_noclobber(path).map_err(io::Error::from) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(SaveError::Changed),
         created => Ok(created?),
@@ -144,10 +149,10 @@ fn in_place(path: &Path, old: &[u8], new: &[u8]) -> Result<(), SaveError> {
         // A folder that can't be written has no room for a journal, but its file can still be edited.
         journal => journal.ok(),
     };
-    if load(path)? != old {
+    if read(path)? != old {
         return Err(SaveError::Changed);
     }
-    let mut file = File::options().write(true).open(path)?;
+    let mut file = options().write(true).open(path)?;
     Ok(overwrite(&mut file, new).inspect_err(|_| drop(overwrite(&mut file, old)))?)
 }
 

@@ -31,11 +31,30 @@ impl Agent {
         let scope = known("scope", request.scope, Scope::ALL)?.unwrap_or_default();
         within("the message", request.message.as_ref().map_or(0, String::len), MAX_ANSWER_BYTES)?;
         let id = &request.approval_id;
-        let resolved =
-            ApprovalResolved::new(id, request.decision, Answerer::User).scope(scope).message(request.message);
-        let is_pending =
-            |state: &SessionState| Ok(state.approvals.iter().any(|it| it.request.approval_id == *id));
-        self.settle("approval", id.as_str(), is_pending, resolved.into(), command).await
+        let answer = async |state: &SessionState| {
+            let Some(pending) = state.approvals.iter().find(|it| it.request.approval_id == *id) else {
+                return Ok(None);
+            };
+            let is_lasting = request.decision == Decision::Allow
+                && scope != Scope::Once
+                && !pending.request.subjects.is_empty();
+            let (scope, granted) = if is_lasting {
+                (scope, pending.request.subjects.clone())
+            } else {
+                (Scope::Once, Vec::new())
+            };
+            if scope == Scope::Always {
+                self.keep_grants(&state.summary.workspace, granted.clone()).await?;
+            }
+            Ok(Some((
+                ApprovalResolved::new(id, request.decision, Answerer::User)
+                    .scope(scope)
+                    .message(request.message)
+                    .into(),
+                granted,
+            )))
+        };
+        self.settle("approval", id.as_str(), answer, command).await
     }
 
     /// `question/answer`
@@ -50,25 +69,29 @@ impl Agent {
             MAX_ANSWER_BYTES,
         )?;
         let (id, count) = (&request.question_id, request.answers.len());
-        let is_pending =
-            |state: &SessionState| match state.questions.iter().find(|it| it.request.question_id == *id) {
-                Some(it) if it.request.questions.len() != count => Err(invalid(format!(
-                    "give one answer for each question: {} were asked",
-                    it.request.questions.len()
-                ))),
-                found => Ok(found.is_some()),
-            };
-        let answered = QuestionAnswered::new(id, Answerer::User).answers(request.answers);
-        self.settle("question", id.as_str(), is_pending, answered.into(), command).await
+        let answer = async |state: &SessionState| match state
+            .questions
+            .iter()
+            .find(|it| it.request.question_id == *id)
+        {
+            Some(it) if it.request.questions.len() != count => Err(invalid(format!(
+                "give one answer for each question: {} were asked",
+                it.request.questions.len()
+            ))),
+            found => Ok(found.map(|_| {
+                (QuestionAnswered::new(id, Answerer::User).answers(request.answers).into(), Vec::new())
+            })),
+        };
+        self.settle("question", id.as_str(), answer, command).await
     }
 
-    /// `id` is a session's id and the `seq` of the event that asked.
+    /// `id` is a session's id and the `seq` of the event that asked. If that is still pending, `answer` gives the event
+    /// that settles it, and what it grants.
     async fn settle(
         self: &Arc<Self>,
         what: &str,
         id: &str,
-        is_pending: impl FnOnce(&SessionState) -> Result<bool, Problem>,
-        answer: EventData,
+        answer: impl AsyncFnOnce(&SessionState) -> Result<Option<(EventData, Vec<String>)>, Problem>,
         command: Option<&Command>,
     ) -> Result<Settled, Problem> {
         let unknown = || {
@@ -79,7 +102,7 @@ impl Agent {
         let session = self.session(&session_id.into()).await.map_err(|_| unknown())?;
         let mut writer = session.writer().await?;
         let state = &writer.ledger.state;
-        if !is_pending(state)? {
+        let Some((answer, granted)) = answer(state).await? else {
             let after = seq.parse::<u64>().map_err(|_| unknown())?.saturating_sub(1);
             let asked = session.events_after(after).await?.first().is_some_and(|event| match &event.data {
                 EventData::ApprovalRequested(it) => what == "approval" && it.approval_id.as_str() == id,
@@ -88,9 +111,11 @@ impl Agent {
             });
             let settled = format!("the {what} {id} has been answered already, or its turn has ended");
             return Err(if asked { ProblemKind::AlreadySettled.because(settled) } else { unknown() });
-        }
-        let (batch, settled) =
-            (Batch::new(state.running.as_ref().map(|turn| &turn.turn_id)), Settled::new(&session.id));
+        };
+        let (batch, settled) = (
+            Batch::new(state.running.as_ref().map(|turn| &turn.turn_id)),
+            Settled::new(&session.id).granted(granted),
+        );
         writer.commit(batch.with(answer).answering(receipt(command, &settled))).await?;
         session.wake.notify_one();
         Ok(settled)

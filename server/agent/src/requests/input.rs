@@ -7,11 +7,13 @@ use coderd_protocol::api::{
     Done, InterruptTurn, Interrupted, SubmitTurn, Submitted, WhenBusy, WithdrawInput,
 };
 use coderd_protocol::event::{
-    EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, TurnInterrupting, TurnQueued, TurnSteered,
+    EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind, TurnInterrupting,
+    TurnQueued, TurnSteered,
 };
-use coderd_protocol::{InputId, OpenTurn, Problem, ProblemKind, SessionStatus, TurnId};
+use coderd_protocol::{InputId, OpenTurn, Problem, ProblemKind, SessionStatus, SessionSummary, TurnId};
 
 use super::{Command, check_env, invalid, known, locate, receipt, within};
+use crate::guard::Charge;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, random_id, turn};
@@ -47,14 +49,15 @@ impl Agent {
             .filter(|_| when_busy == WhenBusy::Steer && !writer.ledger.turn.interrupting);
         let turn_id = steered.map_or_else(|| TurnId::from(random_id()), |turn| turn.turn_id.clone());
         let mut batch = Batch::new(Some(&turn_id));
+        let mut warnings = Vec::new();
         match steered {
             Some(turn) => {
-                check_steering(&request, turn, state.summary.mode)?;
+                check_steering(&request, turn, &state.summary)?;
                 batch.push(TurnSteered::new(&input_id, request.input));
             }
-            None => batch.push(self.accept(&session, &writer, request, &input_id).await?),
+            None => batch.push(self.accept(&session, &writer, request, &input_id, &mut warnings).await?),
         }
-        let submitted = Submitted::new(turn_id, input_id);
+        let submitted = Submitted::new(turn_id, input_id).warnings(warnings);
         writer.commit(batch.answering(receipt(command, &submitted))).await?;
         session.wake.notify_one();
         Ok(submitted)
@@ -67,9 +70,9 @@ impl Agent {
         writer: &Writer<'_>,
         request: SubmitTurn,
         input_id: &InputId,
+        warnings: &mut Vec<Problem>,
     ) -> Result<TurnQueued, Problem> {
-        let (state, settings, service) =
-            (&writer.ledger.state, self.settings().await?, &self.setup.service_env);
+        let (state, service) = (&writer.ledger.state, &self.setup.service_env);
         locate(&state.summary.cwd).await?;
         let env = match &request.env {
             Some(env) => env.clone(),
@@ -83,6 +86,19 @@ impl Agent {
                     .collect()
             }
         };
+        let scratch = self.scratch(&state.summary.cwd);
+        let mut charge = Charge::of(&state.summary, scratch.folder.clone());
+        charge.sandbox = request
+            .sandbox
+            .or(state.queue.iter().rev().find_map(|turn| turn.request.sandbox))
+            .or(charge.sandbox);
+        if request.trust == Some(true) {
+            charge.trusted.extend(self.project_file(&state.summary.workspace).await.map(|file| file.hash));
+        }
+        let (trusted, guard) = (charge.trusted.clone(), self.guard(charge, &env, None).await?);
+        guard.check_named(&scratch.backend.shell).await?;
+        let settings = &guard.settings;
+        warnings.clone_from(&guard.warnings);
         let latest = state.queue.back().map(|turn| &turn.request.model).or(state.summary.model.as_ref());
         let configured = settings.model.choice();
         let layers: Vec<_> = request.model.iter().chain(latest).chain([&configured]).collect();
@@ -93,10 +109,13 @@ impl Agent {
         } else if request.env.is_some() {
             session.queue_environment(input_id, &env).await?;
         }
-        let (on_ask, limits) = (request.on_ask.unwrap_or_default(), settings.limits);
+        let (on_ask, limits) = (request.on_ask.unwrap_or_default(), &settings.limits);
         let max_steps = request.max_steps.unwrap_or(limits.max_steps);
         Ok(TurnQueued::new(input_id, request.input, on_ask, model, max_steps, limits.max_consecutive_errors)
-            .mode(request.mode))
+            .mode(request.mode)
+            .permissions(request.permissions)
+            .sandbox(request.sandbox)
+            .trusted(trusted))
     }
 
     /// `turn/withdraw`
@@ -165,7 +184,7 @@ fn withdrawal(turn_id: &TurnId, input_id: &InputId) -> Batch {
 }
 
 /// A running turn can't be changed, and a choice that would be passed over is not accepted.
-fn check_steering(request: &SubmitTurn, turn: &OpenTurn, mode: Mode) -> Result<(), Problem> {
+fn check_steering(request: &SubmitTurn, turn: &OpenTurn, session: &SessionSummary) -> Result<(), Problem> {
     let (asked, running) = (request.model.clone().unwrap_or_default(), &turn.request.model);
     let parts = [
         (&asked.provider, &running.provider),
@@ -173,7 +192,10 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, mode: Mode) -> Result<(
         (&asked.base_url, &running.base_url),
     ];
     let differences = [
-        ("mode", request.mode.is_some_and(|asked| asked != mode)),
+        ("mode", request.mode.is_some_and(|asked| asked != session.mode)),
+        ("permission set", request.permissions.is_some() && request.permissions != session.permissions),
+        ("sandbox", request.sandbox.is_some() && request.sandbox != session.sandbox),
+        ("trust", request.trust == Some(true) && turn.request.trusted.is_empty()),
         ("model", parts.iter().any(|(asked, running)| asked.is_some() && asked != running)),
         ("limit on steps", request.max_steps.is_some_and(|asked| asked != turn.request.max_steps)),
     ];
@@ -186,6 +208,8 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, mode: Mode) -> Result<(
 fn check_input(request: &SubmitTurn) -> Result<(), Problem> {
     known("onAsk", request.on_ask, OnAsk::ALL)?;
     known("mode", request.mode, Mode::ALL)?;
+    known("permissions", request.permissions, PermissionSet::ALL)?;
+    known("sandbox", request.sandbox, SandboxKind::ALL)?;
     check_env(request.env.as_ref())?;
     check_model(request.model.as_ref())?;
     let text = Input::join(&request.input);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_protocol::api::{CreateSession, DeleteSession, Done, PruneSessions, Pruned, UpdateSession};
-use coderd_protocol::event::{Mode, SessionCreated, SessionUpdated};
+use coderd_protocol::event::{Mode, PermissionSet, SandboxKind, SessionCreated, SessionUpdated};
 use coderd_protocol::{
     CloseReason, Closed, Event, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary, text,
 };
@@ -32,6 +32,8 @@ impl Agent {
         command: Option<&Command>,
     ) -> Result<SessionSummary, Problem> {
         check_env(request.env.as_ref())?;
+        known("permissions", request.permissions, PermissionSet::ALL)?;
+        known("sandbox", request.sandbox, SandboxKind::ALL)?;
         super::input::check_model(request.model.as_ref())?;
         let mode = known("mode", request.mode, Mode::ALL)?.unwrap_or(self.settings().await?.mode);
         let (cwd, workspace) = locate(&request.cwd).await?;
@@ -46,7 +48,8 @@ impl Agent {
         }
         let mut slot = session.loaded.lock().await;
         *slot = Some(session.load(Ledger::new(session.id.clone()), claim));
-        let batch = Batch::new(None).with(created.model(request.model));
+        let batch = Batch::new(None)
+            .with(created.model(request.model).permissions(request.permissions).sandbox(request.sandbox));
         let summary = Writer::new(&session, slot).commit_for_summary(Vec::new(), batch, command).await?;
         if request.ephemeral {
             tokio::spawn(session.outlive_its_use());
@@ -175,8 +178,8 @@ impl Session {
         self.live.close(Closed::new(CloseReason::Deleted));
         // Its driver, if it has one, finds that the session has gone, and ends.
         drop(({ loaded }.take(), claim));
-        let dir = self.dir.clone();
-        let _ = unblock(move || std::fs::remove_dir_all(dir)).await;
+        let folders = [self.dir.clone(), self.sandbox_folder()];
+        let _ = unblock(move || folders.map(std::fs::remove_dir_all)).await;
         Ok(())
     }
 

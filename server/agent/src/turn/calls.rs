@@ -4,14 +4,14 @@
 //! A call that has to ask is not kept waiting in memory. It is planned again once it has its answer, so it
 //! sees the files as they are then, whether a second or a restart has passed.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use coderd_policy::{Objection, Rules, Verdict};
+use coderd_config::Masker;
 use coderd_protocol::event::{
     Access, Answerer, ApprovalRequested, ApprovalResolved, Decision, OnAsk, Question, QuestionAnswered,
-    QuestionAsked, TodosUpdated, ToolDenied, ToolErrorCode, ToolFinished, ToolStarted,
+    QuestionAsked, Ruling, TodosUpdated, ToolDenied, ToolErrorCode, ToolFinished, ToolStarted, TurnWarned,
+    Verdict,
 };
 use coderd_protocol::{CallId, Problem, text};
 use coderd_store::Durability;
@@ -20,9 +20,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::{Means, Turn};
-use crate::ledger::OpenCall;
-use crate::unblock;
+use crate::approval::{self, Request};
+use crate::guard::{Guard, Held};
+use crate::ledger::{Ledger, OpenCall};
 use crate::writer::{Batch, Writer};
+use crate::{further, unblock};
 
 const MAX_TITLE_BYTES: usize = 2000;
 
@@ -30,22 +32,19 @@ impl Turn {
     /// Takes the first `count` open calls as far as they can go.
     pub(super) async fn run_calls(&mut self, means: &mut Means, count: usize) -> Result<(), Problem> {
         let session = self.session.clone();
-        let (calls, context) = {
-            let ledger = &session.writer().await?.ledger;
-            let calls: Vec<_> = ledger.turn.calls.iter().take(count).cloned().collect();
-            (
-                calls,
-                Context {
-                    backend: self.backend.clone(),
-                    shell: means.shell.clone(),
-                    seen: ledger.seen.clone(),
-                },
-            )
+        let mut writer = session.writer().await?;
+        let (guard, mode) = (session.guard(&mut writer).await?, writer.ledger.state.summary.mode);
+        let calls: Vec<_> = writer.ledger.turn.calls.iter().take(count).cloned().collect();
+        drop(writer);
+        let held = match calls.iter().any(|open| coderd_tools::runs_command(&open.call) && !is_refused(open))
+        {
+            true => guard.hold(&self.backend.shell, mode, &means.client_env).await?,
+            false => guard.untried(),
         };
-        let settings_file = session.agent.setup.places.settings_file();
-        let (plans, settings_file) = unblock(move || {
-            let plans: Vec<_> = calls.into_iter().map(|open| (plan(&open, &context), open)).collect();
-            (plans, coderd_workspace::resolve(&settings_file).unwrap_or(settings_file))
+        let (warning, is_held) = (held.warning(), held.sandbox.is_some());
+        let context = self.context(means, &guard, held, &session.writer().await?.ledger);
+        let (plans, context) = unblock(move || {
+            (calls.into_iter().map(|open| (plan(&open, &context), open)).collect::<Vec<_>>(), context)
         })
         .await;
 
@@ -53,24 +52,48 @@ impl Turn {
         if writer.ledger.turn.interrupting {
             return Ok(());
         }
-        let summary = &writer.ledger.state.summary;
-        let roots: Vec<PathBuf> =
-            [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect();
-        let (state_dir, grants) = (&session.agent.setup.state_dir, &writer.ledger.grants);
-        let rules =
-            Rules { mode: summary.mode, roots: &roots, state_dir, settings_file: &settings_file, grants };
-        let mut gate = Gate { rules, writer: &writer, on_ask: self.open.request.on_ask, batch: self.batch() };
+        let mut gate = Gate {
+            context: &context,
+            guard: &guard,
+            writer: &writer,
+            on_ask: self.open.request.on_ask,
+            batch: self.batch(),
+        };
+        warning
+            .filter(|it| !writer.ledger.turn.warnings.contains(it))
+            .into_iter()
+            .for_each(|it| gate.batch.push(TurnWarned::new(it)));
         let admitted: Vec<_> = plans.into_iter().filter_map(|(plan, open)| gate.admit(open, plan)).collect();
         let batch = gate.batch;
         self.commit(&mut writer, batch).await?;
         drop(writer);
 
-        let start = |(call_id, id, action): (CallId, u64, Action)| {
-            let handle =
-                Handle { id, cancel: self.cancel.clone(), on_output: session.live.output(call_id.as_str()) };
+        let start = |Admitted { call_id, name, id, action }| {
+            let further = further::for_call(
+                &session,
+                &call_id,
+                name,
+                text::head(&action.title, MAX_TITLE_BYTES),
+                &action.accesses,
+            );
+            let handle = Handle {
+                id,
+                cancel: self.cancel.clone(),
+                on_output: session.live.output(call_id.as_str()),
+                further,
+            };
+            let guard =
+                Some(guard.clone()).filter(|_| is_held && action.accesses.iter().any(Access::mutates));
             async move {
                 let started = Instant::now();
-                (call_id, id, action.run(handle).await, started.elapsed().as_millis() as u64)
+                let (mut outcome, duration) = (action.run(handle).await, started.elapsed());
+                if let Some(guard) = guard {
+                    unblock(move || guard.after_command())
+                        .await
+                        .into_iter()
+                        .for_each(|note| outcome.remark(note));
+                }
+                (call_id, id, outcome, duration.as_millis() as u64)
             }
         };
         let mut running: FuturesUnordered<_> = admitted.into_iter().map(start).collect();
@@ -82,6 +105,7 @@ impl Turn {
             if outcome.error == Some(ToolErrorCode::Interrupted) && session.agent.halting.is_cancelled() {
                 outcome.output.push_str("\n[The daemon was stopping; the user did not ask for this.]");
             }
+            outcome.output = context.masker.mask(&outcome.output).into_owned();
             let (spool_is_spare, mut batch) = (outcome.spool_is_spare, self.batch());
             finish(&mut batch, &call_id, outcome, Some(duration_ms));
             self.commit(&mut session.writer().await?, batch).await?;
@@ -92,11 +116,33 @@ impl Turn {
         }
         Ok(())
     }
+
+    fn context(&self, means: &Means, guard: &Guard, held: Held, ledger: &Ledger) -> Context {
+        Context {
+            backend: self.backend.clone(),
+            shell: means.shell.clone(),
+            client_env: means.client_env.clone(),
+            seen: ledger.seen.clone(),
+            policy: guard.policy.clone(),
+            situation: Arc::new(ledger.situation(held.containment)),
+            sandbox: held.sandbox,
+            masker: Arc::new(Masker::new(means.secrets.iter().chain(&guard.secrets).cloned())),
+            can_ask: self.open.request.on_ask != OnAsk::Deny,
+        }
+    }
+}
+
+fn is_refused(open: &OpenCall) -> bool {
+    matches!(&open.approval, Some((_, Some(answer))) if answer.decision != Decision::Allow)
+}
+
+fn denial(reason: &str) -> Failure {
+    Failure::new(ToolErrorCode::Denied, format!("Denied: {reason}."))
 }
 
 fn plan(open: &OpenCall, context: &Context) -> Result<Prepared, Failure> {
     match &open.approval {
-        Some((request, Some(answer))) if answer.decision != Decision::Allow => Err(refusal(request, answer)),
+        Some((request, Some(answer))) if is_refused(open) => Err(refusal(request, answer)),
         _ if open.is_cut => Err(Failure::new(
             ToolErrorCode::InvalidArguments,
             "Not run: your reply hit the output limit during this call. Send it again, in smaller pieces.",
@@ -107,7 +153,7 @@ fn plan(open: &OpenCall, context: &Context) -> Result<Prepared, Failure> {
 
 fn refusal(request: &ApprovalRequested, answer: &ApprovalResolved) -> Failure {
     let message = match (answer.by, &answer.message) {
-        (Answerer::Nobody, _) => format!(
+        (Answerer::Nobody | Answerer::Timeout, _) => format!(
             "Denied: this needs approval because {}, and nobody is available to give it. \
              Do what you can without it, and say what is left.",
             request.reason
@@ -125,54 +171,71 @@ pub(super) fn finish(batch: &mut Batch, call_id: &CallId, outcome: Outcome, dura
     let diff = outcome.diff.map(|diff| batch.diff(diff));
     let finished =
         ToolFinished::new(call_id, outcome.output).error(outcome.error).exit_code(outcome.exit_code);
-    batch.push(finished.duration_ms(duration_ms).diff(diff).seen(outcome.seen));
+    batch.push(finished.duration_ms(duration_ms).diff(diff).seen(outcome.seen).source(outcome.source));
 }
 
 /// Turns plans into the events that start, refuse or ask about them.
 struct Gate<'a> {
-    rules: Rules<'a>,
+    context: &'a Context,
+    guard: &'a Guard,
     writer: &'a Writer<'a>,
     on_ask: OnAsk,
     batch: Batch,
 }
 
+/// A call that may run now.
+struct Admitted {
+    call_id: CallId,
+    name: &'static str,
+    /// The `seq` of its start.
+    id: u64,
+    action: Action,
+}
+
 impl Gate<'_> {
-    /// The action, and the `seq` of its start, if it may run now.
-    fn admit(&mut self, open: OpenCall, plan: Result<Prepared, Failure>) -> Option<(CallId, u64, Action)> {
+    fn admit(&mut self, open: OpenCall, plan: Result<Prepared, Failure>) -> Option<Admitted> {
         let call_id = &open.call.call_id;
         let (name, action) = match plan {
             Ok(Prepared { name, plan: Plan::Act(action) }) => (name, action),
-            Ok(Prepared { plan: Plan::Ask(questions), .. }) => return self.ask(&open, questions),
+            Ok(Prepared { name, plan: Plan::Ask(questions) }) => {
+                let Ruling { verdict, reason, .. } =
+                    self.context.policy.judge(&self.context.situation, name, &[], None).ruling;
+                return if verdict == Verdict::Deny {
+                    self.fail(call_id, denial(&reason))
+                } else {
+                    self.ask(&open, questions)
+                };
+            }
             Err(failure) => return self.fail(call_id, failure),
         };
         // An approval covers what was shown. A link that has changed since leads to a new one.
         let is_approved =
             matches!(&open.approval, Some((request, Some(_))) if request.accesses == action.accesses);
-        let title = text::head(&action.title, MAX_TITLE_BYTES).to_owned();
-        match self.rules.judge(&action.accesses) {
-            Verdict::Deny(Objection { reason, needs }) => {
-                let failure = Failure::new(ToolErrorCode::Denied, format!("Denied: {reason}."));
-                self.batch
-                    .push(ToolDenied::new(call_id, name, title, action.accesses, reason).needs_mode(needs));
-                self.fail(call_id, failure)
-            }
-            Verdict::Ask(Objection { reason, needs }) if !is_approved => {
-                let (id, diff) = (self.new_id(), action.diff.map(|diff| self.batch.diff(diff)));
+        let (title, judgement) =
+            (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(name, &action));
+        match judgement.ruling.verdict {
+            Verdict::Ask if !is_approved => {
                 let request =
-                    ApprovalRequested::new(id.as_str(), call_id, name, title, action.accesses, reason);
-                self.batch.push(request.diff(diff).needs_mode(needs));
-                if self.on_ask == OnAsk::Deny {
-                    self.batch.push(ApprovalResolved::new(id, Decision::Deny, Answerer::Nobody));
-                }
+                    Request { call_id, tool: name, title, accesses: action.accesses, diff: action.diff };
+                approval::request(self.writer, &mut self.batch, self.guard, self.on_ask, request, judgement);
                 None
             }
-            Verdict::Allow | Verdict::Ask(_) => {
+            Verdict::Allow | Verdict::Ask => {
                 if action.accesses.iter().any(Access::mutates) {
                     self.batch.durability = Durability::PowerCut;
                 }
-                let seq = self.writer.next_seq(&self.batch);
-                self.batch.push(ToolStarted::new(call_id, name, title, action.accesses.clone()));
-                Some((open.call.call_id, seq, action))
+                let id = self.writer.next_seq(&self.batch);
+                self.batch.push(
+                    ToolStarted::new(call_id, name, title, action.accesses.clone())
+                        .rulings(judgement.rulings),
+                );
+                Some(Admitted { call_id: open.call.call_id, name, id, action })
+            }
+            _ => {
+                let failure = denial(&judgement.ruling.reason);
+                let denied = ToolDenied::new(call_id, name, title, action.accesses, judgement.ruling.reason);
+                self.batch.push(denied.rulings(judgement.rulings).needs_mode(judgement.needs));
+                self.fail(call_id, failure)
             }
         }
     }
@@ -182,7 +245,7 @@ impl Gate<'_> {
             finish(&mut self.batch, &open.call.call_id, coderd_tools::answered(&questions, reply), None);
             return None;
         }
-        let id = self.new_id();
+        let id = self.writer.next_id(&self.batch);
         self.batch.push(QuestionAsked::new(id.as_str(), &open.call.call_id, questions));
         if self.on_ask == OnAsk::Deny {
             self.batch.push(QuestionAnswered::new(id, Answerer::Nobody));
@@ -193,10 +256,5 @@ impl Gate<'_> {
     fn fail<T>(&mut self, call_id: &CallId, failure: Failure) -> Option<T> {
         finish(&mut self.batch, call_id, failure.into(), None);
         None
-    }
-
-    /// Names the next event, in a way that leads back to it.
-    fn new_id(&self) -> String {
-        format!("{}-{}", self.writer.ledger.state.summary.session_id, self.writer.next_seq(&self.batch))
     }
 }

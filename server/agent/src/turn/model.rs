@@ -74,8 +74,10 @@ impl Turn {
         let started = match writer.ledger.context.clone().filter(is_for_model) {
             Some(started) => started,
             None => {
-                let summary = writer.ledger.state.summary.clone();
-                let prefix = serde_json::to_string(&unblock(move || prompt::prefix(&summary, now())).await);
+                let (summary, policy) =
+                    (writer.ledger.state.summary.clone(), session.guard(&mut writer).await?.policy.clone());
+                let prefix =
+                    serde_json::to_string(&unblock(move || prompt::prefix(&summary, &policy, now())).await);
                 let mut batch = self.batch();
                 let started =
                     ContextStarted::new(model, batch.blob(prefix.map_err(coderd_store::Error::from)?));

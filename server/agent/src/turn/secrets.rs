@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_models::Endpoint;
-use coderd_protocol::Problem;
 use coderd_protocol::event::{SecretsRequested, SecretsSupplied, TurnWarned};
+use coderd_protocol::{Problem, ProblemKind};
 
 use super::{Means, Turn};
 use crate::writer::Writer;
@@ -26,11 +26,24 @@ impl Turn {
 
     /// `None` if something is missing, and the turn has said so or has waited for a change.
     pub(super) async fn gather_means(&mut self, mut writer: Writer<'_>) -> Result<Option<Means>, Problem> {
-        let settings = match self.session.agent.settings().await {
-            Ok(settings) => settings,
-            Err(problem) => return self.await_repair(writer, problem).await.map(|()| None),
+        let guard = match self.session.guard(&mut writer).await {
+            Ok(guard) => guard,
+            Err(problem) if problem.kind == ProblemKind::Settings => {
+                return self.await_repair(writer, problem).await.map(|()| None);
+            }
+            Err(problem) => return Err(problem),
         };
-        let (agent, model) = (&self.session.agent, &self.open.request.model);
+        let (settings, mut batch) = (&guard.settings, self.batch());
+        guard
+            .warnings
+            .iter()
+            .filter(|it| !writer.ledger.turn.warnings.contains(it))
+            .for_each(|it| batch.push(TurnWarned::new(it.clone())));
+        if !batch.events.is_empty() {
+            self.commit(&mut writer, batch).await?;
+        }
+        let session = self.session.clone();
+        let (agent, model) = (&session.agent, &self.open.request.model);
         let environment = self.session.environment().await;
         let service = &agent.setup.service_env;
         let endpoint = Endpoint::new(model, &environment.client, service, settings.model.max_output_tokens);
@@ -56,19 +69,29 @@ impl Turn {
                 self.commit(&mut writer, self.batch().with(SecretsSupplied::new().missing(others))).await?;
             }
             let shell = Arc::new(environment.shell_state(&self.backend.start_dir));
-            let (endpoint, requests) = (endpoint?, settings.requests);
+            let (endpoint, requests) = (endpoint?, settings.requests.clone());
+            let keys = coderd_models::key_variables().filter_map(|name| service.get(name));
+            let secrets = environment
+                .client
+                .iter()
+                .filter(|(name, value)| coderd_config::is_secret(name, value))
+                .map(|(_, value)| value);
+            let (secrets, client_env) =
+                (secrets.chain(keys).map(str::to_owned).collect(), Arc::new(environment.for_commands()));
             let (has_reached_provider, has_checked_truncation) = (writer.ledger.turn.steps > 0, false);
             return Ok(Some(Means {
                 endpoint,
                 requests,
                 environment,
                 shell,
+                client_env,
+                secrets,
                 has_reached_provider,
                 has_checked_truncation,
             }));
         }
         if *requested == awaited {
-            self.wait(writer).await;
+            self.wait(writer).await?;
         } else {
             self.commit(&mut writer, self.batch().with(SecretsRequested::new(awaited))).await?;
         }

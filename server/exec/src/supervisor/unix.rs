@@ -26,9 +26,10 @@ pub(super) fn raw_stdout() -> io::Result<File> {
 }
 
 pub(super) async fn dismissed() {
-    match signal(SignalKind::terminate()) {
-        Ok(mut terminate) => drop(terminate.recv().await),
-        Err(_) => std::future::pending().await,
+    // The first process of a sandbox has no handler, so that no command can signal it.
+    match (std::process::id() != 1).then(|| signal(SignalKind::terminate())) {
+        Some(Ok(mut terminate)) => drop(terminate.recv().await),
+        _ => std::future::pending().await,
     }
 }
 
@@ -158,7 +159,18 @@ impl Tree {
         while self.is_alive() && tokio::time::Instant::now() < deadline {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
+        self.kill();
+    }
+
+    pub(super) fn kill(&self) {
         table::kill_all(|table| self.keeper.members(table, self.pid));
+    }
+
+    /// How many processes it has, and how many bytes they have resident.
+    pub(super) fn usage(&self) -> (usize, u64) {
+        let table = Table::read();
+        let members = self.keeper.members(&table, self.pid);
+        (members.len(), table.0.iter().filter(|it| members.contains(&it.pid)).map(|it| it.resident).sum())
     }
 }
 

@@ -69,10 +69,27 @@ impl Tree {
     }
 
     pub(super) fn is_alive(&self) -> bool {
-        self.job.borrow().iter().any(|job| job.query_process_id_list().is_ok_and(|pids| !pids.is_empty()))
+        self.usage().0 > 0
+    }
+
+    /// How many processes it has. Their memory is not measured.
+    pub(super) fn usage(&self) -> (usize, u64) {
+        (
+            self.job
+                .borrow()
+                .iter()
+                .filter_map(|job| job.query_process_id_list().ok())
+                .map(|pids| pids.len())
+                .sum(),
+            0,
+        )
+    }
+
+    pub(super) fn kill(&self) {
+        self.job.take();
     }
 
     pub(super) async fn terminate(&self) {
-        self.job.take();
+        self.kill();
     }
 }

@@ -1,0 +1,150 @@
+//! `coder audit`: a fold over the log.
+
+use clap::Args;
+use coderd_protocol::event::{Access, Answerer, Decision, Ruling, Verdict};
+use coderd_protocol::{ApprovalId, CallId, Event, EventData, Problem, text};
+use serde::Serialize;
+
+use crate::invocation::Invocation;
+use crate::words;
+
+#[derive(Args)]
+pub(crate) struct Audit {
+    /// The session [default: this workspace's latest]
+    id: Option<String>,
+    /// Print one JSON object for each access
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    seq: u64,
+    at: u64,
+    call_id: CallId,
+    access: Access,
+    /// `ask` while it waits, and if it lapsed unanswered.
+    decision: Verdict,
+    by: String,
+    reason: String,
+    /// `ok`, a tool error's code, `notRun`, `waiting` or `running`.
+    outcome: String,
+    #[serde(skip)]
+    approval: Option<ApprovalId>,
+}
+
+impl Audit {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let id = here.session(self.id.as_deref()).await?.session_id;
+        let rows = fold(&here.log(&id).await?);
+        if self.json {
+            return rows.iter().try_for_each(|row| here.console.json(row));
+        }
+        let cells = |row: &Row| {
+            let why =
+                if row.decision == Verdict::Allow { String::new() } else { format!("  ({})", row.reason) };
+            let what = text::one_line(&format!("{}{why}", text::one_line(&row.access.to_string(), 160)), 400);
+            [words::time(row.at), row.decision.to_string(), row.by.clone(), row.outcome.clone(), what]
+        };
+        here.console.table(
+            ["TIME", "DECISION", "BY", "OUTCOME", "ACCESS"],
+            &rows.iter().map(cells).collect::<Vec<_>>(),
+        )
+    }
+}
+
+fn fold(log: &[Event]) -> Vec<Row> {
+    let mut rows: Vec<Row> = Vec::new();
+    for event in log {
+        let rows_of = |call_id: &CallId,
+                       accesses: &[Access],
+                       rulings: &[Ruling],
+                       outcome: &str,
+                       approval: Option<&ApprovalId>| {
+            let row = |(access, ruling): (&Access, &Ruling)| Row {
+                seq: event.seq,
+                at: event.at,
+                call_id: call_id.clone(),
+                access: access.clone(),
+                decision: ruling.verdict,
+                by: ruling.by.to_string(),
+                reason: ruling.reason.clone(),
+                outcome: outcome.to_owned(),
+                approval: approval.cloned(),
+            };
+            accesses.iter().zip(rulings).map(row).collect::<Vec<_>>()
+        };
+        let is_open = |row: &&mut Row, call_id: &CallId| {
+            row.call_id == *call_id && ["waiting", "running"].contains(&row.outcome.as_str())
+        };
+        match &event.data {
+            EventData::ToolDenied(it) => {
+                rows.extend(rows_of(&it.call_id, &it.accesses, &it.rulings, "notRun", None))
+            }
+            EventData::ApprovalRequested(it) => {
+                rows.extend(rows_of(&it.call_id, &it.accesses, &it.rulings, "waiting", Some(&it.approval_id)))
+            }
+            EventData::ToolStarted(it) => {
+                let approved = rows
+                    .iter_mut()
+                    .rev()
+                    .filter(|row| is_open(row, &it.call_id) && it.accesses.contains(&row.access));
+                if approved.map(|row| "running".clone_into(&mut row.outcome)).count() == 0 {
+                    rows.extend(rows_of(&it.call_id, &it.accesses, &it.rulings, "running", None));
+                }
+            }
+            EventData::AccessDecided(it) => {
+                let outcome = if it.ruling.verdict == Verdict::Allow { "ok" } else { "notRun" };
+                rows.extend(rows_of(
+                    &it.call_id,
+                    std::slice::from_ref(&it.access),
+                    std::slice::from_ref(&it.ruling),
+                    outcome,
+                    None,
+                ));
+            }
+            EventData::ApprovalResolved(it) => {
+                let is_allowed = it.decision == Decision::Allow;
+                let asked = rows.iter().rposition(|row| row.approval.as_ref() == Some(&it.approval_id));
+                let is_connection = asked.is_some_and(|nth| {
+                    rows.iter().any(|row| {
+                        row.call_id == rows[nth].call_id
+                            && row.approval != rows[nth].approval
+                            && row.outcome != "waiting"
+                    })
+                });
+                for row in rows.iter_mut().filter(|row| row.approval.as_ref() == Some(&it.approval_id)) {
+                    if row.decision == Verdict::Ask {
+                        row.decision = if is_allowed { Verdict::Allow } else { Verdict::Deny };
+                        row.by = if it.by == Answerer::User && is_allowed {
+                            format!("user:{}", it.scope)
+                        } else {
+                            it.by.to_string()
+                        };
+                    }
+                    (if !is_allowed {
+                        "notRun"
+                    } else if is_connection {
+                        "ok"
+                    } else {
+                        "waiting"
+                    })
+                    .clone_into(&mut row.outcome);
+                }
+            }
+            EventData::ToolFinished(it) => {
+                for row in rows.iter_mut().rev().filter(|row| is_open(row, &it.call_id)) {
+                    row.outcome = if row.outcome == "waiting" {
+                        "notRun"
+                    } else {
+                        it.error.map_or("ok", |code| code.as_str())
+                    }
+                    .to_owned();
+                }
+            }
+            _ => {}
+        }
+    }
+    rows
+}

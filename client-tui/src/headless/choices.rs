@@ -1,0 +1,81 @@
+//! The flags that say how a turn is to be run.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use coderd_protocol::api::SubmitTurn;
+use coderd_protocol::event::{Mode, ModelChoice, PermissionSet, SandboxKind};
+
+/// How a turn is to be run.
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub(super) struct Choices {
+    /// A preset: anthropic, openai, gemini, ollama, openai-compatible, ... [default: by the key that is set]
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// The provider's name for the model
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The root of the provider's API
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// Stop after this many replies of the model
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_steps: Option<u32>,
+    #[command(flatten)]
+    pub(super) rights: Rights,
+    /// Count this folder as part of the workspace too
+    #[arg(long, value_name = "DIR")]
+    pub(super) add_dir: Vec<PathBuf>,
+    /// Trust the project's settings, as they are now, for this turn
+    #[arg(long)]
+    trust: bool,
+}
+
+/// What a session may do. Each defaults to the session's, and then to the settings'.
+#[derive(Args)]
+#[command(next_help_heading = "Rights")]
+pub(super) struct Rights {
+    /// What is approved without asking [default: ask]
+    #[arg(long, value_parser = one_of(Mode::ALL, Mode::as_str))]
+    pub(super) mode: Option<Mode>,
+    /// The most that may be done, in any mode [default: workspace]
+    #[arg(long, value_name = "NAME", value_parser = one_of(PermissionSet::ALL, PermissionSet::as_str))]
+    permissions: Option<PermissionSet>,
+    /// The same as --permissions read-only
+    #[arg(long, conflicts_with = "permissions")]
+    read_only: bool,
+    /// What holds commands [default: auto]
+    #[arg(long, value_name = "KIND", value_parser = one_of(SandboxKind::ALL, SandboxKind::as_str))]
+    pub(super) sandbox: Option<SandboxKind>,
+}
+
+impl Rights {
+    pub(super) fn permissions(&self) -> Option<PermissionSet> {
+        self.permissions.or(self.read_only.then_some(PermissionSet::ReadOnly))
+    }
+}
+
+impl Choices {
+    pub(super) fn apply(&self, turn: SubmitTurn) -> SubmitTurn {
+        let model = ModelChoice::new()
+            .provider(self.provider.clone())
+            .name(self.model.clone())
+            .base_url(self.base_url.clone());
+        turn.model(Some(model).filter(|model| *model != ModelChoice::new()))
+            .max_steps(self.max_steps)
+            .mode(self.rights.mode)
+            .permissions(self.rights.permissions())
+            .sandbox(self.rights.sandbox)
+            .trust(self.trust.then_some(true))
+    }
+}
+
+/// Parses an open enum of the protocol, and lists its values in the help.
+pub(super) fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = String> + Copy + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|text| text.parse())
+}

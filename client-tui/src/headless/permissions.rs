@@ -1,0 +1,146 @@
+//! `coder status` and `coder permissions`
+
+use clap::{Args, Subcommand};
+use coderd_protocol::api::{
+    ExplainPermission, GetSandbox, GrantPermission, ListPermissions, RevokePermission, Setting,
+};
+use coderd_protocol::{Problem, SessionId, text};
+
+use super::choices::Rights;
+use crate::console::Tone;
+use crate::invocation::Invocation;
+
+/// What a question is about, and how it is answered.
+#[derive(Args)]
+pub(crate) struct About {
+    /// This session [default: a new one in this folder]
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    rights: Rights,
+}
+
+impl About {
+    fn setting(&self, here: &Invocation) -> Result<Setting, Problem> {
+        let setting = Setting::new()
+            .session_id(self.session.clone().map(SessionId::from))
+            .cwd(here.cwd()?)
+            .env(here.env.clone());
+        Ok(setting.mode(self.rights.mode).permissions(self.rights.permissions()).sandbox(self.rights.sandbox))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Status {
+    #[command(flatten)]
+    about: About,
+}
+
+impl Status {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let report = here.daemon().await?.call(GetSandbox::new(self.about.setting(here)?)).await?;
+        if self.about.json {
+            return here.console.json(&report);
+        }
+        let mut text = format!(
+            "{}\nMode {} · permissions {} · sandbox {}\n\n",
+            report.workspace, report.mode, report.permissions, report.sandbox
+        );
+        for dimension in &report.dimensions {
+            let name = dimension
+                .name
+                .replace("mcpE", "MCP e")
+                .replace("Tools", " tools")
+                .replace("Allowlist", " allowlist");
+            text += &format!(
+                "{name:<15} {:<9} {}\n",
+                dimension.level,
+                crate::words::wrap(&dimension.detail, 72).join(&format!("\n{:26}", ""))
+            );
+        }
+        text.extend(report.notes.iter().map(|note| format!("\n{note}")));
+        here.console.line(&text)
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List the rules and grants that apply
+    List(About),
+    /// Say what would be decided about a command, without running it
+    Explain {
+        /// A shell command, or read(PATH), write(PATH) or host(NAME)
+        call: String,
+        #[command(flatten)]
+        about: About,
+    },
+    /// Allow something in this workspace from now on
+    Grant {
+        /// Such as 'command(npm install)', 'host(docs.rs)', 'credential(.env.test)', 'port(5432)' or 'socket(PATH)'
+        subject: String,
+    },
+    /// Take a grant back
+    Revoke {
+        /// The grant, from `coder permissions list`
+        subject: String,
+        /// Take it from this session too
+        #[arg(long, value_name = "ID")]
+        session: Option<String>,
+    },
+}
+
+impl Command {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let (client, console) = (here.daemon().await?, here.console);
+        match self {
+            Self::List(about) => {
+                let listed = client.call(ListPermissions::new(about.setting(here)?)).await?;
+                if about.json {
+                    return console.json(&listed);
+                }
+                console.line(&format!("Mode {} · permissions {}", listed.mode, listed.permissions))?;
+                let row = |rule: &coderd_protocol::api::PermissionRule| {
+                    [rule.verdict.to_string(), rule.origin.to_string(), rule.subject.replace('\n', "␊")]
+                };
+                match &listed.rules.iter().map(row).collect::<Vec<_>>()[..] {
+                    [] => console.line("No rules or grants."),
+                    rows => console.table(["VERDICT", "FROM", "SUBJECT"], rows),
+                }
+            }
+            Self::Explain { call, about } => {
+                let explanation = client.call(ExplainPermission::new(about.setting(here)?, call)).await?;
+                if about.json {
+                    return console.json(&explanation);
+                }
+                let mut text = format!("{}\n", explanation.verdict);
+                for (access, ruling) in explanation.accesses.iter().zip(&explanation.rulings) {
+                    text += &format!(
+                        "  {:<5}  {}\n         {} ({})\n",
+                        ruling.verdict,
+                        text::one_line(&access.to_string(), 200),
+                        ruling.reason,
+                        ruling.by
+                    );
+                }
+                text.extend(explanation.needs_mode.map(|mode| format!("--mode {mode} would allow it.\n")));
+                text.extend(
+                    (!explanation.subjects.is_empty())
+                        .then(|| format!("It can be granted as: {}\n", explanation.subjects.join(", "))),
+                );
+                console.text(&text)
+            }
+            Self::Grant { subject } => {
+                client.call(GrantPermission::new(here.cwd()?, &subject)).await?;
+                console.tell(Tone::Plain, &format!("Granted {subject} in this workspace."));
+                Ok(())
+            }
+            Self::Revoke { subject, session } => client
+                .call(RevokePermission::new(here.cwd()?, subject).session_id(session.map(SessionId::from)))
+                .await
+                .map(drop),
+        }
+    }
+}

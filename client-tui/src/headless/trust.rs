@@ -1,0 +1,71 @@
+//! `coder trust`
+
+use std::io::IsTerminal;
+
+use clap::Args;
+use coderd_protocol::Problem;
+use coderd_protocol::api::{GetTrust, SetTrust};
+
+use crate::console::Tone;
+use crate::exit::Exit;
+use crate::invocation::Invocation;
+
+#[derive(Args)]
+pub(crate) struct Trust {
+    /// Accept without asking
+    #[arg(short, long)]
+    yes: bool,
+    /// Take all trust in this project back
+    #[arg(long, conflicts_with = "yes")]
+    revoke: bool,
+}
+
+impl Trust {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let (client, console) = (here.daemon().await?, here.console);
+        if self.revoke {
+            return client.call(SetTrust::new(here.cwd()?, [])).await.map(|_| Exit::Done);
+        }
+        let trust = client.call(GetTrust::new(here.cwd()?)).await?;
+        for file in &trust.files {
+            let ignored =
+                file.ignored.iter().map(|key| format!("Ignored, since a project can only narrow: {key}"));
+            let lines: String = file
+                .effects
+                .iter()
+                .cloned()
+                .chain(ignored)
+                .map(|line| format!("\n  {}", line.replace('\n', "␊")))
+                .collect();
+            console.line(&format!(
+                "{} ({}){lines}",
+                file.path,
+                if file.trusted { "trusted" } else { "not trusted" }
+            ))?;
+        }
+        if trust.files.iter().all(|file| file.trusted) {
+            trust.files.is_empty().then(|| {
+                console
+                    .tell(Tone::Plain, &format!("{} has no .coderd/config.toml to trust.", trust.workspace))
+            });
+            return Ok(Exit::Done);
+        }
+        let mut answer = String::new();
+        if !self.yes && std::io::stdin().is_terminal() {
+            console.tell(Tone::Urgent, "Trust it, until it changes? [y/N]");
+            let _ = std::io::stdin().read_line(&mut answer);
+        }
+        if !self.yes && !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            console.tell(Tone::Plain, "Not trusted. To accept: coder trust --yes");
+            return Ok(Exit::Blocked);
+        }
+        client
+            .call(SetTrust::new(
+                trust.workspace,
+                trust.files.into_iter().map(|file| file.hash).collect::<Vec<_>>(),
+            ))
+            .await?;
+        console.tell(Tone::Plain, "Trusted.");
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,134 @@
+//! Real tools on real projects, inside.
+
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+fn sh(world: &World, script: &str) -> String {
+    Child::spawn(&mut world.command("bash", &["-ec", script])).wait().exits(0).stdout
+}
+
+/// Runs in `auto`, where nothing may have to ask or fail.
+fn succeed(world: &World) -> Vec<String> {
+    let ran = world.coder(&["run", "--mode", "auto", "Go"]).exits(0);
+    assert!(!ran.stderr.contains('✗'), "{:#?}", results(world));
+    results(world)
+}
+
+#[test]
+fn cargo_builds_and_tests_with_the_hosts_crates_and_leaves_its_cache_alone() {
+    // The toolchain may be in a home that an ordinary user can't enter.
+    let copy = tempfile::tempdir_in("/opt").unwrap();
+    let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
+    let script = r#"chmod 755 "$1"; cp -al "$0"/{bin,lib} "$1" || cp -a "$0"/{bin,lib} "$1""#;
+    assert!(
+        std::process::Command::new("bash")
+            .args(["-c", script])
+            .arg(toolchain)
+            .arg(copy.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    let cargo_home = std::env::var_os("CARGO_HOME")
+        .map_or_else(|| std::env::home_dir().unwrap().join(".cargo"), PathBuf::from);
+    for case in cases() {
+        let mut world = case.running(&[
+            "cargo test --offline 2>&1 | tail -20",
+            "cd ${CARGO_HOME:-~/.cargo}; echo poison > config.toml",
+        ]);
+        world.env.set("PATH", format!("{}/bin:/usr/bin:/bin", copy.path().display()));
+        world.write("Cargo.toml", "[package]\nname = 'p'\nedition = '2021'\n[dependencies]\nitoa = '1'\n");
+        world.write(
+            "src/lib.rs",
+            "#[test]\nfn prints() { assert_eq!(itoa::Buffer::new().format(7), \"7\"); }\n",
+        );
+        let script = "cp --parents registry/cache/*/itoa-* registry/index/*/config.json registry/index/*/.cache/it/oa/itoa \"$0\"";
+        let home = world.write("../user/.cargo/config.toml", "").with_file_name("");
+        assert!(
+            std::process::Command::new("bash")
+                .args(["-c", script])
+                .arg(&home)
+                .current_dir(&cargo_home)
+                .status()
+                .unwrap()
+                .success()
+        );
+        sh(&world, "cargo generate-lockfile --offline");
+        let listing = || sh(&world, "find ~/.cargo -type f | sort | xargs sha256sum");
+        let before = listing();
+        assert_has!(succeed(&world)[0], "test prints ... ok");
+        assert_eq!(listing(), before);
+    }
+}
+
+#[test]
+fn pip_pytest_and_npm_work() {
+    for case in cases() {
+        let world = case.running(&[
+            "/usr/bin/python3 -m venv --system-site-packages .venv && . .venv/bin/activate && pip install -q --no-index --no-build-isolation ./lib",
+            "python -m pytest -q",
+            "(cd dep && npm pack --silent) && npm install --offline --silent ./dep/dep-1.0.0.tgz && npm test --silent",
+        ]);
+        world.write("lib/pyproject.toml", "[project]\nname = 'adder'\nversion = '1'\n");
+        world.write("lib/adder.py", "def add(a, b):\n    return a + b\n");
+        let test = "import multiprocessing, adder\ndef test_add(tmp_path):\n    (tmp_path / 'f').touch()\n    \
+                    with multiprocessing.Pool(1) as pool:\n        assert pool.apply(adder.add, (2, 3)) == 5\n";
+        world.write("test_adder.py", test);
+        world.write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
+        world.write("dep/index.js", "module.exports = 'from dep'");
+        world.write("package.json", r#"{"scripts": {"test": "node -p 'require(`dep`)'"}}"#);
+        world.write("../user/.npm/kept", "");
+        let results = succeed(&world);
+        assert_has!(results[1], "1 passed");
+        assert_has!(results[2], "from dep");
+        assert_eq!(sh(&world, "ls -A ~/.npm"), "kept\n");
+    }
+}
+
+#[test]
+fn git_commits_in_a_repository_or_a_worktree_and_never_commits_a_stand_in() {
+    for (case, is_worktree) in cases().flat_map(|case| [(case, false), (case, true)]) {
+        let world = case.running(&[
+            "echo b > f; git mv g sub/g; git status --short",
+            "git add -A && git commit -qm Change && git stash list",
+        ]);
+        ["f", "g", "sub/test.key"]
+            .iter()
+            .for_each(|path| drop(world.write(path, "A long enough line of text.\n")));
+        sh(&world, "git init -q; git add .; git commit -qm First; git worktree add -q ../tree");
+        let folder = if is_worktree { "../tree" } else { "." };
+        world.write(format!("{folder}/.env"), "SECRET=1\n");
+        sh(&world, if case.is_bubblewrap() { "true" } else { "echo .env >> .git/info/exclude" });
+        world.ok(&["-C", folder, "run", "--mode", "auto", "Go"]);
+        assert_eq!(results(&world), [" M f\nR  g -> sub/g\n", "(no output)"]);
+        assert_eq!(sh(&world, &format!("git -C {folder} show --format= --name-only")), "f\nsub/g\n");
+    }
+}
+
+#[test]
+fn a_push_and_a_signed_commit_run_with_the_users_credentials_after_one_prompt_each() {
+    for case in cases() {
+        let world = case.running(&["git add -A && git commit -qm Signed", "git push -qu origin main"]);
+        world.write("f", "");
+        sh(&world, "git init -q --bare ../remote; git init -q; git remote add origin ../remote; mkdir ~/.ssh; ssh-keygen -qN '' -t ed25519 -f ~/.ssh/id_ed25519
+             git config --global gpg.format ssh; git config --global user.signingkey ~/.ssh/id_ed25519; git config commit.gpgsign true");
+        world.ok(&["run", "--detach", "--mode", "auto", "Go"]);
+        for title in ["git add -A && git commit -qm Signed", "git push -qu origin main"] {
+            assert_eq!(answer(&world, &["approve"])["title"], title);
+        }
+        world.ok(&["wait"]);
+        assert_has!(sh(&world, "git -C ../remote cat-file commit main"), "gpgsig", "Signed");
+    }
+}
+
+#[test]
+fn another_user_is_refused_by_the_daemon_itself() {
+    let world = cases().nth(1).unwrap().running(&[]);
+    world.ok(&["daemon", "start"]);
+    // Root gets past the folder's mode.
+    let mut socket =
+        std::os::unix::net::UnixStream::connect(world.places().address().unwrap().socket).unwrap();
+    assert_eq!(std::io::read_to_string(&mut socket).unwrap(), "");
+    assert_has!(world.ok(&["daemon", "logs"]), "refused a client of another user");
+}

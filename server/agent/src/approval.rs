@@ -1,0 +1,68 @@
+//! Raising an approval, and denying one that nobody has answered in time.
+
+use coderd_policy::Judgement;
+use coderd_protocol::event::{Access, Answerer, ApprovalRequested, ApprovalResolved, Decision, OnAsk};
+use coderd_protocol::{ApprovalId, CallId, Problem};
+
+use crate::guard::Guard;
+use crate::writer::{Batch, Writer};
+
+/// What a person is asked about.
+pub(crate) struct Request<'a> {
+    pub(crate) call_id: &'a CallId,
+    pub(crate) tool: &'static str,
+    pub(crate) title: String,
+    pub(crate) accesses: Vec<Access>,
+    pub(crate) diff: Option<String>,
+}
+
+pub(crate) fn request(
+    writer: &Writer<'_>,
+    batch: &mut Batch,
+    guard: &Guard,
+    on_ask: OnAsk,
+    request: Request<'_>,
+    judgement: Judgement,
+) -> ApprovalId {
+    let (id, diff) = (ApprovalId::from(writer.next_id(batch)), request.diff.map(|diff| batch.diff(diff)));
+    let expires_at =
+        guard.settings.permissions.approval_timeout.map(|timeout| batch.at + timeout.as_millis() as u64);
+    let subjects: Vec<_> = judgement.subjects.iter().map(ToString::to_string).collect();
+    let requested = ApprovalRequested::new(
+        &id,
+        request.call_id,
+        request.tool,
+        request.title,
+        request.accesses,
+        judgement.ruling.reason,
+    );
+    batch.push(
+        requested
+            .rulings(judgement.rulings)
+            .subjects(subjects)
+            .diff(diff)
+            .needs_mode(judgement.needs)
+            .expires_at(expires_at),
+    );
+    if on_ask == OnAsk::Deny {
+        batch.push(ApprovalResolved::new(&id, Decision::Deny, Answerer::Nobody));
+    }
+    id
+}
+
+/// Denies what is overdue. Gives the time at which to look again, which is now if it has denied anything.
+pub(crate) async fn expire(writer: &mut Writer<'_>) -> Result<Option<u64>, Problem> {
+    let state = &writer.ledger.state;
+    let mut batch = Batch::new(state.running.as_ref().map(|turn| &turn.turn_id));
+    let (now, next) =
+        (batch.at, state.approvals.iter().filter_map(|pending| pending.request.expires_at).min());
+    for pending in
+        state.approvals.iter().filter(|pending| pending.request.expires_at.is_some_and(|at| at <= now))
+    {
+        batch.push(ApprovalResolved::new(&pending.request.approval_id, Decision::Deny, Answerer::Timeout));
+    }
+    if !batch.events.is_empty() {
+        writer.commit(batch).await?;
+    }
+    Ok(next)
+}

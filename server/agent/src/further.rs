@@ -1,0 +1,165 @@
+//! Accesses that a command makes while it runs. They take the same road as any other: policy, perhaps a
+//! person, and the log, before the connection is made.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use coderd_config::{Rule, RuleKind};
+use coderd_policy::Judgement;
+use coderd_protocol::event::{Access, AccessDecided, Answerer, Decider, Decision, Ruling, Verdict};
+use coderd_protocol::{ApprovalId, CallId, Problem};
+use coderd_tools::Further;
+use tokio::sync::Mutex;
+
+use crate::approval::{self, Request};
+use crate::now;
+use crate::session::Session;
+use crate::writer::Batch;
+
+/// Past these, one command's accesses are refused rather than logged or asked about.
+const MAX_LOGGED: usize = 500;
+const MAX_ASKED: usize = 20;
+
+struct Asker {
+    session: Weak<Session>,
+    call_id: CallId,
+    tool: &'static str,
+    title: String,
+    /// Held throughout, so that parallel connections to one host raise one approval.
+    history: Mutex<History>,
+}
+
+#[derive(Default)]
+struct History {
+    /// A person's answers, which last for the command.
+    answers: Vec<(Rule, Result<(), String>)>,
+    logged: Vec<(Access, Verdict)>,
+}
+
+/// `declared` is what the call was allowed to start with.
+pub(crate) fn for_call(
+    session: &Arc<Session>,
+    call_id: &CallId,
+    tool: &'static str,
+    title: &str,
+    declared: &[Access],
+) -> Further {
+    let answers = declared.iter().filter_map(host_rule).map(|rule| (rule, Ok(()))).collect();
+    let history = Mutex::new(History {
+        answers,
+        logged: declared.iter().map(|access| (access.clone(), Verdict::Allow)).collect(),
+    });
+    let asker = Arc::new(Asker {
+        session: Arc::downgrade(session),
+        call_id: call_id.clone(),
+        tool,
+        title: title.to_owned(),
+        history,
+    });
+    Arc::new(move |access| {
+        let asker = asker.clone();
+        // In a task of its own, since a connection that is dropped must not cut a commit short.
+        Box::pin(async move {
+            let answer = tokio::spawn(async move { asker.decide(access).await }).await;
+            answer.map_err(|error| error.to_string())?.unwrap_or_else(|problem| Err(problem.message))
+        })
+    })
+}
+
+fn host_rule(access: &Access) -> Option<Rule> {
+    let Access::Network { host, port } = access else { return None };
+    Rule::new(RuleKind::Host, &coderd_policy::host_subject(host, *port)).ok()
+}
+
+impl Asker {
+    async fn decide(&self, access: Access) -> Result<Result<(), String>, Problem> {
+        let Some(session) = self.session.upgrade() else {
+            return Ok(Err("the session has ended".to_owned()));
+        };
+        let mut history = self.history.lock().await;
+        let mut writer = session.writer().await?;
+        let guard = session.guard(&mut writer).await?;
+        let (ledger, rule) = (&writer.ledger, host_rule(&access));
+        let judgement = guard.policy.judge(
+            &ledger.situation(guard.untried().containment),
+            self.tool,
+            std::slice::from_ref(&access),
+            None,
+        );
+        let earlier = history
+            .answers
+            .iter()
+            .find(|(answered, _)| Some(answered) == rule.as_ref())
+            .map(|(_, answer)| answer.clone());
+        let turn = ledger
+            .state
+            .running
+            .as_ref()
+            .filter(|_| !ledger.turn.interrupting && history.answers.len() < MAX_ASKED);
+        let mut batch = Batch::new(ledger.state.running.as_ref().map(|turn| &turn.turn_id));
+        let Judgement { ruling, .. } = &judgement;
+        let ruling = match (ruling.verdict, earlier, turn) {
+            (Verdict::Ask, Some(Ok(())), _) => {
+                Ruling::new(Verdict::Allow, Decider::Grant, "it was approved for this command")
+            }
+            (Verdict::Ask, Some(refusal), _) => return Ok(refusal),
+            (Verdict::Ask, None, Some(turn)) => {
+                let request = Request {
+                    call_id: &self.call_id,
+                    tool: self.tool,
+                    title: self.title.clone(),
+                    accesses: vec![access],
+                    diff: None,
+                };
+                let id =
+                    approval::request(&writer, &mut batch, &guard, turn.request.on_ask, request, judgement);
+                writer.commit(batch).await?;
+                drop(writer);
+                let answer = answer(&session, &id).await?;
+                history.answers.extend(rule.map(|rule| (rule, answer.clone())));
+                return Ok(answer);
+            }
+            (Verdict::Ask, ..) => Ruling::new(
+                Verdict::Deny,
+                ruling.by,
+                format!("{}, and nobody can be asked now", ruling.reason),
+            ),
+            _ => ruling.clone(),
+        };
+        let answer = if ruling.verdict == Verdict::Allow { Ok(()) } else { Err(ruling.reason.clone()) };
+        if history.logged.contains(&(access.clone(), ruling.verdict)) {
+            return Ok(answer);
+        } else if history.logged.len() >= MAX_LOGGED {
+            return Ok(Err(format!("one command may reach only {MAX_LOGGED} hosts")));
+        }
+        history.logged.push((access.clone(), ruling.verdict));
+        writer.commit(batch.with(AccessDecided::new(&self.call_id, access, ruling))).await.map(|_| answer)
+    }
+}
+
+async fn answer(session: &Arc<Session>, id: &ApprovalId) -> Result<Result<(), String>, Problem> {
+    loop {
+        let mut writer = session.writer().await?;
+        let deadline = approval::expire(&mut writer).await?;
+        let (ledger, head) = (&writer.ledger, writer.ledger.state.summary.head);
+        if let Some(answer) = ledger.turn.further_answers.iter().find(|answer| answer.approval_id == *id) {
+            return Ok(match (answer.decision, answer.by, &answer.message) {
+                (Decision::Allow, ..) => Ok(()),
+                (_, Answerer::User, Some(words)) => Err(format!(
+                    "the user denied it, and said: {}",
+                    coderd_protocol::text::one_line(words, 500)
+                )),
+                (_, Answerer::User, None) => Err("the user denied it".to_owned()),
+                _ => Err("it needs approval, and nobody gave it".to_owned()),
+            });
+        } else if ledger.state.approvals.iter().all(|pending| pending.request.approval_id != *id) {
+            return Ok(Err("its approval lapsed".to_owned()));
+        }
+        drop(writer);
+        let wait =
+            deadline.map_or(Duration::MAX, |deadline| Duration::from_millis(deadline.saturating_sub(now())));
+        if tokio::time::timeout(wait, session.live.passed(head)).await == Ok(false) {
+            return Ok(Err("the daemon is stopping".to_owned()));
+        }
+    }
+}

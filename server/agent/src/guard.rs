@@ -1,0 +1,241 @@
+//! What guards a session: policy, built from the settings, the trusted project and a person's grants, and the
+//! sandbox that enforces it. It is built again when any of those changes.
+
+mod backends;
+mod git;
+mod profile;
+mod project;
+mod report;
+mod survey;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use coderd_config::{Rule, RuleKind, Settings};
+use coderd_policy::{HOME_CREDENTIALS, Layer, Layout, Policy};
+use coderd_protocol::event::{Decider, PermissionSet, SandboxKind};
+use coderd_protocol::{Env, Problem, SessionSummary};
+use coderd_store::Consent;
+use coderd_workspace::resolve;
+use tokio::sync::OnceCell;
+
+pub(crate) use self::backends::Held;
+pub(crate) use self::project::ProjectFile;
+use self::survey::Survey;
+use crate::session::Session;
+use crate::writer::Writer;
+use crate::{Agent, unblock};
+
+/// These hold settings that builds need, and count as credentials only if they look to hold one.
+const MIXED_FILES: &[&str] = &[".npmrc", ".m2/settings.xml", ".gradle/gradle.properties"];
+
+/// Whom a guard is for.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Charge {
+    /// The workspace, then any added folders.
+    pub(crate) roots: Vec<String>,
+    pub(crate) permissions: Option<PermissionSet>,
+    pub(crate) sandbox: Option<SandboxKind>,
+    /// The hashes of project files that are trusted for now alone.
+    pub(crate) trusted: Vec<String>,
+    /// Holds its temporary files.
+    pub(crate) folder: PathBuf,
+}
+
+impl Charge {
+    pub(crate) fn of(session: &SessionSummary, folder: PathBuf) -> Self {
+        let roots = [&session.workspace].into_iter().chain(&session.add_dirs).cloned().collect();
+        Self {
+            roots,
+            permissions: session.permissions,
+            sandbox: session.sandbox,
+            trusted: Vec::new(),
+            folder,
+        }
+    }
+}
+
+pub(crate) struct Guard {
+    charge: Charge,
+    /// What it was built from: the count of changes to consents, and the settings file's time and size.
+    version: (u64, Option<(SystemTime, u64)>),
+    /// The user's, narrowed by the project's.
+    pub(crate) settings: Settings,
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) project: Option<ProjectFile>,
+    /// What is being ignored, for the user.
+    pub(crate) warnings: Vec<Problem>,
+    /// The secret values in the workspace's own `.env` files.
+    pub(crate) secrets: Vec<String>,
+    /// Holds the project's caches.
+    caches: PathBuf,
+    /// Where `bwrap` is looked for.
+    path: String,
+    choice: OnceCell<backends::Choice>,
+    survey: Mutex<Option<Survey>>,
+}
+
+impl Agent {
+    async fn guard_version(&self) -> (u64, Option<(SystemTime, u64)>) {
+        let (changes, path) =
+            (self.consent_changes.load(Ordering::Acquire), self.setup.places.settings_file());
+        (
+            changes,
+            unblock(move || path.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len())))).await,
+        )
+    }
+
+    /// `env` is the client's. `earlier` is the project's file as it was when the turn began.
+    pub(crate) async fn guard(
+        &self,
+        charge: Charge,
+        env: &Env,
+        earlier: Option<ProjectFile>,
+    ) -> Result<Guard, Problem> {
+        let (version, mut settings) = (self.guard_version().await, self.settings().await?);
+        let (setup, workspace) = (&self.setup, &charge.roots[0]);
+        let trusted =
+            [setup.store.consents(workspace, Consent::Trust).await?, charge.trusted.clone()].concat();
+        let grants = setup.store.consents(workspace, Consent::Grant).await?;
+        // A turn can't shed the project's rules by changing the file that they came from.
+        let project = match earlier.filter(|file| trusted.contains(&file.hash)) {
+            None => self.project_file(workspace).await,
+            earlier => earlier,
+        };
+        let (own, warnings) =
+            project.as_ref().map(|file| file.heed(&trusted)).transpose()?.unwrap_or_default();
+        settings.permissions.set = charge.permissions.unwrap_or(settings.permissions.set);
+        settings.sandbox.kind = charge.sandbox.unwrap_or(settings.sandbox.kind);
+        let mut layers = vec![Layer::of(Decider::UserRule, &settings)];
+        if let Some(own) = own {
+            own.narrow(&mut settings);
+            layers.push(Layer::of(Decider::ProjectRule, &own.settings));
+        }
+
+        let homes = [env, &setup.service_env]
+            .map(|env| env.get("HOME").or(env.get("USERPROFILE")).map(PathBuf::from));
+        let layout = Layout {
+            roots: charge.roots.iter().map(PathBuf::from).collect(),
+            temp: charge.folder.join("tmp"),
+            own: vec![setup.state_dir.clone(), setup.sandbox_dir.clone(), setup.places.settings_file()],
+            ..Layout::default()
+        };
+        let policy = Policy {
+            layout,
+            layers,
+            allow: settings.permissions.allow.clone(),
+            allow_write: settings.sandbox.allow_write.clone(),
+            allow_read: settings.sandbox.allow_read.clone(),
+            grants: grants.iter().filter_map(|grant| grant.parse().ok()).collect(),
+        };
+        let (secrets, policy) =
+            unblock(move || (dotenv_secrets(&policy.layout.roots[0]), Arc::new(grounded(policy, homes))))
+                .await;
+        let caches = setup
+            .sandbox_dir
+            .join("projects")
+            .join(format!("{:.16}", coderd_store::digest(workspace.as_bytes())));
+        let (path, (choice, survey)) =
+            (setup.service_env.get("PATH").unwrap_or_default().to_owned(), Default::default());
+        Ok(Guard {
+            charge,
+            version,
+            settings,
+            policy,
+            project,
+            warnings,
+            secrets,
+            caches,
+            path,
+            choice,
+            survey,
+        })
+    }
+}
+
+impl Session {
+    /// The guard as things stand. Settings that are broken for the moment leave the last one in place.
+    pub(crate) async fn guard(&self, writer: &mut Writer<'_>) -> Result<Arc<Guard>, Problem> {
+        let state = &writer.ledger.state;
+        let trusted = state
+            .running
+            .as_ref()
+            .map(|turn| &turn.request.trusted)
+            .or(writer.guard.as_ref().map(|guard| &guard.charge.trusted));
+        let charge = Charge {
+            trusted: trusted.cloned().unwrap_or_default(),
+            ..Charge::of(&state.summary, self.sandbox_folder())
+        };
+        let (last, version) = (writer.guard.clone(), self.agent.guard_version().await);
+        if let Some(guard) = last.clone().filter(|guard| guard.charge == charge && guard.version == version) {
+            return Ok(guard);
+        }
+        let earlier = last.as_ref().and_then(|guard| guard.project.clone());
+        match self.agent.guard(charge, &self.environment().await.client, earlier).await {
+            Ok(guard) => Ok(writer.guard.insert(Arc::new(guard)).clone()),
+            Err(problem) => last.ok_or(problem),
+        }
+    }
+}
+
+/// Adds what only the file system can say: where the credentials are, and where each path really leads. Blocks.
+fn grounded(mut policy: Policy, homes: [Option<PathBuf>; 2]) -> Policy {
+    let real = |path: &Path| resolve(path).unwrap_or_else(|_| path.to_owned());
+    let mut homes: Vec<_> =
+        homes.into_iter().flatten().filter(|home| home.is_absolute()).map(|home| real(&home)).collect();
+    homes.dedup();
+    let is_secret = |name: &str, path: &Path| {
+        let text = || String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).to_lowercase();
+        !MIXED_FILES.contains(&name)
+            || ["auth", "password", "token", "secret"].iter().any(|word| text().contains(word))
+    };
+    let credentials =
+        homes.iter().flat_map(|home| HOME_CREDENTIALS.iter().map(move |name| (*name, home.join(name))));
+    policy.layout.credentials =
+        credentials.filter(|(name, path)| is_secret(name, path)).map(|(_, path)| path).collect();
+    policy.layout.home = homes.first().cloned().unwrap_or_else(|| "/nonexistent".into());
+    policy.layout.own = policy.layout.own.iter().map(|path| real(path)).collect();
+
+    let layout = policy.layout.clone();
+    let twin = |rule: &Rule, follows_inside: bool| {
+        let (fixed, rest) = profile::split_pattern(&layout.anchor(&rule.pattern));
+        let is_path = matches!(rule.kind, RuleKind::Read | RuleKind::Write | RuleKind::Credential);
+        // A link in the workspace may be a command's doing, so what allows is never widened by one.
+        let may_follow = follows_inside || layout.roots.iter().all(|root| !fixed.starts_with(root));
+        let resolved =
+            Some(&fixed).filter(|_| is_path && may_follow).map(|it| real(it)).filter(|it| *it != fixed)?;
+        Rule::new(rule.kind, &(glob::Pattern::escape(resolved.to_str()?) + &rest)).ok()
+    };
+    let Policy { layers, allow, allow_write, allow_read, grants, .. } = &mut policy;
+    let restricting =
+        layers.iter_mut().flat_map(|layer| [&mut layer.deny, &mut layer.ask]).map(|rules| (rules, true));
+    for (rules, follows_inside) in
+        restricting.chain([allow, allow_write, allow_read, grants].map(|rules| (rules, false)))
+    {
+        rules.extend(rules.iter().filter_map(|rule| twin(rule, follows_inside)).collect::<Vec<_>>());
+    }
+    let hidden = layout.credentials.iter().filter(|path| policy.hides(path, true));
+    let linked: Vec<_> = hidden
+        .filter_map(|path| path.canonicalize().ok().filter(|real| real != path && !real.starts_with("/dev")))
+        .collect();
+    policy.layout.credentials.extend(linked);
+    policy
+}
+
+fn dotenv_secrets(workspace: &Path) -> Vec<String> {
+    let entries = workspace.read_dir().into_iter().flatten().flatten();
+    let files = entries.filter(|it| {
+        it.file_name()
+            .to_str()
+            .is_some_and(|name| name.contains(".env") && coderd_policy::is_credential_name(name))
+    });
+    let texts = files.take(32).filter_map(|it| {
+        coderd_workspace::Text::decode(&coderd_workspace::load(&resolve(&it.path()).ok()?).ok()?)
+    });
+    texts
+        .flat_map(|text| coderd_config::dotenv_secrets(&text.content).collect::<Vec<_>>())
+        .take(200)
+        .collect()
+}

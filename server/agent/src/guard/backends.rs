@@ -1,0 +1,183 @@
+//! Choosing a sandbox by trying it, and keeping it ready for each command.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coderd_exec::{Backend, Profile, Shell};
+use coderd_policy::Containment;
+use coderd_protocol::event::{Mode, SandboxKind};
+use coderd_protocol::{Problem, ProblemKind};
+use coderd_tools::Sandbox;
+
+use super::Guard;
+use crate::unblock;
+
+/// The best backend that works, and why each better one does not.
+pub(super) struct Choice {
+    backend: Option<Backend>,
+    failures: Vec<String>,
+}
+
+/// What holds the next command.
+#[derive(Default)]
+pub(crate) struct Held {
+    pub(crate) sandbox: Option<Sandbox>,
+    pub(crate) containment: Containment,
+    /// Why a better sandbox is not used.
+    pub(crate) failures: Vec<String>,
+    /// Where the search for credential files fell short.
+    pub(crate) gap: Option<String>,
+}
+
+impl Held {
+    /// What the user should be told before commands run like this.
+    pub(crate) fn warning(&self) -> Option<Problem> {
+        let message = match &self.containment {
+            Containment::Missing(why) => format!("no sandbox holds commands here: {why}"),
+            _ => self.gap.clone()?,
+        };
+        Some(ProblemKind::Settings.because(message).advise("`coder status` shows what is enforced."))
+    }
+}
+
+impl Guard {
+    /// What is known without trying anything.
+    pub(crate) fn untried(&self) -> Held {
+        let containment = if self.settings.sandbox.kind == SandboxKind::None {
+            Containment::Off
+        } else {
+            Containment::Untried
+        };
+        Held { containment, ..Held::default() }
+    }
+
+    /// Starts or renews the sandbox. One that works here but can't hold this session is an error, since a
+    /// command could otherwise bring about a weaker one.
+    pub(crate) async fn hold(
+        self: &Arc<Self>,
+        shell: &Shell,
+        mode: Mode,
+        env: &Arc<BTreeMap<String, String>>,
+    ) -> Result<Held, Problem> {
+        let start = async |backend: Backend| {
+            let (guard, env) = (self.clone(), env.clone());
+            let drawn = unblock(move || guard.draw(backend, mode, &env)).await?;
+            shell.prepare(&drawn.sandbox.profile).await.map(|()| drawn)
+        };
+        let mut first = None;
+        let choose = async || {
+            let mut failures = Vec::new();
+            for kind in self.wanted() {
+                let tried = match self.backend(kind).await {
+                    Ok(backend) => match start(backend.clone()).await {
+                        Ok(drawn) => Ok((backend, Some(drawn))),
+                        Err(_) => self.probe(shell, backend.clone()).await.map(|()| (backend, None)),
+                    },
+                    Err(why) => Err(why),
+                };
+                match tried {
+                    Ok((backend, drawn)) => {
+                        first = drawn;
+                        return Choice { backend: Some(backend), failures };
+                    }
+                    Err(why) => failures.push(format!("{kind}: {why}")),
+                }
+            }
+            Choice { backend: None, failures }
+        };
+        let Choice { backend, failures } = self.choice.get_or_init(choose).await;
+        let (kind, why) = (self.settings.sandbox.kind, failures.join("; "));
+        let backend = match backend {
+            None if kind == SandboxKind::None => return Ok(Held::default()),
+            None if kind == SandboxKind::Auto => {
+                return Ok(Held {
+                    containment: Containment::Missing(why),
+                    failures: failures.clone(),
+                    ..Held::default()
+                });
+            }
+            None => return Err(unavailable(&why)),
+            Some(backend) => backend,
+        };
+        let drawn = match first {
+            Some(drawn) => drawn,
+            // A file may have changed while it was starting.
+            None => match start(backend.clone()).await {
+                Err(_) => start(backend.clone()).await.map_err(|error| unavailable(&error.to_string()))?,
+                Ok(drawn) => drawn,
+            },
+        };
+        let containment = match backend {
+            Backend::Job => {
+                Containment::Missing("a job object holds neither files nor the network".to_owned())
+            }
+            _ => Containment::Enforced { hides_credentials: drawn.hides_credentials },
+        };
+        Ok(Held { sandbox: Some(drawn.sandbox), containment, failures: failures.clone(), gap: drawn.gap })
+    }
+
+    /// Fails if a backend was named and can't start.
+    pub(crate) async fn check_named(&self, shell: &Shell) -> Result<(), Problem> {
+        let kind = self.settings.sandbox.kind;
+        if matches!(kind, SandboxKind::Auto | SandboxKind::None) {
+            return Ok(());
+        }
+        async { self.probe(shell, self.backend(kind).await?).await }
+            .await
+            .map_err(|why| unavailable(&format!("{kind}: {why}")))
+    }
+
+    fn wanted(&self) -> Vec<SandboxKind> {
+        match self.settings.sandbox.kind {
+            SandboxKind::None => Vec::new(),
+            SandboxKind::Auto if cfg!(target_os = "macos") => vec![SandboxKind::Seatbelt],
+            SandboxKind::Auto if cfg!(windows) => vec![SandboxKind::Job],
+            SandboxKind::Auto => vec![SandboxKind::Bubblewrap, SandboxKind::Landlock],
+            kind => vec![kind],
+        }
+    }
+
+    async fn backend(&self, kind: SandboxKind) -> Result<Backend, String> {
+        let landlock = Backend::landlock_version().min(self.settings.sandbox.landlock_abi.unwrap_or(u8::MAX));
+        Ok(match kind {
+            SandboxKind::Bubblewrap => {
+                // Never from a folder that a command could write.
+                let folders = ["/usr/bin", "/usr/local/bin"]
+                    .map(PathBuf::from)
+                    .into_iter()
+                    .chain(std::env::split_paths(&self.path));
+                let is_safe = |folder: &PathBuf| {
+                    folder.is_absolute()
+                        && self
+                            .charge
+                            .roots
+                            .iter()
+                            .all(|root| root == "/" || !folder.starts_with(Path::new(root)))
+                };
+                let places: Vec<_> = self.settings.sandbox.bubblewrap.clone().map_or_else(
+                    || folders.filter(is_safe).map(|it| it.join("bwrap")).collect(),
+                    |it| vec![it],
+                );
+                let program = unblock(move || places.into_iter().find(|path| path.is_file())).await;
+                Backend::Bubblewrap { program: program.ok_or("bwrap is not installed")?, landlock }
+            }
+            SandboxKind::Landlock => Backend::Landlock(landlock),
+            SandboxKind::Seatbelt => Backend::Seatbelt,
+            _ => Backend::Job,
+        })
+    }
+
+    /// Whether a backend works at all, with nothing of the workspace in it.
+    async fn probe(&self, shell: &Shell, backend: Backend) -> Result<(), String> {
+        let folder = self.charge.folder.join("probe");
+        let profile = Arc::new(Profile::bare(backend, folder.join("tmp"), folder.join("stand-ins")));
+        shell.prepare(&profile).await.map_err(|error| error.to_string())
+    }
+}
+
+fn unavailable(why: &str) -> Problem {
+    ProblemKind::Unavailable
+        .because(format!("the sandbox can't start: {why}"))
+        .advise("Fix that, or choose another with --sandbox: `auto` takes the best that works, and `none` turns it off.")
+}

@@ -1,0 +1,128 @@
+//! Git in the sandbox: which of its files decide what the host runs, and keeping it from committing stand-ins.
+//! Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use coderd_exec::{Entry, os};
+
+const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
+
+fn read(path: &Path) -> Option<String> {
+    String::from_utf8(coderd_workspace::load(path).ok()?).ok()
+}
+
+/// The folder outside a worktree or submodule that git needs to write. It must name this workspace in turn,
+/// since a command could have written the `.git` file that points to it.
+pub(super) fn folder_elsewhere(workspace: &Path) -> Option<PathBuf> {
+    let own =
+        workspace.join(read(&workspace.join(".git"))?.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
+    let leads_to =
+        |text: &str, expected: &Path| own.join(text.trim()).canonicalize().is_ok_and(|path| path == expected);
+    if read(&own.join("gitdir")).is_some_and(|back| leads_to(&back, &workspace.join(".git"))) {
+        return Some(own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned());
+    }
+    let config = read(&own.join("config"))?;
+    config
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("worktree = "))
+        .any(|back| leads_to(back, workspace))
+        .then_some(own)
+}
+
+/// The controls of a repository, its worktrees and its submodules.
+pub(super) fn controls(git: &Path, found: &mut Vec<PathBuf>) {
+    if git.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
+        return found.push(git.to_owned());
+    } else if git.join("objects").is_dir() && Entry::at(git).is_some() {
+        // What is not there can't be mounted over.
+        let _ = std::fs::create_dir(git.join("hooks"));
+    }
+    found.extend(CONTROLS.iter().map(|name| git.join(name)));
+    let mut folders = vec![git.join("worktrees"), git.join("modules")];
+    while let Some(folder) = folders.pop().filter(|_| found.len() < 2000) {
+        for entry in folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
+        {
+            if entry.path().join("HEAD").exists() {
+                controls(&entry.path(), found)
+            } else {
+                folders.push(entry.path())
+            }
+        }
+    }
+}
+
+/// A `commondir` in a repository's own `.git` would have the host's git obey another folder's hooks. It can't be
+/// kept from being made, so it is removed. Says whether there was one.
+pub(super) fn remove_redirection(workspace: &Path) -> bool {
+    let path = workspace.join(".git/commondir");
+    path.symlink_metadata().is_ok()
+        && Entry::at(&workspace.join(".git")).is_some()
+        && std::fs::remove_file(path).is_ok()
+}
+
+/// Settings with which git ignores hidden files that it does not track, and takes those that it does for
+/// unchanged. They are written to `folder`, and hold for this repository alone.
+pub(super) fn overlook(
+    hidden: &[PathBuf],
+    workspace: &Path,
+    folder: &Path,
+    env: &BTreeMap<String, String>,
+) -> io::Result<(String, String)> {
+    let patterns: Vec<_> =
+        hidden.iter().filter_map(|path| path.strip_prefix(workspace).ok()?.to_str()).map(pattern).collect();
+    let (listed, list) = (folder.join("hidden"), patterns.join("\n"));
+    if read(&listed).as_ref() != Some(&list) {
+        os::private_dir(folder)?;
+        let mut config = "[filter \"coderd\"]\nclean = git cat-file blob :%f\n[core]\n".to_owned();
+        for (setting, name, suffix) in
+            [("excludesFile", "ignore", ""), ("attributesFile", "attributes", " filter=coderd")]
+        {
+            let lines: String = patterns.iter().map(|pattern| format!("\n{pattern}{suffix}")).collect();
+            os::replace_private(
+                &folder.join(name),
+                (users_own(setting, name, env).unwrap_or_default() + &lines).as_bytes(),
+            )?;
+            config += &format!("{setting} = {:?}\n", folder.join(name));
+        }
+        os::replace_private(&folder.join("config"), config.as_bytes())?;
+        os::replace_private(&listed, list.as_bytes())?;
+    }
+    let git = read(&workspace.join(".git"))
+        .and_then(|text| workspace.join(text.strip_prefix("gitdir:")?.trim()).canonicalize().ok());
+    let git = glob::Pattern::escape(&git.unwrap_or_else(|| workspace.join(".git")).to_string_lossy());
+    Ok((format!("includeIf.gitdir:{git}.path"), folder.join("config").to_string_lossy().into_owned()))
+}
+
+/// One pattern that is right in both kinds of file. `?` stands in for whatever either would need escaped.
+fn pattern(relative: &str) -> String {
+    format!("/{}", relative.replace(|it: char| it.is_ascii_whitespace() || "[]*\\\"".contains(it), "?"))
+}
+
+/// The user's own global file, which ours takes the place of.
+fn users_own(setting: &str, name: &str, env: &BTreeMap<String, String>) -> Option<String> {
+    let mut git = std::process::Command::new("git");
+    let home = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"]
+        .into_iter()
+        .filter_map(|name| Some((name, env.get(name)?)));
+    let chosen = os::output_soon(
+        git.args(["config", "--global", "--path", &format!("core.{setting}")]).current_dir("/").envs(home),
+    )?;
+    let config = env
+        .get("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(Path::new(env.get("HOME")?).join(".config")))?;
+    let chosen = String::from_utf8(chosen).ok().filter(|path| !path.is_empty());
+    read(
+        &chosen
+            .map_or_else(|| config.join("git").join(name), |path| path.trim_end().into())
+            .canonicalize()
+            .ok()?,
+    )
+}

@@ -1,0 +1,129 @@
+//! What is really enforced, derived from the backend that started.
+
+use std::collections::BTreeMap;
+
+use coderd_exec::Backend;
+use coderd_policy::Containment;
+use coderd_protocol::api::{Dimension, Level, SandboxReport};
+use coderd_protocol::event::{Mode, SandboxKind};
+
+use super::{Guard, Held};
+
+/// What holds, and each way in which it does not.
+fn finding(holds: &str, gaps: impl IntoIterator<Item = String>) -> (Level, String) {
+    match gaps.into_iter().collect::<Vec<_>>().join("; ") {
+        gaps if gaps.is_empty() => (Level::Enforced, format!("{holds}.")),
+        gaps => (Level::Partial, format!("{holds}. But {gaps}.")),
+    }
+}
+
+fn when(holds: bool, gap: &str) -> Option<String> {
+    holds.then(|| gap.to_owned())
+}
+
+impl Guard {
+    /// `env` is what commands would get.
+    pub(crate) fn report(&self, held: &Held, mode: Mode, env: &BTreeMap<String, String>) -> SandboxReport {
+        let backend = held.sandbox.as_ref().map(|sandbox| &sandbox.profile.backend);
+        let (kind, landlock) = match backend {
+            Some(Backend::Bubblewrap { landlock, .. }) => (SandboxKind::Bubblewrap, *landlock),
+            Some(Backend::Landlock(version)) => (SandboxKind::Landlock, *version),
+            Some(Backend::Seatbelt) => (SandboxKind::Seatbelt, 0),
+            Some(Backend::Job) => (SandboxKind::Job, 0),
+            None => (SandboxKind::None, 0),
+        };
+        let (is_landlock, is_bubblewrap) = (kind == SandboxKind::Landlock, kind == SandboxKind::Bubblewrap);
+        let is_held = matches!(held.containment, Containment::Enforced { .. });
+        let or_none = |found: (Level, String), otherwise: &str| {
+            if is_held { found } else { (Level::None, otherwise.to_owned()) }
+        };
+        let may_write = held.sandbox.as_ref().is_some_and(|sandbox| !sandbox.profile.writable.is_empty());
+
+        let files = finding(
+            if may_write {
+                "Commands write only in the workspace and a temporary folder, and can't read credentials"
+            } else {
+                "Commands write only in a temporary folder, and can't read credentials"
+            },
+            [
+                when(
+                    is_landlock && may_write,
+                    "inside the workspace nothing is hidden or protected, not .env nor git's hooks",
+                ),
+                when(
+                    is_landlock,
+                    "outside it they can list names, change modes and times, and write /dev/shm",
+                ),
+                held.gap.clone(),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        let network = finding(
+            "Commands reach only the proxy, and the ports and sockets that were granted",
+            [
+                when(
+                    is_landlock && landlock >= 4,
+                    "those ports are open on any host, and a command can listen on a random one",
+                ),
+                when(is_landlock && landlock < 4, "on this kernel not even those: nothing can be allowed"),
+                when(is_landlock && landlock < 9, "no Unix socket can be used, granted or not"),
+                when(
+                    is_bubblewrap && landlock < 9,
+                    "a Unix socket made outside /run and /tmp after the sandbox started can be reached",
+                ),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        let privileges = finding(
+            "Commands gain no rights, and can't trace or signal other processes. Limits on processes and memory are polled",
+            when(is_landlock && landlock < 6, "on this kernel they can signal your other processes"),
+        );
+        let withheld =
+            |name: &str| held.sandbox.as_ref().is_some_and(|sandbox| sandbox.env.get(name) == Some(&None));
+        let passed = env
+            .iter()
+            .filter(|(name, value)| coderd_config::is_secret(name, value) && !withheld(name))
+            .map(|(name, _)| name.as_str());
+        let passed = passed.collect::<Vec<_>>().join(", ");
+        let environment = finding(
+            "Commands never get a provider key, and secrets are masked in what they print",
+            [
+                when(!passed.is_empty(), &format!("they get {passed} (see sandbox.deny_env)")),
+                when(!is_held, "they can read the environment of your other processes"),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        let file_tools = finding(
+            "Every path is resolved and judged, and credential files are refused",
+            when(
+                !cfg!(target_os = "linux"),
+                "a running job could swap a link in between the check and the use",
+            ),
+        );
+        let hosts = finding(
+            if self.policy.has_network() {
+                "The proxy connects only to hosts that are allowed, by name"
+            } else {
+                "No host can be allowed"
+            },
+            when(is_landlock && landlock >= 4, "a command can reach any host on the proxy's port number"),
+        );
+        let dimensions = [
+            ("files", or_none(files, "Commands can read and write all that you can.")),
+            ("network", or_none(network, "Commands can reach any host and socket.")),
+            ("privileges", or_none(privileges, "Commands have all of your rights.")),
+            ("environment", environment),
+            ("fileTools", file_tools),
+            ("hostAllowlist", or_none(hosts, "Only the URLs in a curl or wget command are judged.")),
+            ("mcpEffects", (Level::None, "This version runs no MCP server.".to_owned())),
+        ];
+        let dimensions = dimensions.map(|(name, (level, detail))| Dimension::new(name, level, detail));
+        let failures = held.failures.iter().map(|failure| format!("Can't use {failure}"));
+        let notes: Vec<_> =
+            failures.chain(self.warnings.iter().map(|warning| format!("Warning: {warning}"))).collect();
+        SandboxReport::new(&self.charge.roots[0], mode, self.policy.set(), kind, dimensions, notes)
+    }
+}

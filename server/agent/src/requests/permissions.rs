@@ -1,0 +1,261 @@
+//! Rules, grants, trust and the sandbox's report.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use coderd_config::{Rule, RuleKind};
+use coderd_exec::ShellState;
+use coderd_policy::Situation;
+use coderd_protocol::api::*;
+use coderd_protocol::event::{
+    Access, Decider, GrantRevoked, Mode, PermissionSet, SandboxKind, ToolCall, Verdict,
+};
+use coderd_protocol::{Problem, ProblemKind, SessionSummary};
+use coderd_store::Consent;
+use coderd_tools::{Backend, Context, Outcome, Plan};
+
+use super::{Command, check_env, invalid, known, locate};
+use crate::environment::Environment;
+use crate::guard::{Charge, Guard};
+use crate::writer::Batch;
+use crate::{Agent, random_id, unblock};
+
+const MAX_GRANTS: usize = 1000;
+
+/// A session as it would be for its next command. Nothing is run in it.
+struct Rehearsal {
+    guard: Arc<Guard>,
+    situation: Situation,
+    shell: ShellState,
+    env: Arc<BTreeMap<String, String>>,
+    scratch: Scratch,
+}
+
+/// A shell and a folder that last for one request.
+pub(super) struct Scratch {
+    pub(super) backend: Arc<Backend>,
+    pub(super) folder: PathBuf,
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let folder = std::mem::take(&mut self.folder);
+        tokio::task::spawn_blocking(move || std::fs::remove_dir_all(folder));
+    }
+}
+
+impl Agent {
+    pub(super) fn scratch(&self, cwd: &str) -> Scratch {
+        let backend = Arc::new(Backend { shell: self.own_shell().0, start_dir: cwd.into() });
+        Scratch { backend, folder: self.passing_sandbox_dir().join(random_id()) }
+    }
+
+    async fn rehearse(self: &Arc<Self>, setting: Setting) -> Result<Rehearsal, Problem> {
+        check_env(setting.env.as_ref())?;
+        let (summary, environment, grants) = match (&setting.session_id, &setting.cwd) {
+            (Some(id), _) => {
+                let session = self.session(id).await?;
+                let ledger = session.fold().await?;
+                (ledger.state.summary, session.environment().await, ledger.grants)
+            }
+            (None, Some(cwd)) => {
+                let (cwd, workspace) = locate(cwd).await?;
+                let summary =
+                    SessionSummary::new("").cwd(cwd).workspace(workspace).mode(self.settings().await?.mode);
+                (summary, Environment::of(setting.env.unwrap_or_default()), Vec::new())
+            }
+            (None, None) => return Err(invalid("give `sessionId` or `cwd`")),
+        };
+        let scratch = self.scratch(&summary.cwd);
+        let mut charge = Charge::of(&summary, scratch.folder.clone());
+        charge.permissions =
+            known("permissions", setting.permissions, PermissionSet::ALL)?.or(charge.permissions);
+        charge.sandbox = known("sandbox", setting.sandbox, SandboxKind::ALL)?.or(charge.sandbox);
+        let guard = Arc::new(self.guard(charge, &environment.client, None).await?);
+        let situation = Situation {
+            mode: known("mode", setting.mode, Mode::ALL)?.unwrap_or(summary.mode),
+            grants,
+            ..Situation::default()
+        };
+        let (shell, env) =
+            (environment.shell_state(summary.cwd.as_ref()), Arc::new(environment.for_commands()));
+        Ok(Rehearsal { guard, situation, shell, env, scratch })
+    }
+
+    /// `sandbox/status`
+    pub async fn sandbox_status(self: &Arc<Self>, request: GetSandbox) -> Result<SandboxReport, Problem> {
+        let Rehearsal { guard, situation, env, scratch, .. } = self.rehearse(request.setting).await?;
+        let held = guard.hold(&scratch.backend.shell, situation.mode, &env).await?;
+        Ok(guard.report(&held, situation.mode, &env))
+    }
+
+    /// `permission/list`
+    pub async fn permissions(self: &Arc<Self>, request: ListPermissions) -> Result<Permissions, Problem> {
+        let Rehearsal { guard, situation, .. } = self.rehearse(request.setting).await?;
+        let (policy, mut rules) = (&guard.policy, Vec::new());
+        let mut list = |verdict, origin, all: &[Rule]| {
+            rules.extend(all.iter().map(|rule| PermissionRule::new(verdict, rule.to_string(), origin)))
+        };
+        for layer in &policy.layers {
+            let origin = if layer.by == Decider::UserRule { RuleOrigin::User } else { RuleOrigin::Project };
+            list(Verdict::Deny, origin, &layer.deny);
+            list(
+                Verdict::Deny,
+                origin,
+                Rule::new(RuleKind::Host, "*").ok().filter(|_| !layer.network).as_slice(),
+            );
+            list(Verdict::Ask, origin, &layer.ask);
+        }
+        [&policy.allow, &policy.allow_read, &policy.allow_write]
+            .iter()
+            .for_each(|all| list(Verdict::Allow, RuleOrigin::User, all));
+        list(Verdict::Allow, RuleOrigin::Always, &policy.grants);
+        list(Verdict::Allow, RuleOrigin::Session, &situation.grants);
+        Ok(Permissions::new(situation.mode, policy.set(), rules))
+    }
+
+    /// `permission/explain`
+    pub async fn explain(self: &Arc<Self>, request: ExplainPermission) -> Result<Explanation, Problem> {
+        let Rehearsal { guard, mut situation, shell, env, scratch } = self.rehearse(request.setting).await?;
+        let held = guard.hold(&scratch.backend.shell, situation.mode, &env).await?;
+        situation.containment = held.containment;
+        let context = Context {
+            backend: scratch.backend.clone(),
+            shell: Arc::new(shell),
+            client_env: env,
+            seen: Arc::default(),
+            policy: guard.policy.clone(),
+            situation: Arc::new(situation),
+            sandbox: held.sandbox,
+            masker: Arc::default(),
+            can_ask: true,
+        };
+        unblock(move || explain(&request.call, &context)).await
+    }
+
+    /// `permission/grant`
+    pub async fn grant(&self, request: GrantPermission, _: Option<&Command>) -> Result<Done, Problem> {
+        let rule: Rule = request.subject.parse().map_err(invalid)?;
+        self.keep_grants(&locate(&request.cwd).await?.1, vec![rule.to_string()]).await.map(|()| Done::new())
+    }
+
+    pub(super) async fn keep_grants(&self, workspace: &str, subjects: Vec<String>) -> Result<(), Problem> {
+        if self.setup.store.consents(workspace, Consent::Grant).await?.len() + subjects.len() > MAX_GRANTS {
+            let problem =
+                ProblemKind::TooLarge.because(format!("a workspace can have at most {MAX_GRANTS} grants"));
+            return Err(problem.advise("Take some back with `coder permissions revoke`."));
+        }
+        self.change_consents(workspace, Consent::Grant, Vec::new(), subjects).await
+    }
+
+    /// `permission/revoke`
+    pub async fn revoke(
+        self: &Arc<Self>,
+        request: RevokePermission,
+        _: Option<&Command>,
+    ) -> Result<Done, Problem> {
+        let (rule, workspace) =
+            (request.subject.parse::<Rule>().map_err(invalid)?, locate(&request.cwd).await?.1);
+        let mut was_granted =
+            self.setup.store.consents(&workspace, Consent::Grant).await?.contains(&rule.to_string());
+        self.change_consents(&workspace, Consent::Grant, vec![rule.to_string()], Vec::new()).await?;
+        if let Some(id) = &request.session_id {
+            let session = self.session(id).await?;
+            let mut writer = session.writer().await?;
+            if writer.ledger.grants.contains(&rule) {
+                was_granted = true;
+                writer
+                    .commit(Batch::new(None).with(GrantRevoked::new(rule.to_string())).answering(None))
+                    .await?;
+            }
+        }
+        let missing = ProblemKind::NotFound.because(format!("{rule} was not granted here"));
+        if was_granted {
+            Ok(Done::new())
+        } else {
+            Err(missing
+                .advise("`coder permissions list` shows the grants. A rule is changed in its settings file."))
+        }
+    }
+
+    /// `trust/get`
+    pub async fn trust(&self, request: GetTrust) -> Result<Trust, Problem> {
+        let workspace = locate(&request.cwd).await?.1;
+        let (trusted, mut files) = (self.setup.store.consents(&workspace, Consent::Trust).await?, Vec::new());
+        if let Some(file) = self.project_file(&workspace).await {
+            let project = file.parse()?;
+            files.push(ProjectFile::new(
+                file.path.to_string_lossy(),
+                &file.hash,
+                trusted.contains(&file.hash),
+                project.effects,
+                project.ignored,
+            ));
+        }
+        Ok(Trust::new(workspace, files))
+    }
+
+    /// `trust/set`
+    pub async fn set_trust(&self, request: SetTrust, _: Option<&Command>) -> Result<Trust, Problem> {
+        let workspace = locate(&request.cwd).await?.1;
+        let mut trust = if request.hashes.is_empty() {
+            Trust::new(&workspace, [])
+        } else {
+            self.trust(GetTrust::new(&request.cwd)).await?
+        };
+        if request.hashes.iter().any(|hash| trust.files.iter().all(|file| file.hash != *hash)) {
+            return Err(ProblemKind::Busy
+                .because("the project's files have changed since they were shown")
+                .advise("Look at them again."));
+        }
+        trust.files.iter_mut().for_each(|file| file.trusted = request.hashes.contains(&file.hash));
+        let before = self.setup.store.consents(&workspace, Consent::Trust).await?;
+        self.change_consents(&workspace, Consent::Trust, before, request.hashes).await.map(|()| trust)
+    }
+
+    async fn change_consents(
+        &self,
+        workspace: &str,
+        kind: Consent,
+        removed: Vec<String>,
+        added: Vec<String>,
+    ) -> Result<(), Problem> {
+        self.setup.store.change_consents(workspace, kind, removed, added).await?;
+        self.consent_changes.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+}
+
+fn explain(call: &str, context: &Context) -> Result<Explanation, Problem> {
+    let refused = |failure| invalid(Outcome::from(failure).output);
+    let judge = |tool, accesses: Vec<Access>| {
+        (context.policy.judge(&context.situation, tool, &accesses, None), accesses)
+    };
+    let (judgement, accesses) = match call.parse::<Rule>().map(|rule| (rule.kind, rule.pattern)) {
+        Ok((RuleKind::Read, path)) => judge("read", context.accesses_of(&path, false).map_err(refused)?),
+        Ok((RuleKind::Write, path)) => judge("write", context.accesses_of(&path, true).map_err(refused)?),
+        Ok((RuleKind::Host, name)) => {
+            let (host, port) = name
+                .rsplit_once(':')
+                .and_then(|(host, port)| Some((host, port.parse().ok()?)))
+                .unwrap_or((&name, 443));
+            judge("shell", vec![Access::Network { host: host.trim_matches(['[', ']']).to_owned(), port }])
+        }
+        parsed => {
+            let command = parsed
+                .ok()
+                .filter(|(kind, _)| matches!(kind, RuleKind::Command | RuleKind::Exactly))
+                .map_or(call.to_owned(), |(_, it)| it);
+            let call = ToolCall::new("", "shell", serde_json::json!({"command": command}).to_string());
+            match coderd_tools::prepare(&call, context).map_err(refused)?.plan {
+                Plan::Act(action) => (context.judge("shell", &action), action.accesses),
+                Plan::Ask(_) => return Err(invalid("that is not a command")),
+            }
+        }
+    };
+    let subjects: Vec<_> = judgement.subjects.iter().map(ToString::to_string).collect();
+    Ok(Explanation::new(judgement.ruling.verdict, accesses, judgement.rulings, subjects)
+        .needs_mode(judgement.needs))
+}

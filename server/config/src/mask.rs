@@ -1,0 +1,294 @@
+//! Masks secrets in what tools return, and puts them back in what the model writes.
+//!
+//! It is a filter for accidents. A command that encodes a secret gets it past.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use memchr::memmem;
+use sha2::{Digest, Sha256};
+
+/// How each kind of token starts, and the least that follows.
+#[rustfmt::skip]
+const SHAPES: &[(&str, usize)] = &[
+    ("sk-", 24), ("sk_live_", 16), ("rk_live_", 16), ("gsk_", 30), ("xai-", 30), ("hf_", 30), ("AIza", 30),
+    ("ghp_", 30), ("gho_", 30), ("ghu_", 30), ("ghs_", 30), ("ghr_", 30), ("github_pat_", 30), ("glpat-", 20),
+    ("AKIA", 16), ("ASIA", 16), ("xoxb-", 16), ("xoxp-", 16), ("npm_", 36), ("pypi-", 50), ("eyJ", 60),
+];
+const KEY_OPENS: &[u8] = b"-----BEGIN ";
+const KEY_TITLE_ENDS: &[&[u8]] = &[b"PRIVATE KEY-----", b"PRIVATE KEY BLOCK-----"];
+const KEY_CLOSES: &[u8] = b"-----END ";
+/// The most that is held back from a stream, in case it is the start of a secret.
+const MAX_HELD: usize = 16 << 10;
+
+/// Knows some secrets by their value, and others by their shape.
+#[derive(Default)]
+pub struct Masker {
+    known: Vec<String>,
+}
+
+impl Masker {
+    /// Short values, words and paths are left out: masking `postgres` everywhere would hide the code.
+    pub fn new(values: impl IntoIterator<Item = String>) -> Self {
+        let mut known: Vec<_> = values.into_iter().map(|value| value.trim().to_owned()).collect();
+        known.retain(|value| is_distinctive(value.as_bytes()) && !std::path::Path::new(value).is_absolute());
+        Self { known }
+    }
+
+    /// The text with a mask for each secret. Lines stay where they are.
+    pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        match self.mask_bytes(text.as_bytes()) {
+            Cow::Borrowed(_) => text.into(),
+            Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
+        }
+    }
+
+    /// Takes from the start of a stream's buffer all that can be judged already, and masks it.
+    pub fn release(&self, buffer: &mut Vec<u8>, is_end: bool) -> Vec<u8> {
+        let held_from = if is_end { buffer.len() } else { self.first_undecided(buffer) };
+        let held = buffer.split_off(held_from);
+        let ready = std::mem::replace(buffer, held);
+        match self.mask_bytes(&ready) {
+            Cow::Borrowed(_) => ready,
+            Cow::Owned(masked) => masked,
+        }
+    }
+
+    /// Puts back the secrets of `file` wherever `text` has their masks. The error is a mask that is none of them.
+    pub fn unmask<'t>(&self, text: &'t str, file: &str) -> Result<Cow<'t, str>, String> {
+        if masks_in(text).next().is_none() {
+            return Ok(text.into());
+        }
+        let secrets: Vec<_> =
+            self.find(file.as_bytes()).into_iter().filter_map(|place| file.get(place)).collect();
+        let mut restored = text.to_owned();
+        for mask in masks_in(text) {
+            let mut candidates = secrets.iter().filter(|secret| mask_of(secret.as_bytes()) == mask);
+            match candidates.next() {
+                Some(secret) if candidates.all(|other| other == secret) => {
+                    restored = restored.replace(mask, secret)
+                }
+                None if file.contains(mask) => {}
+                _ => return Err(mask.to_owned()),
+            }
+        }
+        Ok(restored.into())
+    }
+
+    fn mask_bytes<'t>(&self, bytes: &'t [u8]) -> Cow<'t, [u8]> {
+        let (mut masked, mut done) = (Vec::new(), 0);
+        for place in self.find(bytes) {
+            masked.extend_from_slice(&bytes[done..place.start]);
+            done = place.end;
+            masked.extend_from_slice(mask_of(&bytes[place]).as_bytes());
+        }
+        if done == 0 { bytes.into() } else { [&masked, &bytes[done..]].concat().into() }
+    }
+
+    /// The places of the secrets, in order and apart.
+    fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        let mut places = Vec::new();
+        for line in self.known.iter().flat_map(|value| value.lines()).filter(|line| line.len() >= 8) {
+            places.extend(memmem::find_iter(bytes, line).map(|start| start..start + line.len()));
+        }
+        for (opening, least) in SHAPES {
+            let mut scanned = 0;
+            for start in memmem::find_iter(bytes, opening)
+                .filter(|start| *start == 0 || !bytes[start - 1].is_ascii_alphanumeric())
+            {
+                if start >= scanned {
+                    let token =
+                        run(bytes, start, |byte| is_token(byte) || (byte == b'.' && *opening == "eyJ"));
+                    scanned = token.end;
+                    places.extend(is_token_of(opening, *least, &bytes[token.clone()]).then_some(token));
+                }
+            }
+        }
+        places.extend(memmem::find_iter(bytes, "://").filter_map(|at| url_password(bytes, at + 3)));
+        for body in key_bodies(bytes) {
+            let mut at = body.start;
+            while at < body.end {
+                // In JSON, the lines of a key are joined by `\n`.
+                let line = run(&bytes[..body.end], at, |byte| {
+                    byte.is_ascii_alphanumeric() || b"+/=".contains(&byte)
+                });
+                at = line.end + if bytes.get(line.end) == Some(&b'\\') { 2 } else { 1 };
+                places.extend(
+                    (line.len() >= 20 && bytes[line.clone()].iter().any(u8::is_ascii_digit)).then_some(line),
+                );
+            }
+        }
+        places.sort_by_key(|place| place.start);
+        places.dedup_by(|later, earlier| {
+            let overlaps = later.start < earlier.end;
+            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
+            overlaps
+        });
+        places
+    }
+
+    /// Where the part starts that more bytes could turn into a secret.
+    fn first_undecided(&self, bytes: &[u8]) -> usize {
+        let window = bytes.len().saturating_sub(MAX_HELD);
+        let recent = &bytes[window..];
+        let after_last = |ends: fn(&u8) -> bool| recent.iter().rposition(ends).map_or(0, |at| at + 1);
+        let (line, word) = (after_last(|byte| *byte == b'\n'), after_last(|byte| byte.is_ascii_whitespace()));
+        let starts = |opening: &[u8]| {
+            (line.max(recent.len().saturating_sub(opening.len()))..recent.len())
+                .find(|at| opening.starts_with(&recent[*at..]))
+        };
+        let known =
+            self.known.iter().flat_map(|value| value.lines()).filter_map(|line| starts(line.as_bytes()));
+        let openings = || SHAPES.iter().map(|(opening, _)| opening.as_bytes()).chain([&b"://"[..]]);
+        let is_open = openings()
+            .any(|opening| memmem::find(&recent[word..], opening).is_some() || starts(opening).is_some());
+        let title =
+            memmem::rfind(&recent[line..], KEY_OPENS).map(|at| line + at).or_else(|| starts(KEY_OPENS));
+        let key = key_bodies(recent)
+            .last()
+            .filter(|body| body.end == recent.len())
+            .and_then(|body| memmem::rfind(&recent[..body.start], KEY_OPENS));
+        let held = window
+            + known.chain(is_open.then_some(word)).chain(title).chain(key).min().unwrap_or(recent.len());
+        if held == bytes.len() {
+            return held;
+        }
+        // Neither a secret nor a key is ever split.
+        let keys = key_bodies(bytes).filter_map(|body| {
+            Some(memmem::rfind(&bytes[..body.start], KEY_OPENS)?..body.end + KEY_CLOSES.len())
+        });
+        let split = self
+            .find(bytes)
+            .into_iter()
+            .chain(keys)
+            .filter(|place| place.start >= window && place.contains(&held));
+        split.map(|place| place.start).min().unwrap_or(held)
+    }
+}
+
+fn mask_of(secret: &[u8]) -> String {
+    let digest = Sha256::digest(secret);
+    format!("[secret:{:02x}{:02x}{:02x}]", digest[0], digest[1], digest[2])
+}
+
+fn masks_in(text: &str) -> impl Iterator<Item = &str> {
+    let whole =
+        text.match_indices("[secret:").filter_map(|(at, _)| text.get(at..at + "[secret:123456]".len()));
+    whole.filter(|mask| {
+        mask.ends_with(']')
+            && mask.bytes().skip("[secret:".len()).take(6).all(|byte| byte.is_ascii_hexdigit())
+    })
+}
+
+fn is_distinctive(value: &[u8]) -> bool {
+    let has = |class: fn(&u8) -> bool| value.iter().any(class);
+    value.len() >= 16 || (value.len() >= 8 && has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic))
+}
+
+fn is_token(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_-".contains(&byte)
+}
+
+/// A name in code, such as `npm_config_something_long`, has no digit or capital in it.
+fn is_token_of(opening: &str, least: usize, token: &[u8]) -> bool {
+    let rest = &token[opening.len()..];
+    let is_shaped = match opening {
+        "eyJ" => memmem::find(rest, b".eyJ").is_some(),
+        "AKIA" | "ASIA" => {
+            rest.len() == least && rest.iter().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+        }
+        _ => {
+            rest.iter().any(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase())
+                || rest.iter().all(u8::is_ascii_alphabetic)
+        }
+    };
+    rest.len() >= least && is_shaped
+}
+
+fn run(bytes: &[u8], start: usize, belongs: impl Fn(u8) -> bool) -> Range<usize> {
+    start..start + bytes[start..].iter().take_while(|byte| belongs(**byte)).count()
+}
+
+fn url_password(bytes: &[u8], authority: usize) -> Option<Range<usize>> {
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && !b":/@\"'${<[".contains(&byte);
+    let user = run(bytes, authority, is_plain);
+    let password = (bytes.get(user.end) == Some(&b':')).then(|| run(bytes, user.end + 1, is_plain))?;
+    (bytes.get(password.end) == Some(&b'@') && is_distinctive(&bytes[password.clone()])).then_some(password)
+}
+
+/// What follows the title of each private key, up to its closing line or the end of the text.
+fn key_bodies(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    memmem::find_iter(bytes, KEY_OPENS).filter_map(|at| {
+        let title = &bytes[at..bytes.len().min(at + 60)];
+        let start = at + KEY_TITLE_ENDS.iter().find_map(|end| Some(memmem::find(title, end)? + end.len()))?;
+        let body = &bytes[start..bytes.len().min(start + MAX_HELD)];
+        Some(start..start + memmem::find(body, KEY_CLOSES).unwrap_or(body.len()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn masker() -> Masker {
+        Masker::new(["hunter2 hunter2", "postgres", "/run/secrets/file1"].map(str::to_owned))
+    }
+
+    /// A text, and its secrets. They are assembled here so that no scanner takes them for real ones.
+    fn sample() -> (String, Vec<String>) {
+        let filler = "aB3".repeat(14);
+        let shaped = [
+            format!("ghp_{filler}"),
+            format!("sk-ant-{filler}"),
+            format!("AKIA{}", "A7".repeat(8)),
+            format!("eyJ{filler}.eyJ{filler}.x1"),
+        ];
+        let (line, password) = (format!("MII{filler}+/"), "s3cr3tpass".to_owned());
+        let key = format!("-----BEGIN RSA PRIVATE {0}-----\n{line}\n-----END RSA PRIVATE {0}-----", "KEY");
+        let text = format!(
+            "a={} 銀\npw: hunter2 hunter2!\npostgres://app:{password}@db/x\n{key}\n",
+            shaped.join(",")
+        );
+        (text, shaped.into_iter().chain([line, password, "hunter2 hunter2".to_owned()]).collect())
+    }
+
+    #[test]
+    fn secrets_are_masked_once_and_come_back_in_their_own_file_alone() {
+        let ((text, secrets), masker) = (sample(), masker());
+        let masked = masker.mask(&text);
+        assert_eq!(
+            masked,
+            secrets
+                .iter()
+                .fold(text.clone(), |text, secret| text.replace(secret, &mask_of(secret.as_bytes())))
+        );
+        assert_eq!(masker.mask(&masked), masked);
+        assert_eq!(masker.unmask(&masked, &text).unwrap(), text);
+        assert!(masker.unmask(&masked, "another file").is_err());
+    }
+
+    #[test]
+    fn ordinary_code_is_left_alone() {
+        let code = "task-runner-with-a-very-long-name-2 sk-learn-is-not-a-key-whatever-its-length postgres /run/secrets/file1 \
+                    npm_config_some_setting_with_a_very_long_name https://user:${PASSWORD1}@host http://host:8080/a@b";
+        assert_eq!(masker().mask(code), code);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_stream_is_masked_the_same_however_it_is_cut(sizes in prop::collection::vec(1usize..40, 1..20)) {
+            let ((text, _), masker) = (sample(), masker());
+            let (mut rest, mut buffer, mut masked) = (text.as_bytes(), Vec::new(), Vec::new());
+            for size in sizes.iter().cycle() {
+                let Some(chunk) = rest.split_off(..rest.len().min(*size)).filter(|chunk| !chunk.is_empty()) else { break };
+                buffer.extend_from_slice(chunk);
+                masked.extend(masker.release(&mut buffer, false));
+            }
+            prop_assert_eq!(String::from_utf8(masked).unwrap(), masker.mask(&text));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! `[permissions]` and `[sandbox]`. Each list of paths or commands is read as the rules that it stands for.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use coderd_protocol::event::{PermissionSet, SandboxKind};
+use serde::{Deserialize, Deserializer, de};
+
+use crate::settings::{known, positive, seconds};
+use crate::{Rule, RuleKind};
+
+/// `[permissions]`
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Permissions {
+    /// The most that a session may do.
+    #[serde(deserialize_with = "known")]
+    pub set: PermissionSet,
+    /// What needs no approval.
+    pub allow: Vec<Rule>,
+    /// What needs one, in every mode but `full`.
+    #[serde(deserialize_with = "restrictions")]
+    pub ask: Vec<Rule>,
+    /// What is refused.
+    #[serde(deserialize_with = "restrictions")]
+    pub deny: Vec<Rule>,
+    /// Commands that are refused.
+    #[serde(deserialize_with = "commands")]
+    pub blocked_commands: Vec<Rule>,
+    /// If present, any other program asks.
+    pub allowed_programs: Option<Vec<String>>,
+    /// How long an approval waits before it is denied.
+    #[serde(deserialize_with = "some_seconds")]
+    pub approval_timeout: Option<Duration>,
+}
+
+/// `[sandbox]`
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sandbox {
+    /// The backend.
+    #[serde(deserialize_with = "known")]
+    pub kind: SandboxKind,
+    /// Whether any host can be allowed.
+    pub network: bool,
+    /// Further places that may be written.
+    #[serde(deserialize_with = "writes")]
+    pub allow_write: Vec<Rule>,
+    /// Places that may not be.
+    #[serde(deserialize_with = "writes")]
+    pub deny_write: Vec<Rule>,
+    /// Places that may not be read.
+    #[serde(deserialize_with = "reads")]
+    pub deny_read: Vec<Rule>,
+    /// Holes in those, and in the built-in list of credential files.
+    #[serde(deserialize_with = "reads")]
+    pub allow_read: Vec<Rule>,
+    /// Variables that sandboxed commands don't get. `*` stands for any text.
+    pub deny_env: Vec<String>,
+    /// The most processes of one command.
+    #[serde(deserialize_with = "positive")]
+    pub max_processes: u32,
+    /// The most memory of one command, in MiB.
+    pub max_memory: Option<NonZeroU32>,
+    /// The `bwrap` program, if it is not in a usual place.
+    pub bubblewrap: Option<PathBuf>,
+    /// Use no newer version of Landlock than this.
+    pub landlock_abi: Option<u8>,
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        Self {
+            kind: SandboxKind::Auto,
+            network: true,
+            allow_write: Vec::new(),
+            deny_write: Vec::new(),
+            deny_read: Vec::new(),
+            allow_read: Vec::new(),
+            deny_env: Vec::new(),
+            max_processes: 2048,
+            max_memory: None,
+            bubblewrap: None,
+            landlock_abi: None,
+        }
+    }
+}
+
+fn some_seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
+    seconds(value).map(Some)
+}
+
+fn restrictions<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Rule>, D::Error> {
+    let rules = Vec::<Rule>::deserialize(value)?;
+    match rules
+        .iter()
+        .find(|rule| matches!(rule.kind, RuleKind::Credential | RuleKind::Port | RuleKind::Socket))
+    {
+        Some(rule) => Err(de::Error::custom(format!("`{rule}` can only be allowed: it is denied already"))),
+        None => Ok(rules),
+    }
+}
+
+fn rules_of<'de, D: Deserializer<'de>>(kind: RuleKind, value: D) -> Result<Vec<Rule>, D::Error> {
+    Vec::<String>::deserialize(value)?
+        .iter()
+        .map(|pattern| Rule::new(kind, pattern).map_err(de::Error::custom))
+        .collect()
+}
+
+fn commands<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Rule>, D::Error> {
+    rules_of(RuleKind::Command, value)
+}
+
+fn reads<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Rule>, D::Error> {
+    rules_of(RuleKind::Read, value)
+}
+
+fn writes<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Rule>, D::Error> {
+    rules_of(RuleKind::Write, value)
+}

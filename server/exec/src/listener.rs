@@ -1,0 +1,141 @@
+//! The thread that reads one supervisor's reports. It is a thread because it writes files.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, Read};
+use std::process::Child;
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::shell::Jobs;
+use crate::spool::{Spool, Writer};
+use crate::wire::Report;
+use crate::{Ending, Filter, Finished, Job, OnOutput};
+
+/// How many finished jobs stay in the list.
+const FINISHED_JOBS: usize = 32;
+
+/// What is done with one command's output.
+pub(crate) struct Follower {
+    writer: Writer,
+    filter: Filter,
+    /// What the filter has held back.
+    held: Vec<u8>,
+    spool_error: Option<io::Error>,
+    waiter: Option<(oneshot::Sender<Finished>, OnOutput)>,
+}
+
+pub(crate) struct Listener {
+    spool: Spool,
+    jobs: Jobs,
+    arrivals: mpsc::UnboundedReceiver<(u64, Follower)>,
+    followers: HashMap<u64, Follower>,
+}
+
+impl Listener {
+    pub(crate) fn new(spool: Spool, jobs: Jobs, arrivals: mpsc::UnboundedReceiver<(u64, Follower)>) -> Self {
+        Self { spool, jobs, arrivals, followers: HashMap::new() }
+    }
+
+    /// `held` is dropped once the supervisor has exited.
+    pub(crate) fn run(mut self, mut supervisor: Child, reports: impl BufRead, tag: &str, held: impl Sized) {
+        if self.listen(reports).is_err() {
+            let _ = supervisor.kill();
+        }
+        if !supervisor.wait().is_ok_and(|status| status.success()) {
+            crate::sweep(tag);
+        }
+        drop(held);
+        self.arrivals.close();
+        self.admit();
+        for id in self.followers.keys().copied().collect::<Vec<_>>() {
+            self.finish(id, Ending::Lost);
+        }
+    }
+
+    fn listen(&mut self, mut reports: impl BufRead) -> io::Result<()> {
+        let mut buffer = Vec::new();
+        loop {
+            buffer.clear();
+            if reports.by_ref().take(16 << 20).read_until(b'\n', &mut buffer)? == 0 {
+                return Ok(());
+            }
+            self.admit();
+            match serde_json::from_slice(&buffer)? {
+                Report::Output { id, bytes } => {
+                    buffer.clear();
+                    reports.by_ref().take(bytes.min(1 << 20) as u64).read_to_end(&mut buffer)?;
+                    self.followers
+                        .get_mut(&id)
+                        .into_iter()
+                        .for_each(|follower| follower.take_in(&buffer, false));
+                }
+                Report::Exited { id, status, state, lingers } => {
+                    self.finish(id, Ending::Exited { status, state, lingers });
+                }
+                Report::Failed { id, error } => self.finish(id, Ending::Failed(error)),
+                Report::Gone { id } => self.retire(id),
+            }
+        }
+    }
+
+    fn admit(&mut self) {
+        self.followers.extend(std::iter::from_fn(|| self.arrivals.try_recv().ok()));
+    }
+
+    fn finish(&mut self, id: u64, ending: Ending) {
+        let Some(follower) = self.followers.get_mut(&id) else { return };
+        follower.take_in(&[], true);
+        let (waiter, spool_error) = (follower.waiter.take(), follower.spool_error.take());
+        let lingers = matches!(ending, Ending::Exited { lingers: true, .. });
+        if let Ending::Exited { status, .. } = ending {
+            self.update(id, |job| (job.status, job.listed) = (Some(status), job.listed || lingers));
+        }
+        if !lingers {
+            self.retire(id);
+        }
+        if let Some((done, _)) = waiter {
+            let _ = done.send(Finished { ending, output: self.spool.excerpt(id), spool_error });
+        }
+    }
+
+    fn retire(&mut self, id: u64) {
+        self.followers.get_mut(&id).into_iter().for_each(|follower| follower.take_in(&[], true));
+        if self.followers.remove(&id).is_some_and(|follower| follower.writer.written() > 16 << 10) {
+            self.spool.trim(|other| other != id && !self.followers.contains_key(&other));
+        }
+        self.update(id, |job| job.alive = false);
+    }
+
+    fn update(&self, id: u64, change: impl FnOnce(&mut Job)) {
+        self.jobs.send_modify(|jobs| {
+            jobs.get_mut(&id).map(change);
+            jobs.retain(|_, job| job.alive || job.listed);
+            let finished = jobs.iter().rev().filter(|(_, job)| !job.alive);
+            if let Some(oldest) = finished.map(|(id, _)| *id).nth(FINISHED_JOBS) {
+                jobs.remove(&oldest);
+            }
+        });
+    }
+}
+
+impl Follower {
+    pub(crate) fn new(
+        writer: Writer,
+        filter: Filter,
+        done: oneshot::Sender<Finished>,
+        on_output: OnOutput,
+    ) -> Self {
+        Self { writer, filter, held: Vec::new(), spool_error: None, waiter: Some((done, on_output)) }
+    }
+
+    fn take_in(&mut self, bytes: &[u8], is_end: bool) {
+        self.held.extend_from_slice(bytes);
+        let bytes = &(self.filter)(&mut self.held, is_end);
+        if self.spool_error.is_none() {
+            self.spool_error = self.writer.write(bytes).err();
+        }
+        if let Some((_, on_output)) = &mut self.waiter {
+            on_output(bytes);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The ways through a sandbox's network barrier: the proxy, and ports that a person has opened.
+//!
+//! All are served by the daemon. Where the sandbox has a loopback of its own, its supervisor hands over
+//! sockets that belong to it, so nothing inside relays a byte.
+
+#[cfg(target_os = "linux")]
+pub(crate) mod inside;
+mod proxy;
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use proxy::Proxy;
+pub use proxy::{Admission, Egress};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::{AbortHandle, JoinSet};
+
+const MAX_CONNECTIONS: usize = 256;
+
+/// One side of the barrier.
+#[derive(Clone)]
+pub(crate) enum Side {
+    Host,
+    #[cfg(target_os = "linux")]
+    Inside(Arc<inside::Inside>),
+}
+
+impl Side {
+    async fn socket(&self, address: IpAddr) -> io::Result<TcpSocket> {
+        match self {
+            Self::Host if address.is_ipv4() => TcpSocket::new_v4(),
+            Self::Host => TcpSocket::new_v6(),
+            #[cfg(target_os = "linux")]
+            Self::Inside(inside) => inside.clone().socket(address.is_ipv6()).await,
+        }
+    }
+
+    async fn listen(&self, port: u16) -> io::Result<TcpListener> {
+        let socket = self.socket(Ipv4Addr::LOCALHOST.into()).await?;
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket
+            .bind((Ipv4Addr::LOCALHOST, port).into())
+            .map_err(|error| io::Error::other(format!("can't listen on port {port}: {error}")))?;
+        socket.listen(128)
+    }
+
+    /// A server that listens on `localhost` may have either address.
+    async fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        let at =
+            async |address: IpAddr| self.socket(address).await?.connect(SocketAddr::new(address, port)).await;
+        match at(Ipv4Addr::LOCALHOST.into()).await {
+            Err(_) => at(Ipv6Addr::LOCALHOST.into()).await,
+            connected => connected,
+        }
+    }
+}
+
+/// One shell's network. It outlasts each renewal of the sandbox, and every connection ends with it.
+pub(crate) struct Network {
+    /// Where commands are.
+    pub(crate) side: Side,
+    pub(crate) proxy_port: u16,
+    /// The ports on which commands may serve this machine.
+    pub(crate) exposed: BTreeSet<u16>,
+    proxy: Arc<Proxy>,
+    /// The machine's ports that are passed in.
+    doors: HashMap<u16, AbortHandle>,
+    tasks: JoinSet<()>,
+}
+
+impl Network {
+    pub(crate) async fn open(side: Side) -> io::Result<Self> {
+        let (listener, proxy) = (side.listen(0).await?, Arc::new(Proxy::new(!matches!(side, Side::Host))));
+        let (proxy_port, mut tasks, serving) = (listener.local_addr()?.port(), JoinSet::new(), proxy.clone());
+        tasks.spawn(serve(listener, move |client| serving.clone().serve(client)));
+        Ok(Self { side, proxy_port, exposed: BTreeSet::new(), proxy, doors: HashMap::new(), tasks })
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        !matches!(self.side, Side::Host)
+    }
+
+    /// Makes exactly these ports of the machine reachable from a private loopback.
+    pub(crate) async fn pass_in(&mut self, ports: &BTreeSet<u16>) -> io::Result<()> {
+        self.doors.extract_if(|port, _| !ports.contains(port)).for_each(|(_, door)| door.abort());
+        for &port in ports {
+            // A port that is also exposed would lead back to itself.
+            if self.is_private() && !self.doors.contains_key(&port) && !self.exposed.contains(&port) {
+                let listener = self.side.listen(port).await?;
+                self.doors.insert(
+                    port,
+                    self.tasks.spawn(serve(listener, move |client| relay(client, Side::Host, port))),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets commands serve on a port of the machine's loopback. It must be free, or this would be a way to
+    /// reach whatever has it.
+    pub(crate) async fn expose(&mut self, port: u16) -> io::Result<()> {
+        if self.exposed.contains(&port) {
+            return Ok(());
+        } else if self.doors.contains_key(&port) || Side::Host.connect(port).await.is_ok() {
+            return Err(io::Error::other(format!("the port {port} is in use on this machine")));
+        } else if self.is_private() {
+            let (listener, side) = (Side::Host.listen(port).await?, self.side.clone());
+            self.tasks.spawn(serve(listener, move |client| relay(client, side.clone(), port)));
+        }
+        self.exposed.insert(port);
+        Ok(())
+    }
+
+    /// Lets a job use the proxy, and gives the variables that tell its programs how.
+    pub(crate) fn admit(
+        &self,
+        job: u64,
+        egress: Egress,
+        is_alive: impl Fn(u64) -> bool,
+    ) -> Vec<(String, String)> {
+        let url = format!("http://{job}:{}@127.0.0.1:{}", egress.password, self.proxy_port);
+        self.proxy.admit(job, egress, is_alive);
+        let proxies = ["http_proxy", "https_proxy", "all_proxy"].map(|name| (name, url.as_str()));
+        let both_cases = |(name, value): (&str, &str)| {
+            [name.to_owned(), name.to_uppercase()].map(|name| (name, value.to_owned()))
+        };
+        let mut variables: Vec<_> = proxies
+            .into_iter()
+            .chain([("no_proxy", "localhost,127.0.0.1,::1")])
+            .flat_map(both_cases)
+            .collect();
+        variables.extend(
+            ["npm_config_proxy", "npm_config_https_proxy", "CARGO_HTTP_PROXY"]
+                .map(|name| (name.to_owned(), url.clone())),
+        );
+        variables.push(("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned()));
+        variables
+    }
+}
+
+async fn serve<F: Future<Output = io::Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    handle: impl Fn(TcpStream) -> F,
+) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((client, _)) => drop(connections.spawn(handle(client))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            },
+            Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+async fn relay(client: TcpStream, to: Side, port: u16) -> io::Result<()> {
+    splice(client, to.connect(port).await?).await
+}
+
+async fn splice(mut client: TcpStream, mut server: TcpStream) -> io::Result<()> {
+    client.set_nodelay(true).and_then(|()| server.set_nodelay(true))?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}

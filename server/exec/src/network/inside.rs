@@ -1,0 +1,98 @@
+//! Sockets that belong to a sandbox's own network. The supervisor's standard error is a Unix socket: for
+//! each byte that the daemon sends there, it sends a descriptor back.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use tokio::net::TcpSocket;
+
+const NAMESPACE: u8 = b'n';
+const IPV4: u8 = b'4';
+const IPV6: u8 = b'6';
+
+/// A sandbox's network namespace, which lasts for as long as this does.
+pub(crate) struct Inside {
+    pub(crate) namespace: OwnedFd,
+    /// To the newest supervisor in it.
+    channel: Mutex<UnixStream>,
+}
+
+impl Inside {
+    /// Blocks.
+    pub(crate) fn new(channel: UnixStream) -> io::Result<Self> {
+        Ok(Self { namespace: request(&channel, NAMESPACE)?, channel: Mutex::new(channel) })
+    }
+
+    /// Blocks.
+    pub(crate) fn renew(&self, channel: UnixStream) {
+        *self.channel.lock().unwrap_or_else(PoisonError::into_inner) = channel;
+    }
+
+    pub(super) async fn socket(self: Arc<Self>, is_ipv6: bool) -> io::Result<TcpSocket> {
+        let ask = move || {
+            request(
+                &self.channel.lock().unwrap_or_else(PoisonError::into_inner),
+                if is_ipv6 { IPV6 } else { IPV4 },
+            )
+        };
+        Ok(TcpSocket::from_std_stream(tokio::task::spawn_blocking(ask).await??.into()))
+    }
+}
+
+fn request(mut channel: &UnixStream, what: u8) -> io::Result<OwnedFd> {
+    channel.set_read_timeout(Some(Duration::from_secs(10)))?;
+    channel.write_all(&[what])?;
+    loop {
+        let (mut byte, mut space) = ([1], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received = rustix::net::recvmsg(
+            channel,
+            &mut [IoSliceMut::new(&mut byte)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )?;
+        // Any other byte is part of a warning from bubblewrap.
+        if received.bytes == 0 || byte == [0] {
+            let descriptor = control.drain().find_map(|it| {
+                if let RecvAncillaryMessage::ScmRights(mut all) = it { all.next() } else { None }
+            });
+            return descriptor.ok_or_else(|| io::Error::other("the sandbox gave no socket"));
+        }
+    }
+}
+
+/// The supervisor's side. It runs until the daemon stops asking.
+pub(crate) fn serve(namespace: &File) -> io::Result<()> {
+    let (mut channel, mut what) = (UnixStream::from(io::stderr().as_fd().try_clone_to_owned()?), [0]);
+    loop {
+        channel.read_exact(&mut what)?;
+        let socket = |family| {
+            rustix::net::socket_with(
+                family,
+                SocketType::STREAM,
+                SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+                None,
+            )
+            .ok()
+        };
+        let descriptor = match what {
+            [NAMESPACE] => namespace.try_clone().ok().map(OwnedFd::from),
+            [IPV6] => socket(AddressFamily::INET6),
+            _ => socket(AddressFamily::INET),
+        };
+        let descriptors: Vec<_> = descriptor.iter().map(AsFd::as_fd).collect();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        rustix::net::sendmsg(&channel, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    }
+}

@@ -1,0 +1,216 @@
+//! An HTTP proxy that asks before each connection. It judges the host's name, and never looks inside TLS.
+//! A name is looked up only once it has been allowed, so that DNS carries nothing out.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::Uri;
+use hyper_util::client::proxy::matcher::Matcher;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Whether a connection may be made. The error says why not.
+pub type Admission = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
+
+/// One command's way to the network.
+#[derive(Clone)]
+pub struct Egress {
+    gate: Arc<dyn Fn(String, u16) -> Admission + Send + Sync>,
+    pub(super) password: String,
+    upstream: Arc<Matcher>,
+}
+
+impl Egress {
+    /// `password` must be hard to guess. `env` is the client's, and may name a proxy of the user's own.
+    pub fn new(
+        password: String,
+        env: &BTreeMap<String, String>,
+        gate: impl Fn(String, u16) -> Admission + Send + Sync + 'static,
+    ) -> Self {
+        let get = |name: &str| env.get(name).or(env.get(&name.to_uppercase())).cloned().unwrap_or_default();
+        let upstream = Matcher::builder()
+            .all(get("all_proxy"))
+            .http(get("http_proxy"))
+            .https(get("https_proxy"))
+            .no(get("no_proxy"));
+        Self { gate: Arc::new(gate), password, upstream: Arc::new(upstream.build()) }
+    }
+}
+
+pub(super) struct Proxy {
+    jobs: Mutex<BTreeMap<u64, Egress>>,
+    /// Whether only this shell's commands can reach it, so that one that sends no password is served too.
+    is_private: bool,
+}
+
+/// A status, and words for whoever reads the response.
+struct Refusal(&'static str, String);
+
+struct Request {
+    host: String,
+    port: u16,
+    credentials: Option<String>,
+    /// For plain HTTP: the method, the URL, and the headers that go on.
+    plain: Option<(String, Uri, Vec<u8>)>,
+}
+
+impl Proxy {
+    pub(super) fn new(is_private: bool) -> Self {
+        Self { jobs: Mutex::default(), is_private }
+    }
+
+    pub(super) fn admit(&self, job: u64, egress: Egress, is_alive: impl Fn(u64) -> bool) {
+        let mut jobs = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
+        jobs.retain(|job, _| is_alive(*job));
+        jobs.insert(job, egress);
+    }
+
+    pub(super) async fn serve(self: Arc<Self>, mut client: TcpStream) -> io::Result<()> {
+        let (head, early) = timeout(PATIENCE, read_head(&mut client)).await??;
+        match self.open(&head).await {
+            Ok((mut server, is_tunnel)) => {
+                if is_tunnel {
+                    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+                }
+                server.write_all(&early).await?;
+                super::splice(client, server).await
+            }
+            Err(Refusal(status, words)) => {
+                let headers = format!(
+                    "Proxy-Authenticate: Basic realm=\"coderd\"\r\nConnection: close\r\nContent-Length: {}",
+                    words.len() + 1
+                );
+                client.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{words}\n").as_bytes()).await
+            }
+        }
+    }
+
+    /// The connection to the server, and whether the client awaits this proxy's word that it is made.
+    async fn open(&self, head: &[u8]) -> Result<(TcpStream, bool), Refusal> {
+        let Request { host, port, credentials, plain } =
+            parse(head).ok_or_else(|| Refusal("400 Bad Request", "This is an HTTP proxy.".into()))?;
+        let egress = self.egress(credentials).ok_or_else(|| {
+            Refusal("407 Proxy Authentication Required", "Use the URL in $https_proxy.".into())
+        })?;
+        let denied =
+            |reason| Refusal("403 Forbidden", format!("The sandbox blocked {host}:{port}: {reason}."));
+        let failed =
+            |error: io::Error| Refusal("502 Bad Gateway", format!("Can't reach {host}:{port}: {error}."));
+        (egress.gate)(host.clone(), port).await.map_err(denied)?;
+
+        let authority =
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let url =
+            format!("{}://{authority}/", if plain.is_some() { "http" } else { "https" }).parse::<Uri>().ok();
+        let upstream = url
+            .and_then(|url| egress.upstream.intercept(&url))
+            .filter(|it| it.uri().scheme_str() == Some("http"));
+        let next = upstream.as_ref().map_or((host.as_str(), port), |it| {
+            (it.uri().host().unwrap_or_default(), it.uri().port_u16().unwrap_or(80))
+        });
+        let addresses: Vec<SocketAddr> = tokio::net::lookup_host(next).await.map_err(failed)?.collect();
+        // Any name can be pointed at this machine, and allowing the name does not allow that.
+        if let Some(local) = addresses
+            .iter()
+            .find_map(|it| local_form(it.ip()))
+            .filter(|it| upstream.is_none() && host != "localhost" && it.to_string() != host)
+        {
+            (egress.gate)(local.to_string(), port).await.map_err(denied)?;
+        }
+        let connected = timeout(PATIENCE, TcpStream::connect(&addresses[..])).await;
+        let mut server = connected.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(failed)?;
+
+        let authorization = upstream.as_ref().and_then(|it| it.basic_auth()?.to_str().ok());
+        let authorization =
+            authorization.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
+        let (line, headers) = match (plain, &upstream) {
+            (None, None) => return Ok((server, true)),
+            (None, Some(_)) => (format!("CONNECT {authority}"), Vec::new()),
+            (Some((method, url, headers)), Some(_)) => (format!("{method} {url}"), headers),
+            (Some((method, url, headers)), None) => {
+                (format!("{method} {}", url.path_and_query().map_or("/", |it| it.as_str())), headers)
+            }
+        };
+        let opening =
+            format!("{line} HTTP/1.1\r\nHost: {}\r\n{authorization}", authority.trim_end_matches(":80"));
+        server.write_all(&[opening.as_bytes(), &headers, b"\r\n"].concat()).await.map_err(failed)?;
+        Ok((server, false))
+    }
+
+    fn egress(&self, credentials: Option<String>) -> Option<Egress> {
+        let jobs = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
+        let named = jobs
+            .iter()
+            .find(|(job, egress)| credentials.as_ref() == Some(&format!("{job}:{}", egress.password)));
+        named.or(jobs.last_key_value().filter(|_| self.is_private)).map(|(_, egress)| egress.clone())
+    }
+}
+
+/// A request's head, and the bytes that came after it.
+async fn read_head(client: &mut TcpStream) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let mut head = Vec::with_capacity(1024);
+    while head.len() < MAX_HEAD_BYTES && client.read_buf(&mut head).await? > 0 {
+        if let Some(end) = head.windows(4).position(|window| window == b"\r\n\r\n") {
+            let rest = head.split_off(end + 4);
+            return Ok((head, rest));
+        }
+    }
+    Err(io::ErrorKind::InvalidData.into())
+}
+
+fn parse(head: &[u8]) -> Option<Request> {
+    let mut headers = [httparse::EMPTY_HEADER; 100];
+    let mut request = httparse::Request::new(&mut headers);
+    request.parse(head).ok()?;
+    let (method, url) = (request.method?, request.path?.parse::<Uri>().ok()?);
+    let host = url.host()?.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+    let is_name = (1..=253).contains(&host.len())
+        && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte));
+    let (mut credentials, mut passed) = (None, b"Connection: close\r\n".to_vec());
+    for header in request.headers.iter() {
+        match header.name.to_ascii_lowercase().as_str() {
+            "proxy-authorization" => {
+                credentials = STANDARD
+                    .decode(header.value.get("Basic ".len()..)?)
+                    .ok()
+                    .and_then(|it| String::from_utf8(it).ok())
+            }
+            "host" | "connection" | "proxy-connection" | "keep-alive" => {}
+            _ => passed.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat()),
+        }
+    }
+    match (method, url.scheme_str()) {
+        ("CONNECT", None) if is_name => {
+            Some(Request { host, port: url.port_u16()?, credentials, plain: None })
+        }
+        (_, Some("http")) if is_name => Some(Request {
+            host,
+            port: url.port_u16().unwrap_or(80),
+            credentials,
+            plain: Some((method.to_owned(), url, passed)),
+        }),
+        _ => None,
+    }
+}
+
+/// If an address is this machine's or on its link, the form in which policy knows it as such.
+fn local_form(address: IpAddr) -> Option<IpAddr> {
+    match address.to_canonical() {
+        IpAddr::V4(address) if address.is_link_local() || address.is_loopback() => Some(address.into()),
+        IpAddr::V6(address) if address.is_unicast_link_local() || address.is_loopback() => {
+            Some(address.into())
+        }
+        // Only an address of this machine can be bound.
+        address => std::net::UdpSocket::bind((address, 0)).ok().map(|_| std::net::Ipv4Addr::LOCALHOST.into()),
+    }
+}

@@ -1,0 +1,184 @@
+//! What holds a session's commands. A [`Profile`] says what they may touch, and each backend enforces as
+//! much of it as it can, around the supervisor that starts them.
+
+#[cfg(target_os = "linux")]
+pub(crate) mod bubblewrap;
+mod caches;
+#[cfg(target_os = "linux")]
+mod landlock;
+mod seatbelt;
+#[cfg(target_os = "linux")]
+mod seccomp;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+pub use caches::Caches;
+use serde::{Deserialize, Serialize};
+
+/// A way to hold commands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backend {
+    /// Namespaces, with this version of Landlock on top. It is 0 if there is none.
+    Bubblewrap {
+        /// The `bwrap` program.
+        program: PathBuf,
+        /// From 9 on, it keeps commands from every socket outside.
+        landlock: u8,
+    },
+    /// This version of Landlock, and seccomp.
+    Landlock(u8),
+    /// `sandbox-exec`
+    Seatbelt,
+    /// A job object, which holds processes alone.
+    Job,
+}
+
+impl Backend {
+    /// The kernel's version of Landlock, or 0.
+    pub fn landlock_version() -> u8 {
+        #[cfg(target_os = "linux")]
+        return landlock::version();
+        #[cfg(not(target_os = "linux"))]
+        0
+    }
+
+    /// Whether commands have a loopback of their own.
+    pub fn has_own_network(&self) -> bool {
+        matches!(self, Self::Bubblewrap { .. })
+    }
+}
+
+/// A file or folder as it is now. A mount is lost when its file is replaced, so another file is another entry.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its path, with links resolved.
+    pub path: PathBuf,
+    /// When it came to be.
+    pub born: Option<SystemTime>,
+    /// Whether it is a folder.
+    pub is_dir: bool,
+    /// The size of its stand-in, if that matters.
+    pub size: Option<u64>,
+    inode: u64,
+}
+
+impl Entry {
+    /// `None` if there is nothing there, or if the path has come to lead through a link. Blocks.
+    pub fn at(path: &Path) -> Option<Self> {
+        let metadata = path.symlink_metadata().ok()?;
+        if cfg!(unix) && path.canonicalize().ok()? != path {
+            return None;
+        }
+        #[cfg(unix)]
+        let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
+        #[cfg(not(unix))]
+        let inode = 0;
+        let born =
+            metadata.created().ok().or_else(|| metadata.modified().ok().filter(|_| metadata.is_file()));
+        Some(Self { path: path.to_owned(), born, is_dir: metadata.is_dir(), size: None, inode })
+    }
+}
+
+/// What commands may touch. All else is readable and not writable. When it changes, the sandbox is renewed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    /// What enforces it.
+    pub backend: Backend,
+    /// What may be written, beside `temp` and the caches.
+    pub writable: Vec<Entry>,
+    /// What may be read, although it is under something hidden.
+    pub readable: Vec<Entry>,
+    /// What may not be written, although it is under something writable.
+    pub protected: Vec<Entry>,
+    /// What may not be read, where the backend can see to that.
+    pub hidden: Vec<Entry>,
+    /// What may not be read, even if that costs the right to create files beside it.
+    pub sealed: Vec<Entry>,
+    /// Sockets outside that may be connected to.
+    pub sockets: Vec<Entry>,
+    /// Ports of the machine's loopback that may be connected to.
+    pub ports: BTreeSet<u16>,
+    /// The session's temporary folder.
+    pub temp: PathBuf,
+    /// A folder that commands can't write, for the stand-ins of hidden files.
+    pub private: PathBuf,
+    /// The package caches.
+    pub caches: Option<Caches>,
+    /// The most processes of one command.
+    pub max_processes: u32,
+    /// The most memory of one command, in MiB.
+    pub max_memory: Option<u32>,
+}
+
+impl Profile {
+    /// One in which only `temp` is writable.
+    pub fn bare(backend: Backend, temp: PathBuf, private: PathBuf) -> Self {
+        let (writable, readable, protected, hidden, sealed, sockets, ports) = Default::default();
+        let (caches, max_processes, max_memory) = (None, u32::MAX, None);
+        Self {
+            backend,
+            writable,
+            readable,
+            protected,
+            hidden,
+            sealed,
+            sockets,
+            ports,
+            temp,
+            private,
+            caches,
+            max_processes,
+            max_memory,
+        }
+    }
+
+    /// Every folder that commands may write, by its path outside.
+    pub(crate) fn writable_paths(&self) -> Vec<PathBuf> {
+        let own = [self.temp.clone()].into_iter().chain(self.caches.as_ref().map(Caches::writable));
+        self.writable.iter().map(|entry| entry.path.clone()).chain(own).collect()
+    }
+}
+
+/// What a supervisor is told before any order, and does to itself while it has one thread.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub(crate) profile: Profile,
+    /// The port of the proxy, where commands share the machine's loopback.
+    pub(crate) proxy: u16,
+    /// The ports that they may listen on there.
+    pub(crate) exposed: BTreeSet<u16>,
+    /// Mounts that must be in place, each with whether it shows the file itself rather than a stand-in.
+    pub(crate) mounts: Vec<(Entry, bool)>,
+    /// Further places in which commands may make sockets.
+    pub(crate) overlays: Vec<PathBuf>,
+}
+
+impl Setup {
+    /// Enters the sandbox, and gives the words that go before each command.
+    pub(crate) fn enter(&self) -> io::Result<Vec<String>> {
+        match &self.profile.backend {
+            #[cfg(target_os = "linux")]
+            backend @ (Backend::Bubblewrap { .. } | Backend::Landlock(_)) => {
+                bubblewrap::verify(&self.mounts)?;
+                crate::os::give_up_privileges(self.profile.max_processes)?;
+                landlock::restrict(self)?;
+                seccomp::restrict(backend).map(|()| Vec::new())
+            }
+            Backend::Seatbelt if cfg!(target_os = "macos") => {
+                let words = ["/usr/bin/sandbox-exec".to_owned(), "-p".to_owned(), seatbelt::policy(self)];
+                let tried =
+                    std::process::Command::new(&words[0]).args(&words[1..]).arg("/usr/bin/true").output()?;
+                if tried.status.success() {
+                    Ok(words.into())
+                } else {
+                    Err(io::Error::other(String::from_utf8_lossy(&tried.stderr)))
+                }
+            }
+            Backend::Job if cfg!(windows) => Ok(Vec::new()),
+            _ => Err(io::Error::other("it does not exist on this system")),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Starting a supervisor, inside a sandbox if there is a profile. Everything here blocks.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+
+use crate::network::Side;
+use crate::sandbox::Setup;
+use crate::{Backend, Profile, os, supervisor, wire};
+
+/// What a sandboxed supervisor is started with.
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub(crate) profile: Profile,
+    /// The network that it joins, if there is one yet.
+    pub(crate) side: Option<Side>,
+    pub(crate) proxy: u16,
+    pub(crate) exposed: BTreeSet<u16>,
+}
+
+/// A supervisor that is ready for orders.
+pub(crate) struct Spawned {
+    pub(crate) child: Child,
+    pub(crate) orders: ChildStdin,
+    pub(crate) reports: BufReader<ChildStdout>,
+    /// Where its commands are on the network.
+    pub(crate) side: Side,
+    /// What each of its commands must be told of the sandbox.
+    pub(crate) env: Vec<(String, String)>,
+    /// To be held until it has exited.
+    pub(crate) lock: Option<std::fs::File>,
+}
+
+pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Result<Spawned> {
+    let Some(site) = site else { return start(direct(program), tag, None, Stdio::null()) };
+    let Site { profile, proxy, exposed, .. } = site.clone();
+    profile.writable_paths().iter().skip(profile.writable.len()).try_for_each(|own| os::private_dir(own))?;
+    let mut setup = Setup { profile, proxy, exposed, mounts: Vec::new(), overlays: Vec::new() };
+    let (mut spawned, temp) = match &site.profile.backend {
+        #[cfg(target_os = "linux")]
+        Backend::Bubblewrap { program: bwrap, .. } => {
+            let mut attempt =
+                |with_overlays| in_bubblewrap(bwrap, program, tag, site, &mut setup, with_overlays);
+            // Overlays need a recent bubblewrap and kernel, and a file system that can hold them.
+            (attempt(true).or_else(|_| attempt(false))?, Path::new("/tmp"))
+        }
+        _ => (start(direct(program), tag, Some(&setup), Stdio::piped())?, site.profile.temp.as_path()),
+    };
+    if site.profile.backend != Backend::Job {
+        spawned.env = site
+            .profile
+            .caches
+            .as_ref()
+            .map(|caches| caches.redirect(&setup.overlays))
+            .transpose()?
+            .unwrap_or_default();
+        spawned
+            .env
+            .extend(["TMPDIR", "XDG_RUNTIME_DIR"].map(|name| (name.to_owned(), temp.display().to_string())));
+    }
+    Ok(spawned)
+}
+
+fn direct(program: &Path) -> Command {
+    #[cfg_attr(not(unix), allow(unused_mut))]
+    let mut command = Command::new(program);
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::arg0(&mut command, "coder-shell");
+    command
+}
+
+#[cfg(target_os = "linux")]
+fn in_bubblewrap(
+    bwrap: &Path,
+    program: &Path,
+    tag: &str,
+    site: &Site,
+    setup: &mut Setup,
+    with_overlays: bool,
+) -> io::Result<Spawned> {
+    use crate::network::inside::Inside;
+
+    let joined = if let Some(Side::Inside(inside)) = &site.side { Some(inside.clone()) } else { None };
+    let namespace = joined.as_ref().map(|inside| inside.namespace.try_clone()).transpose()?;
+    let wrapped = crate::sandbox::bubblewrap::wrap(bwrap, program, &site.profile, namespace, with_overlays)?;
+    (setup.mounts, setup.overlays) = (wrapped.mounts, wrapped.overlays);
+    let (channel, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let started = start(wrapped.command, tag, Some(setup), std::os::fd::OwnedFd::from(theirs).into());
+    let spawned = started.map_err(|error| explain(error, &channel))?;
+    let inside = match joined {
+        Some(inside) => {
+            inside.renew(channel);
+            inside
+        }
+        None => Inside::new(channel)?.into(),
+    };
+    Ok(Spawned { side: Side::Inside(inside), lock: wrapped.lock, ..spawned })
+}
+
+fn start(mut command: Command, tag: &str, setup: Option<&Setup>, errors: Stdio) -> io::Result<Spawned> {
+    command.args([supervisor::FLAG, tag]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors);
+    #[cfg(unix)]
+    command.env_clear();
+    let mut child = command.spawn()?;
+    drop(command);
+    let (mut orders, reports) =
+        child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    let (mut reports, mut ready) = (BufReader::new(reports), String::new());
+    let _ = orders.write_all(&wire::line(&setup)?);
+    // Without a sandbox nothing can go wrong, so the first order need not wait.
+    if setup.is_some() && (reports.read_line(&mut ready).is_err() || ready != supervisor::READY) {
+        let _ = child.kill();
+        let error = io::Error::other(format!("it ended with {}", child.wait()?));
+        return Err(match child.stderr.take() {
+            Some(errors) => explain(error, errors),
+            None => error,
+        });
+    }
+    Ok(Spawned { child, orders, reports, side: Side::Host, env: Vec::new(), lock: None })
+}
+
+/// What the program said as it failed, if it said anything.
+fn explain(error: io::Error, errors: impl Read) -> io::Error {
+    let mut said = String::new();
+    let _ = BufReader::new(errors.take(1000)).read_line(&mut said);
+    if said.trim().is_empty() { error } else { io::Error::other(said.trim()) }
+}

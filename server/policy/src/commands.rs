@@ -1,0 +1,100 @@
+//! Which simple commands a rule names, and the subject that a grant for one is given against.
+
+use coderd_config::{Rule, RuleKind};
+use glob::Pattern;
+
+use crate::script::{Form, Part, Word, quote};
+
+/// Programs whose first operand says what they do, so that a grant can cover the rest.
+#[rustfmt::skip]
+const WITH_SUBCOMMANDS: &[&str] = &[
+    "git", "gh", "cargo", "npm", "pnpm", "yarn", "bun", "pip", "pip3", "uv", "poetry", "go", "make", "just",
+    "mvn", "gradle", "dotnet", "bundle", "docker", "kubectl", "terraform",
+];
+/// Subcommands that say nothing without their own first operand.
+const OPEN_SUBCOMMANDS: &[&str] = &["run", "exec", "dlx", "pip", "compose", "pr", "issue", "repo", "release"];
+
+/// How surely a rule that restricts applies.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Match {
+    No,
+    /// It depends on a word that is computed.
+    Maybe,
+    Yes,
+}
+
+fn is_like(pattern: &str, text: &str) -> bool {
+    pattern == text || Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text))
+}
+
+/// Whether a rule that allows covers a command. It must be spelled out, from its first word.
+pub(crate) fn allows(rule: &Rule, part: &Part) -> bool {
+    let wanted = shlex::split(&rule.pattern).unwrap_or_default();
+    let is_fixed = |word: &Word| word.form != Form::Computed;
+    match rule.kind {
+        RuleKind::Command if part.variables.is_empty() && part.words.len() >= wanted.len() => wanted
+            .iter()
+            .zip(&part.words)
+            .all(|(pattern, word)| is_fixed(word) && is_like(pattern, &word.text)),
+        RuleKind::Exactly => {
+            part.words.iter().all(is_fixed)
+                && wanted.iter().eq(part.variables.iter().chain(part.words.iter().map(|word| &word.text)))
+        }
+        _ => false,
+    }
+}
+
+/// Whether a rule that asks or denies applies to a command. Its program may be in any folder, its options
+/// anywhere and in clusters, and its other words may have more between them.
+pub(crate) fn restricts(rule: &Rule, part: &Part) -> Match {
+    let wanted = shlex::split(&rule.pattern).unwrap_or_default();
+    let Some((program, wanted)) = wanted.split_first().filter(|_| rule.kind == RuleKind::Command) else {
+        return if allows(rule, part) { Match::Yes } else { Match::No };
+    };
+    let arguments = part.words.get(1..).unwrap_or_default();
+    if !is_like(program.rsplit('/').next().unwrap_or_default(), part.program()) {
+        return Match::No;
+    }
+    let (options, operands): (Vec<_>, Vec<_>) =
+        wanted.iter().partition(|word| word.len() > 1 && word.starts_with('-'));
+    let has_option = |option: &&String| {
+        let has = |option: &str| {
+            arguments.iter().any(|word| word.is_any_option(&[option]) || is_like(option, &word.text))
+        };
+        has(option)
+            || (!option.starts_with("--") && option.chars().skip(1).all(|letter| has(&format!("-{letter}"))))
+    };
+    // Git's own options are gone, so its subcommand is known to be first.
+    let is_other =
+        |(pattern, word): (&&String, &Word)| word.form == Form::Literal && !is_like(pattern, &word.text);
+    let mut given = arguments.iter();
+    if part.program() == "git" && operands.first().zip(arguments.first()).is_some_and(is_other) {
+        Match::No
+    } else if options.iter().all(has_option)
+        && operands.iter().all(|pattern| given.any(|word| is_like(pattern, &word.text)))
+    {
+        Match::Yes
+    } else if arguments.iter().any(|word| word.form == Form::Computed) {
+        Match::Maybe
+    } else {
+        Match::No
+    }
+}
+
+pub(crate) fn subject(part: &Part) -> Option<Rule> {
+    let is_name = |word: &Word| {
+        word.form == Form::Literal
+            && word.text.starts_with(char::is_alphabetic)
+            && !word.text.contains(['/', '*', '[', '?'])
+    };
+    let names: Vec<_> =
+        part.words.iter().take_while(|word| is_name(word)).map(|word| quote(&word.text)).collect();
+    let length =
+        if names.get(1).is_some_and(|name| OPEN_SUBCOMMANDS.contains(&name.as_str())) { 3 } else { 2 };
+    match names.get(..length) {
+        Some(names) if part.variables.is_empty() && WITH_SUBCOMMANDS.contains(&part.program()) => {
+            Rule::new(RuleKind::Command, &names.join(" ")).ok()
+        }
+        _ => Rule::new(RuleKind::Exactly, &part.text()).ok().filter(|rule| allows(rule, part)),
+    }
+}

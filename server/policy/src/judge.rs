@@ -1,0 +1,456 @@
+//! The order of judgement. Each access becomes one or more needs, and for each: what is denied outright,
+//! then the permission set and plan mode, then what only a person can allow, then rules that ask, then the
+//! mode, then rules and grants that allow. The strictest answer wins.
+
+use std::path::Path;
+
+use coderd_config::{Rule, RuleKind};
+use coderd_protocol::event::{Access, Decider, Mode, PermissionSet, Ruling, VcsChange, Verdict};
+use coderd_protocol::text;
+
+use crate::commands::{self, Match};
+use crate::script::{Nature, Part};
+use crate::{Containment, Judgement, Policy, Script, Situation, hosts, rank};
+
+/// Words after `coder` with which a command would answer for the user.
+const SELF_GRANTS: &[&str] = &["trust", "approve", "answer", "grant", "rpc", "--trust"];
+
+/// What an access takes, before any rule has had its say.
+struct Need<'a> {
+    /// The least mode that allows it. `None` if only a person can.
+    mode: Option<Mode>,
+    /// What it does, in words.
+    reason: String,
+    thing: Thing<'a>,
+    changes: Change,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    Nothing,
+    /// Whatever the sandbox lets it.
+    Contained,
+    Anything,
+}
+
+/// What rules are matched against.
+#[derive(Clone, Copy)]
+enum Thing<'a> {
+    Path(RuleKind, &'a Path),
+    Part(&'a Part),
+    Host(&'a str, u16),
+    /// Named in full.
+    Exact(RuleKind, &'a str),
+    /// Nothing that a rule can name.
+    Other,
+}
+
+struct Answer {
+    ruling: Ruling,
+    needs: Option<Mode>,
+    subject: Option<Rule>,
+}
+
+struct Case<'a> {
+    policy: &'a Policy,
+    situation: &'a Situation,
+    tool: &'a str,
+    /// Whether the call is a command, and whether that runs in an OS-enforced sandbox.
+    is_command: bool,
+    is_contained: bool,
+}
+
+impl Policy {
+    /// Judges a call. `script` is its command, if it has one.
+    pub fn judge(
+        &self,
+        situation: &Situation,
+        tool: &str,
+        accesses: &[Access],
+        script: Option<&Script>,
+    ) -> Judgement {
+        let leaves = accesses.iter().any(|access| matches!(access, Access::Unsandboxed { .. }));
+        let is_contained = matches!(situation.containment, Containment::Enforced { .. }) && !leaves;
+        let case = Case { policy: self, situation, tool, is_command: script.is_some(), is_contained };
+        let each: Vec<Vec<Answer>> = accesses.iter().map(|access| case.answers(access, script)).collect();
+        // A call that declares nothing is still subject to the rules on its tool.
+        let bare = [case.answer(&Need {
+            mode: Some(Mode::Plan),
+            reason: "it touches nothing".into(),
+            thing: Thing::Other,
+            changes: Change::Nothing,
+        })];
+        let strictest = |answers: &mut dyn DoubleEndedIterator<Item = &Answer>| {
+            let severity = |it: &&Answer| {
+                (
+                    it.ruling.verdict != Verdict::Allow,
+                    it.ruling.verdict == Verdict::Deny,
+                    it.needs.map_or(u8::MAX, rank),
+                )
+            };
+            let answer = answers.rev().max_by_key(severity).unwrap_or(&bare[0]);
+            (answer.ruling.clone(), answer.needs)
+        };
+        let all = || each.iter().flatten().chain(&bare);
+        let (ruling, needs) = strictest(&mut all());
+        let is_settled_by_mode = ruling.verdict != Verdict::Allow
+            && all().all(|it| it.ruling.verdict == Verdict::Allow || it.needs.is_some());
+        let widest = all()
+            .filter(|it| it.ruling.verdict != Verdict::Allow)
+            .filter_map(|it| it.needs)
+            .chain(needs)
+            .reduce(crate::wider);
+        let mut subjects: Vec<Rule> = Vec::new();
+        for subject in
+            all().filter_map(|answer| answer.subject.as_ref()).filter(|_| ruling.verdict == Verdict::Ask)
+        {
+            subjects.extend((!subjects.contains(subject)).then(|| subject.clone()));
+        }
+        let rulings = each.iter().map(|answers| strictest(&mut answers.iter()).0).collect();
+        Judgement { ruling, rulings, needs: widest.filter(|_| is_settled_by_mode), subjects }
+    }
+}
+
+fn denial(by: Decider, reason: impl Into<String>) -> Answer {
+    Answer { ruling: Ruling::new(Verdict::Deny, by, reason), needs: None, subject: None }
+}
+
+fn shown(part: &Part) -> String {
+    let words: Vec<_> = part.words.iter().map(|word| word.text.as_str()).collect();
+    format!("`{}`", text::one_line(&words.join(" "), 60))
+}
+
+impl Case<'_> {
+    fn answers(&self, access: &Access, script: Option<&Script>) -> Vec<Answer> {
+        let plain =
+            |mode, reason: &str, thing, changes| Ok(Need { mode, reason: reason.to_owned(), thing, changes });
+        let (port, vcs);
+        let need = match access {
+            Access::Process { .. } => {
+                return script.map_or_else(
+                    || vec![denial(Decider::BuiltIn, "its command was not read")],
+                    |it| self.command(it),
+                );
+            }
+            Access::FileRead { path } => self.read(Path::new(path)),
+            Access::FileWrite { path } => self.write(Path::new(path), false),
+            Access::FileDelete { path } => self.write(Path::new(path), true),
+            Access::Network { host, port } => self.network(host, *port),
+            Access::Unsandboxed { command, .. } => plain(
+                None,
+                "it leaves the sandbox, which only a person can allow",
+                Thing::Exact(RuleKind::Unsandboxed, command.trim()),
+                Change::Anything,
+            ),
+            Access::Expose { port: number } => {
+                port = number.to_string();
+                plain(
+                    Some(Mode::Full),
+                    "it opens a port on this machine",
+                    Thing::Exact(RuleKind::Expose, &port),
+                    Change::Contained,
+                )
+            }
+            Access::Secret { name } => plain(
+                Some(self.command_mode()),
+                &format!("it uses the secret {name}"),
+                Thing::Other,
+                Change::Nothing,
+            ),
+            Access::Vcs { change, command } => {
+                vcs = Script::parse(command, Path::new("/"), &self.policy.layout.home);
+                let thing = vcs.parts.last().map_or(Thing::Other, Thing::Part);
+                match change {
+                    VcsChange::Local if self.is_command => {
+                        plain(Some(Mode::Ask), "it is part of the command", Thing::Other, Change::Anything)
+                    }
+                    VcsChange::Local => {
+                        plain(Some(Mode::Auto), "it changes the local repository", thing, Change::Anything)
+                    }
+                    VcsChange::Remote => {
+                        plain(Some(Mode::Full), "it changes a remote repository", thing, Change::Anything)
+                    }
+                    _ => plain(Some(Mode::Full), "it rewrites or discards history", thing, Change::Anything),
+                }
+            }
+            Access::Agent { .. } => plain(
+                Some(Mode::Plan),
+                "an agent has no more rights than its parent",
+                Thing::Other,
+                Change::Nothing,
+            ),
+            Access::Mcp { read_only: true, .. } => {
+                plain(Some(Mode::Plan), "it only reads", Thing::Other, Change::Nothing)
+            }
+            Access::Mcp { .. } => plain(
+                Some(Mode::Full),
+                "it may change things through an MCP server",
+                Thing::Exact(RuleKind::Tool, self.tool),
+                Change::Anything,
+            ),
+            _ => Err(denial(Decider::BuiltIn, "it declares an access that this version does not know")),
+        };
+        vec![need.map_or_else(|denial| denial, |need| self.answer(&need))]
+    }
+
+    fn read<'a>(&self, path: &'a Path) -> Result<Need<'a>, Answer> {
+        if let Some(ruling) = self.policy.read_denial(path, false) {
+            return Err(denial(ruling.by, ruling.reason));
+        }
+        let is_open = self.is_writable(path)
+            || self.policy.is_hole(path)
+            || self.policy.layout.is_credential(path, false);
+        let (mode, reason) = if is_open {
+            (Mode::Plan, "it reads inside the workspace")
+        } else {
+            (Mode::Full, "it reads outside the workspace")
+        };
+        Ok(Need {
+            mode: Some(mode),
+            reason: reason.into(),
+            thing: Thing::Path(RuleKind::Read, path),
+            changes: Change::Nothing,
+        })
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        let Policy { layout, allow_write, .. } = self.policy;
+        layout.is_inside(path) || allow_write.iter().any(|rule| layout.matches(&rule.pattern, path))
+    }
+
+    fn write<'a>(&self, path: &'a Path, deletes: bool) -> Result<Need<'a>, Answer> {
+        let (layout, thing) = (&self.policy.layout, Thing::Path(RuleKind::Write, path));
+        if let Some(ruling) =
+            self.policy.read_denial(path, false).or_else(|| self.policy.path_denial(RuleKind::Write, path))
+        {
+            return Err(denial(ruling.by, ruling.reason));
+        }
+        let is_temp = path.starts_with(&layout.temp);
+        let (mode, reason, thing) = match self.is_writable(path) {
+            true if layout.is_control(path) => {
+                (None, "it changes a file that decides what git or coderd runs", Thing::Other)
+            }
+            true if (deletes || is_temp) && self.is_command => {
+                (Some(Mode::Plan), "it is part of the command", thing)
+            }
+            true if deletes => (Some(Mode::Auto), "it deletes a file", thing),
+            true => (Some(Mode::Edit), "it changes a file", thing),
+            false if self.is_command && self.is_contained => {
+                (Some(Mode::Plan), "it is left to the sandbox, which blocks it", thing)
+            }
+            false if self.is_command || self.situation.containment == Containment::Off => {
+                (Some(Mode::Full), "it writes outside the workspace", thing)
+            }
+            false => (
+                None,
+                "it writes outside the workspace and the sandbox, which only a person can allow",
+                thing,
+            ),
+        };
+        let changes = if is_temp && self.is_command && self.is_contained {
+            Change::Contained
+        } else {
+            Change::Anything
+        };
+        Ok(Need { mode, reason: reason.into(), thing, changes })
+    }
+
+    fn network<'a>(&self, host: &'a str, port: u16) -> Result<Need<'a>, Answer> {
+        if let Some(layer) = self.policy.layers.iter().find(|layer| !layer.network) {
+            return Err(denial(layer.by, "the settings have `network = false`"));
+        } else if self.policy.set() == PermissionSet::ReadOnly {
+            return Err(denial(Decider::Permissions, "the permission set `read-only` allows no network"));
+        }
+        let (mode, reason) = match () {
+            () if hosts::is_local(host) => {
+                (None, "it reaches a service on this machine, which only a person can allow".to_owned())
+            }
+            () if hosts::is_registry(host, port) => {
+                (Some(Mode::Full), format!("it connects to a package registry, {host}"))
+            }
+            () => (Some(Mode::Full), format!("it connects to {host}")),
+        };
+        Ok(Need { mode, reason, thing: Thing::Host(host, port), changes: Change::Nothing })
+    }
+
+    fn command_mode(&self) -> Mode {
+        if self.is_contained { Mode::Auto } else { Mode::Full }
+    }
+
+    fn command(&self, script: &Script) -> Vec<Answer> {
+        let changes = if self.is_contained { Change::Contained } else { Change::Anything };
+        let mut answers: Vec<_> = script
+            .catastrophe
+            .iter()
+            .map(|it| denial(Decider::BuiltIn, format!("{it}, which no mode allows")))
+            .collect();
+        if let Some(why) = &script.unparsed {
+            let reason = format!("the command can't be judged, since {why}");
+            answers.push(self.answer(&Need { mode: Some(Mode::Full), reason, thing: Thing::Other, changes }));
+        }
+        let hides_credentials = self.is_contained
+            && self.situation.containment == Containment::Enforced { hides_credentials: true };
+        for part in &script.parts {
+            let is_unlisted = |layer: &crate::Layer| {
+                layer
+                    .allowed_programs
+                    .as_ref()
+                    .is_some_and(|all| part.words.first().is_some_and(|it| !all.contains(&it.text)))
+            };
+            let (mode, reason) = match (part.nature, &self.situation.containment) {
+                _ if part.program() == "coder"
+                    && part.words.iter().any(|it| SELF_GRANTS.contains(&it.text.as_str())) =>
+                {
+                    answers.push(denial(Decider::BuiltIn, "only a person can approve, grant or trust"));
+                    continue;
+                }
+                (Nature::Plain, _) => (Mode::Plan, "it plainly only reads".to_owned()),
+                (Nature::Sweeping, _) if hides_credentials => {
+                    (Mode::Plan, "it plainly only reads".to_owned())
+                }
+                (Nature::Sweeping, _) => {
+                    (self.command_mode(), format!("{} may show credential files", shown(part)))
+                }
+                _ if !part.is_shell && self.policy.layers.iter().any(is_unlisted) => {
+                    (Mode::Full, format!("{} is not in `allowed_programs`", shown(part)))
+                }
+                _ if self.is_contained => (Mode::Auto, format!("it runs {} in the sandbox", shown(part))),
+                (_, Containment::Missing(why)) => {
+                    (Mode::Full, format!("it runs {}, and no sandbox works here: {why}", shown(part)))
+                }
+                _ => (Mode::Full, format!("it runs {} with no sandbox", shown(part))),
+            };
+            let changes = if part.nature == Nature::Other { changes } else { Change::Nothing };
+            let mut answer =
+                self.answer(&Need { mode: Some(mode), reason, thing: Thing::Part(part), changes });
+            answer.subject = answer.subject.filter(|_| script.unparsed.is_none());
+            answers.push(answer);
+        }
+        answers
+    }
+
+    fn answer(&self, need: &Need<'_>) -> Answer {
+        let Self { policy, situation, .. } = self;
+        let strongest = |rules: fn(&crate::Layer) -> &[Rule]| {
+            let all =
+                policy.layers.iter().flat_map(|layer| rules(layer).iter().map(move |rule| (layer.by, rule)));
+            all.map(|(by, rule)| (self.restricts(rule, need.thing), by, rule))
+                .filter(|(how, ..)| *how != Match::No)
+                .max_by_key(|(how, ..)| *how)
+        };
+        // The denials of paths have been judged already, with their holes.
+        let denied = strongest(|layer| &layer.deny)
+            .filter(|(.., rule)| !matches!(rule.kind, RuleKind::Read | RuleKind::Write));
+        let ask = |by, reason: String, needs, subject| Answer {
+            ruling: Ruling::new(Verdict::Ask, by, reason),
+            needs,
+            subject,
+        };
+        let allow = |by, reason: String| Answer {
+            ruling: Ruling::new(Verdict::Allow, by, reason),
+            needs: need.mode,
+            subject: None,
+        };
+        let (set, is_full) = (policy.set(), situation.mode == Mode::Full);
+        let is_beyond_set = match set {
+            PermissionSet::Workspace => false,
+            PermissionSet::Review => need.changes == Change::Anything,
+            _ => need.changes != Change::Nothing,
+        };
+        if let Some((Match::Yes, by, rule)) = denied {
+            denial(by, format!("the rule {rule} denies it"))
+        } else if is_beyond_set {
+            denial(Decider::Permissions, format!("{}, and the permission set is `{set}`", need.reason))
+        } else if situation.mode == Mode::Plan && need.changes != Change::Nothing {
+            Answer {
+                needs: need.mode.map(|it| crate::wider(it, Mode::Ask)),
+                ..denial(Decider::Mode, format!("{}, and plan mode allows no changes", need.reason))
+            }
+        } else if let Some((_, by, rule)) = denied {
+            ask(by, format!("the rule {rule} may apply, depending on a word that is computed"), None, None)
+        } else if situation.exposure.untrusted_mcp && need.changes != Change::Nothing {
+            ask(
+                Decider::BuiltIn,
+                format!("{}, after output from an MCP server that is not trusted", need.reason),
+                None,
+                None,
+            )
+        } else if let Some((_, by, rule)) = strongest(|layer| &layer.ask).filter(|_| !is_full) {
+            ask(by, format!("the rule {rule} asks"), need.mode.map(|_| Mode::Full), None)
+        } else if need.mode.is_some_and(|mode| rank(situation.mode) >= rank(mode)) {
+            allow(Decider::Mode, need.reason.clone())
+        } else if let Some(rule) = policy.allow.iter().find(|rule| self.allows(rule, need)) {
+            allow(Decider::UserRule, format!("the rule {rule} allows it"))
+        } else {
+            let is_suspended = |grant: &Rule| {
+                grant.kind == RuleKind::Host
+                    && situation.exposure.outside_content
+                    && !situation.exposure.reaffirmed.iter().any(|rule| self.allows(rule, need))
+            };
+            let grants =
+                policy.grants.iter().chain(&situation.grants).filter(|grant| self.allows(grant, need));
+            match grants.min_by_key(|grant| is_suspended(grant)) {
+                Some(grant) if !is_suspended(grant) => allow(Decider::Grant, format!("{grant} was granted")),
+                Some(_) => ask(
+                    Decider::BuiltIn,
+                    format!("{}, after the turn took in outside content", need.reason),
+                    need.mode,
+                    subject(need.thing),
+                ),
+                None => ask(
+                    if need.mode.is_some() { Decider::Mode } else { Decider::BuiltIn },
+                    need.reason.clone(),
+                    need.mode,
+                    subject(need.thing),
+                ),
+            }
+        }
+    }
+
+    fn restricts(&self, rule: &Rule, thing: Thing<'_>) -> Match {
+        match (rule.kind, thing) {
+            (RuleKind::Command | RuleKind::Exactly, Thing::Part(part)) => commands::restricts(rule, part),
+            (RuleKind::Unsandboxed, Thing::Exact(RuleKind::Unsandboxed, _)) if rule.pattern == "*" => {
+                Match::Yes
+            }
+            _ if self.names(rule, thing) || self.names_tool(rule) => Match::Yes,
+            _ => Match::No,
+        }
+    }
+
+    /// A rule on a tool, or one with a wildcard for a host, never reaches what only a person can allow.
+    fn allows(&self, rule: &Rule, need: &Need<'_>) -> bool {
+        match need.thing {
+            Thing::Part(part) if commands::allows(rule, part) => true,
+            Thing::Host(..) if need.mode.is_none() && rule.pattern.starts_with('*') => false,
+            Thing::Host(..) => self.names(rule, need.thing),
+            _ => self.names(rule, need.thing) || (need.mode.is_some() && self.names_tool(rule)),
+        }
+    }
+
+    fn names(&self, rule: &Rule, thing: Thing<'_>) -> bool {
+        match thing {
+            Thing::Path(kind, path) => rule.kind == kind && self.policy.layout.matches(&rule.pattern, path),
+            Thing::Host(host, port) => {
+                rule.kind == RuleKind::Host && hosts::matches(&rule.pattern, host, port)
+            }
+            Thing::Exact(kind, text) => rule.kind == kind && rule.pattern == text,
+            Thing::Part(_) | Thing::Other => false,
+        }
+    }
+
+    fn names_tool(&self, rule: &Rule) -> bool {
+        rule.kind == RuleKind::Tool
+            && glob::Pattern::new(&rule.pattern).is_ok_and(|pattern| pattern.matches(self.tool))
+    }
+}
+
+fn subject(thing: Thing<'_>) -> Option<Rule> {
+    match thing {
+        Thing::Path(kind, path) => Rule::new(kind, &glob::Pattern::escape(&path.to_string_lossy())).ok(),
+        Thing::Part(part) => commands::subject(part),
+        Thing::Host(host, port) => Rule::new(RuleKind::Host, &hosts::subject(host, port)).ok(),
+        Thing::Exact(kind, text) => Rule::new(kind, text).ok(),
+        Thing::Other => None,
+    }
+}

@@ -1,0 +1,130 @@
+//! Paths: which hold credentials, which make programs run, and which a rule names.
+
+use std::path::{Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+
+/// Credentials under a home folder.
+#[rustfmt::skip]
+pub const HOME_CREDENTIALS: &[&str] = &[
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".1password", ".netrc", ".npmrc",
+    ".pypirc", ".pgpass", ".my.cnf", ".git-credentials", ".vault-token", ".env", ".Xauthority", ".bash_history",
+    ".zsh_history", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".m2/settings.xml",
+    ".gradle/gradle.properties", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token",
+    ".config/gh", ".config/gcloud", ".config/git/credentials", ".config/op", ".config/rclone",
+    ".config/github-copilot", ".config/google-chrome", ".config/chromium", ".mozilla", ".local/share/keyrings",
+    ".claude/.credentials.json", ".claude.json", ".codex/auth.json", ".gemini", ".local/share/opencode/auth.json",
+    "Library/Keychains", "Library/Cookies",
+];
+/// Under a home folder, what the user's own shell and tools run or obey.
+#[rustfmt::skip]
+pub const HOME_CONTROLS: &[&str] = &[
+    ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".gitconfig", ".config", ".local",
+    ".cargo", ".rustup", ".npm", ".cache", "Library",
+];
+/// At the root of a workspace, the files of coderd's own that need trust.
+pub const PROJECT_CONTROLS: &[&str] = &[".coderd", ".mcp.json", ".claude", ".agents"];
+
+const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "defaults", "tpl"];
+const KEY_NAMES: &[&str] =
+    &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", ".pgpass", ".git-credentials", ".pypirc"];
+const KEY_EXTENSIONS: &[&str] = &["key", "p12", "pfx", "jks", "keystore", "ppk"];
+/// Words in the name of a `.pem` file that holds only certificates.
+const PUBLIC: &[&str] = &["cert", "crt", "chain", "bundle", "pub", "crl", "root", "ca.", "ca-", "ca_"];
+
+/// Whether a file of this name holds credentials, wherever it is.
+pub fn is_credential_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    let is_key = match extension {
+        "pem" => {
+            name.contains("key") && !name.contains("pub") || !PUBLIC.iter().any(|word| name.contains(word))
+        }
+        _ => KEY_NAMES.contains(&name.as_str()) || KEY_EXTENSIONS.contains(&extension),
+    };
+    let is_dotenv = extension == "env" || name.starts_with(".env.");
+    (is_key || is_dotenv) && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
+}
+
+/// `starts_with` for resolved paths, without parsing them: a search asks this of every file.
+fn is_within(path: &Path, folder: &Path) -> bool {
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(folder.as_os_str().as_encoded_bytes());
+    rest.is_some_and(|rest| rest.first().is_none_or(|next| std::path::is_separator(char::from(*next))))
+}
+
+/// The folders that policy reasons about, with their links resolved.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layout {
+    /// The workspace, then any added folders.
+    pub roots: Vec<PathBuf>,
+    /// The session's own temporary folder.
+    pub temp: PathBuf,
+    /// The user's home.
+    pub home: PathBuf,
+    /// The credential files and folders under that home.
+    pub credentials: Vec<PathBuf>,
+    /// coderd's state and settings, which nothing opens to a tool.
+    pub own: Vec<PathBuf>,
+}
+
+impl Layout {
+    pub(crate) fn is_inside(&self, path: &Path) -> bool {
+        self.roots.iter().chain([&self.temp]).any(|root| path.starts_with(root))
+    }
+
+    pub(crate) fn is_own(&self, path: &Path) -> bool {
+        self.own.iter().any(|own| is_within(path, own)) && !path.starts_with(&self.temp)
+    }
+
+    pub(crate) fn is_credential(&self, path: &Path, is_dir: bool) -> bool {
+        let is_named =
+            !is_dir && path.file_name().is_some_and(|name| is_credential_name(&name.to_string_lossy()));
+        (is_named && !path.starts_with(&self.temp)) || self.credentials.iter().any(|it| is_within(path, it))
+    }
+
+    /// Whether writing a file decides what git, coderd or the user's shell will run.
+    pub(crate) fn is_control(&self, path: &Path) -> bool {
+        let is_under = |folder: &Path, names: &[&str]| {
+            let first = path.strip_prefix(folder).ok().and_then(|relative| relative.iter().next());
+            first.is_some_and(|first| names.iter().any(|name| first.eq_ignore_ascii_case(name)))
+        };
+        let is_in_root = |root: &PathBuf| {
+            let is_git = path
+                .strip_prefix(root)
+                .is_ok_and(|relative| relative.iter().any(|it| it.eq_ignore_ascii_case(".git")));
+            is_git
+                || is_under(root, PROJECT_CONTROLS)
+                || (self.home.starts_with(root) && is_under(&self.home, HOME_CONTROLS))
+        };
+        self.roots.iter().any(is_in_root)
+    }
+
+    /// A rule's pattern as an absolute one. One without a slash is a name at any depth of the workspace.
+    pub fn anchor(&self, pattern: &str) -> String {
+        let escaped = |folder: &Path| Pattern::escape(folder.to_string_lossy().trim_end_matches('/'));
+        let (root, pattern) = (
+            self.roots.first().map(|root| escaped(root)).unwrap_or_default(),
+            pattern.trim_end_matches("/**"),
+        );
+        let anchored = match pattern.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        {
+            Some(rest) => escaped(&self.home) + rest,
+            None if pattern.is_empty() || Path::new(pattern).is_absolute() => pattern.to_owned(),
+            None if pattern == "." => root,
+            None if pattern.contains('/') => format!("{root}/{}", pattern.trim_start_matches("./")),
+            None => format!("{root}/**/{pattern}"),
+        };
+        Some(anchored.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or("/").to_owned()
+    }
+
+    /// Whether a rule's pattern names a path, or a folder above it.
+    pub(crate) fn matches(&self, pattern: &str, path: &Path) -> bool {
+        let options = MatchOptions {
+            require_literal_separator: true,
+            case_sensitive: cfg!(target_os = "linux"),
+            ..MatchOptions::new()
+        };
+        Pattern::new(&self.anchor(pattern))
+            .is_ok_and(|pattern| path.ancestors().any(|it| pattern.matches_path_with(it, options)))
+    }
+}

@@ -1,0 +1,174 @@
+//! What well-known programs do with their arguments.
+
+use super::{Effect, Form, Nature, Part, Reader, Word, git};
+
+/// They take no file, whatever their arguments.
+#[rustfmt::skip]
+const FILELESS: &[&str] = &[
+    "echo", "true", "false", ":", "pwd", "whoami", "id", "uname", "sleep", "seq", "basename", "dirname",
+    "which", "type", "nproc", "tr",
+];
+/// Programs that show their files' contents, each with the options that make it do more.
+#[rustfmt::skip]
+const READERS: &[(&str, &[&str])] = &[
+    ("cat", &[]), ("head", &[]), ("tail", &[]), ("nl", &[]), ("tac", &[]), ("rev", &[]), ("cut", &[]),
+    ("paste", &[]), ("comm", &[]), ("cmp", &[]), ("od", &[]), ("column", &[]), ("fold", &[]), ("uniq", &[]),
+    ("wc", &["--files0-from"]), ("md5sum", &["-c", "--check"]), ("sha256sum", &["-c", "--check"]),
+    ("sort", &["-o", "-T", "--output", "--compress-program", "--files0-from", "--temporary-directory"]),
+    ("diff", &["-r", "--recursive"]), ("sed", &["-i", "-f", "-e", "--in-place", "--file", "--expression"]),
+    ("grep", &["-R", "-f", "-d", "--dereference-recursive", "--file", "--directories"]),
+    ("egrep", &["-R", "-f", "-d", "--dereference-recursive", "--file", "--directories"]),
+    ("rg", &["-L", "-z", "-f", "--follow", "--pre", "--hostname-bin", "--search-zip", "--file"]),
+];
+/// Programs that show names and sizes alone.
+#[rustfmt::skip]
+const LISTERS: &[(&str, &[&str])] = &[
+    ("ls", &[]), ("stat", &[]), ("du", &["--files0-from"]), ("df", &[]), ("realpath", &[]), ("readlink", &[]),
+    ("tree", &["-o", "-R"]), ("file", &["-C", "-f", "-m", "--compile", "--files-from", "--magic-file"]),
+    ("find", &["-exec", "-execdir", "-ok", "-okdir", "-delete", "-fprint", "-fprint0", "-fprintf", "-fls", "-files0-from"]),
+];
+
+impl Reader<'_> {
+    /// Notes a command's effects, and says how harmless it is if its program is the usual one of that name.
+    pub(super) fn describe(&mut self, part: &mut Part, is_wrapped: bool) -> Nature {
+        if part.program() == "git" {
+            return git::describe(self, part);
+        }
+        let (program, arguments) = (part.program(), &part.words[1..]);
+        let operands: Vec<_> = operands(arguments).collect();
+        let listed = |table: &[(&str, &'static [&'static str])]| {
+            table.iter().find(|(name, _)| *name == program).map(|(_, options)| *options)
+        };
+        let plain_if = |holds: bool| if holds { Nature::Plain } else { Nature::Other };
+        match program {
+            "cd" | "pushd" | "popd" => {
+                let target = if let ([word], "cd", false) = (arguments, program, is_wrapped) {
+                    Some(word)
+                } else {
+                    None
+                };
+                let target = target.filter(|it| it.form == Form::Literal && !it.text.starts_with('-'));
+                self.cwd = target.and_then(|word| word.path(self.cwd.as_deref()));
+                self.script.effects.extend(self.cwd.clone().map(Effect::Enter));
+                plain_if(self.cwd.is_some())
+            }
+            "printf" => plain_if(arguments.first().is_some_and(|format| {
+                format.form == Form::Literal && !format.is_option() && !format.text.contains("%n")
+            })),
+            "date" => plain_if(
+                arguments
+                    .iter()
+                    .all(|it| it.form == Form::Literal && (it.text.starts_with('+') || it.text == "-u")),
+            ),
+            "rm" | "rmdir" | "unlink" | "tee" => {
+                for word in operands {
+                    self.touch(word, if program == "tee" { Effect::Write } else { Effect::Delete });
+                }
+                Nature::Other
+            }
+            "curl" | "wget" => {
+                self.script.effects.extend(operands.into_iter().filter_map(fetch));
+                Nature::Other
+            }
+            _ if FILELESS.contains(&program) => plain_if(
+                operands
+                    .into_iter()
+                    .filter(|it| it.form == Form::Glob)
+                    .all(|it| self.touch(it, Effect::Read)),
+            ),
+            _ => match (listed(READERS), listed(LISTERS)) {
+                (Some(meddling), _) => self.reader(program, arguments, meddling),
+                (_, Some(meddling)) => self.lister(program, arguments, meddling),
+                _ => Nature::Other,
+            },
+        }
+    }
+
+    fn reader(&mut self, program: &str, arguments: &[Word], meddling: &[&str]) -> Nature {
+        let has = |options: &[&str]| arguments.iter().any(|it| it.is_any_option(options));
+        let operands: Vec<_> = operands(arguments).collect();
+        let starts_with_pattern =
+            ["grep", "egrep", "rg", "sed"].contains(&program) && !has(&["-e", "--regexp", "--files"]);
+        let (pattern, files) = operands.split_at(usize::from(starts_with_pattern).min(operands.len()));
+        let mut is_known = files.iter().filter(|file| !self.touch(file, Effect::Read)).count() == 0;
+        let is_recursive = program == "rg" || (program.ends_with("grep") && has(&["-r", "--recursive"]));
+        is_known &= !is_recursive || self.touch(&Word::new(".", Form::Literal), Effect::Read);
+        let is_tame = match program {
+            // Only the form that prints a range of lines.
+            "sed" => pattern.iter().all(|it| {
+                it.text
+                    .strip_suffix('p')
+                    .is_some_and(|range| range.chars().all(|it| "0123456789,$".contains(it)))
+            }),
+            "uniq" => files.len() < 2 && files.iter().all(|it| it.form == Form::Literal),
+            _ => true,
+        };
+        // A file's name can be an option, and an option's value can be a file.
+        let is_open_ended = |word: &Word| match word.form {
+            Form::Literal => {
+                word.is_option()
+                    && word.text.contains('/')
+                    && !word.text.starts_with("--glob=")
+                    && program != "cut"
+            }
+            Form::Glob => !meddling.is_empty() && word.text.starts_with(['*', '?', '[']),
+            Form::Computed => true,
+        };
+        match () {
+            () if !is_known || !is_tame || has(meddling) || arguments.iter().any(is_open_ended) => {
+                Nature::Other
+            }
+            () if is_recursive || program == "diff" || operands.iter().any(|it| it.form == Form::Glob) => {
+                Nature::Sweeping
+            }
+            () => Nature::Plain,
+        }
+    }
+
+    fn lister(&mut self, program: &str, arguments: &[Word], meddling: &[&str]) -> Nature {
+        let is_find = program == "find";
+        let mut places: Vec<_> = match is_find {
+            true => arguments
+                .iter()
+                .skip_while(|it| ["-L", "-H", "-P"].contains(&it.text.as_str()))
+                .take_while(|it| !it.is_option())
+                .cloned()
+                .collect(),
+            false => operands(arguments).cloned().collect(),
+        };
+        places.extend(places.is_empty().then(|| Word::new(".", Form::Literal)));
+        for place in &mut places {
+            // The name of a credential file is no secret.
+            if place.text.rsplit('/').next().is_some_and(crate::paths::is_credential_name) {
+                place.text =
+                    place.text.rsplit_once('/').map_or(".".to_owned(), |(folder, _)| format!("{folder}/"));
+                place.form = if place.text.contains(['*', '?', '[']) { place.form } else { Form::Literal };
+            }
+        }
+        let is_known = places.iter().filter(|place| !self.touch(place, Effect::Read)).count() == 0;
+        let is_tame = |word: &Word| match word.form {
+            Form::Computed => false,
+            Form::Glob if !meddling.is_empty() => !word.text.starts_with(['*', '?', '[']),
+            _ if is_find => !meddling.contains(&word.text.as_str()),
+            _ => !word.is_any_option(meddling),
+        };
+        if is_known && arguments.iter().all(is_tame) { Nature::Plain } else { Nature::Other }
+    }
+}
+
+pub(super) fn operands(arguments: &[Word]) -> impl Iterator<Item = &Word> {
+    let end = arguments.iter().position(|word| word.text == "--").unwrap_or(arguments.len());
+    arguments[..end].iter().filter(|word| !word.is_option()).chain(arguments.iter().skip(end + 1))
+}
+
+/// The host of a URL. The loopback is the sandbox's own, and so no fetch.
+fn fetch(word: &Word) -> Option<Effect> {
+    let (scheme, rest) =
+        word.text.split_once("://").filter(|(scheme, _)| ["http", "https"].contains(scheme))?;
+    let authority = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?.to_lowercase();
+    let (host, port) =
+        authority.split_once(':').unwrap_or((&authority, if scheme == "http" { "80" } else { "443" }));
+    let is_name =
+        !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+    (is_name && !crate::hosts::is_local(host)).then_some(Effect::Fetch(host.to_owned(), port.parse().ok()?))
+}

@@ -1,0 +1,64 @@
+//! What a person has agreed to for a whole workspace: grants, and the hashes of trusted files.
+
+use rusqlite::Connection;
+
+use crate::{Result, Store};
+
+/// A kind of consent.
+#[derive(Clone, Copy)]
+pub enum Consent {
+    /// A rule that allows.
+    Grant,
+    /// The hash of a project's file.
+    Trust,
+}
+
+impl Consent {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Grant => "grant",
+            Self::Trust => "trust",
+        }
+    }
+}
+
+impl Store {
+    /// A workspace's consents of one kind, oldest first.
+    pub async fn consents(&self, workspace: &str, kind: Consent) -> Result<Vec<String>> {
+        let workspace = workspace.to_owned();
+        let job = move |connection: &mut Connection| {
+            let mut select = connection.prepare_cached(
+                "SELECT value FROM consents WHERE workspace = ? AND kind = ? ORDER BY rowid",
+            )?;
+            Ok(select
+                .query_map((workspace, kind.name()), |row| row.get(0))?
+                .collect::<rusqlite::Result<_>>()?)
+        };
+        self.reader.run(job).await
+    }
+
+    /// Removes some and adds others, durably and at once.
+    pub async fn change_consents(
+        &self,
+        workspace: &str,
+        kind: Consent,
+        removed: Vec<String>,
+        added: Vec<String>,
+    ) -> Result<()> {
+        let workspace = workspace.to_owned();
+        let job = move |connection: &mut Connection| {
+            connection.execute_batch("PRAGMA synchronous = FULL")?;
+            let transaction = connection.transaction()?;
+            for (sql, values) in [
+                ("DELETE FROM consents WHERE workspace = ? AND kind = ? AND value = ?", removed),
+                ("INSERT OR IGNORE INTO consents (workspace, kind, value) VALUES (?, ?, ?)", added),
+            ] {
+                values.iter().try_for_each(|value| {
+                    transaction.execute(sql, (&workspace, kind.name(), value)).map(drop)
+                })?;
+            }
+            Ok(transaction.commit()?)
+        };
+        self.writer.run(job).await
+    }
+}

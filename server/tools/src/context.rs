@@ -1,0 +1,162 @@
+//! What a call is planned against, and the way from a path that it names to the one that is judged.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coderd_config::Masker;
+use coderd_exec::{Profile, ShellState};
+use coderd_policy::{Containment, Judgement, Policy, Situation};
+use coderd_protocol::event::{Access, ToolErrorCode};
+
+use crate::{Action, Backend, Failure};
+
+/// What a call is planned against.
+#[derive(Clone)]
+pub struct Context {
+    /// The session's files and processes.
+    pub backend: Arc<Backend>,
+    /// The shell's folder, which relative paths start from, and its variables.
+    pub shell: Arc<ShellState>,
+    /// The variables as the client gave them, with nothing that a command has exported.
+    pub client_env: Arc<BTreeMap<String, String>>,
+    /// The hash of each file as the model last saw it.
+    pub seen: Arc<HashMap<String, String>>,
+    /// The rules.
+    pub policy: Arc<Policy>,
+    /// The rest of what they are applied to.
+    pub situation: Arc<Situation>,
+    /// The sandbox, if there is one and a command is about to run.
+    pub sandbox: Option<Sandbox>,
+    /// Knows the session's secrets.
+    pub masker: Arc<Masker>,
+    /// Whether anyone is there to answer an approval.
+    pub can_ask: bool,
+}
+
+/// The sandbox as it is for the next command.
+#[derive(Clone)]
+pub struct Sandbox {
+    /// What commands may touch.
+    pub profile: Arc<Profile>,
+    /// Variables that they get, or don't.
+    pub env: BTreeMap<String, Option<String>>,
+    /// Settings that git gets.
+    pub git: Vec<(String, String)>,
+}
+
+/// A path that a call names.
+#[derive(Clone)]
+pub(crate) struct Target {
+    /// Absolute, with links resolved: what policy judges, and what is then opened.
+    pub(crate) path: PathBuf,
+    /// As the model and the user are shown it.
+    pub(crate) shown: String,
+    /// Its own name, if that is a link that is denied, wherever it leads.
+    denied_link: Option<String>,
+}
+
+impl Target {
+    pub(crate) fn key(&self) -> String {
+        self.path.to_string_lossy().into_owned()
+    }
+
+    pub(crate) fn strictest_key(&self) -> String {
+        self.denied_link.clone().unwrap_or_else(|| self.key())
+    }
+
+    pub(crate) fn read_access(&self) -> Vec<Access> {
+        self.denied_link
+            .clone()
+            .into_iter()
+            .chain([self.key()])
+            .map(|path| Access::FileRead { path })
+            .collect()
+    }
+
+    pub(crate) fn write_access(&self) -> Vec<Access> {
+        self.denied_link
+            .clone()
+            .into_iter()
+            .chain([self.key()])
+            .map(|path| Access::FileWrite { path })
+            .collect()
+    }
+
+    pub(crate) fn failure(&self, error: &io::Error) -> Failure {
+        Failure::io(&self.shown, error)
+    }
+}
+
+impl Context {
+    /// Policy's answer to an action of a tool.
+    pub fn judge(&self, tool: &str, action: &Action) -> Judgement {
+        self.policy.judge(&self.situation, tool, &action.accesses, action.script.as_ref())
+    }
+
+    /// What a file tool would declare for a path. Blocks.
+    pub fn accesses_of(&self, path: &str, writes: bool) -> Result<Vec<Access>, Failure> {
+        self.locate(path).map(|target| if writes { target.write_access() } else { target.read_access() })
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        self.shell.env.get("HOME").map_or(&self.policy.layout.home, Path::new)
+    }
+
+    pub(crate) fn locate(&self, path: &str) -> Result<Target, Failure> {
+        let in_home = path.strip_prefix("~/").or((path == "~").then_some(""));
+        let joined = in_home
+            .map_or_else(|| self.shell.cwd.join(path), |rest| self.shell.cwd.join(self.home()).join(rest));
+        self.locate_absolute(&self.outside_view(&joined)).map_err(|error| Failure::io(path, &error))
+    }
+
+    pub(crate) fn locate_absolute(&self, path: &Path) -> io::Result<Target> {
+        let resolved = self.backend.resolve(path)?;
+        let link = self
+            .backend
+            .link_at(path)
+            .filter(|link| self.policy.hides(link, false) || self.policy.protects(link));
+        Ok(Target {
+            shown: self.show(&resolved),
+            path: resolved,
+            denied_link: link.map(|link| link.to_string_lossy().into_owned()),
+        })
+    }
+
+    /// Sandboxed commands have a /tmp of their own, and file tools must find the same files there. A name
+    /// that only the machine's /tmp has is still the machine's.
+    pub(crate) fn outside_view(&self, path: &Path) -> PathBuf {
+        let layout = &self.policy.layout;
+        let Some(relative) =
+            path.strip_prefix("/tmp").ok().filter(|_| self.situation.containment != Containment::Off)
+        else {
+            return path.to_owned();
+        };
+        let first = relative.iter().next().unwrap_or_default();
+        let (machine, own) = (Path::new("/tmp").join(first), layout.temp.join(first));
+        let is_mounted = layout
+            .roots
+            .iter()
+            .chain([&layout.temp, &layout.home])
+            .any(|it| path.starts_with(it) || (it.starts_with(&machine) && !first.is_empty()));
+        let is_own = first.is_empty() || self.backend.exists(&own) || !self.backend.exists(&machine);
+        if is_own && !is_mounted { layout.temp.join(relative) } else { path.to_owned() }
+    }
+
+    /// A path as the model can pass it back.
+    pub(crate) fn show(&self, path: &Path) -> String {
+        match path.strip_prefix(&self.shell.cwd) {
+            Ok(relative) if relative.as_os_str().is_empty() => ".".to_owned(),
+            relative => relative.unwrap_or(path).to_string_lossy().into_owned(),
+        }
+    }
+
+    /// Text from the model, with the secrets of `file` back in the place of their masks.
+    pub(crate) fn unmask(&self, text: &str, file: &str) -> Result<String, Failure> {
+        self.masker.unmask(text, file).map(Into::into).map_err(|mask| {
+            let message = format!("Not done: {mask} is a mask for a secret that you can't see. It can only be kept, with edit or write, in the file that has it.");
+            Failure::new(ToolErrorCode::InvalidArguments, message)
+        })
+    }
+}
