@@ -126,11 +126,10 @@ impl Drop for Model {
 
 async fn serve(State(state): State<Shared>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let mut inner = state.lock().unwrap();
+    let bearer = header(&headers, "authorization").trim_start_matches("Bearer ");
     let (api, key) = match uri.path() {
-        "/v1/chat/completions" => {
-            (Api::Chat, header(&headers, "authorization").trim_start_matches("Bearer "))
-        }
-        "/v1/messages" => (Api::Messages, header(&headers, "x-api-key")),
+        "/v1/chat/completions" => (Api::Chat, bearer),
+        "/v1/messages" => (Api::Messages, header(&headers, "x-api-key").max(bearer)),
         "/api/ps" => {
             return document(200, &json!({"models": [{"name": "scripted:latest", "context_length": 4096}]}));
         }

@@ -8,7 +8,7 @@ use super::{Reply, Request, Stream, check_tool, is_name, list, only_keys, pieces
 
 pub(super) fn check(request: &Request, version: &str) -> Result<(), String> {
     let body = &*request.body;
-    require(version == "2023-06-01", "anthropic-version: header is required")?;
+    require(version >= "2023-06-01", "anthropic-version: header is required")?;
     only_keys(body, &["model", "messages", "system", "tools", "stream", "max_tokens", "thinking"])?;
     require(body["stream"] == true && body["max_tokens"].is_u64(), "stream and max_tokens are required")?;
     require(

@@ -64,7 +64,7 @@ fn admission(world: &World, name: &str) -> Option<String> {
 fn answer(world: &World, words: &[&str]) -> Value {
     let mut approval = Value::Null;
     eventually("an approval waits", || {
-        approval = world.coder(&["approvals", "--json"]).json()["approvals"][0].take();
+        approval = world.coder(&["approvals", "--json"]).json()["approvals"][0].clone();
         !approval.is_null()
     });
     world.ok(&[words, &[approval["approvalId"].as_str().unwrap()]].concat());

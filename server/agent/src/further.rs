@@ -108,7 +108,7 @@ impl Asker {
                     call_id: &self.call_id,
                     tool: self.tool,
                     title: self.title.clone(),
-                    accesses: vec![access],
+                    accesses: vec![access.clone()],
                     diff: None,
                 };
                 let id =
@@ -116,6 +116,7 @@ impl Asker {
                 writer.commit(batch).await?;
                 drop(writer);
                 let answer = answer(&session, &id).await?;
+                history.logged.extend(answer.is_ok().then_some((access, Verdict::Allow)));
                 history.answers.extend(rule.map(|rule| (rule, answer.clone())));
                 return Ok(answer);
             }
