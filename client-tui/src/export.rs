@@ -51,7 +51,7 @@ struct Document {
 
 enum Block {
     Message { author: &'static str, text: String },
-    Call { heading: String, input: Option<String>, result: String, is_diff: bool },
+    Call { id: String, heading: String, input: Option<String>, result: String, is_diff: bool },
     Ending(String),
 }
 
@@ -102,6 +102,7 @@ fn call(tool: &ToolEntry) -> Block {
     let diff = tool.finished.as_ref().and_then(|finished| finished.diff.as_ref());
     let result = diff.map(|diff| &diff.text).or(tool.finished.as_ref().map(|finished| &finished.output));
     Block::Call {
+        id: line(tool.call.call_id.as_str()),
         heading: line(&format!("{name} {short}{}", verdict.map(|it| format!(" ({it})")).unwrap_or_default())),
         input: (short != *title).then(|| inert(title).into_owned()),
         result: inert(result.map_or("", |result| result.trim_end())).into_owned(),
@@ -114,7 +115,7 @@ pub(crate) fn plain(view: &View) -> String {
     let Document { title, facts, blocks } = Document::of(view);
     let block = |block: &Block| match block {
         Block::Message { author, text } => format!("\n{author}:\n  {}\n", text.replace('\n', "\n  ")),
-        Block::Call { heading, .. } => format!("● {heading}\n"),
+        Block::Call { id, heading, .. } => format!("● {heading}  [{id}]\n"),
         Block::Ending(line) => format!("\n{line}\n"),
     };
     format!("{title}\n{facts}\n{}", blocks.iter().map(block).collect::<String>())

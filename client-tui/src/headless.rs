@@ -1,6 +1,7 @@
 //! The commands that need no terminal, one module for each group.
 
 pub(crate) mod audit;
+pub(crate) mod changes;
 mod choices;
 pub(crate) mod daemon;
 pub(crate) mod inbox;

@@ -19,7 +19,7 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 
 use self::console::Console;
 use self::exit::Exit;
-use self::headless::{audit, daemon, inbox, permissions, rpc, run, sessions, trust, turns};
+use self::headless::{audit, changes, daemon, inbox, permissions, rpc, run, sessions, trust, turns};
 use self::invocation::Invocation;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -41,6 +41,16 @@ enum Command {
     Run(Box<run::Run>),
     /// Wait until a session has no open turn, and print its last reply
     Wait(turns::Wait),
+    /// Show what a session has changed
+    Diff(changes::Diff),
+    /// Take back a session's own changes, those of its commands too
+    Undo(changes::Undo),
+    /// Bring back what the latest undo took
+    Redo(changes::Redo),
+    /// Go back to an earlier turn: the files, the conversation or both
+    Rewind(changes::Rewind),
+    /// Run a session's checks again
+    Verify(changes::Verify),
     /// Stop a session's running turn
     Interrupt(turns::Interrupt),
     /// List the messages that a session's model has not seen yet
@@ -105,6 +115,11 @@ impl Command {
         let done = match self {
             Self::Run(command) => return command.execute(here).await,
             Self::Wait(command) => return command.execute(here).await,
+            Self::Undo(command) => return command.execute(here).await,
+            Self::Redo(command) => return command.execute(here).await,
+            Self::Rewind(command) => return command.execute(here).await,
+            Self::Verify(command) => return command.execute(here).await,
+            Self::Diff(command) => command.execute(here).await,
             Self::Trust(command) => return command.execute(here).await,
             Self::Status(command) => command.execute(here).await,
             Self::Permissions(command) => command.execute(here).await,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coderd_protocol::event::{EndReason, TurnEnded, Verification};
+use coderd_protocol::event::{CheckOutcome, EndReason, Gate, Receipt, TurnEnded, Verification};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -56,7 +56,13 @@ pub(crate) fn ending(ended: &TurnEnded) -> String {
         Verification::Failed => "checks failed".to_owned(),
         verification => verification.to_string(),
     }));
-    parts.push(count(ended.steps, "step"));
+    let summary = &ended.summary;
+    parts.extend(
+        (summary.files_changed > 0).then(|| format!("{} changed", count(summary.files_changed, "file"))),
+    );
+    parts.extend((summary.commands > 0).then(|| count(summary.commands, "command")));
+    parts.extend((summary.refusals > 0).then(|| format!("{} refused", summary.refusals)));
+    parts.extend((ended.steps > 0).then(|| count(ended.steps, "step")));
     if ended.usage.input_tokens > 0 {
         parts.push(format!(
             "{} tokens in, {} out",
@@ -64,13 +70,62 @@ pub(crate) fn ending(ended: &TurnEnded) -> String {
             tokens(ended.usage.output_tokens)
         ));
     }
+    parts.extend(
+        (ended.steps > 0)
+            .then(|| summary.cost_usd.map_or("cost unknown".to_owned(), |cost| format!("${cost:.2}"))),
+    );
+    parts.push(seconds(summary.duration_ms));
     parts.join(" · ")
+}
+
+fn seconds(milliseconds: u64) -> String {
+    format!("{:.1} s", milliseconds as f64 / 1e3)
+}
+
+/// A receipt, and what bears on how far to trust it.
+pub(crate) fn receipt(receipt: &Receipt) -> String {
+    let Receipt { command, outcome, chosen_by, .. } = receipt;
+    let mark = if *outcome == CheckOutcome::Passed { '✓' } else { '✗' };
+    let status = receipt.exit_code.map_or("no exit code".to_owned(), |code| format!("exit {code}"));
+    let (command, tree) =
+        (coderd_protocol::text::one_line(command, 120), receipt.tree.as_deref().unwrap_or("untracked"));
+    let mut lines = vec![format!(
+        "{mark} {command}: {outcome} · {status} · {} · tree {tree:.12} · chosen by the {chosen_by}",
+        seconds(receipt.duration_ms)
+    )];
+    lines.extend(receipt.remarks.iter().cloned());
+    lines.extend(
+        (receipt.failed_before && *outcome == CheckOutcome::Failed)
+            .then(|| "it was failing before this turn".to_owned()),
+    );
+    for (what, paths) in [
+        ("edited or deleted existing tests", &receipt.changed_tests),
+        ("changed the check's own settings", &receipt.changed_settings),
+    ] {
+        lines.extend((!paths.is_empty()).then(|| format!("the turn {what}: {}", paths.join(", "))));
+    }
+    lines.join("\n  ")
+}
+
+/// Why a gate sent the model a note.
+pub(crate) fn gate(gate: Gate) -> &'static str {
+    match gate {
+        Gate::Verify => "Held: no check passes on the changed code",
+        Gate::Completion => "Held: the checklist has open items",
+        Gate::Grounding => "Held: the report cites files that were never seen",
+        Gate::Plan => "Nudged: several files changed with no checklist",
+        Gate::Loop => "Nudged: the same call or failure keeps recurring",
+        _ => "Held",
+    }
 }
 
 /// Why a turn that has no error stopped short.
 pub(crate) fn shortfall(reason: EndReason) -> Option<&'static str> {
     Some(match reason {
         EndReason::Denied => "a change was denied, and none was made",
+        EndReason::ChecksFailed => "a check fails",
+        EndReason::OpenTodos => "the checklist still has open items",
+        EndReason::Looping => "the same call or failure kept recurring",
         EndReason::StepLimit => "the turn reached its limit on steps",
         EndReason::ErrorLimit => "too many steps in a row had only failing calls",
         EndReason::EmptyReply => "the model's reply was empty, twice",

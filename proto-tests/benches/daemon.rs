@@ -14,8 +14,14 @@ use serde_json::{Value, json};
 
 fn main() {
     let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let all: [(&str, fn()); 5] =
-        [("calls", calls), ("crowd", crowd), ("stalled", stalled), ("replay", replay), ("listing", listing)];
+    let all: [(&str, fn()); 6] = [
+        ("calls", calls),
+        ("crowd", crowd),
+        ("stalled", stalled),
+        ("replay", replay),
+        ("listing", listing),
+        ("tracking", tracking),
+    ];
     for (name, benchmark) in all.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name))
     {
         println!("{name}");
@@ -64,8 +70,10 @@ fn calls() {
 fn crowd() {
     const SESSIONS: usize = 200;
     let gate = Gate::default();
-    let steps = (0..5).map(|_| {
-        say("Next, this.").and("shell", json!({"command": "seq 500"})).and("read", json!({"path": "f"}))
+    let steps = (0..5).map(|nth| {
+        say("Next, this.")
+            .and("shell", json!({"command": format!("seq {nth} 500")}))
+            .and("read", json!({"path": "f"}))
     });
     let script =
         [say("All together now").and("glob", json!({"pattern": "*"})).held(&gate)].into_iter().chain(steps);
@@ -130,7 +138,8 @@ fn tree_megabytes(root: u32) -> f64 {
 /// The same turn, which prints 200 MB, with and without a client that never reads.
 fn stalled() {
     let run = |with_stalled: bool| {
-        let script = (0..100).map(|_| shell("yes 0123456789 | head -c 2000000")).chain([say("Done.")]);
+        let script =
+            (0..100).map(|nth| shell(&format!("yes {nth:010} | head -c 2000000"))).chain([say("Done.")]);
         let world = World::on(Api::Chat, Model::in_order(script).forgetful());
         let (mut rpc, id) = world.session("full");
         rpc.call("daemon/watch", json!({}));
@@ -192,4 +201,38 @@ fn listing() {
     {
         compare(what, many[nth], "with 100", few[nth]);
     }
+}
+
+/// The cost of undo, in a workspace of 10 files and in one of 100,000.
+fn tracking() {
+    const STEPS: usize = 200;
+    let run = |files: usize| {
+        // Policy can't tell that this changes nothing, so it is recorded like any command.
+        let steps = (0..STEPS).map(|nth| shell(&format!("/bin/sh -c 'umask' {nth}")));
+        let (mut script, (requested, requests)) = (steps.chain([say("Done.")]), std::sync::mpsc::channel());
+        let model =
+            Model::answering(move |_| requested.send(Instant::now()).ok().and_then(|()| script.next()));
+        let world = World::on(Api::Chat, model.forgetful());
+        for nth in 0..files {
+            world.write(
+                format!("src/{}/{}/{nth}.c", nth / 1000, nth / 20),
+                format!("int f{nth}(void);\n").repeat(60),
+            );
+        }
+        world.git(&["init", "-q"]);
+        let (mut rpc, id) = world.session("auto");
+        let start = Instant::now();
+        rpc.submit(&id, "Go", json!({}));
+        assert!(rpc.through("turn.ended").iter().any(|frame| frame["data"]["tree"].is_string()));
+        let times: Vec<_> = requests.try_iter().collect();
+        let mut steps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let first_step = steps.remove(0);
+        steps.sort();
+        ([times[0] - start, first_step, steps[STEPS / 2]], megabytes(world.daemon(), "VmHWM"))
+    };
+    let ((small, small_peak), (large, peak)) = (run(10), run(100_000));
+    let figures =
+        ["the first request", "the first command, which waits for the snapshot", "a no-op command's step"];
+    figures.iter().enumerate().for_each(|(nth, what)| compare(what, large[nth], "with 10 files", small[nth]));
+    println!("  peak RSS: {peak:.0} MB, {:.1}x with 10 files ({small_peak:.0} MB)", peak / small_peak);
 }

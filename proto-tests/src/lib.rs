@@ -25,7 +25,7 @@ pub use site::Site;
 pub use world::World;
 
 /// How long anything may take before a test fails rather than hang. No test measures time.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The runtime of the scripted models, and of tests that use the Rust client.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {

@@ -45,9 +45,9 @@ pub fn all() -> Vec<Process> {
     String::from_utf8_lossy(&listing.stdout).lines().filter_map(read).collect()
 }
 
-/// Whether a process has not exited.
+/// Whether a process has not exited. Its sockets stay open until its last thread has.
 pub fn is_alive(pid: u32) -> bool {
-    all().iter().any(|process| process.pid == pid)
+    all().iter().any(|process| process.pid == pid) || status(pid, "Threads").is_some_and(|count| count > 1)
 }
 
 /// A number from `/proc/PID/status`, such as `VmHWM` in KiB.

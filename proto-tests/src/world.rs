@@ -104,7 +104,12 @@ impl World {
             Api::Chat => format!("model.name = 'scripted'\nmodel.base_url = '{}/v1'\n", self.model.url),
             Api::Messages => String::new(),
         };
-        self.write(self.places().settings_file(), format!("requests.retry_delay = 0.01\n{model}{toml}\n"));
+        // Only the tests of the gates script the replies that those would ask for.
+        let gates = if toml.contains("verify") { "" } else { "verify.interceptions = 0\n" };
+        self.write(
+            self.places().settings_file(),
+            format!("requests.retry_delay = 0.01\n{model}{toml}\n{gates}"),
+        );
     }
 
     /// Creates a file and its folders. A relative path is in the workspace.

@@ -5,6 +5,7 @@ mod daemon;
 mod permission;
 mod session;
 mod turn;
+mod workspace;
 
 pub use consent::*;
 pub use daemon::*;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use session::*;
 pub use turn::*;
+pub use workspace::*;
 
 use crate::openrpc::Document;
 use crate::{Frame, Inbox, SessionSummary, WatchFrame};
@@ -131,6 +133,12 @@ methods! {
     "approval/list" => approval_list(ListApprovals) -> Inbox;
     "approval/resolve" => approval_resolve(ResolveApproval, command_id) -> Settled;
     "question/answer" => question_answer(AnswerQuestion, command_id) -> Settled;
+    "workspace/diff" => workspace_diff(GetDiff) -> WorkspaceDiff;
+    "workspace/undo" => workspace_undo(Undo, command_id) -> UndoReport;
+    "workspace/redo" => workspace_redo(Redo, command_id) -> UndoReport;
+    "session/rewind" => session_rewind(RewindSession, command_id) -> UndoReport;
+    "workspace/verify" => workspace_verify(Verify, command_id) -> Submitted;
+    "workspace/receipts" => workspace_receipts(GetReceipts) -> Receipts;
     "permission/list" => permission_list(ListPermissions) -> Permissions;
     "permission/explain" => permission_explain(ExplainPermission) -> Explanation;
     "permission/grant" => permission_grant(GrantPermission, command_id) -> Done;

@@ -1,8 +1,10 @@
 //! The log. A session is an append-only list of these events, and everything else is a fold over it.
 
 mod access;
+mod change;
 mod consent;
 mod message;
+mod proof;
 mod session;
 mod tool;
 mod turn;
@@ -10,8 +12,10 @@ mod turn;
 use std::borrow::Cow;
 
 pub use access::*;
+pub use change::*;
 pub use consent::*;
 pub use message::*;
+pub use proof::*;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -112,6 +116,14 @@ event_types! {
     "tool.denied" => ToolDenied,
     "tool.started" => ToolStarted,
     "tool.finished" => ToolFinished,
+    "workspace.changed" => WorkspaceChanged,
+    "workspace.observed" => WorkspaceObserved,
+    "undo.started" => UndoStarted,
+    "undo.finished" => UndoFinished,
+    "session.rewound" => SessionRewound,
+    "check.queued" => CheckQueued,
+    "check.finished" => Receipt,
+    "gate.raised" => GateRaised,
     "todos.updated" => TodosUpdated,
     "approval.requested" => ApprovalRequested,
     "approval.resolved" => ApprovalResolved,

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use crate::event::{
-    ApprovalRequested, Input, Message, Mode, ModelChoice, PermissionSet, QuestionAsked, Role, SandboxKind,
-    StopReason, Todo, TurnEnded, TurnQueued, TurnState, TurnSteered, Usage, Verification,
+    Access, ApprovalRequested, Input, Intent, Message, Mode, ModelChoice, PermissionSet, Phase,
+    QuestionAsked, Role, SandboxKind, StopReason, Todo, TurnEnded, TurnQueued, TurnState, TurnSteered,
+    UndoStarted, Usage, Verification,
 };
 use crate::{Event, EventData, SessionId, TurnId, text};
 
@@ -54,6 +55,10 @@ records! {
         updated_at: u64,
         /// The `seq` of its last event.
         head: u64,
+        /// What its latest turn has turned out to be. The model is never told.
+        intent: Intent,
+        /// Where that turn is in its work. Nor is it told this.
+        phase: Phase,
         /// The number of turns that have started.
         turns: u32,
         /// The tokens of all its turns.
@@ -132,6 +137,8 @@ pub struct SessionState {
     pub reply: String,
     /// The latest turn that started and has ended.
     pub last_turn: Option<(TurnId, TurnEnded)>,
+    /// The undo that is being written.
+    pub undoing: Option<UndoStarted>,
     reply_is_cut: bool,
 }
 
@@ -149,6 +156,7 @@ impl SessionState {
             todos: Vec::new(),
             reply: String::new(),
             last_turn: None,
+            undoing: None,
             reply_is_cut: false,
         }
     }
@@ -164,11 +172,13 @@ impl SessionState {
             self.schedule(turn_id, event);
         }
         self.converse(event);
+        self.follow_work(event);
         let waits =
             !(self.approvals.is_empty() && self.questions.is_empty() && self.awaited_secrets.is_empty());
         self.summary.status = match &self.running {
             Some(_) if waits => SessionStatus::Waiting,
             Some(_) => SessionStatus::Running,
+            None if self.undoing.is_some() => SessionStatus::Running,
             None if self.queue.is_empty() => SessionStatus::Idle,
             None => SessionStatus::Queued,
         };
@@ -276,6 +286,38 @@ impl SessionState {
                 self.approvals.retain(|pending| pending.request.call_id != finished.call_id);
                 self.questions.retain(|pending| pending.request.call_id != finished.call_id);
             }
+            _ => {}
+        }
+    }
+
+    fn follow_work(&mut self, event: &Event) {
+        let summary = &mut self.summary;
+        let writes = |accesses: &[Access]| {
+            accesses.iter().any(|it| matches!(it, Access::FileWrite { .. } | Access::FileDelete { .. }))
+        };
+        match &event.data {
+            EventData::TurnStarted(_) => (summary.intent, summary.phase) = Default::default(),
+            EventData::TurnEnded(_) if self.running.is_none() => summary.phase = Phase::Complete,
+            EventData::TodosUpdated(_) if summary.phase == Phase::Explore => summary.phase = Phase::Plan,
+            EventData::ToolStarted(started) => {
+                summary.intent = if summary.intent == Intent::Code { Intent::Code } else { Intent::Analysis };
+                summary.phase = if started.is_check { Phase::Verify } else { summary.phase };
+            }
+            EventData::ApprovalRequested(it) if writes(&it.accesses) => summary.intent = Intent::Code,
+            EventData::ToolDenied(it) if writes(&it.accesses) => summary.intent = Intent::Code,
+            EventData::WorkspaceChanged(it) if !it.changes.is_empty() => {
+                (summary.intent, summary.phase) = (Intent::Code, Phase::Implement)
+            }
+            EventData::Receipt(_) => summary.phase = Phase::Verify,
+            EventData::UndoStarted(started) => self.undoing = Some(started.clone()),
+            EventData::UndoFinished(finished) => {
+                self.undoing = None;
+                if finished.applied && summary.last_verification.is_some() {
+                    summary.last_verification = Some(Verification::Unverified);
+                }
+            }
+            EventData::SessionForked(_) | EventData::SessionImported(_) => self.undoing = None,
+            EventData::SessionRewound(_) => self.todos.clear(),
             _ => {}
         }
     }

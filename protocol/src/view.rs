@@ -40,12 +40,19 @@ pub struct View {
     pub entries: Vec<Entry>,
     /// Text in flight, each item joined into one delta.
     pub drafts: Vec<Delta>,
+    /// The `seq` that each entry came from.
+    origins: Vec<u64>,
 }
 
 impl View {
     /// The view before the first frame.
     pub fn new(session_id: SessionId) -> Self {
-        Self { state: SessionState::new(session_id), entries: Vec::new(), drafts: Vec::new() }
+        Self {
+            state: SessionState::new(session_id),
+            entries: Vec::new(),
+            drafts: Vec::new(),
+            origins: Vec::new(),
+        }
     }
 
     /// Folds in a frame. An event that it has seen already changes nothing.
@@ -70,6 +77,17 @@ impl View {
                 let entry = |call| Entry::Tool(Box::new(ToolEntry { call, started: None, finished: None }));
                 self.entries.extend(calls.into_iter().map(entry));
             }
+            EventData::CheckQueued(queued) => {
+                let call = ToolCall::new(
+                    queued.call_id,
+                    "shell",
+                    serde_json::json!({"command": queued.check.command}).to_string(),
+                );
+                self.entries.push(Entry::Tool(Box::new(ToolEntry { call, started: None, finished: None })));
+            }
+            EventData::SessionRewound(rewound) => {
+                self.entries.truncate(self.origins.partition_point(|seq| *seq < rewound.from))
+            }
             EventData::ToolStarted(started) => {
                 if let Some(entry) = self.tool(&started.call_id) {
                     entry.started = Some(started);
@@ -92,6 +110,7 @@ impl View {
             }
             _ => {}
         }
+        self.origins.resize(self.entries.len(), event.seq);
     }
 
     fn tool(&mut self, call_id: &CallId) -> Option<&mut ToolEntry> {

@@ -21,7 +21,7 @@ fn block(block: &Block) -> String {
         Block::Message { author, text } => {
             format!("<section class=\"{author}\"><h2>{author}</h2><p>{}</p></section>\n", escape(text))
         }
-        Block::Call { heading, input, result, is_diff } => {
+        Block::Call { heading, input, result, is_diff, .. } => {
             let input =
                 input.as_deref().map(|input| format!("<pre>{}</pre>", escape(input))).unwrap_or_default();
             let (open, result) = if *is_diff { (" open", diff(result)) } else { ("", escape(result)) };

@@ -12,7 +12,7 @@ pub(super) fn render(document: &Document) -> String {
     for block in &document.blocks {
         match block {
             Block::Message { author, text } => parts.extend([format!("## {author}"), quote(text)]),
-            Block::Call { heading, input, result, is_diff } => {
+            Block::Call { heading, input, result, is_diff, .. } => {
                 parts.push(format!("**{}**", literal(heading)));
                 parts.extend(input.as_deref().map(|input| fence("", input)));
                 parts.extend((!result.is_empty()).then(|| fence(if *is_diff { "diff" } else { "" }, result)));

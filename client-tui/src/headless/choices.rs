@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use coderd_protocol::api::SubmitTurn;
-use coderd_protocol::event::{Mode, ModelChoice, PermissionSet, SandboxKind};
+use coderd_protocol::event::{Check, Mode, ModelChoice, PermissionSet, SandboxKind};
 
 /// How a turn is to be run.
 #[derive(Args)]
@@ -31,6 +31,12 @@ pub(super) struct Choices {
     /// Trust the project's settings, as they are now, for this turn
     #[arg(long)]
     trust: bool,
+    /// When code has changed, run this and feed its failures back, in place of the settings' checks
+    #[arg(long, value_name = "CMD", help_heading = "Proof")]
+    check: Vec<String>,
+    /// Run no check, and don't hold the turn for one
+    #[arg(long, conflicts_with = "check", help_heading = "Proof")]
+    no_verify: bool,
 }
 
 /// What a session may do. Each defaults to the session's, and then to the settings'.
@@ -68,6 +74,8 @@ impl Choices {
             .mode(self.rights.mode)
             .permissions(self.rights.permissions())
             .sandbox(self.rights.sandbox)
+            .checks((!self.check.is_empty()).then(|| self.check.iter().map(Check::new).collect()))
+            .verify(self.no_verify.then_some(false))
             .trust(self.trust.then_some(true))
     }
 }

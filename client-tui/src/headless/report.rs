@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use coderd_protocol::api::Submitted;
 use coderd_protocol::event::{
     Access, Answerer, Decision, EndReason, Message, OnAsk, Role, ToolErrorCode, ToolFinished, TurnEnded,
-    Verdict,
+    Verdict, Verification,
 };
 use coderd_protocol::{Delta, DeltaKind, EventData, Frame, Problem, SessionId, SessionState, TurnId, text};
 use serde_json::{Value, json};
@@ -33,6 +33,8 @@ pub(super) struct Reporter {
     session: SessionId,
     /// Whether the session outlasts the run.
     pub(super) can_continue: bool,
+    /// Whether a turn that is unverified is a failure.
+    pub(super) requires_proof: bool,
     /// The item that is streaming to a terminal, and how many of its bytes are shown.
     streamed: Option<(String, usize)>,
     /// Whether the terminal shows the latest reply already.
@@ -42,7 +44,15 @@ pub(super) struct Reporter {
 impl Reporter {
     pub(super) fn new(console: Console, output: Output, session: &SessionId) -> Self {
         let session = session.clone();
-        Self { console, output, session, can_continue: true, streamed: None, has_shown_reply: false }
+        Self {
+            console,
+            output,
+            session,
+            can_continue: true,
+            requires_proof: false,
+            streamed: None,
+            has_shown_reply: false,
+        }
     }
 
     pub(super) fn submitted(&self, submitted: &Submitted, is_all: bool) -> Result<(), Problem> {
@@ -120,6 +130,7 @@ impl Reporter {
                 Tone::Urgent,
                 format!("Retry {} in {:.1} s: {}", retry.attempt, retry.delay_ms as f64 / 1e3, retry.reason),
             ),
+            EventData::GateRaised(raised) => (Tone::Urgent, format!("↻ {}", words::gate(raised.gate))),
             EventData::TurnWarned(warned) => (Tone::Urgent, format!("Warning: {}", warned.problem)),
             EventData::TurnResumed(resumed) if resumed.crashed => {
                 (Tone::Urgent, "The daemon died. The turn goes on.".into())
@@ -166,9 +177,30 @@ impl Reporter {
             Output::Ndjson => self.console.json(&json!({"type": "result", "data": result}))?,
         }
         if self.output != Output::Ndjson {
-            self.console.tell(Tone::Quiet, &format!("{} · session {}", words::ending(ended), self.session));
+            ended
+                .summary
+                .receipts
+                .iter()
+                .for_each(|receipt| self.console.tell(Tone::Plain, &words::receipt(receipt)));
+            ended
+                .summary
+                .refused
+                .iter()
+                .for_each(|refused| self.console.tell(Tone::Quiet, &format!("Refused: {refused}")));
+            let is_doubtful = matches!(ended.verification, Verification::Failed | Verification::Unverified);
+            self.console.tell(
+                if is_doubtful { Tone::Urgent } else { Tone::Quiet },
+                &format!("{} · session {}", words::ending(ended), self.session),
+            );
         }
         self.advise(ended);
+        if self.requires_proof
+            && ended.verification == Verification::Unverified
+            && Exit::after(ended) == Exit::Done
+        {
+            self.console.tell(Tone::Bad, "coder: code changed, and no check passed on the result");
+            return Ok(Exit::Incomplete);
+        }
         Ok(Exit::after(ended))
     }
 
@@ -190,8 +222,10 @@ impl Reporter {
             let advice =
                 "No mode allows that. `coder audit` says why; with --detach, a run waits for your approval.";
             self.console.tell(Tone::Plain, advice);
-        } else if matches!(ended.reason, EndReason::StepLimit | EndReason::ErrorLimit | EndReason::EmptyReply)
-        {
+        } else if matches!(
+            ended.reason,
+            EndReason::StepLimit | EndReason::OpenTodos | EndReason::ErrorLimit | EndReason::EmptyReply
+        ) {
             self.console.tell(Tone::Plain, &format!("To continue: {}", go_on("")));
         }
     }

@@ -35,6 +35,9 @@ pub(crate) struct Run {
     /// Interrupt the turn after this long, and exit 124
     #[arg(long, value_name = "SECS", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// Exit 1 if code changed and no check passed on the result
+    #[arg(long, conflicts_with = "detach")]
+    require_verified: bool,
     /// What goes to standard output
     #[arg(long, value_enum, default_value_t)]
     output: Output,
@@ -85,7 +88,7 @@ impl Run {
                 .tell(Tone::Urgent, "The session's open turn waits for you: see `coder approvals`."),
             _ => here.console.tell(Tone::Quiet, "The session has an open turn. The message waits for it."),
         }
-        reporter.can_continue = !self.ephemeral;
+        (reporter.can_continue, reporter.requires_proof) = (!self.ephemeral, self.require_verified);
 
         let mut state = SessionState::new(id.clone());
         loop {

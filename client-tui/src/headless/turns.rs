@@ -22,6 +22,9 @@ pub(crate) struct Wait {
     /// Give up after this long, and exit 124. The turn goes on
     #[arg(long, value_name = "SECS", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// Exit 1 if code changed and no check passed on the result
+    #[arg(long)]
+    require_verified: bool,
     /// What goes to standard output
     #[arg(long, value_enum, default_value_t)]
     output: Output,
@@ -42,6 +45,7 @@ impl Wait {
         let mut frames = here.client.attach(Attach::new(id).env(here.env.clone())).await?;
         let (mut state, mut reporter) =
             (SessionState::new(id.clone()), Reporter::new(here.console, self.output, id));
+        reporter.requires_proof = self.require_verified;
         let (mut is_synced, mut last) = (false, None);
         while !is_synced || state.summary.status != SessionStatus::Idle {
             let frame = frames.next().await?;

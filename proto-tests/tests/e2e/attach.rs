@@ -42,7 +42,8 @@ fn clients_that_attach_from_any_cursor_mid_stream_fold_to_the_same_view() {
 fn a_client_that_never_reads_holds_nothing_up_and_misses_nothing() {
     let world = World::on(
         Api::Chat,
-        Model::in_order((0..60).map(|_| shell("seq 4000")).chain([say("Done.")])).forgetful(),
+        Model::in_order((0..60).map(|nth| shell(&format!("seq {nth} 4000"))).chain([say("Done.")]))
+            .forgetful(),
     );
     let (mut stalled, id) = world.session("full");
     stalled.call("daemon/watch", json!({}));

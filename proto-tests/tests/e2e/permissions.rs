@@ -272,7 +272,7 @@ fn even_with_no_sandbox_a_command_cannot_answer_for_the_user() {
     let mut world = World::doing([shell("coder trust --yes"), shell("\"$CODER\" $(echo trust) --yes")]);
     world.env.set("CODER", world.program("coder").to_str().unwrap());
     world.write(".coderd/config.toml", "");
-    world.ok(&["run", "--mode", "full", "--sandbox", "none", "Go"]);
+    world.coder(&["run", "--mode", "full", "--sandbox", "none", "Go"]).exits(4);
     assert_has!(world.model.last().results()[0], "only a person can");
     if cfg!(target_os = "linux") {
         assert_has!(world.model.last().results()[1], "can't use its daemon");

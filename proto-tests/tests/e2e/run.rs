@@ -53,10 +53,11 @@ fn json_is_one_object_with_the_result() {
     let mut result = world.coder(&["run", "--output", "json", "Hi"]).exits(0).json();
     assert_eq!(result["sessionId"].take(), world.latest());
     assert_eq!(result["turnId"].take(), world.log()[1]["turnId"]);
+    assert_eq!(result["summary"].take()["filesChanged"], 0);
     let usage = json!({"inputTokens": 5000, "outputTokens": 10, "cacheReadTokens": 0, "cacheWriteTokens": 0});
     let expected = json!({
         "sessionId": null, "turnId": null, "state": "completed", "reason": "done", "verification": "notNeeded",
-        "text": "Hello", "steps": 1, "usage": usage,
+        "text": "Hello", "steps": 1, "usage": usage, "summary": null,
     });
     assert_eq!(result, expected);
 }

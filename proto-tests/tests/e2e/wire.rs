@@ -29,12 +29,15 @@ fn the_committed_openrpc_document_is_what_the_daemon_serves() {
 
 /// Replaces what differs from run to run. Each id gets a number, so that equal ids stay equal.
 fn steady(value: &mut Value, key: &str, names: &mut Vec<String>) {
-    const NUMBERS: &[&str] = &["at", "createdAt", "updatedAt", "durationMs", "inputTokens", "subscription"];
+    const NUMBERS: &[&str] =
+        &["at", "createdAt", "updatedAt", "durationMs", "inputTokens", "subscription", "mode"];
     match value {
         Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| steady(value, key, names)),
         Value::Array(items) => items.iter_mut().for_each(|item| steady(item, key, names)),
         Value::Number(_) if NUMBERS.contains(&key) => *value = json!(0),
-        Value::String(text) if key.ends_with("Id") || ["prefix", "baseUrl", "native"].contains(&key) => {
+        Value::String(text)
+            if key.ends_with("Id") || ["prefix", "baseUrl", "native", "tree"].contains(&key) =>
+        {
             if !names.contains(text) {
                 names.push(text.clone());
             }

@@ -221,6 +221,7 @@ impl Archive {
     pub fn blob_of(event: &Event) -> Option<&BlobId> {
         match &event.data {
             EventData::ContextStarted(started) => Some(&started.prefix),
+            EventData::UndoStarted(started) => Some(&started.plan),
             EventData::Message(message) => message.native.as_ref(),
             EventData::ToolFinished(finished) => finished.diff.as_ref()?.whole.as_ref(),
             EventData::ApprovalRequested(request) => request.diff.as_ref()?.whole.as_ref(),

@@ -1,6 +1,6 @@
 //! Methods that start and stop work.
 
-use crate::event::{Input, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind};
+use crate::event::{Check, Input, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind};
 use crate::{Env, InputId, Problem, SessionId, TurnId};
 
 open_enums! {
@@ -37,6 +37,10 @@ records! {
         permissions: PermissionSet,
         /// The session's sandbox from this turn on.
         sandbox: SandboxKind,
+        /// The checks that the daemon runs when code has changed. The default comes from the settings.
+        checks: Vec<Check>,
+        /// With `false`, no check is run and none is asked of the model.
+        verify: bool,
         /// Trust the project's files, as they are now, for this turn alone.
         trust: bool,
         /// The session's model from this turn on.

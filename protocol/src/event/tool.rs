@@ -77,6 +77,8 @@ records! {
         /// What it will do.
         accesses: Vec<Access>,
     } defaulted {
+        /// Whether it runs a check.
+        is_check: bool,
         /// Policy's answer to each access.
         rulings: Vec<Ruling>,
     }

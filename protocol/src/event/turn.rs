@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, ModelChoice, PermissionSet, SandboxKind, Usage};
+use super::{Check, Mode, ModelChoice, PermissionSet, SandboxKind, TurnSummary, Usage};
 use crate::{InputId, Problem};
 
 /// One part of a user's message.
@@ -66,6 +66,12 @@ open_enums! {
         Done = "done",
         /// The model finished, but a change was denied and none was made.
         Denied = "denied",
+        /// The model finished, and a check fails.
+        ChecksFailed = "checksFailed",
+        /// The model finished, and its checklist has open items.
+        OpenTodos = "openTodos",
+        /// The same call or failure kept recurring.
+        Looping = "looping",
         /// The limit on steps was reached.
         StepLimit = "stepLimit",
         /// Too many steps in a row had only failing calls.
@@ -121,6 +127,14 @@ records! {
     } defaulted {
         /// The hashes of project files that are trusted for this turn alone.
         trusted: Vec<String>,
+        /// The checks that the daemon runs when code has changed.
+        checks: Vec<Check>,
+        /// Whether it is held until a check passes.
+        verifies: bool,
+        /// How often each gate may hold it.
+        interceptions: u32,
+        /// Whether it only runs its checks, with no model.
+        checks_only: bool,
     } optional {
         /// The mode that the session takes when this turn starts.
         mode: Mode,
@@ -195,6 +209,8 @@ records! {
         steps: u32,
         /// The tokens that it used.
         usage: Usage,
+        /// What it did.
+        summary: TurnSummary,
     } optional {
         /// What went wrong, and what to do next.
         error: Problem,

@@ -1,5 +1,7 @@
 //! The fold from a log to what the model is sent.
 
+use std::ops::Range;
+
 use coderd_models::{Endpoint, Prefix, Transcript};
 use coderd_protocol::event::{ContextStarted, Message, Role};
 use coderd_protocol::{BlobId, EventData, Problem, ProblemKind};
@@ -20,11 +22,12 @@ pub(crate) fn absorb(transcript: &mut Transcript, data: &EventData, native: Opti
     }
 }
 
-/// The whole conversation, under the context that started at `since`.
+/// The whole conversation, under the context that started at `since`, less the stretches that were rewound.
 pub(crate) async fn rebuild(
     session: &Session,
     endpoint: &Endpoint,
     (since, context): &(u64, ContextStarted),
+    rewound: &[Range<u64>],
 ) -> Result<Transcript, Problem> {
     let prefix: Prefix =
         serde_json::from_str(&blob(session, &context.prefix).await?).map_err(coderd_store::Error::from)?;
@@ -33,7 +36,8 @@ pub(crate) async fn rebuild(
         let events = session.events_after(cursor).await?;
         let Some(last) = events.last() else { return Ok(transcript) };
         cursor = last.seq;
-        for event in &events {
+        for event in events.iter().filter(|event| !rewound.iter().any(|stretch| stretch.contains(&event.seq)))
+        {
             let native = match &event.data {
                 EventData::Message(Message { native: Some(id), .. }) if event.seq > *since => {
                     Some(blob(session, id).await?)

@@ -1,8 +1,9 @@
 //! What a running turn does next. A pure function of the log: no clock, model, file or process.
 
 use coderd_protocol::SessionStatus;
-use coderd_protocol::event::{EndReason, StopReason, TurnQueued};
+use coderd_protocol::event::{Check, EndReason, Gate, StopReason, TurnQueued};
 
+use crate::gates;
 use crate::ledger::Ledger;
 
 /// How many reads run at once.
@@ -14,7 +15,7 @@ const MAX_CRASHES: u32 = 20;
 const REPLY_WAS_EMPTY: &str = "Your reply was empty. Go on with the task, or give your final report.";
 const REPLY_WAS_CUT: &str = "Your reply hit the output limit. Go on from exactly where it stopped.";
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Next {
     /// Send a request.
     AskModel,
@@ -26,6 +27,12 @@ pub(crate) enum Next {
     Deliver,
     /// Send the model a note.
     Remind(&'static str),
+    /// Send it a gate's note.
+    Raise(Gate, String),
+    /// Look at the workspace, for the gates.
+    Observe,
+    /// Run a check.
+    Check(Check),
     End(EndReason),
 }
 
@@ -44,7 +51,8 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         return Next::Deliver;
     }
     let step = match turn.last_word {
-        None | Some(StopReason::Pause) => Next::AskModel,
+        _ if request.checks_only => return gates::at_stop(ledger, request),
+        None | Some(StopReason::Pause) => gates::between_steps(ledger, request).unwrap_or(Next::AskModel),
         Some(StopReason::Refusal) => return Next::End(EndReason::Refusal),
         Some(StopReason::ContextFull) => return Next::End(EndReason::ContextOverflow),
         Some(StopReason::Length) if turn.cut_replies > MAX_CUT_REPLIES => {
@@ -53,8 +61,7 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         Some(StopReason::Length) => Next::Remind(REPLY_WAS_CUT),
         Some(_) if turn.empty_replies > 1 => return Next::End(EndReason::EmptyReply),
         Some(_) if turn.empty_replies == 1 => Next::Remind(REPLY_WAS_EMPTY),
-        Some(_) if turn.change_denied && !turn.changed => return Next::End(EndReason::Denied),
-        Some(_) => return Next::End(EndReason::Done),
+        Some(_) => return gates::at_stop(ledger, request),
     };
     if turn.failing_steps >= request.max_consecutive_errors {
         Next::End(EndReason::ErrorLimit)

@@ -56,11 +56,18 @@ impl Driver {
     async fn advance(&mut self) -> Result<bool, Problem> {
         let (session, agent) = (&self.session, &self.session.agent);
         let mut writer = session.writer().await?;
+        if writer.ledger.state.undoing.is_some() && !agent.stopping.is_cancelled() {
+            match session.finish_undo(&mut writer, Batch::new(None)).await {
+                Ok(written) => written.unwrap_or_else(|problem| tracing::warn!("{}", problem.message)),
+                Err(_) => tokio::time::sleep(STORE_RETRY).await,
+            }
+            return Ok(true);
+        }
         let (state, shell) = (&writer.ledger.state, writer.backend.shell.clone());
         let (is_left_over, is_queued) = (state.running.is_some(), !state.queue.is_empty());
         if agent.stopping.is_cancelled() || !(is_left_over || is_queued || shell.is_occupied()) {
             shell.close().await;
-            writer.has_driver = false;
+            (writer.has_driver, writer.recorder, writer.jobs) = Default::default();
             return Ok(false);
         }
         if is_left_over {
@@ -127,15 +134,14 @@ async fn start(session: &Session, writer: &mut Writer<'_>) -> Result<bool, Probl
             "The mode is now `{mode}`. Calls that were denied before may be tried again."
         )));
     }
-    if ledger.has_new_dirs {
-        batch.push(prompt::note(&format!(
-            "Also in the workspace: {}",
-            ledger.state.summary.add_dirs.join(", ")
-        )));
+    ledger.untold.iter().for_each(|text| batch.push(prompt::note(text)));
+    if !request.checks_only {
+        batch.push(Message::new(Role::User, Input::join(&request.input)).input_id(request.input_id.clone()));
     }
-    batch.push(Message::new(Role::User, Input::join(&request.input)).input_id(request.input_id.clone()));
     session.adopt_environment(&request.input_id).await?;
     tracing::info!(turn = %turn.turn_id, %mode, "turn started");
+    // The ignore rules are read again for each turn.
+    writer.recorder = None;
     writer.commit(batch).await?;
     Ok(true)
 }

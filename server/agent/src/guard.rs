@@ -13,9 +13,9 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use coderd_config::{Rule, RuleKind, Settings};
+use coderd_config::{CheckSettings, Rule, RuleKind, Settings};
 use coderd_policy::{HOME_CREDENTIALS, Layer, Layout, Policy};
-use coderd_protocol::event::{Decider, PermissionSet, SandboxKind};
+use coderd_protocol::event::{Check, Decider, PermissionSet, SandboxKind};
 use coderd_protocol::{Env, Problem, SessionSummary};
 use coderd_store::Consent;
 use coderd_workspace::resolve;
@@ -152,6 +152,19 @@ impl Agent {
             choice,
             survey,
         })
+    }
+}
+
+impl Guard {
+    /// The checks in the settings.
+    pub(crate) fn checks(&self) -> Vec<Check> {
+        let check = |it: &CheckSettings| {
+            Check::new(&it.command)
+                .paths(it.paths.clone())
+                .timeout_secs(it.timeout)
+                .cwd(self.charge.roots[0].clone())
+        };
+        self.settings.verify.checks.iter().map(check).collect()
     }
 }
 

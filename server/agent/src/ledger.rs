@@ -1,16 +1,21 @@
 //! The agent's own fold over a log: what clients see, and what the next decision rests on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use coderd_config::{Rule, RuleKind};
 use coderd_policy::{Containment, Exposure, Situation};
 use coderd_protocol::event::{
-    Access, ApprovalRequested, ApprovalResolved, ContextStarted, Decision, Message, Mode, QuestionAnswered,
-    QuestionAsked, Role, Scope, Source, StopReason, ToolCall, ToolErrorCode, ToolFinished, ToolStarted,
-    Usage,
+    Access, ApprovalRequested, ApprovalResolved, Check, CheckOutcome, ContextStarted, Decision, Message,
+    Mode, QuestionAnswered, QuestionAsked, Receipt, Role, Scope, Source, StopReason, ToolCall, ToolErrorCode,
+    ToolFinished, ToolStarted, Usage,
 };
 use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState, SessionStatus};
+
+use crate::gates::evidence::Evidence;
+
+const CHECK_TIMEOUT_SECS: u32 = 600;
 
 pub(crate) struct Ledger {
     pub(crate) state: SessionState,
@@ -21,8 +26,16 @@ pub(crate) struct Ledger {
     pub(crate) context: Option<(u64, ContextStarted)>,
     /// The mode of the latest turn, which is what the model takes the mode to be.
     pub(crate) known_mode: Option<Mode>,
-    /// Whether folders have been added since the model was last told of them.
-    pub(crate) has_new_dirs: bool,
+    /// What the model is to be told when the next turn starts.
+    pub(crate) untold: Vec<String>,
+    /// The stretches of the log that a rewind took out of the conversation.
+    pub(crate) rewound: Vec<Range<u64>>,
+    /// The receipts of the latest turn that has any, and the checks of the latest that has those.
+    pub(crate) receipts: Vec<Receipt>,
+    pub(crate) checks: Vec<Check>,
+    /// The commands whose latest run failed: now, and before this turn changed any code.
+    failing: HashSet<String>,
+    pub(crate) failing_at_start: HashSet<String>,
     pub(crate) turn: Progress,
 }
 
@@ -45,6 +58,7 @@ pub(crate) struct Progress {
     /// What the user has been told, so that they are told once.
     pub(crate) warnings: Vec<Problem>,
     pub(crate) exposure: Exposure,
+    pub(crate) evidence: Evidence,
     /// The answers to approvals that running commands raised.
     pub(crate) further_answers: Vec<ApprovalResolved>,
     pub(crate) interrupting: bool,
@@ -58,6 +72,8 @@ pub(crate) struct OpenCall {
     pub(crate) call: ToolCall,
     /// Whether the output limit may have cut its arguments short.
     pub(crate) is_cut: bool,
+    /// The check that it runs, if it is the daemon's call and not the model's.
+    pub(crate) check: Option<Check>,
     /// Its `tool.started`, and the `seq` that names its output.
     pub(crate) started: Option<(u64, ToolStarted)>,
     pub(crate) approval: Option<(ApprovalRequested, Option<ApprovalResolved>)>,
@@ -73,16 +89,26 @@ impl OpenCall {
 
 impl Ledger {
     pub(crate) fn new(id: SessionId) -> Self {
-        let (seen, grants, turn) = Default::default();
+        let (seen, grants, context, known_mode, turn) = Default::default();
+        let (untold, rewound, receipts, checks, failing, failing_at_start) = Default::default();
         Self {
             state: SessionState::new(id),
             seen,
             grants,
-            context: None,
-            known_mode: None,
-            has_new_dirs: false,
+            context,
+            known_mode,
+            untold,
+            rewound,
+            receipts,
+            checks,
+            failing,
+            failing_at_start,
             turn,
         }
+    }
+
+    pub(crate) fn is_in_conversation(&self, seq: u64) -> bool {
+        !self.rewound.iter().any(|stretch| stretch.contains(&seq))
     }
 
     pub(crate) fn apply(&mut self, event: &Event) {
@@ -90,10 +116,17 @@ impl Ledger {
         match &event.data {
             EventData::SessionImported(_) => (self.seen, self.grants, self.context) = Default::default(),
             EventData::ContextStarted(started) => self.context = Some((event.seq, started.clone())),
-            EventData::SessionUpdated(updated) => self.has_new_dirs |= updated.add_dirs.is_some(),
+            EventData::SessionUpdated(updated) => {
+                self.untold.extend(
+                    updated
+                        .add_dirs
+                        .as_ref()
+                        .map(|dirs| format!("Also in the workspace: {}", dirs.join(", "))),
+                );
+            }
             EventData::TurnStarted(started) => {
-                (self.known_mode, self.has_new_dirs, *turn) =
-                    (Some(started.mode), false, Progress::default());
+                (self.known_mode, self.untold, *turn) = (Some(started.mode), Vec::new(), Progress::default());
+                self.failing_at_start.clone_from(&self.failing);
             }
             EventData::TurnWarned(warned) => turn.warnings.push(warned.problem.clone()),
             EventData::TurnInterrupting(_) => turn.interrupting = true,
@@ -144,7 +177,69 @@ impl Ledger {
             }
             _ => {}
         }
+        self.follow_proof(event);
+        self.turn.evidence.apply(event, &self.state);
         self.state.apply(event);
+    }
+
+    fn follow_proof(&mut self, event: &Event) {
+        let turn = &mut self.turn;
+        match &event.data {
+            EventData::SessionImported(_) => (self.receipts, self.checks, self.failing) = Default::default(),
+            EventData::TurnQueued(queued) if !queued.checks.is_empty() => {
+                self.checks.clone_from(&queued.checks)
+            }
+            EventData::TurnEnded(ended) if !ended.summary.receipts.is_empty() => {
+                self.receipts.clone_from(&ended.summary.receipts)
+            }
+            EventData::CheckQueued(queued) => {
+                let arguments = serde_json::json!({"command": queued.check.command, "timeout": queued.check.timeout_secs.unwrap_or(CHECK_TIMEOUT_SECS)});
+                let (call, check) = (
+                    ToolCall::new(&queued.call_id, "shell", arguments.to_string()),
+                    Some(queued.check.clone()),
+                );
+                turn.calls.push(OpenCall {
+                    call,
+                    is_cut: false,
+                    check,
+                    started: None,
+                    approval: None,
+                    question: None,
+                });
+            }
+            EventData::Receipt(receipt) => {
+                self.failing
+                    .retain(|command| *command != receipt.command || receipt.outcome != CheckOutcome::Passed);
+                self.failing
+                    .extend((receipt.outcome == CheckOutcome::Failed).then(|| receipt.command.clone()));
+                if turn.evidence.code().next().is_none() {
+                    self.failing_at_start.clone_from(&self.failing);
+                }
+            }
+            EventData::UndoFinished(finished) => {
+                match self.state.undoing.as_ref().filter(|_| finished.applied) {
+                    Some(undo) if self.state.running.is_some() => {
+                        undo.changes.iter().for_each(|change| turn.evidence.record(change, None))
+                    }
+                    Some(undo) => {
+                        let paths: Vec<_> =
+                            undo.changes.iter().take(30).map(|change| change.path.as_str()).collect();
+                        let verb = if undo.redoes.is_some() { "brought back" } else { "undid" };
+                        self.untold.push(format!("The user {verb} changes of yours, to these paths among others: {}. Read them again before you rely on them.", paths.join(", ")));
+                    }
+                    None => {}
+                }
+            }
+            EventData::SessionRewound(rewound) => {
+                self.rewound.push(rewound.from..event.seq);
+                (self.seen, self.context, self.known_mode) = Default::default();
+                self.untold.push(
+                    "The user rewound the conversation to here. Files may differ from what you last saw."
+                        .to_owned(),
+                );
+            }
+            _ => {}
+        }
     }
 
     /// What policy is applied to.
@@ -208,7 +303,14 @@ impl Progress {
         self.failing_steps += u32::from(!is_bare);
         let open = |(nth, call): (usize, &ToolCall)| {
             let is_cut = stop == StopReason::Length && nth + 1 == message.calls.len();
-            OpenCall { call: call.clone(), is_cut, started: None, approval: None, question: None }
+            OpenCall {
+                call: call.clone(),
+                is_cut,
+                check: None,
+                started: None,
+                approval: None,
+                question: None,
+            }
         };
         self.calls = message.calls.iter().enumerate().map(open).collect();
     }
@@ -224,6 +326,9 @@ impl Progress {
             matches!(finished.error, None | Some(CommandFailed | Timeout | Interrupted | OutcomeUnknown));
         let open = self.calls.remove(nth);
         self.changed |= open.has_acted() && ran;
+        if open.check.is_none() {
+            self.evidence.loops.finished(&open.call, finished);
+        }
         if let Some(source) = finished.source {
             self.take_in(source, open.started.as_ref().map_or(&[], |(_, started)| &started.accesses));
         }

@@ -11,14 +11,17 @@ mod decide;
 mod driver;
 mod environment;
 mod further;
+mod gates;
 mod guard;
 mod ledger;
 mod live;
 mod prompt;
+mod recorder;
 mod requests;
 mod session;
 mod slots;
 mod turn;
+mod undo;
 mod writer;
 
 use std::collections::HashMap;
@@ -30,10 +33,11 @@ use std::time::{Duration, SystemTime};
 pub use board::{Notice, Watching};
 use coderd_config::Settings;
 use coderd_exec::{Shell, ShellState, Spool};
+use coderd_history::Tracker;
 use coderd_models::Http;
 use coderd_protocol::api::InterruptTurn;
 use coderd_protocol::{CloseReason, Closed, Env, Places, Problem, ProblemKind, SessionId, SessionStatus};
-use coderd_store::Store;
+use coderd_store::{Contents, Store};
 use coderd_tools::unblock;
 pub use live::{Following, Update};
 pub use requests::Command;
@@ -82,6 +86,9 @@ pub struct Agent {
     slots: Slots,
     board: Board,
     vault: Vault,
+    contents: Arc<Contents>,
+    /// By folder, for as long as a session holds each.
+    trackers: Mutex<HashMap<PathBuf, Weak<Tracker>>>,
     /// Counts changes to grants and trust, so that a guard knows when it is out of date.
     consent_changes: AtomicU64,
     /// A session is in memory only while something holds it: a request, a client or its driver.
@@ -97,6 +104,8 @@ impl Agent {
     /// An agent with no session loaded.
     pub fn new(setup: Setup) -> Arc<Self> {
         Arc::new(Self {
+            contents: Arc::new(Contents::at(setup.state_dir.join("contents.db"))),
+            trackers: Mutex::default(),
             setup,
             http: Http::default(),
             slots: Slots::new(coderd_config::Limits::default().concurrent_turns),

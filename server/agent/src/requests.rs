@@ -1,6 +1,7 @@
 //! What clients can ask for. Each request that changes something commits it, together with the receipt
 //! for its `commandId`, before it returns.
 
+mod changes;
 mod consent;
 mod copies;
 mod input;

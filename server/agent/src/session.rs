@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::guard::Guard;
 use crate::ledger::Ledger;
 use crate::live::Live;
+use crate::recorder::{Recorder, Recording};
 use crate::writer::Writer;
 use crate::{Agent, lock, random_id, storage, unblock};
 
@@ -43,6 +44,9 @@ pub(crate) struct Loaded {
     pub(crate) is_stale: bool,
     pub(crate) backend: Arc<Backend>,
     pub(crate) guard: Option<Arc<Guard>>,
+    pub(crate) recorder: Option<Arc<Recorder>>,
+    /// The recordings of commands that have left processes running.
+    pub(crate) jobs: Vec<Recording>,
     pub(crate) has_driver: bool,
     /// Stops the running turn's request or calls.
     pub(crate) cancel: CancellationToken,
@@ -194,6 +198,8 @@ impl Session {
             is_stale: false,
             backend,
             guard: None,
+            recorder: None,
+            jobs: Vec::new(),
             has_driver: false,
             cancel,
             _claim: claim,

@@ -1,8 +1,11 @@
 //! One turn: the loop that asks `decide` what is next, and does it.
 
+mod admission;
 mod calls;
 mod ending;
 mod model;
+mod proof;
+mod revert;
 mod secrets;
 
 use std::collections::BTreeMap;
@@ -12,7 +15,7 @@ use std::time::Duration;
 use coderd_config::Requests;
 use coderd_exec::ShellState;
 use coderd_models::{Endpoint, Transcript};
-use coderd_protocol::event::{EndReason, TurnSuspended};
+use coderd_protocol::event::{CheckQueued, EndReason, GateRaised, TurnSuspended};
 use coderd_protocol::{EventData, OpenTurn, Problem};
 use coderd_tools::Backend;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::ending::{abandon, close_copied, end, end_unstarted, resume};
 use crate::decide::{self, Next};
 use crate::environment::Environment;
+use crate::recorder::Recorder;
 use crate::session::Session;
 use crate::slots::Ticket;
 use crate::writer::{Batch, Writer};
@@ -33,11 +37,14 @@ pub(crate) struct Turn {
     ticket: Option<Ticket>,
     /// Built from the log before the first request, and extended with each commit after that.
     transcript: Option<Transcript>,
+    /// Whether the first snapshot of the workspace is known to be whole.
+    has_snapshot: bool,
 }
 
 /// What a turn needs before it can call a model or a tool.
 struct Means {
-    endpoint: Endpoint,
+    /// A turn that only runs checks can do without.
+    endpoint: Result<Arc<Endpoint>, Problem>,
     requests: Requests,
     environment: Environment,
     shell: Arc<ShellState>,
@@ -60,13 +67,18 @@ impl Turn {
         writer.cancel = session.agent.halting.child_token();
         let (open, backend, cancel) =
             (writer.ledger.state.running.clone()?, writer.backend.clone(), writer.cancel.clone());
-        Some(Self { session, open, backend, cancel, ticket, transcript: None })
+        Some(Self { session, open, backend, cancel, ticket, transcript: None, has_snapshot: false })
     }
 
     /// Runs until the turn has ended or been suspended. After an error it is still open.
     pub(crate) async fn run(mut self) -> Result<(), Problem> {
         let session = self.session.clone();
         let mut means = None;
+        if !session.writer().await?.jobs.is_empty() {
+            // What changed between turns is no part of this one.
+            let recorder = self.recorder().await?;
+            self.collect_from_jobs(&recorder, &mut self.batch()).await?;
+        }
         loop {
             let mut writer = session.writer().await?;
             let next = decide::next(&writer.ledger, &self.open.request);
@@ -81,6 +93,18 @@ impl Turn {
                     self.commit(&mut writer, batch).await?;
                 }
                 (Next::Remind(text), _) => self.commit(&mut writer, batch.with(prompt::note(text))).await?,
+                (Next::Raise(gate, text), _) => {
+                    self.commit(&mut writer, batch.with(GateRaised::new(gate)).with(prompt::note(&text)))
+                        .await?
+                }
+                (Next::Check(check), _) => {
+                    let queued = CheckQueued::new(format!("check_{}", writer.next_seq(&batch)), check);
+                    self.commit(&mut writer, batch.with(queued)).await?;
+                }
+                (Next::Observe, _) => {
+                    drop(writer);
+                    self.observe().await?;
+                }
                 (Next::Wait, _) if writer.ledger.state.awaited_secrets.is_empty() => {
                     self.wait(writer).await?
                 }
@@ -114,6 +138,10 @@ impl Turn {
             }
         }
         writer.commit(batch).await.map(drop)
+    }
+
+    async fn recorder(&self) -> Result<Arc<Recorder>, Problem> {
+        Ok(self.session.recorder(&mut self.session.writer().await?).await)
     }
 
     async fn commit_one(&mut self, data: impl Into<EventData>) -> Result<(), Problem> {

@@ -111,7 +111,9 @@ impl<'s> Writer<'s> {
         session.agent.board.publish(state);
         let notice = match (was, state.summary.status) {
             _ if is_copy || session.live.0.borrow().attached > 0 => None,
-            (SessionStatus::Running | SessionStatus::Waiting, _) if state.running.is_none() => {
+            (SessionStatus::Running | SessionStatus::Waiting, _)
+                if state.running.is_none() && events.iter().any(|it| it.turn_id.is_some()) =>
+            {
                 Notice::ended(state)
             }
             (SessionStatus::Running, SessionStatus::Waiting) => Notice::waiting(state),

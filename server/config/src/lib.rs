@@ -14,4 +14,4 @@ pub use permissions::{Permissions, Sandbox};
 pub use project::Project;
 pub use rule::{Rule, RuleKind};
 pub use secrets::{dotenv_secrets, is_secret};
-pub use settings::{Limits, ModelSettings, Notify, Requests, Settings};
+pub use settings::{CheckSettings, Limits, ModelSettings, Notify, Requests, Settings, Verify};

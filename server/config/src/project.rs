@@ -20,6 +20,7 @@ const EFFECTS: &[(&str, &str)] = &[
     ("sandbox.deny_env", "Withholds the variables"),
     ("sandbox.max_processes", "Limits a command's processes to"),
     ("sandbox.max_memory", "Limits a command's memory, in MiB, to"),
+    ("verify.checks", "Runs, through policy and the sandbox, the checks"),
     ("limits.max_steps", "Limits a turn's steps to"),
     ("model.provider", "Sends the code, unless a flag chooses otherwise, to the provider"),
     ("model.name", "Uses, unless a flag chooses otherwise, the model"),
@@ -66,7 +67,7 @@ impl Project {
         Ok(Self { settings, effects, ignored, keys })
     }
 
-    /// Applies its choice of model, and the limits that are numbers. Its rules stay a layer of their own.
+    /// Applies its choice of model, its checks, and the limits that are numbers. Its rules stay a layer of their own.
     pub fn narrow(&self, user: &mut Settings) {
         let (own, sets) = (&self.settings, |key: &str| self.keys.iter().any(|set| set == key));
         if sets("limits.max_steps") {
@@ -81,6 +82,7 @@ impl Project {
                 ModelSettings { max_output_tokens: user.model.max_output_tokens, ..own.model.clone() };
         }
         user.model.name = own.model.name.clone().or(user.model.name.take());
+        user.verify.checks.extend_from_slice(&own.verify.checks);
         user.sandbox.deny_env.extend_from_slice(&own.sandbox.deny_env);
     }
 }

@@ -25,6 +25,8 @@ pub struct Settings {
     pub permissions: Permissions,
     /// What holds commands.
     pub sandbox: Sandbox,
+    /// What proves that a change works.
+    pub verify: Verify,
     /// Where turns stop.
     pub limits: Limits,
     /// How long a model request may stall, and how often it is retried.
@@ -52,6 +54,35 @@ impl ModelSettings {
             .name(self.name.clone())
             .base_url(self.base_url.clone())
     }
+}
+
+/// `[verify]`
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Verify {
+    /// How often each gate may hold a turn.
+    pub interceptions: u8,
+    /// What the daemon runs when code has changed.
+    pub checks: Vec<CheckSettings>,
+}
+
+impl Default for Verify {
+    fn default() -> Self {
+        Self { interceptions: 2, checks: Vec::new() }
+    }
+}
+
+/// `[[verify.checks]]`
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub struct CheckSettings {
+    /// It runs at the root of the workspace.
+    pub command: String,
+    /// If there are any, it runs only when a change matches one.
+    #[serde(default)]
+    pub paths: Vec<String>,
+    /// In seconds.
+    pub timeout: Option<u32>,
 }
 
 /// `[limits]`

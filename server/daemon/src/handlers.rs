@@ -168,6 +168,30 @@ impl ApiServer for Handlers {
         once!(self.answer(params))
     }
 
+    async fn workspace_diff(&self, params: GetDiff) -> Result<WorkspaceDiff, Problem> {
+        self.agent.diff(params).await
+    }
+
+    async fn workspace_undo(&self, params: Undo) -> Result<UndoReport, Problem> {
+        once!(self.undo(params))
+    }
+
+    async fn workspace_redo(&self, params: Redo) -> Result<UndoReport, Problem> {
+        once!(self.redo(params))
+    }
+
+    async fn session_rewind(&self, params: RewindSession) -> Result<UndoReport, Problem> {
+        once!(self.rewind(params))
+    }
+
+    async fn workspace_verify(&self, params: Verify) -> Result<Submitted, Problem> {
+        once!(self.verify(params))
+    }
+
+    async fn workspace_receipts(&self, params: GetReceipts) -> Result<Receipts, Problem> {
+        self.agent.receipts(params).await
+    }
+
     async fn permission_list(&self, params: ListPermissions) -> Result<Permissions, Problem> {
         self.agent.permissions(params).await
     }

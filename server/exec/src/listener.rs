@@ -69,8 +69,8 @@ impl Listener {
                         .into_iter()
                         .for_each(|follower| follower.take_in(&buffer, false));
                 }
-                Report::Exited { id, status, state, lingers } => {
-                    self.finish(id, Ending::Exited { status, state, lingers });
+                Report::Exited { id, status, state, marks, lingers } => {
+                    self.finish(id, Ending::Exited { status, state, marks, lingers });
                 }
                 Report::Failed { id, error } => self.finish(id, Ending::Failed(error)),
                 Report::Gone { id } => self.retire(id),

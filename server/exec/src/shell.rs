@@ -92,6 +92,8 @@ pub enum Ending {
         status: Status,
         /// Its last folder and variables, unless it was killed or replaced itself.
         state: Option<ShellState>,
+        /// The keys and values that it passed to `__coderd_mark STATUS KEY VALUE`.
+        marks: Vec<(usize, i32)>,
         /// Whether it left processes running.
         lingers: bool,
     },

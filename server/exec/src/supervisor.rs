@@ -21,9 +21,9 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::platform::{Keeper, Tree};
+use crate::bash;
 use crate::sandbox::Setup;
 use crate::wire::{self, Order, Report, Run};
-use crate::{ShellState, bash};
 
 /// The first argument with which the daemon's program runs as a supervisor. The second is its tag.
 pub const FLAG: &str = "--supervise";
@@ -152,9 +152,9 @@ impl Command {
         let (id, reports) = (run.id, output.reports.clone());
         let mut saved = pin!(async {
             let report = read_state(state).await;
-            bash::parse_state(&report, &run)
+            (bash::parse_state(&report, &run), bash::parse_marks(&report))
         });
-        let mut state: Option<Option<ShellState>> = None;
+        let mut state = None;
         let mut watch = tokio::time::interval_at(Instant::now() + LIMIT_POLL, LIMIT_POLL);
         let police = || {
             if let Some(excess) = limits.and_then(|limits| excess(tree.usage(), limits)) {
@@ -173,12 +173,12 @@ impl Command {
             }
         };
         output.drain().await;
-        let state = match state {
+        let (state, marks) = match state {
             Some(state) => state,
-            None => timeout(DRAIN, saved).await.ok().flatten(),
+            None => timeout(DRAIN, saved).await.unwrap_or_default(),
         };
         let lingers = tree.is_alive();
-        reports.send(&Report::Exited { id, status, state, lingers }, &[]);
+        reports.send(&Report::Exited { id, status, state, marks, lingers }, &[]);
         if !lingers {
             return;
         }

@@ -28,7 +28,7 @@ pub(crate) enum Report {
     /// Followed by that many raw bytes.
     Output { id: u64, bytes: usize },
     /// Bash has exited, and what it printed has been sent.
-    Exited { id: u64, status: Status, state: Option<ShellState>, lingers: bool },
+    Exited { id: u64, status: Status, state: Option<ShellState>, marks: Vec<(usize, i32)>, lingers: bool },
     /// The last process that a lingering command started has exited.
     Gone { id: u64 },
     /// Bash could not be started.

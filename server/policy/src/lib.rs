@@ -17,7 +17,7 @@ use coderd_config::{Rule, RuleKind, Settings};
 use coderd_protocol::event::{Decider, Mode, PermissionSet, Ruling, Verdict};
 pub use hosts::subject as host_subject;
 pub use paths::{HOME_CONTROLS, HOME_CREDENTIALS, Layout, PROJECT_CONTROLS, is_credential_name};
-pub use script::{Effect, Script};
+pub use script::{CheckPart, Effect, Script, has_own_runner, is_steering};
 
 /// What holds from one call to the next, until the settings, trust or a workspace's grants change.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -118,7 +118,7 @@ impl Layout {
     }
 
     /// Whether a rule's pattern names a path, or a folder above it.
-    pub(crate) fn matches(&self, pattern: &str, path: &Path) -> bool {
+    pub fn matches(&self, pattern: &str, path: &Path) -> bool {
         let options = MatchOptions {
             require_literal_separator: true,
             case_sensitive: cfg!(target_os = "linux"),

@@ -3,6 +3,7 @@
 //! Where the grammar and bash might read the text differently, the script counts as not parsed.
 
 mod catastrophes;
+mod checks;
 mod git;
 mod programs;
 mod word;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use coderd_protocol::event::{Access, VcsChange};
 use tree_sitter::{Node, Parser};
 
+pub use self::checks::{CheckPart, has_own_runner, is_steering};
 pub(crate) use self::word::{Form, Word};
 use self::wrappers::Inner;
 
@@ -42,6 +44,9 @@ pub struct Script {
     pub(crate) unparsed: Option<String>,
     /// What is catastrophic about it.
     pub(crate) catastrophe: Option<&'static str>,
+    checks: Vec<CheckPart>,
+    /// Whether it has a `||`.
+    has_fallback: bool,
     /// What it is seen to do. It may do more.
     pub effects: Vec<Effect>,
 }
@@ -111,7 +116,8 @@ pub(crate) fn quote(word: &str) -> String {
 impl Script {
     /// Takes apart a command that starts in `cwd`, for a user whose home is `home`.
     pub fn parse(command: &str, cwd: &Path, home: &Path) -> Self {
-        let mut reader = Reader { script: Self::default(), home, cwd: Some(cwd.to_owned()), depth: 0 };
+        let mut reader =
+            Reader { script: Self::default(), home, cwd: Some(cwd.to_owned()), depth: 0, nested: 0 };
         reader.source(command, &[]);
         if reader.script.effects.len() > MAX_PARTS {
             reader.give_up("it is too large");
@@ -190,6 +196,8 @@ struct Reader<'a> {
     /// `None` once it depends on how the script runs.
     cwd: Option<PathBuf>,
     depth: usize,
+    /// How many sources deep it is. Places in any but the outermost are not places in the command.
+    nested: usize,
 }
 
 fn children(node: Node<'_>) -> Vec<Node<'_>> {
@@ -226,7 +234,9 @@ impl Reader<'_> {
         if !variables.is_empty() {
             self.shell_part(&variables.join(" "));
         }
+        self.nested += 1;
         self.node(tree.root_node(), source);
+        self.nested -= 1;
     }
 
     /// The last resort: every run of words is taken for a command, so that denials still apply.
@@ -337,6 +347,7 @@ impl Reader<'_> {
             let before = self.cwd.clone();
             self.node(child, source);
             let next = child.next_sibling().map(|next| next.kind());
+            self.script.has_fallback |= next == Some("||");
             let is_conditional = match child.kind() {
                 "command" => child.prev_sibling().is_some_and(|it| it.kind() == "||"),
                 _ => !is_list,
@@ -431,7 +442,11 @@ impl Reader<'_> {
             }
             self.node(child, source);
         }
+        let first = self.script.parts.len();
         self.simple(variables, words, 0);
+        if self.nested == 1 {
+            self.note_check(node, first);
+        }
     }
 
     fn simple(&mut self, mut variables: Vec<String>, words: Vec<Word>, wrapped: usize) {

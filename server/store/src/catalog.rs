@@ -65,6 +65,18 @@ impl Store {
         self.reader.run(move |connection| summaries(connection, sql, [])).await
     }
 
+    /// Every folder that is a workspace of some session, or part of one.
+    pub async fn folders(&self) -> Result<Vec<String>> {
+        const SQL: &str = "SELECT workspace FROM sessions UNION SELECT value FROM sessions, json_each(summary, '$.addDirs')";
+        let job = |connection: &mut Connection| {
+            Ok(connection
+                .prepare_cached(SQL)?
+                .query_map([], |row| row.get(0))?
+                .collect::<rusqlite::Result<_>>()?)
+        };
+        self.reader.run(job).await
+    }
+
     /// The idle, untagged sessions whose last event is no later than a time.
     pub async fn stale(&self, at: u64) -> Result<Vec<SessionId>> {
         let job = move |connection: &mut Connection| {

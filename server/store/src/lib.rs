@@ -6,6 +6,7 @@
 mod catalog;
 mod commands;
 mod consents;
+mod contents;
 mod log;
 mod open;
 mod worker;
@@ -17,6 +18,7 @@ pub use catalog::Filter;
 use coderd_protocol::{Problem, ProblemKind};
 pub use commands::Receipt;
 pub use consents::Consent;
+pub use contents::{Contents, Deposit};
 pub use log::{Commit, Durability, Page};
 use sha2::{Digest, Sha256};
 

@@ -4,7 +4,8 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use coderd_exec::{Admission, OnOutput, ShellState};
-use coderd_policy::Script;
+use coderd_policy::{CheckPart, Script};
+use coderd_protocol::api::Selection;
 use coderd_protocol::event::{Access, Question, SeenFile, Source, Todo, ToolErrorCode};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -44,6 +45,8 @@ pub enum Plan {
     Act(Action),
     /// It will wait for the user's answers.
     Ask(Vec<Question>),
+    /// It will reverse some of the session's changes.
+    Undo(crate::UndoScope, Selection),
 }
 
 /// A plan, and the tool that made it.
@@ -64,13 +67,16 @@ pub struct Action {
     pub accesses: Vec<Access>,
     /// The change that it will make to a file.
     pub diff: Option<String>,
+    /// Whether it runs the project's tests or build.
+    pub is_check: bool,
     /// The command that it runs, taken apart.
     pub(crate) script: Option<Script>,
     run: Run,
 }
 
 impl Action {
-    pub(crate) fn new<F>(
+    /// An action from its parts.
+    pub fn new<F>(
         title: impl Into<String>,
         accesses: Vec<Access>,
         run: impl FnOnce(Handle) -> F + Send + 'static,
@@ -80,7 +86,7 @@ impl Action {
     {
         let run: Run =
             Box::new(|handle| run(handle).map(|result| result.unwrap_or_else(Outcome::from)).boxed());
-        Self { title: title.into(), accesses, diff: None, script: None, run }
+        Self { title: title.into(), accesses, diff: None, is_check: false, script: None, run }
     }
 
     /// An action whose work blocks.
@@ -142,6 +148,8 @@ pub struct Outcome {
     pub seen: Option<SeenFile>,
     /// Where its output came from, if from outside.
     pub source: Option<Source>,
+    /// The checks in a command, each with its own status if it ran to its end.
+    pub checks: Vec<(CheckPart, Option<i32>)>,
     /// The model's new checklist.
     pub todos: Option<Vec<Todo>>,
     /// The folder and variables that a command ended with.
@@ -157,7 +165,8 @@ impl Outcome {
         self.output.extend([separator, "[", note, "]"]);
     }
 
-    pub(crate) fn text(output: impl Into<String>) -> Self {
+    /// A success with nothing but words.
+    pub fn text(output: impl Into<String>) -> Self {
         Self { output: output.into(), ..Self::default() }
     }
 }

@@ -33,6 +33,8 @@ pub struct Context {
     pub masker: Arc<Masker>,
     /// Whether anyone is there to answer an approval.
     pub can_ask: bool,
+    /// Whether the call is a check that the daemon runs, which must fail if any command of a pipe does.
+    pub is_check: bool,
 }
 
 /// The sandbox as it is for the next command.

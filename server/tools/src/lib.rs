@@ -18,6 +18,7 @@ mod read;
 mod registry;
 mod shell;
 mod todo;
+mod undo;
 mod walk;
 mod write;
 
@@ -27,3 +28,4 @@ pub use call::{Action, Failure, Further, Handle, Outcome, Plan, Prepared, unbloc
 pub use context::{Context, Sandbox};
 pub use registry::{deferred_summary, offered, prepare, runs_alongside, runs_command};
 pub use shell::cut_off;
+pub use undo::Scope as UndoScope;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
-use crate::{Context, Failure, Plan, Prepared, ask, edit, glob, grep, jobs, read, shell, todo, write};
+use crate::{Context, Failure, Plan, Prepared, ask, edit, glob, grep, jobs, read, shell, todo, undo, write};
 
 pub(crate) struct Entry {
     pub(crate) name: &'static str,
@@ -43,7 +43,10 @@ const OFFERED: &[Entry] = &[
 ];
 
 /// Behind `find_tools`, each with the words that stand for it in the system prompt.
-pub(crate) const DEFERRED: &[(Entry, &str)] = &[(entry::<jobs::Jobs>(), "background jobs and long output")];
+pub(crate) const DEFERRED: &[(Entry, &str)] = &[
+    (entry::<jobs::Jobs>(), "background jobs and long output"),
+    (entry::<undo::Undo>(), "take your changes back"),
+];
 
 /// The tools that every request lists.
 pub fn offered() -> Vec<ToolSpec> {

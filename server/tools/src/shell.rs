@@ -2,11 +2,13 @@
 
 mod confine;
 mod declare;
+mod proof;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use coderd_exec::{Ending, Excerpt, Finished, Launch, MAX_COMMAND_BYTES, ShellState, Status};
+use coderd_policy::CheckPart;
 use coderd_protocol::event::{Access, Source, ToolErrorCode};
 use serde::Deserialize;
 
@@ -93,15 +95,29 @@ impl Tool for Shell {
         confine::configure_git(&git, &state.env, &mut fixed);
         let source =
             accesses.iter().any(|access| matches!(access, Access::Network { .. })).then_some(Source::Web);
+        let checks =
+            if call.background { Vec::new() } else { proof::checks(&call.command, &script, context) };
+        let (is_check, strictness) = (
+            !checks.is_empty(),
+            if context.is_check && checks.is_empty() { "set -o pipefail; " } else { "" },
+        );
+        let command = format!("{strictness}{}", proof::instrument(&call.command, &checks));
         let (title, job) = (
             call.command.clone(),
-            Job { call: Self { expose, ..call }, state, fixed, sandbox, context: context.clone() },
+            Job {
+                call: Self { command, expose, ..call },
+                state,
+                fixed,
+                sandbox,
+                checks,
+                context: context.clone(),
+            },
         );
         let mut action = Action::new(title, accesses, move |handle| async move {
             let outcome = job.run(handle).await?;
             Ok(Outcome { source, shell: outcome.shell.filter(|_| !is_outside), ..outcome })
         });
-        action.script = Some(script);
+        (action.script, action.is_check) = (Some(script), is_check || context.is_check);
         Ok(Plan::Act(action))
     }
 }
@@ -113,12 +129,19 @@ struct Job {
     fixed: BTreeMap<String, Option<String>>,
     sandbox: Option<Sandbox>,
     context: Context,
+    checks: Vec<CheckPart>,
 }
 
 impl Job {
     async fn run(self, Handle { id, cancel, on_output, further }: Handle) -> Result<Outcome, Failure> {
-        let Self { call: Shell { command, timeout, background, expose, .. }, state, fixed, sandbox, context } =
-            self;
+        let Self {
+            call: Shell { command, timeout, background, expose, .. },
+            state,
+            fixed,
+            sandbox,
+            context,
+            checks,
+        } = self;
         let (shell, masker, cwd) = (&context.backend.shell, context.masker.clone(), state.cwd.clone());
         let on_output = if background { Box::new(|_: &[u8]| {}) } else { on_output };
         let filter = Box::new(move |buffer: &mut Vec<u8>, is_end| masker.release(buffer, is_end));
@@ -146,6 +169,13 @@ impl Job {
                 format!("Timed out after {seconds} s and was killed. Give it a longer timeout, or run it in the background."),
             )),
         };
+        let marks = if let Ok(Finished { ending: Ending::Exited { marks, .. }, .. }) = &ending {
+            marks.clone()
+        } else {
+            Vec::new()
+        };
+        let status_of = |nth| marks.iter().find(|(key, _)| *key == nth).map(|(_, status)| *status);
+        let checks = checks.into_iter().enumerate().map(|(nth, check)| (check, status_of(nth))).collect();
         let mut outcome = match ending {
             Ok(finished) => report(id, finished, &cwd)?,
             Err((code, why)) => {
@@ -157,6 +187,7 @@ impl Job {
                 with_output(id, &unblock(move || spool.excerpt(id)).await, Some(code), &[why])
             }
         };
+        outcome.checks = checks;
         let remarks = sandbox.zip(traffic).map(|(it, traffic)| {
             confine::remarks(&it, &traffic.borrow(), &outcome.output, outcome.error.is_some())
         });
@@ -171,7 +202,7 @@ fn not_started(cause: &str) -> Failure {
 
 fn report(id: u64, finished: Finished, cwd: &std::path::Path) -> Result<Outcome, Failure> {
     let (status, state, lingers) = match finished.ending {
-        Ending::Exited { status, state, lingers } => (status, state, lingers),
+        Ending::Exited { status, state, lingers, .. } => (status, state, lingers),
         Ending::Failed(cause) => return Err(not_started(&cause)),
         Ending::Lost => return Ok(cut_off(id, &finished.output, "its supervisor died")),
     };

@@ -17,7 +17,7 @@ use std::time::Duration;
 pub use edit::{EditError, Edited, replace, rewrite};
 pub use paths::{find_root, resolve};
 pub use pin::open;
-pub use save::{SaveError, recover, save};
+pub use save::{Replacement, SaveError, recover, replace_entry, save};
 use sha2::{Digest, Sha256};
 pub use text::{Format, Text, lines};
 pub use watch::{Interest, Watch};

@@ -63,6 +63,66 @@ pub fn save(path: &Path, bytes: &[u8], expected: Option<&str>) -> Result<(), Sav
     }
 }
 
+/// What takes the place of an entry. Each number is its permission bits.
+pub enum Replacement<'a> {
+    /// Nothing. A folder must be empty.
+    Nothing,
+    /// A folder.
+    Folder(u32),
+    /// A link to this.
+    Link(&'a [u8]),
+    /// A file.
+    File(&'a [u8], u32),
+}
+
+/// Replaces whatever is at a path in one step, following no link. The caller has checked what that is.
+pub fn replace_entry(path: &Path, replacement: Replacement<'_>) -> io::Result<()> {
+    let (_alone, pinned) = (lock(path), pin(path, !matches!(replacement, Replacement::Nothing))?);
+    let (path, old) = (&*pinned.path, pinned.path.symlink_metadata().ok());
+    let permissions = |_like: &Metadata, mode: u32| {
+        #[cfg(unix)]
+        return <fs::Permissions as std::os::unix::fs::PermissionsExt>::from_mode(mode);
+        #[cfg(not(unix))]
+        {
+            let mut permissions = _like.permissions();
+            permissions.set_readonly(mode & 0o200 == 0);
+            permissions
+        }
+    };
+    let set_mode = |path: &Path, mode| fs::set_permissions(path, permissions(&path.metadata()?, mode));
+    match replacement {
+        Replacement::Nothing if old.as_ref().is_some_and(Metadata::is_dir) => fs::remove_dir(path),
+        Replacement::Nothing => fs::remove_file(path),
+        Replacement::Folder(mode) => {
+            old.map_or_else(|| fs::create_dir(path), |_| Ok(())).and_then(|()| set_mode(path, mode))
+        }
+        Replacement::Link(target) => {
+            let staged = beside(path, "new");
+            #[cfg(unix)]
+            std::os::unix::fs::symlink(
+                <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(target),
+                &staged,
+            )?;
+            #[cfg(windows)]
+            std::os::windows::fs::symlink_file(&*String::from_utf8_lossy(target), &staged)?;
+            fs::rename(staged, path)
+        }
+        Replacement::File(bytes, mode) => {
+            let staged =
+                match old.filter(Metadata::is_file).map(|old| (stage_replacement(path, bytes, &old), old)) {
+                    Some((Err(_), old))
+                        if old.permissions() == permissions(&old, mode) && !old.permissions().readonly() =>
+                    {
+                        return in_place(path, &read(path)?, bytes).map_err(io::Error::other);
+                    }
+                    Some((Ok(staged), _)) => staged,
+                    _ => stage(path, "new", &[bytes], None)?,
+                };
+            set_mode(&staged, mode).and_then(|()| Ok(staged.persist(path)?))
+        }
+    }
+}
+
 /// Cleans up after a crash during [`save`]. The file is touched only if it is half old and half new.
 pub fn recover(path: &Path) -> io::Result<()> {
     let (_alone, pinned) = (lock(path), pin(path, false)?);

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use coderd_config::{Rule, RuleKind};
 use coderd_models::Endpoint;
 use coderd_protocol::api::{
     Done, InterruptTurn, Interrupted, SubmitTurn, Submitted, WhenBusy, WithdrawInput,
 };
 use coderd_protocol::event::{
-    EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind, TurnInterrupting,
-    TurnQueued, TurnSteered,
+    Check, EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind,
+    TurnInterrupting, TurnQueued, TurnSteered,
 };
 use coderd_protocol::{InputId, OpenTurn, Problem, ProblemKind, SessionStatus, SessionSummary, TurnId};
 
@@ -19,6 +20,7 @@ use crate::writer::{Batch, Writer};
 use crate::{Agent, random_id, turn};
 
 const MAX_INPUT_BYTES: usize = 4 << 20;
+const MAX_CHECKS: usize = 20;
 const MAX_WAITING_INPUTS: usize = 64;
 
 impl Agent {
@@ -99,6 +101,10 @@ impl Agent {
         guard.check_named(&scratch.backend.shell).await?;
         let settings = &guard.settings;
         warnings.clone_from(&guard.warnings);
+        let verifies = request.verify != Some(false);
+        let checks =
+            if verifies { request.checks.clone().unwrap_or_else(|| guard.checks()) } else { Vec::new() };
+        let checks = settle_checks(checks, &state.summary.cwd)?;
         let latest = state.queue.back().map(|turn| &turn.request.model).or(state.summary.model.as_ref());
         let configured = settings.model.choice();
         let layers: Vec<_> = request.model.iter().chain(latest).chain([&configured]).collect();
@@ -115,7 +121,10 @@ impl Agent {
             .mode(request.mode)
             .permissions(request.permissions)
             .sandbox(request.sandbox)
-            .trusted(trusted))
+            .trusted(trusted)
+            .checks(checks)
+            .verifies(verifies)
+            .interceptions(settings.verify.interceptions))
     }
 
     /// `turn/withdraw`
@@ -195,6 +204,10 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, session: &SessionSummar
         ("mode", request.mode.is_some_and(|asked| asked != session.mode)),
         ("permission set", request.permissions.is_some() && request.permissions != session.permissions),
         ("sandbox", request.sandbox.is_some() && request.sandbox != session.sandbox),
+        (
+            "checks",
+            request.checks.is_some() || request.verify.is_some_and(|asked| asked != turn.request.verifies),
+        ),
         ("trust", request.trust == Some(true) && turn.request.trusted.is_empty()),
         ("model", parts.iter().any(|(asked, running)| asked.is_some() && asked != running)),
         ("limit on steps", request.max_steps.is_some_and(|asked| asked != turn.request.max_steps)),
@@ -203,6 +216,33 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, session: &SessionSummar
         Err(invalid(format!("a message that steers can't change the running turn's {what}"))
             .advise("Queue it, or interrupt that turn first."))
     })
+}
+
+/// Gives each check its folder, and refuses any that could not be run.
+pub(super) fn settle_checks(mut checks: Vec<Check>, cwd: &str) -> Result<Vec<Check>, Problem> {
+    if checks.len() > MAX_CHECKS {
+        return Err(ProblemKind::TooLarge.because(format!("a turn can have at most {MAX_CHECKS} checks")));
+    }
+    for check in &mut checks {
+        within("a check", check.command.len(), 16 << 10)?;
+        check
+            .paths
+            .iter()
+            .try_for_each(|path| Rule::new(RuleKind::Read, path).map(drop))
+            .map_err(|why| invalid(format!("a check's path: {why}")))?;
+        if check.command.trim().is_empty()
+            || check.timeout_secs.is_some_and(|seconds| !(1..=3600).contains(&seconds))
+        {
+            return Err(invalid("a check needs a command, and any timeout must be from 1 to 3600 seconds"));
+        }
+        let folder = std::path::Path::new(cwd)
+            .join(check.cwd.as_deref().unwrap_or_default())
+            .components()
+            .collect::<std::path::PathBuf>();
+        (check.command, check.cwd) =
+            (check.command.trim().to_owned(), Some(folder.to_string_lossy().into_owned()));
+    }
+    Ok(checks)
 }
 
 fn check_input(request: &SubmitTurn) -> Result<(), Problem> {

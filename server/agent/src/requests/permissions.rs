@@ -131,6 +131,7 @@ impl Agent {
             sandbox: held.sandbox,
             masker: Arc::default(),
             can_ask: true,
+            is_check: false,
         };
         unblock(move || explain(&request.call, &context)).await
     }
@@ -251,7 +252,7 @@ fn explain(call: &str, context: &Context) -> Result<Explanation, Problem> {
             let call = ToolCall::new("", "shell", serde_json::json!({"command": command}).to_string());
             match coderd_tools::prepare(&call, context).map_err(refused)?.plan {
                 Plan::Act(action) => (context.judge("shell", &action), action.accesses),
-                Plan::Ask(_) => return Err(invalid("that is not a command")),
+                _ => return Err(invalid("that is not a command")),
             }
         }
     };

@@ -99,7 +99,8 @@ impl Agent {
         request: DeleteSession,
         command: Option<&Command>,
     ) -> Result<Done, Problem> {
-        self.session(&request.session_id).await?.delete(receipt(command, &Done::new())).await?;
+        let folders = self.session(&request.session_id).await?.delete(receipt(command, &Done::new())).await?;
+        self.release_contents(vec![request.session_id], folders).await?;
         Ok(Done::new())
     }
 
@@ -110,17 +111,23 @@ impl Agent {
         _: Option<&Command>,
     ) -> Result<Pruned, Problem> {
         let cutoff = now().saturating_sub(request.older_than_secs.saturating_mul(1000));
-        let mut pruned = Vec::new();
+        let (mut pruned, mut folders) = (Vec::new(), Vec::new());
         for id in self.setup.store.stale(cutoff).await? {
             let Ok(session) = self.session(&id).await else { continue };
             if session.is_loaded() || session.live.0.borrow().attached > 0 {
                 continue;
             }
-            match if request.dry_run { Ok(()) } else { session.delete(None).await } {
-                Ok(()) => pruned.push(id),
+            match if request.dry_run { Ok(Vec::new()) } else { session.delete(None).await } {
+                Ok(its) => {
+                    pruned.push(id);
+                    folders.extend(its);
+                }
                 Err(problem) if problem.kind == ProblemKind::Storage => return Err(problem),
                 Err(_) => {}
             }
+        }
+        if !request.dry_run {
+            self.release_contents(pruned.clone(), folders).await?;
         }
         Ok(Pruned::new(pruned))
     }
@@ -160,11 +167,12 @@ impl Writer<'_> {
 }
 
 impl Session {
-    /// Works without loading the session, so that even a damaged one can be deleted.
-    async fn delete(&self, receipt: Option<Receipt>) -> Result<(), Problem> {
+    /// Works without loading the session, so that even a damaged one can be deleted. Gives the folders that it had.
+    async fn delete(&self, receipt: Option<Receipt>) -> Result<Vec<String>, Problem> {
         let loaded = self.loaded.lock().await;
         let claim = if loaded.is_none() { self.claim().await? } else { None };
-        if self.summary().await?.status != SessionStatus::Idle && loaded.is_some() {
+        let summary = self.summary().await?;
+        if summary.status != SessionStatus::Idle && loaded.is_some() {
             return Err(ProblemKind::Busy
                 .because(format!("the session {} has an open turn", self.id))
                 .advise(format!("Stop it first: coder interrupt {}", self.id)));
@@ -180,7 +188,7 @@ impl Session {
         drop(({ loaded }.take(), claim));
         let folders = [self.dir.clone(), self.sandbox_folder()];
         let _ = unblock(move || folders.map(std::fs::remove_dir_all)).await;
-        Ok(())
+        Ok([summary.workspace].into_iter().chain(summary.add_dirs).collect())
     }
 
     /// Holds an ephemeral session, which nothing could load again, until nobody has a use for it.

@@ -5,28 +5,26 @@
 //! sees the files as they are then, whether a second or a restart has passed.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use coderd_config::Masker;
+use coderd_exec::ShellState;
 use coderd_protocol::event::{
-    Access, Answerer, ApprovalRequested, ApprovalResolved, Decision, OnAsk, Question, QuestionAnswered,
-    QuestionAsked, Ruling, TodosUpdated, ToolDenied, ToolErrorCode, ToolFinished, ToolStarted, TurnWarned,
-    Verdict,
+    Access, Answerer, ApprovalRequested, ApprovalResolved, Check, Chooser, Decision, OnAsk, TodosUpdated,
+    ToolErrorCode, ToolFinished, TurnWarned,
 };
 use coderd_protocol::{CallId, Problem, text};
-use coderd_store::Durability;
-use coderd_tools::{Action, Context, Failure, Handle, Outcome, Plan, Prepared};
+use coderd_tools::{Context, Failure, Handle, Outcome, Plan, Prepared};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::{Means, Turn};
-use crate::approval::{self, Request};
+use super::admission::{Acted, Admission, Admitted, MAX_TITLE_BYTES};
+use super::proof::Ran;
+use super::{Means, Turn, revert};
 use crate::guard::{Guard, Held};
 use crate::ledger::{Ledger, OpenCall};
-use crate::writer::{Batch, Writer};
+use crate::recorder::{Recorder, Recording};
+use crate::writer::Batch;
 use crate::{further, unblock};
-
-const MAX_TITLE_BYTES: usize = 2000;
 
 impl Turn {
     /// Takes the first `count` open calls as far as they can go.
@@ -41,86 +39,140 @@ impl Turn {
             true => guard.hold(&self.backend.shell, mode, &means.client_env).await?,
             false => guard.untried(),
         };
-        let (warning, is_held) = (held.warning(), held.sandbox.is_some());
-        let context = self.context(means, &guard, held, &session.writer().await?.ledger);
-        let (plans, context) = unblock(move || {
+        let (warning, is_held, check) =
+            (held.warning(), held.sandbox.is_some(), calls.first().and_then(|open| open.check.clone()));
+        let context = self.context(means, &guard, held, check.as_ref(), &session.writer().await?.ledger);
+        let (mut plans, context) = unblock(move || {
             (calls.into_iter().map(|open| (plan(&open, &context), open)).collect::<Vec<_>>(), context)
         })
         .await;
+        let (mut batch, mut recorder) = (self.batch(), None);
+        if let Some((plan, _)) = plans.first_mut() {
+            if let Ok(Prepared { name, plan: Plan::Undo(scope, selection) }) = plan {
+                let (name, reversal) = (
+                    *name,
+                    revert::plan(session.clone(), self.open.turn_id.clone(), *scope, selection.clone()).await,
+                );
+                *plan = reversal.map(|action| Prepared { name, plan: Plan::Act(action) });
+            } else if matches!(plan, Ok(Prepared { plan: Plan::Act(action), .. }) if action.is_check || action.accesses.iter().any(Access::mutates))
+            {
+                let Some(ready) = self.await_snapshot().await? else { return Ok(()) };
+                self.collect_from_jobs(recorder.insert(ready), &mut batch).await?;
+            }
+        }
 
         let mut writer = session.writer().await?;
         if writer.ledger.turn.interrupting {
-            return Ok(());
+            return self.commit(&mut writer, batch).await;
         }
-        let mut gate = Gate {
-            context: &context,
-            guard: &guard,
-            writer: &writer,
-            on_ask: self.open.request.on_ask,
-            batch: self.batch(),
-        };
         warning
             .filter(|it| !writer.ledger.turn.warnings.contains(it))
             .into_iter()
-            .for_each(|it| gate.batch.push(TurnWarned::new(it)));
+            .for_each(|it| batch.push(TurnWarned::new(it)));
+        let mut gate = Admission {
+            context: &context,
+            guard: &guard,
+            writer: &writer,
+            request: &self.open.request,
+            batch,
+        };
         let admitted: Vec<_> = plans.into_iter().filter_map(|(plan, open)| gate.admit(open, plan)).collect();
         let batch = gate.batch;
         self.commit(&mut writer, batch).await?;
         drop(writer);
 
-        let start = |Admitted { call_id, name, id, action }| {
+        let start = |admitted: Admitted| {
+            let Admitted { call_id, name, id, action } = &admitted;
             let further = further::for_call(
                 &session,
-                &call_id,
+                call_id,
                 name,
                 text::head(&action.title, MAX_TITLE_BYTES),
                 &action.accesses,
             );
             let handle = Handle {
-                id,
+                id: *id,
                 cancel: self.cancel.clone(),
                 on_output: session.live.output(call_id.as_str()),
                 further,
             };
-            let guard =
-                Some(guard.clone()).filter(|_| is_held && action.accesses.iter().any(Access::mutates));
-            async move {
-                let started = Instant::now();
-                let (mut outcome, duration) = (action.run(handle).await, started.elapsed());
-                if let Some(guard) = guard {
-                    unblock(move || guard.after_command())
-                        .await
-                        .into_iter()
-                        .for_each(|note| outcome.remark(note));
-                }
-                (call_id, id, outcome, duration.as_millis() as u64)
-            }
+            admitted.act(handle, recorder.clone(), Some(guard.clone()).filter(|_| is_held))
         };
         let mut running: FuturesUnordered<_> = admitted.into_iter().map(start).collect();
-        while let Some((call_id, id, mut outcome, duration_ms)) = running.next().await {
-            if let Some(state) = outcome.shell.take() {
-                session.keep_shell_state(&mut means.environment, state).await?;
-                means.shell = Arc::new(means.environment.shell_state(&self.backend.start_dir));
-            }
-            if outcome.error == Some(ToolErrorCode::Interrupted) && session.agent.halting.is_cancelled() {
-                outcome.output.push_str("\n[The daemon was stopping; the user did not ask for this.]");
-            }
-            outcome.output = context.masker.mask(&outcome.output).into_owned();
-            let (spool_is_spare, mut batch) = (outcome.spool_is_spare, self.batch());
-            finish(&mut batch, &call_id, outcome, Some(duration_ms));
-            self.commit(&mut session.writer().await?, batch).await?;
-            if spool_is_spare {
-                let spool = session.spool();
-                tokio::task::spawn_blocking(move || spool.remove(id));
-            }
+        while let Some(mut acted) = running.next().await {
+            acted.outcome.output = context.masker.mask(&acted.outcome.output).into_owned();
+            self.conclude(means, acted, check.as_ref()).await?;
         }
         Ok(())
     }
 
-    fn context(&self, means: &Means, guard: &Guard, held: Held, ledger: &Ledger) -> Context {
+    /// `None` if the turn is stopped first.
+    async fn await_snapshot(&mut self) -> Result<Option<Arc<Recorder>>, Problem> {
+        let recorder = self.recorder().await?;
+        if !self.has_snapshot {
+            let scanning = recorder.clone();
+            self.has_snapshot =
+                self.unless_stopped(unblock(move || scanning.tree())).await.transpose()?.is_some();
+        }
+        Ok(self.has_snapshot.then_some(recorder))
+    }
+
+    /// Commits what came of a call: its changes, its receipts and its result.
+    async fn conclude(
+        &mut self,
+        means: &mut Means,
+        acted: Acted,
+        check: Option<&Check>,
+    ) -> Result<(), Problem> {
+        let (session, Acted { call_id, id, mut outcome, duration_ms, recorded }) =
+            (self.session.clone(), acted);
+        if let Some(state) = outcome.shell.take().filter(|_| check.is_none()) {
+            session.keep_shell_state(&mut means.environment, state).await?;
+            means.shell = Arc::new(means.environment.shell_state(&self.backend.start_dir));
+        }
+        if outcome.error == Some(ToolErrorCode::Interrupted) && session.agent.halting.is_cancelled() {
+            outcome.remark("The daemon was stopping; the user did not ask for this.");
+        }
+        let (spool_is_spare, mut batch, mut lingering) = (outcome.spool_is_spare, self.batch(), None);
+        if let Some((recording, recorded)) = recorded {
+            recorded.log(&mut batch);
+            let ran = Ran { call_id: &call_id, check, recorded: &recorded, duration_ms };
+            self.receipts(ran, &mut outcome).await?.into_iter().for_each(|receipt| batch.push(receipt));
+            lingering = Some(recording)
+                .filter(|_| self.backend.shell.jobs().contains_key(&id))
+                .inspect(Recording::linger);
+        }
+        finish(&mut batch, &call_id, outcome, Some(duration_ms));
+        let mut writer = session.writer().await?;
+        writer.jobs.extend(lingering);
+        self.commit(&mut writer, batch).await?;
+        if spool_is_spare {
+            let spool = session.spool();
+            tokio::task::spawn_blocking(move || spool.remove(id));
+        }
+        Ok(())
+    }
+
+    fn context(
+        &self,
+        means: &Means,
+        guard: &Guard,
+        held: Held,
+        check: Option<&Check>,
+        ledger: &Ledger,
+    ) -> Context {
+        // The user's own checks get nothing that the model has exported.
+        let for_check = |check: &Check| {
+            let env = if check.chosen_by == Chooser::User { &*means.client_env } else { &means.shell.env };
+            Arc::new(ShellState {
+                cwd: check.cwd.as_ref().map_or(self.backend.start_dir.clone(), Into::into),
+                env: env.clone(),
+            })
+        };
         Context {
             backend: self.backend.clone(),
-            shell: means.shell.clone(),
+            shell: check.map_or_else(|| means.shell.clone(), for_check),
+            is_check: check.is_some(),
             client_env: means.client_env.clone(),
             seen: ledger.seen.clone(),
             policy: guard.policy.clone(),
@@ -134,10 +186,6 @@ impl Turn {
 
 fn is_refused(open: &OpenCall) -> bool {
     matches!(&open.approval, Some((_, Some(answer))) if answer.decision != Decision::Allow)
-}
-
-fn denial(reason: &str) -> Failure {
-    Failure::new(ToolErrorCode::Denied, format!("Denied: {reason}."))
 }
 
 fn plan(open: &OpenCall, context: &Context) -> Result<Prepared, Failure> {
@@ -172,89 +220,4 @@ pub(super) fn finish(batch: &mut Batch, call_id: &CallId, outcome: Outcome, dura
     let finished =
         ToolFinished::new(call_id, outcome.output).error(outcome.error).exit_code(outcome.exit_code);
     batch.push(finished.duration_ms(duration_ms).diff(diff).seen(outcome.seen).source(outcome.source));
-}
-
-/// Turns plans into the events that start, refuse or ask about them.
-struct Gate<'a> {
-    context: &'a Context,
-    guard: &'a Guard,
-    writer: &'a Writer<'a>,
-    on_ask: OnAsk,
-    batch: Batch,
-}
-
-/// A call that may run now.
-struct Admitted {
-    call_id: CallId,
-    name: &'static str,
-    /// The `seq` of its start.
-    id: u64,
-    action: Action,
-}
-
-impl Gate<'_> {
-    fn admit(&mut self, open: OpenCall, plan: Result<Prepared, Failure>) -> Option<Admitted> {
-        let call_id = &open.call.call_id;
-        let (name, action) = match plan {
-            Ok(Prepared { name, plan: Plan::Act(action) }) => (name, action),
-            Ok(Prepared { name, plan: Plan::Ask(questions) }) => {
-                let Ruling { verdict, reason, .. } =
-                    self.context.policy.judge(&self.context.situation, name, &[], None).ruling;
-                return if verdict == Verdict::Deny {
-                    self.fail(call_id, denial(&reason))
-                } else {
-                    self.ask(&open, questions)
-                };
-            }
-            Err(failure) => return self.fail(call_id, failure),
-        };
-        // An approval covers what was shown. A link that has changed since leads to a new one.
-        let is_approved =
-            matches!(&open.approval, Some((request, Some(_))) if request.accesses == action.accesses);
-        let (title, judgement) =
-            (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(name, &action));
-        match judgement.ruling.verdict {
-            Verdict::Ask if !is_approved => {
-                let request =
-                    Request { call_id, tool: name, title, accesses: action.accesses, diff: action.diff };
-                approval::request(self.writer, &mut self.batch, self.guard, self.on_ask, request, judgement);
-                None
-            }
-            Verdict::Allow | Verdict::Ask => {
-                if action.accesses.iter().any(Access::mutates) {
-                    self.batch.durability = Durability::PowerCut;
-                }
-                let id = self.writer.next_seq(&self.batch);
-                self.batch.push(
-                    ToolStarted::new(call_id, name, title, action.accesses.clone())
-                        .rulings(judgement.rulings),
-                );
-                Some(Admitted { call_id: open.call.call_id, name, id, action })
-            }
-            _ => {
-                let failure = denial(&judgement.ruling.reason);
-                let denied = ToolDenied::new(call_id, name, title, action.accesses, judgement.ruling.reason);
-                self.batch.push(denied.rulings(judgement.rulings).needs_mode(judgement.needs));
-                self.fail(call_id, failure)
-            }
-        }
-    }
-
-    fn ask<T>(&mut self, open: &OpenCall, questions: Vec<Question>) -> Option<T> {
-        if let Some((_, Some(reply))) = &open.question {
-            finish(&mut self.batch, &open.call.call_id, coderd_tools::answered(&questions, reply), None);
-            return None;
-        }
-        let id = self.writer.next_id(&self.batch);
-        self.batch.push(QuestionAsked::new(id.as_str(), &open.call.call_id, questions));
-        if self.on_ask == OnAsk::Deny {
-            self.batch.push(QuestionAnswered::new(id, Answerer::Nobody));
-        }
-        None
-    }
-
-    fn fail<T>(&mut self, call_id: &CallId, failure: Failure) -> Option<T> {
-        finish(&mut self.batch, call_id, failure.into(), None);
-        None
-    }
 }

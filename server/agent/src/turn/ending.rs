@@ -16,17 +16,26 @@ use super::calls::finish;
 use crate::ledger::{Ledger, OpenCall};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
-use crate::{prompt, unblock};
+use crate::{gates, prompt, unblock};
 
 /// Records that a new daemon has the turn. What may have had an effect is reported, and never run again.
 pub(crate) async fn resume(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {
+    let has_acted = writer.ledger.turn.calls.iter().any(OpenCall::has_acted);
+    let recorder = if has_acted { Some(session.recorder(writer).await) } else { None };
     let (ledger, backend) = (&writer.ledger, &writer.backend);
     let crashed = !ledger.turn.suspended;
     tracing::info!(session = %session.id, crashed, "resuming a turn");
     let mut batch =
         Batch::new(ledger.state.running.as_ref().map(|turn| &turn.turn_id)).with(TurnResumed::new(crashed));
     for open in ledger.turn.calls.iter().filter(|open| open.has_acted()) {
-        finish(&mut batch, &open.call.call_id, unknown_outcome(backend, open, "the daemon died").await, None);
+        let outcome = unknown_outcome(backend, open, "the daemon died").await;
+        if let Some((recorder, (id, started))) = recorder.clone().zip(open.started.clone()) {
+            unblock(move || recorder.recover(&started.call_id, id, &started.accesses))
+                .await?
+                .into_iter()
+                .for_each(|changed| batch.push(changed));
+        }
+        finish(&mut batch, &open.call.call_id, outcome, None);
     }
     writer.commit(batch).await.map(drop)
 }
@@ -137,9 +146,16 @@ fn end_running(
     if reason == EndReason::Interrupted {
         batch.push(prompt::note("The user interrupted that turn. Take it up again only if they ask."));
     }
-    let changed = turn.changed || turn.calls.iter().any(OpenCall::has_acted);
-    let verification = if changed { Verification::Unverified } else { Verification::NotNeeded };
-    let ended = TurnEnded::new(state_for(reason), reason, verification).steps(turn.steps).usage(turn.usage);
+    let (verification, receipts) =
+        match ledger.state.running.as_ref().map(|running| gates::verdict(ledger, &running.request)) {
+            Some(verdict) if !turn.calls.iter().any(OpenCall::has_acted) => verdict,
+            _ => (Verification::Unverified, Vec::new()),
+        };
+    let summary = turn.evidence.summary(receipts, batch.at);
+    let ended = TurnEnded::new(state_for(reason), reason, verification)
+        .steps(turn.steps)
+        .usage(turn.usage)
+        .summary(summary);
     batch.push(ended.error(error.or_else(|| explanation(reason))).needs_mode(turn.needs_mode));
 }
 

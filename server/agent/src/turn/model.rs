@@ -1,6 +1,6 @@
 //! One step's request to the model, with its retries.
 
-use coderd_models::{FailureKind, Http, Reply, Transcript};
+use coderd_models::{Endpoint, FailureKind, Http, Reply, Transcript};
 use coderd_protocol::event::{
     ContextStarted, Message, ModelRetrying, Role, StopReason, ToolCall, TurnWarned,
 };
@@ -14,17 +14,17 @@ impl Turn {
     /// the conversation has outgrown the window.
     pub(super) async fn ask_model(&mut self, means: &mut Means) -> Result<Option<Problem>, Problem> {
         let session = self.session.clone();
-        let mut may_drop_reasoning = true;
+        let (endpoint, mut may_drop_reasoning) = (means.endpoint.clone()?, true);
         for attempt in 1.. {
             let transcript = match self.transcript.take() {
                 Some(transcript) => transcript,
-                None => self.build_transcript(means).await?,
+                None => self.build_transcript(&endpoint).await?,
             };
             let (text_item, reasoning_item) = (random_id(), random_id());
             session.live.open(&reasoning_item, DeltaKind::Reasoning);
             session.live.open(&text_item, DeltaKind::Text);
             let request =
-                session.agent.http.request(&means.endpoint, &transcript, &means.requests, |kind, more| {
+                session.agent.http.request(&endpoint, &transcript, &means.requests, |kind, more| {
                     session
                         .live
                         .append(if kind == DeltaKind::Text { &text_item } else { &reasoning_item }, more);
@@ -65,7 +65,7 @@ impl Turn {
     }
 
     /// The conversation under the logged prefix, or under a new one if the model has changed.
-    async fn build_transcript(&mut self, means: &Means) -> Result<Transcript, Problem> {
+    async fn build_transcript(&mut self, endpoint: &Endpoint) -> Result<Transcript, Problem> {
         let (session, model) = (self.session.clone(), self.open.request.model.clone());
         let mut writer = session.writer().await?;
         let is_for_model = |(_, it): &(_, ContextStarted)| {
@@ -86,8 +86,9 @@ impl Turn {
                 (seq, started)
             }
         };
+        let rewound = writer.ledger.rewound.clone();
         drop(writer);
-        context::rebuild(&session, &means.endpoint, &started).await
+        context::rebuild(&session, endpoint, &started, &rewound).await
     }
 
     /// Starts the same context again, which leaves out the reasoning blocks before it.
@@ -107,10 +108,10 @@ impl Turn {
         reply: Reply,
     ) -> Result<(), Problem> {
         means.has_reached_provider = true;
-        let mut batch = self.batch();
-        if !means.has_checked_truncation && Http::may_have_truncated(&means.endpoint, &transcript, &reply) {
+        let (endpoint, mut batch) = (means.endpoint.clone()?, self.batch());
+        if !means.has_checked_truncation && Http::may_have_truncated(&endpoint, &transcript, &reply) {
             let (http, needed) = (&self.session.agent.http, transcript.estimated_tokens());
-            let served = self.unless_stopped(http.served_context(&means.endpoint)).await.flatten();
+            let served = self.unless_stopped(http.served_context(&endpoint)).await.flatten();
             means.has_checked_truncation = served.is_none_or(|served| served < needed);
             if let Some(served) = served.filter(|served| *served < needed) {
                 batch.push(TurnWarned::new(truncated(served, needed)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_models::Endpoint;
-use coderd_protocol::event::{SecretsRequested, SecretsSupplied, TurnWarned};
+use coderd_protocol::event::{Mode, PermissionSet, SecretsRequested, SecretsSupplied, TurnWarned};
 use coderd_protocol::{Problem, ProblemKind};
 
 use super::{Means, Turn};
@@ -47,7 +47,7 @@ impl Turn {
         let environment = self.session.environment().await;
         let service = &agent.setup.service_env;
         let endpoint = Endpoint::new(model, &environment.client, service, settings.model.max_output_tokens);
-        let has_key = endpoint.as_ref().is_ok_and(Endpoint::has_key);
+        let has_key = self.open.request.checks_only || endpoint.as_ref().is_ok_and(Endpoint::has_key);
         // Commands never see a provider's key, so only the one that this turn uses matters.
         let (keys, others): (Vec<String>, Vec<String>) = environment
             .missing
@@ -56,7 +56,7 @@ impl Turn {
             .partition(|name| coderd_models::key_variables().any(|key| key == name));
         let is_needed = |name: &String| !has_key && Endpoint::key_variables(model).any(|key| key == name);
         let mut awaited: Vec<String> = keys.into_iter().filter(is_needed).collect();
-        if environment.was_offered && endpoint.is_ok() {
+        if environment.was_offered && (endpoint.is_ok() || has_key) {
             // A client has given what it has, and the turn can do without the rest.
             awaited.clear();
         } else if !environment.was_offered {
@@ -69,7 +69,12 @@ impl Turn {
                 self.commit(&mut writer, self.batch().with(SecretsSupplied::new().missing(others))).await?;
             }
             let shell = Arc::new(environment.shell_state(&self.backend.start_dir));
-            let (endpoint, requests) = (endpoint?, settings.requests.clone());
+            let (endpoint, requests) = (endpoint.map(Arc::new), settings.requests.clone());
+            if writer.ledger.state.summary.mode != Mode::Plan
+                && guard.policy.set() == PermissionSet::Workspace
+            {
+                session.recorder(&mut writer).await;
+            }
             let keys = coderd_models::key_variables().filter_map(|name| service.get(name));
             let secrets = environment
                 .client

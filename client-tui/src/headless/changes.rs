@@ -1,0 +1,266 @@
+//! `coder diff`, `undo`, `redo`, `rewind` and `verify`
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use coderd_protocol::api::{self, Attach, FileAction, Selection, UndoOutcome, UndoReport};
+use coderd_protocol::event::{Attribution, Check, CheckOutcome, Verification};
+use coderd_protocol::{CallId, EventData, Frame, Problem, SessionState, SessionSummary, TurnId};
+
+use super::choices::one_of;
+use super::report::{Output, Reporter};
+use crate::console::Tone;
+use crate::exit::Exit;
+use crate::invocation::Invocation;
+use crate::words;
+
+/// Some of a session's changes.
+#[derive(Args)]
+struct Which {
+    /// The session [default: this workspace's latest]
+    id: Option<String>,
+    /// Those of one turn, from `coder sessions show`
+    #[arg(long, value_name = "ID")]
+    turn: Option<String>,
+    /// Those of one call, from `coder sessions show`
+    #[arg(long, value_name = "ID")]
+    call: Option<String>,
+    /// Those to one file, or under one folder
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+}
+
+impl Which {
+    async fn resolve(self, here: &Invocation) -> Result<(SessionSummary, Selection), Problem> {
+        let selection =
+            Selection::new().turn_id(self.turn.map(TurnId::from)).call_id(self.call.map(CallId::from));
+        Ok((
+            here.session(self.id.as_deref()).await?,
+            selection.path(self.file.map(|file| here.absolute(&file)).transpose()?),
+        ))
+    }
+}
+
+#[derive(Args)]
+struct Manner {
+    /// Only say what would happen
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Diff {
+    #[command(flatten)]
+    which: Which,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Diff {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let (session, selection) = self.which.resolve(here).await?;
+        let diff = here.client.call(api::GetDiff::new(session.session_id, selection)).await?;
+        match () {
+            () if self.json => here.console.json(&diff),
+            // A patch that is piped must apply, carriage returns and all.
+            () if !here.console.is_live => here.console.raw(diff.patch.as_bytes()).map(drop),
+            () => here.console.text(if diff.files.is_empty() { "No changes.\n" } else { &diff.patch }),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Undo {
+    #[command(flatten)]
+    which: Which,
+    /// All of them [default: those of the latest turn that has any left]
+    #[arg(long, conflicts_with_all = ["turn", "call", "file"])]
+    all: bool,
+    /// Reverse changes that may be someone else's too
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Undo {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let (session, selection) = self.which.resolve(here).await?;
+        let undo = api::Undo::new(&session.session_id, selection)
+            .all(self.all)
+            .dry_run(self.manner.dry_run)
+            .confirm(self.yes);
+        self.manner.show(here, &session, &here.client.call(undo).await?, "undo")
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Redo {
+    /// The session [default: this workspace's latest]
+    id: Option<String>,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Redo {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let session = here.session(self.id.as_deref()).await?;
+        let report =
+            here.client.call(api::Redo::new(&session.session_id).dry_run(self.manner.dry_run)).await?;
+        self.manner.show(here, &session, &report, "redo")
+    }
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("turn").required(true))]
+pub(crate) struct Rewind {
+    /// The session [default: this workspace's latest]
+    id: Option<String>,
+    /// Go back to the end of this turn, from `coder sessions show`
+    #[arg(long, value_name = "TURN", group = "turn")]
+    to: Option<String>,
+    /// Go back to the start of this turn
+    #[arg(long, value_name = "TURN", group = "turn")]
+    before: Option<String>,
+    /// What is taken back
+    #[arg(long, default_value = "both", value_parser = one_of(api::Rewind::ALL, api::Rewind::as_str))]
+    what: api::Rewind,
+    /// Reverse changes that may be someone else's too
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Rewind {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let (session, is_before) = (here.session(self.id.as_deref()).await?, self.before.is_some());
+        let rewind =
+            api::RewindSession::new(&session.session_id, self.to.or(self.before).unwrap_or_default())
+                .before(is_before);
+        let report =
+            here.client.call(rewind.what(self.what).dry_run(self.manner.dry_run).confirm(self.yes)).await?;
+        self.manner.show(here, &session, &report, "rewind")
+    }
+}
+
+impl Manner {
+    fn show(
+        &self,
+        here: &Invocation,
+        session: &SessionSummary,
+        report: &UndoReport,
+        verb: &str,
+    ) -> Result<Exit, Problem> {
+        let (exit, verdict) = match report.outcome {
+            UndoOutcome::Applied if verb == "undo" => (Exit::Done, "Undone. `coder redo` brings it back.".to_owned()),
+            UndoOutcome::Applied => (Exit::Done, "Done.".to_owned()),
+            UndoOutcome::Possible => (Exit::Done, "A dry run: nothing was written.".to_owned()),
+            UndoOutcome::Nothing => (Exit::Done, format!("There is nothing to {verb}.")),
+            UndoOutcome::NeedsConfirmation => {
+                (Exit::Blocked, "Nothing was written: the ambiguous changes may be someone else's. See `coder diff`, then pass --yes or --file.".to_owned())
+            }
+            _ => (Exit::Incomplete, "Nothing was written: later edits conflict. Settle those files, or undo the others with --file.".to_owned()),
+        };
+        if self.json {
+            return here.console.json(report).map(|()| exit);
+        }
+        for file in report
+            .files
+            .iter()
+            .filter(|file| report.outcome != UndoOutcome::Conflict || file.action == FileAction::Conflict)
+        {
+            let path = Path::new(&file.path)
+                .strip_prefix(&session.workspace)
+                .unwrap_or(Path::new(&file.path))
+                .display()
+                .to_string();
+            let doubt = if file.attribution == Attribution::Exact {
+                String::new()
+            } else {
+                format!(" ({})", file.attribution)
+            };
+            here.console.line(&format!("{:<8} {}{doubt}", file.action, path.replace('\n', "␊")))?;
+        }
+        report
+            .not_covered
+            .iter()
+            .for_each(|line| here.console.tell(Tone::Urgent, &format!("Not covered: {line}")));
+        here.console.tell(if exit == Exit::Done { Tone::Plain } else { Tone::Bad }, &verdict);
+        Ok(exit)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Verify {
+    /// The session [default: this workspace's latest]
+    id: Option<String>,
+    /// Run this instead of the checks of its latest receipts
+    #[arg(long, value_name = "CMD")]
+    check: Vec<String>,
+    /// Run nothing: show the latest receipts, and whether they are stale
+    #[arg(long, conflicts_with = "check")]
+    last: bool,
+    /// What goes to standard output
+    #[arg(long, value_enum, default_value_t)]
+    output: Output,
+}
+
+impl Verify {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let session = here.session(self.id.as_deref()).await?;
+        let id = &session.session_id;
+        if self.last {
+            let last = here.client.call(api::GetReceipts::new(id)).await?;
+            let standing = if last.stale {
+                "Stale: the workspace has changed since."
+            } else if last.receipts.is_empty() {
+                "No receipt."
+            } else {
+                "Current."
+            };
+            let lines: String = last.receipts.iter().map(|receipt| words::receipt(receipt) + "\n").collect();
+            if self.output == Output::Text {
+                here.console.line(&(lines + standing))?
+            } else {
+                here.console.json(&last)?
+            }
+            let holds = !last.stale
+                && !last.receipts.is_empty()
+                && last.receipts.iter().all(|it| it.outcome == CheckOutcome::Passed);
+            return Ok(if holds { Exit::Done } else { Exit::Incomplete });
+        }
+        let mut frames =
+            here.client.attach(Attach::new(id).after(session.head).env(here.env.clone())).await?;
+        let checks: Vec<_> = self.check.into_iter().map(Check::new).collect();
+        let turn_id =
+            here.client.call(api::Verify::new(id).checks(checks).env(here.env.clone())).await?.turn_id;
+        let (mut state, mut reporter) =
+            (SessionState::new(id.clone()), Reporter::new(here.console, self.output, id));
+        loop {
+            let frame = frames.next().await?;
+            let Frame::Event(event) = &frame else { continue };
+            state.apply(event);
+            reporter.frame(&frame, &state)?;
+            if let EventData::TurnEnded(ended) = &event.data
+                && event.turn_id.as_ref() == Some(&turn_id)
+            {
+                let failures = ended.summary.receipts.iter().filter(|it| it.outcome == CheckOutcome::Failed);
+                let exit = reporter.finish(
+                    &turn_id,
+                    ended,
+                    &failures.map(|it| it.output.as_str()).collect::<Vec<_>>().join("\n"),
+                )?;
+                return Ok(if exit == Exit::Done && ended.verification != Verification::Verified {
+                    Exit::Incomplete
+                } else {
+                    exit
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Methods about what a session has changed: seeing it, taking it back, and checking it.
+
+use crate::event::{Attribution, Check, Receipt};
+use crate::{CallId, Env, SessionId, TurnId};
+
+open_enums! {
+    /// What came of an undo, redo or rewind. Only `applied` has written anything.
+    pub enum UndoOutcome {
+        /// It was done.
+        Applied = "applied",
+        /// It would be done, were this no dry run.
+        Possible = "possible",
+        /// There is nothing to take back.
+        Nothing = "nothing",
+        /// A file has changed since, in the same place.
+        Conflict = "conflict",
+        /// Some changes are ambiguous. Send it again with `confirm`.
+        NeedsConfirmation = "needsConfirmation",
+    }
+
+    /// What happens to a path.
+    pub enum FileAction {
+        /// It is created.
+        Create = "create",
+        /// Its contents, mode or kind change.
+        Modify = "modify",
+        /// It changes, and later edits to it are kept.
+        Merge = "merge",
+        /// It is deleted.
+        Delete = "delete",
+        /// It can't be changed without losing later edits.
+        Conflict = "conflict",
+    }
+
+    /// What a rewind takes back.
+    #[derive(Default)]
+    pub enum Rewind {
+        /// The files and the conversation.
+        #[default]
+        Both = "both",
+        /// The files alone.
+        Files = "files",
+        /// The conversation alone.
+        Conversation = "conversation",
+    }
+}
+
+records! {
+    /// Some of a session's changes that have not been undone. Each field narrows them further.
+    #[derive(Default)]
+    pub struct Selection {} optional {
+        /// Those of one turn.
+        turn_id: TurnId,
+        /// Those of one call.
+        call_id: CallId,
+        /// Those to one file, or under one folder, by its absolute path.
+        path: String,
+    }
+
+    /// Shows a session's changes.
+    pub struct GetDiff {
+        /// The session.
+        session_id: SessionId,
+        /// Which: all of them by default.
+        #[serde(flatten)]
+        selection: Selection,
+    }
+
+    /// A path in a diff or an undo.
+    pub struct AffectedFile {
+        /// Its absolute path.
+        path: String,
+        /// What happens to it.
+        action: FileAction,
+        /// The least sure of the changes to it.
+        attribution: Attribution,
+    }
+
+    /// A session's changes.
+    pub struct WorkspaceDiff {
+        /// The files.
+        files: Vec<AffectedFile>,
+        /// A patch in git's format, cut at 8 MiB. Binary files are only named. Nothing in it is masked.
+        patch: String,
+    }
+
+    /// Reverses some of a session's own changes, all or nothing. It fails with `busy` while a turn is open.
+    pub struct Undo {
+        /// The session.
+        session_id: SessionId,
+        /// Which: by default, those of the latest turn that has any left.
+        #[serde(flatten)]
+        selection: Selection,
+    } defaulted {
+        /// All of them.
+        all: bool,
+        /// Only report.
+        dry_run: bool,
+        /// Reverse ambiguous changes too.
+        confirm: bool,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Reverses the latest undo that has not been redone.
+    pub struct Redo {
+        /// The session.
+        session_id: SessionId,
+    } defaulted {
+        /// Only report.
+        dry_run: bool,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Goes back to the end of an earlier turn.
+    pub struct RewindSession {
+        /// The session.
+        session_id: SessionId,
+        /// The turn.
+        turn_id: TurnId,
+    } defaulted {
+        /// Go back to its start instead.
+        before: bool,
+        /// What is taken back.
+        what: Rewind,
+        /// Only report.
+        dry_run: bool,
+        /// Reverse ambiguous changes too.
+        confirm: bool,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// What an undo, redo or rewind did, or would do.
+    pub struct UndoReport {
+        /// What came of it.
+        outcome: UndoOutcome,
+        /// The files.
+        files: Vec<AffectedFile>,
+        /// What it does not cover, a line for each thing.
+        not_covered: Vec<String>,
+    }
+
+    /// Runs checks in a turn of their own, with no model. Asking for it approves their commands.
+    pub struct Verify {
+        /// The session.
+        session_id: SessionId,
+    } defaulted {
+        /// The checks: by default those of the session's latest receipts, else those in the settings.
+        checks: Vec<Check>,
+    } optional {
+        /// Replaces the session's environment.
+        env: Env,
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Says whether a session's latest receipts still hold.
+    pub struct GetReceipts {
+        /// The session.
+        session_id: SessionId,
+    }
+
+    /// The receipts of a session's latest turn that has any.
+    pub struct Receipts {
+        /// The receipts.
+        receipts: Vec<Receipt>,
+        /// Whether the workspace has changed since.
+        stale: bool,
+    }
+}

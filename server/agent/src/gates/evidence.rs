@@ -1,0 +1,187 @@
+//! The fold from a turn's events to what the gates and its summary rest on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use coderd_protocol::event::{
+    Access, Attribution, Change, Check, CheckOutcome, Decision, FileKind, Gate, Receipt, Role, TurnSummary,
+    Verdict, WorkspaceObserved,
+};
+use coderd_protocol::{CallId, Event, EventData, SessionState, text};
+
+use super::files;
+use super::loops::Loops;
+
+/// Stands for a look at a workspace that nothing has touched.
+pub(super) static NOTHING: LazyLock<WorkspaceObserved> = LazyLock::new(WorkspaceObserved::new);
+
+#[derive(Default)]
+pub(crate) struct Evidence {
+    workspace: String,
+    started_at: u64,
+    /// Each file, from how the turn found it to how it left it.
+    changes: BTreeMap<String, Change>,
+    pub(super) edited_by_tool: BTreeSet<String>,
+    pub(crate) receipts: Vec<Receipt>,
+    /// How many of those came before the latest change.
+    stale: usize,
+    latest_changer: Option<CallId>,
+    /// The latest look at the workspace, and whether nothing has happened since.
+    pub(crate) observed: Option<WorkspaceObserved>,
+    pub(crate) is_fresh: bool,
+    /// The checks that the daemon has run since the model last spoke.
+    pub(super) queued: Vec<Check>,
+    pub(super) raised: Vec<Gate>,
+    pub(super) has_checklist: bool,
+    pub(crate) loops: Loops,
+    commands: u32,
+    refused: Vec<String>,
+}
+
+impl Evidence {
+    /// `state` has not folded the event yet.
+    pub(crate) fn apply(&mut self, event: &Event, state: &SessionState) {
+        let refusal = |name: &str, title: &str| text::one_line(&format!("{name} {title}"), 120);
+        match &event.data {
+            EventData::TurnStarted(_) => {
+                (self.workspace, self.started_at) = (state.summary.workspace.clone(), event.at)
+            }
+            EventData::Message(message) => {
+                (self.is_fresh, self.queued) = Default::default();
+                (message.role == Role::User).then(|| self.loops.happened(event.seq));
+            }
+            EventData::ToolStarted(started) => {
+                self.commands +=
+                    u32::from(started.accesses.iter().any(|it| matches!(it, Access::Process { .. })))
+            }
+            EventData::ToolFinished(_) | EventData::TurnResumed(_) => self.is_fresh = false,
+            EventData::ToolDenied(denied) => self.refused.push(refusal(&denied.name, &denied.title)),
+            EventData::AccessDecided(it) if it.ruling.verdict == Verdict::Deny => {
+                self.refused.push(it.access.to_string())
+            }
+            EventData::ApprovalResolved(resolved) if resolved.decision != Decision::Allow => {
+                let request = state
+                    .approvals
+                    .iter()
+                    .map(|it| &it.request)
+                    .find(|it| it.approval_id == resolved.approval_id);
+                self.refused.extend(request.map(|it| {
+                    if let [only @ Access::Network { .. }] = &it.accesses[..] {
+                        only.to_string()
+                    } else {
+                        refusal(&it.name, &it.title)
+                    }
+                }));
+            }
+            EventData::TodosUpdated(_) => self.has_checklist = true,
+            EventData::WorkspaceChanged(changed) => {
+                changed.changes.iter().for_each(|change| self.record(change, Some(&changed.call_id)));
+                let edited = changed.changes.iter().filter(|it| {
+                    changed.attribution == Attribution::Exact
+                        && is_file(it)
+                        && !files::is_doc(self.relative(&it.path))
+                });
+                self.edited_by_tool.extend(edited.map(|it| it.path.clone()).collect::<Vec<_>>());
+            }
+            EventData::CheckQueued(queued) => self.queued.push(queued.check.clone()),
+            EventData::Receipt(receipt) => self.receipts.push(receipt.clone()),
+            EventData::WorkspaceObserved(observed) => {
+                (self.observed, self.is_fresh) = (Some(observed.clone()), true)
+            }
+            EventData::GateRaised(raised) => {
+                self.raised.push(raised.gate);
+                (raised.gate == Gate::Loop).then(|| self.loops.nudged());
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes in one change, by a call or by the model's own undo.
+    pub(crate) fn record(&mut self, change: &Change, call: Option<&CallId>) {
+        if is_file(change) {
+            self.changes
+                .entry(change.path.clone())
+                .or_insert_with(|| change.clone())
+                .after
+                .clone_from(&change.after);
+            (self.stale, self.latest_changer) = (self.receipts.len(), call.cloned());
+            self.loops.happened((&change.path, change.after.as_ref().map(|it| (&it.hash, it.mode))));
+        }
+    }
+
+    pub(crate) fn relative<'p>(&self, path: &'p str) -> &'p str {
+        Path::new(path).strip_prefix(&self.workspace).ok().and_then(Path::to_str).unwrap_or(path)
+    }
+
+    /// The files that differ from how the turn found them.
+    pub(crate) fn changed(&self) -> impl Iterator<Item = &Change> {
+        self.changes.values().filter(|change| change.before != change.after)
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        self.changed().next().is_some()
+    }
+
+    /// Those of them that a check could speak for.
+    pub(crate) fn code(&self) -> impl Iterator<Item = &str> {
+        self.changed().map(|change| change.path.as_str()).filter(|path| !files::is_doc(self.relative(path)))
+    }
+
+    /// The receipts for the tree as it was last seen. One that passed counts only right after a look.
+    fn on_this_tree(&self) -> impl DoubleEndedIterator<Item = &Receipt> {
+        let holds = |receipt: &&Receipt| match self.observed.as_ref().filter(|_| self.is_fresh) {
+            Some(observed) => receipt.tree == observed.tree,
+            None => receipt.outcome == CheckOutcome::Failed,
+        };
+        self.receipts[self.stale..].iter().filter(holds)
+    }
+
+    /// The latest run of a check on this tree, whoever started it.
+    pub(super) fn current(&self, check: &Check) -> Option<&Receipt> {
+        self.on_this_tree().rfind(|it| it.command == check.command && check.cwd.as_ref() == Some(&it.cwd))
+    }
+
+    pub(super) fn last_run_changed(&self, check: &Check) -> bool {
+        let last = self.receipts.iter().rposition(|it| it.command == check.command);
+        last.is_some_and(|nth| {
+            nth < self.stale || Some(&self.receipts[nth].call_id) == self.latest_changer.as_ref()
+        })
+    }
+
+    /// The model's runs on this tree that no later one has answered. A narrower run does not answer a failure.
+    pub(super) fn standing(&self) -> Vec<&Receipt> {
+        let words = |receipt: &Receipt| {
+            receipt
+                .command
+                .split_whitespace()
+                .filter(|it| !it.starts_with('-'))
+                .map(str::to_owned)
+                .collect::<BTreeSet<_>>()
+        };
+        let mut standing: Vec<&Receipt> = Vec::new();
+        for receipt in self.on_this_tree().filter(|it| it.outcome != CheckOutcome::Void) {
+            let is_answered = |earlier: &&Receipt| {
+                Path::new(&earlier.cwd).starts_with(&receipt.cwd) && words(receipt).is_subset(&words(earlier))
+            };
+            standing.retain(|earlier| !is_answered(earlier));
+            standing.push(receipt);
+        }
+        standing
+    }
+
+    pub(crate) fn summary(&self, receipts: Vec<&Receipt>, now: u64) -> TurnSummary {
+        TurnSummary::new()
+            .files_changed(self.changed().count() as u32)
+            .files(self.changed().take(50).map(|it| self.relative(&it.path).to_owned()).collect::<Vec<_>>())
+            .commands(self.commands)
+            .refusals(self.refused.len() as u32)
+            .refused(self.refused.iter().take(20).cloned().collect::<Vec<_>>())
+            .receipts(receipts.into_iter().take(20).cloned().collect::<Vec<_>>())
+            .duration_ms(now.saturating_sub(self.started_at))
+    }
+}
+
+fn is_file(change: &Change) -> bool {
+    change.before.iter().chain(&change.after).any(|state| state.kind != FileKind::Folder)
+}

@@ -1,0 +1,180 @@
+//! From a plan to the events that start it, refuse it or ask about it; and the act itself, on the record.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use coderd_protocol::event::{
+    Access, Answerer, OnAsk, Question, QuestionAnswered, QuestionAsked, Ruling, ToolDenied, ToolErrorCode,
+    ToolStarted, TurnQueued, Verdict,
+};
+use coderd_protocol::{CallId, text};
+use coderd_store::Durability;
+use coderd_tools::{Action, Context, Failure, Handle, Outcome, Plan, Prepared};
+
+use super::calls::finish;
+use crate::approval::{self, Request};
+use crate::guard::Guard;
+use crate::ledger::OpenCall;
+use crate::recorder::{Recorded, Recorder, Recording};
+use crate::unblock;
+use crate::writer::{Batch, Writer};
+
+pub(super) const MAX_TITLE_BYTES: usize = 2000;
+
+/// Turns plans into the events that start, refuse or ask about them.
+pub(super) struct Admission<'a> {
+    pub(super) context: &'a Context,
+    pub(super) guard: &'a Guard,
+    pub(super) writer: &'a Writer<'a>,
+    pub(super) request: &'a TurnQueued,
+    pub(super) batch: Batch,
+}
+
+/// A call that may run now.
+pub(super) struct Admitted {
+    pub(super) call_id: CallId,
+    pub(super) name: &'static str,
+    /// The `seq` of its start.
+    pub(super) id: u64,
+    pub(super) action: Action,
+}
+
+impl Admission<'_> {
+    pub(super) fn admit(&mut self, open: OpenCall, plan: Result<Prepared, Failure>) -> Option<Admitted> {
+        let call_id = &open.call.call_id;
+        let (name, action) = match plan {
+            Ok(Prepared { name, plan: Plan::Act(action) }) => (name, action),
+            Ok(Prepared { name, plan: Plan::Ask(questions) }) => {
+                let Ruling { verdict, reason, .. } =
+                    self.context.policy.judge(&self.context.situation, name, &[], None).ruling;
+                return if verdict == Verdict::Deny {
+                    self.fail(call_id, denial(&reason))
+                } else {
+                    self.ask(&open, questions)
+                };
+            }
+            Ok(Prepared { plan: Plan::Undo(..), .. }) => {
+                return self.fail(call_id, denial("an undo must be the only call that runs"));
+            }
+            Err(failure) => return self.fail(call_id, failure),
+        };
+        // An approval covers what was shown. A link that has changed since leads to a new one.
+        let is_approved =
+            matches!(&open.approval, Some((request, Some(_))) if request.accesses == action.accesses);
+        let (title, judgement) =
+            (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(name, &action));
+        match judgement.ruling.verdict {
+            // Whoever asks for checks to be run has approved them, as far as a mode could.
+            Verdict::Ask if !(is_approved || (self.request.checks_only && judgement.needs.is_some())) => {
+                let request =
+                    Request { call_id, tool: name, title, accesses: action.accesses, diff: action.diff };
+                approval::request(
+                    self.writer,
+                    &mut self.batch,
+                    self.guard,
+                    self.request.on_ask,
+                    request,
+                    judgement,
+                );
+                None
+            }
+            Verdict::Allow | Verdict::Ask => {
+                if action.accesses.iter().any(Access::mutates) {
+                    self.batch.durability = Durability::PowerCut;
+                }
+                let id = self.writer.next_seq(&self.batch);
+                self.batch.push(
+                    ToolStarted::new(call_id, name, title, action.accesses.clone())
+                        .is_check(action.is_check)
+                        .rulings(judgement.rulings),
+                );
+                Some(Admitted { call_id: open.call.call_id, name, id, action })
+            }
+            _ => {
+                let failure = denial(&judgement.ruling.reason);
+                let denied = ToolDenied::new(call_id, name, title, action.accesses, judgement.ruling.reason);
+                self.batch.push(denied.rulings(judgement.rulings).needs_mode(judgement.needs));
+                self.fail(call_id, failure)
+            }
+        }
+    }
+
+    fn ask<T>(&mut self, open: &OpenCall, questions: Vec<Question>) -> Option<T> {
+        if let Some((_, Some(reply))) = &open.question {
+            finish(&mut self.batch, &open.call.call_id, coderd_tools::answered(&questions, reply), None);
+            return None;
+        }
+        let id = self.writer.next_id(&self.batch);
+        self.batch.push(QuestionAsked::new(id.as_str(), &open.call.call_id, questions));
+        if self.request.on_ask == OnAsk::Deny {
+            self.batch.push(QuestionAnswered::new(id, Answerer::Nobody));
+        }
+        None
+    }
+
+    fn fail<T>(&mut self, call_id: &CallId, failure: Failure) -> Option<T> {
+        finish(&mut self.batch, call_id, failure.into(), None);
+        None
+    }
+}
+
+fn denial(reason: &str) -> Failure {
+    Failure::new(ToolErrorCode::Denied, format!("Denied: {reason}."))
+}
+
+/// A call that has run.
+pub(super) struct Acted {
+    pub(super) call_id: CallId,
+    pub(super) id: u64,
+    pub(super) outcome: Outcome,
+    pub(super) duration_ms: u64,
+    pub(super) recorded: Option<(Recording, Recorded)>,
+}
+
+impl Admitted {
+    /// `recorder` is there for a call that may change files, and `guard` for one that a sandbox holds.
+    pub(super) async fn act(
+        self,
+        handle: Handle,
+        recorder: Option<Arc<Recorder>>,
+        guard: Option<Arc<Guard>>,
+    ) -> Acted {
+        let Self { call_id, id, action, .. } = self;
+        let (call, accesses) = (call_id.clone(), action.accesses.clone());
+        let acted = |outcome, duration_ms, recorded| Acted { call_id, id, outcome, duration_ms, recorded };
+        let recording = match recorder {
+            Some(recorder) => Some(
+                unblock(move || recorder.begin(&call, id, &accesses).map(|recording| (recorder, recording)))
+                    .await,
+            ),
+            None => None,
+        };
+        let recording = match recording.transpose() {
+            Ok(recording) => recording,
+            Err(problem) => {
+                return acted(
+                    Failure::new(
+                        ToolErrorCode::Io,
+                        format!("Not run, since it could not be undone: {}.", problem.message),
+                    )
+                    .into(),
+                    0,
+                    None,
+                );
+            }
+        };
+        let started = Instant::now();
+        let (mut outcome, duration_ms) = (action.run(handle).await, started.elapsed().as_millis() as u64);
+        let Some((recorder, recording)) = recording else { return acted(outcome, duration_ms, None) };
+        let (remarks, recorded, recording) =
+            unblock(move || (guard.map(|it| it.after_command()), recorder.read(&recording), recording)).await;
+        remarks.into_iter().flatten().for_each(|remark| outcome.remark(remark));
+        let recorded = recorded.inspect_err(|problem| {
+            outcome.remark(&format!(
+                "Its changes could not be recorded, and can't be undone: {}.",
+                problem.message
+            ))
+        });
+        acted(outcome, duration_ms, recorded.ok().map(|recorded| (recording, recorded)))
+    }
+}

@@ -1,0 +1,268 @@
+//! Receipts, and the look at the workspace that they are held against.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use coderd_policy::CheckPart;
+use coderd_protocol::event::{
+    Change, Check, CheckOutcome, Chooser, Receipt, Role, ToolErrorCode, WorkspaceObserved,
+};
+use coderd_protocol::{CallId, EventData, Problem, text};
+use coderd_tools::Outcome;
+
+use super::Turn;
+use crate::gates::files;
+use crate::ledger::Ledger;
+use crate::recorder::{Recorded, Recorder};
+use crate::unblock;
+use crate::writer::Batch;
+
+const MAX_OUTPUT_BYTES: usize = 4 << 10;
+const MAX_LISTED: usize = 20;
+/// How runners say that they found nothing to run, or are not there.
+const EMPTY_RUNS: &[&str] = &[
+    "Ran 0 tests",
+    "no tests ran",
+    "No module named pytest",
+    "Missing script:",
+    "No rule to make target 'test'",
+];
+
+/// A call that has run, and may have been a check.
+pub(super) struct Ran<'a> {
+    pub(super) call_id: &'a CallId,
+    /// The check that the daemon ran it for.
+    pub(super) check: Option<&'a Check>,
+    pub(super) recorded: &'a Recorded,
+    pub(super) duration_ms: u64,
+}
+
+impl Turn {
+    /// The receipts for a call's checks. The model is told at once of any that proves nothing.
+    pub(super) async fn receipts(
+        &self,
+        ran: Ran<'_>,
+        outcome: &mut Outcome,
+    ) -> Result<Vec<Receipt>, Problem> {
+        let has_run =
+            matches!(outcome.error, None | Some(ToolErrorCode::CommandFailed | ToolErrorCode::Timeout));
+        if !has_run || (ran.check.is_none() && outcome.checks.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let writer = self.session.writer().await?;
+        let mut receipts = match ran.check {
+            Some(check) => vec![for_check(check, &ran, outcome)],
+            None => outcome
+                .checks
+                .iter()
+                .filter_map(|(part, status)| for_part(part, *status, &ran, outcome, &writer.ledger))
+                .collect(),
+        };
+        let (ledger, evidence) = (&writer.ledger, &writer.ledger.turn.evidence);
+        let changed: Vec<_> = evidence
+            .changed()
+            .map(|change| (evidence.relative(&change.path).to_owned(), change.clone()))
+            .collect();
+        let touched: Vec<_> = ran
+            .recorded
+            .events
+            .iter()
+            .flat_map(|it| &it.changes)
+            .take(5)
+            .map(|it| evidence.relative(&it.path))
+            .collect();
+        for receipt in &mut receipts {
+            match &ran.recorded.trees {
+                _ if receipt.outcome != CheckOutcome::Passed => {}
+                [_, None] => {
+                    receipt.remarks.push("the workspace is not tracked, so it is bound to no tree".to_owned())
+                }
+                [before, after] if before != after => receipt.remarks.push(format!(
+                    "files changed while it ran ({}), so it must be run again",
+                    touched.join(", ")
+                )),
+                _ => {}
+            }
+            if !receipt.remarks.is_empty() {
+                receipt.outcome = CheckOutcome::Void;
+            }
+            (receipt.tree, receipt.duration_ms) = (ran.recorded.trees[1].clone(), ran.duration_ms);
+            text::tail(&outcome.output, MAX_OUTPUT_BYTES).clone_into(&mut receipt.output);
+            receipt.failed_before = ledger.failing_at_start.contains(&receipt.command);
+            let settings = changed.iter().filter(|(path, _)| files::is_check_setting(path, &receipt.command));
+            receipt.changed_settings = settings.take(MAX_LISTED).map(|(path, _)| path.clone()).collect();
+        }
+        drop(writer);
+        let contents = self.session.agent.contents.clone();
+        let was_test = move |(path, change): &(String, Change)| {
+            let text = |state: &Option<_>| {
+                state.as_ref().and_then(|it: &coderd_protocol::event::FileState| {
+                    String::from_utf8(contents.get(&it.hash).ok()??).ok()
+                })
+            };
+            let is_inline = || {
+                path.ends_with(".rs")
+                    && text(&change.before).is_some_and(|before| {
+                        files::lost_inline_tests(&before, &text(&change.after).unwrap_or_default())
+                    })
+            };
+            change.before.is_some() && (files::is_test(path) || is_inline())
+        };
+        let tests: Vec<_> = unblock(move || {
+            changed.into_iter().filter(was_test).take(MAX_LISTED).map(|(path, _)| path).collect()
+        })
+        .await;
+        for receipt in &mut receipts {
+            receipt.changed_tests.clone_from(&tests);
+            receipt
+                .remarks
+                .iter()
+                .for_each(|why| outcome.remark(&format!("`{}` proves nothing: {why}.", receipt.command)));
+        }
+        Ok(receipts)
+    }
+
+    /// Logs what background jobs have changed, and forgets those that have ended.
+    pub(super) async fn collect_from_jobs(
+        &mut self,
+        recorder: &Arc<Recorder>,
+        batch: &mut Batch,
+    ) -> Result<(), Problem> {
+        let (jobs, alive, recorder) = (
+            std::mem::take(&mut self.session.writer().await?.jobs),
+            self.backend.shell.jobs(),
+            recorder.clone(),
+        );
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let (recorded, mut jobs) =
+            unblock(move || (jobs.iter().map(|job| recorder.read(job)).collect::<Result<Vec<_>, _>>(), jobs))
+                .await;
+        jobs.retain(|job| alive.get(&job.job()).is_some_and(|job| job.alive));
+        self.session.writer().await?.jobs = jobs;
+        recorded?.iter().for_each(|recorded| recorded.log(batch));
+        Ok(())
+    }
+
+    /// Looks at the workspace and at the reply, for the gates.
+    pub(super) async fn observe(&mut self) -> Result<(), Problem> {
+        let (session, mut batch) = (self.session.clone(), self.batch());
+        let recorder = self.recorder().await?;
+        self.collect_from_jobs(&recorder, &mut batch).await?;
+        let (state, seen) =
+            session.writer().await.map(|it| (it.ledger.state.clone(), it.ledger.seen.clone()))?;
+        let look = move || {
+            let folders = [state.summary.cwd.as_str(), state.summary.workspace.as_str()];
+            let mut cited = files::cited(&state.reply, folders);
+            cited.retain(|word| !seen.keys().any(|path| Path::new(path).ends_with(word)));
+            recorder.tree().map(|tree| {
+                WorkspaceObserved::new().tree(tree).usual_check(files::usual_check(folders)).unseen(cited)
+            })
+        };
+        let Some(mut observed) = self.unless_stopped(unblock(look)).await.transpose()? else { return Ok(()) };
+        let (mut cursor, mut listings) = (0, Vec::new());
+        while !observed.unseen.is_empty()
+            && let events @ [.., last] = &session.events_after(cursor).await?[..]
+        {
+            cursor = last.seq;
+            events
+                .iter()
+                .for_each(|event| observed.unseen.retain(|word| !mentions(&event.data, word, &mut listings)));
+        }
+        self.commit(&mut session.writer().await?, batch.with(observed)).await
+    }
+}
+
+/// Whether an event showed the model something of a file. A list of names shows nothing.
+fn mentions(event: &EventData, path: &str, listings: &mut Vec<CallId>) -> bool {
+    match event {
+        EventData::Message(message) => message.role == Role::User && message.text.contains(path),
+        EventData::ToolStarted(started) => {
+            let lists = started.name == "glob"
+                || ["ls", "find", "tree"].contains(&started.title.split(' ').next().unwrap_or_default());
+            listings.extend(lists.then(|| started.call_id.clone()));
+            !lists && started.name == "shell" && started.title.contains(path)
+        }
+        EventData::ToolFinished(done) => {
+            let is_refusal = done.error.is_some_and(|code| code != ToolErrorCode::CommandFailed);
+            !is_refusal
+                && !listings.contains(&done.call_id)
+                && done.output.lines().any(|line| line.contains(path) && line.trim() != path)
+        }
+        EventData::WorkspaceChanged(changed) => {
+            changed.changes.iter().any(|change| Path::new(&change.path).ends_with(path))
+        }
+        _ => false,
+    }
+}
+
+fn outcome_of(status: Option<i32>) -> CheckOutcome {
+    if status == Some(0) { CheckOutcome::Passed } else { CheckOutcome::Failed }
+}
+
+fn for_check(check: &Check, ran: &Ran<'_>, outcome: &Outcome) -> Receipt {
+    let own = outcome.checks.iter().filter_map(|(_, status)| *status).find(|status| *status != 0);
+    let status = own.or(outcome.exit_code);
+    let mut receipt = Receipt::new(
+        ran.call_id,
+        &check.command,
+        check.cwd.clone().unwrap_or_default(),
+        check.chosen_by,
+        outcome_of(status),
+    )
+    .exit_code(status);
+    let is_masked = coderd_policy::Script::parse(&check.command, Path::new("/"), Path::new("/")).is_masked();
+    receipt.remarks.extend((is_masked && status == Some(0)).then(|| "its `||` hides any failure".to_owned()));
+    receipt
+}
+
+/// `None` if it never started, or is not there to run.
+fn for_part(
+    part: &CheckPart,
+    status: Option<i32>,
+    ran: &Ran<'_>,
+    outcome: &Outcome,
+    ledger: &Ledger,
+) -> Option<Receipt> {
+    if matches!(status, Some(126 | 127))
+        || (status.is_none() && outcome.error != Some(ToolErrorCode::Timeout))
+    {
+        return None;
+    }
+    let evidence = &ledger.turn.evidence;
+    let speaks_for = |path: &str| {
+        let extension = files::name_of(path).1;
+        Path::new(path).starts_with(&part.cwd)
+            && (part.extensions.is_empty()
+                || part.extensions.contains(&extension.as_str())
+                || !coderd_policy::has_own_runner(&extension))
+    };
+    let is_own_script = |change: &Change| {
+        change.before.is_none()
+            && part.file.as_deref() == Some(Path::new(&change.path))
+            && !coderd_policy::has_own_runner(&files::name_of(&change.path).1)
+    };
+    let remarks = [
+        (EMPTY_RUNS.iter().any(|words| outcome.output.contains(words)), "it ran no test"),
+        (status == Some(141), "what it was piped into cut it short"),
+        (
+            evidence.code().next().is_some() && !evidence.code().any(speaks_for),
+            "it does not cover the files that changed",
+        ),
+        (evidence.changed().any(is_own_script), "it is a script from this turn, not the project's own"),
+    ];
+    let remarks: Vec<_> =
+        remarks.iter().filter(|(applies, _)| *applies).map(|(_, why)| (*why).to_owned()).collect();
+    Some(
+        Receipt::new(
+            ran.call_id,
+            &part.command,
+            part.cwd.to_string_lossy(),
+            Chooser::Model,
+            outcome_of(status),
+        )
+        .exit_code(status)
+        .remarks(remarks),
+    )
+}

@@ -1,0 +1,69 @@
+//! The model's own undo, as an action that policy judges like any other.
+
+use std::sync::Arc;
+
+use coderd_protocol::api::{FileAction, Selection, UndoOutcome};
+use coderd_protocol::event::{Access, ToolErrorCode};
+use coderd_protocol::{Problem, TurnId};
+use coderd_tools::{Action, Failure, Outcome, UndoScope};
+
+use crate::session::Session;
+use crate::writer::Batch;
+
+const MAX_LISTED: usize = 50;
+
+pub(super) async fn plan(
+    session: Arc<Session>,
+    turn_id: TurnId,
+    scope: UndoScope,
+    mut selection: Selection,
+) -> Result<Action, Failure> {
+    let failed =
+        |problem: Problem| Failure::new(ToolErrorCode::Io, format!("Not undone: {}.", problem.message));
+    let history = session.history().await.map_err(failed)?;
+    (selection.turn_id, selection.call_id) =
+        history.latest(&selection).map_or((None, None), |(turn, call)| {
+            (turn.filter(|_| scope != UndoScope::Session), (scope == UndoScope::Call).then_some(call))
+        });
+    let (reversal, report) = session.reverse(history.pick(&selection, 0), false).await.map_err(failed)?;
+    let files: String =
+        report.files.iter().take(MAX_LISTED).map(|file| format!("\n{} {}", file.action, file.path)).collect();
+    match report.outcome {
+        UndoOutcome::Possible => {}
+        UndoOutcome::Nothing => {
+            return Err(Failure::new(ToolErrorCode::NotFound, "There is nothing to undo."));
+        }
+        UndoOutcome::Conflict => {
+            return Err(Failure::new(
+                ToolErrorCode::StaleRead,
+                format!("Nothing was undone, since later edits conflict:{files}"),
+            ));
+        }
+        _ => {
+            return Err(Failure::new(
+                ToolErrorCode::Denied,
+                format!(
+                    "Nothing was undone: these changes may be someone else's, so only the user can undo them:{files}"
+                ),
+            ));
+        }
+    }
+    let access = |file: &coderd_protocol::api::AffectedFile| match (file.action, file.path.clone()) {
+        (FileAction::Delete, path) => Access::FileDelete { path },
+        (_, path) => Access::FileWrite { path },
+    };
+    let not_covered: String =
+        report.not_covered.iter().map(|line| format!("\nNot covered: {line}")).collect();
+    Ok(Action::new(
+        format!("{} files", report.files.len()),
+        report.files.iter().map(access).collect(),
+        move |_| async move {
+            let mut writer = session.writer().await.map_err(failed)?;
+            session
+                .carry_out(&mut writer, reversal, None, Batch::new(Some(&turn_id)))
+                .await
+                .map_err(failed)?;
+            Ok(Outcome::text(format!("Undone:{files}{not_covered}")))
+        },
+    ))
+}

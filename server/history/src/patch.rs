@@ -1,0 +1,112 @@
+//! Changes as a patch in git's format.
+
+use std::path::Path;
+
+use coderd_protocol::api::{AffectedFile, WorkspaceDiff};
+use coderd_protocol::event::{Change, FileKind, FileState};
+use coderd_store::Contents;
+use coderd_workspace::Text;
+
+use crate::reversal::{action, by_path, is_folder, least_sure};
+use crate::{Picked, Result};
+
+const MAX_PATCH_BYTES: usize = 8 << 20;
+
+/// Changes to one path are joined, unless someone else changed it between them: theirs is not shown.
+pub fn patch(picked: &Picked, root: &Path, contents: &Contents) -> Result<WorkspaceDiff> {
+    let (mut files, mut runs) = (Vec::new(), Vec::new());
+    for (path, changes) in by_path(picked) {
+        let mut joined: Vec<Change> = Vec::new();
+        for (.., change) in &changes {
+            let [before, after] =
+                [&change.before, &change.after].map(|state| state.clone().filter(|it| !is_folder(Some(it))));
+            match joined.last_mut().filter(|last| last.after == before) {
+                Some(last) => last.after = after,
+                None => joined.push(Change::new(path).before(before).after(after)),
+            }
+        }
+        joined.retain(|change| change.before != change.after);
+        if let Some((first, last)) = joined.first().zip(joined.last()) {
+            files.push(AffectedFile::new(
+                path,
+                action(first.before.as_ref(), last.after.as_ref()),
+                least_sure(changes.iter().map(|it| it.1)),
+            ));
+        }
+        runs.append(&mut joined);
+    }
+    let name = |path: &str| {
+        Path::new(path)
+            .strip_prefix(root)
+            .map_or(path.trim_start_matches('/').into(), Path::to_string_lossy)
+            .into_owned()
+    };
+    let mut deleted: std::collections::HashMap<_, _> = runs
+        .iter()
+        .filter(|it| it.after.is_none())
+        .filter_map(|it| Some((it.before.as_ref().map(identity)?, &it.path)))
+        .collect();
+    let created = runs.iter().filter(|it| it.before.is_none());
+    let renames: std::collections::BTreeMap<_, _> =
+        created.filter_map(|it| Some((&it.path, deleted.remove(&identity(it.after.as_ref()?))?))).collect();
+    let renamed: std::collections::HashSet<_> = renames.values().collect();
+    let mut patch = String::new();
+    for change in runs.iter().filter(|change| change.after.is_some() || !renamed.contains(&&change.path)) {
+        if patch.len() > MAX_PATCH_BYTES {
+            patch.push_str("[The patch is cut here. Ask for one file or one call.]\n");
+            break;
+        }
+        patch += &match (
+            renames.get(&change.path).filter(|_| change.before.is_none()).map(|old| name(old)),
+            name(&change.path),
+        ) {
+            (Some(old), new) => format!(
+                "diff --git a/{old} b/{new}\nsimilarity index 100%\nrename from {old}\nrename to {new}\n"
+            ),
+            (None, name) => section(&name, change, contents)?,
+        };
+    }
+    Ok(WorkspaceDiff::new(files, patch))
+}
+
+fn identity(state: &FileState) -> (&str, u32) {
+    (&state.hash, state.mode)
+}
+
+fn section(name: &str, change: &Change, contents: &Contents) -> Result<String> {
+    let mode = |state: &FileState| {
+        if state.kind == FileKind::Link {
+            "120000".to_owned()
+        } else {
+            format!("100{:03o}", state.mode & 0o777)
+        }
+    };
+    let modes = match (change.before.as_ref().map(mode), change.after.as_ref().map(mode)) {
+        (None, new) => format!("new file mode {}\n", new.unwrap_or_default()),
+        (Some(old), None) => format!("deleted file mode {old}\n"),
+        (Some(old), Some(new)) if old != new => format!("old mode {old}\nnew mode {new}\n"),
+        _ => String::new(),
+    };
+    let text = |state: &Option<FileState>| -> Result<Option<String>> {
+        let Some(state) = state else { return Ok(Some(String::new())) };
+        Ok(contents.get(&state.hash)?.and_then(|bytes| match String::from_utf8(bytes) {
+            Ok(text) => Some(text).filter(|text| !text.contains('\0')),
+            Err(other) => Text::decode(other.as_bytes()).map(|it| it.format.show(&it.content).into_owned()),
+        }))
+    };
+    let hunks = match text(&change.before)?.zip(text(&change.after)?) {
+        _ if change.before.as_ref().map(|it| &it.hash) == change.after.as_ref().map(|it| &it.hash) => {
+            String::new()
+        }
+        Some((old, new)) => {
+            let hunks = coderd_workspace::diff(name, change.before.as_ref().map(|_| &*old), &new);
+            if change.after.is_some() {
+                hunks
+            } else {
+                hunks.replacen(&format!("+++ b/{name}"), "+++ /dev/null", 1)
+            }
+        }
+        None => format!("Binary files a/{name} and b/{name} differ\n"),
+    };
+    Ok(format!("diff --git a/{name} b/{name}\n{modes}{hunks}"))
+}
