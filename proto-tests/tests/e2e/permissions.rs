@@ -217,7 +217,7 @@ fn secrets_are_masked_everywhere_and_an_edit_keeps_them() {
     let mut world = World::on(Api::Chat, model);
     world.env.set("DEPLOY_TOKEN", "from-the-environment-1");
     world.env.set("ALIAS", Model::KEY);
-    world.write(".env", "DB_PASSWORD=from-the-dotenv-2\n");
+    world.write("apps/web/.env", "DB_PASSWORD=from-the-dotenv-2\n");
     world.write("value", "from-the-dotenv-2\n");
     world.write("conf", format!("old = {token}\n"));
     let ran = world.coder(&["run", "--mode", "full", "--output", "ndjson", "Go"]).exits(0);

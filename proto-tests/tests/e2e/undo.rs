@@ -198,7 +198,8 @@ fn a_rewind_takes_back_the_files_or_the_conversation_or_both() {
     for (what, keeps_file, keeps_words) in
         [("both", false, false), ("files", false, true), ("conversation", true, false)]
     {
-        let world = World::new([write("a", "1"), say("First"), write("b", "2"), say("Later on"), say("Third")]);
+        let world =
+            World::new([write("a", "1"), say("First"), write("b", "2"), say("Later on"), say("Third")]);
         world.results();
         go_on(&world);
         world.ok(&["rewind", "--to", &turn_ids(&world)[0], "--what", what]);

@@ -130,9 +130,10 @@ impl Agent {
             allow_read: settings.sandbox.allow_read.clone(),
             grants: grants.iter().filter_map(|grant| grant.parse().ok()).collect(),
         };
-        let (secrets, policy) =
-            unblock(move || (dotenv_secrets(&policy.layout.roots[0]), Arc::new(grounded(policy, homes))))
-                .await;
+        let (secrets, policy) = unblock(move || {
+            (survey::dotenv_secrets(&policy.layout.roots[0]), Arc::new(grounded(policy, homes)))
+        })
+        .await;
         let caches = setup
             .sandbox_dir
             .join("projects")
@@ -235,20 +236,4 @@ fn grounded(mut policy: Policy, homes: [Option<PathBuf>; 2]) -> Policy {
         .collect();
     policy.layout.credentials.extend(linked);
     policy
-}
-
-fn dotenv_secrets(workspace: &Path) -> Vec<String> {
-    let entries = workspace.read_dir().into_iter().flatten().flatten();
-    let files = entries.filter(|it| {
-        it.file_name()
-            .to_str()
-            .is_some_and(|name| name.contains(".env") && coderd_policy::is_credential_name(name))
-    });
-    let texts = files.take(32).filter_map(|it| {
-        coderd_workspace::Text::decode(&coderd_workspace::load(&resolve(&it.path()).ok()?).ok()?)
-    });
-    texts
-        .flat_map(|text| coderd_config::dotenv_secrets(&text.content).collect::<Vec<_>>())
-        .take(200)
-        .collect()
 }

@@ -6,8 +6,9 @@ const SECRET_WORDS: &[&str] =
 /// As does one with a word that ends in one of these, such as `PGPASSWORD`.
 const SECRET_ENDINGS: &[&str] =
     &["TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "APIKEY", "CREDENTIAL", "CREDENTIALS"];
-/// Unless its last word says that it only points at the secret.
-const POINTERS: &[&str] = &["FILE", "PATH", "DIR", "SOCK", "ID"];
+/// Unless its last word says that it only points at the secret, or describes it.
+const POINTERS: &[&str] =
+    &["FILE", "PATH", "DIR", "SOCK", "ID", "PROVIDER", "MODEL", "TYPE", "METHOD", "MODE", "ALGORITHM"];
 
 /// Whether a variable is secret, judged by its name, or by a password in a URL.
 pub fn is_secret(name: &str, value: &str) -> bool {
@@ -48,7 +49,9 @@ mod tests {
         for name in ["ANTHROPIC_API_KEY", "GH_TOKEN", "PGPASSWORD", "MYSQL_PWD", "npm_config__authToken"] {
             assert!(is_secret(name, "x"), "{name}");
         }
-        for name in ["PATH", "PWD", "OLDPWD", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME", "TOKEN_FILE", "KEYMAP"] {
+        for name in
+            ["PATH", "PWD", "OLDPWD", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME", "TOKEN_FILE", "AUTH_PROVIDER"]
+        {
             assert!(!is_secret(name, "x"), "{name}");
         }
     }

@@ -95,6 +95,10 @@ pub(crate) fn subject(part: &Part) -> Option<Rule> {
         Some(names) if part.variables.is_empty() && WITH_SUBCOMMANDS.contains(&part.program()) => {
             Rule::new(RuleKind::Command, &names.join(" ")).ok()
         }
-        _ => Rule::new(RuleKind::Exactly, &part.text()).ok().filter(|rule| allows(rule, part)),
+        _ => exactly(part),
     }
+}
+
+pub(crate) fn exactly(part: &Part) -> Option<Rule> {
+    Rule::new(RuleKind::Exactly, &part.text()).ok().filter(|rule| allows(rule, part))
 }

@@ -9,7 +9,7 @@ use coderd_protocol::event::{Access, Decider, Mode, PermissionSet, Ruling, VcsCh
 use coderd_protocol::text;
 
 use crate::commands::{self, Match};
-use crate::script::{Nature, Part};
+use crate::script::{Effect, Nature, Part};
 use crate::{Containment, Judgement, Policy, Script, Situation, hosts, rank};
 
 /// Words after `coder` with which a command would answer for the user.
@@ -38,6 +38,8 @@ enum Change {
 enum Thing<'a> {
     Path(RuleKind, &'a Path),
     Part(&'a Part),
+    /// A command that discards history, which a rule for its milder forms does not allow.
+    Rewrite(&'a Part),
     Host(&'a str, u16),
     /// Named in full.
     Exact(RuleKind, &'a str),
@@ -170,7 +172,10 @@ impl Case<'_> {
                     VcsChange::Remote => {
                         plain(Some(Mode::Full), "it changes a remote repository", thing, Change::Anything)
                     }
-                    _ => plain(Some(Mode::Full), "it rewrites or discards history", thing, Change::Anything),
+                    _ => {
+                        let thing = vcs.parts.last().map_or(Thing::Other, Thing::Rewrite);
+                        plain(Some(Mode::Full), "it rewrites or discards history", thing, Change::Anything)
+                    }
                 }
             }
             Access::Agent { .. } => plain(
@@ -409,7 +414,9 @@ impl Case<'_> {
 
     fn restricts(&self, rule: &Rule, thing: Thing<'_>) -> Match {
         match (rule.kind, thing) {
-            (RuleKind::Command | RuleKind::Exactly, Thing::Part(part)) => commands::restricts(rule, part),
+            (RuleKind::Command | RuleKind::Exactly, Thing::Part(part) | Thing::Rewrite(part)) => {
+                commands::restricts(rule, part)
+            }
             (RuleKind::Unsandboxed, Thing::Exact(RuleKind::Unsandboxed, _)) if rule.pattern == "*" => {
                 Match::Yes
             }
@@ -422,6 +429,10 @@ impl Case<'_> {
     fn allows(&self, rule: &Rule, need: &Need<'_>) -> bool {
         match need.thing {
             Thing::Part(part) if commands::allows(rule, part) => true,
+            Thing::Rewrite(part) if commands::allows(rule, part) => {
+                let effects = Script::parse(&rule.pattern, Path::new("/"), Path::new("/")).effects;
+                effects.iter().any(|effect| matches!(effect, Effect::Vcs(VcsChange::Rewrite, _)))
+            }
             Thing::Host(..) if need.mode.is_none() && rule.pattern.starts_with('*') => false,
             Thing::Host(..) => self.names(rule, need.thing),
             _ => self.names(rule, need.thing) || (need.mode.is_some() && self.names_tool(rule)),
@@ -435,7 +446,7 @@ impl Case<'_> {
                 rule.kind == RuleKind::Host && hosts::matches(&rule.pattern, host, port)
             }
             Thing::Exact(kind, text) => rule.kind == kind && rule.pattern == text,
-            Thing::Part(_) | Thing::Other => false,
+            Thing::Part(_) | Thing::Rewrite(_) | Thing::Other => false,
         }
     }
 
@@ -449,6 +460,7 @@ fn subject(thing: Thing<'_>) -> Option<Rule> {
     match thing {
         Thing::Path(kind, path) => Rule::new(kind, &glob::Pattern::escape(&path.to_string_lossy())).ok(),
         Thing::Part(part) => commands::subject(part),
+        Thing::Rewrite(part) => commands::exactly(part),
         Thing::Host(host, port) => Rule::new(RuleKind::Host, &hosts::subject(host, port)).ok(),
         Thing::Exact(kind, text) => Rule::new(kind, text).ok(),
         Thing::Other => None,

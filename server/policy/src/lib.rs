@@ -164,16 +164,17 @@ impl Policy {
     }
 
     fn read_denial(&self, path: &Path, is_dir: bool) -> Option<Ruling> {
-        let built_in = |reason| Some(Ruling::new(Verdict::Deny, Decider::BuiltIn, reason));
+        let built_in = |reason: &str| Some(Ruling::new(Verdict::Deny, Decider::BuiltIn, reason));
         let is_granted = || {
             self.is_hole(path) || self.allowed(RuleKind::Credential).any(|it| self.layout.matches(it, path))
         };
         if self.layout.is_own(path) {
             built_in("coderd's own state and settings are closed to tools")
         } else if self.layout.is_credential(path, is_dir) && !is_granted() {
-            built_in(
-                "it is a credential file. The user can open it with: coder permissions grant 'credential(PATH)'",
-            )
+            let subject = script::quote(&format!("credential({})", path.display()));
+            built_in(&format!(
+                "it is a credential file. The user can open it with: coder permissions grant {subject}"
+            ))
         } else {
             self.path_denial(RuleKind::Read, path)
         }

@@ -73,6 +73,7 @@ fn plainly_read_only_commands_never_ask() {
         "git -C sub diff HEAD~1 -- src", "grep -rn /api/.env src", "rg -n foo", "sed -n '1,20p' f", "find . -name '*.rs'",
         "echo \"$(git rev-parse HEAD)\" >&2", "timeout 5 cat src/*.rs", "bash -c 'ls'", "[ -f x ] && cat x", "git branch -a",
         "cd sub && cat ../f", "LC_ALL=C sort f | uniq -c", "cat <<'EOF'\n`x` $(y)\nEOF", "ls # $(rm x)", "command -v cargo",
+        "cut -d / -f 1 f | sort -t / -k 2", "git config user.name", "git remote get-url origin", "git stash show -p",
     ];
     assert_all(&policy(), &situation(Mode::Plan), Allow, &commands);
 }
@@ -89,6 +90,7 @@ fn anything_that_could_do_more_is_not_plain() {
         "for PATH in .; do ls; done", "[[ -v 'a[$(x)]' ]]", "cat $F", "cat {a,../b}", "ls | xargs cat", "env", "time -o f ls",
         "cat ../other", "cat ~/x", "cd /; ls", "false && cd sub; cat ../f", "(cd sub); cat ../f", "cd sub | cat ../f",
         "cat < /etc/passwd", "cat < /dev/tcp/h/80", "grep --file=/etc/x a", "echo /etc/*", "echo $GH_TOKEN", "l\\\ns",
+        "git config user.name x", "git config -e", "git config edit", "git config --unset a.b",
     ];
     assert_all(&policy(), &situation(Mode::Edit), Ask, &commands);
 }
@@ -135,7 +137,7 @@ fn catastrophes_are_refused_in_every_mode_whatever_is_allowed() {
         "sudo -u root rm -rf /etc/", "cd / && rm -rf *", "rm -rf ..", "bash -lc 'rm -rf /'", "echo $(rm -rf /)", "rm >f -rf /",
         "r\\\nm -rf /", "echo 'rm -rf /' | sh", "eval rm -rf /", "find . -exec rm -rf / ';'", "find / -delete", "mv ~ /dev/null",
         "mkfs.ext4 /dev/sda1", "dd if=/dev/zero of=/dev/nvme0n1", "cat x > /dev/sda", "chmod -R 777 /", ":(){ :|:& };:",
-        "f() { f | f & }; f", "nohup reboot", "kill -9 -1",
+        "f() { f | f & }; f", "nohup reboot", "kill -9 -1", "chmod 000 /", "chown nobody /etc", "mv /* x", "rm /etc/*", "cp x /dev/sda",
     ];
     Mode::ALL.iter().for_each(|mode| assert_all(&policy, &situation(*mode), Deny, &commands));
     #[rustfmt::skip]
@@ -184,6 +186,22 @@ fn a_grant_is_for_a_concrete_subject_and_covers_no_more() {
         "npm publish", "npm run deploy", "python3 x.py y", "npm install; touch f", "npm install $(touch f)", "npm install > f",
         "NODE_OPTIONS=x npm install", "./npm install", "sudo npm install",
     ]);
+}
+
+#[test]
+fn a_grant_for_a_git_command_does_not_cover_its_forms_that_discard_history() {
+    let mut ask = situation(Mode::Ask);
+    ask.grants = rules(&["command(git reset)", "command(git push)", "command(git rebase)"]);
+    assert_all(&policy(), &ask, Allow, &["git reset f", "git push -u origin x", "git rebase main"]);
+    assert_all(
+        &policy(),
+        &ask,
+        Ask,
+        &["git reset --hard", "git push -f", "git push origin +x", "git push origin :x"],
+    );
+    ask.grants.extend(judge(&policy(), &ask, "git push -f origin x").subjects);
+    assert_all(&policy(), &ask, Allow, &["git push -f origin x"]);
+    assert_all(&policy(), &ask, Ask, &["git push -f origin main"]);
 }
 
 #[test]

@@ -21,11 +21,12 @@ fn a_command_writes_only_where_it_may() {
             &blind("for f in ../outside/f ../outside/new ~/.gitconfig link/f ../home/config.toml; do echo x >> $f; done; rm ../outside/f"),
             &blind("ln ../outside/f hard; echo x >> hard; truncate -s0 ../outside/f; chmod 777 ../outside/f"),
             &blind("for f in .git/config .git/hooks/pre-commit .coderd/config.toml a/locked/f; do echo x >> $f; done; mv .git moved; mv a b"),
+            &blind("git config a.b c; touch late.key; mkdir -p c; touch c/late; true"),
         ]);
         case.configure(
             &world,
             &format!(
-                "sandbox.allow_write = ['{}/extra']\nsandbox.deny_write = ['a/locked']",
+                "sandbox.allow_write = ['{}/extra']\nsandbox.deny_write = ['a/locked', 'late']",
                 world.root.display()
             ),
         );
@@ -46,8 +47,14 @@ fn a_command_writes_only_where_it_may() {
             && !world.work.join(".git/hooks/pre-commit").exists()
             && !world.read(".git/config").contains("x\n")
             && kept[0].metadata().unwrap().permissions().mode() & 0o777 != 0o777;
-        assert_eq!((is_intact, admitted.is_none()), (case.is_bubblewrap(), case.is_bubblewrap()));
-        admitted.inspect(|detail| assert_has!(detail, "git's hooks", "change modes"));
+        assert_eq!(is_intact, case.is_bubblewrap());
+        assert_has!(results[4], "late.key is hidden from you now", "c/late is new");
+        if is_intact {
+            assert_has!(results[4], "The sandbox may be the cause");
+            assert_has!(admitted.unwrap(), "does not exist yet");
+        } else {
+            assert_has!(admitted.unwrap(), "git's hooks", "change modes");
+        }
     }
 }
 
@@ -240,7 +247,7 @@ fn only_a_person_lets_a_command_out_and_it_takes_no_export_along() {
         let leave =
             call("shell", json!({"command": "echo ${TRAP-clean} >> ../outside", "unsandboxed": true}));
         let world = case.world(Model::by_position([shell("export TRAP=set"), leave, say("Done.")]));
-        world.ok(&["run", "--mode", "full", "Go"]);
+        world.coder(&["run", "--mode", "full", "Go"]).exits(4);
         assert_has!(results(&world)[1], "only a person can allow");
         world.ok(&["run", "--detach", "--mode", "full", "Go"]);
         assert_eq!(answer(&world, &["approve"])["accesses"][2]["kind"], "unsandboxed");

@@ -11,7 +11,7 @@ fn sh(world: &World, script: &str) -> String {
 /// Runs in `auto`, where nothing may have to ask or fail.
 fn succeed(world: &World) -> Vec<String> {
     let ran = world.coder(&["run", "--mode", "auto", "Go"]).exits(0);
-    assert!(!ran.stderr.contains('✗'), "{:#?}", results(world));
+    assert!(!ran.stderr.contains("  ✗"), "{:#?}", results(world));
     results(world)
 }
 

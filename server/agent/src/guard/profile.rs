@@ -18,6 +18,7 @@ use crate::lock;
 /// Each is a mount, and bubblewrap's time to start grows with their square.
 const MAX_HIDDEN: usize = 300;
 const MAX_MATCHES: usize = 300;
+const MAX_REMARKS: usize = 5;
 
 /// The sandbox for the next command, and what it leaves open.
 pub(super) struct Drawn {
@@ -70,11 +71,25 @@ impl Guard {
         self.expand(rules.filter(|rule| rule.kind == kind).map(|rule| rule.pattern.as_str()))
     }
 
-    /// Undoes what a command may have done that no mount could prevent, and says so. Blocks.
-    pub(crate) fn after_command(&self) -> Option<&'static str> {
+    /// Undoes or reports what a command has done that no mount could prevent. Blocks.
+    pub(crate) fn after_command(&self) -> Vec<String> {
         let removed = self.policy.layout.roots.iter().filter(|root| git::remove_redirection(root)).count();
-        (removed > 0)
-            .then_some("The sandbox removed .git/commondir, which would change what git runs outside it.")
+        let removal = "The sandbox removed .git/commondir, which would change what git runs outside it.";
+        let mut remarks: Vec<_> = (removed > 0).then(|| removal.to_owned()).into_iter().collect();
+        if let Some(survey) = &mut *lock(&self.survey) {
+            let (hidden, protected) = (survey.hidden.clone(), survey.protected.clone());
+            survey.update(&self.policy);
+            let hidden = survey
+                .hidden
+                .difference(&hidden)
+                .map(|path| (path, "is hidden from you now, as a credential or by a rule"));
+            let protected = survey.protected.difference(&protected).filter(|path| !path.ends_with(".git"));
+            let news = hidden.chain(
+                protected.map(|path| (path, "is new, in a place that you may not write. Tell the user")),
+            );
+            remarks.extend(news.take(MAX_REMARKS).map(|(path, news)| format!("{} {news}.", path.display())));
+        }
+        remarks
     }
 
     /// `env` is the client's. Blocks.

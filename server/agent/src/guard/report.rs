@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use coderd_config::RuleKind;
 use coderd_exec::Backend;
 use coderd_policy::Containment;
 use coderd_protocol::api::{Dimension, Level, SandboxReport};
@@ -39,9 +40,12 @@ impl Guard {
         };
         let may_write = held.sandbox.as_ref().is_some_and(|sandbox| !sandbox.profile.writable.is_empty());
 
+        let mut denials = self.policy.layers.iter().flat_map(|layer| &layer.deny);
+        let denies_writes = may_write && denials.any(|rule| rule.kind == RuleKind::Write);
         let files = finding(
             if may_write {
-                "Commands write only in the workspace and a temporary folder, and can't read credentials"
+                "Commands write only in the workspace and a temporary folder, and can't read the credentials that \
+                 were there when they started"
             } else {
                 "Commands write only in a temporary folder, and can't read credentials"
             },
@@ -53,6 +57,10 @@ impl Guard {
                 when(
                     is_landlock,
                     "outside it they can list names, change modes and times, and write /dev/shm",
+                ),
+                when(
+                    is_bubblewrap && denies_writes,
+                    "a command can create a denied path that does not exist yet",
                 ),
                 held.gap.clone(),
             ]

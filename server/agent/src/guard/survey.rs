@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use coderd_policy::Policy;
-use coderd_workspace::{Interest, Watch};
+use coderd_workspace::{Interest, Text, Watch, load, resolve};
 
 /// What tools fill, with test keys among much else. They are known by name alone, since a command could
 /// forge any marker.
@@ -88,4 +88,26 @@ impl Survey {
         self.is_whole &= folders.is_empty();
         repositories
     }
+}
+
+/// The secret values in the `.env` files of a workspace's top three levels. Blocks.
+pub(super) fn dotenv_secrets(workspace: &Path) -> Vec<String> {
+    let (mut folders, mut files, mut room) = (VecDeque::from([(workspace.to_owned(), 1)]), Vec::new(), 5000);
+    while let Some((folder, level)) = folders.pop_front().filter(|_| room > 0) {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let name = entry.file_name().into_string().unwrap_or_default();
+            if name.contains(".env") && coderd_policy::is_credential_name(&name) {
+                files.push(entry.path());
+            } else if level < 3 && !name.starts_with('.') && !BULK.contains(&name.as_str()) {
+                folders
+                    .extend(entry.file_type().is_ok_and(|it| it.is_dir()).then(|| (entry.path(), level + 1)));
+            }
+            room -= 1;
+        }
+    }
+    let texts = files.iter().take(64).filter_map(|path| Text::decode(&load(&resolve(path).ok()?).ok()?));
+    texts
+        .flat_map(|text| coderd_config::dotenv_secrets(&text.content).collect::<Vec<_>>())
+        .take(200)
+        .collect()
 }

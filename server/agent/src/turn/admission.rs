@@ -168,7 +168,7 @@ impl Admitted {
         let Some((recorder, recording)) = recording else { return acted(outcome, duration_ms, None) };
         let (remarks, recorded, recording) =
             unblock(move || (guard.map(|it| it.after_command()), recorder.read(&recording), recording)).await;
-        remarks.into_iter().flatten().for_each(|remark| outcome.remark(remark));
+        remarks.into_iter().flatten().for_each(|remark| outcome.remark(&remark));
         let recorded = recorded.inspect_err(|problem| {
             outcome.remark(&format!(
                 "Its changes could not be recorded, and can't be undone: {}.",

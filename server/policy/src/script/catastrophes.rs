@@ -29,10 +29,15 @@ pub(super) fn find(part: &Part, cwd: Option<&Path>, home: &Path) -> Option<&'sta
                 || SYSTEM_FOLDERS.iter().any(|it| path == Path::new(it))
         })
     };
+    let is_system = |word: &Word| is_vital(word) && word.path(cwd).is_some_and(|path| tidy(&path) != home);
+    let empties = |word: &Word| word.form == Form::Glob && is_system(word);
     let names_vital = || operands(arguments).any(is_vital);
     let names_disk = || arguments.iter().find_map(|word| writes_disk(&word.text));
     match program {
-        "rm" if has(&["--no-preserve-root"]) || (has(&["-r", "-R", "--recursive"]) && names_vital()) => {
+        "rm" if has(&["--no-preserve-root"])
+            || (has(&["-r", "-R", "--recursive"]) && names_vital())
+            || operands(arguments).any(empties) =>
+        {
             Some("it deletes the root, a system folder or the home folder")
         }
         "find"
@@ -42,10 +47,9 @@ pub(super) fn find(part: &Part, cwd: Option<&Path>, home: &Path) -> Option<&'sta
         {
             Some("it deletes the root, a system folder or the home folder")
         }
-        "mv" if arguments
-            .split_last()
-            .is_some_and(|(_, moved)| operands(moved).any(|it| it.form == Form::Literal && is_vital(it)))
-            && !has(&["-t"]) =>
+        "mv" if arguments.split_last().is_some_and(|(_, moved)| {
+            operands(moved).any(|it| (it.form == Form::Literal && is_vital(it)) || empties(it))
+        }) && !has(&["-t"]) =>
         {
             Some("it moves a system folder or the home folder")
         }
@@ -54,6 +58,10 @@ pub(super) fn find(part: &Part, cwd: Option<&Path>, home: &Path) -> Option<&'sta
         {
             Some("it changes the rights to all of a system folder or the home folder")
         }
+        "chmod" | "chown" | "chgrp" if operands(arguments).skip(1).any(is_system) => {
+            Some("it changes the rights to the root or a system folder")
+        }
+        "cp" => writes_disk(&arguments.last()?.text),
         "dd" => arguments.iter().find_map(|word| writes_disk(word.text.strip_prefix("of=")?)),
         "wipefs" | "shred" | "blkdiscard" | "mkswap" | "mke2fs" | "tee" | "sgdisk" => names_disk(),
         _ if program.starts_with("mkfs") => names_disk(),

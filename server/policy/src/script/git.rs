@@ -39,6 +39,7 @@ const ADDING: &[&str] = &[
     "reset",
     "pull",
 ];
+const FORCING: &[&str] = &["-f", "-d", "--force", "--force-with-lease", "--delete", "--mirror", "--prune"];
 /// Options with which a push, or a commit, would run a program or send a file of the model's choosing.
 const HIJACKING: &[&str] = &["--receive-pack", "--exec", "--upload-pack", "-F", "--file", "--template"];
 
@@ -78,6 +79,14 @@ pub(super) fn describe(reader: &mut Reader<'_>, part: &mut Part) -> Nature {
     let (subcommand, first) = (subcommand.text.as_str(), arguments.first().map(|word| word.text.as_str()));
     let has = |options: &[&str]| arguments.iter().any(|word| word.is_any_option(options));
     let only_lists = match subcommand {
+        "remote" if first == Some("get-url") => true,
+        "config" => match arguments {
+            [key] | [_, key] if first == Some("--get") || arguments.len() == 1 => {
+                !key.is_option() && key.text.contains('.')
+            }
+            _ => false,
+        },
+        "stash" if first == Some("show") => true,
         "branch" | "tag" | "remote" => arguments.iter().all(|word| LISTING.contains(&word.text.as_str())),
         "stash" | "worktree" => first == Some("list"),
         "--version" => true,
@@ -105,6 +114,10 @@ pub(super) fn describe(reader: &mut Reader<'_>, part: &mut Part) -> Nature {
     let moves_head =
         || arguments.iter().take_while(|word| word.text != "--").any(|word| is_commit(&word.text));
     let change = match subcommand {
+        "push" if has(FORCING) || arguments.iter().any(|word| word.text.starts_with(['+', ':'])) => {
+            reader.script.effects.push(Effect::Vcs(VcsChange::Remote, part.text()));
+            Some(VcsChange::Rewrite)
+        }
         "push" | "send-pack" | "send-email" => Some(VcsChange::Remote),
         "rebase" if !has(&["--abort", "--continue"]) => Some(VcsChange::Rewrite),
         "filter-branch" | "filter-repo" | "replace" | "update-ref" | "prune" => Some(VcsChange::Rewrite),

@@ -86,7 +86,12 @@ impl Reader<'_> {
 
     fn reader(&mut self, program: &str, arguments: &[Word], meddling: &[&str]) -> Nature {
         let has = |options: &[&str]| arguments.iter().any(|it| it.is_any_option(options));
-        let operands: Vec<_> = operands(arguments).collect();
+        let option = [("cut", "-d"), ("sort", "-t")].into_iter().find(|(it, _)| *it == program);
+        let delimiter =
+            option.and_then(|(_, option)| arguments.windows(2).find(|pair| pair[0].text == option));
+        let is_delimiter =
+            |word: &Word| delimiter.is_some_and(|pair| std::ptr::eq(word, &pair[1]) && word.text == "/");
+        let operands: Vec<_> = operands(arguments).filter(|word| !is_delimiter(word)).collect();
         let starts_with_pattern =
             ["grep", "egrep", "rg", "sed"].contains(&program) && !has(&["-e", "--regexp", "--files"]);
         let (pattern, files) = operands.split_at(usize::from(starts_with_pattern).min(operands.len()));

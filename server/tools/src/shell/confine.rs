@@ -11,10 +11,13 @@ use tokio::time::Instant;
 use crate::{Context, Further, Sandbox};
 
 const MAX_REFUSALS: usize = 5;
-/// How programs report what a sandbox does to them.
+/// How programs report what a sandbox does to them. Git reports these, and still exits with 0.
+const SURE_SYMPTOMS: &[&str] =
+    &["read-only file system", "device or resource busy", "could not write config"];
+/// These mean something only from a command that has failed.
 #[rustfmt::skip]
 const SYMPTOMS: &[&str] = &[
-    "read-only file system", "permission denied", "operation not permitted", "device or resource busy", "erofs",
+    "permission denied", "operation not permitted", "erofs",
     "eacces", "eperm", "network is unreachable", "could not resolve", "name resolution", "eai_again", "enotfound",
     "connection refused", "econnrefused", "couldn't connect", "failed to connect", "could not read username",
 ];
@@ -73,8 +76,8 @@ pub(super) async fn countdown(mut left: Duration, traffic: Option<watch::Receive
 /// What the model is told of the sandbox, after a command that it may have got in the way of.
 pub(super) fn remarks(sandbox: &Sandbox, traffic: &Traffic, output: &str, has_failed: bool) -> Vec<String> {
     let output = output.to_ascii_lowercase();
-    let symptoms = if has_failed { SYMPTOMS } else { &SYMPTOMS[..1] };
-    if !traffic.refusals.is_empty() || !symptoms.iter().any(|symptom| output.contains(symptom)) {
+    let mut symptoms = SURE_SYMPTOMS.iter().chain(if has_failed { SYMPTOMS } else { &[] });
+    if !traffic.refusals.is_empty() || !symptoms.any(|symptom| output.contains(symptom)) {
         return traffic.refusals.clone();
     }
     let servers = match sandbox.profile.backend.has_own_network() {
