@@ -36,7 +36,7 @@ pub(crate) async fn render(here: &Invocation, id: &SessionId, format: Format) ->
 
 async fn archive(here: &Invocation, id: &SessionId) -> Result<Archive, Problem> {
     let (events, mut blobs) = (here.log(id).await?, BTreeMap::new());
-    for blob in events.iter().filter_map(Archive::blob_of) {
+    for blob in events.iter().flat_map(Archive::blobs_of) {
         blobs.insert(blob.clone(), here.client.call(GetBlob::new(id, blob)).await?.text);
     }
     Ok(Archive::new(Archive::FORMAT, Archive::VERSION, events).blobs(blobs))

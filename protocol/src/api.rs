@@ -4,6 +4,7 @@ mod consent;
 mod daemon;
 mod permission;
 mod session;
+mod tool;
 mod turn;
 mod workspace;
 
@@ -13,6 +14,7 @@ pub use permission::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use session::*;
+pub use tool::*;
 pub use turn::*;
 pub use workspace::*;
 
@@ -128,6 +130,7 @@ methods! {
     "session/prune" => session_prune(PruneSessions, command_id) -> Pruned;
     "blob/get" => blob_get(GetBlob) -> Blob;
     "turn/submit" => turn_submit(SubmitTurn, command_id) -> Submitted;
+    "turn/command" => turn_command(RunCommand, command_id) -> Submitted;
     "turn/withdraw" => turn_withdraw(WithdrawInput, command_id) -> Done;
     "turn/interrupt" => turn_interrupt(InterruptTurn, command_id) -> Interrupted;
     "approval/list" => approval_list(ListApprovals) -> Inbox;
@@ -136,9 +139,14 @@ methods! {
     "workspace/diff" => workspace_diff(GetDiff) -> WorkspaceDiff;
     "workspace/undo" => workspace_undo(Undo, command_id) -> UndoReport;
     "workspace/redo" => workspace_redo(Redo, command_id) -> UndoReport;
+    "workspace/revert" => workspace_revert(RevertHunk, command_id) -> UndoReport;
+    "workspace/files" => workspace_files(ListFiles) -> FileList;
     "session/rewind" => session_rewind(RewindSession, command_id) -> UndoReport;
     "workspace/verify" => workspace_verify(Verify, command_id) -> Submitted;
     "workspace/receipts" => workspace_receipts(GetReceipts) -> Receipts;
+    "tool/list" => tool_list(ListTools) -> ToolList;
+    "job/list" => job_list(ListJobs) -> JobList;
+    "job/kill" => job_kill(KillJob, command_id) -> Done;
     "permission/list" => permission_list(ListPermissions) -> Permissions;
     "permission/explain" => permission_explain(ExplainPermission) -> Explanation;
     "permission/grant" => permission_grant(GrantPermission, command_id) -> Done;

@@ -103,6 +103,7 @@ event_types! {
     "turn.steered" => TurnSteered,
     "input.withdrawn" => InputWithdrawn,
     "turn.started" => TurnStarted,
+    "command.queued" => CommandQueued,
     "turn.interrupting" => TurnInterrupting,
     "turn.suspended" => TurnSuspended,
     "turn.resumed" => TurnResumed,

@@ -1,15 +1,16 @@
 //! The fold from events to where a session stands. The daemon and its clients run the same one.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::event::{
-    Access, ApprovalRequested, Input, Intent, Message, Mode, ModelChoice, PermissionSet, Phase,
+    Access, ApprovalRequested, Change, FileKind, Input, Intent, Message, Mode, ModelChoice, PermissionSet, Phase,
     QuestionAsked, Role, SandboxKind, StopReason, Todo, TurnEnded, TurnQueued, TurnState, TurnSteered,
     UndoStarted, Usage, Verification,
 };
 use crate::{Event, EventData, SessionId, TurnId, text};
 
 const TITLE_CHARS: usize = 72;
+const MAX_CHANGED_FILES: usize = 1000;
 
 open_enums! {
     /// What a session is doing.
@@ -61,6 +62,10 @@ records! {
         phase: Phase,
         /// The number of turns that have started.
         turns: u32,
+        /// How many files differ from how it found them, up to 1,000.
+        files_changed: u32,
+        /// The size of its conversation, as the provider last counted it.
+        context_tokens: u64,
         /// The tokens of all its turns.
         usage: Usage,
     } optional {
@@ -137,6 +142,8 @@ pub struct SessionState {
     pub reply: String,
     /// The latest turn that started and has ended.
     pub last_turn: Option<(TurnId, TurnEnded)>,
+    /// The files that differ from how it found them, by path: at most 1,000.
+    pub changed: BTreeMap<String, Change>,
     /// The undo that is being written.
     pub undoing: Option<UndoStarted>,
     reply_is_cut: bool,
@@ -156,7 +163,8 @@ impl SessionState {
             todos: Vec::new(),
             reply: String::new(),
             last_turn: None,
-            undoing: None,
+            changed: BTreeMap::new(),
+ undoing: None,
             reply_is_cut: false,
         }
     }
@@ -172,6 +180,7 @@ impl SessionState {
             self.schedule(turn_id, event);
         }
         self.converse(event);
+        self.follow_changes(event);
         self.follow_work(event);
         let waits =
             !(self.approvals.is_empty() && self.questions.is_empty() && self.awaited_secrets.is_empty());
@@ -201,6 +210,8 @@ impl SessionState {
                 updated.title.iter().for_each(|title| summary.title.clone_from(title));
                 updated.tags.iter().for_each(|tags| summary.tags.clone_from(tags));
                 updated.add_dirs.iter().for_each(|dirs| summary.add_dirs.clone_from(dirs));
+                summary.mode = updated.mode.unwrap_or(summary.mode);
+                summary.permissions = updated.permissions.or(summary.permissions);
             }
             EventData::SessionForked(forked) => {
                 summary.created_at = event.at;
@@ -215,7 +226,8 @@ impl SessionState {
                 summary.ephemeral = false;
             }
             EventData::TurnQueued(queued) if summary.title.is_empty() => {
-                summary.title = text::one_line(&Input::join(&queued.input), TITLE_CHARS);
+                let command = queued.command.as_ref().map(|command| format!("!{command}"));
+                summary.title = text::one_line(&command.unwrap_or_else(|| Input::join(&queued.input)), TITLE_CHARS);
             }
             _ => {}
         }
@@ -236,7 +248,7 @@ impl SessionState {
                     self.summary.permissions = request.permissions.or(self.summary.permissions);
                     self.summary.sandbox = request.sandbox.or(self.summary.sandbox);
                 }
-                self.summary.model = Some(started.model.clone());
+                self.summary.model = Some(started.model.clone()).filter(|model| *model != ModelChoice::new());
                 self.reply.clear();
                 self.reply_is_cut = false;
             }
@@ -290,6 +302,26 @@ impl SessionState {
         }
     }
 
+    fn follow_changes(&mut self, event: &Event) {
+        let changes = match (&event.data, &self.undoing) {
+            (EventData::WorkspaceChanged(changed), _) => &changed.changes[..],
+            (EventData::UndoFinished(finished), Some(undo)) if finished.applied => &undo.changes[..],
+            (EventData::SessionForked(_) | EventData::SessionImported(_), _) => {
+                self.changed.clear();
+                &[]
+            }
+            _ => return,
+        };
+        let is_file = |it: &&Change| it.before.iter().chain(&it.after).any(|state| state.kind != FileKind::Folder);
+        for change in changes.iter().filter(is_file) {
+            let net = self.changed.remove(&change.path).unwrap_or_else(|| change.clone()).after(change.after.clone());
+            if net.before != net.after && self.changed.len() < MAX_CHANGED_FILES {
+                self.changed.insert(change.path.clone(), net);
+            }
+        }
+        self.summary.files_changed = self.changed.len() as u32;
+    }
+
     fn follow_work(&mut self, event: &Event) {
         let summary = &mut self.summary;
         let writes = |accesses: &[Access]| {
@@ -327,7 +359,10 @@ impl SessionState {
         if message.role != Role::Assistant {
             return;
         }
-        self.summary.usage += message.usage.unwrap_or_default();
+        if let Some(usage) = message.usage {
+            self.summary.usage += usage;
+            self.summary.context_tokens = usage.input_tokens.saturating_add(usage.output_tokens);
+        }
         if !self.reply_is_cut && !message.text.trim().is_empty() {
             self.reply.clear();
         }

@@ -5,6 +5,7 @@ use crate::{CallId, Delta, DeltaKind, Event, EventData, Frame, SessionId, Sessio
 
 /// How much of a running command's output a view keeps.
 const OUTPUT_WINDOW: usize = 64 << 10;
+const MAX_CHANGED: usize = 100;
 
 /// A tool call, and what has come of it so far.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +17,18 @@ pub struct ToolEntry {
     pub started: Option<ToolStarted>,
     /// Its result.
     pub finished: Option<ToolFinished>,
+    /// The paths that it changed, or the first hundred.
+    pub changed: Vec<String>,
+}
+
+impl Entry {
+    fn of_call(call: ToolCall) -> Self {
+        Self::Tool(Box::new(ToolEntry { call, started: None, finished: None, changed: Vec::new() }))
+    }
+
+    fn of_command(call_id: CallId, command: &str) -> Self {
+        Self::of_call(ToolCall::new(call_id, "shell", serde_json::json!({"command": command}).to_string()))
+    }
 }
 
 /// One block of a transcript.
@@ -28,6 +41,8 @@ pub enum Entry {
     Tool(Box<ToolEntry>),
     /// The end of a turn.
     TurnEnded(TurnId, TurnEnded),
+    /// Something that the reader should know of: a warning, a retry, a gate, a restart, an undo or a rewind.
+    Notice(Box<EventData>),
 }
 
 /// A session as a client shows it.
@@ -66,6 +81,7 @@ impl View {
     }
 
     fn record(&mut self, event: Event) {
+        let undo = self.state.undoing.clone();
         self.state.apply(&event);
         match event.data {
             EventData::Message(mut message) => {
@@ -74,19 +90,26 @@ impl View {
                 }
                 let calls = std::mem::take(&mut message.calls);
                 self.entries.push(Entry::Message(message));
-                let entry = |call| Entry::Tool(Box::new(ToolEntry { call, started: None, finished: None }));
-                self.entries.extend(calls.into_iter().map(entry));
+                self.entries.extend(calls.into_iter().map(Entry::of_call));
             }
-            EventData::CheckQueued(queued) => {
-                let call = ToolCall::new(
-                    queued.call_id,
-                    "shell",
-                    serde_json::json!({"command": queued.check.command}).to_string(),
-                );
-                self.entries.push(Entry::Tool(Box::new(ToolEntry { call, started: None, finished: None })));
-            }
+            EventData::CheckQueued(it) => self.entries.push(Entry::of_command(it.call_id, &it.check.command)),
+            EventData::CommandQueued(it) => self.entries.push(Entry::of_command(it.call_id, &it.command)),
             EventData::SessionRewound(rewound) => {
-                self.entries.truncate(self.origins.partition_point(|seq| *seq < rewound.from))
+                let kept = self.origins.partition_point(|seq| *seq < rewound.from);
+                self.origins.truncate(kept);
+                self.entries.splice(kept.., [Entry::Notice(Box::new(rewound.into()))]);
+            }
+            EventData::WorkspaceChanged(changed) => {
+                if let Some(entry) = self.tool(&changed.call_id) {
+                    let room = MAX_CHANGED.saturating_sub(entry.changed.len());
+                    entry.changed.extend(changed.changes.into_iter().take(room).map(|change| change.path));
+                }
+            }
+            EventData::UndoFinished(finished) if finished.applied => {
+                self.entries.extend(undo.map(|undo| Entry::Notice(Box::new(undo.into()))))
+            }
+            EventData::TurnWarned(_) | EventData::GateRaised(_) | EventData::SecretsRequested(_) => {
+                self.entries.push(Entry::Notice(Box::new(event.data)))
             }
             EventData::ToolStarted(started) => {
                 if let Some(entry) = self.tool(&started.call_id) {
@@ -101,6 +124,7 @@ impl View {
             }
             EventData::ModelRetrying(_) | EventData::TurnSuspended(_) | EventData::TurnResumed(_) => {
                 self.drafts.clear();
+                self.entries.push(Entry::Notice(Box::new(event.data)));
             }
             EventData::TurnEnded(ended) => {
                 if self.state.running.is_none() {

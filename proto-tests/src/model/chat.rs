@@ -22,7 +22,7 @@ pub(super) fn check(request: &Request) -> Result<(), String> {
         only_keys(message, &["role", "content", "tool_calls", "tool_call_id", "reasoning_content"])?;
         let calls = list(&message["tool_calls"]);
         require(
-            message["content"].is_string() || !calls.is_empty(),
+            message["content"].is_string() || !calls.is_empty() || has_parts(message),
             "a message needs content or tool_calls",
         )?;
         if message["role"] == "tool" {
@@ -51,6 +51,14 @@ pub(super) fn check(request: &Request) -> Result<(), String> {
         request.messages().last().is_some_and(|last| last["role"] != "assistant"),
         "there is nothing to answer",
     )
+}
+
+fn has_parts(message: &Value) -> bool {
+    let is_part = |part: &Value| match part["type"].as_str() {
+        Some("image_url") => part["image_url"]["url"].as_str().is_some_and(|url| url.starts_with("data:image/")),
+        kind => kind == Some("text") && part["text"].is_string(),
+    };
+    message["role"] == "user" && message["content"][0].is_object() && list(&message["content"]).iter().all(is_part)
 }
 
 pub(super) fn stream(request: &Request, reply: &Reply, id: u64) -> Stream {

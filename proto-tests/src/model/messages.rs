@@ -38,6 +38,10 @@ pub(super) fn check(request: &Request, version: &str) -> Result<(), String> {
                         "text must not be blank",
                     )?;
                 }
+                (Some("image"), Some("user")) => {
+                    let source = &block["source"];
+                    require(source["type"] == "base64" && source["media_type"].is_string(), "an image is malformed")?;
+                }
                 (Some("tool_use"), Some("assistant")) => {
                     require(
                         is_name(&block["name"]) && block["input"].is_object(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::event::{Mode, ModelChoice, PermissionSet, SandboxKind};
+use crate::event::{Input, Mode, ModelChoice, PermissionSet, SandboxKind};
 use crate::{BlobId, Env, Event, EventData, SessionId, SessionStatus, SessionSummary, TurnId};
 
 records! {
@@ -116,7 +116,7 @@ records! {
         env: Env,
     }
 
-    /// Renames or tags a session, or adds to its workspace.
+    /// Renames or tags a session, adds to its workspace, or changes what it may do, in a running turn too.
     pub struct UpdateSession {
         /// The session.
         session_id: SessionId,
@@ -130,6 +130,10 @@ records! {
     } optional {
         /// The new title.
         title: String,
+        /// The new mode. An approval that is waiting still waits.
+        mode: Mode,
+        /// The new permission set.
+        permissions: PermissionSet,
         /// Makes a retry safe.
         command_id: String,
     }
@@ -217,8 +221,19 @@ impl Archive {
     /// The newest `version`.
     pub const VERSION: u32 = 1;
 
-    /// The blob that an event refers to, which an archive must hold.
-    pub fn blob_of(event: &Event) -> Option<&BlobId> {
+    /// The blobs that an event refers to, which an archive must hold.
+    pub fn blobs_of(event: &Event) -> impl Iterator<Item = &BlobId> {
+        let (input, delivered) = match &event.data {
+            EventData::TurnQueued(queued) => (&queued.input[..], None),
+            EventData::TurnSteered(steered) => (&steered.input[..], None),
+            EventData::Message(message) => (&[][..], message.images.as_ref()),
+            _ => (&[][..], None),
+        };
+        let images = Input::images(input).chain(delivered.into_iter().flatten());
+        images.filter_map(|image| image.blob.as_ref()).chain(Self::payload_of(event))
+    }
+
+    fn payload_of(event: &Event) -> Option<&BlobId> {
         match &event.data {
             EventData::ContextStarted(started) => Some(&started.prefix),
             EventData::UndoStarted(started) => Some(&started.plan),

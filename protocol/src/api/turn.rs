@@ -22,7 +22,7 @@ records! {
     pub struct SubmitTurn {
         /// The session.
         session_id: SessionId,
-        /// The message: at most 4 MiB of text.
+        /// The message: at most 4 MiB of text, and any pictures.
         input: Vec<Input>,
     } optional {
         /// What happens if a turn is open: `queue` by default. A message that steers can't change that turn.
@@ -47,6 +47,20 @@ records! {
         model: ModelChoice,
         /// The number of model replies after which the turn stops.
         max_steps: u32,
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Runs the user's own command in a turn of its own, with no model, which is told of it afterwards. It is
+    /// sandboxed and recorded like the model's, and asks only for what no mode allows.
+    pub struct RunCommand {
+        /// The session.
+        session_id: SessionId,
+        /// The command.
+        command: String,
+    } optional {
+        /// Replaces the session's environment, from this turn on.
+        env: Env,
         /// Makes a retry safe.
         command_id: String,
     }

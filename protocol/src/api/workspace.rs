@@ -103,6 +103,33 @@ records! {
         command_id: String,
     }
 
+    /// Reverses one hunk of a session's changes to a UTF-8 file. `workspace/redo` brings it back.
+    pub struct RevertHunk {
+        /// The session.
+        session_id: SessionId,
+        /// The file's absolute path.
+        path: String,
+        /// The hunk as `workspace/diff` gave it, from its `@@` line on.
+        hunk: String,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+
+    /// Lists the files under a folder that are not ignored, for completion.
+    pub struct ListFiles {
+        /// The folder.
+        cwd: String,
+    }
+
+    /// Some files.
+    pub struct FileList {
+        /// Their paths from that folder: at most 50,000.
+        files: Vec<String>,
+        /// Whether those are all.
+        is_whole: bool,
+    }
+
     /// Reverses the latest undo that has not been redone.
     pub struct Redo {
         /// The session.

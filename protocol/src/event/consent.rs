@@ -99,6 +99,12 @@ records! {
         call_id: CallId,
         /// One to four questions.
         questions: Vec<Question>,
+    } defaulted {
+        /// Whether the model has handed over to the user: its one question says what they are to do.
+        is_handoff: bool,
+    } optional {
+        /// When the turn goes on without an answer, in milliseconds since the Unix epoch.
+        expires_at: u64,
     }
 
     /// Questions were answered.

@@ -54,6 +54,17 @@ records! {
         arguments: String,
     }
 
+    /// A PNG, JPEG, GIF or WebP picture of at most 5 MB in base64.
+    pub struct Image {
+        /// Its file's name, for people.
+        name: String,
+    } optional {
+        /// Its bytes in base64. This is how it is submitted, and it is never in the log.
+        data: String,
+        /// The blob that holds that text. This is how it is logged.
+        blob: BlobId,
+    }
+
     /// A whole message. It supersedes the `text` and `reasoning` deltas before it.
     pub struct Message {
         /// Who wrote it.
@@ -66,6 +77,8 @@ records! {
     } optional {
         /// The submitted message that this delivers.
         input_id: InputId,
+        /// The pictures that came with it.
+        images: Vec<Image>,
         /// The model's reasoning, as far as the provider shows it.
         reasoning: String,
         /// Why the reply ended.
@@ -101,5 +114,18 @@ impl std::ops::AddAssign for Usage {
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+    }
+}
+
+impl Image {
+    /// The longest `data`, which is what providers accept.
+    pub const MAX_DATA_BYTES: usize = 5_000_000;
+
+    /// The media type of a picture in base64, going by its first bytes.
+    pub fn media_type(data: &str) -> Option<&'static str> {
+        let is_webp = data.starts_with("UklGR") && data.get(12..16) == Some("RUJQ");
+        let signatures = [("iVBORw0KGg", "image/png"), ("/9j/", "image/jpeg"), ("R0lGOD", "image/gif")];
+        let known = signatures.into_iter().find(|(start, _)| data.starts_with(start));
+        known.map(|(_, media_type)| media_type).or(is_webp.then_some("image/webp"))
     }
 }

@@ -63,6 +63,10 @@ records! {
         tags: Vec<String>,
         /// The whole new list of further folders that count as the workspace.
         add_dirs: Vec<String>,
+        /// The new mode, which holds from the next call on.
+        mode: Mode,
+        /// The new permission set, likewise.
+        permissions: PermissionSet,
     }
 
     /// The events before this one were copied from another session.

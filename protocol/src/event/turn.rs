@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Mode, ModelChoice, PermissionSet, SandboxKind, TurnSummary, Usage};
+use super::{Check, Image, Mode, ModelChoice, PermissionSet, SandboxKind, TurnSummary, Usage};
 use crate::{InputId, Problem};
 
 /// One part of a user's message.
@@ -15,6 +15,8 @@ pub enum Input {
         /// The text.
         text: String,
     },
+    /// A picture.
+    Image(Image),
     /// A kind of part that this version does not know.
     #[serde(other)]
     #[schemars(skip)]
@@ -31,9 +33,14 @@ impl Input {
     pub fn join(parts: &[Self]) -> String {
         let texts = parts.iter().filter_map(|part| match part {
             Self::Text { text } => Some(text.as_str()),
-            Self::Unknown => None,
+            _ => None,
         });
         texts.collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// The pictures of a message.
+    pub fn images(parts: &[Self]) -> impl Iterator<Item = &Image> {
+        parts.iter().filter_map(|part| if let Self::Image(image) = part { Some(image) } else { None })
     }
 }
 
@@ -136,6 +143,8 @@ records! {
         /// Whether it only runs its checks, with no model.
         checks_only: bool,
     } optional {
+        /// The user's own command, which is all that it runs.
+        command: String,
         /// The mode that the session takes when this turn starts.
         mode: Mode,
         /// The permission set that it takes then.
@@ -164,6 +173,14 @@ records! {
         mode: Mode,
         /// Its model.
         model: ModelChoice,
+    }
+
+    /// The daemon will run the user's own command. Its `tool.started` and `tool.finished` follow.
+    pub struct CommandQueued {
+        /// The id of that call.
+        call_id: crate::CallId,
+        /// The command.
+        command: String,
     }
 
     /// An interrupt was accepted. `turn.ended` follows once the running calls have stopped.
@@ -216,5 +233,12 @@ records! {
         error: Problem,
         /// The least mode that would have allowed the changes that were denied.
         needs_mode: Mode,
+    }
+}
+
+impl TurnQueued {
+    /// Whether a model takes part, as opposed to checks or a command being run alone.
+    pub fn has_model(&self) -> bool {
+        !self.checks_only && self.command.is_none()
     }
 }

@@ -1,7 +1,7 @@
-//! Raising an approval, and denying one that nobody has answered in time.
+//! Raising an approval, and settling what nobody has answered in time.
 
 use coderd_policy::Judgement;
-use coderd_protocol::event::{Access, Answerer, ApprovalRequested, ApprovalResolved, Decision, OnAsk};
+use coderd_protocol::event::{Access, Answerer, ApprovalRequested, ApprovalResolved, Decision, OnAsk, QuestionAnswered};
 use coderd_protocol::{ApprovalId, CallId, Problem};
 
 use crate::guard::Guard;
@@ -50,12 +50,15 @@ pub(crate) fn request(
     id
 }
 
-/// Denies what is overdue. Gives the time at which to look again, which is now if it has denied anything.
+/// Settles what is overdue. Gives the time at which to look again, which is now if anything was.
 pub(crate) async fn expire(writer: &mut Writer<'_>) -> Result<Option<u64>, Problem> {
     let state = &writer.ledger.state;
     let mut batch = Batch::new(state.running.as_ref().map(|turn| &turn.turn_id));
-    let (now, next) =
-        (batch.at, state.approvals.iter().filter_map(|pending| pending.request.expires_at).min());
+    let deadlines = state.approvals.iter().map(|it| it.request.expires_at);
+    let (now, next) = (batch.at, deadlines.chain(state.questions.iter().map(|it| it.request.expires_at)).flatten().min());
+    for pending in state.questions.iter().filter(|it| it.request.expires_at.is_some_and(|at| at <= now)) {
+        batch.push(QuestionAnswered::new(&pending.request.question_id, Answerer::Timeout));
+    }
     for pending in
         state.approvals.iter().filter(|pending| pending.request.expires_at.is_some_and(|at| at <= now))
     {

@@ -8,13 +8,17 @@ use coderd_protocol::{BlobId, EventData, Problem, ProblemKind};
 
 use crate::session::Session;
 
-/// Adds one event. `native` is the blob of a message that has one.
-pub(crate) fn absorb(transcript: &mut Transcript, data: &EventData, native: Option<&str>) {
+/// Adds one event, with those of its blobs that are to be sent.
+pub(crate) fn absorb(transcript: &mut Transcript, data: &EventData, blobs: &[(BlobId, String)]) {
+    let find = |id: &Option<BlobId>| blobs.iter().find(|it| Some(&it.0) == id.as_ref()).map(|it| it.1.as_str());
     match data {
         EventData::Message(message) if message.role == Role::Assistant => {
-            transcript.push_assistant(message, native)
+            transcript.push_assistant(message, find(&message.native))
         }
-        EventData::Message(message) => transcript.push_user(&message.text),
+        EventData::Message(message) => {
+            let images: Vec<_> = message.images.iter().flatten().filter_map(|image| find(&image.blob)).collect();
+            transcript.push_user(&message.text, &images);
+        }
         EventData::ToolFinished(done) => {
             transcript.push_result(&done.call_id, &done.output, done.error.is_some())
         }
@@ -38,13 +42,15 @@ pub(crate) async fn rebuild(
         cursor = last.seq;
         for event in events.iter().filter(|event| !rewound.iter().any(|stretch| stretch.contains(&event.seq)))
         {
-            let native = match &event.data {
-                EventData::Message(Message { native: Some(id), .. }) if event.seq > *since => {
-                    Some(blob(session, id).await?)
+            let mut blobs = Vec::new();
+            if let EventData::Message(Message { native, images, .. }) = &event.data {
+                let images = images.iter().flatten().filter_map(|image| image.blob.clone());
+                for id in images.chain(native.clone().filter(|_| event.seq > *since)).collect::<Vec<_>>() {
+                    let text = blob(session, &id).await?;
+                    blobs.push((id, text));
                 }
-                _ => None,
-            };
-            absorb(&mut transcript, &event.data, native.as_deref());
+            }
+            absorb(&mut transcript, &event.data, &blobs);
         }
     }
 }

@@ -26,7 +26,7 @@ pub(crate) enum Next {
     /// Show the model the messages that steer it.
     Deliver,
     /// Send the model a note.
-    Remind(&'static str),
+    Remind(String),
     /// Send it a gate's note.
     Raise(Gate, String),
     /// Look at the workspace, for the gates.
@@ -51,17 +51,18 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         return Next::Deliver;
     }
     let step = match turn.last_word {
-        _ if request.checks_only => return gates::at_stop(ledger, request),
+        _ if !request.has_model() => return gates::at_stop(ledger, request),
+        None if !ledger.untold.is_empty() => Next::Remind(ledger.untold.join("\n")),
         None | Some(StopReason::Pause) => gates::between_steps(ledger, request).unwrap_or(Next::AskModel),
         Some(StopReason::Refusal) => return Next::End(EndReason::Refusal),
         Some(StopReason::ContextFull) => return Next::End(EndReason::ContextOverflow),
         Some(StopReason::Length) if turn.cut_replies > MAX_CUT_REPLIES => {
             return Next::End(EndReason::OutputLimit);
         }
-        Some(StopReason::Length) => Next::Remind(REPLY_WAS_CUT),
+        Some(StopReason::Length) => Next::Remind(REPLY_WAS_CUT.into()),
         Some(_) if turn.empty_replies > 1 => return Next::End(EndReason::EmptyReply),
-        Some(_) if turn.empty_replies == 1 => Next::Remind(REPLY_WAS_EMPTY),
-        Some(_) => return gates::at_stop(ledger, request),
+        Some(_) if turn.empty_replies == 1 => Next::Remind(REPLY_WAS_EMPTY.into()),
+ Some(_) => return gates::at_stop(ledger, request),
     };
     if turn.failing_steps >= request.max_consecutive_errors {
         Next::End(EndReason::ErrorLimit)
@@ -121,7 +122,7 @@ mod tests {
         let decided = decisions(vec![says(" ", StopReason::End), note(), says("", StopReason::End)]);
         assert_eq!(
             decided,
-            [Next::Remind(REPLY_WAS_EMPTY), Next::AskModel, Next::End(EndReason::EmptyReply)]
+            [Next::Remind(REPLY_WAS_EMPTY.into()), Next::AskModel, Next::End(EndReason::EmptyReply)]
         );
     }
 

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coderd_protocol::event::{EndReason, Input, Message, Mode, Role, TurnStarted};
+use coderd_protocol::event::{CommandQueued, EndReason, TurnStarted};
 use coderd_protocol::{CloseReason, Closed, Problem, ProblemKind};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
@@ -125,18 +125,12 @@ async fn start(session: &Session, writer: &mut Writer<'_>) -> Result<bool, Probl
     let (request, mut batch) = (&turn.request, Batch::new(Some(&turn.turn_id)));
     let mode = request.mode.unwrap_or(ledger.state.summary.mode);
     batch.push(TurnStarted::new(mode, request.model.clone()));
-    if mode == Mode::Plan && ledger.known_mode != Some(mode) {
-        batch.push(prompt::note(
-            "Plan mode: changes and commands are denied. Investigate, then reply with a plan.",
-        ));
-    } else if ledger.known_mode.is_some_and(|known| known != mode) {
-        batch.push(prompt::note(&format!(
-            "The mode is now `{mode}`. Calls that were denied before may be tried again."
-        )));
-    }
-    ledger.untold.iter().for_each(|text| batch.push(prompt::note(text)));
-    if !request.checks_only {
-        batch.push(Message::new(Role::User, Input::join(&request.input)).input_id(request.input_id.clone()));
+    let change = prompt::mode_change(ledger.known_mode, mode);
+    change.iter().chain(&ledger.untold).for_each(|text| batch.push(prompt::note(text)));
+    match &request.command {
+        Some(command) => batch.push(CommandQueued::new(format!("user_{}", writer.next_seq(&batch)), command)),
+        None if request.checks_only => {}
+        None => batch.push(prompt::from_user(&request.input, &request.input_id)),
     }
     session.adopt_environment(&request.input_id).await?;
     tracing::info!(turn = %turn.turn_id, %mode, "turn started");

@@ -73,6 +73,9 @@ pub(crate) fn at_stop(ledger: &Ledger, request: &TurnQueued) -> Next {
     {
         return Next::End(EndReason::Denied);
     }
+    if request.command.is_some() {
+        return Next::End(EndReason::Done);
+    }
     let open: Vec<_> = ledger
         .state
         .todos

@@ -14,8 +14,10 @@ use coderd_protocol::event::{
 use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState, SessionStatus};
 
 use crate::gates::evidence::Evidence;
+use crate::prompt;
 
 const CHECK_TIMEOUT_SECS: u32 = 600;
+const COMMAND_TIMEOUT_SECS: u32 = 3600;
 
 pub(crate) struct Ledger {
     pub(crate) state: SessionState,
@@ -26,7 +28,7 @@ pub(crate) struct Ledger {
     pub(crate) context: Option<(u64, ContextStarted)>,
     /// The mode of the latest turn, which is what the model takes the mode to be.
     pub(crate) known_mode: Option<Mode>,
-    /// What the model is to be told when the next turn starts.
+    /// What the model is to be told before its next request.
     pub(crate) untold: Vec<String>,
     /// The stretches of the log that a rewind took out of the conversation.
     pub(crate) rewound: Vec<Range<u64>>,
@@ -81,6 +83,14 @@ pub(crate) struct OpenCall {
 }
 
 impl OpenCall {
+    fn new(call: ToolCall) -> Self {
+        Self { call, is_cut: false, check: None, started: None, approval: None, question: None }
+    }
+
+    fn of_command(id: &CallId, command: &str, timeout: u32) -> Self {
+        Self::new(ToolCall::new(id, "shell", serde_json::json!({"command": command, "timeout": timeout}).to_string()))
+    }
+
     /// Whether it has begun something that must not be done twice.
     pub(crate) fn has_acted(&self) -> bool {
         self.started.iter().flat_map(|(_, started)| &started.accesses).any(Access::mutates)
@@ -123,6 +133,9 @@ impl Ledger {
                         .as_ref()
                         .map(|dirs| format!("Also in the workspace: {}", dirs.join(", "))),
                 );
+                if let Some(mode) = updated.mode.filter(|_| self.state.running.is_some()) {
+                    self.untold.extend(prompt::mode_change(self.known_mode.replace(mode), mode));
+                }
             }
             EventData::TurnStarted(started) => {
                 (self.known_mode, self.untold, *turn) = (Some(started.mode), Vec::new(), Progress::default());
@@ -139,7 +152,13 @@ impl Ledger {
                     turn.crashes_without_progress += 1;
                 }
             }
-            EventData::Message(message) => turn.hear(message),
+            EventData::Message(message) => {
+                self.untold.retain(|text| message.role != Role::Note || !message.text.contains(text));
+                turn.hear(message);
+            }
+            EventData::CommandQueued(queued) => {
+                turn.calls.push(OpenCall::of_command(&queued.call_id, &queued.command, COMMAND_TIMEOUT_SECS));
+            }
             EventData::ToolDenied(denied) => turn.note_denial(&denied.accesses, denied.needs_mode),
             EventData::ToolStarted(started) => {
                 turn.call(&started.call_id)
@@ -148,6 +167,10 @@ impl Ledger {
             }
             EventData::ToolFinished(finished) => {
                 turn.finish(finished);
+                if let Some(command) = self.state.running.as_ref().and_then(|it| it.request.command.as_ref()) {
+                    let output = finished.output.replace("</note>", "<\\/note>");
+                    self.untold.push(format!("The user ran `{command}`. Its output:\n{output}"));
+                }
                 if let Some(seen) = &finished.seen {
                     Arc::make_mut(&mut self.seen).insert(seen.path.clone(), seen.hash.clone());
                 }
@@ -193,19 +216,9 @@ impl Ledger {
                 self.receipts.clone_from(&ended.summary.receipts)
             }
             EventData::CheckQueued(queued) => {
-                let arguments = serde_json::json!({"command": queued.check.command, "timeout": queued.check.timeout_secs.unwrap_or(CHECK_TIMEOUT_SECS)});
-                let (call, check) = (
-                    ToolCall::new(&queued.call_id, "shell", arguments.to_string()),
-                    Some(queued.check.clone()),
-                );
-                turn.calls.push(OpenCall {
-                    call,
-                    is_cut: false,
-                    check,
-                    started: None,
-                    approval: None,
-                    question: None,
-                });
+let timeout = queued.check.timeout_secs.unwrap_or(CHECK_TIMEOUT_SECS);
+                let open = OpenCall::of_command(&queued.call_id, &queued.check.command, timeout);
+                turn.calls.push(OpenCall { check: Some(queued.check.clone()), ..open });
             }
             EventData::Receipt(receipt) => {
                 self.failing
@@ -303,14 +316,7 @@ impl Progress {
         self.failing_steps += u32::from(!is_bare);
         let open = |(nth, call): (usize, &ToolCall)| {
             let is_cut = stop == StopReason::Length && nth + 1 == message.calls.len();
-            OpenCall {
-                call: call.clone(),
-                is_cut,
-                check: None,
-                started: None,
-                approval: None,
-                question: None,
-            }
+            OpenCall { is_cut, ..OpenCall::new(call.clone()) }
         };
         self.calls = message.calls.iter().enumerate().map(open).collect();
     }

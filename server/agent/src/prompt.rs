@@ -5,8 +5,8 @@ use std::path::Path;
 
 use coderd_models::Prefix;
 use coderd_policy::Policy;
-use coderd_protocol::event::{Message, Role};
-use coderd_protocol::{SessionSummary, text};
+use coderd_protocol::event::{Input, Message, Mode, Role};
+use coderd_protocol::{InputId, SessionSummary, text};
 use coderd_workspace::Text;
 
 const SYSTEM: &str = include_str!("../prompts/system.md");
@@ -65,4 +65,20 @@ fn instructions(root: &Path, cwd: &Path, policy: &Policy) -> String {
 /// A message from the daemon to the model.
 pub(crate) fn note(text: &str) -> Message {
     Message::new(Role::Note, format!("<note>{text}</note>"))
+}
+
+/// The message that delivers what the user submitted.
+pub(crate) fn from_user(input: &[Input], id: &InputId) -> Message {
+    let images: Vec<_> = Input::images(input).cloned().collect();
+    Message::new(Role::User, Input::join(input)).input_id(id.clone()).images(Some(images).filter(|it| !it.is_empty()))
+}
+
+/// What the model is told of the mode, given the one that it knows of.
+pub(crate) fn mode_change(known: Option<Mode>, mode: Mode) -> Option<String> {
+    match known {
+        _ if known == Some(mode) => None,
+        _ if mode == Mode::Plan => Some("Plan mode: changes and commands are denied. Investigate, then reply with a plan.".to_owned()),
+        Some(_) => Some(format!("The mode is now `{mode}`. Calls that were denied before may be tried again.")),
+        None => None,
+    }
 }

@@ -2,8 +2,10 @@
 //! for its `commandId`, before it returns.
 
 mod changes;
+mod commands;
 mod consent;
 mod copies;
+mod images;
 mod input;
 mod permissions;
 mod reading;

@@ -92,7 +92,7 @@ impl Turn {
                     ending::deliver_steering(&writer.ledger, &mut batch);
                     self.commit(&mut writer, batch).await?;
                 }
-                (Next::Remind(text), _) => self.commit(&mut writer, batch.with(prompt::note(text))).await?,
+                (Next::Remind(text), _) => self.commit(&mut writer, batch.with(prompt::note(&text))).await?,
                 (Next::Raise(gate, text), _) => {
                     self.commit(&mut writer, batch.with(GateRaised::new(gate)).with(prompt::note(&text)))
                         .await?
@@ -129,13 +129,11 @@ impl Turn {
     }
 
     async fn commit(&mut self, writer: &mut Writer<'_>, batch: Batch) -> Result<(), Problem> {
+        // A picture's blob was stored with its submission, so the transcript is built again from the store.
+        let has_images = |data: &EventData| matches!(data, EventData::Message(it) if it.images.is_some());
+        self.transcript.take_if(|_| batch.events.iter().any(|(_, data)| has_images(data)));
         if let Some(transcript) = &mut self.transcript {
-            for (_, data) in &batch.events {
-                let native =
-                    if let EventData::Message(message) = data { message.native.as_ref() } else { None };
-                let native = batch.blobs.iter().find(|(id, _)| Some(id) == native);
-                context::absorb(transcript, data, native.map(|(_, json)| json.as_str()));
-            }
+            batch.events.iter().for_each(|(_, data)| context::absorb(transcript, data, &batch.blobs));
         }
         writer.commit(batch).await.map(drop)
     }

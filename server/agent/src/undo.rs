@@ -52,7 +52,7 @@ impl Session {
             files if !is_confirmed && files.iter().any(|file| file.attribution == Attribution::Ambiguous) => {
                 UndoOutcome::NeedsConfirmation
             }
-            _ if reversal.plan.reverses.is_empty() => UndoOutcome::Nothing,
+            _ if reversal.plan.reverses.is_empty() && reversal.plan.steps.is_empty() => UndoOutcome::Nothing,
             _ => UndoOutcome::Possible,
         };
         let report = UndoReport::new(outcome, reversal.files.clone(), picked.not_covered);

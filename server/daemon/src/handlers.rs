@@ -148,6 +148,10 @@ impl ApiServer for Handlers {
         once!(self.submit(params))
     }
 
+    async fn turn_command(&self, params: RunCommand) -> Result<Submitted, Problem> {
+        once!(self.run_command(params))
+    }
+
     async fn turn_withdraw(&self, params: WithdrawInput) -> Result<Done, Problem> {
         once!(self.withdraw(params))
     }
@@ -180,6 +184,14 @@ impl ApiServer for Handlers {
         once!(self.redo(params))
     }
 
+    async fn workspace_revert(&self, params: RevertHunk) -> Result<UndoReport, Problem> {
+        once!(self.revert(params))
+    }
+
+    async fn workspace_files(&self, params: ListFiles) -> Result<FileList, Problem> {
+        self.agent.files(params).await
+    }
+
     async fn session_rewind(&self, params: RewindSession) -> Result<UndoReport, Problem> {
         once!(self.rewind(params))
     }
@@ -190,6 +202,18 @@ impl ApiServer for Handlers {
 
     async fn workspace_receipts(&self, params: GetReceipts) -> Result<Receipts, Problem> {
         self.agent.receipts(params).await
+    }
+
+    async fn tool_list(&self, _: ListTools) -> Result<ToolList, Problem> {
+        Ok(self.agent.tools())
+    }
+
+    async fn job_list(&self, params: ListJobs) -> Result<JobList, Problem> {
+        self.agent.jobs(params).await
+    }
+
+    async fn job_kill(&self, params: KillJob) -> Result<Done, Problem> {
+        once!(self.kill_job(params))
     }
 
     async fn permission_list(&self, params: ListPermissions) -> Result<Permissions, Problem> {

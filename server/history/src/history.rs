@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use coderd_protocol::api::Selection;
-use coderd_protocol::event::{Access, Attribution, Change, Verdict, WorkspaceChanged};
+use coderd_protocol::event::{Access, Attribution, Change, FileState, Verdict, WorkspaceChanged};
 use coderd_protocol::{CallId, Event, EventData, TurnId, text};
 
 use crate::Plan;
@@ -34,6 +34,8 @@ pub struct Picked {
     pub changes: Vec<(u64, Attribution, Change)>,
     /// What else their calls did.
     pub not_covered: Vec<String>,
+    /// Whether its one change is the last part of a recorded one, whose first part is to stay.
+    pub(crate) is_part: bool,
 }
 
 impl History {
@@ -88,16 +90,25 @@ impl History {
             EventData::UndoFinished(finished) => match self.unfinished.take().filter(|_| finished.applied) {
                 Some((seq, None, plan)) => {
                     self.undone.extend(plan.reverses.iter().cloned());
+ plan.shortens.iter().for_each(|(seq, part)| self.amend(*seq, &part.path, &part.before));
                     self.redoable.push((seq, plan));
                 }
                 Some((_, Some(redone), _)) => {
-                    let undos = self.redoable.extract_if(.., |(seq, _)| *seq == redone);
-                    undos.flat_map(|(_, plan)| plan.reverses).for_each(|it| drop(self.undone.take(&it)));
+                    for (_, plan) in self.redoable.extract_if(.., |(seq, _)| *seq == redone).collect::<Vec<_>>() {
+                        plan.reverses.iter().for_each(|it| drop(self.undone.take(it)));
+                        plan.shortens.iter().for_each(|(seq, part)| self.amend(*seq, &part.path, &part.after));
+                    }
                 }
                 None => {}
             },
             _ => {}
         }
+    }
+
+    /// Makes a recorded change end in another state.
+    fn amend(&mut self, seq: u64, path: &str, after: &Option<FileState>) {
+        let changes = self.records.iter_mut().filter(|it| it.0 == seq).flat_map(|it| &mut it.2.changes);
+        changes.filter(|change| change.path == path).for_each(|change| change.after.clone_from(after));
     }
 
     /// The latest turn and call that have a change left to undo, under the selection's path.
@@ -167,7 +178,7 @@ impl History {
             *seq,
             Picked {
                 changes: plan.steps.iter().map(|step| (*seq, Attribution::Exact, step.clone())).collect(),
-                not_covered: Vec::new(),
+                ..Picked::default()
             },
         ))
     }

@@ -1,10 +1,10 @@
-//! Changes as a patch in git's format.
+//! Changes as a patch in git's format, and one of its hunks as a change.
 
 use std::path::Path;
 
 use coderd_protocol::api::{AffectedFile, WorkspaceDiff};
 use coderd_protocol::event::{Change, FileKind, FileState};
-use coderd_store::Contents;
+use coderd_store::{Contents, Deposit};
 use coderd_workspace::Text;
 
 use crate::reversal::{action, by_path, is_folder, least_sure};
@@ -67,6 +67,25 @@ pub fn patch(picked: &Picked, root: &Path, contents: &Contents) -> Result<Worksp
         };
     }
     Ok(WorkspaceDiff::new(files, patch))
+}
+
+impl Picked {
+    /// One hunk of the changes to a file. The file as it would be without that is stored for a session.
+    pub fn hunk(&self, hunk: &str, session: &str, contents: &Contents) -> Result<Option<Self>> {
+        let Ok(hunk) = diffy::Patch::from_bytes(hunk.as_bytes()) else { return Ok(None) };
+        for (seq, attribution, change) in self.changes.iter().rev().filter(|_| hunk.hunks().len() == 1) {
+            let Some(after) = change.after.as_ref().filter(|it| it.kind == FileKind::File) else { continue };
+            let with = contents.get(&after.hash)?;
+            let Some(without) = with.and_then(|it| diffy::apply_bytes(&it, &hunk.reverse()).ok()) else { continue };
+            let (before, mut deposit) = (FileState::new(after.kind, after.mode, coderd_workspace::hash(&without), true), Deposit::default());
+            deposit.add(&before.hash, &without);
+            deposit.uses.push((session.to_owned(), before.hash.clone()));
+            contents.store(deposit)?;
+            let changes = vec![(*seq, *attribution, change.clone().before(before))];
+            return Ok(Some(Self { changes, is_part: true, ..Self::default() }));
+        }
+        Ok(None)
+    }
 }
 
 fn identity(state: &FileState) -> (&str, u32) {

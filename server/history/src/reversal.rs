@@ -21,6 +21,9 @@ pub struct Plan {
     pub steps: Vec<Change>,
     /// The changes that it reverses, each by its record's `seq` and its path.
     pub reverses: Vec<(u64, String)>,
+    /// The part of a change that it reverses instead, by its record's `seq`.
+    #[serde(default)]
+    pub shortens: Option<(u64, Change)>,
 }
 
 /// A plan, and what it means for each file.
@@ -126,6 +129,10 @@ impl Reversal {
                     .extend(to.as_ref().map(|state| state.hash.clone()).zip(merged.map(|(_, bytes)| bytes)));
                 reversal.plan.steps.push(Change::new(path).before(from).after(to));
             }
+        }
+        if picked.is_part {
+            reversal.plan.reverses.clear();
+            reversal.plan.shortens = picked.changes.first().map(|(seq, _, part)| (*seq, part.clone()));
         }
         Ok(reversal)
     }

@@ -7,7 +7,7 @@ pub(crate) use reader::Reader;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::transcript::{Answer, acceptable, quote};
+use crate::transcript::{Answer, acceptable, media_type, quote};
 use crate::{Endpoint, Prefix};
 
 /// The fields of a reply that some compatible servers insist on getting back.
@@ -39,8 +39,14 @@ pub(crate) fn opening(endpoint: &Endpoint, prefix: &Prefix) -> String {
     )
 }
 
-pub(crate) fn user(text: &str) -> String {
-    format!(r#"{{"role":"user","content":{}}}"#, quote(text))
+pub(crate) fn user(text: &str, images: &[&str]) -> String {
+    if images.is_empty() {
+        return format!(r#"{{"role":"user","content":{}}}"#, quote(text));
+    }
+    let url = |data: &&str| quote(&format!("data:{};base64,{data}", media_type(data)));
+    let images = images.iter().map(|data| format!(r#"{{"type":"image_url","image_url":{{"url":{}}}}}"#, url(data)));
+    let text = (!text.trim().is_empty()).then(|| format!(r#"{{"type":"text","text":{}}}"#, quote(text)));
+    format!(r#"{{"role":"user","content":[{}]}}"#, images.chain(text).collect::<Vec<_>>().join(","))
 }
 
 pub(crate) fn assistant(message: &Message, native: Option<&str>, always_reasons: bool) -> String {

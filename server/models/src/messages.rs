@@ -6,7 +6,7 @@ use coderd_protocol::event::{Message, ToolCall};
 pub(crate) use reader::Reader;
 use serde_json::value::RawValue;
 
-use crate::transcript::{Answer, acceptable, quote};
+use crate::transcript::{Answer, acceptable, media_type, quote};
 use crate::{Endpoint, Prefix};
 
 /// Goes at the end of a block. A request marks its own end, and that of the request before, since the
@@ -41,8 +41,14 @@ pub(crate) fn opening(endpoint: &Endpoint, prefix: &Prefix) -> String {
     )
 }
 
-pub(crate) fn user(text: &str) -> String {
-    message("user", [text_block(text)])
+pub(crate) fn user(text: &str, images: &[&str]) -> String {
+    let text = (!text.trim().is_empty()).then(|| text_block(text));
+    message("user", images.iter().map(|data| image_block(data)).chain(text))
+}
+
+fn image_block(data: &str) -> String {
+    let source = format!(r#"{{"type":"base64","media_type":"{}","data":{}}}"#, media_type(data), quote(data));
+    format!(r#"{{"type":"image","source":{source}}}"#)
 }
 
 /// `native` is the reply's blocks in their order, with `null` in the place of each call.

@@ -7,11 +7,14 @@
 use std::collections::HashSet;
 
 use coderd_protocol::CallId;
-use coderd_protocol::event::{Message, ToolCall};
+use coderd_protocol::event::{Image, Message, ToolCall};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{Api, Endpoint, chat, messages};
+
+/// A picture costs about as many tokens as this much text.
+const BYTES_FOR_AN_IMAGE: usize = 6000;
 
 /// A tool, as the model is told of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,6 +53,8 @@ pub struct Transcript {
     ends: [Option<usize>; 2],
     awaited: Vec<(CallId, Option<Answer>)>,
     used_ids: HashSet<CallId>,
+    /// The bytes of pictures that stand for no tokens.
+    image_bytes: usize,
 }
 
 impl Transcript {
@@ -62,16 +67,17 @@ impl Transcript {
         };
         let always_reasons = endpoint.preset.name == "deepseek";
         let (bytes, awaited, used_ids) = (opening.into_bytes(), Vec::new(), HashSet::new());
-        Self { api, always_reasons, bytes, ends: [None; 2], awaited, used_ids }
+        Self { api, always_reasons, bytes, ends: [None; 2], awaited, used_ids, image_bytes: 0 }
     }
 
-    /// Adds a message from the user or the daemon.
-    pub fn push_user(&mut self, text: &str) {
+    /// Adds a message from the user or the daemon, with any pictures in base64.
+    pub fn push_user(&mut self, text: &str, images: &[&str]) {
         self.close_calls();
+        self.image_bytes += images.iter().map(|data| data.len().saturating_sub(BYTES_FOR_AN_IMAGE)).sum::<usize>();
         match self.api {
-            _ if text.trim().is_empty() => {}
-            Api::Chat => self.append(&chat::user(text)),
-            Api::Messages => self.append_cacheable(&messages::user(text)),
+            _ if text.trim().is_empty() && images.is_empty() => {}
+            Api::Chat => self.append(&chat::user(text, images)),
+            Api::Messages => self.append_cacheable(&messages::user(text, images)),
         }
     }
 
@@ -107,7 +113,7 @@ impl Transcript {
 
     /// A guess at the size of the request, on the low side for most text.
     pub fn estimated_tokens(&self) -> u64 {
-        self.bytes.len() as u64 / 5
+        (self.bytes.len() - self.image_bytes) as u64 / 5
     }
 
     pub(crate) fn body(&self) -> Vec<u8> {
@@ -145,6 +151,10 @@ impl Transcript {
         self.append(message);
         self.ends[1] = Some(self.bytes.len() - messages::AFTER_LAST_BLOCK.len());
     }
+}
+
+pub(crate) fn media_type(data: &str) -> &'static str {
+    Image::media_type(data).unwrap_or("image/png")
 }
 
 /// A JSON string.

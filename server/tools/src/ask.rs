@@ -4,10 +4,10 @@ use coderd_protocol::event::{Answerer, Question, QuestionAnswered};
 use serde::Deserialize;
 
 use crate::call::Tool;
-use crate::{Context, Failure, Outcome, Plan};
+use crate::{Asking, Context, Failure, Outcome, Plan};
 
 const MAX_QUESTIONS: usize = 4;
-const MAX_BYTES: usize = 8 << 10;
+pub(crate) const MAX_BYTES: usize = 8 << 10;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +33,7 @@ impl Tool for Ask {
                 "Ask 1 to {MAX_QUESTIONS} questions, in under {MAX_BYTES} bytes."
             )));
         }
-        Ok(Plan::Ask(questions))
+        Ok(Plan::Ask(Asking { questions, is_handoff: false, timeout_secs: None }))
     }
 }
 
@@ -41,6 +41,10 @@ impl Tool for Ask {
 pub fn answered(questions: &[Question], reply: &QuestionAnswered) -> Outcome {
     if reply.by == Answerer::Nobody {
         return Outcome::text("Nobody is available to answer. Choose sensibly, and say what you assumed.");
+    } else if reply.by == Answerer::Timeout {
+        return Outcome::text("The user did not reply in time. Go on without them, and say what is left.");
+    } else if reply.answers.iter().all(Vec::is_empty) {
+        return Outcome::text("The user chose not to answer. Choose sensibly, and say what you assumed.");
     }
     let pair = |(question, answer): (&Question, &Vec<String>)| {
         format!("Q: {}\nA: {}\n", question.text, answer.join("; "))

@@ -44,9 +44,19 @@ pub enum Plan {
     /// It will act.
     Act(Action),
     /// It will wait for the user's answers.
-    Ask(Vec<Question>),
+    Ask(Asking),
     /// It will reverse some of the session's changes.
     Undo(crate::UndoScope, Selection),
+}
+
+/// What the user is asked.
+pub struct Asking {
+    /// The questions.
+    pub questions: Vec<Question>,
+    /// Whether the user is to do something, and then reply.
+    pub is_handoff: bool,
+    /// How long the turn waits, if not for ever.
+    pub timeout_secs: Option<u32>,
 }
 
 /// A plan, and the tool that made it.

@@ -1,6 +1,7 @@
 //! The table of tools, and the way from a model's call to one of them.
 
 use coderd_models::ToolSpec;
+use coderd_protocol::api::ToolInfo;
 use coderd_protocol::event::{ToolCall, ToolErrorCode};
 use coderd_protocol::text;
 use serde_json::value::RawValue;
@@ -8,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
-use crate::{Context, Failure, Plan, Prepared, ask, edit, glob, grep, jobs, read, shell, todo, undo, write};
+use crate::{Context, Failure, Plan, Prepared, ask, edit, glob, grep, handoff, jobs, read, shell, todo, undo, write};
 
 pub(crate) struct Entry {
     pub(crate) name: &'static str,
@@ -45,6 +46,7 @@ const OFFERED: &[Entry] = &[
 /// Behind `find_tools`, each with the words that stand for it in the system prompt.
 pub(crate) const DEFERRED: &[(Entry, &str)] = &[
     (entry::<jobs::Jobs>(), "background jobs and long output"),
+    (entry::<handoff::Handoff>(), "wait while the user does something"),
     (entry::<undo::Undo>(), "take your changes back"),
 ];
 
@@ -55,6 +57,12 @@ pub fn offered() -> Vec<ToolSpec> {
         Some(ToolSpec { name: entry.name.to_owned(), description: entry.description.to_owned(), parameters })
     };
     OFFERED.iter().filter_map(spec).collect()
+}
+
+/// Every tool, for people.
+pub fn catalogue() -> Vec<ToolInfo> {
+    let info = |(nth, entry): (usize, &Entry)| ToolInfo::new(entry.name, entry.description, nth >= OFFERED.len());
+    all().enumerate().map(info).collect()
 }
 
 /// The deferred tools in a line, for the system prompt.

@@ -88,6 +88,19 @@ impl Listing {
     }
 }
 
+fn walker(root: &Path) -> WalkBuilder {
+    let mut walk = WalkBuilder::new(root);
+    walk.hidden(false).require_git(root.ancestors().any(|dir| dir.join(".git").exists()));
+    walk
+}
+
+/// The files under a folder that are not ignored, by their paths from it. Blocks.
+pub fn files(root: &Path) -> impl Iterator<Item = String> {
+    let walk = walker(root).filter_entry(|entry| VERSION_CONTROL.iter().all(|it| entry.file_name() != *it)).build();
+    let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
+    files.filter_map(move |entry| Some(entry.path().strip_prefix(root).ok()?.to_str()?.to_owned()))
+}
+
 impl Context {
     /// Shows each file under a root to one of several visitors, and keeps `limit` lines. Links are listed
     /// and never followed.
@@ -102,8 +115,7 @@ impl Context {
         root.path.metadata().map_err(|error| root.failure(&error))?;
         let listing = Mutex::new(Listing { files: BTreeMap::new(), kept: 0, limit, total: 0 });
         let (policy, was_asked) = (self.policy.clone(), self.policy.asks_to_read(&root.path));
-        let mut walk = WalkBuilder::new(&root.path);
-        walk.hidden(false).require_git(root.path.ancestors().any(|dir| dir.join(".git").exists()));
+        let mut walk = walker(&root.path);
         walk.filter_entry(move |entry| {
             let is_closed = policy.hides(entry.path(), entry.file_type().is_some_and(|kind| kind.is_dir()))
                 || (!was_asked && policy.asks_to_read(entry.path()));

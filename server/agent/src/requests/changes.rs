@@ -55,6 +55,20 @@ impl Agent {
         take_back(&session, &mut writer, order, command).await
     }
 
+    /// `workspace/revert`
+    pub async fn revert(self: &Arc<Self>, request: RevertHunk, command: Option<&Command>) -> Result<UndoReport, Problem> {
+        let session = self.session(&request.session_id).await?;
+        let (mut writer, selection) = (idle(&session).await?, resolved(Selection::new().path(request.path)).await);
+        let (whole, contents, id) = (session.history().await?.pick(&selection, 0), self.contents.clone(), session.id.to_string());
+        let picked = unblock(move || whole.hunk(&request.hunk, &id, &contents)).await?.ok_or_else(|| {
+            ProblemKind::NotFound
+                .because("that hunk is not among the session's changes to a UTF-8 file")
+                .advise("Get the diff again, or undo the whole file.")
+        })?;
+        let order = Order { picked, redoes: None, rewinds_from: None, is_dry: false, is_confirmed: true };
+        take_back(&session, &mut writer, order, command).await
+    }
+
     /// `workspace/redo`
     pub async fn redo(
         self: &Arc<Self>,

@@ -48,7 +48,7 @@ impl Agent {
             })?;
         events.truncate(last + 1);
         let mut blobs = BTreeMap::new();
-        for id in events.iter().filter_map(Archive::blob_of) {
+        for id in events.iter().flat_map(Archive::blobs_of) {
             blobs.insert(id.clone(), context::blob(&source, id).await?);
         }
         let forked = SessionForked::new(&source.id).turn_id(events[last].turn_id.clone());
@@ -134,7 +134,7 @@ fn read_archive(path: &Path) -> Result<Archive, Problem> {
     for (event, seq) in archive.events.iter().zip(1..) {
         if event.seq != seq {
             return Err(unusable(&format!("event {seq} is missing")));
-        } else if Archive::blob_of(event).is_some_and(|id| !archive.blobs.contains_key(id)) {
+        } else if Archive::blobs_of(event).any(|id| !archive.blobs.contains_key(id)) {
             return Err(unusable(&format!("the blob of event {seq} is missing")));
         }
     }

@@ -11,7 +11,7 @@ use coderd_protocol::event::{
     Check, EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind,
     TurnInterrupting, TurnQueued, TurnSteered,
 };
-use coderd_protocol::{InputId, OpenTurn, Problem, ProblemKind, SessionStatus, SessionSummary, TurnId};
+use coderd_protocol::{Env, InputId, OpenTurn, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary, TurnId};
 
 use super::{Command, check_env, invalid, known, locate, receipt, within};
 use crate::guard::Charge;
@@ -27,7 +27,7 @@ impl Agent {
     /// `turn/submit`
     pub async fn submit(
         self: &Arc<Self>,
-        request: SubmitTurn,
+        mut request: SubmitTurn,
         command: Option<&Command>,
     ) -> Result<Submitted, Problem> {
         check_input(&request)?;
@@ -39,19 +39,17 @@ impl Agent {
             return Err(ProblemKind::Busy
                 .because(format!("the session {} has an open turn", session.id))
                 .advise("Wait for it to end, or send the message to queue or steer."));
-        } else if state.queue.len() + state.steering.len() >= MAX_WAITING_INPUTS {
-            return Err(ProblemKind::TooLarge
-                .because(format!("{MAX_WAITING_INPUTS} messages are waiting in this session already"))
-                .advise("Wait for some to be answered, or withdraw them."));
         }
+ check_room(state)?;
         // A turn that is being interrupted takes no more steps, so the message gets a turn of its own.
         let steered = state
             .running
             .as_ref()
-            .filter(|_| when_busy == WhenBusy::Steer && !writer.ledger.turn.interrupting);
+            .filter(|turn| when_busy == WhenBusy::Steer && turn.request.has_model() && !writer.ledger.turn.interrupting);
         let turn_id = steered.map_or_else(|| TurnId::from(random_id()), |turn| turn.turn_id.clone());
         let mut batch = Batch::new(Some(&turn_id));
         let mut warnings = Vec::new();
+ super::images::set_aside(&mut request.input, &mut batch)?;
         match steered {
             Some(turn) => {
                 check_steering(&request, turn, &state.summary)?;
@@ -110,11 +108,7 @@ impl Agent {
         let layers: Vec<_> = request.model.iter().chain(latest).chain([&configured]).collect();
         let model = coderd_models::choose(&layers, &env, service)?;
         Endpoint::new(&model, &env, service, None)?;
-        if request.env.is_some() && state.summary.status == SessionStatus::Idle {
-            session.replace_environment(&env).await?;
-        } else if request.env.is_some() {
-            session.queue_environment(input_id, &env).await?;
-        }
+        keep_environment(session, state, input_id, request.env.as_ref()).await?;
         let (on_ask, limits) = (request.on_ask.unwrap_or_default(), &settings.limits);
         let max_steps = request.max_steps.unwrap_or(limits.max_steps);
         Ok(TurnQueued::new(input_id, request.input, on_ask, model, max_steps, limits.max_consecutive_errors)
@@ -183,6 +177,24 @@ impl Agent {
         session.drop_spare_environments(&writer.ledger.state).await;
         session.wake.notify_one();
         Ok(result)
+    }
+}
+
+pub(super) fn check_room(state: &SessionState) -> Result<(), Problem> {
+    if state.queue.len() + state.steering.len() < MAX_WAITING_INPUTS {
+        return Ok(());
+    }
+    Err(ProblemKind::TooLarge
+        .because(format!("{MAX_WAITING_INPUTS} messages are waiting in this session already"))
+        .advise("Wait for some to be answered, or withdraw them."))
+}
+
+/// Makes an environment the session's, from the start of a new turn on.
+pub(super) async fn keep_environment(session: &Session, state: &SessionState, input_id: &InputId, env: Option<&Env>) -> Result<(), Problem> {
+    match env {
+        Some(env) if state.summary.status == SessionStatus::Idle => session.replace_environment(env).await,
+        Some(env) => session.queue_environment(input_id, env).await,
+        None => Ok(()),
     }
 }
 
@@ -256,8 +268,8 @@ fn check_input(request: &SubmitTurn) -> Result<(), Problem> {
     within("the message", text.len(), MAX_INPUT_BYTES)
         .map_err(|problem| problem.advise("Put the text in a file, and name that file in the message."))?;
     if request.input.contains(&Input::Unknown) {
-        Err(invalid("each part of `input` must have the type `text`"))
-    } else if text.trim().is_empty() {
+        Err(invalid("each part of `input` must have the type `text` or `image`"))
+    } else if text.trim().is_empty() && Input::images(&request.input).next().is_none() {
         Err(invalid("the message is empty"))
     } else if request.max_steps == Some(0) {
         Err(invalid("`maxSteps` must be at least 1"))

@@ -85,6 +85,8 @@ impl Agent {
         let add_dirs = add_folders(before.add_dirs.clone(), &request.add_dirs).await?;
         let updated = SessionUpdated::new()
             .title(title)
+            .mode(known("mode", request.mode, Mode::ALL)?.filter(|mode| *mode != before.mode))
+            .permissions(known("permissions", request.permissions, PermissionSet::ALL)?)
             .tags(Some(tags).filter(|tags| *tags != before.tags))
             .add_dirs(Some(add_dirs).filter(|dirs| *dirs != before.add_dirs));
         if updated == SessionUpdated::new() {

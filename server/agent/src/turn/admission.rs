@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use coderd_protocol::event::{
-    Access, Answerer, OnAsk, Question, QuestionAnswered, QuestionAsked, Ruling, ToolDenied, ToolErrorCode,
+    Access, Answerer, OnAsk, QuestionAnswered, QuestionAsked, Ruling, ToolDenied, ToolErrorCode,
     ToolStarted, TurnQueued, Verdict,
 };
 use coderd_protocol::{CallId, text};
 use coderd_store::Durability;
-use coderd_tools::{Action, Context, Failure, Handle, Outcome, Plan, Prepared};
+use coderd_tools::{Action, Asking, Context, Failure, Handle, Outcome, Plan, Prepared};
 
 use super::calls::finish;
 use crate::approval::{self, Request};
@@ -44,13 +44,13 @@ impl Admission<'_> {
         let call_id = &open.call.call_id;
         let (name, action) = match plan {
             Ok(Prepared { name, plan: Plan::Act(action) }) => (name, action),
-            Ok(Prepared { name, plan: Plan::Ask(questions) }) => {
+            Ok(Prepared { name, plan: Plan::Ask(asking) }) => {
                 let Ruling { verdict, reason, .. } =
                     self.context.policy.judge(&self.context.situation, name, &[], None).ruling;
                 return if verdict == Verdict::Deny {
                     self.fail(call_id, denial(&reason))
                 } else {
-                    self.ask(&open, questions)
+                    self.ask(&open, asking)
                 };
             }
             Ok(Prepared { plan: Plan::Undo(..), .. }) => {
@@ -64,8 +64,8 @@ impl Admission<'_> {
         let (title, judgement) =
             (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(name, &action));
         match judgement.ruling.verdict {
-            // Whoever asks for checks to be run has approved them, as far as a mode could.
-            Verdict::Ask if !(is_approved || (self.request.checks_only && judgement.needs.is_some())) => {
+            // Whoever asks for checks or a command to be run has approved them, as far as a mode could.
+            Verdict::Ask if !(is_approved || (!self.request.has_model() && judgement.needs.is_some())) => {
                 let request =
                     Request { call_id, tool: name, title, accesses: action.accesses, diff: action.diff };
                 approval::request(
@@ -99,13 +99,16 @@ impl Admission<'_> {
         }
     }
 
-    fn ask<T>(&mut self, open: &OpenCall, questions: Vec<Question>) -> Option<T> {
+    fn ask<T>(&mut self, open: &OpenCall, asking: Asking) -> Option<T> {
+ let Asking { questions, is_handoff, timeout_secs } = asking;
         if let Some((_, Some(reply))) = &open.question {
             finish(&mut self.batch, &open.call.call_id, coderd_tools::answered(&questions, reply), None);
             return None;
         }
         let id = self.writer.next_id(&self.batch);
-        self.batch.push(QuestionAsked::new(id.as_str(), &open.call.call_id, questions));
+        let expires_at = timeout_secs.map(|seconds| self.batch.at + u64::from(seconds) * 1000);
+        let asked = QuestionAsked::new(id.as_str(), &open.call.call_id, questions);
+        self.batch.push(asked.is_handoff(is_handoff).expires_at(expires_at));
         if self.request.on_ask == OnAsk::Deny {
             self.batch.push(QuestionAnswered::new(id, Answerer::Nobody));
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coderd_protocol::event::{
-    Access, EndReason, Input, Message, Role, ToolErrorCode, TurnEnded, TurnInterrupting, TurnResumed,
+    Access, EndReason, ToolErrorCode, TurnEnded, TurnInterrupting, TurnResumed,
     TurnState, Verification,
 };
 use coderd_protocol::{Problem, ProblemKind, TurnId};
@@ -143,7 +143,7 @@ fn end_running(
     }
     // They were acknowledged, so the next turn gets to see them.
     deliver_steering(ledger, batch);
-    if reason == EndReason::Interrupted {
+    if reason == EndReason::Interrupted && ledger.state.running.iter().all(|it| it.request.has_model()) {
         batch.push(prompt::note("The user interrupted that turn. Take it up again only if they ask."));
     }
     let (verification, receipts) =
@@ -161,7 +161,7 @@ fn end_running(
 
 pub(super) fn deliver_steering(ledger: &Ledger, batch: &mut Batch) {
     for steer in &ledger.state.steering {
-        batch.push(Message::new(Role::User, Input::join(&steer.input)).input_id(steer.input_id.clone()));
+        batch.push(prompt::from_user(&steer.input, &steer.input_id));
     }
 }
 

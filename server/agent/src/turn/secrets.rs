@@ -47,7 +47,7 @@ impl Turn {
         let environment = self.session.environment().await;
         let service = &agent.setup.service_env;
         let endpoint = Endpoint::new(model, &environment.client, service, settings.model.max_output_tokens);
-        let has_key = self.open.request.checks_only || endpoint.as_ref().is_ok_and(Endpoint::has_key);
+        let has_key = !self.open.request.has_model() || endpoint.as_ref().is_ok_and(Endpoint::has_key);
         // Commands never see a provider's key, so only the one that this turn uses matters.
         let (keys, others): (Vec<String>, Vec<String>) = environment
             .missing

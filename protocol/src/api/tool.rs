@@ -1,0 +1,55 @@
+//! Methods about the model's tools, and the jobs that they leave running.
+
+use crate::SessionId;
+
+records! {
+    /// Lists the model's tools.
+    pub struct ListTools {}
+
+    /// A tool.
+    pub struct ToolInfo {
+        /// Its name.
+        name: String,
+        /// What the model is told of it.
+        description: String,
+        /// Whether the model has to look it up with `find_tools`.
+        is_deferred: bool,
+    }
+
+    /// The tools.
+    pub struct ToolList {
+        /// The tools.
+        tools: Vec<ToolInfo>,
+    }
+
+    /// Lists a session's commands that are still running after their call has finished.
+    pub struct ListJobs {
+        /// The session.
+        session_id: SessionId,
+    }
+
+    /// A background job.
+    pub struct JobInfo {
+        /// Its number, which is the `seq` of the `tool.started` that began it.
+        job_id: u64,
+        /// Its command.
+        command: String,
+    }
+
+    /// The jobs.
+    pub struct JobList {
+        /// The jobs, the oldest first.
+        jobs: Vec<JobInfo>,
+    }
+
+    /// Kills a job and all that it has started. One that has ended is no error.
+    pub struct KillJob {
+        /// The session.
+        session_id: SessionId,
+        /// The job.
+        job_id: u64,
+    } optional {
+        /// Makes a retry safe.
+        command_id: String,
+    }
+}
