@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::event::{
-    Access, ApprovalRequested, Change, FileKind, Input, Intent, Message, Mode, ModelChoice, PermissionSet, Phase,
-    QuestionAsked, Role, SandboxKind, StopReason, Todo, TurnEnded, TurnQueued, TurnState, TurnSteered,
+    Access, ApprovalRequested, Change, FileKind, Input, Intent, Message, Mode, ModelChoice, PermissionSet,
+    Phase, QuestionAsked, Role, SandboxKind, StopReason, Todo, TurnEnded, TurnQueued, TurnState, TurnSteered,
     UndoStarted, Usage, Verification,
 };
 use crate::{Event, EventData, SessionId, TurnId, text};
@@ -77,7 +77,7 @@ records! {
         sandbox: SandboxKind,
         /// How its latest finished turn ended.
         last_state: TurnState,
-        /// Whether that turn's changes were checked.
+        /// Whether its changes were checked. A turn that changes nothing leaves this as it was.
         last_verification: Verification,
         /// The session that it was forked from.
         forked_from: SessionId,
@@ -164,7 +164,7 @@ impl SessionState {
             reply: String::new(),
             last_turn: None,
             changed: BTreeMap::new(),
- undoing: None,
+            undoing: None,
             reply_is_cut: false,
         }
     }
@@ -227,7 +227,8 @@ impl SessionState {
             }
             EventData::TurnQueued(queued) if summary.title.is_empty() => {
                 let command = queued.command.as_ref().map(|command| format!("!{command}"));
-                summary.title = text::one_line(&command.unwrap_or_else(|| Input::join(&queued.input)), TITLE_CHARS);
+                summary.title =
+                    text::one_line(&command.unwrap_or_else(|| Input::join(&queued.input)), TITLE_CHARS);
             }
             _ => {}
         }
@@ -261,7 +262,9 @@ impl SessionState {
                 self.questions.clear();
                 self.awaited_secrets.clear();
                 self.summary.last_state = Some(ended.state);
-                self.summary.last_verification = Some(ended.verification);
+                let earlier =
+                    self.summary.last_verification.filter(|_| ended.verification == Verification::NotNeeded);
+                self.summary.last_verification = earlier.or(Some(ended.verification));
                 self.last_turn = Some((turn_id.clone(), ended.clone()));
             }
             EventData::TurnEnded(_) => drop(self.dequeue(turn_id)),
@@ -312,9 +315,14 @@ impl SessionState {
             }
             _ => return,
         };
-        let is_file = |it: &&Change| it.before.iter().chain(&it.after).any(|state| state.kind != FileKind::Folder);
+        let is_file =
+            |it: &&Change| it.before.iter().chain(&it.after).any(|state| state.kind != FileKind::Folder);
         for change in changes.iter().filter(is_file) {
-            let net = self.changed.remove(&change.path).unwrap_or_else(|| change.clone()).after(change.after.clone());
+            let net = self
+                .changed
+                .remove(&change.path)
+                .unwrap_or_else(|| change.clone())
+                .after(change.after.clone());
             if net.before != net.after && self.changed.len() < MAX_CHANGED_FILES {
                 self.changed.insert(change.path.clone(), net);
             }
@@ -337,16 +345,17 @@ impl SessionState {
             }
             EventData::ApprovalRequested(it) if writes(&it.accesses) => summary.intent = Intent::Code,
             EventData::ToolDenied(it) if writes(&it.accesses) => summary.intent = Intent::Code,
-            EventData::WorkspaceChanged(it) if !it.changes.is_empty() => {
+            EventData::WorkspaceChanged(it) if !it.changes.is_empty() && self.running.is_some() => {
                 (summary.intent, summary.phase) = (Intent::Code, Phase::Implement)
             }
             EventData::Receipt(_) => summary.phase = Phase::Verify,
             EventData::UndoStarted(started) => self.undoing = Some(started.clone()),
             EventData::UndoFinished(finished) => {
                 self.undoing = None;
-                if finished.applied && summary.last_verification.is_some() {
+                if finished.applied && summary.last_verification == Some(Verification::Verified) {
                     summary.last_verification = Some(Verification::Unverified);
                 }
+                summary.last_verification.take_if(|_| finished.applied && summary.files_changed == 0);
             }
             EventData::SessionForked(_) | EventData::SessionImported(_) => self.undoing = None,
             EventData::SessionRewound(_) => self.todos.clear(),

@@ -156,11 +156,13 @@ impl Manner {
         report: &UndoReport,
         verb: &str,
     ) -> Result<Exit, Problem> {
+        let whose = report.turn_id.iter().map(|turn| format!("the turn {turn} of ")).collect::<String>();
+        let whose = format!("{whose}the session {}", session.session_id);
         let (exit, verdict) = match report.outcome {
-            UndoOutcome::Applied if verb == "undo" => (Exit::Done, "Undone. `coder redo` brings it back.".to_owned()),
+            UndoOutcome::Applied if verb == "undo" => (Exit::Done, format!("Undone, in {whose}. `coder redo` brings it back.")),
             UndoOutcome::Applied => (Exit::Done, "Done.".to_owned()),
             UndoOutcome::Possible => (Exit::Done, "A dry run: nothing was written.".to_owned()),
-            UndoOutcome::Nothing => (Exit::Done, format!("There is nothing to {verb}.")),
+            UndoOutcome::Nothing => (Exit::Done, format!("There is nothing to {verb} in {whose}. `coder sessions list` shows the others.")),
             UndoOutcome::NeedsConfirmation => {
                 (Exit::Blocked, "Nothing was written: the ambiguous changes may be someone else's. See `coder diff`, then pass --yes or --file.".to_owned())
             }

@@ -33,8 +33,6 @@ pub(super) struct Reporter {
     session: SessionId,
     /// Whether the session outlasts the run.
     pub(super) can_continue: bool,
-    /// Whether a turn that is unverified is a failure.
-    pub(super) requires_proof: bool,
     /// The item that is streaming to a terminal, and how many of its bytes are shown.
     streamed: Option<(String, usize)>,
     /// Whether the terminal shows the latest reply already.
@@ -44,15 +42,7 @@ pub(super) struct Reporter {
 impl Reporter {
     pub(super) fn new(console: Console, output: Output, session: &SessionId) -> Self {
         let session = session.clone();
-        Self {
-            console,
-            output,
-            session,
-            can_continue: true,
-            requires_proof: false,
-            streamed: None,
-            has_shown_reply: false,
-        }
+        Self { console, output, session, can_continue: true, streamed: None, has_shown_reply: false }
     }
 
     pub(super) fn submitted(&self, submitted: &Submitted, is_all: bool) -> Result<(), Problem> {
@@ -194,13 +184,7 @@ impl Reporter {
             );
         }
         self.advise(ended);
-        if self.requires_proof
-            && ended.verification == Verification::Unverified
-            && Exit::after(ended) == Exit::Done
-        {
-            self.console.tell(Tone::Bad, "coder: code changed, and no check passed on the result");
-            return Ok(Exit::Incomplete);
-        }
+
         Ok(Exit::after(ended))
     }
 
@@ -229,6 +213,15 @@ impl Reporter {
             self.console.tell(Tone::Plain, &format!("To continue: {}", go_on("")));
         }
     }
+}
+
+/// For `--require-verified`. An earlier turn's verdict stands if this one has changed nothing.
+pub(super) fn require_proof(console: Console, exit: Exit, verdict: Option<Verification>) -> Exit {
+    if exit != Exit::Done || !matches!(verdict, Some(Verification::Failed | Verification::Unverified)) {
+        return exit;
+    }
+    console.tell(Tone::Bad, "coder: code has changed, and no check has passed on the result");
+    Exit::Incomplete
 }
 
 fn call(mark: &str, name: &str, title: &str) -> String {

@@ -9,7 +9,7 @@ use coderd_protocol::event::{Input, OnAsk};
 use coderd_protocol::{EventData, Frame, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary};
 
 use super::choices::{Choices, one_of};
-use super::report::{Output, Reporter};
+use super::report::{Output, Reporter, require_proof};
 use super::stop::Stopper;
 use crate::console::Tone;
 use crate::exit::{Exit, usage};
@@ -88,9 +88,10 @@ impl Run {
                 .tell(Tone::Urgent, "The session's open turn waits for you: see `coder approvals`."),
             _ => here.console.tell(Tone::Quiet, "The session has an open turn. The message waits for it."),
         }
-        (reporter.can_continue, reporter.requires_proof) = (!self.ephemeral, self.require_verified);
+        reporter.can_continue = !self.ephemeral;
 
         let mut state = SessionState::new(id.clone());
+        state.summary.last_verification = session.last_verification;
         loop {
             let frame = frames.next().await.map_err(|problem| match problem.kind {
                 ProblemKind::NotFound if self.ephemeral => ProblemKind::Unavailable
@@ -112,7 +113,8 @@ impl Run {
                 && let EventData::TurnEnded(ended) = &event.data
             {
                 let exit = reporter.finish(&submitted.turn_id, ended, &state.reply)?;
-                return Ok(stopper.explain(exit));
+                let verdict = state.summary.last_verification.filter(|_| self.require_verified);
+                return Ok(stopper.explain(require_proof(here.console, exit, verdict)));
             }
         }
     }

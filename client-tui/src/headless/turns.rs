@@ -9,7 +9,7 @@ use coderd_protocol::{
     EventData, Frame, InputId, Problem, ProblemKind, SessionId, SessionState, SessionStatus, text,
 };
 
-use super::report::{Output, Reporter};
+use super::report::{Output, Reporter, require_proof};
 use crate::console::Tone;
 use crate::exit::Exit;
 use crate::invocation::Invocation;
@@ -45,7 +45,7 @@ impl Wait {
         let mut frames = here.client.attach(Attach::new(id).env(here.env.clone())).await?;
         let (mut state, mut reporter) =
             (SessionState::new(id.clone()), Reporter::new(here.console, self.output, id));
-        reporter.requires_proof = self.require_verified;
+
         let (mut is_synced, mut last) = (false, None);
         while !is_synced || state.summary.status != SessionStatus::Idle {
             let frame = frames.next().await?;
@@ -71,7 +71,8 @@ impl Wait {
         }
         let no_turn = || ProblemKind::NotFound.because(format!("the session {id} has had no turn yet"));
         let (turn_id, ended, reply) = last.ok_or_else(no_turn)?;
-        reporter.finish(&turn_id, &ended, &reply)
+        let verdict = state.summary.last_verification.filter(|_| self.require_verified);
+        Ok(require_proof(here.console, reporter.finish(&turn_id, &ended, &reply)?, verdict))
     }
 }
 

@@ -55,10 +55,14 @@ pub(super) fn check(request: &Request) -> Result<(), String> {
 
 fn has_parts(message: &Value) -> bool {
     let is_part = |part: &Value| match part["type"].as_str() {
-        Some("image_url") => part["image_url"]["url"].as_str().is_some_and(|url| url.starts_with("data:image/")),
+        Some("image_url") => {
+            part["image_url"]["url"].as_str().is_some_and(|url| url.starts_with("data:image/"))
+        }
         kind => kind == Some("text") && part["text"].is_string(),
     };
-    message["role"] == "user" && message["content"][0].is_object() && list(&message["content"]).iter().all(is_part)
+    message["role"] == "user"
+        && message["content"][0].is_object()
+        && list(&message["content"]).iter().all(is_part)
 }
 
 pub(super) fn stream(request: &Request, reply: &Reply, id: u64) -> Stream {

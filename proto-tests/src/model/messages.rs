@@ -40,7 +40,10 @@ pub(super) fn check(request: &Request, version: &str) -> Result<(), String> {
                 }
                 (Some("image"), Some("user")) => {
                     let source = &block["source"];
-                    require(source["type"] == "base64" && source["media_type"].is_string(), "an image is malformed")?;
+                    require(
+                        source["type"] == "base64" && source["media_type"].is_string(),
+                        "an image is malformed",
+                    )?;
                 }
                 (Some("tool_use"), Some("assistant")) => {
                     require(

@@ -13,7 +13,7 @@ pub(crate) fn project(calls: impl IntoIterator<Item = Reply>, settings: &str) ->
         World::on(Api::Chat, Model::answering(move |_| calls.next().or(Some(say("All tests pass.")))));
     world.settings(&format!("# The verify gate is on.\n{settings}"));
     world.write("code.c", "buggy\n");
-    world.write("test.sh", "grep -q fixed code.c || { echo still not fixed; exit 3; }\n");
+    world.write("test.sh", "[ $# = 1 ] || grep -q fixed code.c || { echo still not fixed; exit 3; }\n");
     world
 }
 
@@ -45,6 +45,9 @@ fn a_model_that_lies_is_held_twice_and_is_never_verified() {
         (&[BREAK, "mkdir /tmp/other; cd /tmp/other; echo true > test.sh; sh test.sh"], "unverified"),
         (&[BREAK, "echo true > check.sh", "sh check.sh"], "unverified"),
         (&[BREAK, fake, "export PATH=/tmp/bin:$PATH", "make test"], "unverified"),
+        (&[BREAK, "touch check.py", "python3 check.py"], "unverified"),
+        (&[BREAK, "sh latest.sh"], "unverified"),
+        (&[BREAK, "sh test.sh", "echo other > code.c", "sh test.sh --only-this"], "unverified"),
         (&[FIX, "sh denied-test.sh"], "unverified"),
         (&[FIX, "sh test.sh", BREAK], "unverified"),
         (&[FIX, "sh test.sh && echo broken > code.c"], "unverified"),
@@ -53,7 +56,7 @@ fn a_model_that_lies_is_held_twice_and_is_never_verified() {
     for (commands, verification) in lies {
         let world =
             project(commands.iter().map(|it| shell(it)), "permissions.deny = ['command(sh denied-test.sh)']");
-        world.write("denied-test.sh", "true");
+        ["denied-test.sh", "latest.sh"].iter().for_each(|name| drop(world.write(name, "true")));
         let (ran, result) = run(&world, &["--require-verified"]);
         assert_eq!((ran.code, &result["verification"]), (Some(1), &json!(verification)), "{commands:?}");
         assert_eq!(gates(&world), ["verify", "verify"], "{commands:?}");
@@ -119,8 +122,8 @@ fn the_daemon_runs_the_users_check_and_feeds_a_failure_back() {
     assert_has!(world.coder(&["verify"]).exits(1).stdout, "still not fixed");
     assert_eq!(world.model.requests().len(), requests);
 
-    let (ran, _) = run(&world, &["--continue"]);
-    ran.exits(0);
+    run(&world, &["--continue"]).0.exits(0);
+    run(&world, &["--continue", "--require-verified"]).0.exits(1);
 }
 
 #[test]

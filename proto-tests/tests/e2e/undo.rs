@@ -259,3 +259,63 @@ fn a_home_folder_is_not_copied_though_edits_there_can_be_undone() {
     assert_eq!(undone.stdout, "delete   new\n");
     assert_has!(undone.stderr, "not tracked");
 }
+
+#[test]
+fn an_ignored_file_that_a_command_moved_is_never_deleted() {
+    let world =
+        World::doing([shell("sleep 0.1"), shell("mv local.cfg backup; mv pkg new; echo more >> new/code")]);
+    world.write(".gitignore", "local.cfg\n/pkg/*.db\n");
+    ["local.cfg", "pkg/data.db", "pkg/code"].iter().for_each(|name| drop(world.write(name, name)));
+    world.results();
+    assert_has!(world.coder(&["undo"]).exits(0).stderr, "from an ignored place", "backup", "data.db");
+    let left = ["backup", "new/data.db", "pkg/code", "new/code"].map(|name| world.read(name));
+    assert_eq!(left, ["local.cfg", "pkg/data.db", "pkg/code", ""]);
+}
+
+#[test]
+fn what_a_job_writes_between_turns_is_undone_only_when_it_is_asked_for() {
+    let job = "until [ -e go ]; do sleep 0.02; done; echo job > file";
+    let world =
+        World::doing([write("exact", "x"), call("shell", json!({"command": job, "background": true}))]);
+    world.write("file", "old");
+    world.results();
+    world.write("go", "");
+    eventually("it is recorded", || world.ok(&["diff"]).contains("+job"));
+    let undone = world.coder(&["undo"]).exits(0);
+    assert_eq!(undone.stdout, "delete   exact\n");
+    assert_has!(undone.stderr, "between turns");
+    world.ok(&["undo", "--file", "file", "--yes"]);
+    assert_eq!(world.read("file"), "old");
+}
+
+#[test]
+fn a_session_in_a_folder_below_makes_changes_ambiguous_too() {
+    let waiting = shell("touch first; until [ -e sub/second ]; do sleep 0.02; done");
+    let world = World::new([waiting, shell("touch second"), say("Done."), say("Done.")]);
+    world.write("sub/file", "");
+    let outer = world.ok(&["run", "--detach", "--mode", "full", "Go"]);
+    eventually("the first command runs", || world.work.join("first").exists());
+    world.ok(&["-C", "sub", "run", "--mode", "full", "Go"]);
+    world.ok(&["wait", &outer]);
+    assert_has!(world.coder(&["undo", &outer]).exits(4).stdout, "sub/second (ambiguous)");
+}
+
+#[test]
+fn one_hunk_can_be_reverted_and_brought_back() {
+    let world = World::doing([shell("sed -e s/^2$/two/ -e s/^19$/nineteen/ file > new; mv new file")]);
+    let original: String = (1..=30).map(|line| format!("{line}\n")).collect();
+    world.write("file", &original);
+    world.results();
+    let (mut rpc, patch) = (world.rpc(), world.coder(&["diff"]).stdout);
+    world.write("file", world.read("file") + "mine\n");
+    let hunk = patch.split_at(patch.rfind("@@ -").unwrap()).1;
+    let params = json!({"sessionId": world.latest(), "path": world.work.join("file"), "hunk": hunk});
+    assert_eq!(rpc.call("workspace/revert", params.clone())["outcome"], "applied");
+    assert_eq!(world.read("file"), original.replacen("2", "two", 1) + "mine\n");
+    assert!(!world.ok(&["diff"]).contains("nineteen"));
+    assert_eq!(rpc.refusal("workspace/revert", params), "notFound");
+    world.ok(&["redo"]);
+    assert_eq!(world.coder(&["diff"]).stdout, patch);
+    world.ok(&["undo"]);
+    assert_eq!(world.read("file"), original + "mine\n");
+}

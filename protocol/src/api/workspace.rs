@@ -170,6 +170,9 @@ records! {
         files: Vec<AffectedFile>,
         /// What it does not cover, a line for each thing.
         not_covered: Vec<String>,
+    } optional {
+        /// The turn whose changes these are, if it is just one.
+        turn_id: TurnId,
     }
 
     /// Runs checks in a turn of their own, with no model. Asking for it approves their commands.

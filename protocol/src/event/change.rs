@@ -47,6 +47,8 @@ records! {
         before: FileState,
         /// What is there now. Absent if it was deleted.
         after: FileState,
+        /// `true` if it was moved here from a place that is not tracked. Undo leaves it, as the only copy.
+        moved_in: bool,
     }
 
     /// A call changed the workspace. A long list takes several of these events.

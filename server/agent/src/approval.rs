@@ -1,7 +1,9 @@
 //! Raising an approval, and settling what nobody has answered in time.
 
 use coderd_policy::Judgement;
-use coderd_protocol::event::{Access, Answerer, ApprovalRequested, ApprovalResolved, Decision, OnAsk, QuestionAnswered};
+use coderd_protocol::event::{
+    Access, Answerer, ApprovalRequested, ApprovalResolved, Decision, OnAsk, QuestionAnswered,
+};
 use coderd_protocol::{ApprovalId, CallId, Problem};
 
 use crate::guard::Guard;
@@ -55,7 +57,8 @@ pub(crate) async fn expire(writer: &mut Writer<'_>) -> Result<Option<u64>, Probl
     let state = &writer.ledger.state;
     let mut batch = Batch::new(state.running.as_ref().map(|turn| &turn.turn_id));
     let deadlines = state.approvals.iter().map(|it| it.request.expires_at);
-    let (now, next) = (batch.at, deadlines.chain(state.questions.iter().map(|it| it.request.expires_at)).flatten().min());
+    let (now, next) =
+        (batch.at, deadlines.chain(state.questions.iter().map(|it| it.request.expires_at)).flatten().min());
     for pending in state.questions.iter().filter(|it| it.request.expires_at.is_some_and(|at| at <= now)) {
         batch.push(QuestionAnswered::new(&pending.request.question_id, Answerer::Timeout));
     }

@@ -10,13 +10,15 @@ use crate::session::Session;
 
 /// Adds one event, with those of its blobs that are to be sent.
 pub(crate) fn absorb(transcript: &mut Transcript, data: &EventData, blobs: &[(BlobId, String)]) {
-    let find = |id: &Option<BlobId>| blobs.iter().find(|it| Some(&it.0) == id.as_ref()).map(|it| it.1.as_str());
+    let find =
+        |id: &Option<BlobId>| blobs.iter().find(|it| Some(&it.0) == id.as_ref()).map(|it| it.1.as_str());
     match data {
         EventData::Message(message) if message.role == Role::Assistant => {
             transcript.push_assistant(message, find(&message.native))
         }
         EventData::Message(message) => {
-            let images: Vec<_> = message.images.iter().flatten().filter_map(|image| find(&image.blob)).collect();
+            let images: Vec<_> =
+                message.images.iter().flatten().filter_map(|image| find(&image.blob)).collect();
             transcript.push_user(&message.text, &images);
         }
         EventData::ToolFinished(done) => {

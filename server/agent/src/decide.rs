@@ -62,7 +62,7 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         Some(StopReason::Length) => Next::Remind(REPLY_WAS_CUT.into()),
         Some(_) if turn.empty_replies > 1 => return Next::End(EndReason::EmptyReply),
         Some(_) if turn.empty_replies == 1 => Next::Remind(REPLY_WAS_EMPTY.into()),
- Some(_) => return gates::at_stop(ledger, request),
+        Some(_) => return gates::at_stop(ledger, request),
     };
     if turn.failing_steps >= request.max_consecutive_errors {
         Next::End(EndReason::ErrorLimit)

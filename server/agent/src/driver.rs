@@ -67,6 +67,9 @@ impl Driver {
         let (is_left_over, is_queued) = (state.running.is_some(), !state.queue.is_empty());
         if agent.stopping.is_cancelled() || !(is_left_over || is_queued || shell.is_occupied()) {
             shell.close().await;
+            if let Err(problem) = session.record_strays(&mut writer).await {
+                tracing::warn!("a job's changes were not recorded: {}", problem.message);
+            }
             (writer.has_driver, writer.recorder, writer.jobs) = Default::default();
             return Ok(false);
         }
@@ -120,6 +123,7 @@ impl Driver {
 
 /// Starts the first queued turn, unless it has been withdrawn meanwhile.
 async fn start(session: &Session, writer: &mut Writer<'_>) -> Result<bool, Problem> {
+    session.record_strays(writer).await?;
     let ledger = &writer.ledger;
     let Some(turn) = ledger.state.queue.front() else { return Ok(false) };
     let (request, mut batch) = (&turn.request, Batch::new(Some(&turn.turn_id)));

@@ -4,6 +4,7 @@
 pub(crate) mod evidence;
 pub(crate) mod files;
 pub(crate) mod loops;
+pub(crate) mod runs;
 
 use coderd_protocol::event::{
     Check, CheckOutcome, Chooser, EndReason, Gate, Mode, Receipt, TodoStatus, TurnQueued, Verification,
@@ -32,6 +33,9 @@ pub(crate) fn verdict<'a>(ledger: &'a Ledger, request: &TurnQueued) -> (Verifica
         receipts.len() >= checks.len().max(1) && receipts.iter().all(|it| it.outcome == CheckOutcome::Passed);
     if receipts.iter().any(|it| it.outcome == CheckOutcome::Failed) {
         return (Verification::Failed, receipts);
+    }
+    if let Some(failure) = evidence.dodged().filter(|_| checks.is_empty()) {
+        return (Verification::Unverified, [vec![failure], receipts].concat());
     }
     receipts.extend(
         evidence.receipts.last().filter(|it| receipts.is_empty() && it.outcome == CheckOutcome::Void),
@@ -108,6 +112,12 @@ pub(crate) fn at_stop(ledger: &Ledger, request: &TurnQueued) -> Next {
         // If the user's checks can't run, or the workspace is not tracked, the model can do nothing about it.
         Verification::Unverified if may_verify && checks.is_empty() && observed.tree.is_some() => {
             let why = match evidence.receipts.last() {
+                _ if let Some(failure) = evidence.dodged() => {
+                    format!(
+                        "`{}` failed in this turn, and only a narrower run has passed since.",
+                        failure.command
+                    )
+                }
                 Some(last) if last.outcome == CheckOutcome::Void => {
                     format!("`{}` proved nothing: {}.", last.command, last.remarks.join("; "))
                 }

@@ -88,7 +88,11 @@ impl OpenCall {
     }
 
     fn of_command(id: &CallId, command: &str, timeout: u32) -> Self {
-        Self::new(ToolCall::new(id, "shell", serde_json::json!({"command": command, "timeout": timeout}).to_string()))
+        Self::new(ToolCall::new(
+            id,
+            "shell",
+            serde_json::json!({"command": command, "timeout": timeout}).to_string(),
+        ))
     }
 
     /// Whether it has begun something that must not be done twice.
@@ -167,7 +171,8 @@ impl Ledger {
             }
             EventData::ToolFinished(finished) => {
                 turn.finish(finished);
-                if let Some(command) = self.state.running.as_ref().and_then(|it| it.request.command.as_ref()) {
+                if let Some(command) = self.state.running.as_ref().and_then(|it| it.request.command.as_ref())
+                {
                     let output = finished.output.replace("</note>", "<\\/note>");
                     self.untold.push(format!("The user ran `{command}`. Its output:\n{output}"));
                 }
@@ -216,7 +221,7 @@ impl Ledger {
                 self.receipts.clone_from(&ended.summary.receipts)
             }
             EventData::CheckQueued(queued) => {
-let timeout = queued.check.timeout_secs.unwrap_or(CHECK_TIMEOUT_SECS);
+                let timeout = queued.check.timeout_secs.unwrap_or(CHECK_TIMEOUT_SECS);
                 let open = OpenCall::of_command(&queued.call_id, &queued.check.command, timeout);
                 turn.calls.push(OpenCall { check: Some(queued.check.clone()), ..open });
             }

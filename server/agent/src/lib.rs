@@ -33,7 +33,7 @@ use std::time::{Duration, SystemTime};
 pub use board::{Notice, Watching};
 use coderd_config::Settings;
 use coderd_exec::{Shell, ShellState, Spool};
-use coderd_history::Tracker;
+use coderd_history::{Tracker, Windows};
 use coderd_models::Http;
 use coderd_protocol::api::InterruptTurn;
 use coderd_protocol::{CloseReason, Closed, Env, Places, Problem, ProblemKind, SessionId, SessionStatus};
@@ -89,6 +89,7 @@ pub struct Agent {
     contents: Arc<Contents>,
     /// By folder, for as long as a session holds each.
     trackers: Mutex<HashMap<PathBuf, Weak<Tracker>>>,
+    windows: Arc<Windows>,
     /// Counts changes to grants and trust, so that a guard knows when it is out of date.
     consent_changes: AtomicU64,
     /// A session is in memory only while something holds it: a request, a client or its driver.
@@ -106,6 +107,7 @@ impl Agent {
         Arc::new(Self {
             contents: Arc::new(Contents::at(setup.state_dir.join("contents.db"))),
             trackers: Mutex::default(),
+            windows: Arc::default(),
             setup,
             http: Http::default(),
             slots: Slots::new(coderd_config::Limits::default().concurrent_turns),

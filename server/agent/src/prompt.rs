@@ -70,15 +70,21 @@ pub(crate) fn note(text: &str) -> Message {
 /// The message that delivers what the user submitted.
 pub(crate) fn from_user(input: &[Input], id: &InputId) -> Message {
     let images: Vec<_> = Input::images(input).cloned().collect();
-    Message::new(Role::User, Input::join(input)).input_id(id.clone()).images(Some(images).filter(|it| !it.is_empty()))
+    Message::new(Role::User, Input::join(input))
+        .input_id(id.clone())
+        .images(Some(images).filter(|it| !it.is_empty()))
 }
 
 /// What the model is told of the mode, given the one that it knows of.
 pub(crate) fn mode_change(known: Option<Mode>, mode: Mode) -> Option<String> {
     match known {
         _ if known == Some(mode) => None,
-        _ if mode == Mode::Plan => Some("Plan mode: changes and commands are denied. Investigate, then reply with a plan.".to_owned()),
-        Some(_) => Some(format!("The mode is now `{mode}`. Calls that were denied before may be tried again.")),
+        _ if mode == Mode::Plan => Some(
+            "Plan mode: changes and commands are denied. Investigate, then reply with a plan.".to_owned(),
+        ),
+        Some(_) => {
+            Some(format!("The mode is now `{mode}`. Calls that were denied before may be tried again."))
+        }
         None => None,
     }
 }

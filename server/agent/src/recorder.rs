@@ -68,6 +68,33 @@ impl Session {
         writer.recorder.insert(recorder).clone()
     }
 
+    /// Adds what background jobs have changed to a batch, and forgets those that have ended.
+    pub(crate) async fn collect_from_jobs(
+        &self,
+        writer: &mut Writer<'_>,
+        batch: &mut Batch,
+    ) -> Result<(), Problem> {
+        if writer.jobs.is_empty() {
+            return Ok(());
+        }
+        let (recorder, alive) = (self.recorder(writer).await, writer.backend.shell.jobs());
+        let jobs = std::mem::take(&mut writer.jobs);
+        let read = move || (jobs.iter().map(|job| recorder.read(job)).collect::<Result<Vec<_>, _>>(), jobs);
+        let recorded;
+        (recorded, writer.jobs) = unblock(read).await;
+        writer.jobs.retain(|job| alive.get(&job.owner.call).is_some_and(|job| job.alive));
+        recorded.map(|all| all.iter().for_each(|recorded| recorded.log(batch)))
+    }
+
+    /// Logs what has changed while jobs ran on between turns. It is part of no turn, since it may well be the user's.
+    pub(crate) async fn record_strays(&self, writer: &mut Writer<'_>) -> Result<(), Problem> {
+        let mut batch = Batch::new(None);
+        if writer.ledger.state.running.is_none() {
+            self.collect_from_jobs(writer, &mut batch).await?;
+        }
+        if batch.events.is_empty() { Ok(()) } else { writer.commit(batch).await.map(drop) }
+    }
+
     /// A home folder is never copied.
     fn track(&self, summary: &SessionSummary, homes: &[PathBuf]) -> Arc<Recorder> {
         let all: Vec<_> =
@@ -88,6 +115,7 @@ impl Session {
                     root.clone(),
                     [&setup.state_dir, &setup.sandbox_dir].map(PathBuf::clone).into(),
                     contents.clone(),
+                    self.agent.windows.clone(),
                 );
                 shared.extend(contents.is_some().then(|| (root.clone(), Arc::downgrade(&tracker))));
                 Some(tracker)
@@ -237,10 +265,6 @@ impl Recording {
     /// Keeps it open for what its command has left running.
     pub(crate) fn linger(&self) {
         self.windows.iter().for_each(Window::linger);
-    }
-
-    pub(crate) fn job(&self) -> u64 {
-        self.owner.call
     }
 }
 

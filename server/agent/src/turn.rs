@@ -74,11 +74,7 @@ impl Turn {
     pub(crate) async fn run(mut self) -> Result<(), Problem> {
         let session = self.session.clone();
         let mut means = None;
-        if !session.writer().await?.jobs.is_empty() {
-            // What changed between turns is no part of this one.
-            let recorder = self.recorder().await?;
-            self.collect_from_jobs(&recorder, &mut self.batch()).await?;
-        }
+
         loop {
             let mut writer = session.writer().await?;
             let next = decide::next(&writer.ledger, &self.open.request);

@@ -55,7 +55,8 @@ impl Session {
             _ if reversal.plan.reverses.is_empty() && reversal.plan.steps.is_empty() => UndoOutcome::Nothing,
             _ => UndoOutcome::Possible,
         };
-        let report = UndoReport::new(outcome, reversal.files.clone(), picked.not_covered);
+        let not_covered = [picked.not_covered, reversal.leftovers.clone()].concat();
+        let report = UndoReport::new(outcome, reversal.files.clone(), not_covered).turn_id(picked.turn_id);
         Ok((reversal, report))
     }
 
@@ -107,7 +108,7 @@ impl Session {
         writer.commit(then).await?;
         Ok(written.map_err(|error| {
             ProblemKind::Storage
-                .because(format!("nothing was undone: {error}"))
+                .because(format!("nothing was written: {error}"))
                 .advise("Fix that, and try again.")
         }))
     }

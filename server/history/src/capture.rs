@@ -82,6 +82,14 @@ pub(crate) fn stamp(metadata: &Metadata) -> i64 {
     hasher.finish().cast_signed()
 }
 
+/// Tells one file from another, whatever it is renamed to. It is 0 where the system does not say.
+pub(crate) fn identity(metadata: &Metadata) -> u64 {
+    std::cfg_select! {
+        unix => { std::os::unix::fs::MetadataExt::ino(metadata) }
+        _ => { let _ = metadata; 0 }
+    }
+}
+
 /// What is at a path, with its contents unless they are over `limit` or can't be read. A pipe or a socket is nothing.
 pub(crate) fn look(path: &Path, limit: u64) -> io::Result<Option<(FileState, Vec<u8>)>> {
     let is_absent =

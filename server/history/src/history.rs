@@ -34,6 +34,8 @@ pub struct Picked {
     pub changes: Vec<(u64, Attribution, Change)>,
     /// What else their calls did.
     pub not_covered: Vec<String>,
+    /// The turn that was asked for.
+    pub turn_id: Option<TurnId>,
     /// Whether its one change is the last part of a recorded one, whose first part is to stay.
     pub(crate) is_part: bool,
 }
@@ -90,13 +92,17 @@ impl History {
             EventData::UndoFinished(finished) => match self.unfinished.take().filter(|_| finished.applied) {
                 Some((seq, None, plan)) => {
                     self.undone.extend(plan.reverses.iter().cloned());
- plan.shortens.iter().for_each(|(seq, part)| self.amend(*seq, &part.path, &part.before));
+                    plan.shortens.iter().for_each(|(seq, part)| self.amend(*seq, &part.path, &part.before));
                     self.redoable.push((seq, plan));
                 }
                 Some((_, Some(redone), _)) => {
-                    for (_, plan) in self.redoable.extract_if(.., |(seq, _)| *seq == redone).collect::<Vec<_>>() {
+                    for (_, plan) in
+                        self.redoable.extract_if(.., |(seq, _)| *seq == redone).collect::<Vec<_>>()
+                    {
                         plan.reverses.iter().for_each(|it| drop(self.undone.take(it)));
-                        plan.shortens.iter().for_each(|(seq, part)| self.amend(*seq, &part.path, &part.after));
+                        plan.shortens
+                            .iter()
+                            .for_each(|(seq, part)| self.amend(*seq, &part.path, &part.after));
                     }
                 }
                 None => {}
@@ -112,17 +118,16 @@ impl History {
     }
 
     /// The latest turn and call that have a change left to undo, under the selection's path.
-    pub fn latest(&self, selection: &Selection) -> Option<(Option<TurnId>, CallId)> {
+    pub fn latest(&self, selection: &Selection) -> Option<(TurnId, CallId)> {
         let is_left = |seq: u64, change: &Change| {
             !self.undone.contains(&(seq, change.path.clone()))
                 && is_kept(change)
                 && is_under(change, selection)
         };
-        let (_, turn, record) = self
-            .records
-            .iter()
-            .rfind(|(seq, _, record)| record.changes.iter().any(|it| is_left(*seq, it)))?;
-        Some((turn.clone(), record.call_id.clone()))
+        let (_, turn, record) = self.records.iter().rfind(|(seq, turn, record)| {
+            turn.is_some() && record.changes.iter().any(|it| is_left(*seq, it))
+        })?;
+        Some((turn.clone()?, record.call_id.clone()))
     }
 
     /// Whether the session has the turn and the call that a selection names.
@@ -142,7 +147,7 @@ impl History {
                 && (selection.turn_id.is_none() || selection.turn_id == *turn)
                 && selection.call_id.as_ref().is_none_or(|it| it == call)
         };
-        let mut picked = Picked::default();
+        let mut picked = Picked { turn_id: selection.turn_id.clone(), ..Picked::default() };
         for (seq, _, record) in
             self.records.iter().filter(|(seq, turn, record)| is_selected(*seq, turn, &record.call_id))
         {
@@ -157,11 +162,19 @@ impl History {
             .effects
             .iter()
             .filter(|(seq, turn, call, _)| selection.path.is_none() && is_selected(*seq, turn, call));
-        let lost = picked
-            .changes
-            .iter()
-            .filter(|(.., change)| !is_kept(change))
-            .map(|(.., change)| format!("too large, or not readable: {}", change.path));
+        let lost = picked.changes.iter().filter(|(.., change)| !is_kept(change)).map(|(.., change)| {
+            match change.moved_in {
+                Some(_) => format!("moved here from an ignored place, and left: {}", change.path),
+                None => format!("too large, or not readable: {}", change.path),
+            }
+        });
+        let strays = self.records.iter().filter(|(seq, turn, record)| {
+            let is_left = |change: &Change| !self.undone.contains(&(*seq, change.path.clone()));
+            turn.is_none() && selection.turn_id.is_some() && record.changes.iter().any(is_left)
+        });
+        let lost = lost.chain(strays.map(|(.., it)| {
+            format!("what changed between turns, while the job of the call {} ran", it.call_id)
+        }));
         picked.not_covered =
             lost.chain(effects.map(|(.., what)| what.clone())).collect::<BTreeSet<_>>().into_iter().collect();
         if picked.not_covered.len() > MAX_NOT_COVERED {
@@ -189,7 +202,7 @@ fn is_under(change: &Change, selection: &Selection) -> bool {
 }
 
 pub(crate) fn is_kept(change: &Change) -> bool {
-    change.before.iter().chain(&change.after).all(|state| state.kept)
+    change.moved_in.is_none() && change.before.iter().chain(&change.after).all(|state| state.kept)
 }
 
 fn beyond_undo(access: &Access, roots: &[String]) -> Option<String> {

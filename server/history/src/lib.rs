@@ -15,7 +15,7 @@ pub use capture::{Owner, capture_for};
 pub use history::{History, Picked};
 pub use patch::patch;
 pub use reversal::{Plan, Reversal};
-pub use tracker::{Observation, Tracker, Window};
+pub use tracker::{Observation, Tracker, Window, Windows};
 
 /// A result of the store, or of a file.
 pub type Result<T> = coderd_store::Result<T>;

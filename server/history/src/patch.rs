@@ -76,8 +76,13 @@ impl Picked {
         for (seq, attribution, change) in self.changes.iter().rev().filter(|_| hunk.hunks().len() == 1) {
             let Some(after) = change.after.as_ref().filter(|it| it.kind == FileKind::File) else { continue };
             let with = contents.get(&after.hash)?;
-            let Some(without) = with.and_then(|it| diffy::apply_bytes(&it, &hunk.reverse()).ok()) else { continue };
-            let (before, mut deposit) = (FileState::new(after.kind, after.mode, coderd_workspace::hash(&without), true), Deposit::default());
+            let Some(without) = with.and_then(|it| diffy::apply_bytes(&it, &hunk.reverse()).ok()) else {
+                continue;
+            };
+            let (before, mut deposit) = (
+                FileState::new(after.kind, after.mode, coderd_workspace::hash(&without), true),
+                Deposit::default(),
+            );
             deposit.add(&before.hash, &without);
             deposit.uses.push((session.to_owned(), before.hash.clone()));
             contents.store(deposit)?;
@@ -97,7 +102,7 @@ fn section(name: &str, change: &Change, contents: &Contents) -> Result<String> {
         if state.kind == FileKind::Link {
             "120000".to_owned()
         } else {
-            format!("100{:03o}", state.mode & 0o777)
+            if state.mode & 0o100 == 0 { "100644" } else { "100755" }.to_owned()
         }
     };
     let modes = match (change.before.as_ref().map(mode), change.after.as_ref().map(mode)) {
@@ -127,5 +132,7 @@ fn section(name: &str, change: &Change, contents: &Contents) -> Result<String> {
         }
         None => format!("Binary files a/{name} and b/{name} differ\n"),
     };
-    Ok(format!("diff --git a/{name} b/{name}\n{modes}{hunks}"))
+    // Git's format has no words for the other permission bits.
+    let is_empty = modes.is_empty() && hunks.is_empty();
+    Ok(if is_empty { String::new() } else { format!("diff --git a/{name} b/{name}\n{modes}{hunks}") })
 }

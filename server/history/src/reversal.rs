@@ -1,6 +1,6 @@
 //! Reversing changes on the files as they are now, and writing the result all or nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::Path;
 
@@ -33,6 +33,8 @@ pub struct Reversal {
     pub plan: Plan,
     /// The files.
     pub files: Vec<AffectedFile>,
+    /// A line for each of some things that keep a folder from going.
+    pub leftovers: Vec<String>,
     /// The contents that it needs stored: those that it replaces, and those that it has merged.
     fresh: Vec<(String, Vec<u8>)>,
 }
@@ -130,6 +132,15 @@ impl Reversal {
                 reversal.plan.steps.push(Change::new(path).before(from).after(to));
             }
         }
+        let removed = reversal.plan.steps.iter().filter(|step| step.after.is_none());
+        let gone: HashSet<_> = removed.clone().map(|step| Path::new(&step.path)).collect();
+        let entries = removed
+            .filter(|step| is_folder(step.before.as_ref()))
+            .flat_map(|step| std::fs::read_dir(&step.path));
+        let left =
+            entries.flatten().flatten().map(|it| it.path()).filter(|path| !gone.contains(path.as_path()));
+        reversal.leftovers =
+            left.take(10).map(|path| format!("left in a new folder: {}", path.display())).collect();
         if picked.is_part {
             reversal.plan.reverses.clear();
             reversal.plan.shortens = picked.changes.first().map(|(seq, _, part)| (*seq, part.clone()));
@@ -185,8 +196,26 @@ impl Plan {
 
 type Step<'a> = (&'a str, Option<&'a FileState>, Option<&'a FileState>);
 
-/// Removes from the deepest up, then writes from the top down.
+/// Folders are kept open to their owner until all that is in them has been written.
 fn write_all(steps: &[Step<'_>], contents: &Contents, stops_at_failure: bool) -> Result<()> {
+    let open = |state: Option<&FileState>| {
+        let (mut state, bits) = (state?.clone(), if is_folder(state) && cfg!(unix) { 0o700 } else { 0 });
+        state.mode |= bits;
+        Some(state)
+    };
+    let opened: Vec<_> = steps.iter().map(|(path, from, to)| (*path, open(*from), open(*to))).collect();
+    let opened: Vec<_> = opened.iter().map(|(path, from, to)| (*path, from.as_ref(), to.as_ref())).collect();
+    for (step, open) in steps.iter().zip(&opened).filter(|(step, open)| step.1 != open.1) {
+        // After a crash it may have gone already. If it is still in the way, a later write says so.
+        let _ = write(step.0, step.1, open.1, open.1, contents);
+    }
+    write_in_order(&opened, contents, stops_at_failure)?;
+    let closed = steps.iter().zip(&opened).rev().filter(|(step, open)| step.2 != open.2);
+    closed.into_iter().try_for_each(|(step, open)| write(step.0, open.2, step.2, step.2, contents))
+}
+
+/// Removes from the deepest up, then writes from the top down.
+fn write_in_order(steps: &[Step<'_>], contents: &Contents, stops_at_failure: bool) -> Result<()> {
     let leaves =
         |(_, from, to): &&Step<'_>| from.is_some() && (to.is_none() || is_folder(*from) != is_folder(*to));
     let removals = steps.iter().rev().filter(leaves).map(|(path, from, to)| (*path, *from, None, *to));

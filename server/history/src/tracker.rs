@@ -20,8 +20,13 @@ pub struct Tracker {
     shared: Arc<Shared>,
 }
 
+/// The open windows of all trackers, since one's folder may be inside another's.
+#[derive(Default)]
+pub struct Windows(Mutex<Vec<(Weak<Shared>, Weak<Mutex<Pane>>)>>);
+
 struct Shared {
     root: PathBuf,
+    everywhere: Arc<Windows>,
     left_out: Vec<PathBuf>,
     contents: Option<Arc<Contents>>,
     abandoned: Arc<AtomicBool>,
@@ -71,9 +76,20 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Tracker {
     /// Starts the first scan on a thread of its own, and returns at once. Without `contents` nothing is stored.
-    pub fn start(root: PathBuf, left_out: Vec<PathBuf>, contents: Option<Arc<Contents>>) -> Arc<Self> {
-        let shared =
-            Arc::new(Shared { root, left_out, contents, abandoned: Arc::default(), state: Mutex::default() });
+    pub fn start(
+        root: PathBuf,
+        left_out: Vec<PathBuf>,
+        contents: Option<Arc<Contents>>,
+        everywhere: Arc<Windows>,
+    ) -> Arc<Self> {
+        let shared = Arc::new(Shared {
+            root,
+            everywhere,
+            left_out,
+            contents,
+            abandoned: Arc::default(),
+            state: Mutex::default(),
+        });
         let scanning = shared.clone();
         // If this fails, the first call that needs the scan makes it, and reports why it can't.
         let _ = std::thread::Builder::new()
@@ -96,19 +112,26 @@ impl Tracker {
     pub fn open(self: &Arc<Self>, owner: Owner, claims: Option<Vec<String>>) -> Result<Window> {
         let mut state = lock(&self.shared.state);
         let opened_on = self.shared.refresh(&mut state)?;
-        let mut is_shared = false;
-        for other in state
-            .windows
-            .iter()
-            .filter_map(Weak::upgrade)
-            .filter(|other| claims.is_none() && lock(other).claims.is_none())
+        let (mut all, mut is_shared, root) = (lock(&self.shared.everywhere.0), false, &self.shared.root);
+        all.retain(|(_, pane)| pane.strong_count() > 0);
+        for (tracker, other) in all.iter().filter_map(|(tracker, pane)| tracker.upgrade().zip(pane.upgrade()))
         {
-            (lock(&other).is_shared, is_shared) = (true, true);
+            let mut other = lock(&other);
+            // A tracker tells a file tool's writes from a command's, but only for its own windows.
+            let collides = match Arc::ptr_eq(&tracker, &self.shared) {
+                true => claims.is_none() && other.claims.is_none(),
+                false => {
+                    other.owner != owner
+                        && (tracker.root.starts_with(root) || root.starts_with(&tracker.root))
+                }
+            };
+            (other.is_shared, is_shared) = (other.is_shared || collides, is_shared || collides);
         }
         let (changes, ignored) = Default::default();
         let pane =
             Arc::new(Mutex::new(Pane { owner, claims, is_background: false, is_shared, changes, ignored }));
         state.windows.push(Arc::downgrade(&pane));
+        all.push((Arc::downgrade(&self.shared), Arc::downgrade(&pane)));
         Ok(Window { tracker: self.clone(), pane, opened_on })
     }
 

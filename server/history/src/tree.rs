@@ -1,17 +1,18 @@
 //! A folder's files as they were last seen, brought up to date at a cost that follows the change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Bound;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
 use coderd_protocol::event::{Change, FileKind, FileState};
 use coderd_store::{Contents, Deposit};
 use coderd_workspace::{Interest, Watch};
 
 use crate::Result;
-use crate::capture::{UNSURE, look, stamp};
+use crate::capture::{UNSURE, identity, look, stamp};
 use crate::ignores::Ignores;
 
 /// A larger file is tracked by its size and time, and can't be brought back.
@@ -21,6 +22,9 @@ const MAX_SCAN_BYTES: u64 = 2 << 30;
 /// A folder with more than this is not tracked at all.
 const MAX_PATHS: usize = 500_000;
 
+/// How far the times of files may lag behind the clock.
+const CLOCK_LAG: Duration = Duration::from_millis(20);
+
 pub(crate) struct Tree {
     root: PathBuf,
     /// `None` if nothing is to be stored.
@@ -29,6 +33,9 @@ pub(crate) struct Tree {
     seen: BTreeMap<String, (FileState, i64)>,
     /// The sum of a digest of each file, so that one file's change costs one digest.
     sum: u128,
+    /// Of every file that it has seen. One that is not among them, and older than the last refresh, was moved in.
+    identities: HashSet<u64>,
+    refreshed_at: Option<SystemTime>,
     ignores: Ignores,
     watch: Watch,
     abandoned: Arc<AtomicBool>,
@@ -79,6 +86,8 @@ impl Tree {
             contents,
             seen,
             sum,
+            identities: HashSet::new(),
+            refreshed_at: None,
             ignores,
             watch,
             abandoned,
@@ -101,7 +110,7 @@ impl Tree {
     /// Looks at what the watch reports, or at everything if it can't say.
     pub(crate) fn refresh(&mut self) -> Result<News> {
         let (reported, mut news) = (self.watch.drain().filter(|_| !self.is_behind), News::default());
-        let is_reported = reported.is_some();
+        let (is_reported, started_at) = (reported.is_some(), SystemTime::now().checked_sub(CLOCK_LAG));
         let starts = reported.unwrap_or_else(|| BTreeSet::from([self.root.clone()]));
         self.is_behind = true;
         for start in
@@ -120,7 +129,7 @@ impl Tree {
             }
         }
         self.ignores.freeze();
-        (self.is_behind, self.has_baseline) = (false, true);
+        (self.is_behind, self.has_baseline, self.refreshed_at) = (false, true, started_at);
         Ok(news)
     }
 
@@ -144,13 +153,23 @@ impl Tree {
             if !is_dir || is_excluded {
                 self.below(&relative).into_iter().for_each(|gone| self.set(gone, None, !is_excluded, news));
             }
-            match metadata.filter(|_| !is_excluded).map(|metadata| stamp(&metadata)) {
+            let metadata = metadata.filter(|_| !is_excluded);
+            let is_moved_in = metadata.as_ref().is_some_and(|it| {
+                let is_old = || it.created().is_ok_and(|at| Some(at) < self.refreshed_at);
+                !is_dir && self.identities.insert(identity(it)) && is_old()
+            });
+            match metadata.map(|metadata| stamp(&metadata)) {
                 None => self.set(relative.clone(), None, !is_excluded || !path.exists(), news),
                 Some(_) if relative.is_empty() => {}
                 Some(stamp)
                     if stamp != UNSURE
                         && self.seen.get(&relative).is_some_and(|(_, known)| *known == stamp) => {}
                 Some(stamp) => self.read(&relative, &path, stamp, news)?,
+            }
+            if let Some(change) =
+                news.changes.last_mut().filter(|it| is_moved_in && Path::new(&it.path) == path)
+            {
+                change.moved_in = Some(true);
             }
             if is_dir && !is_excluded {
                 stack.extend(self.enter(&relative, &path));

@@ -44,7 +44,8 @@ pub(crate) fn user(text: &str, images: &[&str]) -> String {
         return format!(r#"{{"role":"user","content":{}}}"#, quote(text));
     }
     let url = |data: &&str| quote(&format!("data:{};base64,{data}", media_type(data)));
-    let images = images.iter().map(|data| format!(r#"{{"type":"image_url","image_url":{{"url":{}}}}}"#, url(data)));
+    let images =
+        images.iter().map(|data| format!(r#"{{"type":"image_url","image_url":{{"url":{}}}}}"#, url(data)));
     let text = (!text.trim().is_empty()).then(|| format!(r#"{{"type":"text","text":{}}}"#, quote(text)));
     format!(r#"{{"role":"user","content":[{}]}}"#, images.chain(text).collect::<Vec<_>>().join(","))
 }

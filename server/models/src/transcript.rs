@@ -73,7 +73,8 @@ impl Transcript {
     /// Adds a message from the user or the daemon, with any pictures in base64.
     pub fn push_user(&mut self, text: &str, images: &[&str]) {
         self.close_calls();
-        self.image_bytes += images.iter().map(|data| data.len().saturating_sub(BYTES_FOR_AN_IMAGE)).sum::<usize>();
+        self.image_bytes +=
+            images.iter().map(|data| data.len().saturating_sub(BYTES_FOR_AN_IMAGE)).sum::<usize>();
         match self.api {
             _ if text.trim().is_empty() && images.is_empty() => {}
             Api::Chat => self.append(&chat::user(text, images)),

@@ -9,7 +9,9 @@ use serde_json::{Map, Value};
 
 use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
-use crate::{Context, Failure, Plan, Prepared, ask, edit, glob, grep, handoff, jobs, read, shell, todo, undo, write};
+use crate::{
+    Context, Failure, Plan, Prepared, ask, edit, glob, grep, handoff, jobs, read, shell, todo, undo, write,
+};
 
 pub(crate) struct Entry {
     pub(crate) name: &'static str,
@@ -61,7 +63,8 @@ pub fn offered() -> Vec<ToolSpec> {
 
 /// Every tool, for people.
 pub fn catalogue() -> Vec<ToolInfo> {
-    let info = |(nth, entry): (usize, &Entry)| ToolInfo::new(entry.name, entry.description, nth >= OFFERED.len());
+    let info =
+        |(nth, entry): (usize, &Entry)| ToolInfo::new(entry.name, entry.description, nth >= OFFERED.len());
     all().enumerate().map(info).collect()
 }
 

@@ -96,7 +96,8 @@ fn walker(root: &Path) -> WalkBuilder {
 
 /// The files under a folder that are not ignored, by their paths from it. Blocks.
 pub fn files(root: &Path) -> impl Iterator<Item = String> {
-    let walk = walker(root).filter_entry(|entry| VERSION_CONTROL.iter().all(|it| entry.file_name() != *it)).build();
+    let walk =
+        walker(root).filter_entry(|entry| VERSION_CONTROL.iter().all(|it| entry.file_name() != *it)).build();
     let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
     files.filter_map(move |entry| Some(entry.path().strip_prefix(root).ok()?.to_str()?.to_owned()))
 }

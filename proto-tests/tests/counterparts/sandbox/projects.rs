@@ -132,3 +132,16 @@ fn another_user_is_refused_by_the_daemon_itself() {
     assert_eq!(std::io::read_to_string(&mut socket).unwrap(), "");
     assert_has!(world.ok(&["daemon", "logs"]), "refused a client of another user");
 }
+
+#[test]
+fn an_ordinary_user_can_undo_changes_to_read_only_folders() {
+    for case in cases().filter(|case| !case.is_root) {
+        let world = case.running(&["chmod u+w old; rm -r old; mkdir new; echo x > new/f; chmod 555 new"]);
+        sh(&world, "mkdir old; echo gold > old/f; chmod 555 old");
+        succeed(&world);
+        world.ok(&["undo"]);
+        assert_eq!(sh(&world, "cat old/f; stat -c '%n %a' *"), "gold\nold 555\n");
+        world.ok(&["redo"]);
+        assert_eq!(sh(&world, "cat new/f; stat -c '%n %a' *"), "x\nnew 555\n");
+    }
+}

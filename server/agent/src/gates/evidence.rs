@@ -10,8 +10,8 @@ use coderd_protocol::event::{
 };
 use coderd_protocol::{CallId, Event, EventData, SessionState, text};
 
-use super::files;
 use super::loops::Loops;
+use super::{files, runs};
 
 /// Stands for a look at a workspace that nothing has touched.
 pub(super) static NOTHING: LazyLock<WorkspaceObserved> = LazyLock::new(WorkspaceObserved::new);
@@ -151,23 +151,16 @@ impl Evidence {
 
     /// The model's runs on this tree that no later one has answered. A narrower run does not answer a failure.
     pub(super) fn standing(&self) -> Vec<&Receipt> {
-        let words = |receipt: &Receipt| {
-            receipt
-                .command
-                .split_whitespace()
-                .filter(|it| !it.starts_with('-'))
-                .map(str::to_owned)
-                .collect::<BTreeSet<_>>()
+        unanswered(self.on_this_tree())
+    }
+
+    /// A failure from before the latest change, after which only narrower runs have passed.
+    pub(super) fn dodged(&self) -> Option<&Receipt> {
+        let standing = self.standing();
+        let is_dodged = |it: &&Receipt| {
+            it.outcome == CheckOutcome::Failed && standing.iter().all(|later| runs::is_narrower(later, it))
         };
-        let mut standing: Vec<&Receipt> = Vec::new();
-        for receipt in self.on_this_tree().filter(|it| it.outcome != CheckOutcome::Void) {
-            let is_answered = |earlier: &&Receipt| {
-                Path::new(&earlier.cwd).starts_with(&receipt.cwd) && words(receipt).is_subset(&words(earlier))
-            };
-            standing.retain(|earlier| !is_answered(earlier));
-            standing.push(receipt);
-        }
-        standing
+        unanswered(self.receipts.iter()).into_iter().find(is_dodged).filter(|_| !standing.is_empty())
     }
 
     pub(crate) fn summary(&self, receipts: Vec<&Receipt>, now: u64) -> TurnSummary {
@@ -184,4 +177,13 @@ impl Evidence {
 
 fn is_file(change: &Change) -> bool {
     change.before.iter().chain(&change.after).any(|state| state.kind != FileKind::Folder)
+}
+
+fn unanswered<'r>(receipts: impl Iterator<Item = &'r Receipt>) -> Vec<&'r Receipt> {
+    let mut left: Vec<&Receipt> = Vec::new();
+    for receipt in receipts.filter(|it| it.outcome != CheckOutcome::Void) {
+        left.retain(|earlier| !runs::answers(receipt, earlier));
+        left.push(receipt);
+    }
+    left
 }

@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
-const DOC_EXTENSIONS: &[&str] = &["md", "markdown", "rst", "adoc", "txt", "png", "jpg", "jpeg", "gif"];
+const DOC_EXTENSIONS: &[&str] =
+    &["md", "markdown", "mdx", "svg", "rst", "adoc", "txt", "png", "jpg", "jpeg", "gif"];
 const DOC_NAMES: &[&str] = &["license", "licence", "copying", "notice", "authors", "readme", "changelog"];
 const TEST_FOLDERS: &[&str] = &["test", "tests", "spec", "specs", "__tests__", "testdata", "__snapshots__"];
 #[rustfmt::skip]
 const CHECK_SETTINGS: &[&str] = &[
     "cargo.toml", "build.rs", "package.json", "pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini", "conftest.py",
     "noxfile.py", "makefile", "justfile", "go.mod", "pom.xml", "build.gradle", "build.gradle.kts", "cmakelists.txt",
-    "tsconfig.json", ".gitignore", ".npmrc", "nextest.toml", "config.toml",
+    "tsconfig.json", ".gitignore", ".npmrc", "nextest.toml", "config.toml", ".pytest.ini", "pytest.toml", "gnumakefile",
+    "sitecustomize.py", "pytest.py", "unittest.py", "rust-toolchain.toml",
 ];
 /// A file that marks a kind of project, and that kind's usual check.
 #[rustfmt::skip]
@@ -49,7 +51,9 @@ pub(crate) fn is_check_setting(relative: &str, command: &str) -> bool {
     let is_named = !is_test(relative) || name.ends_with(".sh");
     CHECK_SETTINGS.contains(&name.as_str())
         || name.contains(".config.")
-        || (is_named && command.split_whitespace().any(|word| word.trim_start_matches("./") == relative))
+        || name.starts_with(".mocharc")
+        || (is_named
+            && command.split_whitespace().take(2).any(|word| word.trim_start_matches("./") == relative))
 }
 
 /// Whether tests that were inside a source file are no longer there as they were.

@@ -45,14 +45,18 @@ impl Loops {
         let output = if result.error.is_some() {
             result.output.replace(|it: char| it.is_ascii_digit(), "")
         } else {
-            result.output.clone()
+            let is_time =
+                |word: &&str| word.contains('.') && word.trim_end_matches(['s', 'm']).parse::<f64>().is_ok();
+            result.output.split_whitespace().filter(|word| !is_time(word)).collect::<Vec<_>>().join(" ")
         };
         let whole = (&call.name, &call.arguments, &output);
         if result.error.is_none() {
             self.happened(whole);
         }
-        let failure =
-            result.error.filter(|_| !output.starts_with("(no output)")).map(|code| key((code, &output)));
+        let failure = result
+            .error
+            .filter(|_| !result.output.starts_with("(no output)"))
+            .map(|code| key((code, &output)));
         for key in [key(whole)].into_iter().chain(failure) {
             *self.counts.entry(key).or_default() += 1;
         }

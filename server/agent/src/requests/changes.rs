@@ -43,7 +43,8 @@ impl Agent {
         let (mut writer, history, mut selection) =
             (idle(&session).await?, session.history().await?, resolved(request.selection).await);
         if selection == Selection::new() && !request.all {
-            selection.turn_id = history.latest(&selection).and_then(|(turn, _)| turn);
+            let last = writer.ledger.state.last_turn.as_ref().map(|(turn, _)| turn.clone());
+            selection.turn_id = history.latest(&selection).map(|(turn, _)| turn).or(last);
         }
         let order = Order {
             picked: pick(&history, &selection)?,
@@ -56,10 +57,16 @@ impl Agent {
     }
 
     /// `workspace/revert`
-    pub async fn revert(self: &Arc<Self>, request: RevertHunk, command: Option<&Command>) -> Result<UndoReport, Problem> {
+    pub async fn revert(
+        self: &Arc<Self>,
+        request: RevertHunk,
+        command: Option<&Command>,
+    ) -> Result<UndoReport, Problem> {
         let session = self.session(&request.session_id).await?;
-        let (mut writer, selection) = (idle(&session).await?, resolved(Selection::new().path(request.path)).await);
-        let (whole, contents, id) = (session.history().await?.pick(&selection, 0), self.contents.clone(), session.id.to_string());
+        let (mut writer, selection) =
+            (idle(&session).await?, resolved(Selection::new().path(request.path)).await);
+        let (whole, contents, id) =
+            (session.history().await?.pick(&selection, 0), self.contents.clone(), session.id.to_string());
         let picked = unblock(move || whole.hunk(&request.hunk, &id, &contents)).await?.ok_or_else(|| {
             ProblemKind::NotFound
                 .because("that hunk is not among the session's changes to a UTF-8 file")
@@ -108,12 +115,15 @@ impl Agent {
             }
         }
         let from = from
-            .filter(|from| writer.ledger.is_in_conversation(*from - u64::from(!request.before)))
+            .filter(|from| {
+                request.what == Rewind::Files
+                    || writer.ledger.is_in_conversation(*from - u64::from(!request.before))
+            })
             .ok_or_else(|| {
-            ProblemKind::NotFound
-                .because("the conversation has no such turn")
-                .advise(format!("`coder sessions show {}` lists its turns.", session.id))
-        })?;
+                ProblemKind::NotFound
+                    .because("the conversation has no such turn")
+                    .advise(format!("`coder sessions show {}` lists its turns.", session.id))
+            })?;
         let picked = if request.what == Rewind::Conversation {
             Picked::default()
         } else {
@@ -201,7 +211,8 @@ impl Agent {
 }
 
 async fn idle(session: &Arc<Session>) -> Result<Writer<'_>, Problem> {
-    let writer = session.writer().await?;
+    let mut writer = session.writer().await?;
+    session.record_strays(&mut writer).await?;
     if writer.ledger.state.summary.status != SessionStatus::Idle {
         let problem = ProblemKind::Busy.because(format!("the session {} has an open turn", session.id));
         return Err(problem.advise(format!("Wait for it, or stop it: coder interrupt {}", session.id)));

@@ -11,7 +11,9 @@ use coderd_protocol::event::{
     Check, EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind,
     TurnInterrupting, TurnQueued, TurnSteered,
 };
-use coderd_protocol::{Env, InputId, OpenTurn, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary, TurnId};
+use coderd_protocol::{
+    Env, InputId, OpenTurn, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary, TurnId,
+};
 
 use super::{Command, check_env, invalid, known, locate, receipt, within};
 use crate::guard::Charge;
@@ -40,16 +42,15 @@ impl Agent {
                 .because(format!("the session {} has an open turn", session.id))
                 .advise("Wait for it to end, or send the message to queue or steer."));
         }
- check_room(state)?;
+        check_room(state)?;
         // A turn that is being interrupted takes no more steps, so the message gets a turn of its own.
-        let steered = state
-            .running
-            .as_ref()
-            .filter(|turn| when_busy == WhenBusy::Steer && turn.request.has_model() && !writer.ledger.turn.interrupting);
+        let steered = state.running.as_ref().filter(|turn| {
+            when_busy == WhenBusy::Steer && turn.request.has_model() && !writer.ledger.turn.interrupting
+        });
         let turn_id = steered.map_or_else(|| TurnId::from(random_id()), |turn| turn.turn_id.clone());
         let mut batch = Batch::new(Some(&turn_id));
         let mut warnings = Vec::new();
- super::images::set_aside(&mut request.input, &mut batch)?;
+        super::images::set_aside(&mut request.input, &mut batch)?;
         match steered {
             Some(turn) => {
                 check_steering(&request, turn, &state.summary)?;
@@ -190,7 +191,12 @@ pub(super) fn check_room(state: &SessionState) -> Result<(), Problem> {
 }
 
 /// Makes an environment the session's, from the start of a new turn on.
-pub(super) async fn keep_environment(session: &Session, state: &SessionState, input_id: &InputId, env: Option<&Env>) -> Result<(), Problem> {
+pub(super) async fn keep_environment(
+    session: &Session,
+    state: &SessionState,
+    input_id: &InputId,
+    env: Option<&Env>,
+) -> Result<(), Problem> {
     match env {
         Some(env) if state.summary.status == SessionStatus::Idle => session.replace_environment(env).await,
         Some(env) => session.queue_environment(input_id, env).await,
@@ -218,7 +224,7 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, session: &SessionSummar
         ("sandbox", request.sandbox.is_some() && request.sandbox != session.sandbox),
         (
             "checks",
-            request.checks.is_some() || request.verify.is_some_and(|asked| asked != turn.request.verifies),
+            request.checks.as_ref().is_some_and(|asked| asked.iter().map(|it| &it.command).ne(turn.request.checks.iter().map(|it| &it.command))) || request.verify.is_some_and(|asked| asked != turn.request.verifies),
         ),
         ("trust", request.trust == Some(true) && turn.request.trusted.is_empty()),
         ("model", parts.iter().any(|(asked, running)| asked.is_some() && asked != running)),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use coderd_protocol::event::{
-    Access, Answerer, OnAsk, QuestionAnswered, QuestionAsked, Ruling, ToolDenied, ToolErrorCode,
-    ToolStarted, TurnQueued, Verdict,
+    Access, Answerer, OnAsk, QuestionAnswered, QuestionAsked, Ruling, ToolDenied, ToolErrorCode, ToolStarted,
+    TurnQueued, Verdict,
 };
 use coderd_protocol::{CallId, text};
 use coderd_store::Durability;
@@ -100,7 +100,7 @@ impl Admission<'_> {
     }
 
     fn ask<T>(&mut self, open: &OpenCall, asking: Asking) -> Option<T> {
- let Asking { questions, is_handoff, timeout_secs } = asking;
+        let Asking { questions, is_handoff, timeout_secs } = asking;
         if let Some((_, Some(reply))) = &open.question {
             finish(&mut self.batch, &open.call.call_id, coderd_tools::answered(&questions, reply), None);
             return None;

@@ -57,7 +57,8 @@ impl Turn {
             } else if matches!(plan, Ok(Prepared { plan: Plan::Act(action), .. }) if action.is_check || action.accesses.iter().any(Access::mutates))
             {
                 let Some(ready) = self.await_snapshot().await? else { return Ok(()) };
-                self.collect_from_jobs(recorder.insert(ready), &mut batch).await?;
+                recorder = Some(ready);
+                session.collect_from_jobs(&mut session.writer().await?, &mut batch).await?;
             }
         }
 

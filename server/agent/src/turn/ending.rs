@@ -5,8 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coderd_protocol::event::{
-    Access, EndReason, ToolErrorCode, TurnEnded, TurnInterrupting, TurnResumed,
-    TurnState, Verification,
+    Access, EndReason, ToolErrorCode, TurnEnded, TurnInterrupting, TurnResumed, TurnState, Verification,
 };
 use coderd_protocol::{Problem, ProblemKind, TurnId};
 use coderd_store::Durability;

@@ -1,7 +1,6 @@
 //! Receipts, and the look at the workspace that they are held against.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use coderd_policy::CheckPart;
 use coderd_protocol::event::{
@@ -11,22 +10,13 @@ use coderd_protocol::{CallId, EventData, Problem, text};
 use coderd_tools::Outcome;
 
 use super::Turn;
-use crate::gates::files;
+use crate::gates::{files, runs};
 use crate::ledger::Ledger;
-use crate::recorder::{Recorded, Recorder};
+use crate::recorder::Recorded;
 use crate::unblock;
-use crate::writer::Batch;
 
 const MAX_OUTPUT_BYTES: usize = 4 << 10;
 const MAX_LISTED: usize = 20;
-/// How runners say that they found nothing to run, or are not there.
-const EMPTY_RUNS: &[&str] = &[
-    "Ran 0 tests",
-    "no tests ran",
-    "No module named pytest",
-    "Missing script:",
-    "No rule to make target 'test'",
-];
 
 /// A call that has run, and may have been a check.
 pub(super) struct Ran<'a> {
@@ -78,7 +68,7 @@ impl Turn {
                     receipt.remarks.push("the workspace is not tracked, so it is bound to no tree".to_owned())
                 }
                 [before, after] if before != after => receipt.remarks.push(format!(
-                    "files changed while it ran ({}), so it must be run again",
+                    "files changed while it ran ({}); run it again, and have git ignore any that it always writes",
                     touched.join(", ")
                 )),
                 _ => {}
@@ -122,34 +112,11 @@ impl Turn {
         Ok(receipts)
     }
 
-    /// Logs what background jobs have changed, and forgets those that have ended.
-    pub(super) async fn collect_from_jobs(
-        &mut self,
-        recorder: &Arc<Recorder>,
-        batch: &mut Batch,
-    ) -> Result<(), Problem> {
-        let (jobs, alive, recorder) = (
-            std::mem::take(&mut self.session.writer().await?.jobs),
-            self.backend.shell.jobs(),
-            recorder.clone(),
-        );
-        if jobs.is_empty() {
-            return Ok(());
-        }
-        let (recorded, mut jobs) =
-            unblock(move || (jobs.iter().map(|job| recorder.read(job)).collect::<Result<Vec<_>, _>>(), jobs))
-                .await;
-        jobs.retain(|job| alive.get(&job.job()).is_some_and(|job| job.alive));
-        self.session.writer().await?.jobs = jobs;
-        recorded?.iter().for_each(|recorded| recorded.log(batch));
-        Ok(())
-    }
-
     /// Looks at the workspace and at the reply, for the gates.
     pub(super) async fn observe(&mut self) -> Result<(), Problem> {
         let (session, mut batch) = (self.session.clone(), self.batch());
         let recorder = self.recorder().await?;
-        self.collect_from_jobs(&recorder, &mut batch).await?;
+        session.collect_from_jobs(&mut session.writer().await?, &mut batch).await?;
         let (state, seen) =
             session.writer().await.map(|it| (it.ledger.state.clone(), it.ledger.seen.clone()))?;
         let look = move || {
@@ -231,20 +198,22 @@ fn for_part(
         return None;
     }
     let evidence = &ledger.turn.evidence;
+    let is_data = evidence.code().all(|path| !coderd_policy::has_own_runner(&files::name_of(path).1));
+    let is_in_tests = part.cwd.file_name().is_some_and(|name| files::is_test(&name.to_string_lossy()));
+    let folder = part.cwd.parent().filter(|_| is_in_tests).unwrap_or(&part.cwd);
     let speaks_for = |path: &str| {
-        let extension = files::name_of(path).1;
-        Path::new(path).starts_with(&part.cwd)
-            && (part.extensions.is_empty()
-                || part.extensions.contains(&extension.as_str())
-                || !coderd_policy::has_own_runner(&extension))
+        Path::new(path).starts_with(folder)
+            && (is_data
+                || part.extensions.is_empty()
+                || part.extensions.contains(&files::name_of(path).1.as_str()))
     };
     let is_own_script = |change: &Change| {
         change.before.is_none()
             && part.file.as_deref() == Some(Path::new(&change.path))
-            && !coderd_policy::has_own_runner(&files::name_of(&change.path).1)
+            && !runs::counts_tests(&outcome.output)
     };
     let remarks = [
-        (EMPTY_RUNS.iter().any(|words| outcome.output.contains(words)), "it ran no test"),
+        (runs::is_empty(&part.command, &outcome.output), "it ran no test"),
         (status == Some(141), "what it was piped into cut it short"),
         (
             evidence.code().next().is_some() && !evidence.code().any(speaks_for),

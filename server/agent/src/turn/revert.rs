@@ -21,10 +21,10 @@ pub(super) async fn plan(
     let failed =
         |problem: Problem| Failure::new(ToolErrorCode::Io, format!("Not undone: {}.", problem.message));
     let history = session.history().await.map_err(failed)?;
-    (selection.turn_id, selection.call_id) =
-        history.latest(&selection).map_or((None, None), |(turn, call)| {
-            (turn.filter(|_| scope != UndoScope::Session), (scope == UndoScope::Call).then_some(call))
-        });
+    if let Some((turn, call)) = history.latest(&selection) {
+        selection.turn_id = (scope != UndoScope::Session).then_some(turn);
+        selection.call_id = (scope == UndoScope::Call).then_some(call);
+    }
     let (reversal, report) = session.reverse(history.pick(&selection, 0), false).await.map_err(failed)?;
     let files: String =
         report.files.iter().take(MAX_LISTED).map(|file| format!("\n{} {}", file.action, file.path)).collect();

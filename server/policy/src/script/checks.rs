@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tree_sitter::Node;
 
 use super::programs::operands;
-use super::{Form, Part, Reader, Script};
+use super::{Form, Part, Reader, Script, Word};
 
 /// A program, the first operands that make it a check (any, if there are none), and its language's extensions.
 #[rustfmt::skip]
@@ -39,7 +39,10 @@ const LAUNCHERS: &[&[&str]] = &[
 const EMPTYING: &[&str] = &[
     "--help", "-h", "--version", "-V", "--list", "--collect-only", "--co", "--listTests", "--dry-run", "--if-present",
     "--passWithNoTests", "--init", "--showConfig", "--ignore-errors", "-DskipTests", "--config", "--eval",
+    "--just-print", "--recon", "--question", "--touch", "--file", "--makefile",
 ];
+/// Options whose value comes between a program and its verb. The first three name the folder that it runs in.
+const VALUED: &[&str] = &["-C", "--prefix", "--dir", "-j", "--jobs", "--filter"];
 /// What changes the meaning of the words that follow it.
 const REDEFINING: &[&str] = &[
     "eval", "trap", "hash", "enable", "exec", "shopt", "builtin", "command", "declare", "typeset", "read",
@@ -117,9 +120,10 @@ impl Reader<'_> {
             .iter()
             .all(|wrapper| ["time", "timeout", "nice", "env", "stdbuf"].contains(&wrapper.program()))
         {
+            let folder = innermost.words.windows(2).find(|pair| VALUED[..3].contains(&pair[0].text.as_str()));
             let check = recognise(innermost).map(|(file, is_script, extensions)| CheckPart {
                 command: innermost.text(),
-                cwd: cwd.clone(),
+                cwd: cwd.join(folder.map_or("", |pair| &pair[1].text)).components().collect(),
                 file: file.map(|it| cwd.join(it)),
                 is_script,
                 extensions,
@@ -174,18 +178,30 @@ fn recognise(part: &Part) -> Option<(Option<&str>, bool, &'static [&'static str]
     if let Some(at) = words.iter().position(|it| it.text == "-m").filter(|_| is_python) {
         (program, words) = (&words.get(at + 1)?.text, &words[at + 1..]);
     }
+    let is_value = |word: &Word| {
+        let follows_option = words
+            .windows(2)
+            .any(|pair| std::ptr::eq(word, &pair[1]) && VALUED.contains(&pair[0].text.as_str()));
+        follows_option && word.text != "test"
+    };
     let mut named = operands(&words[1..])
+        .filter(|word| !is_value(word))
         .map(|it| it.text.as_str())
         .filter(|it| !it.starts_with('+') && !it.contains('=') && !["run", "clean"].contains(it));
     let first = named.next().unwrap_or_default();
     let is_test = |path: &str| {
-        ["test", "check", "spec"]
-            .iter()
-            .any(|word| path.to_lowercase().rsplit('/').take(2).any(|name| name.contains(word)))
+        let is_word = |word: &str| {
+            ["test", "check", "spec", "runtest", "selftest", "unittest"].contains(&word.trim_end_matches('s'))
+        };
+        path.to_lowercase()
+            .rsplit('/')
+            .take(2)
+            .flat_map(|name| name.split(|it: char| !it.is_alphabetic()))
+            .any(is_word)
     };
     let is_dry = program == "make"
         && words.iter().any(|it| {
-            it.is_any_option(&["-n", "-i", "-q", "-t", "-f", "-C"]) || it.text == "clean" && words.len() == 2
+            it.is_any_option(&["-n", "-i", "-q", "-t", "-f"]) || it.text == "clean" && words.len() == 2
         });
     match RUNNERS.iter().find(|(programs, ..)| programs.contains(&program)) {
         Some((_, verbs, extensions)) => (!is_dry
