@@ -2,7 +2,7 @@
 
 pub(crate) mod audit;
 pub(crate) mod changes;
-mod choices;
+pub(crate) mod choices;
 pub(crate) mod daemon;
 pub(crate) mod inbox;
 pub(crate) mod permissions;

@@ -4,13 +4,15 @@ use std::path::{Path, PathBuf};
 
 use coderd_protocol::api::{Attach, GetSession, ListEvents, ListSessions, Program};
 use coderd_protocol::client::{Client, Connector, Handshake};
-use coderd_protocol::{Env, Event, Frame, Problem, ProblemKind, SessionId, SessionSummary, View};
+use coderd_protocol::{Env, Event, Frame, Places, Problem, ProblemKind, SessionId, SessionSummary, View};
 
 use crate::VERSION;
 use crate::console::{Console, Tone};
 use crate::exit::usage;
 
+#[derive(Clone)]
 pub(crate) struct Invocation {
+    pub(crate) places: Places,
     pub(crate) env: Env,
     pub(crate) console: Console,
     /// Not yet introduced to the daemon: see [`Self::daemon`].
@@ -30,21 +32,31 @@ impl Invocation {
         let started_in = std::env::current_dir().unwrap_or_default();
         let connector = Connector::new(&env, &started_in)?.program(daemon_program());
         let client = Client::new(if is_private { connector.private() } else { connector });
-        Ok(Self { env, console, client, started_in, cwd })
+        Ok(Self { places: Places::locate(&env, &started_in)?, env, console, client, started_in, cwd })
+    }
+
+    /// The same, as if it had been run in another folder.
+    pub(crate) fn within(&self, folder: &Path) -> Self {
+        Self { cwd: Some(folder.to_owned()), ..self.clone() }
     }
 
     /// A client of a daemon that is running, and is no older than this program unless it is busy.
     pub(crate) async fn daemon(&self) -> Result<&Client, Problem> {
+        self.greet().await?.inspect(|note| self.console.tell(Tone::Urgent, note));
+        Ok(&self.client)
+    }
+
+    /// The handshake, and anything about it that the user should be told.
+    pub(crate) async fn greet(&self) -> Result<Option<String>, Problem> {
         let note = match self.client.handshake(Program::new("coder", VERSION)).await? {
             Handshake::Replaced(old) => format!("Replaced the idle daemon of version {old}."),
             Handshake::Outdated(old) => format!(
                 "The daemon is version {old} and busy; this is {VERSION}. It is replaced once it is idle, \
                  or now by `coder daemon restart`."
             ),
-            _ => return Ok(&self.client),
+            _ => return Ok(None),
         };
-        self.console.tell(Tone::Urgent, &note);
-        Ok(&self.client)
+        Ok(Some(note))
     }
 
     /// A client that fails rather than start a daemon.

@@ -1,26 +1,30 @@
-//! `coder`: the headless commands, and the bridge for editors.
+//! `coder`: the terminal UI, the headless commands, and the bridge for editors.
 //!
 //! It depends on `protocol` alone, so whatever it does a script can do. It owns no work: killing it stops
-//! nothing. Text from users, models and tools reaches a terminal only through [`console`].
+//! nothing. Text from users, models and tools reaches a terminal only through [`console::inert`].
 
+mod attachments;
 mod console;
+mod demo;
 mod exit;
 mod export;
 mod headless;
 mod invocation;
+mod tui;
 mod words;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use coderd_protocol::{Env, Problem, ProblemKind};
 
 use self::console::Console;
-use self::exit::Exit;
+use self::exit::{Exit, usage};
 use self::headless::{audit, changes, daemon, inbox, permissions, rpc, run, sessions, trust, turns};
 use self::invocation::Invocation;
+use self::tui::{Manner, Start};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -32,11 +36,55 @@ struct Flags {
     #[arg(short = 'C', long, global = true, value_name = "DIR")]
     cwd: Option<PathBuf>,
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    ui: Ui,
+}
+
+/// With no command, the terminal UI.
+#[derive(Args, Default, PartialEq)]
+struct Ui {
+    /// Open the terminal UI, and send this
+    prompt: Option<String>,
+    /// Open this workspace's latest session
+    #[arg(short = 'c', long = "continue")]
+    continues: bool,
+    /// Pick one of this workspace's sessions
+    #[arg(short, long, conflicts_with_all = ["continues", "prompt"])]
+    resume: bool,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Ui {
+    async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        // A slip of the finger should not become a request to a model.
+        let (flags, word) = (Flags::command(), self.prompt.as_deref().unwrap_or_default());
+        let is_near = |name: &&str| word.len() > 3 && strsim::damerau_levenshtein(name, word) <= 1;
+        if let Some(name) = flags.get_subcommands().map(clap::Command::get_name).find(is_near) {
+            return Err(usage(format!("there is no command `{word}`"))
+                .advise(format!("Did you mean `coder {name}`?")));
+        }
+        let start = match (self.continues, self.resume) {
+            (true, _) => Start::Session(None),
+            (_, true) => Start::Picker,
+            _ => Start::New,
+        };
+        self.manner.open(here, start, self.prompt).await.map(|()| Exit::Done)
+    }
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Open the terminal UI on a session
+    Attach {
+        /// The session [default: this workspace's latest]
+        id: Option<String>,
+        #[command(flatten)]
+        manner: Box<Manner>,
+    },
+    /// Look around without a key: a sample project, and a scripted model
+    Demo(Box<Manner>),
     /// Run one turn: the reply on stdout, progress on stderr
     Run(Box<run::Run>),
     /// Wait until a session has no open turn, and print its last reply
@@ -96,13 +144,19 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
 }
 
 fn execute(flags: Flags, env: Env, console: Console) -> Result<Exit, Problem> {
-    let is_private = matches!(&flags.command, Command::Run(run) if run.private_daemon);
+    if flags.command.is_some() && flags.ui != Ui::default() {
+        return Err(usage("a command's flags go after it").advise("As in: coder run --mode auto PROMPT"));
+    }
+    let is_private = matches!(&flags.command, Some(Command::Run(run)) if run.private_daemon);
     let here = Invocation::new(env, flags.cwd, console, is_private)?;
     // This thread may block on its output. The worker goes on hearing signals and the daemon meanwhile.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let runtime = runtime.map_err(|error| ProblemKind::Internal.because(format!("can't start: {error}")))?;
     let result = runtime.block_on(async {
-        let result = flags.command.execute(&here).await;
+        let result = match flags.command {
+            Some(command) => command.execute(&here).await,
+            None => flags.ui.execute(&here).await,
+        };
         here.client.connector().end_private().await;
         result
     });
@@ -119,6 +173,8 @@ impl Command {
             Self::Redo(command) => return command.execute(here).await,
             Self::Rewind(command) => return command.execute(here).await,
             Self::Verify(command) => return command.execute(here).await,
+            Self::Attach { id, manner } => manner.open(here, Start::Session(id), None).await,
+            Self::Demo(manner) => demo::run(here, *manner).await,
             Self::Diff(command) => command.execute(here).await,
             Self::Trust(command) => return command.execute(here).await,
             Self::Status(command) => command.execute(here).await,

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use coderd_protocol::event::{CheckOutcome, EndReason, Gate, Receipt, TurnEnded, Verification};
+use coderd_protocol::api::{AffectedFile, ProjectFile};
+use coderd_protocol::event::{
+    Attribution, CheckOutcome, EndReason, Gate, Input, Mode, Receipt, TurnEnded, TurnQueued, Verification,
+};
+use coderd_protocol::{EventData, SessionSummary};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -41,7 +45,100 @@ pub(crate) fn wrap(text: &str, width: usize) -> Vec<String> {
     lines
 }
 
-fn tokens(number: u64) -> String {
+/// A message of ours, as a sentence.
+pub(crate) fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    let stop = if text.ends_with(['.', '?', '!']) { "" } else { "." };
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(stop.chars()).collect()
+}
+
+/// `7s`, `2m 05s`, `3h 20m`
+pub(crate) fn span(milliseconds: u64) -> String {
+    match milliseconds / 1000 {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// `now`, `5m`, `3h`, `12d`
+pub(crate) fn age(milliseconds: u64) -> String {
+    match milliseconds / 60_000 {
+        0 => "now".to_owned(),
+        minutes @ ..60 => format!("{minutes}m"),
+        minutes @ ..1440 => format!("{}h", minutes / 60),
+        minutes => format!("{}d", minutes / 1440),
+    }
+}
+
+pub(crate) fn money(dollars: f64) -> String {
+    if dollars > 0.0 && dollars < 0.01 { format!("${dollars:.4}") } else { format!("${dollars:.2}") }
+}
+
+/// A path from a folder, if it is under that.
+pub(crate) fn relative<'p>(path: &'p str, root: &str) -> &'p str {
+    std::path::Path::new(path).strip_prefix(root).ok().and_then(|it| it.to_str()).unwrap_or(path)
+}
+
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+pub(crate) fn title(session: &SessionSummary) -> &str {
+    if session.title.is_empty() { "Untitled" } else { &session.title }
+}
+
+/// What was submitted, as it would be typed.
+pub(crate) fn request(turn: &TurnQueued) -> String {
+    turn.command.as_ref().map_or_else(|| Input::join(&turn.input), |command| format!("!{command}"))
+}
+
+pub(crate) fn mode(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Plan => "it only reads, and ends with a plan",
+        Mode::Ask => "it asks before any change",
+        Mode::Edit => "it edits files, and asks before commands",
+        Mode::Auto => "it edits, and runs commands in the sandbox",
+        _ => "it also uses the network, and pushes",
+    }
+}
+
+/// The name of something that may be enforced.
+pub(crate) fn dimension(name: &str) -> String {
+    name.replace("mcpE", "MCP e").replace("Tools", " tools").replace("Allowlist", " allowlist")
+}
+
+/// What a project's file would do, and what it would not get to.
+pub(crate) fn effects(file: &ProjectFile) -> Vec<String> {
+    let ignored = file.ignored.iter().map(|key| format!("Ignored, since a project can only narrow: {key}"));
+    file.effects.iter().cloned().chain(ignored).map(|line| line.replace('\n', "␊")).collect()
+}
+
+/// What an undo does to a file, and how sure it is that the change was the session's.
+pub(crate) fn affected(file: &AffectedFile, root: &str) -> String {
+    let doubt = (file.attribution != Attribution::Exact).then(|| format!(" ({})", file.attribution));
+    format!(
+        "{:<8} {}{}",
+        file.action,
+        relative(&file.path, root).replace('\n', "␊"),
+        doubt.unwrap_or_default()
+    )
+}
+
+/// What a reader should know of a turn's course.
+pub(crate) fn warning(data: &EventData) -> Option<String> {
+    Some(match data {
+        EventData::ModelRetrying(retry) => {
+            format!("Retry {} in {}: {}", retry.attempt, seconds(retry.delay_ms), retry.reason)
+        }
+        EventData::GateRaised(raised) => gate(raised.gate).to_owned(),
+        EventData::TurnWarned(warned) => format!("Warning: {}", warned.problem),
+        EventData::TurnResumed(resumed) if resumed.crashed => "The daemon died. The turn goes on.".to_owned(),
+        _ => return None,
+    })
+}
+
+pub(crate) fn tokens(number: u64) -> String {
     match number {
         ..10_000 => number.to_string(),
         10_000..1_000_000 => format!("{}k", number / 1000),
@@ -56,7 +153,13 @@ pub(crate) fn ending(ended: &TurnEnded) -> String {
         Verification::Failed => "checks failed".to_owned(),
         verification => verification.to_string(),
     }));
-    let summary = &ended.summary;
+    parts.push(totals(ended));
+    parts.join(" · ")
+}
+
+/// What a turn did and used, in a line.
+pub(crate) fn totals(ended: &TurnEnded) -> String {
+    let (summary, mut parts) = (&ended.summary, Vec::new());
     parts.extend(
         (summary.files_changed > 0).then(|| format!("{} changed", count(summary.files_changed, "file"))),
     );
@@ -70,10 +173,7 @@ pub(crate) fn ending(ended: &TurnEnded) -> String {
             tokens(ended.usage.output_tokens)
         ));
     }
-    parts.extend(
-        (ended.steps > 0)
-            .then(|| summary.cost_usd.map_or("cost unknown".to_owned(), |cost| format!("${cost:.2}"))),
-    );
+    parts.extend((ended.steps > 0).then(|| summary.cost_usd.map_or("cost unknown".to_owned(), money)));
     parts.push(seconds(summary.duration_ms));
     parts.join(" · ")
 }
@@ -90,7 +190,7 @@ pub(crate) fn receipt(receipt: &Receipt) -> String {
     let (command, tree) =
         (coderd_protocol::text::one_line(command, 120), receipt.tree.as_deref().unwrap_or("untracked"));
     let mut lines = vec![format!(
-        "{mark} {command}: {outcome} · {status} · {} · tree {tree:.12} · chosen by the {chosen_by}",
+        "{mark} {command}: {outcome} · {status} · {} · tree {tree:.9} · chosen by the {chosen_by}",
         seconds(receipt.duration_ms)
     )];
     lines.extend(receipt.remarks.iter().cloned());
@@ -108,7 +208,7 @@ pub(crate) fn receipt(receipt: &Receipt) -> String {
 }
 
 /// Why a gate sent the model a note.
-pub(crate) fn gate(gate: Gate) -> &'static str {
+fn gate(gate: Gate) -> &'static str {
     match gate {
         Gate::Verify => "Held: no check passes on the changed code",
         Gate::Completion => "Held: the checklist has open items",

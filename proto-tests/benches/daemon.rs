@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
+use coderd_proto_tests::measure::{compare, median};
 use coderd_proto_tests::*;
 use coderd_protocol::api::Attach;
 use coderd_protocol::{Frame, View};
@@ -27,21 +28,6 @@ fn main() {
         println!("{name}");
         benchmark();
     }
-}
-
-fn median(runs: usize, mut work: impl FnMut()) -> Duration {
-    let time = |_| {
-        let start = Instant::now();
-        work();
-        start.elapsed()
-    };
-    let mut times: Vec<_> = (0..runs).map(time).collect();
-    times.sort();
-    times[runs / 2]
-}
-
-fn compare(what: &str, time: Duration, baseline: &str, base: Duration) {
-    println!("  {what}: {time:.2?}, {:.2}x {baseline} ({base:.2?})", time.div_duration_f64(base));
 }
 
 fn megabytes(pid: u32, field: &str) -> f64 {

@@ -8,8 +8,10 @@
 
 mod child;
 pub mod drill;
+pub mod measure;
 mod model;
 pub mod process;
+mod pty;
 mod rpc;
 mod site;
 mod world;
@@ -20,6 +22,7 @@ use std::time::{Duration, Instant};
 
 pub use child::{Child, Ran};
 pub use model::{Api, Fault, Gate, Model, Reply, Request, call, say, shell};
+pub use pty::{Pty, key};
 pub use rpc::{Rpc, data_of, types};
 pub use site::Site;
 pub use world::World;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::process::{self, Signal};
-use crate::{Api, Child, Model, Ran, Reply, Rpc, eventually, say};
+use crate::{Api, Child, Model, Pty, Ran, Reply, Rpc, eventually, say};
 
 /// Everything that one test touches.
 pub struct World {
@@ -154,6 +154,14 @@ impl World {
     /// Starts `coder`.
     pub fn spawn(&self, arguments: &[&str]) -> Child {
         Child::spawn(&mut self.command(self.program("coder"), arguments))
+    }
+
+    /// Starts `coder` in a terminal of 80 by 24, and waits for its first frame.
+    #[track_caller]
+    pub fn ui(&self, arguments: &[&str]) -> Pty {
+        let pty = Pty::spawn(self, &self.program("coder"), arguments, (80, 24));
+        pty.sees("╰─");
+        pty
     }
 
     /// Runs `coder` to its end.

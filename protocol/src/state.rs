@@ -79,6 +79,12 @@ records! {
         last_state: TurnState,
         /// Whether its changes were checked. A turn that changes nothing leaves this as it was.
         last_verification: Verification,
+        /// What all its turns have cost. Absent if that is unknown.
+        cost_usd: f64,
+        /// How many tokens its model's context holds. Absent if that is unknown.
+        context_window: u64,
+        /// The size at which its conversation is compacted.
+        compact_at: u64,
         /// The session that it was forked from.
         forked_from: SessionId,
     }

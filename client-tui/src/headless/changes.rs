@@ -1,10 +1,10 @@
 //! `coder diff`, `undo`, `redo`, `rewind` and `verify`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use coderd_protocol::api::{self, Attach, FileAction, Selection, UndoOutcome, UndoReport};
-use coderd_protocol::event::{Attribution, Check, CheckOutcome, Verification};
+use coderd_protocol::event::{Check, CheckOutcome, Verification};
 use coderd_protocol::{CallId, EventData, Frame, Problem, SessionState, SessionSummary, TurnId};
 
 use super::choices::one_of;
@@ -176,17 +176,7 @@ impl Manner {
             .iter()
             .filter(|file| report.outcome != UndoOutcome::Conflict || file.action == FileAction::Conflict)
         {
-            let path = Path::new(&file.path)
-                .strip_prefix(&session.workspace)
-                .unwrap_or(Path::new(&file.path))
-                .display()
-                .to_string();
-            let doubt = if file.attribution == Attribution::Exact {
-                String::new()
-            } else {
-                format!(" ({})", file.attribution)
-            };
-            here.console.line(&format!("{:<8} {}{doubt}", file.action, path.replace('\n', "␊")))?;
+            here.console.line(&words::affected(file, &session.workspace))?;
         }
         report
             .not_covered

@@ -8,9 +8,9 @@ use coderd_protocol::api::SubmitTurn;
 use coderd_protocol::event::{Check, Mode, ModelChoice, PermissionSet, SandboxKind};
 
 /// How a turn is to be run.
-#[derive(Args)]
+#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Model")]
-pub(super) struct Choices {
+pub(crate) struct Choices {
     /// A preset: anthropic, openai, gemini, ollama, openai-compatible, ... [default: by the key that is set]
     #[arg(long, value_name = "NAME")]
     provider: Option<String>,
@@ -23,11 +23,14 @@ pub(super) struct Choices {
     /// Stop after this many replies of the model
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_steps: Option<u32>,
+    /// Send a picture or a text file with the message
+    #[arg(long, value_name = "FILE")]
+    pub(crate) attach: Vec<PathBuf>,
     #[command(flatten)]
-    pub(super) rights: Rights,
+    pub(crate) rights: Rights,
     /// Count this folder as part of the workspace too
     #[arg(long, value_name = "DIR")]
-    pub(super) add_dir: Vec<PathBuf>,
+    pub(crate) add_dir: Vec<PathBuf>,
     /// Trust the project's settings, as they are now, for this turn
     #[arg(long)]
     trust: bool,
@@ -40,12 +43,12 @@ pub(super) struct Choices {
 }
 
 /// What a session may do. Each defaults to the session's, and then to the settings'.
-#[derive(Args)]
+#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Rights")]
-pub(super) struct Rights {
+pub(crate) struct Rights {
     /// What is approved without asking [default: ask]
     #[arg(long, value_parser = one_of(Mode::ALL, Mode::as_str))]
-    pub(super) mode: Option<Mode>,
+    pub(crate) mode: Option<Mode>,
     /// The most that may be done, in any mode [default: workspace]
     #[arg(long, value_name = "NAME", value_parser = one_of(PermissionSet::ALL, PermissionSet::as_str))]
     permissions: Option<PermissionSet>,
@@ -54,22 +57,30 @@ pub(super) struct Rights {
     read_only: bool,
     /// What holds commands [default: auto]
     #[arg(long, value_name = "KIND", value_parser = one_of(SandboxKind::ALL, SandboxKind::as_str))]
-    pub(super) sandbox: Option<SandboxKind>,
+    pub(crate) sandbox: Option<SandboxKind>,
 }
 
 impl Rights {
-    pub(super) fn permissions(&self) -> Option<PermissionSet> {
+    pub(crate) fn permissions(&self) -> Option<PermissionSet> {
         self.permissions.or(self.read_only.then_some(PermissionSet::ReadOnly))
     }
 }
 
 impl Choices {
-    pub(super) fn apply(&self, turn: SubmitTurn) -> SubmitTurn {
+    pub(crate) fn use_model(&mut self, provider: &str, name: &str) {
+        (self.provider, self.model, self.base_url) = (Some(provider.to_owned()), Some(name.to_owned()), None);
+    }
+
+    pub(crate) fn model(&self) -> Option<ModelChoice> {
         let model = ModelChoice::new()
             .provider(self.provider.clone())
             .name(self.model.clone())
             .base_url(self.base_url.clone());
-        turn.model(Some(model).filter(|model| *model != ModelChoice::new()))
+        Some(model).filter(|model| *model != ModelChoice::new())
+    }
+
+    pub(crate) fn apply(&self, turn: SubmitTurn) -> SubmitTurn {
+        turn.model(self.model())
             .max_steps(self.max_steps)
             .mode(self.rights.mode)
             .permissions(self.rights.permissions())
@@ -81,7 +92,7 @@ impl Choices {
 }
 
 /// Parses an open enum of the protocol, and lists its values in the help.
-pub(super) fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+pub(crate) fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
 where
     T: std::str::FromStr<Err = String> + Copy + Send + Sync + 'static,
 {

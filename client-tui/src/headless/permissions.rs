@@ -50,11 +50,7 @@ impl Status {
             report.workspace, report.mode, report.permissions, report.sandbox
         );
         for dimension in &report.dimensions {
-            let name = dimension
-                .name
-                .replace("mcpE", "MCP e")
-                .replace("Tools", " tools")
-                .replace("Allowlist", " allowlist");
+            let name = crate::words::dimension(&dimension.name);
             text += &format!(
                 "{name:<15} {:<9} {}\n",
                 dimension.level,

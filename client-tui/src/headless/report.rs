@@ -116,15 +116,7 @@ impl Reporter {
                 (Tone::Quiet, "Approved.".to_owned())
             }
             EventData::QuestionAsked(asked) if !denies_at_once => (Tone::Urgent, inbox::question(asked)),
-            EventData::ModelRetrying(retry) => (
-                Tone::Urgent,
-                format!("Retry {} in {:.1} s: {}", retry.attempt, retry.delay_ms as f64 / 1e3, retry.reason),
-            ),
-            EventData::GateRaised(raised) => (Tone::Urgent, format!("↻ {}", words::gate(raised.gate))),
-            EventData::TurnWarned(warned) => (Tone::Urgent, format!("Warning: {}", warned.problem)),
-            EventData::TurnResumed(resumed) if resumed.crashed => {
-                (Tone::Urgent, "The daemon died. The turn goes on.".into())
-            }
+            _ if let Some(warning) = words::warning(data) => (Tone::Urgent, warning),
             EventData::SecretsRequested(it) => (Tone::Urgent, inbox::secrets(&it.names, &self.session)),
             EventData::SecretsSupplied(it) if !it.missing.is_empty() => {
                 (Tone::Urgent, format!("Going on without {}, which a restart lost.", it.missing.join(", ")))

@@ -57,7 +57,10 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
         let stopper = Stopper::start(here, self.timeout)?;
-        let input = read_prompt(&self.prompt)?;
+        let mut input = read_prompt(&self.prompt)?;
+        for path in &self.choices.attach {
+            input.push(crate::attachments::read(here.absolute(path)?.as_ref())?);
+        }
         let (session, is_new) = self.open_session(here).await?;
         let (client, id) = (&here.client, &session.session_id);
         let start = async {

@@ -28,15 +28,8 @@ impl Trust {
         }
         let trust = client.call(GetTrust::new(here.cwd()?)).await?;
         for file in &trust.files {
-            let ignored =
-                file.ignored.iter().map(|key| format!("Ignored, since a project can only narrow: {key}"));
-            let lines: String = file
-                .effects
-                .iter()
-                .cloned()
-                .chain(ignored)
-                .map(|line| format!("\n  {}", line.replace('\n', "␊")))
-                .collect();
+            let lines: String =
+                crate::words::effects(file).iter().map(|line| format!("\n  {line}")).collect();
             console.line(&format!(
                 "{} ({}){lines}",
                 file.path,

@@ -21,5 +21,6 @@ mod shell;
 mod streams;
 mod strictness;
 mod turns;
+mod ui;
 mod undo;
 mod wire;

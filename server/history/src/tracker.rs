@@ -22,7 +22,9 @@ pub struct Tracker {
 
 /// The open windows of all trackers, since one's folder may be inside another's.
 #[derive(Default)]
-pub struct Windows(Mutex<Vec<(Weak<Shared>, Weak<Mutex<Pane>>)>>);
+pub struct Windows(Mutex<Vec<Opening>>);
+
+type Opening = (Weak<Shared>, Weak<Mutex<Pane>>);
 
 struct Shared {
     root: PathBuf,

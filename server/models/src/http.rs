@@ -62,6 +62,9 @@ impl Http {
         limits: &Requests,
         mut on_delta: impl FnMut(DeltaKind, &str),
     ) -> Result<Reply, Failure> {
+        if endpoint.preset.name == crate::demo::PROVIDER {
+            return Ok(crate::demo::reply(transcript, on_delta).await);
+        }
         let stalled = |what: &str, wait: Duration| {
             Failure::transient(format!("{} sent {what} for {} s", endpoint.origin(), wait.as_secs_f64()))
         };

@@ -4,6 +4,7 @@
 //! crate makes one attempt at a time and knows nothing of sessions: the caller logs, waits and retries.
 
 mod chat;
+mod demo;
 mod endpoint;
 mod failure;
 mod http;

@@ -76,6 +76,8 @@ pub(crate) const PRESETS: &[Preset] = &[
     local("ollama", Some("http://localhost:11434/v1")),
     local("lmstudio", Some("http://localhost:1234/v1")),
     local("llama.cpp", Some("http://127.0.0.1:8080/v1")),
+    // Nothing is sent to its address.
+    local(crate::demo::PROVIDER, Some("http://demo.invalid")),
     Preset {
         base_url_variable: Some("OPENAI_BASE_URL"),
         key_variables: &["OPENAI_API_KEY"],

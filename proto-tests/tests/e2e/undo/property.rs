@@ -63,7 +63,7 @@ fn play(seed: u64) {
     let model = Model::answering(move |_| {
         players.step += 1;
         (0..players.random.u8(..3)).for_each(|_| players.person());
-        Some(if players.step % (STEPS / TURNS) == 0 { say("Done.") } else { players.agent() })
+        Some(if players.step.is_multiple_of(STEPS / TURNS) { say("Done.") } else { players.agent() })
     });
     let world = World::on(Api::Chat, model);
     let [work, copy] = roots.get_or_init(|| [world.work.clone(), world.root.join("copy")]);

@@ -224,7 +224,9 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, session: &SessionSummar
         ("sandbox", request.sandbox.is_some() && request.sandbox != session.sandbox),
         (
             "checks",
-            request.checks.as_ref().is_some_and(|asked| asked.iter().map(|it| &it.command).ne(turn.request.checks.iter().map(|it| &it.command))) || request.verify.is_some_and(|asked| asked != turn.request.verifies),
+            request.checks.as_ref().is_some_and(|asked| {
+                asked.iter().map(|it| &it.command).ne(turn.request.checks.iter().map(|it| &it.command))
+            }) || request.verify.is_some_and(|asked| asked != turn.request.verifies),
         ),
         ("trust", request.trust == Some(true) && turn.request.trusted.is_empty()),
         ("model", parts.iter().any(|(asked, running)| asked.is_some() && asked != running)),

@@ -1,0 +1,124 @@
+//! The terminal UI.
+//!
+//! [`app::App`] is all of its state. Keys and the daemon's frames change that, [`screen`] draws it, and it leaves
+//! effects for a front end to carry out: [`full_screen`] or [`plain`].
+
+mod app;
+mod board;
+mod canvas;
+mod cards;
+mod commands;
+mod composer;
+mod consent;
+mod conversation;
+mod dashboard;
+mod dialog;
+mod editor;
+mod full_screen;
+mod history;
+mod keys;
+mod link;
+mod menu;
+mod pager;
+mod plain;
+mod preferences;
+mod review;
+mod screen;
+mod signals;
+mod status;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod text;
+mod theme;
+mod transcript;
+
+use std::io::IsTerminal;
+
+use clap::Args;
+use coderd_protocol::api::{UpdateSession, WhenBusy};
+use coderd_protocol::{Problem, ProblemKind};
+
+use self::app::App;
+use crate::console::Tone;
+use crate::exit::usage;
+use crate::headless::choices::Choices;
+use crate::invocation::Invocation;
+
+/// How the UI is shown, and how its turns are run.
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct Manner {
+    /// A line at a time, for dumb terminals and screen readers
+    #[arg(long)]
+    plain: bool,
+    #[command(flatten)]
+    pub(crate) choices: Choices,
+}
+
+/// What the UI opens on.
+pub(crate) enum Start {
+    New,
+    /// The session with this id, else this workspace's latest.
+    Session(Option<String>),
+    Picker,
+}
+
+impl Manner {
+    /// Whether the UI is a line at a time. It fails if there is no way to show it.
+    pub(crate) fn is_plain(&self, here: &Invocation) -> Result<bool, Problem> {
+        let is_plain = self.plain || here.env.get("TERM") == Some("dumb");
+        if self.plain || (std::io::stdin().is_terminal() && here.console.is_live) {
+            return Ok(is_plain);
+        }
+        Err(usage("the terminal UI needs a terminal")
+            .advise("In a script, use `coder run PROMPT`, or pass --plain."))
+    }
+
+    pub(crate) async fn open(
+        self,
+        here: &Invocation,
+        start: Start,
+        prompt: Option<String>,
+    ) -> Result<(), Problem> {
+        let is_plain = self.is_plain(here)?;
+        let mut app = App::new(here.clone(), self.choices)?;
+        app.is_plain = is_plain;
+        if let Start::Session(id) = &start {
+            let (session, rights) = (here.session(id.as_deref()).await?, &app.choices.rights);
+            let update = UpdateSession::new(&session.session_id)
+                .add_dirs(app.add_dirs.clone())
+                .mode(rights.mode)
+                .permissions(rights.permissions());
+            if update != UpdateSession::new(&session.session_id) {
+                here.client.call(update).await?;
+            }
+            app.switch(Some(session.session_id));
+            (app.talk.model, app.talk.view.state.summary.cwd) = (app.choices.model(), session.cwd);
+        } else {
+            app.attempt(
+                async |here| here.greet().await,
+                |app, note| note.into_iter().flatten().for_each(|note| app.say(note)),
+            );
+            app.switch(None);
+        }
+        match (start, prompt) {
+            (Start::Picker, _) => commands::run(&mut app, "resume", ""),
+            (_, Some(prompt)) => {
+                app.composer.editor.insert(&prompt);
+                app.enter(WhenBusy::Queue);
+            }
+            _ => {}
+        }
+        let mut link = link::Link::default();
+        let shown = if is_plain {
+            plain::run(&mut app, &mut link).await
+        } else {
+            full_screen::run(&mut app, &mut link).await
+        };
+        link.finish(&mut app).await;
+        Some(app.farewell())
+            .filter(|text| !text.is_empty())
+            .inspect(|text| here.console.tell(Tone::Plain, text));
+        shown.map_err(|error| ProblemKind::Unavailable.because(format!("the terminal failed: {error}")))
+    }
+}

@@ -1,0 +1,265 @@
+//! All that the UI knows. It reaches the daemon and the terminal only by leaving [`Effect`]s for a front end.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use coderd_protocol::api::{Attach, Request};
+use coderd_protocol::{Problem, SessionId};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use super::board::Board;
+use super::composer::Composer;
+use super::conversation::{Conversation, SPIN_MS};
+use super::dashboard::Dashboard;
+use super::dialog::Dialog;
+use super::editor::Editor;
+use super::menu::Picker;
+use super::pager::Pager;
+use super::preferences::Preferences;
+use super::review::Review;
+use super::text::{Block, Colour};
+use super::theme::{self, Depth, Theme};
+use crate::headless::choices::Choices;
+use crate::invocation::Invocation;
+use crate::words;
+
+/// The end of a job sends no event, so jobs are asked about for as long as there are any.
+const JOBS_POLL_MS: u64 = 2000;
+
+/// What is to be done with a result.
+pub(super) type Then = Box<dyn FnOnce(&mut App)>;
+/// What is to be done with something that the user has yet to give.
+pub(super) type With<T> = Box<dyn FnOnce(&mut App, T)>;
+
+pub(super) enum Effect {
+    /// Work with the daemon. Each waits for the one before.
+    Call(LocalBoxFuture<'static, Then>),
+    /// Follow this session, or none.
+    Follow(Option<Attach>),
+    /// Follow all sessions.
+    Watch,
+    Copy(String),
+    Alert(String),
+    /// Open the user's editor on some text.
+    Edit(String, With<String>),
+    Suspend,
+    Repaint,
+    Quit,
+}
+
+pub(super) enum Screen {
+    Conversation,
+    Dashboard(Box<Dashboard>),
+    Review(Box<Review>),
+    Pager(Pager),
+}
+
+/// What takes the keys, in the composer's place.
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
+pub(super) enum Overlay {
+    Picker(Picker),
+    Dialog(Dialog),
+    /// The text to find, and whether it was found.
+    Search(Editor, bool),
+}
+
+pub(super) struct App {
+    /// Milliseconds since the Unix epoch. The front end sets it.
+    pub(super) now: u64,
+    pub(super) here: Invocation,
+    /// Where a new session starts, and what the flags chose for it.
+    pub(super) cwd: String,
+    pub(super) add_dirs: Vec<String>,
+    pub(super) choices: Choices,
+    pub(super) preferences: Preferences,
+    pub(super) theme: Theme,
+    pub(super) talk: Conversation,
+    pub(super) composer: Composer,
+    pub(super) board: Board,
+    pub(super) screen: Screen,
+    pub(super) overlay: Option<Overlay>,
+    /// Shown until the next key.
+    pub(super) notice: Vec<Block>,
+    /// Whether the side pane is shown, once the user has said.
+    pub(super) wants_side: Option<bool>,
+    pub(super) has_side: bool,
+    /// The approvals and questions that this client has answered.
+    pub(super) answered: HashSet<String>,
+    /// A session that this client has created, and that has had no turn.
+    pub(super) unused: Option<SessionId>,
+    pub(super) jobs_checked_at: u64,
+    /// Whether the terminal has said that it lost the focus.
+    pub(super) is_away: bool,
+    pub(super) is_plain: bool,
+    pub(super) effects: Vec<Effect>,
+}
+
+impl App {
+    pub(super) fn new(here: Invocation, choices: Choices) -> Result<Self, Problem> {
+        let mut app = Self {
+            now: 0,
+            cwd: here.cwd()?,
+            add_dirs: choices.add_dir.iter().map(|dir| here.absolute(dir)).collect::<Result<_, _>>()?,
+            composer: Composer::new(here.places.state_dir().join("history.jsonl")),
+            here,
+            choices,
+            preferences: Preferences::default(),
+            theme: Theme::default(),
+            talk: Conversation::new(None),
+            board: Board::default(),
+            screen: Screen::Conversation,
+            overlay: None,
+            notice: Vec::new(),
+            wants_side: None,
+            has_side: false,
+            answered: HashSet::new(),
+            unused: None,
+            jobs_checked_at: 0,
+            is_away: false,
+            is_plain: false,
+            effects: Vec::new(),
+        };
+        match Preferences::load(&app.own_file("ui.toml")) {
+            Ok(preferences) => app.preferences = preferences,
+            Err(problem) => app.complain(&problem),
+        }
+        if !app.use_theme(&app.preferences.theme.clone()) {
+            app.use_theme(theme::DEFAULT);
+        }
+        Ok(app)
+    }
+
+    /// A path beside the user's settings.
+    pub(super) fn own_file(&self, name: &str) -> PathBuf {
+        self.here.places.settings_file().with_file_name(name)
+    }
+
+    /// Says whether the theme could be loaded.
+    pub(super) fn use_theme(&mut self, name: &str) -> bool {
+        let loaded = Theme::load(name, &self.own_file("themes"), Depth::of(&self.here.env));
+        loaded.map(|theme| self.theme = theme).map_err(|problem| self.complain(&problem)).is_ok()
+    }
+
+    pub(super) fn attempt<T: 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(&Invocation) -> Result<T, Problem> + 'static,
+        then: impl FnOnce(&mut App, Result<T, Problem>) + 'static,
+    ) {
+        self.reconnect();
+        let here = self.here.clone();
+        let call = async move {
+            let result = work(&here).await;
+            Box::new(move |app: &mut App| then(app, result)) as Then
+        };
+        self.effects.push(Effect::Call(call.boxed_local()));
+    }
+
+    /// Calls the daemon, and shows any error.
+    pub(super) fn call<R: Request<Response: 'static> + 'static>(
+        &mut self,
+        request: R,
+        then: impl FnOnce(&mut App, R::Response) + 'static,
+    ) {
+        self.attempt(
+            async |here| here.client.call(request).await,
+            |app, result| match result {
+                Ok(response) => then(app, response),
+                Err(problem) => app.complain(&problem),
+            },
+        );
+    }
+
+    /// A daemon that was stopped on purpose is started again only when the user next asks for something.
+    fn reconnect(&mut self) {
+        if !std::mem::replace(&mut self.board.is_watching, true) {
+            self.effects.push(Effect::Watch);
+        }
+        if let Some(id) = self.talk.id.as_ref().filter(|_| std::mem::take(&mut self.talk.is_cut_off)) {
+            let attach = Attach::new(id).after(self.talk.view.state.summary.head).env(self.here.env.clone());
+            self.effects.push(Effect::Follow(Some(attach)));
+        }
+    }
+
+    pub(super) fn say(&mut self, text: impl Into<String>) {
+        self.notice = vec![Block::text(Colour::Accent, text)];
+    }
+
+    pub(super) fn complain(&mut self, problem: &Problem) {
+        self.notice = vec![Block::text(Colour::Bad.bold(), words::sentence(&problem.message))];
+        self.notice.extend(problem.hint.iter().map(|hint| Block::text(Colour::Text, hint)));
+    }
+
+    pub(super) fn open(&mut self, dialog: Dialog) {
+        self.overlay = Some(Overlay::Dialog(dialog));
+    }
+
+    /// Says `otherwise` if there is nothing to pick.
+    pub(super) fn pick(&mut self, picker: Picker, otherwise: &str) {
+        if picker.menu.items.is_empty() {
+            self.say(otherwise)
+        } else {
+            self.overlay = Some(Overlay::Picker(picker))
+        }
+    }
+
+    pub(super) fn copy(&mut self, text: String) {
+        self.say(format!("Copied {}.", words::count(text.chars().count() as u64, "character")));
+        self.effects.push(Effect::Copy(text));
+    }
+
+    pub(super) fn quit(&mut self) {
+        self.composer.take();
+        self.drop_if_unused();
+        self.effects.push(Effect::Quit);
+    }
+
+    /// What follows from anything that has happened, or from the time alone.
+    pub(super) fn settle_state(&mut self) {
+        self.follow_consents();
+        if !self.talk.jobs.is_empty() && self.now >= self.jobs_checked_at + JOBS_POLL_MS {
+            self.check_jobs();
+        }
+    }
+
+    /// When the screen will next change by itself. With `None` the UI sleeps until something happens.
+    pub(super) fn next_change(&self) -> Option<u64> {
+        let is_working = self.talk.view.state.summary.status == coderd_protocol::SessionStatus::Running;
+        let spins = is_working
+            && !self.talk.is_cut_off
+            && !self.is_plain
+            && matches!(self.screen, Screen::Conversation);
+        let changes = [
+            spins.then(|| (self.now / SPIN_MS + 1) * SPIN_MS),
+            (!self.talk.jobs.is_empty() && !self.talk.is_cut_off)
+                .then_some(self.jobs_checked_at + JOBS_POLL_MS),
+            if let Some(Overlay::Dialog(dialog)) = &self.overlay {
+                dialog.next_change(self.now)
+            } else {
+                None
+            },
+        ];
+        changes.into_iter().flatten().min()
+    }
+
+    /// What is printed on leaving: what goes on, and how to come back.
+    pub(super) fn farewell(&self) -> String {
+        let mut lines = Vec::new();
+        if let Some(id) =
+            self.talk.id.as_ref().filter(|_| self.talk.view.state.summary.turns > 0 || self.talk.is_busy())
+        {
+            let goes_on = match self.talk.view.state.summary.status {
+                coderd_protocol::SessionStatus::Idle if self.talk.jobs.is_empty() => "",
+                coderd_protocol::SessionStatus::Idle => "The session's background jobs keep running. ",
+                coderd_protocol::SessionStatus::Waiting => "The session waits for you. ",
+                _ => "The session keeps working. ",
+            };
+            lines.push(format!("{goes_on}To come back: coder attach {id}"));
+        }
+        let others = self.board.busy().filter(|it| Some(&it.session_id) != self.talk.id.as_ref()).count();
+        lines.extend((others > 0).then(|| {
+            format!("Work goes on in {}: see `coder -r`.", words::count(others as u64, "other session"))
+        }));
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,71 @@
+//! Every session at a glance, and all that waits for a person.
+
+use std::collections::HashMap;
+
+use coderd_protocol::{Inbox, Problem, SessionId, SessionStatus, SessionSummary, WatchFrame};
+
+use super::app::{App, Effect};
+
+#[derive(Default)]
+pub(super) struct Board {
+    pub(super) sessions: HashMap<SessionId, SessionSummary>,
+    pub(super) inbox: Inbox,
+    pub(super) is_watching: bool,
+}
+
+impl Board {
+    pub(super) fn busy(&self) -> impl Iterator<Item = &SessionSummary> {
+        self.sessions.values().filter(|session| session.status != SessionStatus::Idle)
+    }
+
+    /// Keeps the newer of two summaries of a session.
+    pub(super) fn learn(&mut self, session: SessionSummary) {
+        if self.sessions.get(&session.session_id).is_none_or(|known| known.head <= session.head) {
+            self.sessions.insert(session.session_id.clone(), session);
+        }
+    }
+
+    /// What waits, the oldest first: its session, its id and what it is.
+    pub(super) fn waiting(&self) -> Vec<(&SessionId, &str, String)> {
+        let approvals = self.inbox.approvals.iter().map(|it| {
+            (
+                it.at,
+                &it.session_id,
+                it.request.approval_id.as_str(),
+                format!("{} {}", it.request.name, it.request.title),
+            )
+        });
+        let questions = self.inbox.questions.iter().map(|it| {
+            let text = it.request.questions.first().map(|question| question.text.clone());
+            (it.at, &it.session_id, it.request.question_id.as_str(), text.unwrap_or_default())
+        });
+        let mut all: Vec<_> = approvals.chain(questions).collect();
+        all.sort();
+        all.into_iter()
+            .map(|(_, session, id, text)| (session, id, coderd_protocol::text::one_line(&text, 200)))
+            .collect()
+    }
+}
+
+impl App {
+    pub(super) fn watch_frame(&mut self, frame: Result<WatchFrame, Problem>) {
+        let board = &mut self.board;
+        match frame {
+            Ok(WatchFrame::Snapshot(snapshot)) => {
+                snapshot.sessions.into_iter().for_each(|session| board.learn(session));
+                board.inbox = snapshot.inbox;
+            }
+            Ok(WatchFrame::Session(session)) => board.learn(session),
+            Ok(WatchFrame::SessionDeleted(id)) => drop(board.sessions.remove(&id)),
+            Ok(WatchFrame::Inbox(inbox)) => {
+                let before: Vec<_> = board.waiting().into_iter().map(|(_, id, _)| id.to_owned()).collect();
+                board.inbox = inbox;
+                let new =
+                    board.waiting().into_iter().find(|(_, id, _)| before.iter().all(|known| known != id));
+                self.effects.extend(new.map(|(.., text)| Effect::Alert(format!("Waiting for you: {text}"))));
+            }
+            Ok(_) => {}
+            Err(_) => board.is_watching = false,
+        }
+    }
+}

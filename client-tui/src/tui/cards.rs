@@ -1,0 +1,303 @@
+//! How each entry of a transcript looks.
+
+use coderd_protocol::event::{
+    CheckOutcome, Message, Role, Todo, TodoStatus, ToolErrorCode, TurnEnded, TurnState, Verification,
+};
+use coderd_protocol::{Entry, EventData, ToolEntry, View, text};
+use ratatui::style::Modifier;
+
+use super::text::{Block, Colour, Fill, Ink, Row, Wrap, diff, indent, layout, markdown, wrap};
+use crate::words;
+
+/// How many rows a folded card has of a command's output, of a diff, and of the user's message.
+const OUTPUT_ROWS: usize = 5;
+const DIFF_ROWS: usize = 14;
+const MESSAGE_ROWS: usize = 16;
+
+/// How an entry is to be shown.
+#[derive(Clone, Copy)]
+pub(super) struct Look<'a> {
+    pub(super) view: &'a View,
+    pub(super) width: usize,
+    pub(super) is_open: bool,
+    /// The mark of what is running.
+    pub(super) spinner: &'static str,
+}
+
+/// Rows with an empty one before them, and a mark in their margin.
+fn card(rows: Vec<Row>, mark: &Row) -> Vec<Row> {
+    let gap = (!rows.is_empty()).then(Row::default);
+    gap.into_iter().chain(indent(rows, mark, &Row::default().padded(2))).collect()
+}
+
+pub(super) fn prose(text: &str, width: usize) -> Vec<Row> {
+    card(markdown::rows(text, width.saturating_sub(2)), &Row::default().padded(2))
+}
+
+pub(super) fn thoughts(text: &str, width: usize) -> Vec<Row> {
+    let rows =
+        wrap(&[(Ink(Colour::Muted, Modifier::ITALIC), text.trim())], width.saturating_sub(4), Wrap::Words);
+    let bar = Row::of(Colour::Muted, "┊ ");
+    if text.trim().is_empty() {
+        Vec::new()
+    } else {
+        card(indent(rows, &bar, &bar), &Row::default().padded(2))
+    }
+}
+
+/// Folded reasoning: the start of its latest line.
+pub(super) fn gist(text: &str, width: usize) -> Vec<Row> {
+    let Some(line) = text.trim().lines().next_back() else { return Vec::new() };
+    let row = Row::of(Ink(Colour::Muted, Modifier::ITALIC), text::one_line(line, width));
+    card(
+        vec![row.clipped(width.saturating_sub(11)).and(Colour::Muted, " · Ctrl+O")],
+        &Row::of(Colour::Muted, "▸ "),
+    )
+}
+
+/// The `nth` entry, less any reasoning.
+pub(super) fn entry(nth: usize, look: Look<'_>) -> Vec<Row> {
+    match &look.view.entries[nth] {
+        Entry::Message(message) if message.role == Role::Assistant => prose(&message.text, look.width),
+        Entry::Message(message) if message.role == Role::User => from_user(message, look),
+        Entry::Message(note) if look.is_open => thoughts(&note.text, look.width),
+        Entry::Tool(tool) => {
+            let mut before = look.view.entries[..nth].iter().rev();
+            let before = before
+                .find(|it| !matches!(it, Entry::Message(it) if it.text.is_empty() && it.reasoning.is_none()));
+            let is_packed = is_brief(tool) && matches!(before, Some(Entry::Tool(before)) if is_brief(before));
+            call(tool, look).split_off(usize::from(is_packed && !look.is_open))
+        }
+        Entry::TurnEnded(_, ended) => {
+            card(ending(ended, look.width.saturating_sub(2)), &Row::default().padded(2))
+        }
+        Entry::Notice(data) => notice(data).map_or(Vec::new(), |(colour, text)| {
+            card(Block::text(colour, text).rows(look.width.saturating_sub(2)), &Row::of(colour, "! "))
+        }),
+        _ => Vec::new(),
+    }
+}
+
+/// What is searched and copied of an entry.
+pub(super) fn source(entry: &Entry) -> String {
+    match entry {
+        Entry::Message(message) if message.role != Role::Note => message.text.clone(),
+        Entry::Tool(tool) => {
+            let result =
+                tool.finished.as_ref().map(|it| it.diff.as_ref().map_or(&it.output, |diff| &diff.text));
+            format!("{}\n{}", title(tool), result.map_or("", String::as_str))
+        }
+        Entry::TurnEnded(_, ended) => ending(ended, 1000).iter().map(|row| row.text() + "\n").collect(),
+        Entry::Notice(data) => notice(data).unwrap_or_default().1,
+        _ => String::new(),
+    }
+}
+
+fn more(count: usize, what: &str) -> Row {
+    Row::of(Colour::Muted, format!("… {}", words::count(count as u64, what)))
+}
+
+fn folded(mut rows: Vec<Row>, limit: usize, look: Look<'_>) -> Vec<Row> {
+    if !look.is_open && rows.len() > limit + 1 {
+        let hidden = rows.split_off(limit).len();
+        rows.push(more(hidden, "more line"));
+    }
+    rows
+}
+
+fn from_user(message: &Message, look: Look<'_>) -> Vec<Row> {
+    let pictures: String =
+        message.images.iter().flatten().map(|image| format!("\n▣ {}", image.name)).collect();
+    let text = if look.is_open { &message.text } else { text::head(&message.text, 64 << 10) };
+    let rows = wrap(
+        &[(Colour::Text.into(), text.trim_end()), (Colour::Accent.into(), &pictures)],
+        look.width.saturating_sub(3),
+        Wrap::Words,
+    );
+    let mut rows = card(folded(rows, MESSAGE_ROWS, look), &Row::of(Colour::Accent.bold(), "› "));
+    rows.iter_mut().skip(1).for_each(|row| *row = std::mem::take(row).filled(Fill::Panel));
+    rows
+}
+
+fn is_brief(tool: &ToolEntry) -> bool {
+    ["read", "grep", "glob", "find_tools"].contains(&tool.call.name.as_str())
+}
+
+/// Until a call has started, its title is taken from its arguments.
+fn title(tool: &ToolEntry) -> String {
+    let from_arguments = || {
+        let arguments: serde_json::Value = serde_json::from_str(&tool.call.arguments).ok()?;
+        ["command", "pattern", "path", "name", "message"]
+            .iter()
+            .find_map(|key| arguments[key].as_str())
+            .map(str::to_owned)
+    };
+    tool.started.as_ref().map(|it| it.title.clone()).or_else(from_arguments).unwrap_or_default()
+}
+
+fn call(tool: &ToolEntry, look: Look<'_>) -> Vec<Row> {
+    let (id, state, width) = (&tool.call.call_id, &look.view.state, look.width.saturating_sub(2));
+    let waits = state.approvals.iter().any(|it| it.request.call_id == *id)
+        || state.questions.iter().any(|it| it.request.call_id == *id);
+    let (colour, mark) = match tool.finished.as_ref().map(|it| it.error) {
+        None if waits => (Colour::Warning, "?"),
+        None if tool.started.is_some() => (Colour::Accent, look.spinner),
+        None => (Colour::Muted, "·"),
+        Some(None) => (Colour::Good, "●"),
+        Some(Some(ToolErrorCode::Denied | ToolErrorCode::Interrupted)) => (Colour::Warning, "○"),
+        Some(Some(_)) => (Colour::Bad, "✗"),
+    };
+    let name = match tool.started.as_ref().map_or(tool.call.name.as_str(), |it| &it.name) {
+        _ if id.as_str().starts_with("check_") => "check",
+        _ if id.as_str().starts_with("user_") => "you ran",
+        name => name,
+    };
+    let (title, facts) = (title(tool), facts(tool));
+    let head = Row::of(Colour::Text.bold(), name)
+        .and(Colour::Text, " ")
+        .and(Colour::Text, text::one_line(&title, width));
+    let room = width.saturating_sub(facts.width() + 2);
+    let mut rows = vec![head.clone().clipped(room).and(Colour::Text, "  ").join(&facts)];
+    if look.is_open && (head.width() > room || title.contains('\n')) {
+        rows.extend(Block::Code(if tool.call.name == "shell" { "bash" } else { "" }, title).rows(width));
+    }
+    rows.extend(result(tool, Look { width, is_open: look.is_open || name == "you ran", ..look }));
+    card(rows, &Row::of(colour, format!("{mark} ")))
+}
+
+fn facts(tool: &ToolEntry) -> Row {
+    let Some(finished) = &tool.finished else { return Row::default() };
+    if let Some(diff) = &finished.diff {
+        return diff::tally(&diff::parse(&diff.text));
+    }
+    let facts = [
+        finished.exit_code.filter(|code| *code != 0).map(|code| format!("exit {code}")),
+        (is_brief(tool) && finished.error.is_none())
+            .then(|| words::count(finished.output.lines().count() as u64, "line")),
+        finished.duration_ms.filter(|it| *it >= 1000).map(words::span),
+    ];
+    Row::of(Colour::Muted, facts.into_iter().flatten().collect::<Vec<_>>().join(" · "))
+}
+
+fn result(tool: &ToolEntry, look: Look<'_>) -> Vec<Row> {
+    let (finished, name) = (tool.finished.as_ref(), tool.call.name.as_str());
+    let error = finished.and_then(|it| it.error);
+    if let Some(diff) = finished.and_then(|it| it.diff.as_ref()) {
+        return folded(Block::Diff(diff.text.clone()).rows(look.width), DIFF_ROWS, look);
+    } else if name == "todo" && error.is_none() {
+        let items =
+            serde_json::from_str::<serde_json::Value>(&tool.call.arguments).map(|mut it| it["items"].take());
+        return checklist(
+            &items.and_then(serde_json::from_value::<Vec<Todo>>).unwrap_or_default(),
+            look.width,
+        );
+    }
+    let live = look.view.drafts.iter().find(|draft| draft.item == tool.call.call_id.as_str());
+    let output = finished.map(|it| &it.output).or(live.map(|it| &it.text)).map_or("", |it| it.trim_end());
+    let mut lines: Vec<_> =
+        output.lines().filter(|_| look.is_open || !is_brief(tool) || error.is_some()).collect();
+    let said = finished.and_then(|it| it.exit_code).map(|code| format!("[Exit code {code}.]"));
+    lines.retain(|line| Some(*line) != said.as_deref() && *line != "(no output)");
+    let limit = match (look.is_open, finished) {
+        (true, Some(_)) => usize::MAX,
+        (true, None) => 100,
+        (false, _) => OUTPUT_ROWS,
+    };
+    let (hidden, width) = (lines.len().saturating_sub(limit), look.width.saturating_sub(2));
+    let hidden = if hidden > 1 { hidden } else { 0 };
+    let is_refusal = error.is_some_and(|code| code != ToolErrorCode::CommandFailed) && lines.len() == 1;
+    let line = |line: &&str| match look.is_open || is_refusal || name == "ask" {
+        true => wrap(&[(Colour::Muted.into(), line)], width, Wrap::Words),
+        false => vec![Row::of(Colour::Muted, text::head(line, 4 * width)).clipped(width)],
+    };
+    let mut rows: Vec<_> = (hidden > 0).then(|| more(hidden, "earlier line")).into_iter().collect();
+    rows.extend(lines[hidden..].iter().flat_map(line));
+    if !tool.changed.is_empty() {
+        let paths: Vec<_> = tool
+            .changed
+            .iter()
+            .map(|path| words::relative(path, &look.view.state.summary.workspace))
+            .collect();
+        rows.push(Row::of(Colour::Warning, "changed ").and(Colour::Text, paths.join(", ")).clipped(width));
+    }
+    let bar = Row::of(Colour::Muted, "│ ");
+    indent(rows, &bar, &bar)
+}
+
+pub(super) fn checklist(todos: &[Todo], width: usize) -> Vec<Row> {
+    let item = |todo: &Todo| {
+        let (mark, ink) = match todo.status {
+            TodoStatus::Done => (Row::of(Colour::Good, "✓ "), Colour::Muted.into()),
+            TodoStatus::Active => (Row::of(Colour::Accent, "▸ "), Colour::Text.bold()),
+            _ => (Row::of(Colour::Muted, "○ "), Colour::Text.into()),
+        };
+        indent(
+            wrap(&[(ink, &todo.text)], width.saturating_sub(2), Wrap::Words),
+            &mark,
+            &Row::default().padded(2),
+        )
+    };
+    todos.iter().flat_map(item).collect()
+}
+
+fn ending(ended: &TurnEnded, width: usize) -> Vec<Row> {
+    let banner = |colour: Colour, word: &str, meaning: &str| {
+        wrap(
+            &[(colour.badge(), format!(" {word} ")), (colour.bold(), format!(" {meaning}"))],
+            width,
+            Wrap::Words,
+        )
+    };
+    let mut rows = match ended.verification {
+        Verification::Verified => banner(Colour::Good, "✓ VERIFIED", "A check passed on the final files."),
+        Verification::Failed => banner(Colour::Bad, "✗ FAILED", "A check fails on the final files."),
+        Verification::Unverified => {
+            banner(Colour::Warning, "! UNVERIFIED", "Code changed, and no check has passed on it.")
+        }
+        _ => Vec::new(),
+    };
+    let cause = ended.error.as_ref().map(|it| it.message.as_str()).or(words::shortfall(ended.reason));
+    if let Some(cause) = cause.filter(|_| ended.reason != coderd_protocol::event::EndReason::ChecksFailed) {
+        let (colour, word) = if ended.state == TurnState::Failed {
+            (Colour::Bad, "✗ ERROR")
+        } else {
+            (Colour::Warning, "■ STOPPED")
+        };
+        rows.extend(banner(colour, word, &words::sentence(cause)));
+    }
+    let mut blocks: Vec<_> =
+        ended.error.iter().flat_map(|it| &it.hint).map(|hint| Block::text(Colour::Text, hint)).collect();
+    for receipt in &ended.summary.receipts {
+        let (text, colour) = (
+            words::receipt(receipt),
+            if receipt.outcome == CheckOutcome::Passed { Colour::Text } else { Colour::Bad },
+        );
+        blocks.extend(text.lines().enumerate().map(|(nth, line)| {
+            Block::Facts(if nth == 0 { colour } else { Colour::Warning }.into(), line.to_owned())
+        }));
+    }
+    blocks
+        .extend(ended.summary.refused.iter().map(|it| Block::text(Colour::Muted, format!("Refused: {it}"))));
+    blocks.push(Block::Facts(Colour::Muted.into(), words::totals(ended)));
+    [rows, layout(&blocks, width)].concat()
+}
+
+fn notice(data: &EventData) -> Option<(Colour, String)> {
+    Some(match data {
+        EventData::UndoStarted(undo) => {
+            let files = undo.changes.iter().filter(|it| {
+                it.before
+                    .iter()
+                    .chain(&it.after)
+                    .any(|it| it.kind != coderd_protocol::event::FileKind::Folder)
+            });
+            let verb = if undo.redoes.is_some() { "Brought back" } else { "Undid" };
+            (Colour::Accent, format!("{verb} changes to {}.", words::count(files.count() as u64, "file")))
+        }
+        EventData::SessionRewound(_) => (Colour::Accent, "The conversation was rewound to here.".to_owned()),
+        EventData::SecretsRequested(it) => {
+            (Colour::Warning, format!("Waiting for {}, which a restart lost.", it.names.join(", ")))
+        }
+        other => (Colour::Warning, words::warning(other)?),
+    })
+}

@@ -1,0 +1,70 @@
+//! The slash commands. The palette, the help and the plain mode all read this one table. None is sent to the model.
+
+mod changes;
+mod display;
+mod rights;
+mod sessions;
+
+use coderd_protocol::SessionId;
+
+use super::app::App;
+
+pub(super) struct Command {
+    pub(super) name: &'static str,
+    pub(super) help: &'static str,
+    /// Gets the rest of the line. Without that, one that needs it opens a picker.
+    run: fn(&mut App, &str),
+}
+
+const fn command(name: &'static str, help: &'static str, run: fn(&mut App, &str)) -> Command {
+    Command { name, help, run }
+}
+
+#[rustfmt::skip]
+pub(super) const ALL: &[Command] = &[
+    command("help", "Show the keys and commands", display::help),
+    command("new", "Start a new session; this one keeps working", |app, _| app.switch(None)),
+    command("clear", "Forget the conversation, and keep the files and their undo", changes::clear),
+    command("sessions", "Show all sessions, and what waits for you", sessions::dashboard),
+    command("resume", "Go to another session of this workspace", sessions::resume),
+    command("fork", "Copy the conversation, up to a turn, into a new session", sessions::fork),
+    command("rename", "Name this session", sessions::rename),
+    command("export", "Save this session as Markdown, HTML or JSON", sessions::export),
+    command("mode", "Choose what is allowed without asking", rights::mode),
+    command("permissions", "Show the rules, revoke a grant, or narrow the session", rights::permissions),
+    command("trust", "Show what this project's settings do, and accept them", rights::trust),
+    command("status", "Show what is really enforced", rights::status),
+    command("diff", "Review the changes: revert, comment, commit", changes::diff),
+    command("undo", "Take back the last turn's changes, a file's, or all", changes::undo),
+    command("redo", "Bring back what the latest undo took", changes::redo),
+    command("rewind", "Go back to before an earlier turn", changes::rewind),
+    command("verify", "Run the latest checks again, or a command as a check", changes::verify),
+    command("tasks", "Show the checklist and the background jobs, and kill one", display::tasks),
+    command("tools", "List the model's tools", display::tools),
+    command("copy", "Copy the last reply, or a code block of it", display::copy),
+    command("think", "Unfold or fold the model's reasoning", display::think),
+    command("verbose", "Unfold or fold every tool card", display::verbose),
+    command("theme", "Change the colours", display::theme),
+    command("stop", "Interrupt the turn", |app, _| if app.talk.is_busy() { app.interrupt() } else { app.say("Nothing is running.") }),
+    command("detach", "Leave; the session keeps working", |app, _| app.quit()),
+    command("quit", "The same", |app, _| app.quit()),
+];
+
+/// A command's name, and the rest. Text that starts with a path is no command.
+pub(super) fn parse(text: &str) -> Option<(&str, &str)> {
+    let text = text.strip_prefix('/')?;
+    let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (!name.contains('/')).then_some((name, rest.trim()))
+}
+
+pub(super) fn run(app: &mut App, name: &str, argument: &str) {
+    ALL.iter().filter(|command| command.name == name).for_each(|command| (command.run)(app, argument));
+}
+
+/// The session, for a command that means nothing before there is one.
+fn session(app: &mut App) -> Option<SessionId> {
+    if app.talk.id.is_none() {
+        app.say("This session has not started yet. Send a message first.");
+    }
+    app.talk.id.clone()
+}

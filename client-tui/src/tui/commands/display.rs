@@ -1,0 +1,141 @@
+//! Commands about what is shown.
+
+use coderd_protocol::api::{KillJob, ListTools};
+use coderd_protocol::text;
+use pulldown_cmark::{Event, Parser, Tag, TagEnd};
+
+use super::ALL;
+use crate::tui::app::App;
+use crate::tui::cards;
+use crate::tui::dialog::Dialog;
+use crate::tui::keys::KEYS;
+use crate::tui::menu::{Item, Picker};
+use crate::tui::preferences::Preferences;
+use crate::tui::text::{Block, Colour};
+use crate::tui::theme::Theme;
+
+pub(super) fn help(app: &mut App, _: &str) {
+    let keys = KEYS.iter().map(|(key, effect)| ((*key).to_owned(), (*effect).to_owned()));
+    let mut blocks = if app.is_plain {
+        Vec::new()
+    } else {
+        vec![Block::heading("Keys"), Block::Terms(keys.collect()), Block::Gap]
+    };
+    blocks.extend([
+        Block::heading("Commands"),
+        Block::Terms(ALL.iter().map(|it| (format!("/{}", it.name), it.help.to_owned())).collect()),
+    ]);
+    app.page("Help", blocks);
+}
+
+pub(super) fn think(app: &mut App, _: &str) {
+    app.talk.transcript.shows_reasoning ^= true;
+    app.say(if app.talk.transcript.shows_reasoning {
+        "Reasoning is unfolded."
+    } else {
+        "Reasoning is folded."
+    });
+}
+
+pub(super) fn verbose(app: &mut App, _: &str) {
+    app.talk.transcript.is_verbose ^= true;
+    app.say(if app.talk.transcript.is_verbose {
+        "Tool cards are unfolded."
+    } else {
+        "Tool cards are folded."
+    });
+}
+
+pub(super) fn theme(app: &mut App, name: &str) {
+    if name.is_empty() {
+        let choices =
+            Theme::names(&app.own_file("themes")).into_iter().map(|name| (Item::new(&name, ""), name));
+        let preview = |app: &mut App, name: Option<&str>| {
+            app.use_theme(name.unwrap_or(&app.preferences.theme.clone()));
+        };
+        let picker = Picker::new("Theme", choices, |app, name| theme(app, &name));
+        app.pick(picker.starting_on(&app.preferences.theme).previewing(preview), "");
+    } else if app.use_theme(name) {
+        name.clone_into(&mut app.preferences.theme);
+        Preferences::save_theme(&app.own_file("ui.toml"), name)
+            .unwrap_or_else(|problem| app.complain(&problem));
+    }
+}
+
+pub(super) fn tools(app: &mut App, _: &str) {
+    app.call(ListTools::new(), |app, list| {
+        let group = |is_deferred| {
+            Block::Terms(
+                list.tools
+                    .iter()
+                    .filter(|it| it.is_deferred == is_deferred)
+                    .map(|it| (it.name.clone(), it.description.clone()))
+                    .collect(),
+            )
+        };
+        app.page(
+            "Tools",
+            vec![
+                Block::heading("Always offered"),
+                group(false),
+                Block::Gap,
+                Block::heading("Looked up when they are needed"),
+                group(true),
+            ],
+        );
+    });
+}
+
+pub(super) fn tasks(app: &mut App, _: &str) {
+    let (state, jobs) = (&app.talk.view.state, app.talk.jobs.clone());
+    let mut body: Vec<_> = cards::checklist(&state.todos, usize::MAX / 2)
+        .iter()
+        .map(|row| Block::text(Colour::Text, row.text()))
+        .collect();
+    if body.is_empty() && jobs.is_empty() {
+        return app.say("There is no checklist, and no background job.");
+    }
+    body.extend(jobs.is_empty().then(|| Block::text(Colour::Muted, "No background job is running.")));
+    let options =
+        jobs.iter().map(|job| format!("Kill job {}: {}", job.job_id, text::one_line(&job.command, 100)));
+    let (options, id) = (options.chain(["Close".to_owned()]).collect(), state.summary.session_id.clone());
+    app.open(Dialog::new("Tasks", body, options, move |app, answer| {
+        if let Some(job) = answer.and_then(|it| jobs.get(it.picked[0]).cloned()) {
+            app.call(KillJob::new(id, job.job_id), move |app, _| {
+                app.talk.jobs.retain(|it| *it != job);
+                app.say(format!("Killed job {}.", job.job_id));
+            });
+        }
+    }));
+}
+
+pub(super) fn copy(app: &mut App, _: &str) {
+    let (reply, mut blocks, mut is_code) = (app.talk.view.state.reply.clone(), Vec::<String>::new(), false);
+    for event in Parser::new(&reply) {
+        match event {
+            Event::Start(Tag::CodeBlock(_)) | Event::End(TagEnd::CodeBlock) => {
+                is_code ^= true;
+                blocks.extend(is_code.then(String::new));
+            }
+            Event::Text(text) if is_code => {
+                blocks.last_mut().into_iter().for_each(|code| code.push_str(&text))
+            }
+            _ => {}
+        }
+    }
+    match blocks.is_empty() {
+        true if reply.is_empty() => app.say("There is no reply to copy."),
+        true => app.copy(reply),
+        false => {
+            let blocks = blocks.into_iter().map(|code| (Item::new(text::one_line(&code, 100), "code"), code));
+            app.pick(
+                Picker::new(
+                    "Copy",
+                    [(Item::new("The whole reply", ""), reply)].into_iter().chain(blocks),
+                    App::copy,
+                ),
+                "",
+            );
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Commands about what a session may do.
+
+use coderd_protocol::api::*;
+use coderd_protocol::event::{Mode, PermissionSet};
+
+use crate::exit::usage;
+use crate::tui::app::App;
+use crate::tui::dialog::Dialog;
+use crate::tui::menu::{Item, Picker};
+use crate::tui::text::{Block, Colour};
+use crate::words;
+
+pub(super) fn mode(app: &mut App, name: &str) {
+    match name.parse() {
+        Ok(mode) => {
+            app.set_mode(mode);
+            app.say(format!("The mode is {mode}: {}.", words::mode(mode)));
+        }
+        Err(why) if !name.is_empty() => app.complain(&usage(why)),
+        Err(_) => {
+            let choices = Mode::ALL.iter().map(|it| (Item::new(it.as_str(), words::mode(*it)), it.as_str()));
+            app.pick(
+                Picker::new("Mode", choices, mode).starting_on(app.talk.view.state.summary.mode.as_str()),
+                "",
+            );
+        }
+    }
+}
+
+enum Choice {
+    Set(PermissionSet),
+    Rule(PermissionRule),
+}
+
+pub(super) fn permissions(app: &mut App, _: &str) {
+    app.call(ListPermissions::new(app.setting()), |app, listed| {
+        let sets = PermissionSet::ALL.iter().zip([
+            "Read, change and run commands",
+            "Read, and run commands on a read-only workspace",
+            "Only read",
+        ]);
+        let sets = sets.map(|(set, meaning)| (Item::new(set.as_str(), meaning), Choice::Set(*set)));
+        let rules = listed.rules.into_iter().map(|rule| {
+            let origin = match rule.origin {
+                RuleOrigin::Always => "granted always · Enter revokes",
+                RuleOrigin::Session => "granted for this session · Enter revokes",
+                RuleOrigin::Project => "from the project's settings",
+                _ => "from your settings",
+            };
+            (Item::new(format!("{} {}", rule.verdict, rule.subject), origin), Choice::Rule(rule))
+        });
+        app.pick(
+            Picker::new("Permissions", sets.chain(rules), choose).starting_on(listed.permissions.as_str()),
+            "",
+        );
+    });
+}
+
+fn choose(app: &mut App, choice: Choice) {
+    match choice {
+        Choice::Set(set) => {
+            app.talk.view.state.summary.permissions = Some(set);
+            app.update_session(move |update| update.permissions(set));
+            app.check_sandbox();
+            app.say(format!("The permission set is {set}."));
+        }
+        Choice::Rule(rule) if matches!(rule.origin, RuleOrigin::Always | RuleOrigin::Session) => {
+            let revoke = RevokePermission::new(&app.talk.view.state.summary.cwd, &rule.subject)
+                .session_id(app.talk.id.clone());
+            app.call(revoke, move |app, _| app.say(format!("Revoked {}.", rule.subject)));
+        }
+        Choice::Rule(_) => app.say("A rule is changed in the settings file that it comes from."),
+    }
+}
+
+pub(super) fn trust(app: &mut App, _: &str) {
+    app.call(GetTrust::new(&app.talk.view.state.summary.cwd), |app, trust| {
+        if trust.files.is_empty() {
+            return app.say("This project has no settings of its own to trust.");
+        }
+        let is_trusted = trust.files.iter().all(|file| file.trusted);
+        let describe = |file: &ProjectFile| {
+            let lines =
+                words::effects(file).into_iter().map(|line| Block::text(Colour::Text, format!("  {line}")));
+            [Block::text(Colour::Text.bold(), &file.path)].into_iter().chain(lines)
+        };
+        let (title, yes) = match is_trusted {
+            true => ("This project is trusted. Take that back?", "Yes, ignore its settings"),
+            false => ("Trust this project's settings?", "Yes, until they change"),
+        };
+        let hashes: Vec<_> =
+            trust.files.iter().filter(|_| !is_trusted).map(|file| file.hash.clone()).collect();
+        app.open(Dialog::confirm(title, trust.files.iter().flat_map(describe).collect(), yes, move |app| {
+            app.call(SetTrust::new(trust.workspace, hashes), move |app, _| {
+                app.say(if is_trusted { "No longer trusted." } else { "Trusted." })
+            });
+            app.check_sandbox();
+        }));
+    });
+}
+
+pub(super) fn status(app: &mut App, _: &str) {
+    app.call(GetSandbox::new(app.setting()), |app, report| {
+        let session = &app.talk.view.state.summary;
+        let model = session.model.as_ref().map(|it| {
+            [&it.name, &it.provider, &it.base_url]
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect::<Vec<_>>()
+                .join(" · ")
+        });
+        let facts = [
+            ("Session", app.talk.id.as_ref().map(ToString::to_string)),
+            ("Workspace", Some(report.workspace.clone())),
+            ("Model", model),
+            ("Mode", Some(format!("{}: {}", report.mode, words::mode(report.mode)))),
+            ("Permissions", Some(report.permissions.to_string())),
+            ("Sandbox", Some(report.sandbox.to_string())),
+        ];
+        let mut blocks = vec![
+            Block::Terms(
+                facts.into_iter().filter_map(|(name, fact)| Some((name.to_owned(), fact?))).collect(),
+            ),
+            Block::Gap,
+        ];
+        for dimension in &report.dimensions {
+            let heading = format!("{}: {}", words::dimension(&dimension.name), dimension.level);
+            blocks.extend([
+                Block::text(crate::tui::status::level_colour(dimension.level).bold(), heading),
+                Block::text(Colour::Text, &dimension.detail),
+            ]);
+        }
+        blocks.extend(report.notes.iter().flat_map(|note| [Block::Gap, Block::text(Colour::Warning, note)]));
+        app.page("Status", blocks);
+    });
+}

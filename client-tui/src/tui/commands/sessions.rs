@@ -1,0 +1,105 @@
+//! Commands about sessions as a whole.
+
+use std::io::Write;
+
+use clap::ValueEnum;
+use coderd_protocol::api::{ForkSession, GetSession, ListSessions};
+
+use super::session;
+use crate::exit::usage;
+use crate::export::{self, Format};
+use crate::tui::app::App;
+use crate::tui::dashboard;
+use crate::tui::dialog::Dialog;
+use crate::tui::menu::{Item, Picker};
+use crate::words;
+
+pub(super) fn dashboard(app: &mut App, _: &str) {
+    if app.is_plain { choose(app, None) } else { app.show_dashboard() }
+}
+
+pub(super) fn resume(app: &mut App, id: &str) {
+    match id {
+        "" => choose(app, Some(app.cwd.clone())),
+        id => app.call(GetSession::new(id), |app, session| app.switch(Some(session.session_id))),
+    }
+}
+
+fn choose(app: &mut App, workspace: Option<String>) {
+    app.call(
+        ListSessions::new().workspace(workspace).limit(if app.is_plain { 30 } else { 1000 }),
+        |app, list| {
+            let choices =
+                list.sessions.into_iter().filter(|it| Some(&it.session_id) != app.talk.id.as_ref()).map(
+                    |it| {
+                        let detail = format!(
+                            "{:<17} {:>4}",
+                            dashboard::state(&it).1,
+                            words::age(app.now.saturating_sub(it.updated_at))
+                        );
+                        (Item::new(words::title(&it), detail), Some(it.session_id))
+                    },
+                );
+            app.pick(Picker::new("Resume", choices, App::switch), "There is no other session here yet.");
+        },
+    );
+}
+
+pub(super) fn fork(app: &mut App, _: &str) {
+    let Some(id) = session(app) else { return };
+    let choices = app.talk.turns().into_iter().map(|(turn, prompt)| (Item::new(prompt, ""), turn));
+    let picker = Picker::new("Fork after", choices, |app, turn| {
+        app.call(ForkSession::new(id).turn_id(turn), |app, fork| {
+            app.switch(Some(fork.session_id));
+            app.say("This is the fork. It shares its files with the original.");
+        })
+    });
+    app.pick(picker, "No turn has ended yet.");
+}
+
+pub(super) fn rename(app: &mut App, title: &str) {
+    match (session(app), title.to_owned()) {
+        (None, _) => {}
+        (_, title) if !title.is_empty() => app.update_session(|update| update.title(title)),
+        _ => app.open(Dialog::prompt(
+            "Rename",
+            Vec::new(),
+            &app.talk.view.state.summary.title,
+            |app, title| rename(app, &title),
+        )),
+    }
+}
+
+/// `target` is a format, or a new file's name that ends in one.
+pub(super) fn export(app: &mut App, target: &str) {
+    let Some(id) = session(app) else { return };
+    if target.is_empty() {
+        let formats = [
+            ("md", "Markdown"),
+            ("html", "One page that loads nothing and runs nothing"),
+            ("json", "The whole log, to import"),
+        ];
+        return app.pick(
+            Picker::new("Export", formats.map(|(name, meaning)| (Item::new(name, meaning), name)), export),
+            "",
+        );
+    }
+    let name = if target.contains('.') { target.to_owned() } else { format!("session-{id}.{target}") };
+    let Ok(format) = Format::from_str(name.rsplit('.').next().unwrap_or_default(), true) else {
+        return app.complain(&usage("the name must end in .md, .html or .json"));
+    };
+    let path = std::path::Path::new(&app.cwd).join(name);
+    let write = async move |here: &crate::invocation::Invocation| {
+        let text = export::render(here, &id, format).await?;
+        let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.map_err(|error| {
+            usage(format!("can't create {}: {error}", path.display()))
+                .advise("Give another name: /export NAME.md")
+        })?;
+        Ok(path)
+    };
+    app.attempt(write, |app, written| match written {
+        Ok(path) => app.say(format!("Saved {}", path.display())),
+        Err(problem) => app.complain(&problem),
+    });
+}

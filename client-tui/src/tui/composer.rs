@@ -1,0 +1,243 @@
+//! Where a message is written: folded pastes, history, and the menus for `/` and `@`.
+
+use std::path::PathBuf;
+
+use coderd_protocol::api::{ListFiles, RunCommand, WhenBusy};
+use coderd_protocol::event::Input;
+use coderd_protocol::text;
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::app::{App, Effect};
+use super::commands;
+use super::editor::Editor;
+use super::history::History;
+use super::menu::{Item, Menu, Picker};
+use crate::{attachments, words};
+
+/// A paste with more than either is folded.
+const PASTE_LINES: usize = 8;
+const PASTE_BYTES: usize = 800;
+
+pub(super) struct Composer {
+    pub(super) editor: Editor,
+    /// Each folded paste's label, and its text.
+    pastes: Vec<(String, String)>,
+    history: History,
+    /// How far back in the history it is, and the draft that it left.
+    recalled: Option<(usize, String)>,
+    /// The word that is being completed, and its menu.
+    pub(super) completion: Option<(String, Menu)>,
+    /// The word for which Esc closed the menu.
+    dismissed: Option<String>,
+}
+
+impl Composer {
+    pub(super) fn new(history: PathBuf) -> Self {
+        Self {
+            editor: Editor::default(),
+            pastes: Vec::new(),
+            history: History::at(history),
+            recalled: None,
+            completion: None,
+            dismissed: None,
+        }
+    }
+
+    pub(super) fn paste(&mut self, text: &str) {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        // A file that is dropped on a terminal arrives as its path, quoted for a shell.
+        if let Some([path]) = shlex::split(&text).as_deref()
+            && attachments::is_picture(path)
+            && std::path::Path::new(path).is_file()
+        {
+            return self.editor.insert(&mention(path));
+        } else if text.lines().count() <= PASTE_LINES && text.len() <= PASTE_BYTES {
+            return self.editor.insert(&text);
+        }
+        let label = format!(
+            "[Paste {}: {}]",
+            self.pastes.len() + 1,
+            words::count(text.lines().count() as u64, "line")
+        );
+        self.editor.insert(&label);
+        self.pastes.push((label, text));
+    }
+
+    /// The draft, with its pastes unfolded.
+    fn unfolded(&self) -> String {
+        self.pastes.iter().rev().fold(self.editor.text(), |text, (label, paste)| text.replace(label, paste))
+    }
+
+    /// Empties it, and keeps the draft in the history.
+    pub(super) fn take(&mut self) -> String {
+        let text = self.unfolded();
+        self.editor.replace("");
+        (self.pastes, self.recalled, self.completion) = Default::default();
+        self.history.add(&text);
+        text
+    }
+
+    /// Puts back a message that was not sent, after anything that has been typed since.
+    pub(super) fn restore(&mut self, text: &str) {
+        self.editor.insert(if self.editor.is_empty() { "" } else { "\n" });
+        if text.len() > 20 * PASTE_BYTES { self.paste(text) } else { self.editor.insert(text) }
+    }
+
+    fn recall(&mut self, by: isize) {
+        let (back, draft) = self.recalled.take().unwrap_or_else(|| (0, self.editor.text()));
+        let entries = self.history.entries();
+        let back = back.saturating_add_signed(by).min(entries.len());
+        self.editor.replace(entries.get(entries.len() - back).unwrap_or(&draft));
+        self.recalled = Some((back, draft)).filter(|_| back > 0);
+    }
+
+    /// The word before the cursor, if it is a command's name or starts with `@`.
+    fn word_to_complete(&self) -> Option<String> {
+        let before = self.editor.before_cursor();
+        let word = before.rsplit(' ').next().unwrap_or_default();
+        let is_command = commands::parse(word).is_some() && word == self.editor.text();
+        ((is_command || word.starts_with('@')) && self.recalled.is_none()).then(|| word.to_owned())
+    }
+}
+
+fn mention(path: &str) -> String {
+    if path.contains(' ') { format!("@\"{path}\" ") } else { format!("@{path} ") }
+}
+
+impl App {
+    pub(super) fn compose(&mut self, key: KeyEvent) {
+        let composer = &mut self.composer;
+        let chosen = composer
+            .completion
+            .as_ref()
+            .and_then(|(word, menu)| Some((word.clone(), menu.items[menu.chosen()?].label.clone())));
+        match (key.code, key.modifiers, chosen) {
+            (_, _, Some(_)) if composer.completion.iter_mut().any(|(_, menu)| menu.key(key)) => {}
+            (KeyCode::Esc, _, Some((word, _))) => composer.dismissed = Some(word),
+            (KeyCode::Enter | KeyCode::Tab, KeyModifiers::NONE, Some((word, label))) => {
+                composer.editor.erase(&word);
+                composer.editor.insert(&if word.starts_with('@') {
+                    mention(&label)
+                } else {
+                    format!("{label} ")
+                });
+                if word.starts_with('/') && key.code == KeyCode::Enter {
+                    self.enter(WhenBusy::Steer);
+                }
+            }
+            (KeyCode::Enter, KeyModifiers::NONE, _) => self.enter(WhenBusy::Steer),
+            (KeyCode::Tab, ..) if self.talk.is_busy() => self.enter(WhenBusy::Queue),
+            (KeyCode::Esc, ..) if self.talk.is_busy() => self.interrupt(),
+            (KeyCode::Esc, ..) => self.talk.transcript.follow(),
+            (KeyCode::Char('?'), ..) if composer.editor.is_empty() => commands::run(self, "help", ""),
+            (KeyCode::Char('d'), KeyModifiers::CONTROL, _) if composer.editor.is_empty() => self.quit(),
+            (KeyCode::Char('g'), KeyModifiers::CONTROL, _) => {
+                let then = |app: &mut App, text: String| drop(app.composer.editor.replace(&text));
+                self.effects.push(Effect::Edit(composer.unfolded(), Box::new(then)));
+            }
+            (KeyCode::Char('r'), KeyModifiers::CONTROL, _) => self.search_history(),
+            (KeyCode::Up, ..) if composer.editor.move_row(-1) => {}
+            (KeyCode::Down, ..) if composer.editor.move_row(1) => {}
+            (KeyCode::Up, ..) if !(self.composer.editor.is_empty() && self.withdraw()) => {
+                self.composer.recall(1)
+            }
+            (KeyCode::Up, ..) => {}
+            (KeyCode::Down, ..) => self.composer.recall(-1),
+            _ => {
+                let (before, composer) = (self.composer.editor.before_cursor(), &mut self.composer);
+                match composer
+                    .pastes
+                    .iter()
+                    .find(|(label, _)| key.code == KeyCode::Backspace && before.ends_with(label))
+                {
+                    Some((label, _)) => composer.editor.erase(label),
+                    None => composer.editor.key(key),
+                }
+                composer.recalled = None;
+            }
+        }
+        self.complete();
+    }
+
+    /// Opens, narrows or closes the menu, to suit the word before the cursor.
+    fn complete(&mut self) {
+        let composer = &mut self.composer;
+        let word = composer.word_to_complete();
+        composer.dismissed.take_if(|dismissed| Some(&*dismissed) != word.as_ref());
+        let Some(word) = word.filter(|_| composer.dismissed.is_none()) else {
+            return composer.completion = None;
+        };
+        let mut menu =
+            match composer.completion.take().filter(|(earlier, _)| earlier.get(..1) == word.get(..1)) {
+                Some((_, menu)) => menu,
+                None if word.starts_with('/') => {
+                    Menu::new(commands::ALL.iter().map(|it| Item::new(format!("/{}", it.name), it.help)))
+                }
+                None => {
+                    self.call(ListFiles::new(&self.talk.view.state.summary.cwd), |app, list| {
+                        if let Some((_, menu)) =
+                            app.composer.completion.as_mut().filter(|(word, _)| word.starts_with('@'))
+                        {
+                            *menu = Menu::new(list.files.into_iter().map(|path| Item::new(path, "")));
+                            app.complete();
+                        }
+                    });
+                    Menu::default()
+                }
+            };
+        menu.filter(if word == "/" { "" } else { word.trim_start_matches('@') });
+        self.composer.completion = Some((word, menu));
+    }
+
+    fn search_history(&mut self) {
+        let mut seen = std::collections::HashSet::new();
+        let entries = self.composer.history.entries().iter().rev().filter(|entry| seen.insert(*entry));
+        let choices = entries.map(|entry| (Item::new(text::one_line(entry, 300), ""), entry.clone()));
+        let picker = Picker::new("History", choices, |app, text| {
+            app.composer.take();
+            app.composer.restore(&text);
+        });
+        self.pick(picker, "Nothing has been sent yet.");
+    }
+
+    /// Acts on the draft: a slash command, a shell command or a message.
+    pub(super) fn enter(&mut self, when_busy: WhenBusy) {
+        let (typed, cwd) = (self.composer.editor.text(), self.talk.view.state.summary.cwd.clone());
+        if typed.trim().is_empty() {
+            return;
+        } else if let Some((name, _)) =
+            commands::parse(&typed).filter(|(name, _)| commands::ALL.iter().all(|it| it.name != *name))
+        {
+            return self.say(format!("There is no command /{name}. /help lists them. To send this as a message, start it with a space."));
+        }
+        let text = self.composer.take();
+        if let Some((name, argument)) = commands::parse(&text).filter(|_| typed.starts_with('/')) {
+            commands::run(self, name, argument);
+        } else if let Some(command) = text.strip_prefix('!').filter(|_| typed.starts_with('!')) {
+            self.run_command(command.trim().to_owned(), text.clone());
+        } else {
+            let pictures = attachments::mentioned(&typed, cwd.as_ref(), &self.here.env);
+            let files: Vec<_> = std::mem::take(&mut self.choices.attach)
+                .iter()
+                .filter_map(|it| self.here.absolute(it).ok())
+                .map(PathBuf::from)
+                .collect();
+            match files
+                .iter()
+                .chain(&pictures)
+                .map(|path| attachments::read(path))
+                .collect::<Result<Vec<_>, _>>()
+            {
+                Ok(parts) => self.submit([Input::text(text.trim()), parts].concat(), when_busy, text),
+                Err(problem) => {
+                    self.composer.restore(&text);
+                    self.complain(&problem);
+                }
+            }
+        }
+    }
+
+    pub(super) fn run_command(&mut self, command: String, draft: String) {
+        self.start_turn(draft, |app, id| RunCommand::new(id, command).env(app.here.env.clone()));
+    }
+}

@@ -1,0 +1,208 @@
+//! The dialogs for what waits for a person: approvals, questions, handoffs and plans.
+
+use coderd_protocol::api::{AnswerQuestion, GetBlob, Request, ResolveApproval};
+use coderd_protocol::event::{Access, Decision, Input, Mode, Scope};
+use coderd_protocol::{PendingApproval, PendingQuestion, ProblemKind, SessionId};
+
+use super::app::{App, Effect, Overlay, Screen};
+use super::dialog::{Answer, Dialog};
+use super::text::{Block, Colour};
+use crate::words;
+
+impl App {
+    /// Closes a dialog that another client has answered, and opens one for what this session waits for.
+    pub(super) fn follow_consents(&mut self) {
+        let (state, inbox) = (&self.talk.view.state, &self.board.inbox);
+        let (approvals, questions) = match self.screen {
+            Screen::Dashboard(_) => (&inbox.approvals, &inbox.questions),
+            _ => (&state.approvals, &state.questions),
+        };
+        let is_pending = |id: &String| {
+            approvals.iter().any(|it| it.request.approval_id.as_str() == id)
+                || questions.iter().any(|it| it.request.question_id.as_str() == id)
+        };
+        let is_moot = |it: &mut Overlay| matches!(it, Overlay::Dialog(Dialog { subject: Some(id), .. }) if !is_pending(id));
+        if self.overlay.take_if(is_moot).is_some() {
+            self.notice = vec![Block::text(Colour::Muted, "That was answered elsewhere, or has lapsed.")];
+        }
+        if self.overlay.is_some() || !self.talk.is_synced || !matches!(self.screen, Screen::Conversation) {
+            return;
+        }
+        let approval = state
+            .approvals
+            .iter()
+            .find(|it| !self.answered.contains(it.request.approval_id.as_str()))
+            .cloned();
+        let question = state
+            .questions
+            .iter()
+            .find(|it| !self.answered.contains(it.request.question_id.as_str()))
+            .cloned();
+        let dialog = match (approval, question, std::mem::take(&mut self.talk.has_plan)) {
+            (Some(approval), ..) => self.approval(approval),
+            (_, Some(question), _) => questions_from(question, Vec::new()),
+            (.., true) => plan(None),
+            _ => return,
+        };
+        self.open(dialog.guarded());
+    }
+
+    pub(super) fn approval(&mut self, pending: PendingApproval) -> Dialog {
+        let (request, session) = (&pending.request, pending.session_id.clone());
+        let root = self.workspace_of(&session);
+        let (id, subjects) = (
+            request.approval_id.clone(),
+            request.subjects.join(", ").replace(&format!("({root}/"), "(./").replace('\n', "␊"),
+        );
+        let mut choices = vec![(Scope::Once, "Yes, once".to_owned())];
+        if !subjects.is_empty() {
+            choices.push((Scope::Session, format!("Yes, and for this session allow {subjects}")));
+            choices.push((Scope::Always, format!("Yes, and in this workspace always allow {subjects}")));
+        }
+        let (scopes, mut options): (Vec<_>, Vec<_>) = choices.into_iter().unzip();
+        options.push("No".to_owned());
+        if let Some(blob) = request.diff.as_ref().and_then(|diff| diff.whole.clone()) {
+            let (mut whole, root) = (pending.clone(), root.clone());
+            self.call(GetBlob::new(&session, blob), move |app, blob| {
+                whole.request.diff = Some(coderd_protocol::event::Diff::new(blob.text));
+                if let Some(Overlay::Dialog(dialog)) = &mut app.overlay
+                    && dialog.subject.as_deref() == Some(whole.request.approval_id.as_str())
+                {
+                    dialog.set_body(describe(&whole, &root));
+                }
+            });
+        }
+        let title = format!("Allow {}?{}", request.name, self.whose(&session));
+        let mut dialog = Dialog::new(title, describe(&pending, &root), options, move |app, answer| {
+            let scope = answer.as_ref().and_then(|it| scopes.get(*it.picked.first()?)).copied();
+            let message = answer.map(|it| it.text).filter(|text| !text.is_empty());
+            let decision = if scope.is_some() { Decision::Allow } else { Decision::Deny };
+            app.settle(
+                &session,
+                id.to_string(),
+                ResolveApproval::new(id, decision).scope(scope).message(message),
+            );
+        });
+        (dialog.subject, dialog.expires_at, dialog.escape) =
+            (Some(request.approval_id.to_string()), request.expires_at, "denies");
+        dialog.with_field("Type to tell the model why, or what to do instead")
+    }
+
+    fn workspace_of(&self, id: &SessionId) -> String {
+        self.board.sessions.get(id).unwrap_or(&self.talk.view.state.summary).workspace.clone()
+    }
+
+    fn whose(&self, id: &SessionId) -> String {
+        let session = self.board.sessions.get(id).filter(|_| matches!(self.screen, Screen::Dashboard(_)));
+        session.map(|it| format!(" · {} · {}", words::file_name(&it.workspace), it.title)).unwrap_or_default()
+    }
+
+    fn settle(&mut self, session: &SessionId, id: String, request: impl Request + 'static) {
+        self.answered.insert(id.clone());
+        self.offer_secrets(session);
+        self.attempt(
+            async |here| here.client.call(request).await,
+            move |app, result| match result {
+                Err(problem) if problem.kind != ProblemKind::AlreadySettled => {
+                    app.answered.remove(&id);
+                    app.complain(&problem);
+                }
+                _ => {}
+            },
+        );
+    }
+}
+
+/// All that a call would do. What the model wrote is set off as code, so that it can't pass for ours.
+fn describe(PendingApproval { request, .. }: &PendingApproval, root: &str) -> Vec<Block> {
+    let is_command = |access: &&Access| matches!(access, Access::Process { .. });
+    let command = match request.accesses.iter().find(is_command) {
+        Some(Access::Process { command, .. }) => Some(command),
+        _ => (request.name == "shell").then_some(&request.title),
+    };
+    let mut blocks =
+        vec![Block::text(Colour::Muted, format!("It asks because {}.", request.reason.replace('\n', "␊")))];
+    for access in request.accesses.iter().filter(|it| {
+        !is_command(it)
+            && (command.is_none() || !matches!(it, Access::FileRead { .. }) || request.accesses.len() < 6)
+    }) {
+        let ink =
+            if matches!(access, Access::Unsandboxed { .. }) { Colour::Bad } else { Colour::Text }.bold();
+        blocks.push(Block::text(
+            ink,
+            access.to_string().replacen(&format!(" {root}/"), " ", 1).replace('\n', "␊"),
+        ));
+    }
+    blocks.extend(command.map(|command| Block::Code("bash", command.clone())));
+    blocks.extend(request.diff.iter().map(|diff| Block::Diff(diff.text.clone())));
+    blocks.extend(
+        request
+            .diff
+            .iter()
+            .filter(|it| it.whole.is_some())
+            .map(|_| Block::text(Colour::Warning, "The diff is longer than this.")),
+    );
+    blocks
+}
+
+/// The dialog for the first question that has no answer yet.
+pub(super) fn questions_from(pending: PendingQuestion, mut answers: Vec<Vec<String>>) -> Dialog {
+    let (asked, nth) = (pending.request.clone(), answers.len());
+    let question =
+        asked.questions.get(nth).cloned().unwrap_or_else(|| coderd_protocol::event::Question::new(""));
+    let title = match asked.questions.len() {
+        _ if asked.is_handoff => "Over to you".to_owned(),
+        1 => "A question".to_owned(),
+        count => format!("Question {} of {count}", nth + 1),
+    };
+    let options = [question.options.clone(), vec!["Something else".to_owned()]].concat();
+    let (body, ticks) =
+        (vec![Block::Markdown(question.text.clone())], question.multiple.then(|| vec![false; options.len()]));
+    let mut dialog = Dialog::new(title, body, options, move |app, answer: Option<Answer>| {
+        let (id, count) = (pending.request.question_id.clone(), pending.request.questions.len());
+        match answer {
+            Some(Answer { picked, text }) => {
+                let text =
+                    if text.is_empty() && pending.request.is_handoff { "Done.".to_owned() } else { text };
+                let picked = picked.iter().filter_map(|nth| question.options.get(*nth)).cloned();
+                answers.push(picked.chain(Some(text).filter(|it| !it.is_empty())).collect());
+            }
+            None => answers.resize(count, Vec::new()),
+        }
+        match answers.len() < count {
+            true => app.open(questions_from(pending, answers)),
+            false => app.settle(&pending.session_id, id.to_string(), AnswerQuestion::new(id, answers)),
+        }
+    });
+    (dialog.subject, dialog.expires_at) = (Some(asked.question_id.to_string()), asked.expires_at);
+    (dialog.at, dialog.ticks, dialog.escape) = (0, ticks, "skips");
+    dialog.with_field(if asked.is_handoff {
+        "Press Enter when you have done it, or type a reply"
+    } else {
+        "Type your answer"
+    })
+}
+
+/// `edited` is the plan as the user has rewritten it.
+fn plan(edited: Option<String>) -> Dialog {
+    const MODES: [Mode; 4] = [Mode::Ask, Mode::Edit, Mode::Auto, Mode::Full];
+    let approvals = MODES.iter().map(|mode| format!("Yes, in {mode} mode: {}", words::mode(*mode)));
+    let options = approvals.chain(["Edit it first", "No, keep planning"].map(str::to_owned)).collect();
+    let body = edited.iter().cloned().map(Block::Markdown).collect();
+    let then = move |app: &mut App, answer: Option<Answer>| {
+        let Some(Answer { picked, text }) = answer else { return };
+        if let Some(mode) = MODES.get(picked[0]) {
+            let order = edited.map_or("Carry out the plan.".to_owned(), |plan| {
+                format!("I have edited the plan. Carry out this one:\n\n{plan}")
+            });
+            app.set_mode(*mode);
+            app.send(Input::text(order));
+        } else if picked[0] == MODES.len() {
+            let text = edited.unwrap_or_else(|| app.talk.view.state.reply.clone());
+            app.effects.push(Effect::Edit(text, Box::new(|app, text| app.open(plan(Some(text))))));
+        } else if !text.is_empty() {
+            app.send(Input::text(text));
+        }
+    };
+    Dialog::new("Carry out this plan?", body, options, then).with_field("Type what should change")
+}

@@ -1,0 +1,334 @@
+//! The session that is on the screen: opening it, following it, and sending to it.
+
+use coderd_protocol::api::*;
+use coderd_protocol::event::{Input, Mode, ModelChoice, Role, TurnState};
+use coderd_protocol::{Entry, EventData, Frame, Problem, ProblemKind, SessionId, SessionStatus, View};
+
+use super::app::{App, Effect, Screen, Then};
+use super::text::Block;
+use super::transcript::{Source, Transcript};
+
+const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+pub(super) const SPIN_MS: u64 = 120;
+
+pub(super) struct Conversation {
+    /// `None` until the first message is sent, so that looking around leaves no empty session.
+    pub(super) id: Option<SessionId>,
+    /// Until then, its summary holds what the session will start with.
+    pub(super) view: View,
+    pub(super) transcript: Transcript,
+    pub(super) heading: Vec<Block>,
+    pub(super) is_synced: bool,
+    /// Whether the daemon has ended the subscription.
+    pub(super) is_cut_off: bool,
+    pub(super) sandbox: Option<SandboxReport>,
+    pub(super) jobs: Vec<JobInfo>,
+    /// When the running turn began, and how many replies it has had.
+    pub(super) started_at: u64,
+    pub(super) steps: u32,
+    /// Whether the latest turn ended with a plan that has not been offered yet.
+    pub(super) has_plan: bool,
+    is_planning: bool,
+    /// The model that the next message asks for.
+    pub(super) model: Option<ModelChoice>,
+    has_chosen_mode: bool,
+    /// What waits for the session to be created.
+    waiting: Vec<Then>,
+}
+
+pub(super) fn spinner(now: u64) -> &'static str {
+    SPINNER[(now / SPIN_MS) as usize % SPINNER.len()]
+}
+
+impl Conversation {
+    pub(super) fn new(id: Option<SessionId>) -> Self {
+        Self {
+            view: View::new(id.clone().unwrap_or_default()),
+            is_synced: id.is_none(),
+            id,
+            transcript: Transcript::default(),
+            heading: Vec::new(),
+            is_cut_off: false,
+            sandbox: None,
+            jobs: Vec::new(),
+            started_at: 0,
+            steps: 0,
+            has_plan: false,
+            is_planning: false,
+            model: None,
+            has_chosen_mode: false,
+            waiting: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.view.state.summary.status != SessionStatus::Idle
+    }
+
+    pub(super) fn parts(&mut self, now: u64) -> (&mut Transcript, Source<'_>) {
+        (&mut self.transcript, Source { heading: &self.heading, view: &self.view, spinner: spinner(now) })
+    }
+
+    pub(super) fn scroll(&mut self, by: isize) {
+        let (transcript, source) = self.parts(0);
+        transcript.scroll(&source, by);
+    }
+
+    /// The turns in the conversation that have ended, the latest first, each with its first message.
+    pub(super) fn turns(&self) -> Vec<(coderd_protocol::TurnId, String)> {
+        let (mut turns, mut prompt) = (Vec::new(), None);
+        for entry in &self.view.entries {
+            match entry {
+                Entry::Message(it) if it.role == Role::User => drop(prompt.get_or_insert(&it.text)),
+                Entry::TurnEnded(id, ended)
+                    if ended.reason != coderd_protocol::event::EndReason::Withdrawn =>
+                {
+                    turns.push((
+                        id.clone(),
+                        coderd_protocol::text::one_line(
+                            prompt.take().map_or("(no message)", String::as_str),
+                            100,
+                        ),
+                    ))
+                }
+                _ => {}
+            }
+        }
+        turns.into_iter().rev().collect()
+    }
+}
+
+impl App {
+    /// Shows another session or, with `None`, the start of a new one.
+    pub(super) fn switch(&mut self, id: Option<SessionId>) {
+        self.drop_if_unused();
+        let old = std::mem::replace(&mut self.talk, Conversation::new(id.clone()));
+        (self.screen, self.overlay, self.talk.transcript) = (Screen::Conversation, None, old.transcript);
+        self.talk.transcript.reset();
+        self.effects.push(Effect::Follow(id.as_ref().map(|id| Attach::new(id).env(self.here.env.clone()))));
+        if id.is_none() {
+            let (summary, rights) = (&mut self.talk.view.state.summary, &self.choices.rights);
+            (summary.cwd, summary.workspace) = (self.cwd.clone(), self.cwd.clone());
+            (summary.mode, summary.permissions, summary.sandbox) =
+                (rights.mode.unwrap_or_default(), rights.permissions(), rights.sandbox);
+            (self.talk.has_chosen_mode, self.talk.model) = (rights.mode.is_some(), self.choices.model());
+            self.check_sandbox();
+        }
+    }
+
+    /// A session whose first message was refused would otherwise be the next that `-c` picks.
+    pub(super) fn drop_if_unused(&mut self) {
+        let is_unused = |id: &SessionId| self.unused.take_if(|unused| unused == id).is_some();
+        if let Some(id) = self.talk.id.clone().filter(is_unused) {
+            self.attempt(async move |here| here.client.call(DeleteSession::new(id)).await, |_, _| {});
+        }
+    }
+
+    /// What the daemon is asked about: this session, or the one that the next message will start.
+    pub(super) fn setting(&self) -> Setting {
+        let summary = &self.talk.view.state.summary;
+        match &self.talk.id {
+            Some(id) => Setting::new().session_id(id.clone()).sandbox(self.choices.rights.sandbox),
+            None => Setting::new()
+                .cwd(self.cwd.clone())
+                .env(self.here.env.clone())
+                .mode(self.talk.has_chosen_mode.then_some(summary.mode))
+                .permissions(summary.permissions)
+                .sandbox(summary.sandbox),
+        }
+    }
+
+    pub(super) fn check_sandbox(&mut self) {
+        let id = self.talk.id.clone();
+        self.call(GetSandbox::new(self.setting()), move |app, report| {
+            let talk = &mut app.talk;
+            if talk.id.is_none() && !talk.has_chosen_mode {
+                talk.view.state.summary.mode = report.mode;
+            }
+            if talk.id == id || id.is_none() && talk.sandbox.is_none() {
+                talk.sandbox = Some(report);
+            }
+        });
+    }
+
+    pub(super) fn check_jobs(&mut self) {
+        let Some(id) = self.talk.id.clone().filter(|_| !self.talk.is_cut_off) else { return };
+        self.jobs_checked_at = self.now;
+        self.call(ListJobs::new(&id), move |app, list| {
+            if app.talk.id == Some(id) {
+                app.talk.jobs = list.jobs;
+            }
+        });
+    }
+
+    pub(super) fn frame(&mut self, frame: Result<Frame, Problem>) {
+        let frame = match frame {
+            Ok(frame) => frame,
+            Err(problem) => {
+                if problem.kind == ProblemKind::NotFound {
+                    self.switch(None);
+                }
+                (self.talk.is_cut_off, self.talk.is_synced) = (self.talk.id.is_some(), true);
+                return self.complain(&problem);
+            }
+        };
+        let talk = &mut self.talk;
+        let (is_live, mut looks_at_jobs, mut has_ended) = (talk.is_synced, false, false);
+        match &frame {
+            Frame::Synced(_) => (talk.is_synced, talk.is_cut_off, looks_at_jobs) = (true, false, true),
+            Frame::Event(event) => match &event.data {
+                EventData::TurnQueued(_) => talk.has_plan = false,
+                EventData::TurnStarted(_) => {
+                    (talk.started_at, talk.steps, talk.is_planning) = (event.at, 0, false)
+                }
+                EventData::Message(message) if message.role == Role::Assistant => {
+                    (talk.steps, talk.is_planning) =
+                        (talk.steps + 1, talk.view.state.summary.mode == Mode::Plan)
+                }
+                EventData::SessionUpdated(updated) => talk.has_plan &= updated.mode.is_none(),
+                EventData::SessionRewound(_) => {
+                    talk.has_plan = false;
+                    talk.transcript.reset();
+                }
+                EventData::ToolFinished(finished) => {
+                    looks_at_jobs = is_live && finished.output.contains("job")
+                }
+                EventData::TurnEnded(ended) => {
+                    talk.has_plan = talk.is_planning
+                        && ended.state == TurnState::Completed
+                        && talk.view.state.queue.is_empty();
+                    has_ended = is_live;
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        talk.view.apply(frame);
+        if talk.is_synced && !is_live && talk.sandbox.is_none() {
+            self.check_sandbox();
+        }
+        if looks_at_jobs {
+            self.check_jobs();
+        }
+        if has_ended && self.is_away {
+            self.effects.push(Effect::Alert(format!("Finished: {}", self.talk.view.state.summary.title)));
+        }
+    }
+
+    /// Does something with the session, which is created first if need be.
+    pub(super) fn with_session(&mut self, then: impl FnOnce(&mut App, Option<SessionId>) + 'static) {
+        if let Some(id) = self.talk.id.clone() {
+            return then(self, Some(id));
+        }
+        self.talk.waiting.push(Box::new(|app| then(app, app.talk.id.clone())));
+        if self.talk.waiting.len() > 1 {
+            return;
+        }
+        let setting = self.setting();
+        let create =
+            CreateSession::new(&self.cwd).add_dirs(self.add_dirs.clone()).env(setting.env).mode(setting.mode);
+        let create = create.permissions(setting.permissions).sandbox(setting.sandbox);
+        self.attempt(
+            async |here| here.client.call(create).await,
+            |app, created| {
+                match created {
+                    Ok(session) if app.talk.id.is_none() => {
+                        app.effects.push(Effect::Follow(Some(
+                            Attach::new(&session.session_id).env(app.here.env.clone()),
+                        )));
+                        (app.talk.id, app.unused) =
+                            (Some(session.session_id.clone()), Some(session.session_id.clone()));
+                        app.talk.view.state.summary.session_id = session.session_id;
+                    }
+                    Ok(_) => {}
+                    Err(problem) => app.complain(&problem),
+                }
+                std::mem::take(&mut app.talk.waiting).into_iter().for_each(|then| then(app));
+            },
+        );
+    }
+
+    pub(super) fn send(&mut self, input: Vec<Input>) {
+        let text = Input::join(&input);
+        self.submit(input, WhenBusy::Queue, text);
+    }
+
+    /// `draft` goes back in the composer if the message is refused.
+    pub(super) fn submit(&mut self, input: Vec<Input>, when_busy: WhenBusy, draft: String) {
+        self.start_turn(draft, move |app, id| {
+            let turn =
+                app.choices.apply(SubmitTurn::new(id, input)).when_busy(when_busy).env(app.here.env.clone());
+            // The flags chose these at the start. Since then they are the session's own.
+            let turn = turn.mode(None).permissions(None).model(app.talk.model.clone());
+            if turn.model.is_some() { turn.when_busy(WhenBusy::Queue) } else { turn }
+        });
+    }
+
+    pub(super) fn start_turn<R: Request + 'static>(
+        &mut self,
+        draft: String,
+        request: impl FnOnce(&App, SessionId) -> R + 'static,
+    ) {
+        self.talk.transcript.follow();
+        self.with_session(move |app, id| {
+            let Some(id) = id else { return app.composer.restore(&draft) };
+            let request = request(app, id);
+            app.attempt(
+                async |here| here.client.call(request).await,
+                move |app, result| match result {
+                    Ok(_) => {
+                        app.unused = None;
+                        app.talk.model.take_if(|_| R::METHOD == SubmitTurn::METHOD);
+                    }
+                    Err(problem) => {
+                        app.composer.restore(&draft);
+                        app.complain(&problem);
+                    }
+                },
+            );
+        });
+    }
+
+    pub(super) fn set_mode(&mut self, mode: Mode) {
+        (self.talk.view.state.summary.mode, self.talk.has_chosen_mode) = (mode, true);
+        self.update_session(move |update| update.mode(mode));
+    }
+
+    pub(super) fn update_session(&mut self, change: impl FnOnce(UpdateSession) -> UpdateSession + 'static) {
+        if self.talk.id.is_some() || !self.talk.waiting.is_empty() {
+            self.with_session(|app, id| {
+                id.map(|id| app.call(change(UpdateSession::new(id)), |_, _| {})).unwrap_or_default()
+            });
+        }
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        if let Some(id) = self.talk.id.clone().filter(|_| self.talk.is_busy()) {
+            self.call(InterruptTurn::new(id), |_, _| {});
+        }
+    }
+
+    /// Takes the latest message that the model has not seen back into the composer. Says whether there is one.
+    pub(super) fn withdraw(&mut self) -> bool {
+        let state = &self.talk.view.state;
+        let queued =
+            state.queue.back().map(|turn| (&turn.request.input_id, crate::words::request(&turn.request)));
+        let Some((input_id, text)) =
+            queued.or(state.steering.last().map(|it| (&it.input_id, Input::join(&it.input))))
+        else {
+            return false;
+        };
+        self.call(WithdrawInput::new(&state.summary.session_id, input_id), move |app, _| {
+            app.composer.restore(&text)
+        });
+        true
+    }
+
+    /// After a restart, a turn needs its key again before it can go on.
+    pub(super) fn offer_secrets(&mut self, id: &SessionId) {
+        if let Some(session) = self.board.sessions.get(id).filter(|_| self.talk.id.as_ref() != Some(id)) {
+            let attach = Attach::new(id).after(session.head).env(self.here.env.clone());
+            self.attempt(async |here| here.client.attach(attach).await.map(drop), |_, _| {});
+        }
+    }
+}

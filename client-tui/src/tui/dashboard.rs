@@ -1,0 +1,245 @@
+//! All sessions, and one inbox for what any of them waits for.
+
+use coderd_protocol::api::{DeleteSession, InterruptTurn, ListSessions};
+use coderd_protocol::event::{TurnState, Verification};
+use coderd_protocol::{SessionId, SessionStatus, SessionSummary};
+use crossterm::event::{KeyCode, KeyEvent};
+use ratatui::layout::Rect;
+
+use super::app::{App, Screen};
+use super::board::Board;
+use super::canvas::{Canvas, span, take_bottom, take_top};
+use super::consent::questions_from;
+use super::dialog::Dialog;
+use super::editor::Editor;
+use super::menu::{moved, step};
+use super::text::{Block, Colour, Fill, Row};
+use crate::words;
+
+/// Each is a page of a thousand sessions.
+const MAX_PAGES: usize = 10;
+const MAX_INBOX_ROWS: usize = 5;
+
+#[derive(Default)]
+pub(super) struct Dashboard {
+    pub(super) filter: Editor,
+    is_filtering: bool,
+    /// The highlight stays with its session as the order changes.
+    chosen: Option<SessionId>,
+    first: usize,
+    page: usize,
+}
+
+/// A session's state in a word or two.
+pub(super) fn state(session: &SessionSummary) -> (Colour, &'static str) {
+    match (session.status, session.last_state, session.last_verification) {
+        (SessionStatus::Waiting, ..) => (Colour::Warning, "? waiting for you"),
+        (SessionStatus::Running, ..) => (Colour::Accent, "● working"),
+        (SessionStatus::Queued, ..) => (Colour::Accent, "○ queued"),
+        (_, Some(TurnState::Failed), _) | (.., Some(Verification::Failed)) => (Colour::Bad, "✗ failed"),
+        (.., Some(Verification::Unverified)) => (Colour::Warning, "! unverified"),
+        (_, Some(TurnState::Incomplete | TurnState::Interrupted), _) => (Colour::Muted, "■ stopped"),
+        (.., Some(Verification::Verified)) => (Colour::Good, "✓ verified"),
+        _ => (Colour::Muted, "· idle"),
+    }
+}
+
+impl App {
+    pub(super) fn show_dashboard(&mut self) {
+        self.overlay = None;
+        self.screen =
+            Screen::Dashboard(Box::new(Dashboard { chosen: self.talk.id.clone(), ..Dashboard::default() }));
+        self.list_sessions(None, MAX_PAGES);
+    }
+
+    fn list_sessions(&mut self, cursor: Option<String>, pages: usize) {
+        self.call(ListSessions::new().limit(1000).cursor(cursor), move |app, list| {
+            list.sessions.into_iter().for_each(|session| app.board.learn(session));
+            if list.next_cursor.is_some() && pages > 1 {
+                app.list_sessions(list.next_cursor, pages - 1);
+            }
+        });
+    }
+
+    /// Opens the oldest thing that a session waits for or, if it waits for nothing, that any does.
+    fn answer_from_inbox(&mut self, session: Option<&SessionId>) {
+        let mut waiting = self.board.waiting();
+        waiting.retain(|(_, id, _)| !self.answered.contains(*id));
+        let Some((_, id, _)) = waiting.iter().find(|it| Some(it.0) == session).or(waiting.first()) else {
+            return self.say("Nothing is waiting for you.");
+        };
+        let approval =
+            self.board.inbox.approvals.iter().find(|it| it.request.approval_id.as_str() == *id).cloned();
+        let question =
+            self.board.inbox.questions.iter().find(|it| it.request.question_id.as_str() == *id).cloned();
+        let dialog = approval
+            .map(|it| self.approval(it))
+            .or_else(|| question.map(|it| questions_from(it, Vec::new())));
+        dialog.into_iter().for_each(|dialog| self.open(dialog));
+    }
+}
+
+impl Dashboard {
+    /// Those that match the filter: first those that wait, then those at work, then the latest.
+    fn rows<'b>(&self, board: &'b Board) -> Vec<&'b SessionSummary> {
+        let filter = self.filter.text().to_lowercase();
+        let matches = |it: &&SessionSummary| {
+            let text = || {
+                format!(
+                    "{} {} {} {} {}",
+                    it.title,
+                    state(it).1,
+                    it.workspace,
+                    it.tags.join(" "),
+                    it.session_id
+                )
+                .to_lowercase()
+            };
+            filter.is_empty()
+                || Some(text()).is_some_and(|text| filter.split_whitespace().all(|word| text.contains(word)))
+        };
+        let mut rows: Vec<_> = board.sessions.values().filter(matches).collect();
+        let rank = |it: &&SessionSummary| {
+            let is_idle = it.status == SessionStatus::Idle;
+            (
+                it.status == SessionStatus::Waiting,
+                !is_idle,
+                if is_idle { it.updated_at } else { it.created_at },
+            )
+        };
+        rows.sort_by(|a, b| rank(b).cmp(&rank(a)).then_with(|| a.session_id.cmp(&b.session_id)));
+        rows
+    }
+
+    fn place(&self, rows: &[&SessionSummary]) -> usize {
+        rows.iter().position(|it| Some(&it.session_id) == self.chosen.as_ref()).unwrap_or(0)
+    }
+
+    pub(super) fn key(mut self: Box<Self>, app: &mut App, key: KeyEvent) {
+        let rows = self.rows(&app.board);
+        let at = moved(self.place(&rows), step(key, self.page).unwrap_or(0), rows.len());
+        let session = rows.get(at).map(|it| (*it).clone());
+        self.chosen = session.as_ref().map(|it| it.session_id.clone());
+        match (key.code, session) {
+            _ if step(key, 1).is_some() => {}
+            (KeyCode::Enter, _) if self.is_filtering => self.is_filtering = false,
+            (KeyCode::Esc, _) if self.is_filtering || !self.filter.is_empty() => {
+                (self.filter, self.is_filtering) = Default::default()
+            }
+            _ if self.is_filtering => self.filter.key(key),
+            (KeyCode::Esc | KeyCode::Char('q'), _) => return,
+            (KeyCode::Enter, Some(_)) if self.chosen == app.talk.id => return,
+            (KeyCode::Enter, Some(session)) => return app.switch(Some(session.session_id)),
+            (KeyCode::Char('n'), _) => return app.switch(None),
+            (KeyCode::Char('/'), _) => self.is_filtering = true,
+            (KeyCode::Char('a') | KeyCode::Tab, _) => app.answer_from_inbox(self.chosen.as_ref()),
+            (KeyCode::Char('s'), Some(session)) => {
+                app.call(InterruptTurn::new(session.session_id), |app, stopped| {
+                    app.say(if stopped.turn_id.is_some() {
+                        "Stopped."
+                    } else {
+                        "That session has no open turn."
+                    })
+                })
+            }
+            (KeyCode::Char('d') | KeyCode::Delete, Some(session)) => {
+                let body = vec![
+                    Block::text(Colour::Text.bold(), &session.title),
+                    Block::text(
+                        Colour::Text,
+                        "Its conversation and its undo history are erased. Its files stay as they are.",
+                    ),
+                ];
+                app.open(Dialog::confirm("Delete this session?", body, "Yes, delete it", |app| {
+                    app.call(DeleteSession::new(session.session_id), |app, _| app.say("Deleted."))
+                }));
+            }
+            _ => {}
+        }
+        app.screen = Screen::Dashboard(self);
+    }
+
+    pub(super) fn draw(&mut self, canvas: &mut Canvas<'_>, mut area: Rect, board: &Board, now: u64) {
+        let (rows, waiting, width) = (self.rows(board), board.waiting(), usize::from(area.width));
+        let counts = format!(
+            "{} · {} at work",
+            words::count(board.sessions.len() as u64, "session"),
+            board.busy().count()
+        );
+        canvas.row(
+            take_top(&mut area, 2),
+            0,
+            &Row::of(Colour::Accent.bold(), "Sessions").beside(&Row::of(Colour::Muted, counts), width),
+        );
+        let keys = "Enter open · a answer · n new · s stop · d delete · / filter · Esc back";
+        canvas.row(take_bottom(&mut area, 1), 0, &Row::of(Colour::Muted, keys).clipped(width));
+        if self.is_filtering || !self.filter.is_empty() {
+            let line = take_bottom(&mut area, 1);
+            canvas.row(line, 0, &Row::of(Colour::Accent, "Filter:"));
+            self.filter.draw(canvas, span(line, 0, 8..width), "words of a title, state, folder or tag");
+            canvas.cursor.take_if(|_| !self.is_filtering);
+        }
+        if !waiting.is_empty() {
+            let place = take_bottom(&mut area, waiting.len().min(MAX_INBOX_ROWS) + 2);
+            let inside =
+                canvas.frame(place, Colour::Warning, &format!("Inbox · {} waiting", waiting.len()), "");
+            for (nth, (session, _, text)) in waiting.iter().enumerate() {
+                let title = Row::of(Colour::Muted, board.sessions.get(*session).map_or("", |it| &it.title));
+                let third = usize::from(inside.width) / 3;
+                canvas.row(
+                    inside,
+                    nth,
+                    &title
+                        .clipped(third)
+                        .padded(third + 2)
+                        .and(Colour::Text, text)
+                        .clipped(inside.width.into()),
+                );
+            }
+        }
+        let line = |mark: &str, state: Row, title: Row, rest: [&str; 4]| {
+            let folder = Row::of(Colour::Muted, rest[0]).clipped(width / 6).padded(width / 6 + 1);
+            let right = folder.and(Colour::Muted, format!("{:>5} {:>7} {:>4}", rest[1], rest[2], rest[3]));
+            Row::of(Colour::Accent.bold(), mark).join(&state).padded(21).join(&title).beside(&right, width)
+        };
+        let [state_name, title_name] = ["State", "Session"].map(|name| Row::of(Colour::Muted, name));
+        canvas.row(
+            take_top(&mut area, 1),
+            0,
+            &line("  ", state_name, title_name, ["Folder", "Files", "Cost", "Age"]),
+        );
+        let at = self.place(&rows);
+        self.page = usize::from(area.height).max(1);
+        self.first = self.first.clamp((at + 1).saturating_sub(self.page), at);
+        for (nth, session) in rows.iter().enumerate().skip(self.first).take(self.page) {
+            let ((colour, word), files) =
+                (state(session), Some(session.files_changed).filter(|it| *it > 0).map(|it| it.to_string()));
+            let (cost, age) = (
+                session.cost_usd.map_or("–".to_owned(), words::money),
+                words::age(now.saturating_sub(session.updated_at)),
+            );
+            let rest = [words::file_name(&session.workspace), files.as_deref().unwrap_or("–"), &cost, &age];
+            let (mark, fill) = if nth == at { ("› ", Fill::Selection) } else { ("  ", Fill::Background) };
+            canvas.row(
+                area,
+                nth - self.first,
+                &line(mark, Row::of(colour, word), Row::of(Colour::Text, words::title(session)), rest)
+                    .filled(fill),
+            );
+        }
+        if rows.is_empty() {
+            canvas.row(
+                area,
+                1,
+                &Row::of(
+                    Colour::Muted,
+                    if board.sessions.is_empty() {
+                        "  No session yet. n starts one."
+                    } else {
+                        "  No session matches."
+                    },
+                ),
+            );
+        }
+    }
+}

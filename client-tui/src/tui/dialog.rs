@@ -1,0 +1,252 @@
+//! A question with options, one of which may take text. No single key answers yes, and one that opens by itself
+//! takes no key until the typing has paused.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::layout::Rect;
+
+use super::app::{App, Overlay, With};
+use super::canvas::{Canvas, span, take_bottom};
+use super::editor::Editor;
+use super::menu::{moved, step};
+use super::text::{Block, Colour, Fill, Row, Wrap, indent, layout, wrap};
+
+/// How long it must have been on the screen, with nothing typed, before it listens.
+const GUARD_MS: u64 = 400;
+
+/// What was picked: places in the options, and the text if its option was.
+pub(super) struct Answer {
+    pub(super) picked: Vec<usize>,
+    pub(super) text: String,
+}
+
+pub(super) struct Dialog {
+    pub(super) title: String,
+    pub(super) body: Vec<Block>,
+    pub(super) options: Vec<String>,
+    /// The option that takes text.
+    pub(super) field: Option<usize>,
+    editor: Editor,
+    /// Shown while that is empty.
+    hint: &'static str,
+    /// For each option, if several may be picked.
+    pub(super) ticks: Option<Vec<bool>>,
+    /// The approval or question that it answers, if another client could do so first.
+    pub(super) subject: Option<String>,
+    pub(super) expires_at: Option<u64>,
+    /// What Esc does, in a word or two.
+    pub(super) escape: &'static str,
+    /// Gets `None` for Esc.
+    pub(super) then: With<Option<Answer>>,
+    pub(super) at: usize,
+    /// `None` until it has been drawn.
+    listens_from: Option<u64>,
+    scroll: usize,
+    page: usize,
+    laid_out: Option<(usize, Vec<Row>)>,
+}
+
+impl Dialog {
+    /// The highlight starts on the last option.
+    pub(super) fn new(
+        title: impl Into<String>,
+        body: Vec<Block>,
+        options: Vec<String>,
+        then: impl FnOnce(&mut App, Option<Answer>) + 'static,
+    ) -> Self {
+        Self {
+            title: title.into(),
+            at: options.len().saturating_sub(1),
+            body,
+            options,
+            field: None,
+            editor: Editor::default(),
+            hint: "",
+            ticks: None,
+            subject: None,
+            expires_at: None,
+            escape: "cancels",
+            then: Box::new(then),
+            listens_from: Some(0),
+            scroll: 0,
+            page: 0,
+            laid_out: None,
+        }
+    }
+
+    pub(super) fn confirm(
+        title: &str,
+        body: Vec<Block>,
+        yes: &str,
+        then: impl FnOnce(&mut App) + 'static,
+    ) -> Self {
+        Self::new(title, body, vec![yes.to_owned(), "No".to_owned()], |app, answer| {
+            answer.filter(|it| it.picked == [0]).map(|_| then(app)).unwrap_or_default()
+        })
+    }
+
+    /// Asks for some text, which must not be blank.
+    pub(super) fn prompt(
+        title: &str,
+        body: Vec<Block>,
+        text: &str,
+        then: impl FnOnce(&mut App, String) + 'static,
+    ) -> Self {
+        let dialog = Self::new(title, body, vec![String::new()], |app, answer| {
+            answer.filter(|it| !it.text.is_empty()).map(|it| then(app, it.text)).unwrap_or_default()
+        });
+        Self { editor: Editor::with(text), ..dialog.with_field("") }
+    }
+
+    /// Its last option takes text.
+    pub(super) fn with_field(self, hint: &'static str) -> Self {
+        Self { hint, field: self.options.len().checked_sub(1), ..self }
+    }
+
+    /// For one that the user did not ask for.
+    pub(super) fn guarded(self) -> Self {
+        Self { listens_from: None, ..self }
+    }
+
+    pub(super) fn set_body(&mut self, body: Vec<Block>) {
+        (self.body, self.laid_out) = (body, None);
+    }
+
+    pub(super) fn is_listening(&self, now: u64) -> bool {
+        self.listens_from.is_some_and(|from| now >= from)
+    }
+
+    /// When it will look different, with nothing else happening.
+    pub(super) fn next_change(&self, now: u64) -> Option<u64> {
+        self.listens_from
+            .filter(|from| *from > now)
+            .or(self.expires_at.filter(|at| *at > now).map(|_| now + 1000))
+    }
+
+    pub(super) fn paste(&mut self, text: &str) {
+        if let Some(field) = self.field {
+            self.at = field;
+            self.editor.insert(text);
+        }
+    }
+
+    pub(super) fn key(mut self, app: &mut App, key: KeyEvent) {
+        let is_typing = self.field == Some(self.at) && (self.options.len() == 1 || !self.editor.is_empty());
+        let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
+        let numbered =
+            key.code.as_char().and_then(|it| it.to_digit(10)?.checked_sub(1)).map(|it| it as usize);
+        match (key.code, numbered.filter(|nth| *nth < self.options.len() && !is_typing)) {
+            (KeyCode::Char(_) | KeyCode::Backspace, _) if !self.is_listening(app.now) => {
+                self.listens_from = self.listens_from.map(|_| app.now + GUARD_MS);
+                app.composer.editor.key(key);
+            }
+            _ if !self.is_listening(app.now) => {}
+            (KeyCode::Esc, _) => return (self.then)(app, None),
+            (KeyCode::Enter, _) if key.modifiers.is_empty() => {
+                let text = self.editor.text().trim().to_owned();
+                let ticked =
+                    (0..self.options.len()).filter(|nth| self.ticks.as_ref().is_some_and(|it| it[*nth]));
+                let picked =
+                    Some(ticked.collect::<Vec<_>>()).filter(|it| !it.is_empty()).unwrap_or(vec![self.at]);
+                let text =
+                    if self.ticks.is_some() || self.field == Some(self.at) { text } else { String::new() };
+                return (self.then)(app, Some(Answer { picked, text }));
+            }
+            (KeyCode::PageUp | KeyCode::PageDown, _) => {
+                self.scroll_by(app, step(key, self.page.max(2) - 1).unwrap_or(0))
+            }
+            (KeyCode::Char(' '), _) if self.ticks.is_some() && self.field != Some(self.at) => {
+                self.ticks.iter_mut().for_each(|ticks| ticks[self.at] ^= true)
+            }
+            (_, Some(nth)) => self.at = nth,
+            _ if let Some(by) = step(key, 1) => self.at = moved(self.at, by, self.options.len()),
+            _ if self.field == Some(self.at) => self.editor.key(key),
+            (KeyCode::Char(letter), _) if is_plain => self.paste(&letter.to_string()),
+            _ => {}
+        }
+        app.overlay = Some(Overlay::Dialog(self));
+    }
+
+    /// Scrolls its body or, if all of that is in view, the conversation behind it.
+    pub(super) fn scroll_by(&mut self, app: &mut App, by: isize) {
+        match self.laid_out.as_ref().map_or(0, |(_, rows)| rows.len().saturating_sub(self.page)) {
+            0 => app.talk.scroll(by),
+            hidden => self.scroll = moved(self.scroll, by, hidden + 1),
+        }
+    }
+
+    fn option_rows(&self, width: usize, is_listening: bool) -> Vec<Vec<Row>> {
+        let option = |(nth, label): (usize, &String)| {
+            let (mark, ink) = match (nth == self.at, is_listening) {
+                (true, true) => ('›', Colour::Accent.bold()),
+                (true, false) => ('›', Colour::Muted.into()),
+                (false, _) => (' ', if is_listening { Colour::Text } else { Colour::Muted }.into()),
+            };
+            let tick = self
+                .ticks
+                .as_ref()
+                .filter(|_| self.field != Some(nth))
+                .map_or("", |it| if it[nth] { "[x] " } else { "[ ] " });
+            let margin = Row::of(ink, format!("{mark} {}. {tick}", nth + 1));
+            let rows = wrap(&[(ink, label)], width.saturating_sub(margin.width()), Wrap::Words);
+            let fill = if nth == self.at && is_listening { Fill::Selection } else { Fill::Background };
+            indent(rows, &margin, &Row::default().padded(margin.width()))
+                .into_iter()
+                .map(|row| row.filled(fill))
+                .collect()
+        };
+        self.options.iter().enumerate().filter(|_| self.options.len() > 1).map(option).collect()
+    }
+
+    /// Takes its place from the bottom of an area.
+    pub(super) fn draw(&mut self, canvas: &mut Canvas<'_>, area: &mut Rect, now: u64) {
+        self.listens_from.get_or_insert(now + GUARD_MS);
+        let (width, is_listening) = (usize::from(area.width).saturating_sub(4), self.is_listening(now));
+        let (options, margin) =
+            (self.option_rows(width, is_listening), if self.options.len() > 1 { 5 } else { 0 });
+        let has_field = self.field == Some(self.at) || !self.editor.is_empty();
+        let field = if has_field { self.editor.height(width.saturating_sub(margin)).min(6) } else { 0 };
+        let body = self
+            .laid_out
+            .take()
+            .filter(|it| it.0 == width)
+            .map_or_else(|| layout(&self.body, width), |it| it.1);
+        let below = options.iter().map(Vec::len).sum::<usize>().min(usize::from(area.height) * 2 / 3);
+        let place = take_bottom(area, body.len() + usize::from(!body.is_empty()) + below + field + 2);
+
+        let keys = match (&self.ticks, self.options.len()) {
+            (Some(_), _) => "↑↓ move · Space ticks · ",
+            (None, 2..) => "↑↓ move · ",
+            (None, _) => "",
+        };
+        let left = self
+            .expires_at
+            .map(|at| format!(" · {} left", crate::words::span(at.saturating_sub(now))))
+            .unwrap_or_default();
+        let hint =
+            if is_listening { format!("{keys}Enter confirms · Esc {}", self.escape) } else { String::new() };
+        let colour = if self.subject.is_some() { Colour::Warning } else { Colour::Accent };
+        let mut inside = canvas.frame(place, colour, &format!("{}{left}", self.title), &hint);
+        let field = take_bottom(&mut inside, field);
+        let field = Rect { height: field.height, ..span(field, 0, margin..usize::MAX) };
+        self.editor.draw(canvas, field, self.hint);
+        canvas.cursor.take_if(|_| self.field != Some(self.at) || !is_listening);
+        let (list, through) =
+            (take_bottom(&mut inside, below), options.iter().take(self.at + 1).map(Vec::len).sum::<usize>());
+        canvas.rows(list, options.iter().flatten().skip(through.saturating_sub(list.height.into())));
+
+        let more = take_bottom(&mut inside, 1);
+        self.page = inside.height.into();
+        self.scroll = self.scroll.min(body.len().saturating_sub(self.page));
+        canvas.rows(inside, &body[self.scroll..]);
+        if body.len() > self.page {
+            let place = format!(
+                "Lines {} to {} of {} · PgUp and PgDn scroll",
+                self.scroll + 1,
+                self.scroll + self.page,
+                body.len()
+            );
+            canvas.row(more, 0, &Row::of(Colour::Warning, place));
+        }
+        self.laid_out = Some((width, body));
+    }
+}

@@ -1,0 +1,155 @@
+//! A field of text. `ratatui_textarea` does the editing. The layout is ours, so that the real cursor can be placed.
+
+use std::ops::Range;
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::layout::Rect;
+use ratatui_textarea::{CursorMove, TextArea};
+use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
+
+use super::canvas::Canvas;
+use super::text::{Colour, Row, shown};
+
+#[derive(Default)]
+pub(super) struct Editor {
+    area: TextArea<'static>,
+    /// The width at which it was last laid out.
+    width: usize,
+}
+
+/// One row: its line, and which characters of that.
+struct Piece {
+    line: usize,
+    characters: Range<usize>,
+    text: String,
+}
+
+impl Editor {
+    pub(super) fn with(text: &str) -> Self {
+        let mut editor = Self::default();
+        editor.insert(text);
+        editor
+    }
+
+    pub(super) fn text(&self) -> String {
+        self.area.lines().join("\n")
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.area.is_empty()
+    }
+
+    /// Replaces the text, and gives what it was.
+    pub(super) fn replace(&mut self, text: &str) -> String {
+        std::mem::replace(self, Self { width: self.width, ..Self::with(text) }).text()
+    }
+
+    pub(super) fn insert(&mut self, text: &str) {
+        self.area.insert_str(text.replace("\r\n", "\n").replace('\r', "\n"));
+    }
+
+    /// The cursor's line, up to the cursor.
+    pub(super) fn before_cursor(&self) -> String {
+        let cursor = self.area.cursor();
+        self.area.lines()[cursor.0].chars().take(cursor.1).collect()
+    }
+
+    /// Deletes some text that is just before the cursor.
+    pub(super) fn erase(&mut self, text: &str) {
+        for _ in text.chars() {
+            self.area.delete_char();
+        }
+    }
+
+    /// The keys are those of readline.
+    pub(super) fn key(&mut self, key: KeyEvent) {
+        match (key.code, key.modifiers) {
+            (KeyCode::Char('j'), KeyModifiers::CONTROL) | (KeyCode::Enter, _) => self.area.insert_newline(),
+            (KeyCode::Char('u'), KeyModifiers::CONTROL) => drop(self.area.delete_line_by_head()),
+            (KeyCode::Char('_' | '7' | '/'), KeyModifiers::CONTROL) => drop(self.area.undo()),
+            (KeyCode::Left, KeyModifiers::ALT) => self.area.move_cursor(CursorMove::WordBack),
+            (KeyCode::Right, KeyModifiers::ALT) => self.area.move_cursor(CursorMove::WordForward),
+            (KeyCode::Backspace, KeyModifiers::NONE) => {
+                let before = self.before_cursor();
+                self.erase(before.graphemes(true).next_back().unwrap_or("\n"));
+            }
+            (KeyCode::Up, _) => drop(self.move_row(-1)),
+            (KeyCode::Down, _) => drop(self.move_row(1)),
+            (KeyCode::Tab | KeyCode::BackTab | KeyCode::PageUp | KeyCode::PageDown, _) => {}
+            // A selection would not be seen.
+            (code, modifiers) => drop(self.area.input(KeyEvent::new(code, modifiers - KeyModifiers::SHIFT))),
+        }
+    }
+
+    /// Moves up or down a row on the screen, and says whether there was one.
+    pub(super) fn move_row(&mut self, by: isize) -> bool {
+        let pieces = self.pieces();
+        let (nth, column) = self.locate(&pieces);
+        let Some(piece) = nth.checked_add_signed(by).and_then(|nth| pieces.get(nth)) else { return false };
+        let character = (piece.characters.start + column).min(piece.characters.end - 1);
+        self.area.move_cursor(CursorMove::Jump(piece.line as u16, character.min(u16::MAX.into()) as u16));
+        true
+    }
+
+    /// Each line is taken to end in a space, which is where the cursor is at its end.
+    fn pieces(&self) -> Vec<Piece> {
+        let (mut pieces, width) = (Vec::new(), if self.width == 0 { usize::MAX } else { self.width.max(2) });
+        for (line, text) in self.area.lines().iter().enumerate() {
+            let (mut piece, mut used) = (Piece { line, characters: 0..0, text: String::new() }, 0);
+            for word in format!("{text} ").split_inclusive(' ') {
+                let whole = shown(word).width();
+                for (nth, grapheme) in word.graphemes(true).enumerate() {
+                    let own = shown(grapheme).width();
+                    if used + if nth == 0 && whole <= width { whole } else { own } > width {
+                        let characters = piece.characters.end..piece.characters.end;
+                        pieces.push(std::mem::replace(
+                            &mut piece,
+                            Piece { line, characters, text: String::new() },
+                        ));
+                        used = 0;
+                    }
+                    piece.text.push_str(grapheme);
+                    (piece.characters.end, used) =
+                        (piece.characters.end + grapheme.chars().count(), used + own);
+                }
+            }
+            pieces.push(piece);
+        }
+        pieces.retain(|piece| !piece.characters.is_empty());
+        pieces
+    }
+
+    /// The cursor's row, and how many characters of that are before it.
+    fn locate(&self, pieces: &[Piece]) -> (usize, usize) {
+        let cursor = self.area.cursor();
+        let nth = pieces
+            .iter()
+            .position(|it| it.line == cursor.0 && it.characters.contains(&cursor.1))
+            .unwrap_or(0);
+        (nth, cursor.1.saturating_sub(pieces[nth].characters.start))
+    }
+
+    pub(super) fn height(&mut self, width: usize) -> usize {
+        self.width = width.max(1);
+        self.pieces().len()
+    }
+
+    /// Shows the rows around the cursor, or a hint while there is no text.
+    pub(super) fn draw(&mut self, canvas: &mut Canvas<'_>, area: Rect, hint: &str) {
+        self.width = usize::from(area.width).max(1);
+        let pieces = self.pieces();
+        let (nth, before) = self.locate(&pieces);
+        let first = (nth + 1).saturating_sub(area.height.into());
+        for (nth, piece) in pieces.iter().skip(first).take(area.height.into()).enumerate() {
+            let row = if self.is_empty() {
+                Row::of(Colour::Muted, hint).clipped(self.width)
+            } else {
+                Row::of(Colour::Text, &piece.text)
+            };
+            canvas.row(area, nth, &row);
+        }
+        let column = shown(&pieces[nth].text.chars().take(before).collect::<String>()).width();
+        canvas.put_cursor(area, nth.saturating_sub(first), column);
+    }
+}

@@ -1,0 +1,84 @@
+//! The front end that takes the whole screen. It draws only when something has changed, and otherwise sleeps.
+
+use std::io;
+
+use crossterm::event::EventStream;
+use futures_util::{FutureExt, StreamExt};
+
+use super::app::{App, Effect};
+use super::link::{self, Link};
+use super::signals::{self, Signal};
+use super::terminal::{self, Terminal};
+
+/// What comes from the daemon is drawn no more often than this. A key is answered at once.
+const FRAME_MS: u64 = 16;
+
+pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
+    loop {
+        // Listening starts afresh, since a Ctrl+C that was typed in the user's editor is not for us.
+        let mut signals = signals::listen()?;
+        match hold(app, link, &mut signals).await? {
+            Effect::Suspend => signals::suspend(),
+            Effect::Edit(text, then) => match terminal::edit(&text, &app.here.env) {
+                Ok(text) => then(app, text),
+                Err(problem) => {
+                    then(app, text);
+                    app.complain(&problem);
+                }
+            },
+            Effect::Repaint => {}
+            _ => return Ok(()),
+        }
+    }
+}
+
+/// Holds the terminal until there is an effect for which it must be given back.
+async fn hold(
+    app: &mut App,
+    link: &mut Link,
+    signals: &mut (impl futures_util::Stream<Item = Signal> + Unpin),
+) -> io::Result<Effect> {
+    let (mut terminal, mut input) = (Terminal::take(app.preferences.mouse)?, EventStream::new());
+    let (mut drawn_at, mut is_stale) = (0, true);
+    loop {
+        app.now = link::now();
+        for effect in link.absorb(app) {
+            match effect {
+                Effect::Copy(text) => terminal::copy(text, &app.here.env)?,
+                Effect::Alert(text) => terminal::alert(app.preferences.alert, &text, &app.here.env)?,
+                other => return Ok(other),
+            }
+        }
+        if is_stale && app.now.abs_diff(drawn_at) >= FRAME_MS {
+            terminal.draw(app)?;
+            (drawn_at, is_stale) = (app.now, false);
+        }
+        tokio::select! {
+            biased;
+            signal = signals.next() => match signal {
+                Some(Signal::Suspend) => return Ok(Effect::Suspend),
+                _ => app.quit(),
+            },
+            event = input.next() => match event {
+                Some(Ok(event)) => {
+                    app.now = link::now();
+                    app.input(event);
+                    // Keys that are waiting already are drawn together.
+                    drawn_at = if crossterm::event::poll(std::time::Duration::ZERO)? { drawn_at } else { 0 };
+                }
+                _ => app.quit(),
+            },
+            then = link.next() => {
+                let was_synced = app.talk.is_synced;
+                then(app);
+                // A replay is folded in one go, and shown as soon as it is whole.
+                while !app.talk.is_synced && app.effects.is_empty() && let Some(then) = link.next().now_or_never() {
+                    then(app);
+                }
+                drawn_at = if app.talk.is_synced && !was_synced { 0 } else { drawn_at };
+            }
+            () = link::until(if is_stale { Some(drawn_at + FRAME_MS) } else { app.next_change() }) => {}
+        }
+        is_stale = true;
+    }
+}

@@ -1,0 +1,115 @@
+//! The UI's work with the daemon: its calls, in order, and its two subscriptions.
+
+use std::collections::VecDeque;
+use std::task::Poll;
+use std::time::{Duration, SystemTime};
+
+use coderd_protocol::Problem;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::{self, LocalBoxStream};
+use futures_util::{FutureExt, StreamExt};
+
+use super::app::{App, Effect, Then};
+
+/// How long calls that are still under way may hold up the exit.
+const LAST_CALLS: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(super) struct Link {
+    calls: VecDeque<LocalBoxFuture<'static, Then>>,
+    /// The session's frames, and the board's.
+    feeds: [Option<LocalBoxStream<'static, Then>>; 2],
+}
+
+pub(super) fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+}
+
+/// Waits until a time, or for ever.
+pub(super) async fn until(time: Option<u64>) {
+    match time {
+        Some(time) => tokio::time::sleep(Duration::from_millis(time.saturating_sub(now()))).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// A subscription's frames, up to and including its first error.
+fn feed<S: 'static, F: 'static>(
+    open: impl Future<Output = Result<S, Problem>> + 'static,
+    next: impl AsyncFn(&mut S) -> Result<F, Problem> + Copy + 'static,
+    handle: fn(&mut App, Result<F, Problem>),
+) -> LocalBoxStream<'static, Then> {
+    let frames = move |opened: Result<S, Problem>| {
+        stream::unfold(Some(opened), move |state| async move {
+            let (frame, rest) = match state? {
+                Ok(mut source) => (next(&mut source).await, Some(Ok(source))),
+                Err(problem) => (Err(problem), None),
+            };
+            let rest = rest.filter(|_| frame.is_ok());
+            Some((Box::new(move |app: &mut App| handle(app, frame)) as Then, rest))
+        })
+    };
+    stream::once(open).flat_map(frames).boxed_local()
+}
+
+impl Link {
+    /// Takes on the effects that are for the daemon, and gives the rest.
+    pub(super) fn absorb(&mut self, app: &mut App) -> Vec<Effect> {
+        app.settle_state();
+        let mut rest = Vec::new();
+        for effect in std::mem::take(&mut app.effects) {
+            let client = app.here.client.clone();
+            match effect {
+                Effect::Call(call) => self.calls.push_back(call),
+                Effect::Follow(attach) => {
+                    self.feeds[0] = attach.map(|it| {
+                        feed(async move { client.attach(it).await }, async |it| it.next().await, App::frame)
+                    })
+                }
+                Effect::Watch => {
+                    self.feeds[1] = Some(feed(
+                        async move { client.watch().await },
+                        async |it| it.next().await,
+                        App::watch_frame,
+                    ))
+                }
+                other => rest.push(other),
+            }
+        }
+        rest
+    }
+
+    pub(super) fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    /// The next thing that has happened. Dropping this future loses nothing.
+    pub(super) async fn next(&mut self) -> Then {
+        std::future::poll_fn(|context| {
+            if let Some(Poll::Ready(then)) = self.calls.front_mut().map(|call| call.poll_unpin(context)) {
+                self.calls.pop_front();
+                return Poll::Ready(then);
+            }
+            for feed in &mut self.feeds {
+                match feed.as_mut().map(|feed| feed.poll_next_unpin(context)) {
+                    Some(Poll::Ready(Some(then))) => return Poll::Ready(then),
+                    Some(Poll::Ready(None)) => *feed = None,
+                    _ => {}
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Lets a message that was sent just before leaving reach the daemon.
+    pub(super) async fn finish(&mut self, app: &mut App) {
+        let calls = async {
+            while self.has_calls() {
+                self.next().await(app);
+                self.absorb(app);
+            }
+        };
+        let _ = tokio::time::timeout(LAST_CALLS, calls).await;
+    }
+}

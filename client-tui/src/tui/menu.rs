@@ -1,0 +1,188 @@
+//! A list that is filtered as you type, and a picker made of one.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use fuzzy_matcher::FuzzyMatcher;
+use fuzzy_matcher::skim::SkimMatcherV2;
+use ratatui::layout::Rect;
+
+use super::app::{App, Overlay, With};
+use super::canvas::{Canvas, take_bottom, take_top};
+use super::editor::Editor;
+use super::text::{Colour, Fill, Row};
+
+const MAX_ROWS: usize = 10;
+
+#[derive(Clone)]
+pub(super) struct Item {
+    pub(super) label: String,
+    pub(super) detail: String,
+}
+
+impl Item {
+    pub(super) fn new(label: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { label: label.into(), detail: detail.into() }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Menu {
+    pub(super) items: Vec<Item>,
+    /// Those that match, the best first.
+    shown: Vec<usize>,
+    query: String,
+    at: usize,
+}
+
+/// How far a key moves in a list, if it does.
+pub(super) fn step(key: KeyEvent, page: usize) -> Option<isize> {
+    Some(match (key.code, key.modifiers) {
+        (KeyCode::Up, _) | (KeyCode::Char('p'), KeyModifiers::CONTROL) => -1,
+        (KeyCode::Down, _) | (KeyCode::Char('n'), KeyModifiers::CONTROL) => 1,
+        (KeyCode::PageUp, _) => -page.max(1).cast_signed(),
+        (KeyCode::PageDown, _) => page.max(1).cast_signed(),
+        _ => return None,
+    })
+}
+
+/// A place in a list, moved and kept inside it.
+pub(super) fn moved(at: usize, by: isize, length: usize) -> usize {
+    at.saturating_add_signed(by).min(length.saturating_sub(1))
+}
+
+impl Menu {
+    pub(super) fn new(items: impl IntoIterator<Item = Item>) -> Self {
+        let items: Vec<_> = items.into_iter().collect();
+        Self { shown: (0..items.len()).collect(), items, ..Self::default() }
+    }
+
+    pub(super) fn filter(&mut self, query: &str) {
+        if self.query == query {
+            return;
+        }
+        let matcher = SkimMatcherV2::default().smart_case();
+        let rank = |(nth, item): (usize, &Item)| {
+            let score = matcher.fuzzy_match(&item.label, query)?;
+            Some((item.label != query, -score, if query.is_empty() { 0 } else { item.label.len() }, nth))
+        };
+        let mut ranked: Vec<_> = self.items.iter().enumerate().filter_map(rank).collect();
+        ranked.sort_unstable();
+        (self.shown, self.query, self.at) =
+            (ranked.into_iter().map(|it| it.3).collect(), query.to_owned(), 0);
+    }
+
+    pub(super) fn chosen(&self) -> Option<usize> {
+        self.shown.get(self.at).copied()
+    }
+
+    /// Says whether the key was one that moves.
+    pub(super) fn key(&mut self, key: KeyEvent) -> bool {
+        step(key, MAX_ROWS).map(|by| self.at = moved(self.at, by, self.shown.len())).is_some()
+    }
+
+    pub(super) fn height(&self) -> usize {
+        self.shown.len().min(MAX_ROWS)
+    }
+
+    pub(super) fn draw(&self, canvas: &mut Canvas<'_>, area: Rect) {
+        let (width, first) = (usize::from(area.width), (self.at + 1).saturating_sub(area.height.into()));
+        let items = || {
+            self.shown
+                .iter()
+                .enumerate()
+                .skip(first)
+                .take(area.height.into())
+                .map(|(nth, it)| (nth, &self.items[*it]))
+        };
+        let widest = |part: fn(&Item) -> &str| {
+            items().map(|(_, it)| Row::of(Colour::Text, part(it)).width()).max().unwrap_or(0)
+        };
+        let column = widest(|it| &it.label)
+            .max(12)
+            .min(width.saturating_sub(4 + widest(|it| &it.detail).min(width / 2)));
+        for (nth, item) in items() {
+            let (mark, ink, fill) = match nth == self.at {
+                true => ("› ", Colour::Accent.bold(), Fill::Selection),
+                false => ("  ", Colour::Text.into(), Fill::Background),
+            };
+            let label = Row::of(ink, mark).and(ink, &item.label).clipped(column + 2).padded(column + 4);
+            canvas.row(
+                area,
+                nth - first,
+                &label.and(Colour::Muted, &item.detail).clipped(width).filled(fill),
+            );
+        }
+    }
+}
+
+pub(super) struct Picker {
+    pub(super) title: String,
+    pub(super) menu: Menu,
+    query: Editor,
+    /// Gets the place of the item that was picked.
+    pub(super) on_pick: With<usize>,
+    /// Gets the label under the highlight as that moves, and `None` if nothing is picked in the end.
+    preview: Option<fn(&mut App, Option<&str>)>,
+}
+
+impl Picker {
+    pub(super) fn new<T: 'static>(
+        title: &str,
+        choices: impl IntoIterator<Item = (Item, T)>,
+        then: impl FnOnce(&mut App, T) + 'static,
+    ) -> Self {
+        let (items, mut values): (Vec<_>, Vec<_>) = choices.into_iter().unzip();
+        let on_pick = Box::new(move |app: &mut App, nth| then(app, values.swap_remove(nth)));
+        Self {
+            title: title.to_owned(),
+            menu: Menu::new(items),
+            query: Editor::default(),
+            on_pick,
+            preview: None,
+        }
+    }
+
+    pub(super) fn starting_on(mut self, label: &str) -> Self {
+        self.menu.at = self.menu.items.iter().position(|item| item.label == label).unwrap_or(0);
+        self
+    }
+
+    pub(super) fn previewing(self, preview: fn(&mut App, Option<&str>)) -> Self {
+        Self { preview: Some(preview), ..self }
+    }
+
+    pub(super) fn paste(&mut self, text: &str) {
+        self.query.insert(text.lines().next().unwrap_or_default());
+        self.menu.filter(&self.query.text());
+    }
+
+    pub(super) fn cancel(self, app: &mut App) {
+        self.preview.into_iter().for_each(|preview| preview(app, None));
+    }
+
+    pub(super) fn key(mut self, app: &mut App, key: KeyEvent) {
+        match (key.code, key.modifiers, self.menu.chosen()) {
+            (KeyCode::Esc, ..) => return self.cancel(app),
+            (KeyCode::Enter | KeyCode::Tab, _, Some(nth)) => return (self.on_pick)(app, nth),
+            (KeyCode::Enter, ..) => {}
+            (KeyCode::Char('r'), KeyModifiers::CONTROL, _) => drop(self.menu.key(KeyCode::Down.into())),
+            _ if self.menu.key(key) => {}
+            _ => {
+                self.query.key(key);
+                self.menu.filter(&self.query.text());
+            }
+        }
+        let label = self.menu.chosen().map(|nth| self.menu.items[nth].label.as_str());
+        self.preview.into_iter().for_each(|preview| preview(app, label));
+        app.overlay = Some(Overlay::Picker(self));
+    }
+
+    /// Takes its place from the bottom of an area.
+    pub(super) fn draw(&mut self, canvas: &mut Canvas<'_>, area: &mut Rect) {
+        let place = take_bottom(area, self.menu.items.len().clamp(1, MAX_ROWS) + 3);
+        let hint =
+            format!("{} of {} · Enter picks · Esc closes", self.menu.shown.len(), self.menu.items.len());
+        let mut inside = canvas.frame(place, Colour::Accent, &self.title, &hint);
+        self.query.draw(canvas, take_top(&mut inside, 1), "Type to filter");
+        self.menu.draw(canvas, inside);
+    }
+}

@@ -1,0 +1,230 @@
+//! `--plain`: the same UI a line at a time, for dumb terminals and screen readers. It never moves the cursor, and
+//! prints each thing once, when it is whole.
+
+use std::collections::VecDeque;
+use std::io::{self, IsTerminal, Write};
+
+use coderd_protocol::api::WhenBusy;
+use coderd_protocol::event::Role;
+use coderd_protocol::{Entry, SessionId};
+use futures_util::StreamExt;
+
+use super::app::{App, Effect, Overlay, Screen};
+use super::cards::{self, Look};
+use super::dialog::{Answer, Dialog};
+use super::link::{self, Link};
+use super::signals::{self, Signal};
+use super::terminal;
+use super::text::{Block, Row, layout};
+
+/// The terminal does the wrapping.
+const WIDTH: usize = 2000;
+/// How much of a session's past is printed on joining it.
+const RECENT_ENTRIES: usize = 12;
+
+/// What has been printed.
+#[derive(Default)]
+struct Printed {
+    session: Option<SessionId>,
+    has_heading: bool,
+    entries: usize,
+    /// The title and subject of the overlay.
+    overlay: Option<(String, Option<String>)>,
+}
+
+fn print(rows: impl IntoIterator<Item = Row>) -> io::Result<()> {
+    let line = |row: Row| row.text().replace(['│', '┊', '▎'], " ").trim_end().to_owned() + "\n";
+    io::stdout().write_all(rows.into_iter().map(line).collect::<String>().as_bytes())
+}
+
+fn print_text(text: String) -> io::Result<()> {
+    print(Block::text(super::text::Colour::Text, text).rows(WIDTH))
+}
+
+impl Printed {
+    fn catch_up(&mut self, app: &mut App) -> io::Result<()> {
+        let (view, transcript) = (&app.talk.view, &app.talk.transcript);
+        if app.talk.is_synced && app.talk.sandbox.is_some() {
+            if !std::mem::replace(&mut self.has_heading, true)
+                || (self.session.is_some() && self.session != app.talk.id)
+                || (self.session.is_none() && view.entries.len() > RECENT_ENTRIES)
+            {
+                print(layout(&app.heading(), WIDTH))?;
+                print_text("Type a message, or /help.".to_owned())?;
+                self.entries = view.entries.len().saturating_sub(RECENT_ENTRIES);
+            }
+            self.session.clone_from(&app.talk.id);
+            // A rewind leaves fewer entries, the last of which says so.
+            self.entries = if self.entries > view.entries.len() {
+                view.entries.len().saturating_sub(1)
+            } else {
+                self.entries
+            };
+            while let Some(entry) = view
+                .entries
+                .get(self.entries)
+                .filter(|it| !matches!(it, Entry::Tool(tool) if tool.finished.is_none()))
+            {
+                if let Entry::Message(message) = entry
+                    && message.role == Role::Assistant
+                    && transcript.shows_reasoning
+                {
+                    print(cards::thoughts(message.reasoning.as_deref().unwrap_or_default(), WIDTH))?;
+                }
+                print(cards::entry(
+                    self.entries,
+                    Look { view, width: WIDTH, is_open: transcript.is_verbose, spinner: "" },
+                ))?;
+                self.entries += 1;
+            }
+        }
+        print(layout(&std::mem::take(&mut app.notice), WIDTH))?;
+        if let Screen::Pager(pager) = std::mem::replace(&mut app.screen, Screen::Conversation) {
+            print(layout(&[vec![Block::Gap, Block::heading(&pager.title)], pager.blocks].concat(), WIDTH))?;
+        }
+        let (title, subject, body, options, how) = match &app.overlay {
+            Some(Overlay::Picker(picker)) => {
+                let options =
+                    picker.menu.items.iter().map(|item| format!("{}  {}", item.label, item.detail)).collect();
+                (&picker.title, &None, &[][..], options, "Type a number, or nothing to cancel.".to_owned())
+            }
+            Some(Overlay::Dialog(dialog)) => {
+                let numbers = match (dialog.options.len(), &dialog.ticks) {
+                    (1, _) => "",
+                    (_, Some(_)) => "Type numbers. ",
+                    (_, None) => "Type a number. ",
+                };
+                let how = format!(
+                    "{numbers}{}An empty line {}.",
+                    dialog.field.map_or("", |_| "Words are sent as your reply. "),
+                    dialog.escape
+                );
+                (
+                    &dialog.title,
+                    &dialog.subject,
+                    &dialog.body[..],
+                    dialog.options.iter().filter(|_| !numbers.is_empty()).cloned().collect::<Vec<_>>(),
+                    how,
+                )
+            }
+            _ => {
+                self.overlay = None;
+                return Ok(());
+            }
+        };
+        if self.overlay.replace((title.clone(), subject.clone())) != self.overlay {
+            let options: String = options
+                .iter()
+                .enumerate()
+                .map(|(nth, option)| format!("{}. {}\n", nth + 1, option.replace('\n', "␊")))
+                .collect();
+            print(layout(&[&[Block::Gap, Block::heading(title)], body].concat(), WIDTH))?;
+            print_text(options + &how)?;
+        }
+        Ok(())
+    }
+}
+
+/// The places that a line names, if it is nothing but numbers from 1 to `count`.
+fn numbers(line: &str, count: usize) -> Option<Vec<usize>> {
+    let words = line.split([' ', ',']).filter(|word| !word.is_empty());
+    words
+        .map(|word| word.parse::<usize>().ok()?.checked_sub(1).filter(|nth| *nth < count))
+        .collect::<Option<Vec<_>>>()
+        .filter(|it| !it.is_empty())
+}
+
+fn answer(app: &mut App, dialog: Dialog, line: &str) {
+    let picked = numbers(line, dialog.options.len())
+        .filter(|it| dialog.options.len() > 1 && (it.len() == 1 || dialog.ticks.is_some()));
+    let answer = picked.map(|picked| Answer { picked, text: String::new() });
+    let answer = answer.or(dialog
+        .field
+        .filter(|_| !line.is_empty())
+        .map(|field| Answer { picked: vec![field], text: line.to_owned() }));
+    (dialog.then)(app, answer);
+}
+
+fn obey(app: &mut App, line: &str) {
+    match app.overlay.take() {
+        Some(Overlay::Picker(picker)) => match numbers(line, picker.menu.items.len()) {
+            Some(picked) => (picker.on_pick)(app, picked[0]),
+            None => picker.cancel(app),
+        },
+        Some(Overlay::Dialog(dialog)) if !["/quit", "/detach", "/stop"].contains(&line.trim()) => {
+            answer(app, dialog, line.trim())
+        }
+        _ => {
+            app.composer.editor.replace(line);
+            app.enter(WhenBusy::Steer);
+        }
+    }
+}
+
+pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
+    let (mut signals, mut printed, is_typed) =
+        (signals::listen()?, Printed::default(), io::stdin().is_terminal());
+    let (mut lines, mut reading, mut has_ended, mut is_sent) =
+        (VecDeque::<String>::new(), None, false, false);
+    loop {
+        app.now = link::now();
+        for effect in link.absorb(app) {
+            match effect {
+                Effect::Copy(text) => terminal::copy(text, &app.here.env)?,
+                Effect::Alert(text) if is_typed => {
+                    terminal::alert(app.preferences.alert, &text, &app.here.env)?
+                }
+                Effect::Edit(text, then) => {
+                    let edited =
+                        terminal::edit(&text, &app.here.env).inspect_err(|problem| app.complain(problem));
+                    then(app, edited.unwrap_or(text));
+                }
+                Effect::Quit => return Ok(()),
+                _ => {}
+            }
+        }
+        printed.catch_up(app)?;
+        // Lines from a pipe are taken one at a time, each when all that came of the one before has been seen.
+        let is_behind = app.talk.id.as_ref().is_some_and(|id| {
+            app.board.sessions.get(id).is_none_or(|it| it.head != app.talk.view.state.summary.head)
+        });
+        let is_ready = !link.has_calls() && !is_behind && (app.overlay.is_some() || !app.talk.is_busy());
+        if is_ready
+            && std::mem::take(&mut is_sent)
+            && let Some(id) = app.talk.id.clone()
+        {
+            app.call(coderd_protocol::api::GetSession::new(id), |app, session| app.board.learn(session));
+            continue;
+        } else if (is_typed || is_ready)
+            && let Some(line) = lines.pop_front()
+        {
+            (printed.overlay, is_sent) = (None, !is_typed);
+            obey(app, line.trim_end_matches(['\r', '\n']));
+            continue;
+        } else if has_ended && lines.is_empty() && (is_typed || is_ready) {
+            app.quit();
+            continue;
+        }
+        // No read is under way until the last line has been dealt with, so that an editor gets the keyboard to itself.
+        let read = reading.get_or_insert_with(|| {
+            tokio::task::spawn_blocking(|| {
+                let mut line = Vec::new();
+                io::BufRead::read_until(&mut io::stdin().lock(), b'\n', &mut line)
+                    .map(|_| String::from_utf8_lossy(&line).into_owned())
+            })
+        });
+        tokio::select! {
+            signal = signals.next() => match signal {
+                Some(Signal::Suspend) => signals::suspend(),
+                _ => app.quit(),
+            },
+            line = read, if !has_ended && lines.is_empty() => {
+                let line = line??;
+                (has_ended, reading) = (line.is_empty(), None);
+                lines.extend((!has_ended).then_some(line));
+            }
+            then = link.next() => then(app),
+            () = link::until(app.next_change()) => {}
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! `ui.toml`, beside the settings. It is the terminal UI's own: the daemon never reads it.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use coderd_protocol::{Problem, ProblemKind};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Preferences {
+    pub(super) theme: String,
+    pub(super) alert: Alert,
+    /// Whether the UI takes the mouse, to scroll and select.
+    pub(super) mouse: bool,
+}
+
+/// How a person is told that a session needs them.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Alert {
+    Bell,
+    Desktop,
+    Off,
+}
+
+impl Default for Preferences {
+    fn default() -> Self {
+        Self { theme: super::theme::DEFAULT.to_owned(), alert: Alert::Bell, mouse: true }
+    }
+}
+
+impl Preferences {
+    pub(super) fn load(path: &Path) -> Result<Self, Problem> {
+        parse(path, &read(path)?.unwrap_or_default())
+    }
+
+    /// Keeps the rest of the file, comments too.
+    pub(super) fn save_theme(path: &Path, name: &str) -> Result<(), Problem> {
+        let mut document: toml_edit::DocumentMut =
+            read(path)?.unwrap_or_default().parse().map_err(|error| broken(path, &error))?;
+        let decor = document.get("theme").and_then(|it| it.as_value()).map(|it| it.decor().clone());
+        let mut value = toml_edit::Value::from(name);
+        *value.decor_mut() = decor.unwrap_or_default();
+        document["theme"] = value.into();
+        let written = std::fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| std::fs::write(path, document.to_string()));
+        written.map_err(|error| broken(path, &error))
+    }
+}
+
+fn broken(path: &Path, cause: &dyn std::fmt::Display) -> Problem {
+    ProblemKind::Settings.because(format!("{}: {}", path.display(), cause.to_string().trim_end()))
+}
+
+/// A file's text, with or without a byte order mark. `None` if there is no such file.
+pub(super) fn read(path: &Path) -> Result<Option<String>, Problem> {
+    match std::fs::read(path) {
+        Ok(bytes) => Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(broken(path, &error)),
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Problem> {
+    toml::from_str(text).map_err(|error| {
+        let line =
+            error.span().map_or(0, |span| text.bytes().take(span.start).filter(|it| *it == b'\n').count());
+        broken(path, &format!("line {}: {}", line + 1, error.message()))
+    })
+}

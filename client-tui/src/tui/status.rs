@@ -1,0 +1,281 @@
+//! What is around the conversation: its heading, the lines of status, and the side pane.
+
+use coderd_protocol::api::{Level, SandboxReport};
+use coderd_protocol::event::{Input, Mode, PermissionSet, SandboxKind, Verification};
+use coderd_protocol::{Entry, SessionStatus, SessionSummary, text};
+
+use super::app::App;
+use super::cards;
+use super::conversation::spinner;
+use super::text::{Block, Colour, Row};
+use crate::{VERSION, words};
+
+const METER_CELLS: u64 = 10;
+const MAX_WAITING_ROWS: usize = 3;
+
+pub(super) fn level_colour(level: Level) -> Colour {
+    match level {
+        Level::Enforced => Colour::Good,
+        Level::Partial => Colour::Warning,
+        _ => Colour::Bad,
+    }
+}
+
+/// The weakest of the things that the sandbox holds a command to.
+fn level(report: &SandboxReport) -> Level {
+    let levels = || {
+        report
+            .dimensions
+            .iter()
+            .filter(|it| ["files", "network", "privileges"].contains(&it.name.as_str()))
+            .map(|it| it.level)
+    };
+    [Level::Enforced, Level::None]
+        .into_iter()
+        .find(|level| levels().all(|it| it == *level))
+        .unwrap_or(Level::Partial)
+}
+
+/// What is and is not enforced, in a line.
+fn enforcement(report: &SandboxReport) -> Block {
+    let names = [
+        ("files", "files"),
+        ("network", "network"),
+        ("privileges", "privileges"),
+        ("environment", "secrets"),
+    ];
+    let level_of =
+        |name| report.dimensions.iter().find(|it| it.name == name).map_or(Level::None, |it| it.level);
+    let group = |(level, label): (Level, &str)| {
+        let mut words: Vec<_> =
+            names.iter().filter(|(name, _)| level_of(*name) == level).map(|(_, word)| *word).collect();
+        // No sandbox keeps a command from reading ordinary files outside the workspace.
+        words.extend((level == Level::None && level_of("files") != level).then_some("outside reads"));
+        (!words.is_empty()).then(|| format!("{label}: {}", words.join(", ")))
+    };
+    let labels = [(Level::Enforced, "Enforced"), (Level::Partial, "Partly"), (Level::None, "Not")];
+    let groups: Vec<_> = labels.into_iter().filter_map(group).collect();
+    let groups = if level(report) == Level::None {
+        vec!["No sandbox: commands have all of your rights".to_owned()]
+    } else {
+        groups
+    };
+    Block::Facts(level_colour(level(report)).into(), format!("{} · /status", groups.join(" · ")))
+}
+
+/// How full the context is, with a mark where it is compacted.
+fn meter(session: &SessionSummary) -> Row {
+    let Some(window) = session.context_window.filter(|window| *window > 0) else {
+        return Row::of(Colour::Muted, format!("context {}", words::tokens(session.context_tokens)));
+    };
+    let cells = |tokens: u64| (tokens.saturating_mul(METER_CELLS).div_ceil(window)).min(METER_CELLS);
+    let (used, mark) = (cells(session.context_tokens), session.compact_at.map(cells));
+    let colour = if mark.is_some_and(|mark| used >= mark) { Colour::Warning } else { Colour::Accent };
+    let cell = |row: Row, nth| {
+        let row = if nth < used { row.and(colour, "━") } else { row.and(Colour::Muted, "─") };
+        row.and(Colour::Warning, if mark == Some(nth + 1) { "┃" } else { "" })
+    };
+    (0..METER_CELLS)
+        .fold(Row::default(), cell)
+        .and(Colour::Muted, format!(" {}%", session.context_tokens.saturating_mul(100) / window))
+}
+
+/// As many of some parts as fit, from the first.
+fn fitting(parts: impl IntoIterator<Item = Row>, width: usize) -> Row {
+    parts.into_iter().fold(Row::default(), |row, part| {
+        let longer = row.clone().and(Colour::Muted, if row.width() == 0 { "" } else { " · " }).join(&part);
+        if longer.width() <= width || row.width() == 0 { longer } else { row }
+    })
+}
+
+impl App {
+    pub(super) fn heading(&self) -> Vec<Block> {
+        let (session, report) = (&self.talk.view.state.summary, self.talk.sandbox.as_ref());
+        let home = self
+            .here
+            .env
+            .get("HOME")
+            .and_then(|home| session.cwd.strip_prefix(home))
+            .filter(|it| it.is_empty() || it.starts_with('/'));
+        let mut blocks = vec![Block::heading(&format!(
+            "coder {VERSION} · {}",
+            home.map_or(session.cwd.clone(), |rest| format!("~{rest}"))
+        ))];
+        blocks.push(report.map_or(Block::text(Colour::Muted, "Checking the sandbox…"), enforcement));
+        blocks.extend(report.iter().flat_map(|it| &it.notes).map(|note| Block::text(Colour::Warning, note)));
+        if self.model_name() == Some(crate::demo::MODEL) {
+            blocks.push(Block::text(Colour::Warning.bold(), crate::demo::LABEL));
+        }
+        if self.talk.view.entries.is_empty() && !self.is_plain {
+            let tips = [
+                ("/", "commands"),
+                ("@", "name a file, or attach a picture"),
+                ("!", "run a command of your own"),
+                ("Shift+Tab", "choose what is allowed without asking"),
+                ("Ctrl+S", "all sessions; they keep working when you leave"),
+            ];
+            blocks.extend([
+                Block::Gap,
+                Block::Terms(tips.map(|(key, tip)| (key.to_owned(), tip.to_owned())).into()),
+            ]);
+        }
+        blocks
+    }
+
+    fn model_name(&self) -> Option<&str> {
+        self.talk
+            .model
+            .iter()
+            .chain(&self.talk.view.state.summary.model)
+            .find_map(|model| model.name.as_deref())
+    }
+
+    pub(super) fn status_line(&self, width: usize) -> Row {
+        let (session, report) = (&self.talk.view.state.summary, self.talk.sandbox.as_ref());
+        let colour = match session.mode {
+            Mode::Plan => Colour::Type,
+            Mode::Edit | Mode::Auto => Colour::Good,
+            Mode::Full => Colour::Bad,
+            _ => Colour::Accent,
+        };
+        let sandbox = report.map(|report| {
+            let word = match level(report) {
+                Level::Enforced => "sandboxed",
+                Level::Partial => "part-sandboxed",
+                _ if report.sandbox == SandboxKind::Job => "no file sandbox",
+                _ => "no sandbox",
+            };
+            Row::of(level_colour(level(report)), word)
+        });
+        let narrowed = report
+            .map(|it| it.permissions)
+            .filter(|it| *it != PermissionSet::Workspace)
+            .map(|it| Row::of(Colour::Type, it.as_str()));
+        let left = [
+            Some(Row::of(colour.bold(), session.mode.as_str())),
+            narrowed,
+            sandbox,
+            self.model_name().map(|it| Row::of(Colour::Text, it)),
+        ];
+        let left = fitting(left.into_iter().flatten(), width);
+        let spent = [
+            meter(session),
+            Row::of(Colour::Muted, session.cost_usd.map_or("cost ?".to_owned(), words::money)),
+            Row::of(
+                Colour::Muted,
+                format!(
+                    "↑{} ↓{}",
+                    words::tokens(session.usage.input_tokens),
+                    words::tokens(session.usage.output_tokens)
+                ),
+            ),
+        ];
+        let right = fitting(
+            spent.into_iter().filter(|_| session.context_tokens > 0),
+            width.saturating_sub(left.width() + 1),
+        );
+        left.beside(&right, width)
+    }
+
+    /// What the session is doing, and what waits: in it, and in others.
+    pub(super) fn activity(&self, width: usize) -> Vec<Row> {
+        let (talk, state) = (&self.talk, &self.talk.view.state);
+        let doing = match state.summary.status {
+            _ if talk.is_cut_off => Row::of(Colour::Bad, "Disconnected. Sending a message reconnects."),
+            SessionStatus::Running => {
+                Row::of(Colour::Accent.bold(), format!("{} {}", spinner(self.now), state.summary.phase)).and(
+                    Colour::Muted,
+                    format!(
+                        " · step {} · {} · Esc interrupts",
+                        talk.steps + 1,
+                        words::span(self.now.saturating_sub(talk.started_at))
+                    ),
+                )
+            }
+            SessionStatus::Queued => Row::of(Colour::Muted, "○ waiting for its turn to start"),
+            SessionStatus::Waiting if self.overlay.is_none() => Row::of(Colour::Warning, "? waiting for you"),
+            // The verdict stays in sight when its banner does not.
+            SessionStatus::Idle if let Some(doubt) = self.doubt() => doubt,
+            _ => Row::default(),
+        };
+        let elsewhere = self.board.waiting().iter().filter(|it| Some(it.0) != talk.id.as_ref()).count();
+        let aside = match elsewhere {
+            _ if talk.transcript.picked.is_some() => {
+                Row::of(Colour::Accent, "Enter unfolds · c copies · Esc")
+            }
+            1.. => Row::of(Colour::Warning.bold(), format!("{elsewhere} waiting elsewhere · Ctrl+S")),
+            0 if !talk.transcript.is_following() => Row::of(Colour::Accent, "↓ more below · Ctrl+End"),
+            0 if !talk.jobs.is_empty() => {
+                Row::of(Colour::Muted, format!("{} · /tasks", words::count(talk.jobs.len() as u64, "job")))
+            }
+            0 => Row::default(),
+        };
+        let steering = state.steering.iter().map(|it| ("next step", Input::join(&it.input)));
+        let queued = state
+            .queue
+            .iter()
+            .filter(|_| state.running.is_some())
+            .map(|it| ("queued", words::request(&it.request)));
+        let waiting: Vec<_> = steering.chain(queued).collect();
+        let row = |(when, message): &(&str, String)| {
+            Row::of(Colour::Muted, format!("↳ {when}: "))
+                .and(Colour::Text, text::one_line(message, width))
+                .clipped(width)
+        };
+        let waiting = waiting[waiting.len().saturating_sub(MAX_WAITING_ROWS)..].iter().map(row);
+        [doing.beside(&aside, width)].into_iter().chain(waiting).collect()
+    }
+
+    fn doubt(&self) -> Option<Row> {
+        let state = &self.talk.view.state;
+        let is_latest = |it: &Entry| matches!(it, Entry::TurnEnded(_, ended) if Some(ended.verification) == state.summary.last_verification);
+        match state.summary.last_verification? {
+            _ if self.talk.transcript.is_following()
+                && self.talk.view.entries.last().is_some_and(is_latest) =>
+            {
+                None
+            }
+            Verification::Failed => Some(Row::of(Colour::Bad.bold(), "✗ a check fails · /verify")),
+            Verification::Unverified => {
+                Some(Row::of(Colour::Warning.bold(), "! the changes are unverified · /verify"))
+            }
+            _ => None,
+        }
+    }
+
+    /// Empty if there is nothing to show.
+    pub(super) fn side_pane(&self, width: usize, height: usize) -> Vec<Row> {
+        let state = &self.talk.view.state;
+        let file = |change: &coderd_protocol::event::Change| {
+            let (colour, mark) = match (&change.before, &change.after) {
+                (None, _) => (Colour::Good, "+ "),
+                (_, None) => (Colour::Bad, "- "),
+                _ => (Colour::Warning, "~ "),
+            };
+            Row::of(colour, mark)
+                .and(Colour::Text, words::relative(&change.path, &state.summary.workspace))
+                .clipped(width)
+        };
+        let jobs = self.talk.jobs.iter().map(|job| {
+            Row::of(Colour::Accent, "● ")
+                .and(Colour::Text, text::one_line(&job.command, width))
+                .clipped(width)
+        });
+        let sections = [
+            ("Checklist", "/tasks", cards::checklist(&state.todos, width)),
+            ("Background jobs", "/tasks", jobs.collect()),
+            ("Changed files", "/diff", state.changed.values().take(height + 1).map(file).collect()),
+        ];
+        let sections: Vec<_> = sections.into_iter().filter(|(.., rows)| !rows.is_empty()).collect();
+        let (mut pane, count) = (Vec::new(), sections.len());
+        for (nth, (name, command, mut rows)) in sections.into_iter().enumerate() {
+            let room = (height.saturating_sub(pane.len()) / (count - nth)).saturating_sub(2).max(1);
+            if rows.len() > room {
+                rows.splice(room - 1.., [Row::of(Colour::Muted, "…")]);
+            }
+            pane.push(Row::of(Colour::Text.bold(), name).beside(&Row::of(Colour::Muted, command), width));
+            pane.extend(rows.into_iter().chain([Row::default()]));
+        }
+        pane
+    }
+}

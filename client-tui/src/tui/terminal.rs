@@ -1,0 +1,148 @@
+//! Taking the terminal over and giving it back, and all that is sent to it beside cells.
+
+use std::io::{self, BufWriter, Stdout, Write};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use coderd_protocol::{Env, Problem, text};
+use crossterm::event::*;
+use crossterm::style::Print;
+use crossterm::terminal::{
+    self, BeginSynchronizedUpdate, Clear, ClearType, EndSynchronizedUpdate, EnterAlternateScreen,
+    LeaveAlternateScreen,
+};
+use crossterm::{execute, queue};
+use ratatui::backend::CrosstermBackend;
+
+use super::app::App;
+use super::preferences::Alert;
+use crate::console::inert;
+use crate::exit::usage;
+
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// The alternate screen, in raw mode. The user's own screen and scrollback are never touched.
+pub(super) struct Terminal(ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>);
+
+impl Terminal {
+    pub(super) fn take(mouse: bool) -> io::Result<Self> {
+        static HOOK: std::sync::Once = std::sync::Once::new();
+        HOOK.call_once(|| {
+            let report = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                restore();
+                report(panic);
+            }));
+        });
+        let mut terminal = Self(ratatui::Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
+            64 << 10,
+            io::stdout(),
+        )))?);
+        terminal::enable_raw_mode()?;
+        IS_TAKEN.store(true, Ordering::SeqCst);
+        let out = terminal.0.backend_mut();
+        execute!(out, EnterAlternateScreen, Clear(ClearType::All), EnableFocusChange)?;
+        // A terminal that lacks these ignores them.
+        let _ = execute!(
+            out,
+            EnableBracketedPaste,
+            PushKeyboardEnhancementFlags(KeyboardEnhancementFlags::DISAMBIGUATE_ESCAPE_CODES)
+        );
+        if mouse {
+            // Moves are wanted only while a button is down, or an idle UI would wake for each.
+            execute!(out, EnableMouseCapture, Print("\x1b[?1003l\x1b[?1002h"))?;
+        }
+        Ok(terminal)
+    }
+
+    /// Sends only the cells that have changed.
+    pub(super) fn draw(&mut self, app: &mut App) -> io::Result<()> {
+        queue!(self.0.backend_mut(), BeginSynchronizedUpdate)?;
+        self.0.draw(|frame| {
+            app.draw(frame.buffer_mut()).into_iter().for_each(|cursor| frame.set_cursor_position(cursor))
+        })?;
+        execute!(self.0.backend_mut(), EndSynchronizedUpdate)
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        restore();
+    }
+}
+
+fn restore() {
+    if IS_TAKEN.swap(false, Ordering::SeqCst) {
+        let mut out = io::stdout();
+        let _ = execute!(out, PopKeyboardEnhancementFlags, DisableBracketedPaste);
+        let _ = execute!(out, DisableMouseCapture);
+        let _ = execute!(
+            out,
+            EndSynchronizedUpdate,
+            DisableFocusChange,
+            LeaveAlternateScreen,
+            crossterm::cursor::Show
+        );
+        let _ = terminal::disable_raw_mode();
+    }
+}
+
+pub(super) fn alert(kind: Alert, message: &str, env: &Env) -> io::Result<()> {
+    let message = inert(&text::one_line(message, 200)).replace(';', ",");
+    // Each terminal knows one of the two sequences, and some know both.
+    let takes_777 = env.get("VTE_VERSION").is_some()
+        || env.get("TERM").is_some_and(|it| it.starts_with("rxvt") || it.starts_with("foot"));
+    match kind {
+        Alert::Off => Ok(()),
+        Alert::Bell => execute!(io::stdout(), Print("\x07")),
+        Alert::Desktop if takes_777 => {
+            execute!(io::stdout(), Print(format!("\x1b]777;notify;coder;{message}\x1b\\\x07")))
+        }
+        Alert::Desktop => execute!(io::stdout(), Print(format!("\x1b]9;coder: {message}\x1b\\\x07"))),
+    }
+}
+
+/// OSC 52 works over ssh, but not in every terminal, so the desktop's own program is given the text too.
+pub(super) fn copy(text: String, env: &Env) -> io::Result<()> {
+    execute!(io::stdout(), crossterm::clipboard::CopyToClipboard::to_clipboard_from(&text))?;
+    let programs: [(&[&str], _); 4] = [
+        (&["tmux", "load-buffer", "-w", "-"], env.get("TMUX").is_some()),
+        (&["pbcopy"], cfg!(target_os = "macos")),
+        (&["wl-copy"], env.get("WAYLAND_DISPLAY").is_some()),
+        (&["xclip", "-selection", "clipboard"], env.get("DISPLAY").is_some()),
+    ];
+    let hand_over = move |words: &[&str]| {
+        let mut child = Command::new(words[0])
+            .args(&words[1..])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let written = child.stdin.take().map_or(Ok(()), |mut input| input.write_all(text.as_bytes()));
+        child.wait().and(written)
+    };
+    std::thread::spawn(move || {
+        programs.iter().filter(|(_, applies)| *applies).for_each(|(words, _)| drop(hand_over(words)))
+    });
+    Ok(())
+}
+
+/// Runs the user's editor on some text. The terminal must have been given back.
+pub(super) fn edit(text: &str, env: &Env) -> Result<String, Problem> {
+    let editor =
+        env.get("VISUAL").or(env.get("EDITOR")).unwrap_or(if cfg!(windows) { "notepad" } else { "vi" });
+    let failed = |cause: &dyn std::fmt::Display| {
+        usage(format!("the editor `{editor}` failed: {cause}"))
+            .advise("The text is as it was. VISUAL or EDITOR names the editor.")
+    };
+    let words = shlex::split(editor)
+        .filter(|words| !words.is_empty())
+        .ok_or_else(|| failed(&"it is not a command"))?;
+    let run = || {
+        let path = tempfile::Builder::new().prefix("coder-").suffix(".md").tempfile()?.into_temp_path();
+        std::fs::write(&path, text)?;
+        let status = Command::new(&words[0]).args(&words[1..]).arg(&path).status()?;
+        if status.success() { std::fs::read(&path) } else { Err(io::Error::other(status.to_string())) }
+    };
+    Ok(encoding_rs::UTF_8.decode(&run().map_err(|error| failed(&error))?).0.trim_end().to_owned())
+}

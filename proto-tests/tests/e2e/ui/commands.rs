@@ -1,0 +1,93 @@
+//! Slash commands, and the review of changes.
+
+use super::*;
+
+#[test]
+fn the_palette_filters_and_no_command_reaches_the_model() {
+    let world = World::new([]);
+    world.write(".coderd/config.toml", "permissions.deny = ['command(curl)']");
+    let ui = world.ui(&[]);
+    ui.press("/tls").sees("› /tools").press(ENTER).sees("Always offered").press(ESC);
+    ui.enter("/help").sees("Shift+Tab").press(ESC).enter("/status").sees("Workspace").press(ESC);
+    ui.enter("/mode").sees("Type to filter").enter("auto").sees("auto ·");
+    choose(ui.enter("/trust").sees("command(curl)"), 1).sees("Trusted.");
+    ui.enter("/permissions").sees("deny command(curl)").enter("read-only").sees("auto · read-only");
+    ui.enter("/diff").sees("has not started yet").enter("/nonesuch").sees("There is no command /nonesuch");
+    assert!(world.model.requests().is_empty());
+}
+
+#[test]
+fn a_session_is_renamed_exported_undone_rewound_forked_and_cleared() {
+    let world = World::new([
+        write("a.md", "1"),
+        say("Reply one"),
+        write("b.md", "2"),
+        say("Reply two"),
+        say("Fresh"),
+    ]);
+    let ui = world.ui(&["--mode", "edit", "Make a"]);
+    ui.sees(ENDED).enter("Make b").sees("Reply two").loses("Esc interrupts").enter("/rename Better name");
+    ui.enter("/export out.md").sees("Saved").enter("/export out.md").sees("Can't create");
+    assert_has!(world.read("out.md"), "# Better name", "Reply two");
+    choose(ui.enter("/undo").sees("Type to filter").press(ENTER).sees("delete   b.md"), 1)
+        .sees("Undid changes to 1 file");
+    ui.enter("/redo").sees("Brought back").enter("/verify test -f b.md").sees("✓ VERIFIED");
+    ui.enter("/rewind").sees("Rewind to before").enter("Make b").sees("Take back").press(ENTER);
+    choose(&ui, 1).sees("rewound to here").loses("Reply two");
+    assert_eq!([world.read("a.md"), world.read("b.md")], ["1", ""]);
+    ui.enter("/fork").sees("Fork after").press(ENTER).sees("This is the fork").sees("Reply one");
+    world.model.expect_new_prefix();
+    ui.enter("/clear").loses("Reply one").enter("Anew").sees("Fresh");
+    assert!(!world.model.last().raw.contains("Make a"));
+    ui.enter("/new").sees("name a file");
+}
+
+#[test]
+fn the_side_pane_shows_the_checklist_and_jobs_and_one_can_be_killed() {
+    let todo = call("todo", json!({"items": [{"text": "Serve it", "status": "done"}]}));
+    let world =
+        World::doing([todo, call("shell", json!({"command": "$NAP", "background": true}))]).with_nap();
+    let ui = world.ui(&["--mode", "full", "Go"]);
+    ui.sees(ENDED).press(ctrl('t')).sees("Checklist").sees("Background jobs");
+    world.await_sleepers(1);
+    choose(ui.enter("/tasks"), 1).loses("Background jobs").press(ctrl('t')).loses("Checklist");
+    world.await_sleepers(0);
+}
+
+#[test]
+fn the_review_reverts_a_hunk_sends_comments_and_commits_only_the_sessions_files() {
+    let world = World::new([
+        shell("sed -e s/^2$/two/ -e s/^19$/nineteen/ f > n; mv n f; echo new > 'it'\\''s *'"),
+        say("Done."),
+        say("Noted"),
+    ]);
+    world.write("f", (1..=30).map(|line| format!("{line}\n")).collect::<String>());
+    world.write("../user/.gitconfig", "[user]\nname = T\nemail = t@example.test\n");
+    [&["init", "-q"][..], &["add", "f"], &["commit", "-qm", "First"]]
+        .iter()
+        .for_each(|it| drop(world.git(it)));
+    world.write("it's staged", "mine");
+    world.git(&["add", "it's staged"]);
+    let ui = world.ui(&["--mode", "full", "Go"]);
+    ui.sees(ENDED)
+        .enter("/diff")
+        .sees("+ two")
+        .press("nr")
+        .sees("Reverted")
+        .loses("+ two")
+        .sees("+ nineteen");
+    ui.press("jjjjjc").sees("Comment on f").enter("Use digits").sees("┃ Use digits").press("s").sees("Noted");
+    assert_has!(last_prompt(&world), "f:19\n> +nineteen\nUse digits");
+    ui.loses("Esc interrupts")
+        .enter("/diff")
+        .sees("g commit")
+        .press("g")
+        .sees("Commit 2 files")
+        .press(ctrl('u'));
+    ui.enter("It's $(done)").sees("2 files changed, ");
+    assert_eq!(world.git(&["show", "--format=%s", "--name-only"]), "It's $(done)\n\nf\nit's *\n");
+    assert_eq!(
+        (world.git(&["status", "--short"]).as_str(), world.read("f").contains("two")),
+        ("A  \"it's staged\"\n", false)
+    );
+}

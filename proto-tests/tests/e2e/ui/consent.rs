@@ -1,0 +1,98 @@
+//! Approvals, questions, handoffs and plans.
+
+use super::*;
+
+#[test]
+fn an_approval_shows_its_diff_and_scope_and_starts_on_no() {
+    let world = World::doing([
+        write("a", "first\n"),
+        write("b", "second\n"),
+        write("c", "third\n"),
+        write("d", "fourth\n"),
+    ]);
+    let ui = world.ui(&[]);
+    ui.enter("Go").sees("1 + first").sees("for this session allow write(./a)").sees("› 4. No").gets("\x07");
+    ui.sees("Enter confirms").press(ENTER).sees("1 + second").sees("Enter confirms").press(ESC);
+    ui.sees("1 + third").sees("Enter confirms").enter("Use d").sees("1 + fourth");
+    choose(&ui, 2).sees(ENDED);
+    assert_eq!(["a", "b", "c", "d"].map(|name| world.read(name)), ["", "", "", "fourth\n"]);
+    assert_has!(world.model.last().results()[2], "said: Use d");
+    assert_eq!(data_of(&world.log(), "approval.resolved", "scope")[3], "session");
+}
+
+#[test]
+fn keys_that_were_being_typed_cannot_answer_and_another_client_can() {
+    let gate = Gate::default();
+    let world =
+        World::doing([say("Just a moment").and("write", json!({"path": "a", "content": "x"})).held(&gate)]);
+    let ui = world.ui(&["Go"]);
+    ui.sees("Just a m");
+    let (mut rpc, id) = (world.rpc(), world.latest());
+    rpc.attach(&id);
+    // They reach it in the same moment as the approval.
+    process::signal(ui.pid(), process::Signal::STOP);
+    gate.open();
+    let approval = rpc.next("approval.requested");
+    ui.press("1");
+    process::signal(ui.pid(), process::Signal::CONT);
+    ui.sees("Enter confirms").sees("› 4. No");
+    world.ok(&["approve", approval["approvalId"].as_str().unwrap()]);
+    ui.sees("answered elsewhere").sees(ENDED).sees("│ › 1");
+}
+
+#[test]
+fn questions_take_an_option_or_several_or_words() {
+    let questions = json!({"questions": [
+        {"text": "Which one?", "options": ["Red", "Blue"]},
+        {"text": "Which ones?", "options": ["A", "B", "C"], "multiple": true},
+        {"text": "Why?"},
+    ]});
+    let world = World::doing([call("ask", questions)]);
+    let ui = world.ui(&["Go"]);
+    choose(ui.sees("Question 1 of 3"), 2)
+        .sees("Question 2 of 3")
+        .press(" ")
+        .press(DOWN)
+        .press(DOWN)
+        .enter(" ");
+    ui.sees("Question 3 of 3").enter("2 reasons").sees(ENDED);
+    assert_has!(world.model.last().results()[0], "A: Blue", "A: A; C", "A: 2 reasons");
+}
+
+#[test]
+fn a_handoff_waits_for_a_reply_or_for_its_timeout() {
+    let world = World::doing([
+        call("handoff", json!({"message": "Log in"})),
+        call("handoff", json!({"message": "Wave", "timeout": 1})),
+    ]);
+    let ui = world.ui(&["Go"]);
+    ui.sees("Over to you").sees("Enter confirms").enter("I am in").sees(ENDED).loses("Over to you");
+    assert_has!(world.model.last().results().join("\n"), "A: I am in", "did not reply in time");
+}
+
+#[test]
+fn a_plan_can_be_sent_back_edited_and_approved_into_a_mode() {
+    let mut world = World::doing([say("First plan"), say("Second plan"), write("a", "x")]);
+    world.env.set("EDITOR", "sh -c 'echo Third plan > \"$0\"'");
+    let ui = world.ui(&["--mode", "plan", "Go"]);
+    ui.sees("Carry out this plan?").sees("Enter confirms").enter("Shorter").sees("Second plan");
+    choose(&ui, 5).sees("Third plan");
+    choose(&ui, 2).sees("Done.");
+    assert_has!(last_prompt(&world), "Carry out this one", "Third plan");
+    assert_eq!(data_of(&world.log(), "turn.started", "mode"), ["plan", "plan", "edit"]);
+    assert_eq!(world.read("a"), "x");
+}
+
+#[test]
+fn a_change_of_mode_holds_within_the_running_turn() {
+    let gate = Gate::default();
+    let world =
+        World::doing([say("Just a moment").and("write", json!({"path": "a", "content": "x"})).held(&gate)]);
+    let ui = world.ui(&["Go"]);
+    ui.sees("Just a m").press(SHIFT_TAB).sees("edit ·");
+    eventually("the daemon has it", || data_of(&world.log(), "session.updated", "mode") == ["edit"]);
+    gate.open();
+    ui.sees(ENDED);
+    assert_eq!(world.read("a"), "x");
+    assert_has!(last_prompt(&world), "The mode is now `edit`");
+}

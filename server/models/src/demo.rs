@@ -1,0 +1,50 @@
+//! The scripted model of `coder demo`. It is the only fake in the product, and is labelled as one.
+
+use std::time::Duration;
+
+use coderd_protocol::DeltaKind;
+use coderd_protocol::event::{StopReason, Usage};
+use serde::Deserialize;
+
+use crate::{Call, Reply, Transcript};
+
+pub(crate) const PROVIDER: &str = "demo";
+const WORD_DELAY: Duration = Duration::from_millis(18);
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Step {
+    reasoning: String,
+    text: String,
+    calls: Vec<(String, serde_json::Value)>,
+}
+
+#[derive(Default, Deserialize)]
+struct Script {
+    steps: Vec<Step>,
+    /// For whatever follows a denial, or the last step.
+    afterwards: Step,
+}
+
+pub(crate) async fn reply(transcript: &Transcript, mut on_delta: impl FnMut(DeltaKind, &str)) -> Reply {
+    let script: Script = toml::from_str(include_str!("demo.toml")).unwrap_or_default();
+    let body = String::from_utf8_lossy(&transcript.body()).into_owned();
+    let is_on_course = !["The user denied this", "Denied: "].iter().any(|words| body.contains(words));
+    let next = script.steps.get(body.matches(r#"{"role":"assistant""#).count()).filter(|_| is_on_course);
+    let Step { reasoning, text, calls } = next.unwrap_or(&script.afterwards).clone();
+    for (kind, text) in [(DeltaKind::Reasoning, &reasoning), (DeltaKind::Text, &text)] {
+        for word in text.split_inclusive(' ') {
+            tokio::time::sleep(WORD_DELAY).await;
+            on_delta(kind, word);
+        }
+    }
+    let calls = calls.into_iter().map(|(name, arguments)| Call {
+        id: String::new(),
+        name,
+        arguments: arguments.to_string(),
+    });
+    let usage = Usage::new()
+        .input_tokens(transcript.estimated_tokens())
+        .output_tokens((text.len() + reasoning.len()) as u64 / 4);
+    Reply { text, reasoning, calls: calls.collect(), stop: StopReason::End, usage: Some(usage), native: None }
+}
