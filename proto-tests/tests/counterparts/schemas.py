@@ -1,4 +1,4 @@
-"""Validates a log against the Event schema of an OpenRPC document, and makes sure that a wrong event fails."""
+"""Validates a log against the Event schema of an OpenRPC document, and sees that a wrong event fails."""
 
 import json
 import sys
