@@ -4,6 +4,7 @@ use coderd_protocol::event::Mode;
 use coderd_protocol::{Problem, ProblemKind};
 
 use crate::console::Tone;
+use crate::headless::choices::Model;
 use crate::invocation::Invocation;
 use crate::tui::{Manner, Start};
 
@@ -22,7 +23,7 @@ pub(crate) async fn run(here: &Invocation, mut manner: Manner) -> Result<(), Pro
     let folder = make().map_err(|error: std::io::Error| {
         ProblemKind::Storage.because(format!("can't create the sample project: {error}"))
     })?;
-    manner.choices.use_model("demo", MODEL);
+    manner.choices.model = Model::named("demo", MODEL);
     manner.choices.rights.mode.get_or_insert(Mode::Ask);
     manner
         .open(&here.within(&folder), Start::New, Some("The tests fail. Find out why, and fix it.".to_owned()))

@@ -1,10 +1,16 @@
 //! The commands that need no terminal, one module for each group.
 
 pub(crate) mod audit;
+pub(crate) mod auth;
 pub(crate) mod changes;
 pub(crate) mod choices;
+pub(crate) mod config;
+pub(crate) mod cost;
 pub(crate) mod daemon;
+pub(crate) mod doctor;
+pub(crate) mod eval;
 pub(crate) mod inbox;
+pub(crate) mod models;
 pub(crate) mod permissions;
 mod report;
 pub(crate) mod rpc;

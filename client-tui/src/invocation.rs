@@ -1,10 +1,12 @@
 //! Where the command was run, and its way to the daemon.
 
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use coderd_protocol::api::{Attach, GetSession, ListEvents, ListSessions, Program};
+use coderd_protocol::api::{Attach, GetSession, ListEvents, ListSessions, Program, Request, Setting};
 use coderd_protocol::client::{Client, Connector, Handshake};
 use coderd_protocol::{Env, Event, Frame, Places, Problem, ProblemKind, SessionId, SessionSummary, View};
+use tokio::io::AsyncWriteExt;
 
 use crate::VERSION;
 use crate::console::{Console, Tone};
@@ -62,6 +64,50 @@ impl Invocation {
     /// A client that fails rather than start a daemon.
     pub(crate) fn running_daemon(&self) -> Result<Client, Problem> {
         Ok(Client::new(Connector::new(&self.env, &self.started_in)?.never_start()))
+    }
+
+    /// Has `coderd` answer one request about settings and exit. No daemon is started, and none is needed.
+    pub(crate) async fn once<R: Request>(&self, request: R) -> Result<R::Response, Problem> {
+        let (mut command, params) = (
+            tokio::process::Command::new(daemon_program()),
+            serde_json::to_vec(&request).unwrap_or_default(),
+        );
+        command
+            .args(["--once", R::METHOD])
+            .env_clear()
+            .envs(self.env.iter())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let answer = async {
+            let mut child = command.kill_on_drop(true).spawn()?;
+            if let Some(mut input) = child.stdin.take() {
+                // If it has failed before reading this, its answer says why.
+                let _ = input.write_all(&params).await;
+            }
+            Ok(serde_json::from_slice(&child.wait_with_output().await?.stdout)?)
+        };
+        answer.await.map_err(|error: std::io::Error| {
+            ProblemKind::Unavailable
+                .because(format!("can't run {}: {error}", daemon_program().display()))
+                .advise("Install `coderd` beside `coder`, or put it on the PATH.")
+        })?
+    }
+
+    /// Asks the daemon if one is running, since a service may have keys of its own, and otherwise [`Self::once`].
+    pub(crate) async fn ask<R: Request + Clone>(&self, request: R) -> Result<R::Response, Problem> {
+        match self.running_daemon()?.call(request.clone()).await {
+            Err(problem)
+                if matches!(problem.kind, ProblemKind::Unavailable | ProblemKind::MethodNotFound) =>
+            {
+                self.once(request).await
+            }
+            answer => answer,
+        }
+    }
+
+    /// A new session in this folder, as something to ask about.
+    pub(crate) fn setting(&self) -> Result<Setting, Problem> {
+        Ok(Setting::new().cwd(self.cwd()?).env(self.env.clone()))
     }
 
     pub(crate) fn home_setting(&self) -> Option<PathBuf> {

@@ -6,10 +6,12 @@
 mod attachments;
 mod console;
 mod demo;
+mod env_file;
 mod exit;
 mod export;
 mod headless;
 mod invocation;
+mod keyboard;
 mod tui;
 mod words;
 
@@ -22,7 +24,10 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 
 use self::console::Console;
 use self::exit::{Exit, usage};
-use self::headless::{audit, changes, daemon, inbox, permissions, rpc, run, sessions, trust, turns};
+use self::headless::{
+    audit, auth, changes, config, cost, daemon, doctor, eval, inbox, models, permissions, rpc, run, sessions,
+    trust, turns,
+};
 use self::invocation::Invocation;
 use self::tui::{Manner, Start};
 
@@ -35,6 +40,9 @@ struct Flags {
     /// Act as if started in this folder
     #[arg(short = 'C', long, global = true, value_name = "DIR")]
     cwd: Option<PathBuf>,
+    /// Read more variables, such as keys, from this file
+    #[arg(long, global = true, value_name = "FILE")]
+    env_file: Option<PathBuf>,
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
@@ -70,7 +78,7 @@ impl Ui {
             (_, true) => Start::Picker,
             _ => Start::New,
         };
-        self.manner.open(here, start, self.prompt).await.map(|()| Exit::Done)
+        self.manner.open(here, start, self.prompt).await
     }
 }
 
@@ -83,6 +91,10 @@ enum Command {
         #[command(flatten)]
         manner: Box<Manner>,
     },
+    /// Choose a provider, a model and a mode, and store a key
+    Setup,
+    /// Check that everything is in place for a turn, and say how to fix what is not
+    Doctor(doctor::Doctor),
     /// Look around without a key: a sample project, and a scripted model
     Demo(Box<Manner>),
     /// Run one turn: the reply on stdout, progress on stderr
@@ -125,6 +137,18 @@ enum Command {
     /// List, search, show, change, export and delete sessions
     #[command(subcommand)]
     Sessions(sessions::Command),
+    /// List providers and models, with their windows and prices
+    Models(models::Models),
+    /// Show what has been spent
+    Cost(cost::Cost),
+    /// Show and change settings
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Store and remove providers' keys
+    #[command(subcommand)]
+    Auth(auth::Command),
+    /// Run a folder of tasks with a model, and score it by their hidden checks
+    Eval(Box<eval::Eval>),
     /// Start, stop and inspect the daemon
     #[command(subcommand)]
     Daemon(daemon::Command),
@@ -143,10 +167,11 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn execute(flags: Flags, env: Env, console: Console) -> Result<Exit, Problem> {
+fn execute(flags: Flags, mut env: Env, console: Console) -> Result<Exit, Problem> {
     if flags.command.is_some() && flags.ui != Ui::default() {
         return Err(usage("a command's flags go after it").advise("As in: coder run --mode auto PROMPT"));
     }
+    flags.env_file.iter().try_for_each(|path| env_file::load(path, &mut env))?;
     let is_private = matches!(&flags.command, Some(Command::Run(run)) if run.private_daemon);
     let here = Invocation::new(env, flags.cwd, console, is_private)?;
     // This thread may block on its output. The worker goes on hearing signals and the daemon meanwhile.
@@ -173,7 +198,14 @@ impl Command {
             Self::Redo(command) => return command.execute(here).await,
             Self::Rewind(command) => return command.execute(here).await,
             Self::Verify(command) => return command.execute(here).await,
-            Self::Attach { id, manner } => manner.open(here, Start::Session(id), None).await,
+            Self::Attach { id, manner } => return manner.open(here, Start::Session(id), None).await,
+            Self::Setup => return tui::set_up(here).await,
+            Self::Doctor(command) => return command.execute(here).await,
+            Self::Eval(command) => return command.execute(here).await,
+            Self::Models(command) => command.execute(here).await,
+            Self::Cost(command) => command.execute(here).await,
+            Self::Config(command) => command.execute(here).await,
+            Self::Auth(command) => command.execute(here).await,
             Self::Demo(manner) => demo::run(here, *manner).await,
             Self::Diff(command) => command.execute(here).await,
             Self::Trust(command) => return command.execute(here).await,

@@ -24,6 +24,7 @@ mod plain;
 mod preferences;
 mod review;
 mod screen;
+mod setup;
 mod signals;
 mod status;
 mod terminal;
@@ -41,7 +42,7 @@ use coderd_protocol::{Problem, ProblemKind};
 
 use self::app::App;
 use crate::console::Tone;
-use crate::exit::usage;
+use crate::exit::{Exit, usage};
 use crate::headless::choices::Choices;
 use crate::invocation::Invocation;
 
@@ -79,7 +80,7 @@ impl Manner {
         here: &Invocation,
         start: Start,
         prompt: Option<String>,
-    ) -> Result<(), Problem> {
+    ) -> Result<Exit, Problem> {
         let is_plain = self.is_plain(here)?;
         let mut app = App::new(here.clone(), self.choices)?;
         app.is_plain = is_plain;
@@ -93,13 +94,16 @@ impl Manner {
                 here.client.call(update).await?;
             }
             app.switch(Some(session.session_id));
-            (app.talk.model, app.talk.view.state.summary.cwd) = (app.choices.model(), session.cwd);
+            (app.talk.model, app.talk.view.state.summary.cwd) = (app.choices.model.choice(), session.cwd);
         } else {
             app.attempt(
                 async |here| here.greet().await,
                 |app, note| note.into_iter().flatten().for_each(|note| app.say(note)),
             );
             app.switch(None);
+            if matches!(start, Start::New) && std::io::stdin().is_terminal() {
+                app.list_models(None, false, setup::begin_if_needed);
+            }
         }
         match (start, prompt) {
             (Start::Picker, _) => commands::run(&mut app, "resume", ""),
@@ -119,6 +123,23 @@ impl Manner {
         Some(app.farewell())
             .filter(|text| !text.is_empty())
             .inspect(|text| here.console.tell(Tone::Plain, text));
-        shown.map_err(|error| ProblemKind::Unavailable.because(format!("the terminal failed: {error}")))
+        shown.map(|()| if std::io::stdin().is_terminal() { Exit::Done } else { app.outcome }).map_err(failed)
     }
+}
+
+/// `coder setup`: the dialogs of `/setup`, a line at a time.
+pub(crate) async fn set_up(here: &Invocation) -> Result<Exit, Problem> {
+    here.daemon().await?;
+    let mut app = App::new(here.clone(), Choices::default())?;
+    (app.is_plain, app.only_sets_up, app.outcome) = (true, true, Exit::Incomplete);
+    setup::begin(&mut app, "");
+    plain::run(&mut app, &mut link::Link::default()).await.map_err(failed)?;
+    if app.outcome != Exit::Done {
+        here.console.tell(Tone::Plain, "Set-up was not finished.");
+    }
+    Ok(app.outcome)
+}
+
+fn failed(error: std::io::Error) -> Problem {
+    ProblemKind::Unavailable.because(format!("the terminal failed: {error}"))
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use coderd_protocol::api::{AffectedFile, ProjectFile};
+use coderd_protocol::api::{AffectedFile, ModelInfo, ProjectFile, Spending};
 use coderd_protocol::event::{
-    Attribution, CheckOutcome, EndReason, Gate, Input, Mode, Receipt, TurnEnded, TurnQueued, Verification,
+    Attribution, CheckOutcome, Compaction, ContextCompacted, EndReason, Gate, Input, Mode, ModelChoice,
+    Receipt, TurnEnded, TurnQueued, Verification,
 };
 use coderd_protocol::{EventData, SessionSummary};
 use jiff::Timestamp;
@@ -75,6 +76,50 @@ pub(crate) fn money(dollars: f64) -> String {
     if dollars > 0.0 && dollars < 0.01 { format!("${dollars:.4}") } else { format!("${dollars:.2}") }
 }
 
+/// What some requests cost, with no guess for those that have no price.
+pub(crate) fn spent(row: &Spending) -> String {
+    match row.unpriced_requests {
+        0 => money(row.known_cost_usd),
+        all if all == row.requests => "unknown".to_owned(),
+        some => format!("{} + {some} unknown", money(row.known_cost_usd)),
+    }
+}
+
+/// A whole choice, in a line.
+pub(crate) fn choice(model: &ModelChoice) -> String {
+    let parts = [
+        Some(model.label()),
+        model.effort.map(|effort| format!("{effort} effort")),
+        model.profile.as_ref().map(|name| format!("profile {name}")),
+        model.base_url.clone(),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
+
+/// What is known of a model, in a line.
+pub(crate) fn facts(model: &ModelInfo) -> String {
+    let price = model.price.map(|price| match price.input + price.output {
+        0.0 => "free".to_owned(),
+        _ => format!("{} in, {} out per million", money(price.input), money(price.output)),
+    });
+    let window =
+        model.window.map_or("window unknown".to_owned(), |window| format!("window {}", tokens(window)));
+    format!("{window} · {}", price.as_deref().unwrap_or("price unknown"))
+}
+
+pub(crate) fn compaction(compacted: &ContextCompacted) -> String {
+    let how = match compacted.method {
+        Compaction::Elided => "old output was set aside",
+        Compaction::Summarised => "older steps were summarised",
+        _ => "older steps were cut",
+    };
+    format!(
+        "Compacted from {} to about {} tokens: {how}.",
+        tokens(compacted.tokens_before),
+        tokens(compacted.tokens_after)
+    )
+}
+
 /// A path from a folder, if it is under that.
 pub(crate) fn relative<'p>(path: &'p str, root: &str) -> &'p str {
     std::path::Path::new(path).strip_prefix(root).ok().and_then(|it| it.to_str()).unwrap_or(path)
@@ -90,7 +135,11 @@ pub(crate) fn title(session: &SessionSummary) -> &str {
 
 /// What was submitted, as it would be typed.
 pub(crate) fn request(turn: &TurnQueued) -> String {
-    turn.command.as_ref().map_or_else(|| Input::join(&turn.input), |command| format!("!{command}"))
+    match (&turn.command, &turn.compact) {
+        (Some(command), _) => format!("!{command}"),
+        (_, Some(focus)) => format!("/compact {focus}"),
+        _ => Input::join(&turn.input),
+    }
 }
 
 pub(crate) fn mode(mode: Mode) -> &'static str {
@@ -173,7 +222,10 @@ pub(crate) fn totals(ended: &TurnEnded) -> String {
             tokens(ended.usage.output_tokens)
         ));
     }
-    parts.extend((ended.steps > 0).then(|| summary.cost_usd.map_or("cost unknown".to_owned(), money)));
+    parts.extend(
+        (ended.steps > 0 || ended.usage.input_tokens > 0)
+            .then(|| summary.cost_usd.map_or("cost unknown".to_owned(), money)),
+    );
     parts.push(seconds(summary.duration_ms));
     parts.join(" · ")
 }
@@ -227,6 +279,8 @@ pub(crate) fn shortfall(reason: EndReason) -> Option<&'static str> {
         EndReason::OpenTodos => "the checklist still has open items",
         EndReason::Looping => "the same call or failure kept recurring",
         EndReason::StepLimit => "the turn reached its limit on steps",
+        EndReason::CostLimit => "the turn reached its limit on cost",
+        EndReason::TimeLimit => "the turn reached its limit on time",
         EndReason::ErrorLimit => "too many steps in a row had only failing calls",
         EndReason::EmptyReply => "the model's reply was empty, twice",
         EndReason::OutputLimit => "the model's reply kept hitting the output limit",

@@ -28,7 +28,7 @@ fn main() {
 
     let (mut kills, mut turns, mut unknown, mut resumed_after) = (0, 0, 0, BTreeMap::new());
     while kills < wanted {
-        let mut drill = Drill::prepare(Api::ALL[turns % 2]);
+        let mut drill = Drill::prepare(Api::ALL[turns % Api::ALL.len()]);
         drill.submit();
         for _ in 0..random.u32(1..=MAX_KILLS_IN_A_TURN) {
             std::thread::sleep(length.mul_f64(random.f64()));

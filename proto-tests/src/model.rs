@@ -2,8 +2,10 @@
 //! does not extend an earlier one byte for byte. A rejection that a test has not asked for fails it.
 
 mod chat;
+mod gemini;
 mod messages;
 mod request;
+mod responses;
 mod script;
 
 use std::collections::HashSet;
@@ -40,6 +42,10 @@ struct Inner {
     /// The model's name and the digest of each request so far.
     seen: HashSet<(String, u64)>,
     rejections: Vec<String>,
+    /// How many requests have started from a new prefix, if that is allowed.
+    new_prefixes: Option<usize>,
+    /// In tokens.
+    window: Option<usize>,
     /// Bodies that were posted to `/hook`.
     hooks: Vec<Value>,
     next_id: u64,
@@ -70,6 +76,8 @@ impl Model {
             keeps_requests: true,
             seen,
             rejections,
+            new_prefixes: None,
+            window: None,
             hooks,
             next_id: 0,
         };
@@ -87,6 +95,25 @@ impl Model {
     pub fn forgetful(self) -> Self {
         self.state.lock().unwrap().keeps_requests = false;
         self
+    }
+
+    /// Lists its model with this window, and rejects a larger request. A new prefix is counted, and not rejected.
+    #[must_use]
+    pub fn with_window(self, tokens: usize) -> Self {
+        self.state.lock().unwrap().window = Some(tokens);
+        self.counting_new_prefixes()
+    }
+
+    /// Counts the requests that extend no earlier one, and does not reject them.
+    #[must_use]
+    pub fn counting_new_prefixes(self) -> Self {
+        self.state.lock().unwrap().new_prefixes = Some(0);
+        self
+    }
+
+    /// That count.
+    pub fn new_prefixes(&self) -> usize {
+        self.state.lock().unwrap().new_prefixes.unwrap()
     }
 
     /// The requests that it has accepted.
@@ -130,6 +157,15 @@ async fn serve(State(state): State<Shared>, uri: Uri, headers: HeaderMap, body: 
     let (api, key) = match uri.path() {
         "/v1/chat/completions" => (Api::Chat, bearer),
         "/v1/messages" => (Api::Messages, header(&headers, "x-api-key").max(bearer)),
+        "/v1/responses" => (Api::Responses, bearer),
+        path if path.starts_with("/v1beta/models/") => (Api::Gemini, header(&headers, "x-goog-api-key")),
+        "/v1/models" if let Some(window) = inner.window => {
+            let pricing = json!({"prompt": "0.000002", "completion": "0.00001"});
+            return document(
+                200,
+                &json!({"data": [{"id": "scripted", "context_length": window, "pricing": pricing}]}),
+            );
+        }
         "/api/ps" => {
             return document(200, &json!({"models": [{"name": "scripted:latest", "context_length": 4096}]}));
         }
@@ -142,9 +178,9 @@ async fn serve(State(state): State<Shared>, uri: Uri, headers: HeaderMap, body: 
     if key != Model::KEY {
         return error(api, 401, "authentication_error", &format!("Incorrect API key provided: {key}"));
     }
-    let request = Request::new(api, &body);
-    let model = request.body["model"].as_str().unwrap_or_default();
-    if !(model.starts_with("scripted") || model.starts_with("claude-")) {
+    let request = Request::new(api, uri.path(), &body);
+    let model = &request.model;
+    if !["scripted", "claude-", "gpt-", "gemini-"].iter().any(|start| model.starts_with(start)) {
         return error(api, 404, "not_found_error", &format!("The model `{model}` does not exist"));
     }
     match inner.accept(&request, &headers) {
@@ -164,13 +200,24 @@ impl Inner {
         match request.api {
             Api::Chat => chat::check(request)?,
             Api::Messages => messages::check(request, header(headers, "anthropic-version"))?,
+            Api::Responses => responses::check(request)?,
+            Api::Gemini => gemini::check(request)?,
         }
-        let (model, messages) = (request.body["model"].to_string(), request.messages());
-        if let Some(latest) = messages.iter().rposition(|message| message["role"] == "assistant")
+        let tokens = request.raw.len() / 4;
+        require(
+            self.window.is_none_or(|window| tokens <= window),
+            format!("prompt is too long: {tokens} tokens"),
+        )?;
+        let (model, messages) = (request.model.clone(), request.messages());
+        if let Some(latest) = request.reply_starts().last()
             && self.seen.iter().any(|(name, _)| *name == model)
             && !self.seen.contains(&(model.clone(), request.digest(latest)))
         {
-            return Err(format!("the prefix before message {latest} differs from every earlier request"));
+            *self
+                .new_prefixes
+                .as_mut()
+                .ok_or(format!("the prefix before message {latest} differs from every earlier request"))? +=
+                1;
         }
         self.seen.insert((model, request.digest(messages.len())));
         self.requests.extend(self.keeps_requests.then(|| request.clone()));
@@ -189,7 +236,10 @@ fn document(status: u16, body: &Value) -> Response {
 
 fn error_body(api: Api, kind: &str, message: &str) -> Value {
     match api {
-        Api::Chat => json!({"error": {"message": message, "type": kind, "param": null, "code": null}}),
+        Api::Gemini => json!({"error": {"code": 503, "message": message, "status": kind.to_uppercase()}}),
+        Api::Chat | Api::Responses => {
+            json!({"error": {"message": message, "type": kind, "param": null, "code": null}})
+        }
         Api::Messages => json!({"type": "error", "error": {"type": kind, "message": message}}),
     }
 }
@@ -203,21 +253,39 @@ struct Stream {
     opening: String,
     middle: String,
     ending: String,
+    /// The same reply, for a request that asks for no stream.
+    whole: Value,
+}
+
+impl Stream {
+    /// The last of the events has the stop reason.
+    fn of(mut events: Vec<String>, first_text: usize, whole: Value) -> Self {
+        let ending = events.pop().unwrap();
+        let (opening, middle) = events.split_at(events.len().min(first_text + 1));
+        Self { opening: opening.concat(), middle: middle.concat(), ending, whole }
+    }
 }
 
 fn respond(request: &Request, reply: Reply, id: u64) -> Response {
     let api = request.api;
-    let (Stream { opening, middle, ending }, ping, event) = match api {
+    let (Stream { opening, middle, ending, whole }, ping, event) = match api {
         Api::Chat => (chat::stream(request, &reply, id), ": ping\n\n", ""),
         Api::Messages => (
             messages::stream(request, &reply, id),
             "event: ping\ndata: {\"type\":\"ping\"}\n\n",
             "event: error\n",
         ),
+        Api::Responses => (
+            responses::stream(request, &reply, id),
+            "event: keepalive\ndata: {\"type\":\"keepalive\"}\n\n",
+            "event: error\n",
+        ),
+        Api::Gemini => (gemini::stream(request, &reply, id), ": ping\n\n", ""),
     };
     let parts = |parts: Vec<String>| stream::iter(parts).map(String::into_bytes);
     let body =
         match reply.fault {
+            None if !request.streams => return document(200, &whole),
             None => parts(vec![opening + &middle + &ending]).boxed(),
             Some(Fault::Status(status, message, retry_after)) => {
                 let mut response = error(api, status, "api_error", message);

@@ -42,7 +42,7 @@ impl World {
         Self::new(calls.into_iter().chain([say("Done.")]))
     }
 
-    /// A world with any model. For Messages, the set-up is the environment alone.
+    /// A world with any model. For any API but Chat Completions, the set-up is the environment alone.
     pub fn on(api: Api, model: Model) -> Self {
         Self::within(&std::env::temp_dir(), api, model)
     }
@@ -58,13 +58,14 @@ impl World {
             [("PATH", std::env::var("PATH").unwrap()), ("LANG", "C.UTF-8".to_owned())].into_iter().collect();
         env.set("HOME", root.join("user").to_str().unwrap());
         env.set("CODERD_HOME", root.join("home").to_str().unwrap());
-        match api {
-            Api::Chat => env.set("CODERD_API_KEY", Model::KEY),
-            Api::Messages => {
-                env.set("ANTHROPIC_API_KEY", Model::KEY);
-                env.set("ANTHROPIC_BASE_URL", &model.url);
-            }
-        }
+        let (key, address) = match api {
+            Api::Chat => ("CODERD_API_KEY", None),
+            Api::Messages => ("ANTHROPIC_API_KEY", Some(("ANTHROPIC_BASE_URL", ""))),
+            Api::Responses => ("OPENAI_API_KEY", Some(("OPENAI_BASE_URL", "/v1"))),
+            Api::Gemini => ("GEMINI_API_KEY", Some(("GOOGLE_GEMINI_BASE_URL", ""))),
+        };
+        env.set(key, Model::KEY);
+        address.into_iter().for_each(|(name, path)| env.set(name, format!("{}{path}", model.url)));
         let sleeper =
             format!("sleep 600.{}0{:04}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let world =
@@ -102,7 +103,7 @@ impl World {
     pub fn settings(&self, toml: &str) {
         let model = match self.api {
             Api::Chat => format!("model.name = 'scripted'\nmodel.base_url = '{}/v1'\n", self.model.url),
-            Api::Messages => String::new(),
+            _ => String::new(),
         };
         // Only the tests of the gates script the replies that those would ask for.
         let gates = if toml.contains("verify") { "" } else { "verify.interceptions = 0\n" };

@@ -1,19 +1,23 @@
 //! The methods. One table yields the typed requests, the daemon's trait and the OpenRPC document.
 
 mod consent;
+mod context;
 mod daemon;
 mod permission;
 mod session;
+mod setup;
 mod tool;
 mod turn;
 mod workspace;
 
 pub use consent::*;
+pub use context::*;
 pub use daemon::*;
 pub use permission::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use session::*;
+pub use setup::*;
 pub use tool::*;
 pub use turn::*;
 pub use workspace::*;
@@ -128,6 +132,8 @@ methods! {
     "session/import" => session_import(ImportSession, command_id) -> SessionSummary;
     "session/delete" => session_delete(DeleteSession, command_id) -> Done;
     "session/prune" => session_prune(PruneSessions, command_id) -> Pruned;
+    "session/compact" => session_compact(CompactSession, command_id) -> Submitted;
+    "session/context" => session_context(GetContext) -> ContextReport;
     "blob/get" => blob_get(GetBlob) -> Blob;
     "turn/submit" => turn_submit(SubmitTurn, command_id) -> Submitted;
     "turn/command" => turn_command(RunCommand, command_id) -> Submitted;
@@ -141,9 +147,17 @@ methods! {
     "workspace/redo" => workspace_redo(Redo, command_id) -> UndoReport;
     "workspace/revert" => workspace_revert(RevertHunk, command_id) -> UndoReport;
     "workspace/files" => workspace_files(ListFiles) -> FileList;
+    "workspace/remember" => workspace_remember(Remember, command_id) -> Remembered;
     "session/rewind" => session_rewind(RewindSession, command_id) -> UndoReport;
     "workspace/verify" => workspace_verify(Verify, command_id) -> Submitted;
     "workspace/receipts" => workspace_receipts(GetReceipts) -> Receipts;
+    "model/list" => model_list(ListModels) -> ModelList;
+    "model/test" => model_test(TestModel) -> ModelInfo;
+    "auth/set" => auth_set(SetKey, command_id) -> Done;
+    "config/get" => config_get(GetConfig) -> Config;
+    "config/set" => config_set(SetConfig, command_id) -> Done;
+    "config/schema" => config_schema(GetConfigSchema) -> serde_json::Value;
+    "cost/get" => cost_get(GetCost) -> CostReport;
     "tool/list" => tool_list(ListTools) -> ToolList;
     "job/list" => job_list(ListJobs) -> JobList;
     "job/kill" => job_kill(KillJob, command_id) -> Done;

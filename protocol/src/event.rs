@@ -112,6 +112,7 @@ event_types! {
     "secrets.requested" => SecretsRequested,
     "secrets.supplied" => SecretsSupplied,
     "context.started" => ContextStarted,
+    "context.compacted" => ContextCompacted,
     "model.retrying" => ModelRetrying,
     "message.completed" => Message,
     "tool.denied" => ToolDenied,
@@ -132,6 +133,22 @@ event_types! {
     "grant.revoked" => GrantRevoked,
     "question.asked" => QuestionAsked,
     "question.answered" => QuestionAnswered,
+}
+
+impl EventData {
+    /// For an event that a request to a model gave: its tokens and its cost, where they are known.
+    pub fn spent(&self) -> Option<(Usage, Option<f64>)> {
+        match self {
+            // A provider reports nothing of a reply that is cut off.
+            Self::Message(it) if it.role == Role::Assistant && it.stop != Some(StopReason::Interrupted) => {
+                Some((it.usage.unwrap_or_default(), it.cost_usd))
+            }
+            Self::ContextCompacted(it) if it.model.is_some() => {
+                Some((it.usage.unwrap_or_default(), it.cost_usd))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// The schema of `{"type": name, "data": T}`.

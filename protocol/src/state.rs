@@ -142,6 +142,10 @@ pub struct SessionState {
     pub questions: Vec<PendingQuestion>,
     /// The secret variables that the running turn waits for.
     pub awaited_secrets: Vec<String>,
+    /// What the session is for. It is empty if nobody has said.
+    pub goal: String,
+    /// The files that are kept in the model's context.
+    pub pins: Vec<String>,
     /// The model's checklist.
     pub todos: Vec<Todo>,
     /// The model's latest words in the latest turn, joined up if the output limit split them.
@@ -153,6 +157,7 @@ pub struct SessionState {
     /// The undo that is being written.
     pub undoing: Option<UndoStarted>,
     reply_is_cut: bool,
+    has_unknown_cost: bool,
 }
 
 impl SessionState {
@@ -166,12 +171,15 @@ impl SessionState {
             approvals: Vec::new(),
             questions: Vec::new(),
             awaited_secrets: Vec::new(),
+            goal: String::new(),
+            pins: Vec::new(),
             todos: Vec::new(),
             reply: String::new(),
             last_turn: None,
             changed: BTreeMap::new(),
             undoing: None,
             reply_is_cut: false,
+            has_unknown_cost: false,
         }
     }
 
@@ -186,6 +194,7 @@ impl SessionState {
             self.schedule(turn_id, event);
         }
         self.converse(event);
+        self.account(event);
         self.follow_changes(event);
         self.follow_work(event);
         let waits =
@@ -311,6 +320,28 @@ impl SessionState {
         }
     }
 
+    fn account(&mut self, event: &Event) {
+        let summary = &mut self.summary;
+        if let Some((usage, cost)) = event.data.spent() {
+            summary.usage += usage;
+            self.has_unknown_cost |= cost.is_none();
+            summary.cost_usd =
+                cost.filter(|_| !self.has_unknown_cost).map(|cost| cost + summary.cost_usd.unwrap_or(0.0));
+        }
+        match &event.data {
+            EventData::ContextStarted(it) => {
+                (summary.context_window, summary.compact_at) = (it.window, it.compact_at)
+            }
+            EventData::ContextCompacted(it) => summary.context_tokens = it.tokens_after,
+            EventData::SessionUpdated(updated) => {
+                updated.goal.iter().for_each(|goal| self.goal.clone_from(goal));
+                updated.pins.iter().for_each(|pins| self.pins.clone_from(pins));
+            }
+            EventData::SessionImported(_) => self.pins.clear(),
+            _ => {}
+        }
+    }
+
     fn follow_changes(&mut self, event: &Event) {
         let changes = match (&event.data, &self.undoing) {
             (EventData::WorkspaceChanged(changed), _) => &changed.changes[..],
@@ -375,7 +406,6 @@ impl SessionState {
             return;
         }
         if let Some(usage) = message.usage {
-            self.summary.usage += usage;
             self.summary.context_tokens = usage.input_tokens.saturating_add(usage.output_tokens);
         }
         if !self.reply_is_cut && !message.text.trim().is_empty() {

@@ -41,7 +41,7 @@ pub enum Entry {
     Tool(Box<ToolEntry>),
     /// The end of a turn.
     TurnEnded(TurnId, TurnEnded),
-    /// Something that the reader should know of: a warning, a retry, a gate, a restart, an undo or a rewind.
+    /// Something that the reader should know of: a warning, a retry, a gate, a compaction, a restart, an undo or a rewind.
     Notice(Box<EventData>),
 }
 
@@ -108,9 +108,10 @@ impl View {
             EventData::UndoFinished(finished) if finished.applied => {
                 self.entries.extend(undo.map(|undo| Entry::Notice(Box::new(undo.into()))))
             }
-            EventData::TurnWarned(_) | EventData::GateRaised(_) | EventData::SecretsRequested(_) => {
-                self.entries.push(Entry::Notice(Box::new(event.data)))
-            }
+            EventData::TurnWarned(_)
+            | EventData::ContextCompacted(_)
+            | EventData::GateRaised(_)
+            | EventData::SecretsRequested(_) => self.entries.push(Entry::Notice(Box::new(event.data))),
             EventData::ToolStarted(started) => {
                 if let Some(entry) = self.tool(&started.call_id) {
                     entry.started = Some(started);

@@ -5,26 +5,17 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use coderd_protocol::api::SubmitTurn;
-use coderd_protocol::event::{Check, Mode, ModelChoice, PermissionSet, SandboxKind};
+use coderd_protocol::event::{Check, Effort, Mode, ModelChoice, PermissionSet, SandboxKind};
 
 /// How a turn is to be run.
 #[derive(Args, Default, PartialEq)]
-#[command(next_help_heading = "Model")]
 pub(crate) struct Choices {
-    /// A preset: anthropic, openai, gemini, ollama, openai-compatible, ... [default: by the key that is set]
-    #[arg(long, value_name = "NAME")]
-    provider: Option<String>,
-    /// The provider's name for the model
-    #[arg(long, value_name = "NAME")]
-    model: Option<String>,
-    /// The root of the provider's API
-    #[arg(long, value_name = "URL")]
-    base_url: Option<String>,
-    /// Stop after this many replies of the model
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    max_steps: Option<u32>,
+    #[command(flatten)]
+    pub(crate) model: Model,
+    #[command(flatten)]
+    pub(crate) budget: Budget,
     /// Send a picture or a text file with the message
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Model")]
     pub(crate) attach: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) rights: Rights,
@@ -66,22 +57,72 @@ impl Rights {
     }
 }
 
-impl Choices {
-    pub(crate) fn use_model(&mut self, provider: &str, name: &str) {
-        (self.provider, self.model, self.base_url) = (Some(provider.to_owned()), Some(name.to_owned()), None);
+/// Which model. Each part defaults to the session's, and then to the settings'.
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Model")]
+pub(crate) struct Model {
+    /// anthropic, openai, gemini, ollama, openai-compatible, ...: see `coder models` [default: by the key that is set]
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// The provider's name for the model, PROVIDER:NAME, or an alias
+    #[arg(long = "model", value_name = "NAME")]
+    name: Option<String>,
+    /// The root of the provider's API
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// A saved choice of model, or `small`
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// How hard it reasons
+    #[arg(long, value_name = "LEVEL", value_parser = one_of(Effort::ALL, Effort::as_str))]
+    effort: Option<Effort>,
+}
+
+impl Model {
+    pub(crate) fn named(provider: &str, name: &str) -> Self {
+        Self { provider: Some(provider.to_owned()), name: Some(name.to_owned()), ..Self::default() }
     }
 
-    pub(crate) fn model(&self) -> Option<ModelChoice> {
+    pub(crate) fn choice(&self) -> Option<ModelChoice> {
         let model = ModelChoice::new()
             .provider(self.provider.clone())
-            .name(self.model.clone())
+            .name(self.name.clone())
             .base_url(self.base_url.clone());
-        Some(model).filter(|model| *model != ModelChoice::new())
+        Some(model.profile(self.profile.clone()).effort(self.effort))
+            .filter(|model| *model != ModelChoice::new())
     }
+}
 
+/// Where a turn stops. It can then be continued.
+#[derive(Args, Clone, Copy, Default, PartialEq)]
+#[command(next_help_heading = "Budget")]
+pub(crate) struct Budget {
+    /// Stop after this many replies of the model
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) max_steps: Option<u32>,
+    /// Stop once the turn has cost this many dollars
+    #[arg(long, value_name = "USD", value_parser = parse_dollars)]
+    pub(crate) max_cost: Option<f64>,
+    /// Stop, at the end of a step, after this long at work
+    #[arg(long, value_name = "SECS", value_parser = parse_seconds)]
+    pub(crate) max_time: Option<u32>,
+}
+
+pub(crate) fn parse_dollars(text: &str) -> Result<f64, String> {
+    let dollars = text.trim_start_matches('$').parse().ok().filter(|it| *it > 0.0 && *it < 1e9);
+    dollars.ok_or_else(|| "expected dollars above 0, such as 2.50".to_owned())
+}
+
+pub(crate) fn parse_seconds(text: &str) -> Result<u32, String> {
+    Ok((crate::words::parse_duration(text)?.as_secs_f64().ceil() as u32).max(1))
+}
+
+impl Choices {
     pub(crate) fn apply(&self, turn: SubmitTurn) -> SubmitTurn {
-        turn.model(self.model())
-            .max_steps(self.max_steps)
+        turn.model(self.model.choice())
+            .max_steps(self.budget.max_steps)
+            .max_cost_usd(self.budget.max_cost)
+            .max_secs(self.budget.max_time)
             .mode(self.rights.mode)
             .permissions(self.rights.permissions())
             .sandbox(self.rights.sandbox)

@@ -25,10 +25,7 @@ pub(crate) struct About {
 
 impl About {
     fn setting(&self, here: &Invocation) -> Result<Setting, Problem> {
-        let setting = Setting::new()
-            .session_id(self.session.clone().map(SessionId::from))
-            .cwd(here.cwd()?)
-            .env(here.env.clone());
+        let setting = here.setting()?.session_id(self.session.clone().map(SessionId::from));
         Ok(setting.mode(self.rights.mode).permissions(self.rights.permissions()).sandbox(self.rights.sandbox))
     }
 }

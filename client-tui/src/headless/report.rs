@@ -116,6 +116,7 @@ impl Reporter {
                 (Tone::Quiet, "Approved.".to_owned())
             }
             EventData::QuestionAsked(asked) if !denies_at_once => (Tone::Urgent, inbox::question(asked)),
+            EventData::ContextCompacted(compacted) => (Tone::Quiet, words::compaction(compacted)),
             _ if let Some(warning) = words::warning(data) => (Tone::Urgent, warning),
             EventData::SecretsRequested(it) => (Tone::Urgent, inbox::secrets(&it.names, &self.session)),
             EventData::SecretsSupplied(it) if !it.missing.is_empty() => {
@@ -200,7 +201,12 @@ impl Reporter {
             self.console.tell(Tone::Plain, advice);
         } else if matches!(
             ended.reason,
-            EndReason::StepLimit | EndReason::OpenTodos | EndReason::ErrorLimit | EndReason::EmptyReply
+            EndReason::StepLimit
+                | EndReason::CostLimit
+                | EndReason::TimeLimit
+                | EndReason::OpenTodos
+                | EndReason::ErrorLimit
+                | EndReason::EmptyReply
         ) {
             self.console.tell(Tone::Plain, &format!("To continue: {}", go_on("")));
         }

@@ -128,6 +128,8 @@ impl Run {
             self.choices.add_dir.iter().map(|dir| here.absolute(dir)).collect::<Result<Vec<_>, _>>()?;
         if self.session.is_none() && !self.continues {
             let create = CreateSession::new(here.cwd()?).add_dirs(add_dirs).ephemeral(self.ephemeral);
+            // The turn brings the environment. Before that, only the mode could come from it.
+            let create = create.env(here.env.get("CODERD_MODE").map(|_| here.env.clone()));
             return Ok((here.daemon().await?.call(create.mode(self.choices.rights.mode)).await?, true));
         }
         let session = here.session(self.session.as_deref()).await?;

@@ -20,6 +20,7 @@ use super::preferences::Preferences;
 use super::review::Review;
 use super::text::{Block, Colour};
 use super::theme::{self, Depth, Theme};
+use crate::exit::Exit;
 use crate::headless::choices::Choices;
 use crate::invocation::Invocation;
 use crate::words;
@@ -92,6 +93,10 @@ pub(super) struct App {
     /// Whether the terminal has said that it lost the focus.
     pub(super) is_away: bool,
     pub(super) is_plain: bool,
+    /// Whether it is `coder setup`, which ends when its dialogs do.
+    pub(super) only_sets_up: bool,
+    /// How the latest turn or request went, for when a script is at the keyboard.
+    pub(super) outcome: Exit,
     pub(super) effects: Vec<Effect>,
 }
 
@@ -118,6 +123,8 @@ impl App {
             jobs_checked_at: 0,
             is_away: false,
             is_plain: false,
+            only_sets_up: false,
+            outcome: Exit::Done,
             effects: Vec::new(),
         };
         match Preferences::load(&app.own_file("ui.toml")) {
@@ -186,6 +193,7 @@ impl App {
     }
 
     pub(super) fn complain(&mut self, problem: &Problem) {
+        self.outcome = Exit::of(problem);
         self.notice = vec![Block::text(Colour::Bad.bold(), words::sentence(&problem.message))];
         self.notice.extend(problem.hint.iter().map(|hint| Block::text(Colour::Text, hint)));
     }

@@ -71,7 +71,12 @@ pub(super) fn entry(nth: usize, look: Look<'_>) -> Vec<Row> {
         Entry::TurnEnded(_, ended) => {
             card(ending(ended, look.width.saturating_sub(2)), &Row::default().padded(2))
         }
-        Entry::Notice(data) => notice(data).map_or(Vec::new(), |(colour, text)| {
+        Entry::Notice(data) => notice(data).map_or(Vec::new(), |(colour, mut text)| {
+            if let EventData::ContextCompacted(compacted) = &**data
+                && look.is_open
+            {
+                text = format!("{text}\n\n{}", compacted.summary).trim_end().to_owned();
+            }
             card(Block::text(colour, text).rows(look.width.saturating_sub(2)), &Row::of(colour, "! "))
         }),
         _ => Vec::new(),
@@ -167,7 +172,7 @@ fn call(tool: &ToolEntry, look: Look<'_>) -> Vec<Row> {
 
 fn facts(tool: &ToolEntry) -> Row {
     let Some(finished) = &tool.finished else { return Row::default() };
-    if let Some(diff) = &finished.diff {
+    if let Some(diff) = finished.diff.as_ref().filter(|diff| diff.whole.is_none()) {
         return diff::tally(&diff::parse(&diff.text));
     }
     let facts = [
@@ -183,7 +188,11 @@ fn result(tool: &ToolEntry, look: Look<'_>) -> Vec<Row> {
     let (finished, name) = (tool.finished.as_ref(), tool.call.name.as_str());
     let error = finished.and_then(|it| it.error);
     if let Some(diff) = finished.and_then(|it| it.diff.as_ref()) {
-        return folded(Block::Diff(diff.text.clone()).rows(look.width), DIFF_ROWS, look);
+        let mut rows = folded(Block::Diff(diff.text.clone()).rows(look.width), DIFF_ROWS, look);
+        rows.extend(diff.whole.is_some().then(|| {
+            Row::of(Colour::Warning, "The diff is longer than this: /diff has all of it.").clipped(look.width)
+        }));
+        return rows;
     } else if name == "todo" && error.is_none() {
         let items =
             serde_json::from_str::<serde_json::Value>(&tool.call.arguments).map(|mut it| it["items"].take());
@@ -294,6 +303,7 @@ fn notice(data: &EventData) -> Option<(Colour, String)> {
             let verb = if undo.redoes.is_some() { "Brought back" } else { "Undid" };
             (Colour::Accent, format!("{verb} changes to {}.", words::count(files.count() as u64, "file")))
         }
+        EventData::ContextCompacted(compacted) => (Colour::Accent, words::compaction(compacted)),
         EventData::SessionRewound(_) => (Colour::Accent, "The conversation was rewound to here.".to_owned()),
         EventData::SecretsRequested(it) => {
             (Colour::Warning, format!("Waiting for {}, which a restart lost.", it.names.join(", ")))

@@ -1,9 +1,12 @@
 //! The slash commands. The palette, the help and the plain mode all read this one table. None is sent to the model.
 
 mod changes;
+mod context;
 mod display;
+mod models;
 mod rights;
 mod sessions;
+mod settings;
 
 use coderd_protocol::SessionId;
 
@@ -30,6 +33,10 @@ pub(super) const ALL: &[Command] = &[
     command("fork", "Copy the conversation, up to a turn, into a new session", sessions::fork),
     command("rename", "Name this session", sessions::rename),
     command("export", "Save this session as Markdown, HTML or JSON", sessions::export),
+    command("model", "Switch to another model; the conversation carries over", models::model),
+    command("provider", "Switch to another provider", models::provider),
+    command("profile", "Switch to a saved choice of model", models::profile),
+    command("effort", "Choose how hard the model reasons", models::effort),
     command("mode", "Choose what is allowed without asking", rights::mode),
     command("permissions", "Show the rules, revoke a grant, or narrow the session", rights::permissions),
     command("trust", "Show what this project's settings do, and accept them", rights::trust),
@@ -39,6 +46,15 @@ pub(super) const ALL: &[Command] = &[
     command("redo", "Bring back what the latest undo took", changes::redo),
     command("rewind", "Go back to before an earlier turn", changes::rewind),
     command("verify", "Run the latest checks again, or a command as a check", changes::verify),
+    command("context", "Show what fills the model's window", context::context),
+    command("compact", "Summarise the older steps now, with any focus that you give", context::compact),
+    command("pin", "Keep a file in the model's context, or stop keeping it", context::pin),
+    command("goal", "Say what this session is for; no compaction loses that", context::goal),
+    command("remember", "Add a line to the project's instructions", context::remember),
+    command("cost", "Show what this session and the latest days have cost", settings::cost),
+    command("budget", "Limit each turn: /budget $2 50 10m, or off", settings::budget),
+    command("config", "Show the settings, and change one", settings::config),
+    command("setup", "Set up a provider, its key and a model", super::setup::begin),
     command("tasks", "Show the checklist and the background jobs, and kill one", display::tasks),
     command("tools", "List the model's tools", display::tools),
     command("copy", "Copy the last reply, or a code block of it", display::copy),
@@ -47,7 +63,8 @@ pub(super) const ALL: &[Command] = &[
     command("theme", "Change the colours", display::theme),
     command("stop", "Interrupt the turn", |app, _| if app.talk.is_busy() { app.interrupt() } else { app.say("Nothing is running.") }),
     command("detach", "Leave; the session keeps working", |app, _| app.quit()),
-    command("quit", "The same", |app, _| app.quit()),
+    command("quit", "Leave, as /detach does", |app, _| app.quit()),
+    command("exit", "Leave, as /detach does", |app, _| app.quit()),
 ];
 
 /// A command's name, and the rest. Text that starts with a path is no command.
@@ -55,6 +72,11 @@ pub(super) fn parse(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix('/')?;
     let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     (!name.contains('/')).then_some((name, rest.trim()))
+}
+
+/// Like `parse`, if there is such a command.
+pub(super) fn parse_known(text: &str) -> Option<(&str, &str)> {
+    parse(text).filter(|(name, _)| ALL.iter().any(|it| it.name == *name))
 }
 
 pub(super) fn run(app: &mut App, name: &str, argument: &str) {

@@ -206,9 +206,20 @@ impl App {
         if typed.trim().is_empty() {
             return;
         } else if let Some((name, _)) =
-            commands::parse(&typed).filter(|(name, _)| commands::ALL.iter().all(|it| it.name != *name))
+            commands::parse(&typed).filter(|_| commands::parse_known(&typed).is_none())
         {
             return self.say(format!("There is no command /{name}. /help lists them. To send this as a message, start it with a space."));
+        }
+        let is_broken = |(label, _): &&(String, String)| {
+            !typed.contains(label)
+                && label
+                    .split_once(':')
+                    .is_some_and(|(start, end)| typed.contains(start) || typed.contains(&format!(":{end}")))
+        };
+        if let Some((label, _)) = self.composer.pastes.iter().find(is_broken) {
+            return self.say(format!(
+                "{label} has been edited, so that paste would be lost. Mend the label, or delete all of it."
+            ));
         }
         let text = self.composer.take();
         if let Some((name, argument)) = commands::parse(&text).filter(|_| typed.starts_with('/')) {

@@ -22,7 +22,8 @@ impl App {
                 || questions.iter().any(|it| it.request.question_id.as_str() == id)
         };
         let is_moot = |it: &mut Overlay| matches!(it, Overlay::Dialog(Dialog { subject: Some(id), .. }) if !is_pending(id));
-        if self.overlay.take_if(is_moot).is_some() {
+        if let Some(Overlay::Dialog(dialog)) = self.overlay.take_if(is_moot) {
+            Some(dialog.text()).filter(|text| !text.is_empty()).inspect(|text| self.composer.restore(text));
             self.notice = vec![Block::text(Colour::Muted, "That was answered elsewhere, or has lapsed.")];
         }
         if self.overlay.is_some() || !self.talk.is_synced || !matches!(self.screen, Screen::Conversation) {
@@ -38,16 +39,18 @@ impl App {
             .iter()
             .find(|it| !self.answered.contains(it.request.question_id.as_str()))
             .cloned();
-        let dialog = match (approval, question, std::mem::take(&mut self.talk.has_plan)) {
-            (Some(approval), ..) => self.approval(approval),
-            (_, Some(question), _) => questions_from(question, Vec::new()),
+        let mut dialog = match (approval, question, self.talk.has_plan) {
+            (Some(approval), ..) => self.approval(approval, ""),
+            (_, Some(question), _) => questions_from(question, Vec::new(), String::new()),
             (.., true) => plan(None),
             _ => return,
         };
+        dialog.yields = !self.composer.editor.is_empty();
         self.open(dialog.guarded());
     }
 
-    pub(super) fn approval(&mut self, pending: PendingApproval) -> Dialog {
+    /// `whose` ends its title.
+    pub(super) fn approval(&mut self, pending: PendingApproval, whose: &str) -> Dialog {
         let (request, session) = (&pending.request, pending.session_id.clone());
         let root = self.workspace_of(&session);
         let (id, subjects) = (
@@ -72,7 +75,7 @@ impl App {
                 }
             });
         }
-        let title = format!("Allow {}?{}", request.name, self.whose(&session));
+        let title = format!("Allow {}?{whose}", request.name);
         let mut dialog = Dialog::new(title, describe(&pending, &root), options, move |app, answer| {
             let scope = answer.as_ref().and_then(|it| scopes.get(*it.picked.first()?)).copied();
             let message = answer.map(|it| it.text).filter(|text| !text.is_empty());
@@ -92,8 +95,8 @@ impl App {
         self.board.sessions.get(id).unwrap_or(&self.talk.view.state.summary).workspace.clone()
     }
 
-    fn whose(&self, id: &SessionId) -> String {
-        let session = self.board.sessions.get(id).filter(|_| matches!(self.screen, Screen::Dashboard(_)));
+    pub(super) fn whose(&self, id: &SessionId) -> String {
+        let session = self.board.sessions.get(id);
         session.map(|it| format!(" · {} · {}", words::file_name(&it.workspace), it.title)).unwrap_or_default()
     }
 
@@ -146,7 +149,11 @@ fn describe(PendingApproval { request, .. }: &PendingApproval, root: &str) -> Ve
 }
 
 /// The dialog for the first question that has no answer yet.
-pub(super) fn questions_from(pending: PendingQuestion, mut answers: Vec<Vec<String>>) -> Dialog {
+pub(super) fn questions_from(
+    pending: PendingQuestion,
+    mut answers: Vec<Vec<String>>,
+    whose: String,
+) -> Dialog {
     let (asked, nth) = (pending.request.clone(), answers.len());
     let question =
         asked.questions.get(nth).cloned().unwrap_or_else(|| coderd_protocol::event::Question::new(""));
@@ -154,7 +161,7 @@ pub(super) fn questions_from(pending: PendingQuestion, mut answers: Vec<Vec<Stri
         _ if asked.is_handoff => "Over to you".to_owned(),
         1 => "A question".to_owned(),
         count => format!("Question {} of {count}", nth + 1),
-    };
+    } + &whose;
     let options = [question.options.clone(), vec!["Something else".to_owned()]].concat();
     let (body, ticks) =
         (vec![Block::Markdown(question.text.clone())], question.multiple.then(|| vec![false; options.len()]));
@@ -170,7 +177,7 @@ pub(super) fn questions_from(pending: PendingQuestion, mut answers: Vec<Vec<Stri
             None => answers.resize(count, Vec::new()),
         }
         match answers.len() < count {
-            true => app.open(questions_from(pending, answers)),
+            true => app.open(questions_from(pending, answers, whose)),
             false => app.settle(&pending.session_id, id.to_string(), AnswerQuestion::new(id, answers)),
         }
     });
@@ -190,6 +197,7 @@ fn plan(edited: Option<String>) -> Dialog {
     let options = approvals.chain(["Edit it first", "No, keep planning"].map(str::to_owned)).collect();
     let body = edited.iter().cloned().map(Block::Markdown).collect();
     let then = move |app: &mut App, answer: Option<Answer>| {
+        app.talk.has_plan = false;
         let Some(Answer { picked, text }) = answer else { return };
         if let Some(mode) = MODES.get(picked[0]) {
             let order = edited.map_or("Carry out the plan.".to_owned(), |plan| {

@@ -1,7 +1,9 @@
 //! The session that is on the screen: opening it, following it, and sending to it.
 
+use std::io::IsTerminal;
+
 use coderd_protocol::api::*;
-use coderd_protocol::event::{Input, Mode, ModelChoice, Role, TurnState};
+use coderd_protocol::event::{Input, Mode, ModelChoice, Role, TurnQueued, TurnState};
 use coderd_protocol::{Entry, EventData, Frame, Problem, ProblemKind, SessionId, SessionStatus, View};
 
 use super::app::{App, Effect, Screen, Then};
@@ -31,6 +33,10 @@ pub(super) struct Conversation {
     is_planning: bool,
     /// The model that the next message asks for.
     pub(super) model: Option<ModelChoice>,
+    /// The model that a new session would get unasked.
+    pub(super) usual_model: Option<ModelChoice>,
+    /// The variables that hold keys which were given for this session alone.
+    pub(super) own_keys: Vec<String>,
     has_chosen_mode: bool,
     /// What waits for the session to be created.
     waiting: Vec<Then>,
@@ -56,9 +62,18 @@ impl Conversation {
             has_plan: false,
             is_planning: false,
             model: None,
+            usual_model: None,
+            own_keys: Vec::new(),
             has_chosen_mode: false,
             waiting: Vec::new(),
         }
+    }
+
+    /// The model that the next message would get.
+    pub(super) fn next_model(&self) -> Option<&ModelChoice> {
+        let state = &self.view.state;
+        let latest = state.queue.back().map(|turn| &turn.request.model).or(state.summary.model.as_ref());
+        self.model.as_ref().or(latest.filter(|model| model.name.is_some()))
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -79,14 +94,19 @@ impl Conversation {
         let (mut turns, mut prompt) = (Vec::new(), None);
         for entry in &self.view.entries {
             match entry {
-                Entry::Message(it) if it.role == Role::User => drop(prompt.get_or_insert(&it.text)),
+                Entry::Message(it) if it.role == Role::User => {
+                    prompt = prompt.or_else(|| Some(it.text.clone()))
+                }
+                Entry::Tool(tool) if let Some(started) = &tool.started => {
+                    prompt = prompt.or_else(|| Some(format!("!{}", started.title)))
+                }
                 Entry::TurnEnded(id, ended)
                     if ended.reason != coderd_protocol::event::EndReason::Withdrawn =>
                 {
                     turns.push((
                         id.clone(),
                         coderd_protocol::text::one_line(
-                            prompt.take().map_or("(no message)", String::as_str),
+                            prompt.take().as_deref().unwrap_or("(no message)"),
                             100,
                         ),
                     ))
@@ -105,14 +125,17 @@ impl App {
         let old = std::mem::replace(&mut self.talk, Conversation::new(id.clone()));
         (self.screen, self.overlay, self.talk.transcript) = (Screen::Conversation, None, old.transcript);
         self.talk.transcript.reset();
+        old.own_keys.iter().for_each(|variable| self.here.env.set(variable, ""));
         self.effects.push(Effect::Follow(id.as_ref().map(|id| Attach::new(id).env(self.here.env.clone()))));
         if id.is_none() {
             let (summary, rights) = (&mut self.talk.view.state.summary, &self.choices.rights);
             (summary.cwd, summary.workspace) = (self.cwd.clone(), self.cwd.clone());
             (summary.mode, summary.permissions, summary.sandbox) =
                 (rights.mode.unwrap_or_default(), rights.permissions(), rights.sandbox);
-            (self.talk.has_chosen_mode, self.talk.model) = (rights.mode.is_some(), self.choices.model());
+            (self.talk.has_chosen_mode, self.talk.model) =
+                (rights.mode.is_some(), self.choices.model.choice());
             self.check_sandbox();
+            self.check_model();
         }
     }
 
@@ -198,6 +221,7 @@ impl App {
                         && ended.state == TurnState::Completed
                         && talk.view.state.queue.is_empty();
                     has_ended = is_live;
+                    self.outcome = if is_live { crate::exit::Exit::after(ended) } else { self.outcome };
                 }
                 _ => {}
             },
@@ -260,7 +284,18 @@ impl App {
                 app.choices.apply(SubmitTurn::new(id, input)).when_busy(when_busy).env(app.here.env.clone());
             // The flags chose these at the start. Since then they are the session's own.
             let turn = turn.mode(None).permissions(None).model(app.talk.model.clone());
-            if turn.model.is_some() { turn.when_busy(WhenBusy::Queue) } else { turn }
+            let differs = |running: &TurnQueued| {
+                turn.model.is_some()
+                    || turn.max_steps.is_some_and(|steps| steps != running.max_steps)
+                    || turn.max_cost_usd.is_some_and(|cost| Some(cost) != running.max_cost_usd)
+                    || turn.max_secs.is_some_and(|time| Some(time) != running.max_secs)
+            };
+            // A running turn can't take on another model or budget.
+            if app.talk.view.state.running.iter().any(|it| differs(&it.request)) {
+                turn.when_busy(WhenBusy::Queue)
+            } else {
+                turn
+            }
         });
     }
 
@@ -283,6 +318,12 @@ impl App {
                     Err(problem) => {
                         app.composer.restore(&draft);
                         app.complain(&problem);
+                        if problem.kind == ProblemKind::Settings
+                            && R::METHOD == SubmitTurn::METHOD
+                            && std::io::stdin().is_terminal()
+                        {
+                            app.list_models(None, false, super::setup::ask_for_missing_key);
+                        }
                     }
                 },
             );

@@ -65,16 +65,17 @@ impl App {
     fn answer_from_inbox(&mut self, session: Option<&SessionId>) {
         let mut waiting = self.board.waiting();
         waiting.retain(|(_, id, _)| !self.answered.contains(*id));
-        let Some((_, id, _)) = waiting.iter().find(|it| Some(it.0) == session).or(waiting.first()) else {
+        let Some((owner, id, _)) = waiting.iter().find(|it| Some(it.0) == session).or(waiting.first()) else {
             return self.say("Nothing is waiting for you.");
         };
         let approval =
             self.board.inbox.approvals.iter().find(|it| it.request.approval_id.as_str() == *id).cloned();
         let question =
             self.board.inbox.questions.iter().find(|it| it.request.question_id.as_str() == *id).cloned();
+        let whose = self.whose(owner);
         let dialog = approval
-            .map(|it| self.approval(it))
-            .or_else(|| question.map(|it| questions_from(it, Vec::new())));
+            .map(|it| self.approval(it, &whose))
+            .or_else(|| question.map(|it| questions_from(it, Vec::new(), whose)));
         dialog.into_iter().for_each(|dialog| self.open(dialog));
     }
 }

@@ -1,11 +1,12 @@
 //! A question with options, one of which may take text. No single key answers yes, and one that opens by itself
-//! takes no key until the typing has paused.
+//! takes no key until the typing has paused, and none at all from a draft.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::Rect;
 
 use super::app::{App, Overlay, With};
 use super::canvas::{Canvas, span, take_bottom};
+use super::commands;
 use super::editor::Editor;
 use super::menu::{moved, step};
 use super::text::{Block, Colour, Fill, Row, Wrap, indent, layout, wrap};
@@ -40,6 +41,12 @@ pub(super) struct Dialog {
     pub(super) at: usize,
     /// `None` until it has been drawn.
     listens_from: Option<u64>,
+    /// Whether a draft keeps the keyboard.
+    pub(super) yields: bool,
+    /// Whether its text is a key, which is not shown.
+    pub(super) is_secret: bool,
+    /// The digit that has just moved the highlight, in case it turns out to begin some text.
+    digit: Option<char>,
     scroll: usize,
     page: usize,
     laid_out: Option<(usize, Vec<Row>)>,
@@ -67,6 +74,9 @@ impl Dialog {
             escape: "cancels",
             then: Box::new(then),
             listens_from: Some(0),
+            yields: false,
+            is_secret: false,
+            digit: None,
             scroll: 0,
             page: 0,
             laid_out: None,
@@ -107,11 +117,24 @@ impl Dialog {
         Self { listens_from: None, ..self }
     }
 
+    pub(super) fn secret(self) -> Self {
+        Self { is_secret: true, ..self }
+    }
+
+    /// What has been typed in it.
+    pub(super) fn text(&self) -> String {
+        self.editor.text()
+    }
+
     pub(super) fn set_body(&mut self, body: Vec<Block>) {
         (self.body, self.laid_out) = (body, None);
     }
 
     pub(super) fn is_listening(&self, now: u64) -> bool {
+        !self.yields && self.has_waited(now)
+    }
+
+    fn has_waited(&self, now: u64) -> bool {
         self.listens_from.is_some_and(|from| now >= from)
     }
 
@@ -129,18 +152,46 @@ impl Dialog {
         }
     }
 
+    /// A key for the draft. The dialog gets the keyboard when the draft has gone, after another pause.
+    fn pass_on(mut self, app: &mut App, key: KeyEvent) {
+        // So soon, Enter may have been meant for the dialog, and should not send a stray "1".
+        if key.code != KeyCode::Enter || self.has_waited(app.now) {
+            app.compose(key);
+        }
+        self.yields = !app.composer.editor.is_empty();
+        self.listens_from = self.listens_from.map(|from| if self.yields { from } else { app.now + GUARD_MS });
+        app.overlay.get_or_insert(Overlay::Dialog(self));
+    }
+
     pub(super) fn key(mut self, app: &mut App, key: KeyEvent) {
+        let is_for_dialog = matches!(
+            key.code,
+            KeyCode::Tab | KeyCode::Up | KeyCode::Down | KeyCode::PageUp | KeyCode::PageDown | KeyCode::Esc
+        );
+        if self.yields && is_for_dialog && self.has_waited(app.now) {
+            self.yields = false;
+        } else if !self.is_listening(app.now)
+            && !is_for_dialog
+            && (self.yields || key.code.as_char().is_some())
+        {
+            return self.pass_on(app, key);
+        }
+        let digit = self.digit.take().filter(|_| self.field.is_some() && self.ticks.is_none());
         let is_typing = self.field == Some(self.at) && (self.options.len() == 1 || !self.editor.is_empty());
         let is_plain = (key.modifiers - KeyModifiers::SHIFT).is_empty();
         let numbered =
             key.code.as_char().and_then(|it| it.to_digit(10)?.checked_sub(1)).map(|it| it as usize);
         match (key.code, numbered.filter(|nth| *nth < self.options.len() && !is_typing)) {
-            (KeyCode::Char(_) | KeyCode::Backspace, _) if !self.is_listening(app.now) => {
-                self.listens_from = self.listens_from.map(|_| app.now + GUARD_MS);
-                app.composer.editor.key(key);
-            }
             _ if !self.is_listening(app.now) => {}
             (KeyCode::Esc, _) => return (self.then)(app, None),
+            (KeyCode::Enter, _)
+                if self.subject.is_some()
+                    && let Some((name, rest)) = commands::parse_known(&self.text()) =>
+            {
+                self.editor.replace("");
+                app.open(self);
+                return commands::run(app, name, rest);
+            }
             (KeyCode::Enter, _) if key.modifiers.is_empty() => {
                 let text = self.editor.text().trim().to_owned();
                 let ticked =
@@ -157,7 +208,12 @@ impl Dialog {
             (KeyCode::Char(' '), _) if self.ticks.is_some() && self.field != Some(self.at) => {
                 self.ticks.iter_mut().for_each(|ticks| ticks[self.at] ^= true)
             }
-            (_, Some(nth)) => self.at = nth,
+            (KeyCode::Char(letter), _) if is_plain && let Some(digit) = digit => {
+                self.paste(&format!("{digit}{letter}"))
+            }
+            (code, Some(nth)) => (self.at, self.digit) = (nth, code.as_char()),
+            // With text in the field, moving in it must not reach a Yes.
+            _ if is_typing && self.ticks.is_none() => self.editor.key(key),
             _ if let Some(by) = step(key, 1) => self.at = moved(self.at, by, self.options.len()),
             _ if self.field == Some(self.at) => self.editor.key(key),
             (KeyCode::Char(letter), _) if is_plain => self.paste(&letter.to_string()),
@@ -204,7 +260,11 @@ impl Dialog {
         let (options, margin) =
             (self.option_rows(width, is_listening), if self.options.len() > 1 { 5 } else { 0 });
         let has_field = self.field == Some(self.at) || !self.editor.is_empty();
-        let field = if has_field { self.editor.height(width.saturating_sub(margin)).min(6) } else { 0 };
+        let field = if has_field {
+            self.editor.height(width.saturating_sub(margin)).min(if self.is_secret { 1 } else { 6 })
+        } else {
+            0
+        };
         let body = self
             .laid_out
             .take()
@@ -222,14 +282,25 @@ impl Dialog {
             .expires_at
             .map(|at| format!(" · {} left", crate::words::span(at.saturating_sub(now))))
             .unwrap_or_default();
-        let hint =
-            if is_listening { format!("{keys}Enter confirms · Esc {}", self.escape) } else { String::new() };
+        let hint = match (is_listening, self.yields && self.has_waited(now)) {
+            (true, _) => format!("{keys}Enter confirms · Esc {}", self.escape),
+            (_, true) => "You are typing below · Tab comes here".to_owned(),
+            _ => String::new(),
+        };
         let colour = if self.subject.is_some() { Colour::Warning } else { Colour::Accent };
         let mut inside = canvas.frame(place, colour, &format!("{}{left}", self.title), &hint);
         let field = take_bottom(&mut inside, field);
         let field = Rect { height: field.height, ..span(field, 0, margin..usize::MAX) };
-        self.editor.draw(canvas, field, self.hint);
-        canvas.cursor.take_if(|_| self.field != Some(self.at) || !is_listening);
+        let draft_cursor = canvas.cursor;
+        if self.is_secret {
+            Editor::with(&"•".repeat(self.text().len().min(width.saturating_sub(1))))
+                .draw(canvas, field, self.hint);
+        } else {
+            self.editor.draw(canvas, field, self.hint);
+        }
+        if self.field != Some(self.at) || !is_listening {
+            canvas.cursor = draft_cursor;
+        }
         let (list, through) =
             (take_bottom(&mut inside, below), options.iter().take(self.at + 1).map(Vec::len).sum::<usize>());
         canvas.rows(list, options.iter().flatten().skip(through.saturating_sub(list.height.into())));

@@ -66,6 +66,7 @@ impl App {
             Some('o') => commands::run(self, "think", ""),
             Some('s') if is_talking => self.show_dashboard(),
             Some('c') => self.back_out(),
+            _ if key.code == KeyCode::BackTab && is_talking => self.converse(key),
             _ => match self.overlay.take() {
                 Some(Overlay::Picker(picker)) => picker.key(self, key),
                 Some(Overlay::Dialog(dialog)) => dialog.key(self, key),
@@ -84,7 +85,7 @@ impl App {
     fn back_out(&mut self) {
         match (&self.overlay, &self.screen) {
             (Some(Overlay::Dialog(dialog)), Screen::Conversation) if dialog.subject.is_some() => self.quit(),
-            (Some(Overlay::Dialog(_)), _) => self.overlay = None,
+            (Some(Overlay::Dialog(_)), _) => (self.overlay, self.talk.has_plan) = (None, false),
             (None, Screen::Conversation) if self.composer.editor.is_empty() => self.quit(),
             (None, Screen::Conversation) => drop(self.composer.take()),
             _ => self.key(KeyCode::Esc.into()),

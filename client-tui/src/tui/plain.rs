@@ -11,11 +11,13 @@ use futures_util::StreamExt;
 
 use super::app::{App, Effect, Overlay, Screen};
 use super::cards::{self, Look};
+use super::commands;
 use super::dialog::{Answer, Dialog};
 use super::link::{self, Link};
 use super::signals::{self, Signal};
 use super::terminal;
 use super::text::{Block, Row, layout};
+use crate::keyboard::{self, Unechoed};
 
 /// The terminal does the wrapping.
 const WIDTH: usize = 2000;
@@ -30,6 +32,8 @@ struct Printed {
     entries: usize,
     /// The title and subject of the overlay.
     overlay: Option<(String, Option<String>)>,
+    /// Held while a key is asked for.
+    unechoed: Option<Unechoed>,
 }
 
 fn print(rows: impl IntoIterator<Item = Row>) -> io::Result<()> {
@@ -44,6 +48,12 @@ fn print_text(text: String) -> io::Result<()> {
 impl Printed {
     fn catch_up(&mut self, app: &mut App) -> io::Result<()> {
         let (view, transcript) = (&app.talk.view, &app.talk.transcript);
+        let wants_secret = matches!(&app.overlay, Some(Overlay::Dialog(dialog)) if dialog.is_secret);
+        self.unechoed = self
+            .unechoed
+            .take()
+            .filter(|_| wants_secret)
+            .or_else(|| wants_secret.then(Unechoed::begin).flatten());
         if app.talk.is_synced && app.talk.sandbox.is_some() {
             if !std::mem::replace(&mut self.has_heading, true)
                 || (self.session.is_some() && self.session != app.talk.id)
@@ -86,7 +96,13 @@ impl Printed {
             Some(Overlay::Picker(picker)) => {
                 let options =
                     picker.menu.items.iter().map(|item| format!("{}  {}", item.label, item.detail)).collect();
-                (&picker.title, &None, &[][..], options, "Type a number, or nothing to cancel.".to_owned())
+                (
+                    &picker.title,
+                    &None,
+                    &[][..],
+                    options,
+                    "Type a number or a name, or nothing to cancel.".to_owned(),
+                )
             }
             Some(Overlay::Dialog(dialog)) => {
                 let numbers = match (dialog.options.len(), &dialog.ticks) {
@@ -96,7 +112,10 @@ impl Printed {
                 };
                 let how = format!(
                     "{numbers}{}An empty line {}.",
-                    dialog.field.map_or("", |_| "Words are sent as your reply. "),
+                    dialog
+                        .field
+                        .filter(|_| dialog.subject.is_some() || !numbers.is_empty())
+                        .map_or("", |_| "Words are sent as your reply. "),
                     dialog.escape
                 );
                 (
@@ -113,6 +132,7 @@ impl Printed {
             }
         };
         if self.overlay.replace((title.clone(), subject.clone())) != self.overlay {
+            subject.iter().for_each(|_| keyboard::discard_typing());
             let options: String = options
                 .iter()
                 .enumerate()
@@ -137,7 +157,9 @@ fn numbers(line: &str, count: usize) -> Option<Vec<usize>> {
 fn answer(app: &mut App, dialog: Dialog, line: &str) {
     let picked = numbers(line, dialog.options.len())
         .filter(|it| dialog.options.len() > 1 && (it.len() == 1 || dialog.ticks.is_some()));
-    let answer = picked.map(|picked| Answer { picked, text: String::new() });
+    let is_yes = ["y", "yes"].contains(&line.to_lowercase().as_str())
+        && dialog.options.first().is_some_and(|it| it.starts_with("Yes"));
+    let answer = picked.or(is_yes.then(|| vec![0])).map(|picked| Answer { picked, text: String::new() });
     let answer = answer.or(dialog
         .field
         .filter(|_| !line.is_empty())
@@ -147,13 +169,18 @@ fn answer(app: &mut App, dialog: Dialog, line: &str) {
 
 fn obey(app: &mut App, line: &str) {
     match app.overlay.take() {
-        Some(Overlay::Picker(picker)) => match numbers(line, picker.menu.items.len()) {
-            Some(picked) => (picker.on_pick)(app, picked[0]),
-            None => picker.cancel(app),
-        },
-        Some(Overlay::Dialog(dialog)) if !["/quit", "/detach", "/stop"].contains(&line.trim()) => {
-            answer(app, dialog, line.trim())
+        Some(_) if let Some((name, rest)) = commands::parse_known(line.trim()) => {
+            commands::run(app, name, rest)
         }
+        Some(Overlay::Picker(picker)) => {
+            let named = picker.menu.items.iter().position(|item| item.label == line.trim());
+            match named.or(numbers(line, picker.menu.items.len()).map(|picked| picked[0])) {
+                Some(nth) => (picker.on_pick)(app, nth),
+                None if line.trim().is_empty() => picker.cancel(app),
+                None => app.overlay = Some(Overlay::Picker(picker)),
+            }
+        }
+        Some(Overlay::Dialog(dialog)) => answer(app, dialog, line.trim()),
         _ => {
             app.composer.editor.replace(line);
             app.enter(WhenBusy::Steer);
@@ -170,7 +197,8 @@ pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
         app.now = link::now();
         for effect in link.absorb(app) {
             match effect {
-                Effect::Copy(text) => terminal::copy(text, &app.here.env)?,
+                Effect::Copy(text) if app.here.console.is_live => terminal::copy(text, &app.here.env)?,
+                Effect::Copy(_) => app.say("Nothing was copied, since there is no terminal."),
                 Effect::Alert(text) if is_typed => {
                     terminal::alert(app.preferences.alert, &text, &app.here.env)?
                 }
@@ -184,6 +212,9 @@ pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
             }
         }
         printed.catch_up(app)?;
+        if app.only_sets_up && app.overlay.is_none() && !link.has_calls() {
+            return Ok(());
+        }
         // Lines from a pipe are taken one at a time, each when all that came of the one before has been seen.
         let is_behind = app.talk.id.as_ref().is_some_and(|id| {
             app.board.sessions.get(id).is_none_or(|it| it.head != app.talk.view.state.summary.head)
@@ -195,7 +226,7 @@ pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
         {
             app.call(coderd_protocol::api::GetSession::new(id), |app, session| app.board.learn(session));
             continue;
-        } else if (is_typed || is_ready)
+        } else if ((is_typed && !app.only_sets_up) || is_ready)
             && let Some(line) = lines.pop_front()
         {
             (printed.overlay, is_sent) = (None, !is_typed);

@@ -25,6 +25,9 @@ impl App {
                 &self.status_line(width.saturating_sub(2)),
             );
         }
+        if matches!(&self.overlay, Some(Overlay::Dialog(dialog)) if dialog.yields) {
+            self.draw_composer(canvas, &mut area);
+        }
         match &mut self.overlay {
             Some(Overlay::Picker(picker)) => picker.draw(canvas, &mut area),
             Some(Overlay::Dialog(dialog)) => dialog.draw(canvas, &mut area, self.now),

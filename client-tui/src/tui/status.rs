@@ -124,9 +124,9 @@ impl App {
 
     fn model_name(&self) -> Option<&str> {
         self.talk
-            .model
-            .iter()
-            .chain(&self.talk.view.state.summary.model)
+            .next_model()
+            .into_iter()
+            .chain(&self.talk.usual_model)
             .find_map(|model| model.name.as_deref())
     }
 
@@ -156,6 +156,11 @@ impl App {
             narrowed,
             sandbox,
             self.model_name().map(|it| Row::of(Colour::Text, it)),
+            self.talk
+                .next_model()
+                .or(self.talk.usual_model.as_ref())
+                .and_then(|it| it.effort)
+                .map(|it| Row::of(Colour::Muted, it.as_str())),
         ];
         let left = fitting(left.into_iter().flatten(), width);
         let spent = [
@@ -261,9 +266,21 @@ impl App {
                 .and(Colour::Text, text::one_line(&job.command, width))
                 .clipped(width)
         });
+        let pins = state
+            .pins
+            .iter()
+            .map(|pin| Row::of(Colour::Text, words::relative(pin, &state.summary.workspace)).clipped(width));
         let sections = [
+            (
+                "Goal",
+                "/goal",
+                Some(&state.goal)
+                    .filter(|it| !it.is_empty())
+                    .map_or(Vec::new(), |it| Block::text(Colour::Text, it).rows(width)),
+            ),
             ("Checklist", "/tasks", cards::checklist(&state.todos, width)),
             ("Background jobs", "/tasks", jobs.collect()),
+            ("Pinned", "/pin", pins.collect()),
             ("Changed files", "/diff", state.changed.values().take(height + 1).map(file).collect()),
         ];
         let sections: Vec<_> = sections.into_iter().filter(|(.., rows)| !rows.is_empty()).collect();

@@ -219,10 +219,13 @@ fn keys_that_were_on_their_way_when_a_dialog_opened_go_to_the_composer() {
     draw(&mut app, (80, 24));
     app.effects.clear();
     for keys in ["step ", "1\r", "1\r"] {
-        app.now += 300;
+        app.now += 100;
         app = after(app, keys);
     }
     assert_eq!((app.composer.editor.text().as_str(), app.effects.len()), ("step 11", 0));
     app.now += 500;
+    app = after(app, "1");
+    assert_eq!(app.composer.editor.text(), "step 111");
+    app.input(crossterm::event::Event::Key(crossterm::event::KeyCode::Tab.into()));
     assert_eq!(after(app, "1\r").answered.len(), 1);
 }

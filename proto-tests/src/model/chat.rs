@@ -10,9 +10,19 @@ pub(super) fn check(request: &Request) -> Result<(), String> {
     let body = &*request.body;
     only_keys(
         body,
-        &["model", "messages", "tools", "stream", "stream_options", "max_tokens", "max_completion_tokens"],
+        &[
+            "model",
+            "messages",
+            "tools",
+            "stream",
+            "stream_options",
+            "max_tokens",
+            "max_completion_tokens",
+            "temperature",
+            "reasoning_effort",
+        ],
     )?;
-    require(body["stream"] == true, "this server only streams")?;
+    require(request.streams || body.get("stream_options").is_none(), "stream_options needs stream")?;
     for tool in list(&body["tools"]) {
         require(tool["type"] == "function", "a tool's type must be 'function'")?;
         check_tool(&tool["function"]["name"], &tool["function"]["parameters"])?;
@@ -91,12 +101,16 @@ pub(super) fn stream(request: &Request, reply: &Reply, id: u64) -> Stream {
         _ => "tool_calls",
     };
     let mut ending = chunk(json!([{"index": 0, "delta": {}, "finish_reason": reason}]), Value::Null);
+    let prompt = reply.prompt_tokens(request);
+    let usage = json!({"prompt_tokens": prompt, "completion_tokens": 10, "total_tokens": prompt + 10, "prompt_tokens_details": {"cached_tokens": reply.cached}});
     if request.body["stream_options"]["include_usage"] == true {
-        let prompt = reply.counted.unwrap_or(request.raw.len() / 4);
-        ending += &chunk(
-            json!([]),
-            json!({"prompt_tokens": prompt, "completion_tokens": 10, "total_tokens": prompt + 10}),
-        );
+        ending += &chunk(json!([]), usage.clone());
     }
-    Stream { opening, middle, ending: ending + "data: [DONE]\n\n" }
+    let call = |(nth, (name, arguments)): (usize, &(String, String))| json!({"id": format!("call_{id}_{nth}"), "type": "function", "function": {"name": name, "arguments": arguments}});
+    let calls =
+        (!reply.calls.is_empty()).then(|| reply.calls.iter().enumerate().map(call).collect::<Vec<_>>());
+    let message = json!({"role": "assistant", "content": reply.text, "reasoning_content": reply.reasoning, "tool_calls": calls});
+    let choices = json!([{"index": 0, "message": message, "finish_reason": reason}]);
+    let whole = json!({"id": format!("chatcmpl-{id}"), "object": "chat.completion", "created": 1, "model": request.model, "choices": choices, "usage": usage});
+    Stream { opening, middle, ending: ending + "data: [DONE]\n\n", whole }
 }

@@ -9,8 +9,21 @@ use super::{Reply, Request, Stream, check_tool, is_name, list, only_keys, pieces
 pub(super) fn check(request: &Request, version: &str) -> Result<(), String> {
     let body = &*request.body;
     require(version >= "2023-06-01", "anthropic-version: header is required")?;
-    only_keys(body, &["model", "messages", "system", "tools", "stream", "max_tokens", "thinking"])?;
-    require(body["stream"] == true && body["max_tokens"].is_u64(), "stream and max_tokens are required")?;
+    only_keys(
+        body,
+        &[
+            "model",
+            "messages",
+            "system",
+            "tools",
+            "stream",
+            "max_tokens",
+            "thinking",
+            "temperature",
+            "output_config",
+        ],
+    )?;
+    require(body["max_tokens"].is_u64(), "max_tokens is required")?;
     require(
         request.raw.matches(r#""cache_control":{"#).count() <= 4,
         "at most 4 blocks may have cache_control",
@@ -80,29 +93,32 @@ fn event(kind: &str, mut data: Value) -> String {
 }
 
 pub(super) fn stream(request: &Request, reply: &Reply, id: u64) -> Stream {
-    let usage = json!({"input_tokens": reply.counted.unwrap_or(request.raw.len() / 4), "output_tokens": 1});
-    let message = json!({
+    let usage = json!({"input_tokens": reply.prompt_tokens(request) - reply.cached, "cache_read_input_tokens": reply.cached, "output_tokens": 1});
+    let mut whole = json!({
         "id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": request.body["model"],
         "content": [], "stop_reason": null, "stop_sequence": null, "usage": usage,
     });
     let deltas = |kind: &str, field: &str, text: &str| -> Vec<Value> {
         pieces(text).into_iter().map(|piece| json!({"type": kind, field: piece})).collect()
     };
-    let mut blocks = Vec::new();
+    let (mut blocks, mut content) = (Vec::new(), Vec::new());
     if !reply.reasoning.is_empty() {
         let mut parts = deltas("thinking_delta", "thinking", &reply.reasoning);
         let signature = signature(request, request.messages().len(), &reply.reasoning);
         parts.push(json!({"type": "signature_delta", "signature": signature}));
         blocks.push((json!({"type": "thinking", "thinking": "", "signature": ""}), parts));
+        content.push(json!({"type": "thinking", "thinking": reply.reasoning, "signature": signature}));
     }
     if !reply.text.is_empty() {
         blocks.push((json!({"type": "text", "text": ""}), deltas("text_delta", "text", &reply.text)));
+        content.push(json!({"type": "text", "text": reply.text}));
     }
     for (nth, (name, arguments)) in reply.calls.iter().enumerate() {
         let block = json!({"type": "tool_use", "id": format!("toolu_{id}_{nth}"), "name": name, "input": {}});
+        content.push(json!({"type": "tool_use", "id": block["id"], "name": name, "input": serde_json::from_str::<Value>(arguments).ok()}));
         blocks.push((block, deltas("input_json_delta", "partial_json", arguments)));
     }
-    let mut events = vec![event("message_start", json!({"message": message}))];
+    let mut events = vec![event("message_start", json!({"message": whole}))];
     for (index, (block, deltas)) in blocks.into_iter().enumerate() {
         events.push(event("content_block_start", json!({"index": index, "content_block": block})));
         events.extend(
@@ -117,8 +133,9 @@ pub(super) fn stream(request: &Request, reply: &Reply, id: u64) -> Stream {
     };
     let stop =
         json!({"delta": {"stop_reason": reason, "stop_sequence": null}, "usage": {"output_tokens": 10}});
-    let (opening, middle) =
-        events.split_at(events.iter().position(|it| it.contains("text_delta")).unwrap_or(0) + 1);
-    let ending = event("message_delta", stop) + &event("message_stop", json!({}));
-    Stream { opening: opening.concat(), middle: middle.concat(), ending }
+    let first_text = events.iter().position(|it| it.contains("text_delta")).unwrap_or(0);
+    events.push(event("message_delta", stop) + &event("message_stop", json!({})));
+    (whole["content"], whole["stop_reason"]) = (content.into(), reason.into());
+    whole["usage"]["output_tokens"] = 10.into();
+    Stream::of(events, first_text, whole)
 }

@@ -1,4 +1,4 @@
-//! A request as the model got it, readable in the same way on either API.
+//! A request as the model got it, readable in the same way on any API.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -16,11 +16,15 @@ pub enum Api {
     Chat,
     /// Anthropic Messages.
     Messages,
+    /// OpenAI Responses.
+    Responses,
+    /// Gemini's own.
+    Gemini,
 }
 
 impl Api {
     /// Each of them.
-    pub const ALL: [Self; 2] = [Self::Chat, Self::Messages];
+    pub const ALL: [Self; 4] = [Self::Chat, Self::Messages, Self::Responses, Self::Gemini];
 }
 
 /// One request.
@@ -28,6 +32,10 @@ impl Api {
 pub struct Request {
     /// The API that it came by.
     pub api: Api,
+    /// The model that it names.
+    pub model: String,
+    /// Whether it asks for a stream.
+    pub streams: bool,
     /// Its bytes.
     pub raw: Arc<str>,
     /// The same, parsed.
@@ -38,14 +46,15 @@ pub struct Request {
 
 #[derive(Default, Deserialize)]
 struct Parts<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, alias = "instructions", alias = "systemInstruction")]
     system: Option<&'a RawValue>,
     tools: Option<&'a RawValue>,
+    #[serde(alias = "input", alias = "contents")]
     messages: Vec<&'a RawValue>,
 }
 
 impl Request {
-    pub(super) fn new(api: Api, bytes: &[u8]) -> Self {
+    pub(super) fn new(api: Api, path: &str, bytes: &[u8]) -> Self {
         let raw = std::str::from_utf8(bytes).unwrap_or_default();
         let unmarked = raw.replace(r#","cache_control":{"type":"ephemeral"}"#, "");
         let parts: Parts = serde_json::from_str(&unmarked).unwrap_or_default();
@@ -56,36 +65,72 @@ impl Request {
             message.get().hash(&mut hasher);
             digests.push(hasher.finish());
         }
-        Self { api, raw: raw.into(), body: Arc::new(serde_json::from_str(raw).unwrap_or_default()), digests }
+        let body: Value = serde_json::from_str(raw).unwrap_or_default();
+        let (model, streams) =
+            match path.strip_prefix("/v1beta/models/").and_then(|rest| rest.split_once(':')) {
+                Some((model, method)) => (model, method == "streamGenerateContent"),
+                None => (body["model"].as_str().unwrap_or_default(), body["stream"] == true),
+            };
+        Self { api, model: model.to_owned(), streams, raw: raw.into(), body: Arc::new(body), digests }
     }
 
     pub(super) fn digest(&self, messages: usize) -> u64 {
         self.digests[messages]
     }
 
-    /// Its messages.
+    /// Its messages or, for Responses, its items.
     pub fn messages(&self) -> &[Value] {
-        list(&self.body["messages"])
+        ["messages", "input", "contents"].iter().find_map(|key| self.body.get(key)).map_or(&[], list)
+    }
+
+    /// Where each reply starts among those.
+    pub(super) fn reply_starts(&self) -> impl Iterator<Item = usize> {
+        let is_models = |it: &Value| {
+            ["assistant", "model"].iter().any(|role| it["role"] == *role)
+                || ["reasoning", "function_call"].iter().any(|kind| it["type"] == *kind)
+        };
+        let messages = self.messages();
+        (0..messages.len())
+            .filter(move |nth| is_models(&messages[*nth]) && (*nth == 0 || !is_models(&messages[nth - 1])))
     }
 
     /// How many replies the conversation has had.
     pub fn replies(&self) -> usize {
-        self.messages().iter().filter(|message| message["role"] == "assistant").count()
+        self.reply_starts().count()
+    }
+
+    /// Whether it offers no tool, as a request for a summary or a test of a key does not.
+    pub fn is_aside(&self) -> bool {
+        self.body.get("tools").is_none()
     }
 
     /// The system prompt.
     pub fn system(&self) -> &str {
-        self.body["system"][0]["text"].as_str().or(self.body["messages"][0]["content"].as_str()).unwrap()
+        let places =
+            ["/system/0/text", "/instructions", "/systemInstruction/parts/0/text", "/messages/0/content"];
+        places.iter().find_map(|place| self.body.pointer(place)?.as_str()).unwrap()
     }
 
     /// The text of each user message.
     pub fn prompts(&self) -> Vec<&str> {
-        self.texts("user", "text")
+        self.texts("user", &["/text"])
     }
 
     /// The text of each tool result.
     pub fn results(&self) -> Vec<&str> {
-        self.texts(if self.api == Api::Chat { "tool" } else { "user" }, "content")
+        match self.api {
+            Api::Chat => self.texts("tool", &[]),
+            Api::Messages => self.texts("user", &["/content"]),
+            Api::Responses => self.messages().iter().filter_map(|item| item["output"].as_str()).collect(),
+            Api::Gemini => {
+                self.texts("user", &["/functionResponse/response/output", "/functionResponse/response/error"])
+            }
+        }
+    }
+
+    /// How many pictures it has.
+    pub fn pictures(&self) -> usize {
+        self.raw.matches("iVBORw0KGg").count()
     }
 
     /// The end of the conversation, for messages.
@@ -93,14 +138,19 @@ impl Request {
         self.messages().last().map(Value::to_string).unwrap_or_default()
     }
 
-    fn texts(&self, role: &str, field: &str) -> Vec<&str> {
+    fn texts(&self, role: &str, places: &[&str]) -> Vec<&str> {
         let contents = self
             .messages()
             .iter()
-            .filter(|message| message["role"] == role)
-            .map(|message| &message["content"]);
+            .filter(|it| it["role"] == role)
+            .map(|it| it.get("parts").unwrap_or(&it["content"]));
         contents
-            .flat_map(|it| list(it).iter().filter_map(|block| block[field].as_str()).chain(it.as_str()))
+            .flat_map(|it| {
+                list(it)
+                    .iter()
+                    .filter_map(|block| places.iter().find_map(|place| block.pointer(place)?.as_str()))
+                    .chain(it.as_str())
+            })
             .collect()
     }
 }

@@ -11,7 +11,8 @@ pub struct Reply {
     /// Each call's name and arguments.
     pub(super) calls: Vec<(String, String)>,
     pub(super) hits_limit: bool,
-    pub(super) counted: Option<usize>,
+    counted: Option<usize>,
+    pub(super) cached: usize,
     pub(super) fault: Option<Fault>,
 }
 
@@ -92,6 +93,16 @@ impl Reply {
     #[must_use]
     pub fn counting(self, tokens: usize) -> Self {
         Self { counted: Some(tokens), ..self }
+    }
+
+    /// Reports this many of them as read from the cache.
+    #[must_use]
+    pub fn caching(self, tokens: usize) -> Self {
+        Self { cached: tokens, ..self }
+    }
+
+    pub(super) fn prompt_tokens(&self, request: &super::Request) -> usize {
+        self.counted.unwrap_or(request.raw.len() / 4)
     }
 
     /// Goes wrong.

@@ -4,6 +4,7 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod providers;
 #[cfg(target_os = "linux")]
 mod sandbox;
 
@@ -59,6 +60,42 @@ fn the_rust_example_runs_a_turn() {
 }
 
 #[test]
+fn every_shipped_task_fails_as_it_is_and_is_solved_by_its_solution() {
+    let tasks = in_repository("examples/tasks");
+    for solves in [false, true] {
+        let folders: Vec<_> =
+            Path::new(&tasks).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        let model = Model::answering(move |request| {
+            let is_it = |folder: &&std::path::PathBuf| {
+                std::fs::read_to_string(folder.join("prompt.md")).unwrap().trim() == request.prompts()[0]
+            };
+            let files =
+                folders.iter().find(is_it)?.join("solution").read_dir().unwrap().map(|entry| entry.unwrap());
+            let write = |reply: Reply, file: std::fs::DirEntry| {
+                let (path, content) =
+                    (file.file_name().into_string().unwrap(), std::fs::read_to_string(file.path()).unwrap());
+                reply
+                    .and("read", json!({"path": path}))
+                    .and("write", json!({"path": path, "content": content}))
+            };
+            Some(match request.replies() {
+                0 if solves => {
+                    files.fold(say(""), write).and("shell", json!({"command": "python3 -m unittest"}))
+                }
+                _ => say("Done."),
+            })
+        });
+        let report = World::on(Api::Chat, model).coder(&["eval", &tasks, "--json"]).exits(0).json();
+        let verified =
+            report["tasks"].as_array().unwrap().iter().filter(|it| it["verification"] == "verified").count();
+        assert_eq!(
+            json!([report["solved"], verified, report["falselyClaimed"]]),
+            if solves { json!([10, 10, 0]) } else { json!([0, 0, 10]) }
+        );
+    }
+}
+
+#[test]
 fn the_providers_own_sdks_read_the_scripted_model_as_coderd_does() {
     let reply = say("Looking at 銀.")
         .thinking("Hm")
@@ -69,7 +106,7 @@ fn the_providers_own_sdks_read_the_scripted_model_as_coderd_does() {
     let expected = json!({"text": "Looking at 銀.", "calls": [["read", {"path": "a b"}], ["glob", {"pattern": "*"}]], "outputTokens": 10});
     assert_eq!(
         run(&world, "python3", &[&script, &world.model.url, Model::KEY]).json_lines(),
-        [expected.clone(), expected]
+        Api::ALL.map(|_| expected.clone())
     );
 }
 

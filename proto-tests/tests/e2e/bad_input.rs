@@ -11,7 +11,7 @@ fn sessions(world: &World) -> usize {
 fn no_key() {
     let mut world = World::on(Api::Messages, Model::in_order([]));
     world.env.set("ANTHROPIC_API_KEY", "");
-    assert_has!(world.coder(&["run", "Hi"]).exits(3).stderr, "no provider key", "Set ANTHROPIC_API_KEY");
+    assert_has!(world.coder(&["run", "Hi"]).exits(3).stderr, "no provider key", "set ANTHROPIC_API_KEY");
     assert_has!(
         world.coder(&["run", "--provider", "groq", "--model", "m", "Hi"]).exits(3).stderr,
         "Set GROQ_API_KEY"
@@ -96,7 +96,7 @@ fn a_broken_settings_file_is_named_with_its_line_and_needs_no_restart() {
     world.settings("limits.max_step = 3");
     assert_has!(
         world.coder(&["run", "Hi"]).exits(3).stderr,
-        "config.toml:4: unknown field `max_step`",
+        "config.toml:4: unknown key `max_step`; did you mean `max_steps`?",
         "Fix that file"
     );
     world.settings("");

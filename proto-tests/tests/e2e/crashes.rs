@@ -17,7 +17,7 @@ fn events_in_the_drill() -> u64 {
 fn the_daemon_is_killed_just_before_each_event_is_committed() {
     const SPILL: u64 = 16 << 20;
     for seq in 2..=events_in_the_drill() {
-        let mut drill = Drill::prepare(Api::ALL[seq as usize % 2]);
+        let mut drill = Drill::prepare(Api::ALL[seq as usize % Api::ALL.len()]);
         let state = drill.world.places().state_dir().to_owned();
         let store = rusqlite::Connection::open(state.join("store.db")).unwrap();
         store.busy_timeout(PATIENCE).unwrap();
@@ -46,7 +46,7 @@ fn the_daemon_is_killed_just_before_each_event_is_committed() {
 #[test]
 fn the_daemon_is_killed_as_soon_as_a_client_has_each_event() {
     for seq in 1..=events_in_the_drill() {
-        let mut drill = Drill::prepare(Api::ALL[(seq as usize + 1) % 2]);
+        let mut drill = Drill::prepare(Api::ALL[(seq as usize + 1) % Api::ALL.len()]);
         drill.submit();
         drop(RUNTIME.block_on(drill.seen.wait_for(|seen| *seen >= seq)).unwrap());
         drill.world.kill_daemon();

@@ -43,7 +43,8 @@ fn it_fixes_a_real_bug_on_each_api_and_remembers_it() {
         world.ok(&["daemon", "stop"]);
         assert_eq!(world.ok(&["run", "--continue", "What did you add?"]), "The 400-year rule.");
         assert_eq!(world.model.last().prompts(), ["Fix the failing test", "What did you add?"]);
-        assert_has!(world.model.last().raw, "The 400-year rule is missing.");
+        // Gemini takes back a signature, and not the thoughts.
+        assert_eq!(world.model.last().raw.contains("The 400-year rule is missing."), api != Api::Gemini);
     }
 }
 

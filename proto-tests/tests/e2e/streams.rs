@@ -130,15 +130,26 @@ fn requests_are_encoded_as_they_always_were() {
         let request = world.model.last();
         let mut text = request.raw.to_string();
         // These are logged as they were sent, so they may change between versions.
-        let signature = request.messages()[1]["content"][0]["signature"].as_str().unwrap_or("SIGNATURE");
+        let places = ["/content/0/signature", "/encrypted_content", "/parts/1/thoughtSignature"];
+        let signature = places
+            .iter()
+            .find_map(|place| request.messages()[1].pointer(place)?.as_str())
+            .unwrap_or("SIGNATURE");
+        // Gemini gives calls no ids, so they get random ones.
+        let ids = request.messages()[1]["parts"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|part| part["functionCall"]["id"].as_str());
+        text = ids.chain([&*world.latest()]).fold(text, |text, id| text.replace(id, "ID"));
         for (logged, name) in
             [(request.system(), "SYSTEM"), (request.results()[1], "ERROR"), (signature, "SIGNATURE")]
         {
             text = text.replace(&json!(logged).to_string(), &json!(name).to_string());
         }
         let (opening, rest) = text.split_once(r#""tools":["#).unwrap();
-        let (_, rest) =
-            rest.split_once(if api == Api::Chat { r#"],"messages""# } else { r#"],"system""# }).unwrap();
+        let after_tools = ["system", "instructions", "systemInstruction", "messages"];
+        let (_, rest) = after_tools.iter().find_map(|key| rest.split_once(&format!(r#"],"{key}""#))).unwrap();
         let text = format!("{opening}\n{}\n", rest.replace(r#"{"role""#, "\n{\"role\""));
         golden(&format!("proto-tests/golden/request-{api:?}.txt").to_lowercase(), &text);
     }

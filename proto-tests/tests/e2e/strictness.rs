@@ -31,7 +31,7 @@ fn text(api: Api, role: &str, text: &str) -> Value {
 
 #[test]
 fn a_changed_prefix_is_rejected() {
-    for api in Api::ALL {
+    for api in [Api::Chat, Api::Messages] {
         let model = Model::answering(|_| Some(say("Hi")));
         let after = |first| {
             json!([text(api, "user", first), text(api, "assistant", "Hi"), text(api, "user", "More")])

@@ -3,6 +3,7 @@
 mod commands;
 mod composer;
 mod consent;
+mod models;
 mod sessions;
 mod terminal;
 

@@ -127,7 +127,13 @@ records! {
         remove_tags: Vec<String>,
         /// Further folders that count as the workspace from now on.
         add_dirs: Vec<String>,
+        /// Files to keep in the model's context through every compaction, by absolute path.
+        add_pins: Vec<String>,
+        /// Files to keep there no longer.
+        remove_pins: Vec<String>,
     } optional {
+        /// What the session is for, which every compaction keeps. An empty one clears it.
+        goal: String,
         /// The new title.
         title: String,
         /// The new mode. An approval that is waiting still waits.
@@ -224,12 +230,13 @@ impl Archive {
     /// The blobs that an event refers to, which an archive must hold.
     pub fn blobs_of(event: &Event) -> impl Iterator<Item = &BlobId> {
         let (input, delivered) = match &event.data {
-            EventData::TurnQueued(queued) => (&queued.input[..], None),
-            EventData::TurnSteered(steered) => (&steered.input[..], None),
-            EventData::Message(message) => (&[][..], message.images.as_ref()),
-            _ => (&[][..], None),
+            EventData::TurnQueued(queued) => (&queued.input[..], &[][..]),
+            EventData::TurnSteered(steered) => (&steered.input[..], &[][..]),
+            EventData::Message(message) => (&[][..], message.images.as_deref().unwrap_or_default()),
+            EventData::ToolFinished(finished) => (&[][..], finished.image.as_slice()),
+            _ => (&[][..], &[][..]),
         };
-        let images = Input::images(input).chain(delivered.into_iter().flatten());
+        let images = Input::images(input).chain(delivered);
         images.filter_map(|image| image.blob.as_ref()).chain(Self::payload_of(event))
     }
 

@@ -47,6 +47,10 @@ records! {
         model: ModelChoice,
         /// The number of model replies after which the turn stops.
         max_steps: u32,
+        /// The cost after which it stops. It is refused if the model's price is unknown.
+        max_cost_usd: f64,
+        /// The time at work after which it stops, at the end of a step.
+        max_secs: u32,
         /// Makes a retry safe.
         command_id: String,
     }

@@ -13,6 +13,16 @@ open_enums! {
         Note = "note",
     }
 
+    /// How a conversation was cut down.
+    pub enum Compaction {
+        /// Old results were replaced by pointers.
+        Elided = "elided",
+        /// The older part was also replaced by a summary.
+        Summarised = "summarised",
+        /// The older part was also dropped, with no summary.
+        Trimmed = "trimmed",
+    }
+
     /// Why the model's reply ended.
     pub enum StopReason {
         /// It had no more to say, or awaits its calls' results.
@@ -85,6 +95,8 @@ records! {
         stop: StopReason,
         /// The tokens of the request that gave this reply.
         usage: Usage,
+        /// What that request cost. Absent if that is unknown.
+        cost_usd: f64,
         /// Blocks that only the provider can read, to be sent back unchanged.
         native: BlobId,
     }
@@ -95,6 +107,43 @@ records! {
         model: super::ModelChoice,
         /// The system prompt and tool list, as they are sent.
         prefix: BlobId,
+    } defaulted {
+        /// Whether that is the short prefix for small models.
+        is_small: bool,
+        /// Whether pictures are replaced by a notice.
+        is_blind: bool,
+    } optional {
+        /// How many tokens the model's context holds.
+        window: u64,
+        /// The size at which the conversation is compacted.
+        compact_at: u64,
+    }
+
+    /// What the model is sent was cut down. The log keeps everything. Provider-private blocks before this
+    /// event are no longer sent.
+    pub struct ContextCompacted {
+        /// How.
+        method: Compaction,
+        /// The first `seq` that is still sent.
+        kept_from: u64,
+        /// Long results before this `seq` are replaced by a pointer.
+        elided_before: u64,
+        /// An estimate of the size before.
+        tokens_before: u64,
+        /// And of the size after.
+        tokens_after: u64,
+    } defaulted {
+        /// What is known of the part that is no longer sent.
+        summary: String,
+        /// The message in its place: that, the goal, the checklist, pinned files and the latest request.
+        preamble: String,
+    } optional {
+        /// The model that wrote the summary.
+        model: super::ModelChoice,
+        /// The tokens that it used.
+        usage: Usage,
+        /// What that cost. Absent if it is unknown.
+        cost_usd: f64,
     }
 
     /// A request failed and will be sent again. Text that it had streamed is void.

@@ -19,6 +19,20 @@ open_enums! {
         /// Every approval but those that only a person can give, such as leaving the sandbox.
         Full = "full",
     }
+
+    /// How hard a model reasons. One that lacks a level gets its nearest.
+    pub enum Effort {
+        /// Briefly.
+        Low = "low",
+        /// As most models do unasked.
+        Medium = "medium",
+        /// At length.
+        High = "high",
+        /// Longer still.
+        ExtraHigh = "xhigh",
+        /// As long as it can.
+        Max = "max",
+    }
 }
 
 records! {
@@ -27,10 +41,14 @@ records! {
     pub struct ModelChoice {} optional {
         /// The name of a provider preset, such as `anthropic` or `openai-compatible`.
         provider: String,
-        /// The provider's name for the model.
+        /// The provider's name for the model, `PROVIDER:NAME`, or an alias from the settings.
         name: String,
         /// The root of the provider's API.
         base_url: String,
+        /// A profile from the settings, or `small`. The other fields win over it.
+        profile: String,
+        /// How hard it reasons.
+        effort: Effort,
     }
 
     /// The first event of every session.
@@ -67,6 +85,12 @@ records! {
         mode: Mode,
         /// The new permission set, likewise.
         permissions: PermissionSet,
+        /// The new goal. An empty one clears it.
+        goal: String,
+        /// The whole new list of pinned files, by absolute path.
+        pins: Vec<String>,
+        /// A line that was added to the project's instructions.
+        remembered: String,
     }
 
     /// The events before this one were copied from another session.
@@ -86,5 +110,12 @@ records! {
         workspace: String,
         /// The mode that it continues in.
         mode: Mode,
+    }
+}
+
+impl ModelChoice {
+    /// `PROVIDER:NAME`, or as much of that as it has.
+    pub fn label(&self) -> String {
+        self.provider.iter().chain(&self.name).map(String::as_str).collect::<Vec<_>>().join(":")
     }
 }

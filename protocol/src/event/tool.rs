@@ -115,6 +115,8 @@ records! {
         duration_ms: u64,
         /// The change that it made to a file.
         diff: Diff,
+        /// The picture that it read.
+        image: super::Image,
         /// The file that it read or wrote.
         seen: SeenFile,
         /// Where its output came from, if from outside. The rest of the turn is trusted less.

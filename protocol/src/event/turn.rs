@@ -81,6 +81,10 @@ open_enums! {
         Looping = "looping",
         /// The limit on steps was reached.
         StepLimit = "stepLimit",
+        /// The limit on cost was reached.
+        CostLimit = "costLimit",
+        /// The limit on time was reached.
+        TimeLimit = "timeLimit",
         /// Too many steps in a row had only failing calls.
         ErrorLimit = "errorLimit",
         /// The model's reply was empty twice in a row.
@@ -143,6 +147,12 @@ records! {
         /// Whether it only runs its checks, with no model.
         checks_only: bool,
     } optional {
+        /// The cost after which it stops.
+        max_cost_usd: f64,
+        /// The time at work after which it stops.
+        max_secs: u32,
+        /// If present, it only compacts the conversation. Any text says what the summary should dwell on.
+        compact: String,
         /// The user's own command, which is all that it runs.
         command: String,
         /// The mode that the session takes when this turn starts.
@@ -237,8 +247,8 @@ records! {
 }
 
 impl TurnQueued {
-    /// Whether a model takes part, as opposed to checks or a command being run alone.
+    /// Whether the model answers it, as opposed to checks, a command or a compaction being run alone.
     pub fn has_model(&self) -> bool {
-        !self.checks_only && self.command.is_none()
+        !self.checks_only && self.command.is_none() && self.compact.is_none()
     }
 }

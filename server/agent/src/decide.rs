@@ -19,6 +19,8 @@ const REPLY_WAS_CUT: &str = "Your reply hit the output limit. Go on from exactly
 pub(crate) enum Next {
     /// Send a request.
     AskModel,
+    /// Summarise the conversation, as the user asked.
+    Compact,
     /// Run this many of the open calls, from the first, at the same time.
     RunCalls(usize),
     /// Wait for a person.
@@ -51,15 +53,20 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         return Next::Deliver;
     }
     let step = match turn.last_word {
+        _ if request.compact.is_some() => {
+            return if turn.has_compacted { Next::End(EndReason::Done) } else { Next::Compact };
+        }
         _ if !request.has_model() => return gates::at_stop(ledger, request),
         None if !ledger.untold.is_empty() => Next::Remind(ledger.untold.join("\n")),
         None | Some(StopReason::Pause) => gates::between_steps(ledger, request).unwrap_or(Next::AskModel),
         Some(StopReason::Refusal) => return Next::End(EndReason::Refusal),
-        Some(StopReason::ContextFull) => return Next::End(EndReason::ContextOverflow),
+        Some(StopReason::ContextFull) if turn.cut_replies > 1 => {
+            return Next::End(EndReason::ContextOverflow);
+        }
         Some(StopReason::Length) if turn.cut_replies > MAX_CUT_REPLIES => {
             return Next::End(EndReason::OutputLimit);
         }
-        Some(StopReason::Length) => Next::Remind(REPLY_WAS_CUT.into()),
+        Some(StopReason::Length | StopReason::ContextFull) => Next::Remind(REPLY_WAS_CUT.into()),
         Some(_) if turn.empty_replies > 1 => return Next::End(EndReason::EmptyReply),
         Some(_) if turn.empty_replies == 1 => Next::Remind(REPLY_WAS_EMPTY.into()),
         Some(_) => return gates::at_stop(ledger, request),
@@ -69,7 +76,7 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
     } else if turn.steps >= request.max_steps {
         Next::End(EndReason::StepLimit)
     } else {
-        step
+        turn.spent.exceeds(request).map_or(step, Next::End)
     }
 }
 

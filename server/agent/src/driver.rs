@@ -133,7 +133,7 @@ async fn start(session: &Session, writer: &mut Writer<'_>) -> Result<bool, Probl
     change.iter().chain(&ledger.untold).for_each(|text| batch.push(prompt::note(text)));
     match &request.command {
         Some(command) => batch.push(CommandQueued::new(format!("user_{}", writer.next_seq(&batch)), command)),
-        None if request.checks_only => {}
+        None if !request.has_model() => {}
         None => batch.push(prompt::from_user(&request.input, &request.input_id)),
     }
     session.adopt_environment(&request.input_id).await?;

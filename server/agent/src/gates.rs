@@ -154,7 +154,7 @@ fn failure_note(receipts: &[&Receipt]) -> String {
             .map_or("did not finish".to_owned(), |code| format!("fails with exit code {code}"));
         let before = if receipt.failed_before { " It was failing before this turn too." } else { "" };
         let output = if receipt.chosen_by == Chooser::User {
-            format!(" Its output ends:\n{}", receipt.output.replace("</note>", "<\\/note>"))
+            format!(" Its output ends:\n{}", crate::prompt::quoted(&receipt.output))
         } else {
             String::new()
         };

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use coderd_config::{CheckSettings, Rule, RuleKind, Settings};
+use coderd_config::{CheckSettings, Project, Rule, RuleKind, Settings};
 use coderd_policy::{HOME_CREDENTIALS, Layer, Layout, Policy};
 use coderd_protocol::event::{Check, Decider, PermissionSet, SandboxKind};
 use coderd_protocol::{Env, Problem, SessionSummary};
@@ -62,9 +62,11 @@ pub(crate) struct Guard {
     /// What it was built from: the count of changes to consents, and the settings file's time and size.
     version: (u64, Option<(SystemTime, u64)>),
     /// The user's, narrowed by the project's.
-    pub(crate) settings: Settings,
+    pub(crate) settings: Arc<Settings>,
     pub(crate) policy: Arc<Policy>,
     pub(crate) project: Option<ProjectFile>,
+    /// What that says, if it is trusted.
+    pub(crate) heeded: Option<Project>,
     /// What is being ignored, for the user.
     pub(crate) warnings: Vec<Problem>,
     /// The secret values in the workspace's own `.env` files.
@@ -94,7 +96,7 @@ impl Agent {
         env: &Env,
         earlier: Option<ProjectFile>,
     ) -> Result<Guard, Problem> {
-        let (version, mut settings) = (self.guard_version().await, self.settings().await?);
+        let (version, mut settings) = (self.guard_version().await, self.settings(env).await?);
         let (setup, workspace) = (&self.setup, &charge.roots[0]);
         let trusted =
             [setup.store.consents(workspace, Consent::Trust).await?, charge.trusted.clone()].concat();
@@ -109,17 +111,27 @@ impl Agent {
         settings.permissions.set = charge.permissions.unwrap_or(settings.permissions.set);
         settings.sandbox.kind = charge.sandbox.unwrap_or(settings.sandbox.kind);
         let mut layers = vec![Layer::of(Decider::UserRule, &settings)];
-        if let Some(own) = own {
+        if let Some(own) = &own {
             own.narrow(&mut settings);
             layers.push(Layer::of(Decider::ProjectRule, &own.settings));
         }
 
         let homes = [env, &setup.service_env]
             .map(|env| env.get("HOME").or(env.get("USERPROFILE")).map(PathBuf::from));
+        let key_files = settings.providers.values().filter_map(|provider| provider.key_file.as_ref());
+        let key_files = key_files.map(|path| {
+            path.strip_prefix("~")
+                .ok()
+                .zip(homes[0].as_ref())
+                .map_or(path.clone(), |(rest, home)| home.join(rest))
+        });
         let layout = Layout {
             roots: charge.roots.iter().map(PathBuf::from).collect(),
             temp: charge.folder.join("tmp"),
-            own: vec![setup.state_dir.clone(), setup.sandbox_dir.clone(), setup.places.settings_file()],
+            own: [setup.state_dir.clone(), setup.sandbox_dir.clone(), setup.places.settings_file()]
+                .into_iter()
+                .chain(key_files)
+                .collect(),
             ..Layout::default()
         };
         let policy = Policy {
@@ -143,9 +155,10 @@ impl Agent {
         Ok(Guard {
             charge,
             version,
-            settings,
+            settings: Arc::new(settings),
             policy,
             project,
+            heeded: own,
             warnings,
             secrets,
             caches,

@@ -1,18 +1,19 @@
 //! The agent's own fold over a log: what clients see, and what the next decision rests on.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use coderd_config::{Rule, RuleKind};
 use coderd_policy::{Containment, Exposure, Situation};
 use coderd_protocol::event::{
-    Access, ApprovalRequested, ApprovalResolved, Check, CheckOutcome, ContextStarted, Decision, Message,
-    Mode, QuestionAnswered, QuestionAsked, Receipt, Role, Scope, Source, StopReason, ToolCall, ToolErrorCode,
-    ToolFinished, ToolStarted, Usage,
+    Access, ApprovalRequested, ApprovalResolved, Check, CheckOutcome, Decision, Message, Mode,
+    QuestionAnswered, QuestionAsked, Receipt, Role, Scope, Source, StopReason, ToolCall, ToolErrorCode,
+    ToolFinished, ToolStarted,
 };
-use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState, SessionStatus};
+use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState, SessionStatus, TurnId};
 
+use crate::budget::Spent;
+use crate::context::{Extent, pins};
 use crate::gates::evidence::Evidence;
 use crate::prompt;
 
@@ -24,14 +25,17 @@ pub(crate) struct Ledger {
     /// The hash of each file as the model last saw it.
     pub(crate) seen: Arc<HashMap<String, String>>,
     pub(crate) grants: Vec<Rule>,
-    /// The latest `context.started`, and its `seq`.
-    pub(crate) context: Option<(u64, ContextStarted)>,
+    pub(crate) extent: Extent,
+    /// The id of every call that the model has made. None is used twice.
+    pub(crate) call_ids: HashSet<CallId>,
+    /// The `seq` and turn of each message of the user's that is in the conversation.
+    pub(crate) requests: Vec<(u64, Option<TurnId>)>,
+    /// The pinned files that the model has yet to be shown.
+    pub(crate) unshown_pins: Vec<String>,
     /// The mode of the latest turn, which is what the model takes the mode to be.
     pub(crate) known_mode: Option<Mode>,
     /// What the model is to be told before its next request.
     pub(crate) untold: Vec<String>,
-    /// The stretches of the log that a rewind took out of the conversation.
-    pub(crate) rewound: Vec<Range<u64>>,
     /// The receipts of the latest turn that has any, and the checks of the latest that has those.
     pub(crate) receipts: Vec<Receipt>,
     pub(crate) checks: Vec<Check>,
@@ -45,7 +49,9 @@ pub(crate) struct Ledger {
 #[derive(Default)]
 pub(crate) struct Progress {
     pub(crate) steps: u32,
-    pub(crate) usage: Usage,
+    pub(crate) spent: Spent,
+    pub(crate) has_compacted: bool,
+    pub(crate) has_pictures: bool,
     /// The model's latest reply, if nothing has followed it.
     pub(crate) last_word: Option<StopReason>,
     /// The calls of that reply that have no result yet.
@@ -103,16 +109,18 @@ impl OpenCall {
 
 impl Ledger {
     pub(crate) fn new(id: SessionId) -> Self {
-        let (seen, grants, context, known_mode, turn) = Default::default();
-        let (untold, rewound, receipts, checks, failing, failing_at_start) = Default::default();
+        let (seen, grants, extent, call_ids, requests, unshown_pins, known_mode, turn) = Default::default();
+        let (untold, receipts, checks, failing, failing_at_start) = Default::default();
         Self {
             state: SessionState::new(id),
             seen,
             grants,
-            context,
+            extent,
+            call_ids,
+            requests,
+            unshown_pins,
             known_mode,
             untold,
-            rewound,
             receipts,
             checks,
             failing,
@@ -121,15 +129,10 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn is_in_conversation(&self, seq: u64) -> bool {
-        !self.rewound.iter().any(|stretch| stretch.contains(&seq))
-    }
-
     pub(crate) fn apply(&mut self, event: &Event) {
         let turn = &mut self.turn;
         match &event.data {
-            EventData::SessionImported(_) => (self.seen, self.grants, self.context) = Default::default(),
-            EventData::ContextStarted(started) => self.context = Some((event.seq, started.clone())),
+            EventData::SessionImported(_) => (self.seen, self.grants) = Default::default(),
             EventData::SessionUpdated(updated) => {
                 self.untold.extend(
                     updated
@@ -173,7 +176,7 @@ impl Ledger {
                 turn.finish(finished);
                 if let Some(command) = self.state.running.as_ref().and_then(|it| it.request.command.as_ref())
                 {
-                    let output = finished.output.replace("</note>", "<\\/note>");
+                    let output = prompt::quoted(&finished.output);
                     self.untold.push(format!("The user ran `{command}`. Its output:\n{output}"));
                 }
                 if let Some(seen) = &finished.seen {
@@ -206,8 +209,50 @@ impl Ledger {
             _ => {}
         }
         self.follow_proof(event);
+        self.follow_context(event);
+        self.extent.apply(event);
+        self.turn.spent.apply(event, &self.state.summary);
         self.turn.evidence.apply(event, &self.state);
         self.state.apply(event);
+    }
+
+    fn follow_context(&mut self, event: &Event) {
+        match &event.data {
+            EventData::SessionImported(_) => self.unshown_pins.clear(),
+            EventData::SessionUpdated(updated) => {
+                self.untold.extend(updated.goal.as_deref().map(prompt::goal));
+                self.untold.extend(
+                    updated
+                        .remembered
+                        .as_ref()
+                        .map(|line| format!("The user added to the project's instructions: {line}")),
+                );
+                if let Some(pins) = &updated.pins {
+                    let is_unshown =
+                        |pin: &&String| self.unshown_pins.contains(pin) || !self.state.pins.contains(pin);
+                    self.unshown_pins = pins.iter().filter(is_unshown).cloned().collect();
+                }
+            }
+            EventData::Message(message) => {
+                self.call_ids.extend(message.calls.iter().map(|call| call.call_id.clone()));
+                self.requests
+                    .extend((message.role == Role::User).then(|| (event.seq, event.turn_id.clone())));
+                self.turn.has_pictures |= message.images.is_some();
+                if message.role == Role::Note
+                    && message.text.strip_prefix("<note>").is_some_and(|text| text.starts_with(pins::HEADING))
+                {
+                    self.unshown_pins.clear();
+                }
+            }
+            EventData::ToolFinished(finished) => self.turn.has_pictures |= finished.image.is_some(),
+            EventData::ContextCompacted(_) => self.turn.has_compacted = true,
+            EventData::SessionRewound(rewound) => {
+                self.requests.retain(|(seq, _)| *seq < rewound.from);
+                self.unshown_pins.clone_from(&self.state.pins);
+                self.untold.extend((!self.state.goal.is_empty()).then(|| prompt::goal(&self.state.goal)));
+            }
+            _ => {}
+        }
     }
 
     fn follow_proof(&mut self, event: &Event) {
@@ -248,9 +293,8 @@ impl Ledger {
                     None => {}
                 }
             }
-            EventData::SessionRewound(rewound) => {
-                self.rewound.push(rewound.from..event.seq);
-                (self.seen, self.context, self.known_mode) = Default::default();
+            EventData::SessionRewound(_) => {
+                (self.seen, self.known_mode) = Default::default();
                 self.untold.push(
                     "The user rewound the conversation to here. Files may differ from what you last saw."
                         .to_owned(),
@@ -311,12 +355,12 @@ impl Progress {
         let (stop, is_bare) = (message.stop.unwrap_or(StopReason::End), message.calls.is_empty());
         let count = |count: u32, again: bool| if again { count + 1 } else { 0 };
         self.steps += 1;
-        self.usage += message.usage.unwrap_or_default();
         self.crashes_without_progress = 0;
         self.last_word = is_bare.then_some(stop);
         self.empty_replies =
             count(self.empty_replies, is_bare && stop == StopReason::End && message.text.trim().is_empty());
-        self.cut_replies = count(self.cut_replies, is_bare && stop == StopReason::Length);
+        self.cut_replies =
+            count(self.cut_replies, is_bare && matches!(stop, StopReason::Length | StopReason::ContextFull));
         // The step counts as failing until one of its calls works.
         self.failing_steps += u32::from(!is_bare);
         let open = |(nth, call): (usize, &ToolCall)| {

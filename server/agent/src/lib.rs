@@ -6,6 +6,7 @@
 
 mod approval;
 mod board;
+mod budget;
 mod context;
 mod decide;
 mod driver;
@@ -15,6 +16,7 @@ mod gates;
 mod guard;
 mod ledger;
 mod live;
+mod models;
 mod prompt;
 mod recorder;
 mod requests;
@@ -92,6 +94,8 @@ pub struct Agent {
     windows: Arc<Windows>,
     /// Counts changes to grants and trust, so that a guard knows when it is out of date.
     consent_changes: AtomicU64,
+    /// Held while the settings or the credentials are rewritten.
+    editing: tokio::sync::Mutex<()>,
     /// A session is in memory only while something holds it: a request, a client or its driver.
     sessions: Mutex<HashMap<SessionId, Weak<Session>>>,
     drivers: TaskTracker,
@@ -114,6 +118,7 @@ impl Agent {
             board: Board::default(),
             vault: Vault::default(),
             consent_changes: AtomicU64::new(0),
+            editing: tokio::sync::Mutex::default(),
             sessions: Mutex::default(),
             drivers: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -143,9 +148,9 @@ impl Agent {
     }
 
     /// The settings as they are now. They are read for each request, so that an edit needs no restart.
-    pub async fn settings(&self) -> Result<Settings, Problem> {
-        let path = self.setup.places.settings_file();
-        let settings = unblock(move || Settings::load(&path)).await?;
+    pub async fn settings(&self, client: &Env) -> Result<Settings, Problem> {
+        let (path, client) = (self.setup.places.settings_file(), client.clone());
+        let settings = unblock(move || Settings::load(&path, &client)).await?;
         self.slots.resize(settings.limits.concurrent_turns);
         Ok(settings)
     }
@@ -156,7 +161,7 @@ impl Agent {
         unfinished.sort_by_key(|summary| (summary.status == SessionStatus::Queued, summary.updated_at));
         if !unfinished.is_empty() {
             // For the limit on concurrent turns. Each turn reports a broken file itself.
-            let _ = self.settings().await;
+            let _ = self.settings(&Env::default()).await;
         }
         for summary in unfinished {
             if let Err(problem) =

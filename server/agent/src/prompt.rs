@@ -10,28 +10,37 @@ use coderd_protocol::{InputId, SessionSummary, text};
 use coderd_workspace::Text;
 
 const SYSTEM: &str = include_str!("../prompts/system.md");
+const SMALL: &str = include_str!("../prompts/small.md");
+pub(crate) const SUMMARY: &str = include_str!("../prompts/summary.md");
 /// In each folder, the first of these that exists is used.
-const INSTRUCTION_FILES: &[&str] = &["AGENTS.override.md", "AGENTS.md"];
+pub(crate) const INSTRUCTION_FILES: &[&str] = &["AGENTS.override.md", "AGENTS.md"];
 const MAX_INSTRUCTION_BYTES: usize = 32 << 10;
+/// What a small model's first request has room for.
+const MAX_SMALL_INSTRUCTION_BYTES: usize = 800;
 
 /// Blocks.
-pub(crate) fn prefix(session: &SessionSummary, policy: &Policy, now: u64) -> Prefix {
+pub(crate) fn prefix(session: &SessionSummary, policy: &Policy, now: u64, is_small: bool) -> Prefix {
     let date = jiff::Timestamp::from_millisecond(now as i64).unwrap_or_default().strftime("%F");
-    let mut system =
-        format!("{SYSTEM}\nMore tools, through find_tools: {}.\n", coderd_tools::deferred_summary());
+    let (mut system, tools, room) = match is_small {
+        true => (SMALL.to_owned(), coderd_tools::offered_to_small(), MAX_SMALL_INSTRUCTION_BYTES),
+        false => (
+            format!("{SYSTEM}\nMore tools, through find_tools: {}.\n", coderd_tools::deferred_summary()),
+            coderd_tools::offered(),
+            MAX_INSTRUCTION_BYTES,
+        ),
+    };
     let _ =
         writeln!(system, "Working directory: {} ({}). Started on {date}.", session.cwd, std::env::consts::OS);
     for root in [&session.workspace].into_iter().chain(&session.add_dirs).filter(|root| **root != session.cwd)
     {
         let _ = writeln!(system, "Also in the workspace: {root}");
     }
-    system.push_str(&instructions(Path::new(&session.workspace), Path::new(&session.cwd), policy));
-    Prefix { system, tools: coderd_tools::offered() }
+    system.push_str(&instructions(Path::new(&session.workspace), Path::new(&session.cwd), policy, room));
+    Prefix { system, tools }
 }
 
 /// The instruction files from the root down. The nearest get their share of the limit first.
-fn instructions(root: &Path, cwd: &Path, policy: &Policy) -> String {
-    let mut room = MAX_INSTRUCTION_BYTES;
+fn instructions(root: &Path, cwd: &Path, policy: &Policy, mut room: usize) -> String {
     let mut section = |folder: &Path| {
         let path = INSTRUCTION_FILES.iter().map(|name| folder.join(name)).find(|path| path.is_file())?;
         // A link out of the workspace, or to a credential, would send some other file to the provider, unasked.
@@ -65,6 +74,19 @@ fn instructions(root: &Path, cwd: &Path, policy: &Policy) -> String {
 /// A message from the daemon to the model.
 pub(crate) fn note(text: &str) -> Message {
     Message::new(Role::Note, format!("<note>{text}</note>"))
+}
+
+/// Text from a file or a command, which can't end the note that it is put in.
+pub(crate) fn quoted(text: &str) -> String {
+    text.replace("</note>", "<\\/note>")
+}
+
+pub(crate) fn goal(goal: &str) -> String {
+    if goal.is_empty() {
+        "The user cleared the session's goal.".to_owned()
+    } else {
+        format!("The user's goal for this session: {goal}")
+    }
 }
 
 /// The message that delivers what the user submitted.

@@ -4,12 +4,14 @@
 mod changes;
 mod commands;
 mod consent;
+mod context;
 mod copies;
 mod images;
 mod input;
 mod permissions;
 mod reading;
 mod sessions;
+mod setup;
 
 use std::path::Path;
 

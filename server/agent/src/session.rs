@@ -242,6 +242,11 @@ impl Session {
         Ok(page.ok_or_else(|| no_such_session(&self.id))?.parse()?)
     }
 
+    pub(crate) async fn event(&self, seq: u64) -> Result<Option<Event>, Problem> {
+        let page = self.store.page(&self.id, seq.saturating_sub(1), 1, FOLD_PAGE_BYTES).await?;
+        Ok(page.ok_or_else(|| no_such_session(&self.id))?.parse()?.pop())
+    }
+
     pub(crate) async fn fold(&self) -> Result<Ledger, Problem> {
         let mut ledger = Ledger::new(self.id.clone());
         loop {

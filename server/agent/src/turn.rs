@@ -2,8 +2,10 @@
 
 mod admission;
 mod calls;
+mod compact;
 mod ending;
 mod model;
+mod prepare;
 mod proof;
 mod revert;
 mod secrets;
@@ -12,22 +14,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coderd_config::Requests;
+use coderd_config::Masker;
 use coderd_exec::ShellState;
-use coderd_models::{Endpoint, Transcript};
+use coderd_models::Endpoint;
 use coderd_protocol::event::{CheckQueued, EndReason, GateRaised, TurnSuspended};
 use coderd_protocol::{EventData, OpenTurn, Problem};
 use coderd_tools::Backend;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::ending::{abandon, close_copied, end, end_unstarted, resume};
+use crate::context::Conversation;
 use crate::decide::{self, Next};
 use crate::environment::Environment;
+use crate::guard::Guard;
 use crate::recorder::Recorder;
 use crate::session::Session;
 use crate::slots::Ticket;
 use crate::writer::{Batch, Writer};
-use crate::{approval, context, now, prompt};
+use crate::{approval, now, prompt};
 
 pub(crate) struct Turn {
     session: Arc<Session>,
@@ -36,7 +40,7 @@ pub(crate) struct Turn {
     cancel: CancellationToken,
     ticket: Option<Ticket>,
     /// Built from the log before the first request, and extended with each commit after that.
-    transcript: Option<Transcript>,
+    conversation: Option<Conversation>,
     /// Whether the first snapshot of the workspace is known to be whole.
     has_snapshot: bool,
 }
@@ -45,7 +49,8 @@ pub(crate) struct Turn {
 struct Means {
     /// A turn that only runs checks can do without.
     endpoint: Result<Arc<Endpoint>, Problem>,
-    requests: Requests,
+    /// As it was when the turn began, for the settings about models.
+    guard: Arc<Guard>,
     environment: Environment,
     shell: Arc<ShellState>,
     /// The variables of commands, before any export.
@@ -54,6 +59,14 @@ struct Means {
     secrets: Vec<String>,
     has_reached_provider: bool,
     has_checked_truncation: bool,
+    /// How far the provider has been asked about the model: `Some(true)` once its answer was needed.
+    has_asked_facts: Option<bool>,
+}
+
+impl Means {
+    fn masker(&self, guard: &Guard) -> Masker {
+        Masker::new(self.secrets.iter().chain(&guard.secrets).cloned())
+    }
 }
 
 impl Turn {
@@ -67,7 +80,7 @@ impl Turn {
         writer.cancel = session.agent.halting.child_token();
         let (open, backend, cancel) =
             (writer.ledger.state.running.clone()?, writer.backend.clone(), writer.cancel.clone());
-        Some(Self { session, open, backend, cancel, ticket, transcript: None, has_snapshot: false })
+        Some(Self { session, open, backend, cancel, ticket, conversation: None, has_snapshot: false })
     }
 
     /// Runs until the turn has ended or been suspended. After an error it is still open.
@@ -111,6 +124,8 @@ impl Turn {
                         continue;
                     } else if let Next::RunCalls(count) = next {
                         self.run_calls(means, count).await?;
+                    } else if next == Next::Compact {
+                        self.compact_on_request(means).await?;
                     } else if let Some(problem) = self.ask_model(means).await? {
                         let mut writer = session.writer().await?;
                         return end(&session, &mut writer, EndReason::ContextOverflow, Some(problem)).await;
@@ -126,10 +141,14 @@ impl Turn {
 
     async fn commit(&mut self, writer: &mut Writer<'_>, batch: Batch) -> Result<(), Problem> {
         // A picture's blob was stored with its submission, so the transcript is built again from the store.
-        let has_images = |data: &EventData| matches!(data, EventData::Message(it) if it.images.is_some());
-        self.transcript.take_if(|_| batch.events.iter().any(|(_, data)| has_images(data)));
-        if let Some(transcript) = &mut self.transcript {
-            batch.events.iter().for_each(|(_, data)| context::absorb(transcript, data, &batch.blobs));
+        let needs_rebuild = |data: &EventData| match data {
+            EventData::Message(message) => message.images.is_some(),
+            _ => matches!(data, EventData::ContextStarted(_) | EventData::ContextCompacted(_)),
+        };
+        self.conversation.take_if(|_| batch.events.iter().any(|(_, data)| needs_rebuild(data)));
+        if let Some(conversation) = &mut self.conversation {
+            let numbered = batch.events.iter().zip(writer.ledger.state.summary.head + 1..);
+            numbered.for_each(|((_, data), seq)| conversation.absorb(seq, data, &batch.blobs));
         }
         writer.commit(batch).await.map(drop)
     }
@@ -147,7 +166,7 @@ impl Turn {
     async fn wait(&mut self, mut writer: Writer<'_>) -> Result<(), Problem> {
         let deadline = approval::expire(&mut writer).await?;
         drop(writer);
-        (self.ticket, self.transcript) = (None, None);
+        (self.ticket, self.conversation) = (None, None);
         if !self.backend.shell.is_occupied() {
             self.backend.shell.close().await;
         }

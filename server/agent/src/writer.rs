@@ -94,17 +94,23 @@ impl<'s> Writer<'s> {
         batch: Batch,
     ) -> Result<Vec<Event>, Problem> {
         let Batch { at, events: drafts, blobs, durability, receipt, .. } = batch;
-        let (session, mut events) = (self.session, copied);
+        let (session, mut events, mut spent) = (self.session, copied, Vec::new());
         let (was, is_copy) = (self.ledger.state.summary.status, !events.is_empty());
         // The summary is stored with the events, so the fold runs first and is redone if they don't land.
         self.is_stale = true;
         for (turn_id, data) in drafts {
             let event = Event::new(self.ledger.state.summary.head + 1, at, turn_id, data);
             self.ledger.apply(&event);
+            let model = match &event.data {
+                EventData::ContextCompacted(compacted) => compacted.model.as_ref(),
+                _ => self.ledger.extent.started.as_ref().map(|started| &started.model),
+            };
+            spent.extend(event.data.spent().and(model).map(|model| (event.seq, model.label())));
             events.push(event);
         }
         let summary = self.ledger.state.summary.clone();
-        let events = session.store.commit(Commit { summary, events, blobs, receipt, durability }).await?;
+        let events =
+            session.store.commit(Commit { summary, events, blobs, spent, receipt, durability }).await?;
         self.is_stale = false;
 
         let state = &self.ledger.state;

@@ -2,16 +2,25 @@
 //!
 //! Never reads the process environment: whatever it needs is passed in. A project never widens anything.
 
+mod credentials;
+mod edit;
+mod keys;
+mod layers;
 mod mask;
+mod models;
 mod permissions;
 mod project;
 mod rule;
 mod secrets;
 mod settings;
 
+pub use credentials::Credentials;
+pub use edit::set;
+pub use keys::schema;
 pub use mask::Masker;
+pub use models::{Api, ContextSettings, ModelFacts, ModelSettings, ProviderSettings};
 pub use permissions::{Permissions, Sandbox};
 pub use project::Project;
 pub use rule::{Rule, RuleKind};
 pub use secrets::{dotenv_secrets, is_secret};
-pub use settings::{CheckSettings, Limits, ModelSettings, Notify, Requests, Settings, Verify};
+pub use settings::{CheckSettings, Limits, Notify, Requests, Settings, Timeouts, Verify};

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use coderd_protocol::event::{PermissionSet, SandboxKind};
-use serde::{Deserialize, Deserializer, de};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::settings::{known, positive, seconds};
 use crate::{Rule, RuleKind};
 
 /// `[permissions]`
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Permissions {
     /// The most that a session may do.
@@ -19,7 +20,7 @@ pub struct Permissions {
     pub set: PermissionSet,
     /// What needs no approval.
     pub allow: Vec<Rule>,
-    /// What needs one, in every mode but `full`.
+    /// What needs an approval, in every mode but `full`.
     #[serde(deserialize_with = "restrictions")]
     pub ask: Vec<Rule>,
     /// What is refused.
@@ -30,13 +31,14 @@ pub struct Permissions {
     pub blocked_commands: Vec<Rule>,
     /// If present, any other program asks.
     pub allowed_programs: Option<Vec<String>>,
-    /// How long an approval waits before it is denied.
+    /// Seconds after which an approval is denied.
     #[serde(deserialize_with = "some_seconds")]
+    #[schemars(with = "Option<f64>")]
     pub approval_timeout: Option<Duration>,
 }
 
 /// `[sandbox]`
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
     /// The backend.
@@ -47,13 +49,13 @@ pub struct Sandbox {
     /// Further places that may be written.
     #[serde(deserialize_with = "writes")]
     pub allow_write: Vec<Rule>,
-    /// Places that may not be.
+    /// Places that may not be written.
     #[serde(deserialize_with = "writes")]
     pub deny_write: Vec<Rule>,
     /// Places that may not be read.
     #[serde(deserialize_with = "reads")]
     pub deny_read: Vec<Rule>,
-    /// Holes in those, and in the built-in list of credential files.
+    /// Holes in `deny_read`, and in the built-in list of credential files.
     #[serde(deserialize_with = "reads")]
     pub allow_read: Vec<Rule>,
     /// Variables that sandboxed commands don't get. `*` stands for any text.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use coderd_protocol::Problem;
 
+use crate::Settings;
 use crate::settings::{broken, parse};
-use crate::{ModelSettings, Settings};
 
 /// What a project may set, and what that does. Where the user has set it too, the narrower wins.
 const EFFECTS: &[(&str, &str)] = &[
@@ -22,6 +22,10 @@ const EFFECTS: &[(&str, &str)] = &[
     ("sandbox.max_memory", "Limits a command's memory, in MiB, to"),
     ("verify.checks", "Runs, through policy and the sandbox, the checks"),
     ("limits.max_steps", "Limits a turn's steps to"),
+    ("limits.max_cost", "Limits a turn's cost, in dollars, to"),
+    ("limits.max_time", "Limits a turn's seconds to"),
+    ("context.compact_at", "Compacts the conversation at this share of the window:"),
+    ("model.effort", "Asks, unless a flag chooses otherwise, for the effort"),
     ("model.provider", "Sends the code, unless a flag chooses otherwise, to the provider"),
     ("model.name", "Uses, unless a flag chooses otherwise, the model"),
 ];
@@ -35,7 +39,8 @@ pub struct Project {
     pub effects: Vec<String>,
     /// The keys that were left out.
     pub ignored: Vec<String>,
-    keys: Vec<String>,
+    /// What is left of it, as it was written.
+    pub(crate) table: toml::Table,
 }
 
 impl Project {
@@ -47,8 +52,7 @@ impl Project {
         let whole = parse::<Settings>(bytes)
             .and_then(|_| parse::<toml::Table>(bytes))
             .map_err(|cause| broken(path, &cause))?;
-        let (mut kept, mut effects, mut ignored, mut keys) =
-            (toml::Table::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut kept, mut effects, mut ignored) = (toml::Table::new(), Vec::new(), Vec::new());
         for (section, value) in whole {
             let toml::Value::Table(mut table) = value else {
                 ignored.push(section);
@@ -58,18 +62,31 @@ impl Project {
                 let key = format!("{section}.{name}");
                 let effect = EFFECTS.iter().find(|(allowed, _)| *allowed == key);
                 effects.extend(effect.map(|(_, effect)| format!("{effect} {value}")));
-                (if effect.is_some() { &mut keys } else { &mut ignored }).push(key);
+                ignored.extend(effect.is_none().then_some(key));
                 effect.is_some()
             });
             kept.insert(section, table.into());
         }
-        let settings = kept.try_into().map_err(|error| broken(path, &format!(": {error}")))?;
-        Ok(Self { settings, effects, ignored, keys })
+        let settings = kept.clone().try_into().map_err(|error| broken(path, &format!(": {error}")))?;
+        Ok(Self { settings, effects, ignored, table: kept })
     }
 
     /// Applies its choice of model, its checks, and the limits that are numbers. Its rules stay a layer of their own.
     pub fn narrow(&self, user: &mut Settings) {
-        let (own, sets) = (&self.settings, |key: &str| self.keys.iter().any(|set| set == key));
+        let (own, overridden) = (&self.settings, user.from_environment.clone());
+        let sets = |key: &str| {
+            crate::layers::at(&self.table, key).is_some() && overridden.iter().all(|it| it != key)
+        };
+        if sets("limits.max_cost") {
+            user.limits.max_cost =
+                user.limits.max_cost.into_iter().chain(own.limits.max_cost).reduce(f64::min);
+        }
+        if sets("limits.max_time") {
+            user.limits.max_time = user.limits.max_time.into_iter().chain(own.limits.max_time).min();
+        }
+        if sets("context.compact_at") {
+            user.context.compact_at = own.context.compact_at;
+        }
         if sets("limits.max_steps") {
             user.limits.max_steps = user.limits.max_steps.min(own.limits.max_steps);
         }
@@ -77,11 +94,19 @@ impl Project {
             user.sandbox.max_processes = user.sandbox.max_processes.min(own.sandbox.max_processes);
         }
         user.sandbox.max_memory = user.sandbox.max_memory.into_iter().chain(own.sandbox.max_memory).min();
-        if own.model.provider.is_some() && own.model.provider != user.model.provider {
-            user.model =
-                ModelSettings { max_output_tokens: user.model.max_output_tokens, ..own.model.clone() };
+        let is_free = !["model.provider", "model.name", "model.profile"]
+            .iter()
+            .any(|key| overridden.iter().any(|it| it == key));
+        if is_free && sets("model.provider") && own.model.provider != user.model.provider {
+            (user.model.provider, user.model.name, user.model.base_url) =
+                (own.model.provider.clone(), None, None);
         }
-        user.model.name = own.model.name.clone().or(user.model.name.take());
+        if is_free && sets("model.name") {
+            user.model.name.clone_from(&own.model.name);
+        }
+        if sets("model.effort") {
+            user.model.effort = own.model.effort;
+        }
         user.verify.checks.extend_from_slice(&own.verify.checks);
         user.sandbox.deny_env.extend_from_slice(&own.sandbox.deny_env);
     }

@@ -1,19 +1,21 @@
 //! `config.toml`. A key that is unknown, or a value that can't be used, is an error that names its line.
 
-use std::io::ErrorKind;
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use coderd_protocol::event::{Mode, ModelChoice};
+use coderd_protocol::event::Mode;
 use coderd_protocol::{Problem, ProblemKind};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::models::{ContextSettings, ModelFacts, ModelSettings, ProviderSettings, some_amount};
 use crate::{Permissions, Sandbox};
 
 /// The user's settings.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// The mode of a new session.
@@ -21,6 +23,18 @@ pub struct Settings {
     pub mode: Mode,
     /// The model of a session that names none.
     pub model: ModelSettings,
+    /// Saved choices of model, for `--profile`.
+    pub profiles: BTreeMap<String, ModelSettings>,
+    /// Short names, each for a model's name or for `PROVIDER:NAME`.
+    pub aliases: BTreeMap<String, String>,
+    /// Providers of your own, and changes to the presets.
+    pub providers: BTreeMap<String, ProviderSettings>,
+    /// What is known of a model, by its name or by `PROVIDER:NAME`. It wins over the catalogue.
+    pub models: BTreeMap<String, ModelFacts>,
+    /// When and how a conversation is compacted.
+    pub context: ContextSettings,
+    /// How long each tool may take.
+    pub timeouts: Timeouts,
     /// What is allowed, asked about and denied.
     pub permissions: Permissions,
     /// What holds commands.
@@ -33,36 +47,41 @@ pub struct Settings {
     pub requests: Requests,
     /// Who hears of a turn that nobody is watching.
     pub notify: Notify,
+    /// The keys that the environment has set, which a project's settings leave alone.
+    #[serde(skip)]
+    pub(crate) from_environment: Vec<String>,
 }
 
-/// `[model]`
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+/// `[timeouts]`
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct ModelSettings {
-    pub(crate) provider: Option<String>,
-    pub(crate) name: Option<String>,
-    pub(crate) base_url: Option<String>,
-    /// The most tokens in one reply.
-    pub max_output_tokens: Option<NonZeroU32>,
+pub struct Timeouts {
+    /// Seconds for a command whose call names no timeout. At most 3,600 are used.
+    #[serde(deserialize_with = "positive")]
+    pub shell: u32,
+    /// Seconds for a search of contents.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub grep: Duration,
+    /// Seconds for a search of names.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub glob: Duration,
 }
 
-impl ModelSettings {
-    /// The provider, name and base URL.
-    pub fn choice(&self) -> ModelChoice {
-        ModelChoice::new()
-            .provider(self.provider.clone())
-            .name(self.name.clone())
-            .base_url(self.base_url.clone())
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { shell: 300, grep: Duration::from_secs(60), glob: Duration::from_secs(60) }
     }
 }
 
 /// `[verify]`
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Verify {
     /// How often each gate may hold a turn.
     pub interceptions: u8,
-    /// What the daemon runs when code has changed.
+    /// What the daemon runs when code has changed, each with a `command`, and any `paths` and `timeout`.
     pub checks: Vec<CheckSettings>,
 }
 
@@ -73,10 +92,10 @@ impl Default for Verify {
 }
 
 /// `[[verify.checks]]`
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct CheckSettings {
-    /// It runs at the root of the workspace.
+    /// The command, which runs at the root of the workspace.
     pub command: String,
     /// If there are any, it runs only when a change matches one.
     #[serde(default)]
@@ -86,7 +105,7 @@ pub struct CheckSettings {
 }
 
 /// `[limits]`
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// Model replies in one turn.
@@ -95,32 +114,54 @@ pub struct Limits {
     /// Steps in a row in which every call fails.
     #[serde(deserialize_with = "positive")]
     pub max_consecutive_errors: u32,
-    /// Turns that run at once, over all sessions.
+    /// Turns that run at once, over all sessions. One that waits for you does not count.
     #[serde(deserialize_with = "positive")]
     pub concurrent_turns: u32,
+    /// Dollars after which a turn stops. The model's price must be known.
+    #[serde(deserialize_with = "some_amount")]
+    pub max_cost: Option<f64>,
+    /// Seconds at work after which a turn stops, at the end of a step. Waiting for you does not count.
+    pub max_time: Option<NonZeroU32>,
+    /// Background jobs that a session may have running.
+    pub background_jobs: u16,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_steps: 2000, max_consecutive_errors: 20, concurrent_turns: 32 }
+        Self {
+            max_steps: 2000,
+            max_consecutive_errors: 20,
+            concurrent_turns: 32,
+            max_cost: None,
+            max_time: None,
+            background_jobs: 32,
+        }
     }
 }
 
 /// `[requests]`
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Requests {
     /// Further tries after a request fails in a way that may pass.
     pub retries: u32,
-    /// The wait before the first retry. It doubles each time.
-    #[serde(deserialize_with = "seconds")]
+    /// Seconds before the first retry. It doubles up to 60; `Retry-After` wins, up to 15 minutes.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
     pub retry_delay: Duration,
-    /// The longest time without a byte from the provider.
-    #[serde(deserialize_with = "seconds")]
+    /// Seconds without a byte from the provider.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
     pub silence_timeout: Duration,
-    /// The longest time with nothing but keep-alives.
-    #[serde(deserialize_with = "seconds")]
+    /// Seconds with nothing but keep-alives, or for the whole of a reply that does not stream.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
     pub progress_timeout: Duration,
+    /// The proxy for providers that are not on this machine. The default is the client's `https_proxy`.
+    #[serde(deserialize_with = "http_url")]
+    pub proxy: Option<String>,
+    /// A PEM file of further certificate authorities. The default is the client's `SSL_CERT_FILE`.
+    pub ca_file: Option<PathBuf>,
 }
 
 impl Default for Requests {
@@ -130,12 +171,14 @@ impl Default for Requests {
             retry_delay: Duration::from_millis(500),
             silence_timeout: Duration::from_secs(300),
             progress_timeout: Duration::from_secs(600),
+            proxy: None,
+            ca_file: None,
         }
     }
 }
 
 /// `[notify]`
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Notify {
     /// Show a desktop notification.
@@ -145,17 +188,6 @@ pub struct Notify {
     /// POST the notice as JSON to this URL.
     #[serde(deserialize_with = "http_url")]
     pub webhook: Option<String>,
-}
-
-impl Settings {
-    /// Reads a settings file. A missing file means the defaults.
-    pub fn load(path: &Path) -> Result<Self, Problem> {
-        match std::fs::read(path) {
-            Ok(bytes) => parse(&bytes).map_err(|cause| broken(path, &cause)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            Err(error) => Err(broken(path, &format!(": {error}"))),
-        }
-    }
 }
 
 pub(crate) fn broken(path: &Path, cause: &str) -> Problem {
@@ -173,8 +205,25 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         return Err(format!(":{}: this line is not UTF-8; save the file as UTF-8", line_at(offset)));
     }
     toml::from_str(&text).map_err(|error| {
-        format!(":{}: {}", line_at(error.span().unwrap_or_default().start), error.message().trim())
+        format!(":{}: {}", line_at(error.span().unwrap_or_default().start), explain(error.message().trim()))
     })
+}
+
+/// Serde's words for an unknown key, with the nearest known one in place of the whole list.
+pub(crate) fn explain(message: &str) -> String {
+    let mut names = message.split('`').skip(1).step_by(2);
+    let Some(unknown) = names.next().filter(|_| message.starts_with("unknown field")) else {
+        return message.to_owned();
+    };
+    match nearest(unknown, names) {
+        Some(known) => format!("unknown key `{unknown}`; did you mean `{known}`?"),
+        None => message.replacen("field", "key", 1),
+    }
+}
+
+pub(crate) fn nearest<'k>(unknown: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k str> {
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(name, &unknown.to_lowercase());
+    known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|name| likeness(name) >= 0.55)
 }
 
 /// A value of one of the protocol's open enums that this version knows.
@@ -195,7 +244,15 @@ pub(crate) fn seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D
     seconds.map(Duration::from_secs_f64).ok_or_else(expected)
 }
 
-fn http_url<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+fn as_seconds<S: serde::Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    if time.subsec_nanos() == 0 {
+        time.as_secs().serialize(serializer)
+    } else {
+        time.as_secs_f64().serialize(serializer)
+    }
+}
+
+pub(crate) fn http_url<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
     match String::deserialize(value)? {
         url if url.starts_with("https://") || url.starts_with("http://") => Ok(Some(url)),
         _ => Err(de::Error::custom("expected a URL that starts with https:// or http://")),
@@ -221,8 +278,9 @@ mod tests {
     #[test]
     fn errors_name_the_line_and_the_cause() {
         let error = |text: &str| parse::<Settings>(text.as_bytes()).unwrap_err();
-        assert!(
-            error("\n[limits]\nmax_step = 3").starts_with(":3: unknown field `max_step`, expected one of")
+        assert_eq!(
+            error("\n[limits]\nmax_step = 3"),
+            ":3: unknown key `max_step`; did you mean `max_steps`?"
         );
         assert_eq!(error("mode = 'yolo'"), ":1: `yolo` is not one of: plan, ask, edit, auto, full");
         assert_eq!(error("[limits]\nmax_steps = 0"), ":2: expected a number from 1 to 1000000");

@@ -204,6 +204,46 @@ impl ApiServer for Handlers {
         self.agent.receipts(params).await
     }
 
+    async fn session_compact(&self, params: CompactSession) -> Result<Submitted, Problem> {
+        once!(self.compact(params))
+    }
+
+    async fn session_context(&self, params: GetContext) -> Result<ContextReport, Problem> {
+        self.agent.context(params).await
+    }
+
+    async fn workspace_remember(&self, params: Remember) -> Result<Remembered, Problem> {
+        once!(self.remember(params))
+    }
+
+    async fn model_list(&self, params: ListModels) -> Result<ModelList, Problem> {
+        self.agent.list_models(params).await
+    }
+
+    async fn model_test(&self, params: TestModel) -> Result<ModelInfo, Problem> {
+        self.agent.test_model(params).await
+    }
+
+    async fn auth_set(&self, params: SetKey) -> Result<Done, Problem> {
+        once!(self.set_key(params))
+    }
+
+    async fn config_get(&self, params: GetConfig) -> Result<Config, Problem> {
+        self.agent.config(params).await
+    }
+
+    async fn config_set(&self, params: SetConfig) -> Result<Done, Problem> {
+        once!(self.set_config(params))
+    }
+
+    async fn config_schema(&self, _: GetConfigSchema) -> Result<serde_json::Value, Problem> {
+        Ok(self.agent.config_schema())
+    }
+
+    async fn cost_get(&self, params: GetCost) -> Result<CostReport, Problem> {
+        self.agent.cost(params).await
+    }
+
     async fn tool_list(&self, _: ListTools) -> Result<ToolList, Problem> {
         Ok(self.agent.tools())
     }

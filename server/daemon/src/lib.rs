@@ -9,6 +9,7 @@ mod handlers;
 mod home;
 mod logging;
 mod notify;
+mod one_shot;
 mod serve;
 
 use std::ffi::OsString;
@@ -40,6 +41,9 @@ struct Flags {
     /// Like --on-demand, but serve the parent process alone, and exit when standard input ends
     #[arg(long, hide = true, conflicts_with = "on_demand")]
     private: bool,
+    /// Answer one request about settings, models or the sandbox, and exit: params on standard input
+    #[arg(long, hide = true, value_name = "METHOD", exclusive = true)]
+    once: Option<String>,
 }
 
 /// Who started the daemon, and so what it owes them.
@@ -65,13 +69,17 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
     {
         return supervisor::run(&tag.to_string_lossy()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    let places = Places::locate(&env, &std::env::current_dir().unwrap_or_default());
     let role = match Flags::parse_from(arguments) {
+        Flags { once: Some(method), .. } => {
+            tell_parent(&places.and_then(|places| one_shot::run(&method, places, env)));
+            return ExitCode::SUCCESS;
+        }
         Flags { private: true, .. } => Role::Private,
         Flags { on_demand: true, .. } => Role::OnDemand,
         Flags { service: true, .. } => Role::Service,
         _ => Role::Foreground,
     };
-    let places = Places::locate(&env, &std::env::current_dir().unwrap_or_default());
     if role.has_parent() {
         coderd_exec::os::detach();
     }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_agent::{Agent, Notice};
+use coderd_config::{Requests, Settings};
 use coderd_exec::{Ending, Launch, Status};
+use coderd_protocol::Env;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use tokio::process::Command;
@@ -30,12 +32,16 @@ pub(crate) async fn deliver(agent: Arc<Agent>, notices: mpsc::Receiver<Notice>, 
 }
 
 async fn send(agent: &Agent, notice: Notice) {
-    let Ok(settings) = agent.settings().await.map(|settings| settings.notify) else { return };
+    let Ok(Settings { notify: settings, requests, .. }) = agent.settings(&Env::default()).await else {
+        return;
+    };
     let json = serde_json::to_vec(&notice).unwrap_or_default();
     tokio::join!(
         OptionFuture::from(settings.desktop.then(|| attempt("desktop", run(desktop(&notice))))),
         OptionFuture::from(settings.command.map(|command| attempt("command", script(agent, command, &json)))),
-        OptionFuture::from(settings.webhook.map(|url| attempt("webhook", post(agent, url, json.clone())))),
+        OptionFuture::from(
+            settings.webhook.map(|url| attempt("webhook", post(agent, url, &requests, json.clone())))
+        ),
     );
 }
 
@@ -89,10 +95,15 @@ async fn run(mut command: Command) -> Sent {
     if status.success() { Ok(()) } else { Err(status.to_string().into()) }
 }
 
-async fn post(agent: &Agent, url: String, json: Vec<u8>) -> Sent {
+async fn post(agent: &Agent, url: String, requests: &Requests, json: Vec<u8>) -> Sent {
     let url = reqwest::Url::parse(&url)?;
-    let request =
-        agent.http().client(&url).await?.post(url).header("content-type", "application/json").body(json);
+    let request = agent
+        .http()
+        .client(&url, requests)
+        .await?
+        .post(url)
+        .header("content-type", "application/json")
+        .body(json);
     // A webhook's URL is often its secret.
     request
         .send()

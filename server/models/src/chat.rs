@@ -2,12 +2,13 @@
 
 mod reader;
 
-use coderd_protocol::event::Message;
+use coderd_protocol::event::{Effort, Message};
 pub(crate) use reader::Reader;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::transcript::{Answer, acceptable, media_type, quote};
+use crate::transcript::{Answer, acceptable, media_type, options, quote};
 use crate::{Endpoint, Prefix};
 
 /// The fields of a reply that some compatible servers insist on getting back.
@@ -25,18 +26,20 @@ struct Native {
 pub(crate) fn opening(endpoint: &Endpoint, prefix: &Prefix) -> String {
     // OpenAI has dropped the older name, which is the only one that many other servers know.
     let limit_name = if endpoint.preset.name == "openai" { "max_completion_tokens" } else { "max_tokens" };
-    let limit =
-        endpoint.max_output_tokens.map(|limit| format!(r#""{limit_name}":{limit},"#)).unwrap_or_default();
-    let tools = prefix.tools.iter().map(|tool| {
-        let (name, description, parameters) = (quote(&tool.name), quote(&tool.description), &tool.parameters);
-        format!(r#"{{"type":"function","function":{{"name":{name},"description":{description},"parameters":{parameters}}}}}"#)
-    });
-    format!(
-        r#"{{"model":{},"stream":true,"stream_options":{{"include_usage":true}},{limit}"tools":[{}],"messages":[{{"role":"system","content":{}}}"#,
-        quote(&endpoint.model),
-        tools.collect::<Vec<_>>().join(","),
-        quote(&prefix.system),
-    )
+    let is_routed_to_claude =
+        endpoint.preset.name == "openrouter" && endpoint.model.starts_with("anthropic/");
+    let options = options(json!({
+        "model": endpoint.model,
+        "stream": endpoint.streams(),
+        "stream_options": endpoint.streams().then(|| json!({"include_usage": true})),
+        limit_name: endpoint.tuning.max_output_tokens,
+        "temperature": endpoint.tuning.temperature,
+        "reasoning_effort": endpoint.effort(Effort::High),
+        "cache_control": is_routed_to_claude.then(|| json!({"type": "ephemeral"})),
+    }));
+    let tools =
+        prefix.tools_as("tools", |it| format!(r#"{{"type":"function","function":{{{it}}}}}"#), "parameters");
+    format!(r#"{{{options},{tools}"messages":[{{"role":"system","content":{}}}"#, quote(&prefix.system))
 }
 
 pub(crate) fn user(text: &str, images: &[&str]) -> String {

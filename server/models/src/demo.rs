@@ -44,7 +44,15 @@ pub(crate) async fn reply(transcript: &Transcript, mut on_delta: impl FnMut(Delt
         arguments: arguments.to_string(),
     });
     let usage = Usage::new()
-        .input_tokens(transcript.estimated_tokens())
+        .input_tokens(transcript.size() as u64 / 4)
         .output_tokens((text.len() + reasoning.len()) as u64 / 4);
-    Reply { text, reasoning, calls: calls.collect(), stop: StopReason::End, usage: Some(usage), native: None }
+    Reply {
+        text,
+        reasoning,
+        calls: calls.collect(),
+        stop: StopReason::End,
+        usage: Some(usage),
+        cost: None,
+        native: None,
+    }
 }

@@ -25,9 +25,16 @@ const OVERFLOW: &[&str] = &[
     "maximum context length",
     "exceeds the maximum number of tokens allowed",
     "exceeds the available context size",
+    "exceeds the context window",
 ];
-const STALE_REASONING: &[&str] =
-    &["bound to a different conversation", "invalid `signature`", "thought signature"];
+const STALE_REASONING: &[&str] = &[
+    "bound to a different conversation",
+    "invalid `signature`",
+    "thought signature",
+    "encrypted content",
+    "encrypted_content",
+];
+const BLIND: &[&str] = &["support", "unknown variant", "multimodal", "vision"];
 const OUT_OF_CREDIT: &[&str] = &["insufficient_quota", "credit balance is too low", "insufficient balance"];
 
 /// What kind of failure it is.
@@ -41,6 +48,8 @@ pub enum FailureKind {
     Overflow,
     /// The provider no longer accepts the reasoning blocks in the history.
     StaleReasoning,
+    /// The model takes no pictures.
+    Blind,
     /// Trying again won't help.
     Fatal,
 }
@@ -95,7 +104,8 @@ impl Failure {
 
     fn overflow(said: &str) -> Self {
         let message = format!("the conversation no longer fits the model's context window: {said}");
-        let hint = "Start a new session, or continue with a model or server that has a larger window.";
+        let hint =
+            "Compacting did not help. Send less at once, or continue with a model that has a larger window.";
         Self::new(FailureKind::Overflow, ProblemKind::Provider, message, hint)
     }
 
@@ -106,7 +116,9 @@ impl Failure {
         if !error.is_connect() {
             return Self::transient(format!("the connection to {origin} broke: {cause}"));
         }
-        let hint = if endpoint.preset.hosted {
+        let hint = if cause.contains("certificate") {
+            "If a proxy or the server has an authority of its own, name its PEM file: coder config set requests.ca_file PATH"
+        } else if endpoint.preset.is_hosted() {
             "Check the network, any proxy, and the base URL."
         } else {
             "Start the model server, or correct --base-url."
@@ -152,6 +164,9 @@ impl Failure {
             400 if mentions(&whole, STALE_REASONING) => {
                 Self { kind: FailureKind::StaleReasoning, ..Self::fatal(answered) }
             }
+            400 | 404 | 422 | 500 if whole.contains("image") && mentions(&whole, BLIND) => {
+                Self { kind: FailureKind::Blind, ..Self::fatal(answered) }
+            }
             code if code == 402 || mentions(&whole, OUT_OF_CREDIT) => {
                 let hint = "Add credit to the account, then continue the session.";
                 Self::new(FailureKind::Fatal, ProblemKind::Provider, answered, hint)
@@ -163,17 +178,26 @@ impl Failure {
                 match &endpoint.key {
                     Some((variable, _)) => Self::misconfigured(
                         format!("{origin} refused the key in {variable}: {said}"),
-                        format!("Set {variable} to a valid key."),
+                        match variable.contains([' ', '/']) {
+                            true => format!(
+                                "Correct it, or store another: coder auth set {}",
+                                endpoint.preset.name
+                            ),
+                            false => format!("Set {variable} to a valid key."),
+                        },
                     ),
                     None => Self::misconfigured(
                         format!("{origin} wants a key: {said}"),
-                        format!("Set {ANY_KEY}."),
+                        format!(
+                            "Set {ANY_KEY}, or store one: coder auth set {} --base-url {origin}",
+                            endpoint.preset.name
+                        ),
                     ),
                 }
             }
             400 | 404 if no_such_model => Self::misconfigured(
                 format!("{origin} has no model `{model}`: {said}"),
-                "Pass --model with a name that the provider lists.",
+                "Pass --model with a name that `coder models` lists.",
             ),
             300..=399 | 404 | 405 => Self::wrong_address(endpoint, &format!("it answered {status}")),
             _ => Self::fatal(answered),
@@ -181,7 +205,7 @@ impl Failure {
     }
 
     pub(crate) fn wrong_address(endpoint: &Endpoint, cause: &str) -> Self {
-        let message = format!("{}{} is not a model API: {cause}", endpoint.origin(), endpoint.url.path());
+        let message = format!("{}{} is not a model API: {cause}", endpoint.origin(), endpoint.url().path());
         Self::misconfigured(message, "Correct the base URL. For most servers it ends in /v1.")
     }
 }

@@ -1,57 +1,40 @@
 //! Sending one request and reading its stream, under deadlines.
 
-use std::net::IpAddr;
+use std::collections::HashMap;
 use std::time::Duration;
 
-use coderd_config::Requests;
-use coderd_protocol::{DeltaKind, Problem, ProblemKind};
+use coderd_config::{Api, Requests};
+use coderd_protocol::api::ModelInfo;
+use coderd_protocol::{DeltaKind, Env, Problem};
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, Response, Url};
-use secrecy::ExposeSecret;
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde_json::Value;
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::reply::Assembler;
-use crate::{Api, Endpoint, Failure, Reply, Transcript};
+use crate::route::{Pools, Route};
+use crate::{Endpoint, Failure, Reply, Transcript};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The wait for the token counts and the end of the body, once the reply itself has ended.
 const EPILOGUE: Duration = Duration::from_secs(5);
 const MAX_ERROR_BYTES: usize = 64 << 10;
+const MAX_DOCUMENT_BYTES: usize = 16 << 20;
 
-/// The daemon's connection pools. Each is built on first use, since loading root certificates is slow.
+/// The daemon's connection pools, and what it has learnt that is slow to learn again.
 #[derive(Default)]
 pub struct Http {
-    /// By whether the URL is https, and whether it is on this machine.
-    clients: [[OnceCell<Client>; 2]; 2],
+    pools: Pools,
+    /// By address and model.
+    pub(crate) listed: Mutex<HashMap<String, ModelInfo>>,
+    /// What each key command printed, and when.
+    pub(crate) commands: Mutex<HashMap<String, (std::time::Instant, String)>>,
 }
 
 impl Http {
-    /// A client for this URL. It follows no redirect, which could carry a key to another host.
-    pub async fn client(&self, url: &Url) -> Result<&Client, Problem> {
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        let secure = url.scheme() == "https";
-        let build = move || {
-            let builder = Client::builder()
-                .user_agent(concat!("coderd/", env!("CARGO_PKG_VERSION")))
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT);
-            let builder = if local { builder.no_proxy() } else { builder };
-            if secure { builder.build() } else { builder.tls_certs_only([]).build() }
-        };
-        let unusable = |cause: String| {
-            ProblemKind::Settings
-                .because(format!("can't set up HTTPS: {cause}"))
-                .advise("Install the system's CA certificates, or set SSL_CERT_FILE and restart the daemon.")
-        };
-        let init = || async {
-            let built =
-                tokio::task::spawn_blocking(build).await.map_err(|error| unusable(error.to_string()))?;
-            built.map_err(|error| unusable(format!("{error:?}")))
-        };
-        self.clients[usize::from(secure)][usize::from(local)].get_or_try_init(init).await
+    /// A client for a URL of the daemon's own, such as a webhook's.
+    pub async fn client(&self, url: &Url, settings: &Requests) -> Result<Client, Problem> {
+        self.pools.client(&Route::to(url, settings, &Env::default())).await
     }
 
     /// Makes one attempt. `on_delta` gets the text and reasoning as they arrive.
@@ -68,6 +51,10 @@ impl Http {
         let stalled = |what: &str, wait: Duration| {
             Failure::transient(format!("{} sent {what} for {} s", endpoint.origin(), wait.as_secs_f64()))
         };
+        if !endpoint.streams() {
+            let whole = timeout(limits.progress_timeout, self.request_whole(endpoint, transcript)).await;
+            return whole.map_err(|_| stalled("no whole reply", limits.progress_timeout))?;
+        }
         let silent = || stalled("nothing", limits.silence_timeout);
         let sent = timeout(limits.silence_timeout, self.send(endpoint, transcript.body())).await;
         let mut response = sent.map_err(|_| silent())??;
@@ -103,29 +90,46 @@ impl Http {
         assembler.finish().ok_or(cause)
     }
 
-    async fn send(&self, endpoint: &Endpoint, body: Vec<u8>) -> Result<Response, Failure> {
-        let client = self.client(&endpoint.url).await;
+    async fn request_whole(&self, endpoint: &Endpoint, transcript: &Transcript) -> Result<Reply, Failure> {
+        let body = read_up_to(&mut self.send(endpoint, transcript.body()).await?, MAX_DOCUMENT_BYTES).await;
+        let mut assembler = Assembler::new(endpoint.preset.api);
+        assembler.feed_whole(&endpoint.redact(&body))?;
+        assembler
+            .finish()
+            .ok_or_else(|| Failure::transient(format!("{} cut its reply short", endpoint.origin())))
+    }
+
+    pub(crate) async fn authorised(
+        &self,
+        endpoint: &Endpoint,
+        method: Method,
+        url: Url,
+    ) -> Result<RequestBuilder, Failure> {
+        let client = self.pools.client(&endpoint.route).await;
         let client = client.map_err(|it| Failure::misconfigured(it.message, it.hint.unwrap_or_default()))?;
-        let request = client.post(endpoint.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
-        let key = endpoint.key.as_ref().map(|(_, key)| key.expose_secret());
-        let request = match (endpoint.preset.api, key) {
-            (Api::Chat, None) => request,
-            (Api::Chat, Some(key)) => request.bearer_auth(key),
-            (Api::Messages, key) => {
-                let mut key = HeaderValue::from_str(key.unwrap_or_default())
-                    .map_err(|it| Failure::fatal(it.to_string()))?;
-                key.set_sensitive(true);
-                request.header("x-api-key", key).header("anthropic-version", "2023-06-01")
-            }
-        };
+        let request = client.request(method, url).header(CONTENT_TYPE, "application/json");
+        let mut key = HeaderValue::from_str(endpoint.key().unwrap_or_default())
+            .map_err(|it| Failure::fatal(it.to_string()))?;
+        key.set_sensitive(true);
+        Ok(match (endpoint.preset.api, endpoint.key()) {
+            (Api::Messages, _) => request.header("x-api-key", key).header("anthropic-version", "2023-06-01"),
+            (_, None) => request,
+            (Api::Gemini, _) => request.header("x-goog-api-key", key),
+            (_, Some(key)) => request.bearer_auth(key),
+        })
+    }
+
+    async fn send(&self, endpoint: &Endpoint, body: Vec<u8>) -> Result<Response, Failure> {
+        let request = self.authorised(endpoint, Method::POST, endpoint.url()).await?.body(body);
         let mut response = request.send().await.map_err(|error| Failure::from_transport(endpoint, &error))?;
         let kind =
             response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let is_document = kind.starts_with("text/html") || kind.starts_with("application/json");
+        let is_document =
+            kind.starts_with("text/html") || (kind.starts_with("application/json") && endpoint.streams());
         if response.status().is_success() && !is_document {
             return Ok(response);
         }
-        let body = read_start(&mut response).await;
+        let body = read_up_to(&mut response, MAX_ERROR_BYTES).await;
         Err(match serde_json::from_str::<Value>(&body) {
             _ if !response.status().is_success() => {
                 Failure::from_response(endpoint, response.status(), response.headers(), &body)
@@ -133,6 +137,14 @@ impl Http {
             Ok(json) if !json["error"].is_null() => Failure::from_event(
                 &serde_json::from_str(&endpoint.redact(&json["error"].to_string())).unwrap_or_default(),
             ),
+            Ok(json)
+                if ["choices", "content", "output", "candidates"].iter().any(|key| json[key].is_array()) =>
+            {
+                Failure::misconfigured(
+                    format!("{} does not stream its replies", endpoint.origin()),
+                    "Run: coder config set model.stream false",
+                )
+            }
             _ => Failure::wrong_address(endpoint, "it answered with a document, not an event stream"),
         })
     }
@@ -141,25 +153,13 @@ impl Http {
     /// fit its context, and reports success.
     pub fn may_have_truncated(endpoint: &Endpoint, transcript: &Transcript, reply: &Reply) -> bool {
         let counted = reply.usage.map_or(0, |usage| usage.input_tokens);
-        !endpoint.preset.hosted && counted > 0 && transcript.estimated_tokens() > counted + counted / 4 + 256
-    }
-
-    /// The context size with which Ollama has loaded the model. `None` from any other server.
-    pub async fn served_context(&self, endpoint: &Endpoint) -> Option<u64> {
-        let url = endpoint.url.join("/api/ps").ok()?;
-        let ask =
-            async { Some(read_start(&mut self.client(&url).await.ok()?.get(url).send().await.ok()?).await) };
-        let loaded: Value = serde_json::from_str(&timeout(EPILOGUE, ask).await.ok()??).ok()?;
-        let names = [endpoint.model.clone(), format!("{}:latest", endpoint.model)];
-        let model =
-            loaded["models"].as_array()?.iter().find(|model| names.iter().any(|it| model["name"] == *it))?;
-        model["context_length"].as_u64()
+        !endpoint.preset.is_hosted() && counted > 0 && transcript.least_tokens() > counted + counted / 4 + 256
     }
 }
 
-async fn read_start(response: &mut Response) -> String {
+pub(crate) async fn read_up_to(response: &mut Response, limit: usize) -> String {
     let mut body = Vec::new();
-    while body.len() < MAX_ERROR_BYTES
+    while body.len() < limit
         && let Ok(Some(chunk)) = response.chunk().await
     {
         body.extend_from_slice(&chunk);

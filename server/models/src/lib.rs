@@ -3,31 +3,34 @@
 //! Each request extends the one before it, and a stream that was cut is never taken as complete. This
 //! crate makes one attempt at a time and knows nothing of sessions: the caller logs, waits and retries.
 
+mod catalogue;
 mod chat;
+mod choice;
 mod demo;
 mod endpoint;
 mod failure;
+mod gemini;
 mod http;
+mod keys;
+mod listing;
 mod messages;
 mod presets;
+mod recover;
 mod reply;
+mod responses;
+mod route;
 mod sse;
 #[cfg(test)]
 mod stream_tests;
 mod transcript;
 
-pub use endpoint::{Endpoint, check, choose};
+pub use catalogue::Facts;
+pub use choice::{Sources, check};
+use coderd_config::Api;
+pub use endpoint::Endpoint;
 pub use failure::{Failure, FailureKind};
 pub use http::Http;
-pub use presets::key_variables;
+pub use keys::check_key;
+pub use presets::{ANY_KEY, key_variables, key_variables_of};
 pub use reply::{Call, Reply};
-pub use transcript::{Prefix, ToolSpec, Transcript};
-
-/// A wire API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Api {
-    /// OpenAI's Chat Completions, and the many servers that copy it.
-    Chat,
-    /// Anthropic's Messages.
-    Messages,
-}
+pub use transcript::{BYTES_FOR_AN_IMAGE, Prefix, ToolSpec, Transcript};

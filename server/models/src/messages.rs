@@ -2,11 +2,12 @@
 
 mod reader;
 
-use coderd_protocol::event::{Message, ToolCall};
+use coderd_protocol::event::{Effort, Message, ToolCall};
 pub(crate) use reader::Reader;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use crate::transcript::{Answer, acceptable, media_type, quote};
+use crate::transcript::{Answer, acceptable, media_type, options, quote};
 use crate::{Endpoint, Prefix};
 
 /// Goes at the end of a block. A request marks its own end, and that of the request before, since the
@@ -23,22 +24,48 @@ fn claude_version(model: &str) -> Option<(u32, u32)> {
 
 pub(crate) fn opening(endpoint: &Endpoint, prefix: &Prefix) -> String {
     let version = claude_version(&endpoint.model).unwrap_or_default();
-    let limit = endpoint.max_output_tokens.map_or(if version >= (3, 7) { 32_000 } else { 8192 }, u32::from);
-    let thinking = if version >= (4, 6) && !endpoint.model.contains("haiku-4") {
-        r#""thinking":{"type":"adaptive","display":"summarized"},"#
+    // The limit counts against the window, so the default leaves most of that to the prompt.
+    let usual = endpoint.facts.window.map_or(u64::MAX, |window| window / 5).min(if version >= (3, 7) {
+        32_000
     } else {
-        ""
-    };
-    let tools = prefix.tools.iter().map(|tool| {
-        let (name, description, schema) = (quote(&tool.name), quote(&tool.description), &tool.parameters);
-        format!(r#"{{"name":{name},"description":{description},"input_schema":{schema}}}"#)
+        8192
     });
+    let limit = endpoint.tuning.max_output_tokens.map_or(usual, |limit| limit.get().into());
+    let is_adaptive = version >= (4, 6) && !endpoint.model.contains("haiku-4");
+    let effort = endpoint
+        .effort(Effort::Max)
+        .map(|it| if it == Effort::ExtraHigh && version < (4, 7) { Effort::High } else { it });
+    let budget = |effort| match effort {
+        Effort::Low => 2048,
+        Effort::Medium => 8192,
+        _ => 24_000,
+    };
+    let thinking = match effort {
+        _ if is_adaptive => Some(json!({"type": "adaptive", "display": "summarized"})),
+        effort => effort
+            .map(|it| json!({"type": "enabled", "budget_tokens": (limit * 3 / 4).min(budget(it)).max(1024)})),
+    };
+    let options = options(json!({
+        "model": endpoint.model,
+        "stream": endpoint.streams(),
+        "max_tokens": limit,
+        "temperature": endpoint.tuning.temperature,
+        "thinking": thinking,
+        "output_config": effort.filter(|_| is_adaptive).map(|effort| json!({"effort": effort})),
+    }));
+    let tools = prefix.tools_as("tools", |it| format!("{{{it}}}"), "input_schema");
     format!(
-        r#"{{"model":{},"stream":true,"max_tokens":{limit},{thinking}"tools":[{}],"system":[{{"type":"text","text":{}{CACHE_MARK}}}],"messages":["#,
-        quote(&endpoint.model),
-        tools.collect::<Vec<_>>().join(","),
-        quote(&prefix.system),
+        r#"{{{options},{tools}"system":[{{"type":"text","text":{}{CACHE_MARK}}}],"messages":["#,
+        quote(&prefix.system)
     )
+}
+
+/// The events that would have streamed a whole message.
+pub(crate) fn events_of(message: &Value) -> Vec<Value> {
+    let start =
+        |(index, block)| json!({"type": "content_block_start", "index": index, "content_block": block});
+    let blocks = message["content"].as_array().into_iter().flatten().enumerate().map(start);
+    blocks.chain([json!({"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": message["usage"]})]).collect()
 }
 
 pub(crate) fn user(text: &str, images: &[&str]) -> String {

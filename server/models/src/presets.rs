@@ -1,91 +1,95 @@
-//! The providers that `--provider` names.
+//! The providers: the presets, with the user's changes, and the user's own.
 
-use crate::Api;
+use std::sync::LazyLock;
+
+use coderd_config::{Api, Settings};
+use coderd_protocol::event::ModelChoice;
+use coderd_protocol::{Problem, ProblemKind};
+use serde::Deserialize;
 
 /// A key in this variable is used for any provider, ahead of the provider's own.
-pub(crate) const ANY_KEY: &str = "CODERD_API_KEY";
+pub const ANY_KEY: &str = "CODERD_API_KEY";
+pub(crate) const COMPATIBLE: &str = "openai-compatible";
+/// Servers that run on the user's own machine, and so charge nothing.
+pub(crate) const LOCAL: [&str; 3] = ["ollama", "lmstudio", "llama.cpp"];
 
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct Preset {
-    pub(crate) name: &'static str,
+    pub(crate) name: String,
     pub(crate) api: Api,
-    pub(crate) base_url: Option<&'static str>,
+    pub(crate) base_url: Option<String>,
     /// The variable with which the provider's own SDK overrides the base URL.
-    pub(crate) base_url_variable: Option<&'static str>,
-    pub(crate) key_variables: &'static [&'static str],
-    /// Whether it is a service that needs a key, rather than a server that the user may run.
-    pub(crate) hosted: bool,
-    pub(crate) default_model: Option<&'static str>,
+    pub(crate) base_url_variable: Option<String>,
+    pub(crate) keys: Vec<String>,
+    pub(crate) default_model: Option<String>,
     /// How the names of its own models start.
-    pub(crate) model_prefix: Option<&'static str>,
+    pub(crate) model_prefix: Option<String>,
 }
 
-const fn local(name: &'static str, base_url: Option<&'static str>) -> Preset {
-    Preset {
-        name,
-        api: Api::Chat,
-        base_url,
-        base_url_variable: None,
-        key_variables: &[],
-        hosted: false,
-        default_model: None,
-        model_prefix: None,
+pub(crate) static PRESETS: LazyLock<Vec<Preset>> = LazyLock::new(|| {
+    let file =
+        toml::from_str::<std::collections::BTreeMap<String, Vec<Preset>>>(include_str!("presets.toml"));
+    file.into_iter().flat_map(|file| file.into_values()).flatten().collect()
+});
+
+impl Preset {
+    /// Whether it is a service that needs a key, rather than a server that the user may run.
+    pub(crate) fn is_hosted(&self) -> bool {
+        !self.keys.is_empty() && self.name != COMPATIBLE
+    }
+
+    /// Whether a part of a choice is about this provider. One that names none may still plainly be another's.
+    pub(crate) fn is_meant_by(&self, choice: &ModelChoice) -> bool {
+        let is_maker = |preset: &&Self| {
+            preset
+                .model_prefix
+                .as_ref()
+                .zip(choice.name.as_ref())
+                .is_some_and(|(prefix, name)| name.starts_with(prefix))
+        };
+        match (&choice.provider, PRESETS.iter().find(is_maker)) {
+            (Some(provider), _) => *provider == self.name,
+            _ if self.base_url.is_none() => true,
+            (_, Some(maker)) => maker.name == self.name,
+            _ => choice.name.is_none() || choice.base_url.is_none(),
+        }
+    }
+
+    pub(crate) fn all(settings: &Settings) -> Vec<Self> {
+        let own = settings.providers.keys().filter(|name| PRESETS.iter().all(|preset| preset.name != **name));
+        PRESETS
+            .iter()
+            .map(|preset| &preset.name)
+            .chain(own)
+            .filter_map(|name| Self::named(name, settings).ok())
+            .collect()
+    }
+
+    pub(crate) fn named(name: &str, settings: &Settings) -> Result<Self, Problem> {
+        let (preset, own) =
+            (PRESETS.iter().find(|preset| preset.name == name).cloned(), settings.providers.get(name));
+        let Some(mut preset) =
+            preset.or_else(|| own.map(|_| Self { name: name.to_owned(), ..Self::default() }))
+        else {
+            let known: Vec<_> = Self::all(settings).into_iter().map(|preset| preset.name).collect();
+            return Err(ProblemKind::Settings
+                .because(format!("there is no provider `{name}`"))
+                .advise(format!("Choose from: {}.", known.join(", "))));
+        };
+        preset.api = own.and_then(|own| own.api).unwrap_or(preset.api);
+        preset.base_url = own.and_then(|own| own.base_url.clone()).or(preset.base_url);
+        Ok(preset)
     }
 }
 
-const fn hosted(
-    name: &'static str,
-    base_url: &'static str,
-    key_variables: &'static [&'static str],
-) -> Preset {
-    Preset { key_variables, hosted: true, ..local(name, Some(base_url)) }
-}
-
-pub(crate) const COMPATIBLE: &str = "openai-compatible";
-
-/// With no provider named, the first whose key is set is used.
-pub(crate) const PRESETS: &[Preset] = &[
-    Preset {
-        api: Api::Messages,
-        base_url_variable: Some("ANTHROPIC_BASE_URL"),
-        default_model: Some("claude-sonnet-5-6"),
-        model_prefix: Some("claude-"),
-        ..hosted("anthropic", "https://api.anthropic.com", &["ANTHROPIC_API_KEY"])
-    },
-    Preset {
-        base_url_variable: Some("OPENAI_BASE_URL"),
-        default_model: Some("gpt-5.5"),
-        model_prefix: Some("gpt-"),
-        ..hosted("openai", "https://api.openai.com/v1", &["OPENAI_API_KEY"])
-    },
-    Preset {
-        default_model: Some("gemini-pro-latest"),
-        model_prefix: Some("gemini-"),
-        ..hosted(
-            "gemini",
-            "https://generativelanguage.googleapis.com/v1beta/openai",
-            &["GOOGLE_API_KEY", "GEMINI_API_KEY"],
-        )
-    },
-    Preset {
-        default_model: Some("openrouter/auto"),
-        ..hosted("openrouter", "https://openrouter.ai/api/v1", &["OPENROUTER_API_KEY"])
-    },
-    hosted("deepseek", "https://api.deepseek.com", &["DEEPSEEK_API_KEY"]),
-    hosted("groq", "https://api.groq.com/openai/v1", &["GROQ_API_KEY"]),
-    hosted("together", "https://api.together.ai/v1", &["TOGETHER_API_KEY"]),
-    local("ollama", Some("http://localhost:11434/v1")),
-    local("lmstudio", Some("http://localhost:1234/v1")),
-    local("llama.cpp", Some("http://127.0.0.1:8080/v1")),
-    // Nothing is sent to its address.
-    local(crate::demo::PROVIDER, Some("http://demo.invalid")),
-    Preset {
-        base_url_variable: Some("OPENAI_BASE_URL"),
-        key_variables: &["OPENAI_API_KEY"],
-        ..local(COMPATIBLE, None)
-    },
-];
-
 /// Every variable that a provider key is read from.
 pub fn key_variables() -> impl Iterator<Item = &'static str> {
-    PRESETS.iter().flat_map(|preset| preset.key_variables).copied().chain([ANY_KEY])
+    PRESETS.iter().flat_map(|preset| &preset.keys).map(String::as_str).chain([ANY_KEY])
+}
+
+/// The variables that one provider's key may come from, in order.
+pub fn key_variables_of(provider: &str) -> impl Iterator<Item = &'static str> {
+    let own = PRESETS.iter().filter(move |preset| preset.name == provider).flat_map(|preset| &preset.keys);
+    [ANY_KEY].into_iter().chain(own.map(String::as_str))
 }

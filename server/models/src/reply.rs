@@ -3,7 +3,7 @@
 use coderd_protocol::event::{StopReason, Usage};
 
 use crate::sse::Decoder;
-use crate::{Api, Failure, chat, messages};
+use crate::{Api, Failure, chat, gemini, messages, responses};
 
 /// The most that one reply may hold.
 const MAX_REPLY_BYTES: usize = 8 << 20;
@@ -33,11 +33,13 @@ pub struct Reply {
     pub stop: StopReason,
     /// Its tokens, if the provider said.
     pub usage: Option<Usage>,
+    /// What it cost, if the provider said.
+    pub cost: Option<f64>,
     /// JSON that must come back to the provider with this message.
     pub native: Option<String>,
 }
 
-/// What both APIs' readers fill in.
+/// What each API's reader fill in.
 #[derive(Default)]
 pub(crate) struct Draft {
     pub(crate) text: String,
@@ -45,6 +47,7 @@ pub(crate) struct Draft {
     pub(crate) calls: Vec<Call>,
     pub(crate) stop: Option<StopReason>,
     pub(crate) usage: Option<Usage>,
+    pub(crate) cost: Option<f64>,
     /// The bytes of content that are in neither `text` nor `reasoning`.
     pub(crate) other_bytes: usize,
 }
@@ -52,6 +55,25 @@ pub(crate) struct Draft {
 enum Dialect {
     Chat(chat::Reader),
     Messages(messages::Reader),
+    Responses(responses::Reader),
+    Gemini(gemini::Reader),
+}
+
+impl Dialect {
+    fn read(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Failure> {
+        match self {
+            _ if !data.starts_with(b"{") => Ok(()), // `[DONE]`, or a keep-alive.
+            Self::Chat(reader) => reader.read(data, draft),
+            Self::Messages(reader) => reader.read(data, draft),
+            Self::Responses(reader) => reader.read(data, draft),
+            Self::Gemini(reader) => reader.read(data, draft),
+        }
+    }
+}
+
+pub(crate) fn parse<'de, T: serde::Deserialize<'de>>(data: &'de [u8]) -> Result<T, Failure> {
+    serde_json::from_slice(data)
+        .map_err(|error| Failure::transient(format!("the provider sent a damaged event: {error}")))
 }
 
 /// Turns the bytes of a response into a reply.
@@ -66,15 +88,34 @@ impl Assembler {
         let dialect = match api {
             Api::Chat => Dialect::Chat(chat::Reader::default()),
             Api::Messages => Dialect::Messages(messages::Reader::default()),
+            Api::Responses => Dialect::Responses(responses::Reader::default()),
+            Api::Gemini => Dialect::Gemini(gemini::Reader::default()),
         };
         Self { decoder: Decoder::default(), dialect, draft: Draft::default() }
     }
 
     pub(crate) fn feed(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.decoder.feed(bytes, |data| match &mut self.dialect {
-            Dialect::Chat(reader) => reader.read(data, &mut self.draft),
-            Dialect::Messages(reader) => reader.read(data, &mut self.draft),
-        })?;
+        self.decoder.feed(bytes, |data| self.dialect.read(data, &mut self.draft))?;
+        self.check_size()
+    }
+
+    /// Takes a reply that was not streamed, as the events that would have been.
+    pub(crate) fn feed_whole(&mut self, body: &str) -> Result<(), Failure> {
+        let whole: serde_json::Value = parse(body.as_bytes())?;
+        let events = match &self.dialect {
+            Dialect::Messages(_) if whole["error"].is_null() => messages::events_of(&whole),
+            Dialect::Responses(_) => vec![
+                serde_json::json!({"type": format!("response.{}", whole["status"].as_str().unwrap_or("failed")), "response": whole}),
+            ],
+            _ => vec![whole],
+        };
+        events
+            .iter()
+            .try_for_each(|event| self.dialect.read(event.to_string().as_bytes(), &mut self.draft))?;
+        self.check_size()
+    }
+
+    fn check_size(&self) -> Result<(), Failure> {
         if self.size() > MAX_REPLY_BYTES || self.draft.calls.len() > MAX_CALLS {
             return Err(Failure::fatal(format!(
                 "the model's reply is over the limit of {} MiB or {MAX_CALLS} tool calls",
@@ -93,11 +134,13 @@ impl Assembler {
     pub(crate) fn finish(mut self) -> Option<Reply> {
         // Some servers leave out the empty line after their last event.
         let _ = self.feed(b"\n\n");
-        let Draft { text, reasoning, calls, stop, usage, .. } = self.draft;
+        let Draft { text, reasoning, calls, stop, usage, cost, .. } = self.draft;
         let native = match self.dialect {
             Dialect::Chat(reader) => reader.native(&reasoning),
             Dialect::Messages(reader) => reader.native(),
+            Dialect::Responses(reader) => reader.native(),
+            Dialect::Gemini(reader) => reader.native(),
         };
-        Some(Reply { text, reasoning, calls, stop: stop?, usage, native })
+        Some(Reply { text, reasoning, calls, stop: stop?, usage, cost, native })
     }
 }

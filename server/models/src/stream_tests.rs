@@ -1,4 +1,4 @@
-//! Both APIs' streams, from bytes to a reply.
+//! Each API's streams, from bytes to a reply.
 
 use coderd_protocol::event::{StopReason, Usage};
 use proptest::prelude::*;
@@ -42,6 +42,17 @@ fn stream(api: Api, pieces: &[String]) -> (String, usize) {
             let start = json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}});
             ([start].into_iter().chain(deltas).collect(), "data: {\"type\":\"message_stop\"}\n\n")
         }
+        Api::Responses => (
+            pieces.iter().map(|text| json!({"type": "response.output_text.delta", "delta": text})).collect(),
+            "",
+        ),
+        Api::Gemini => (
+            pieces
+                .iter()
+                .map(|text| json!({"candidates": [{"content": {"parts": [{"text": text}]}}]}))
+                .collect(),
+            "",
+        ),
     };
     events.extend(match api {
         Api::Chat => [
@@ -52,6 +63,14 @@ fn stream(api: Api, pieces: &[String]) -> (String, usize) {
             json!({"type": "content_block_start", "index": 1, "content_block": {"type": "tool_use", "id": "c", "name": "read", "input": {}}}),
             json!({"type": "message_delta", "delta": {"stop_reason": "tool_use"}}),
         ],
+        Api::Responses => [
+            json!({"type": "response.output_item.done", "item": {"type": "function_call", "call_id": "c", "name": "read", "arguments": "{}"}}),
+            json!({"type": "response.completed", "response": {}}),
+        ],
+        Api::Gemini => [
+            json!({"candidates": [{"content": {"parts": [{"functionCall": {"id": "c", "name": "read"}}]}}]}),
+            json!({"candidates": [{"finishReason": "STOP"}]}),
+        ],
     });
     let body = format!(": hello\n\nevent: x\nunknown field\n{}", sse(&events));
     (format!("{body}{last}"), body.trim_end().len())
@@ -60,7 +79,7 @@ fn stream(api: Api, pieces: &[String]) -> (String, usize) {
 #[test]
 fn captures_of_real_servers_parse() {
     for server in ["ollama", "llama-server"] {
-        for (api, name) in [(Api::Chat, "chat"), (Api::Messages, "messages")] {
+        for (api, name) in [(Api::Chat, "chat"), (Api::Messages, "messages"), (Api::Responses, "responses")] {
             let capture = |kind| {
                 let path = format!("{}/captures/{server}-{name}-{kind}.sse", env!("CARGO_MANIFEST_DIR"));
                 read(api, [&std::fs::read(path).unwrap()[..]]).unwrap()
@@ -125,6 +144,7 @@ fn unsigned_thinking_is_shown_but_not_kept_and_cached_tokens_count_as_input() {
         calls: vec![],
         stop: StopReason::Length,
         usage: Some(usage),
+        cost: None,
         native: None,
     };
     assert_eq!(read(Api::Messages, [sse(&events).as_bytes()]), Some(expected));
@@ -150,7 +170,7 @@ proptest! {
 
     #[test]
     fn neither_chunk_boundaries_nor_line_endings_matter(
-        api in prop::sample::select(vec![Api::Chat, Api::Messages]),
+        api in prop::sample::select(vec![Api::Chat, Api::Messages, Api::Responses, Api::Gemini]),
         pieces in prop::collection::vec("[銀a\"\n🦀 ]{0,5}", 0..6),
         ending in prop::sample::select(vec!["\n", "\r\n", "\r"]),
         size in 1usize..40,
@@ -162,7 +182,7 @@ proptest! {
 
     #[test]
     fn a_stream_cut_before_its_stop_reason_is_never_a_reply(
-        api in prop::sample::select(vec![Api::Chat, Api::Messages]),
+        api in prop::sample::select(vec![Api::Chat, Api::Messages, Api::Responses, Api::Gemini]),
         cut in any::<prop::sample::Index>(),
     ) {
         let (bytes, whole_at) = stream(api, &["銀".into()]);
@@ -172,7 +192,7 @@ proptest! {
 
     #[test]
     fn damage_anywhere_never_panics(
-        api in prop::sample::select(vec![Api::Chat, Api::Messages]),
+        api in prop::sample::select(vec![Api::Chat, Api::Messages, Api::Responses, Api::Gemini]),
         damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
     ) {
         let mut bytes = stream(api, &["abc".into()]).0.into_bytes();

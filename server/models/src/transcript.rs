@@ -4,17 +4,16 @@
 //! nothing that was sent can change. The encoding must stay the same across versions too, or an upgrade
 //! would cost each session its prompt cache and its signed reasoning: golden requests hold it still.
 
-use std::collections::HashSet;
-
 use coderd_protocol::CallId;
 use coderd_protocol::event::{Image, Message, ToolCall};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::{Api, Endpoint, chat, messages};
+use crate::{Api, Endpoint, chat, gemini, messages, responses};
 
 /// A picture costs about as many tokens as this much text.
-const BYTES_FOR_AN_IMAGE: usize = 6000;
+pub const BYTES_FOR_AN_IMAGE: usize = 6000;
 
 /// A tool, as the model is told of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,11 +35,36 @@ pub struct Prefix {
     pub tools: Vec<ToolSpec>,
 }
 
+impl Prefix {
+    /// `"key":[...],` with each tool's fields wrapped as an API has them. Some servers refuse an empty list.
+    pub(crate) fn tools_as(&self, key: &str, wrap: impl Fn(String) -> String, schema: &str) -> String {
+        let fields = |it: &ToolSpec| {
+            format!(
+                r#""name":{},"description":{},"{schema}":{}"#,
+                quote(&it.name),
+                quote(&it.description),
+                it.parameters
+            )
+        };
+        let tools: Vec<_> = self.tools.iter().map(fields).map(wrap).collect();
+        if tools.is_empty() { String::new() } else { format!(r#""{key}":[{}],"#, tools.join(",")) }
+    }
+}
+
+/// The fields of an object that are not null, without its braces.
+pub(crate) fn options(object: Value) -> String {
+    let fields = object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    fields.map(|(name, value)| format!("{}:{value}", quote(name))).collect::<Vec<_>>().join(",")
+}
+
 /// A call's result, as the model is told of it.
 pub(crate) struct Answer {
     pub(crate) call_id: CallId,
+    pub(crate) name: String,
     pub(crate) output: String,
     pub(crate) failed: bool,
+    image: Option<String>,
+    has_come: bool,
 }
 
 /// The body of the next request. Whatever is pushed, every call is answered before anything else follows.
@@ -51,23 +75,26 @@ pub struct Transcript {
     bytes: Vec<u8>,
     /// Where the previous request ended, and where this one does: the places for cache marks.
     ends: [Option<usize>; 2],
-    awaited: Vec<(CallId, Option<Answer>)>,
-    used_ids: HashSet<CallId>,
+    awaited: Vec<Answer>,
     /// The bytes of pictures that stand for no tokens.
     image_bytes: usize,
+    /// Its size when a provider last counted it, and that count.
+    counted: (usize, u64),
 }
 
 impl Transcript {
-    /// A conversation with no message yet.
-    pub fn new(endpoint: &Endpoint, prefix: &Prefix) -> Self {
+    /// A conversation with no message yet. A provider may use `session` to find its cache.
+    pub fn new(endpoint: &Endpoint, prefix: &Prefix, session: &str) -> Self {
         let api = endpoint.preset.api;
         let opening = match api {
             Api::Chat => chat::opening(endpoint, prefix),
             Api::Messages => messages::opening(endpoint, prefix),
+            Api::Responses => responses::opening(endpoint, prefix, session),
+            Api::Gemini => gemini::opening(endpoint, prefix),
         };
         let always_reasons = endpoint.preset.name == "deepseek";
-        let (bytes, awaited, used_ids) = (opening.into_bytes(), Vec::new(), HashSet::new());
-        Self { api, always_reasons, bytes, ends: [None; 2], awaited, used_ids, image_bytes: 0 }
+        let (bytes, awaited) = (opening.into_bytes(), Vec::new());
+        Self { api, always_reasons, bytes, ends: [None; 2], awaited, image_bytes: 0, counted: (0, 0) }
     }
 
     /// Adds a message from the user or the daemon, with any pictures in base64.
@@ -79,6 +106,8 @@ impl Transcript {
             _ if text.trim().is_empty() && images.is_empty() => {}
             Api::Chat => self.append(&chat::user(text, images)),
             Api::Messages => self.append_cacheable(&messages::user(text, images)),
+            Api::Responses => self.append(&responses::user(text, images)),
+            Api::Gemini => self.append(&gemini::user(text, images)),
         }
     }
 
@@ -91,30 +120,53 @@ impl Transcript {
         self.append(&match self.api {
             Api::Chat => chat::assistant(message, native, self.always_reasons),
             Api::Messages => messages::assistant(message, native),
+            Api::Responses => responses::assistant(message, native),
+            Api::Gemini => gemini::assistant(message, native),
         });
         self.ends = [self.ends[1].or(self.ends[0]), None];
-        self.used_ids.extend(message.calls.iter().map(|call| call.call_id.clone()));
-        self.awaited = message.calls.iter().map(|call| (call.call_id.clone(), None)).collect();
+        let awaited = |call: &ToolCall| {
+            let (name, output) = (acceptable(call).0.to_owned(), "This call has no result.".to_owned());
+            Answer { call_id: call.call_id.clone(), name, output, failed: true, image: None, has_come: false }
+        };
+        self.awaited = message.calls.iter().map(awaited).collect();
     }
 
     /// Adds a result. Results are sent in the order of their calls, whatever order they come in.
-    pub fn push_result(&mut self, call_id: &CallId, output: &str, failed: bool) {
-        if let Some((_, answer)) = self.awaited.iter_mut().find(|(id, _)| id == call_id) {
-            *answer = Some(Answer { call_id: call_id.clone(), output: output.to_owned(), failed });
+    pub fn push_result(&mut self, call_id: &CallId, output: &str, failed: bool, image: Option<&str>) {
+        if let Some(answer) = self.awaited.iter_mut().find(|answer| answer.call_id == *call_id) {
+            (answer.output, answer.failed, answer.image, answer.has_come) =
+                (output.to_owned(), failed, image.map(str::to_owned), true);
         }
-        if self.awaited.iter().all(|(_, answer)| answer.is_some()) {
+        if self.awaited.iter().all(|answer| answer.has_come) {
             self.close_calls();
         }
     }
 
-    /// Whether a provider's call id is new to the conversation, and one that every API accepts.
-    pub fn accepts_call_id(&self, id: &str) -> bool {
-        is_plain_name(id, 40) && !self.used_ids.contains(&id.into())
+    /// Notes how many tokens a provider has counted in all that has been pushed.
+    pub fn note_count(&mut self, tokens: u64) {
+        // Ollama counts only what it has not dropped.
+        self.counted =
+            (self.size(), if tokens < self.least_tokens() { self.size() as u64 / 4 } else { tokens });
     }
 
-    /// A guess at the size of the request, on the low side for most text.
+    /// Whether a provider's call id is one that every API accepts.
+    pub fn accepts_call_id(id: &str) -> bool {
+        is_plain_name(id, 40)
+    }
+
+    /// Its bytes, with each picture counted as the text that would cost as much.
+    pub fn size(&self) -> usize {
+        self.bytes.len() - self.image_bytes
+    }
+
+    /// A guess at its tokens that is on the low side for any text.
+    pub fn least_tokens(&self) -> u64 {
+        self.size() as u64 / 6
+    }
+
+    /// A guess at its tokens: the latest count, and on the high side for what has come since.
     pub fn estimated_tokens(&self) -> u64 {
-        (self.bytes.len() - self.image_bytes) as u64 / 5
+        self.counted.1.saturating_add((self.size() - self.counted.0) as u64 / 3)
     }
 
     pub(crate) fn body(&self) -> Vec<u8> {
@@ -131,14 +183,16 @@ impl Transcript {
     }
 
     fn close_calls(&mut self) {
-        let lost = |call_id| Answer { call_id, output: "This call has no result.".to_owned(), failed: true };
-        let answers: Vec<_> =
-            self.awaited.drain(..).map(|(id, answer)| answer.unwrap_or_else(|| lost(id))).collect();
+        let answers = std::mem::take(&mut self.awaited);
         match self.api {
-            _ if answers.is_empty() => {}
+            _ if answers.is_empty() => return,
             Api::Chat => answers.iter().for_each(|answer| self.append(&chat::result(answer))),
             Api::Messages => self.append_cacheable(&messages::results(&answers)),
+            Api::Responses => answers.iter().for_each(|answer| self.append(&responses::result(answer))),
+            Api::Gemini => self.append(&gemini::results(&answers)),
         }
+        // Not every API takes a picture in a result, and all take one from the user.
+        self.push_user("", &answers.iter().filter_map(|answer| answer.image.as_deref()).collect::<Vec<_>>());
     }
 
     fn append(&mut self, message: &str) {

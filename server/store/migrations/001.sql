@@ -50,3 +50,16 @@ CREATE TABLE consents (
 -- The rowid is the event's key.
 CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'porter unicode61 remove_diacritics 2');
 INSERT INTO search (search, rank) VALUES ('secure-delete', 1);
+
+-- One row for each request to a model. It outlasts its session, since the money was spent.
+CREATE TABLE spending (
+    at INTEGER NOT NULL,
+    session TEXT NOT NULL,
+    turn TEXT NOT NULL,
+    model TEXT NOT NULL,
+    input INTEGER NOT NULL,
+    output INTEGER NOT NULL,
+    cache_read INTEGER NOT NULL,
+    cache_write INTEGER NOT NULL,
+    cost REAL
+) STRICT;

@@ -9,6 +9,7 @@ mod consents;
 mod contents;
 mod log;
 mod open;
+mod spending;
 mod worker;
 
 use std::path::{Path, PathBuf};
@@ -39,6 +40,12 @@ impl Store {
         let writer = Worker::spawn("store-write", open::for_writing(path, open::MIGRATIONS)?)?;
         let reader = Worker::spawn("store-read", open::for_reading(path)?)?;
         Ok(Self { writer, reader, reserve: Some(Arc::new(Reserve::beside(path))) })
+    }
+
+    /// A store in memory with the trust and grants of one in a file, which is left as it is. Blocks.
+    pub fn glimpse(path: &Path) -> Result<Self> {
+        let worker = Worker::spawn("store-memory", open::with_consents_of(path)?)?;
+        Ok(Self { writer: worker.clone(), reader: worker, reserve: None })
     }
 
     /// A store that never touches the disk.

@@ -4,7 +4,7 @@ use coderd_protocol::event::Role;
 use coderd_protocol::{BlobId, Event, EventData, SessionId, SessionSummary};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
-use crate::{Receipt, Result, Store, catalog, commands};
+use crate::{Receipt, Result, Store, catalog, commands, spending};
 
 /// What a commit must survive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +25,8 @@ pub struct Commit {
     pub events: Vec<Event>,
     /// The payloads that they refer to.
     pub blobs: Vec<(BlobId, String)>,
+    /// For each of them that a request to a model gave, and is no copy: its `seq`, and the model.
+    pub spent: Vec<(u64, String)>,
     /// The result of the request that caused them.
     pub receipt: Option<Receipt>,
     /// What it must survive.
@@ -112,6 +114,9 @@ fn write(connection: &mut Connection, commit: &Commit) -> Result<()> {
         let key = transaction
             .prepare_cached("INSERT INTO events (session, seq, json) VALUES (?, ?, ?)")?
             .insert(params![session, event.seq as i64, serde_json::to_string(event)?])?;
+        for (_, model) in commit.spent.iter().filter(|(seq, _)| *seq == event.seq) {
+            spending::insert(&transaction, summary.session_id.as_str(), event, model)?;
+        }
         if let Some(text) = searchable(event) {
             transaction
                 .prepare_cached("INSERT INTO search (rowid, text) VALUES (?, ?)")?

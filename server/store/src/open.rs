@@ -62,6 +62,33 @@ pub(crate) fn in_memory() -> Result<Connection> {
     Ok(connection)
 }
 
+pub(crate) fn with_consents_of(path: &Path) -> Result<Connection> {
+    let memory = in_memory()?;
+    if !path.exists() {
+        return Ok(memory);
+    }
+    // With no journal beside it nothing is writing, and SQLite would otherwise make one just to read.
+    let option = if path.with_extension("db-wal").exists() { "mode=ro" } else { "immutable=1" };
+    let name = path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23");
+    let file = Connection::open_with_flags(
+        format!("file:{name}?{option}"),
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+    )?;
+    let (found, known) = (
+        file.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize,
+        MIGRATIONS.len(),
+    );
+    if found > known {
+        return Err(Error::Newer { path: path.to_owned(), found, known });
+    } else if found > 0 {
+        let mut select = file.prepare("SELECT workspace, kind, value FROM consents")?;
+        for row in select.query_map([], |row| <(String, String, String)>::try_from(row))? {
+            memory.execute("INSERT INTO consents (workspace, kind, value) VALUES (?, ?, ?)", row?)?;
+        }
+    }
+    Ok(memory)
+}
+
 fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
     Ok(Migrations::new(migrations.iter().copied().map(M::up).collect()).to_latest(connection)?)
 }

@@ -2,11 +2,12 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use coderd_exec::{Admission, OnOutput, ShellState};
 use coderd_policy::{CheckPart, Script};
 use coderd_protocol::api::Selection;
-use coderd_protocol::event::{Access, Question, SeenFile, Source, Todo, ToolErrorCode};
+use coderd_protocol::event::{Access, Image, Question, SeenFile, Source, Todo, ToolErrorCode};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
@@ -47,6 +48,8 @@ pub enum Plan {
     Ask(Asking),
     /// It will reverse some of the session's changes.
     Undo(crate::UndoScope, Selection),
+    /// It will look something up in the session's log.
+    Recall(crate::Recall),
 }
 
 /// What the user is asked.
@@ -113,6 +116,21 @@ impl Action {
         Self::new(title, Vec::new(), |_| async { Ok(outcome) })
     }
 
+    /// The same, stopped after a time.
+    pub(crate) fn within(self, limit: Duration) -> Self {
+        let inner = self.run;
+        let run = move |mut handle: Handle| async move {
+            handle.cancel = handle.cancel.child_token();
+            let (cancel, mut work) = (handle.cancel.clone(), inner(handle));
+            tokio::time::timeout(limit, &mut work).await.unwrap_or_else(|_| {
+                cancel.cancel();
+                let message = format!("Timed out after {} s. Try a narrower path.", limit.as_secs_f64());
+                Failure::new(ToolErrorCode::Timeout, message).into()
+            })
+        };
+        Self { run: Box::new(|handle| run(handle).boxed()), ..self }
+    }
+
     /// Acts. When it is cancelled it stops what it started, and still gives an outcome.
     pub async fn run(self, handle: Handle) -> Outcome {
         (self.run)(handle).await
@@ -162,6 +180,10 @@ pub struct Outcome {
     pub checks: Vec<(CheckPart, Option<i32>)>,
     /// The model's new checklist.
     pub todos: Option<Vec<Todo>>,
+    /// The new list of pinned files.
+    pub pins: Option<Vec<String>>,
+    /// The picture that it read, with its `data`.
+    pub image: Option<Image>,
     /// The folder and variables that a command ended with.
     pub shell: Option<ShellState>,
     /// Whether `output` holds all that a command printed, so that its spool can go once this is stored.

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_config::Masker;
+use coderd_config::{Masker, Settings};
 use coderd_exec::{Profile, ShellState};
 use coderd_policy::{Containment, Judgement, Policy, Situation};
 use coderd_protocol::event::{Access, ToolErrorCode};
@@ -23,6 +23,10 @@ pub struct Context {
     pub client_env: Arc<BTreeMap<String, String>>,
     /// The hash of each file as the model last saw it.
     pub seen: Arc<HashMap<String, String>>,
+    /// The files that are pinned.
+    pub pins: Vec<String>,
+    /// The settings, for timeouts and limits.
+    pub settings: Arc<Settings>,
     /// The rules.
     pub policy: Arc<Policy>,
     /// The rest of what they are applied to.

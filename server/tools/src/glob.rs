@@ -34,11 +34,13 @@ impl Tool for Glob {
         };
         let (root, only, context) =
             (context.locate(&folder.to_string_lossy())?, walk::matcher(&rest)?, context.clone());
-        Ok(Plan::Act(Action::blocking(pattern, root.read_access(), move |cancel| {
+        let limit = context.settings.timeouts.glob;
+        let search = Action::blocking(pattern, root.read_access(), move |cancel| {
             let visitor =
                 || |entry: &ignore::DirEntry| Found { lines: vec![context.show(entry.path())], count: 1 };
             Ok(Outcome::text(context.search(&root, Some(&only), MAX_FILES, cancel, visitor)?.render("files")))
-        })))
+        });
+        Ok(Plan::Act(search.within(limit)))
     }
 }
 

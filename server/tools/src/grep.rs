@@ -59,7 +59,8 @@ impl Tool for Grep {
         let only = grep.glob.as_deref().filter(|glob| !glob.is_empty()).map(walk::matcher).transpose()?;
         let (root, context) = (context.locate(grep.path.as_deref().unwrap_or(""))?, context.clone());
         let (around, files_only) = (grep.context.min(MAX_CONTEXT), grep.files_only);
-        Ok(Plan::Act(Action::blocking(grep.pattern, root.read_access(), move |cancel| {
+        let limit = context.settings.timeouts.grep;
+        let search = Action::blocking(grep.pattern, root.read_access(), move |cancel| {
             let visitor = || {
                 let mut builder = SearcherBuilder::new();
                 builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_BUFFER));
@@ -85,7 +86,8 @@ impl Tool for Grep {
             };
             let listing = context.search(&root, only.as_ref(), MAX_LINES, cancel, visitor)?;
             Ok(Outcome::text(listing.render("matches")))
-        })))
+        });
+        Ok(Plan::Act(search.within(limit)))
     }
 }
 

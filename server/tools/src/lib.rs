@@ -4,6 +4,7 @@
 //! when the agent, having asked policy, runs that plan, and it reaches files and processes only through
 //! the session's [`Backend`]. Every failure is words that tell the model how to do better.
 
+mod aliases;
 mod ask;
 mod backend;
 mod call;
@@ -14,10 +15,13 @@ mod edit;
 mod glob;
 mod grep;
 mod handoff;
+mod history;
 mod jobs;
+mod pin;
 mod read;
 mod registry;
 mod shell;
+mod small;
 mod todo;
 mod undo;
 mod walk;
@@ -27,7 +31,10 @@ pub use ask::answered;
 pub use backend::Backend;
 pub use call::{Action, Asking, Failure, Further, Handle, Outcome, Plan, Prepared, unblock};
 pub use context::{Context, Sandbox};
-pub use registry::{catalogue, deferred_summary, offered, prepare, runs_alongside, runs_command};
+pub use history::Recall;
+pub use pin::MAX_PINS;
+pub use registry::{catalogue, deferred_summary, is_tool, offered, prepare, runs_alongside, runs_command};
 pub use shell::cut_off;
+pub use small::offered_to_small;
 pub use undo::Scope as UndoScope;
 pub use walk::files;

@@ -1,10 +1,12 @@
-//! `read`: a file's lines, or a folder's entries.
+//! `read`: a file's lines, a picture, or a folder's entries.
 
 use std::fmt::Write as _;
 use std::ops::Range;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use coderd_config::Masker;
-use coderd_protocol::event::{SeenFile, ToolErrorCode};
+use coderd_protocol::event::{Image, SeenFile, ToolErrorCode};
 use coderd_protocol::text;
 use coderd_workspace::{Text, hash, lines};
 use serde::Deserialize;
@@ -27,7 +29,8 @@ pub(crate) struct Read {
 
 impl Tool for Read {
     const NAME: &str = "read";
-    const DESCRIPTION: &str = "Read a text file as numbered lines (up to 2000), or list a folder.";
+    const DESCRIPTION: &str =
+        "Read a text file as numbered lines (up to 2000), see a picture, or list a folder.";
     const PARAMETERS: &str = concat!(
         r#"{"type":"object","properties":{"path":{"type":"string"},"#,
         r#""offset":{"type":"integer","description":"First line, from 1"},"limit":{"type":"integer"}},"required":["path"]}"#,
@@ -66,6 +69,11 @@ fn file(
 ) -> Result<Outcome, Failure> {
     let bytes = backend.load(&target.path).map_err(|error| target.failure(&error))?;
     let seen = Some(SeenFile::new(target.key(), hash(&bytes)));
+    if Image::media_type(&BASE64_STANDARD.encode(&bytes[..bytes.len().min(12)])).is_some()
+        && bytes.contains(&0)
+    {
+        return picture(target, &bytes).map(|outcome| Outcome { seen, ..outcome });
+    }
     let Some(text) = Text::decode(&bytes) else {
         let output =
             format!("{} is a binary file of {} bytes, so it is not shown.", target.shown, bytes.len());
@@ -78,6 +86,18 @@ fn file(
     }
     let (listing, end) = numbered(&masker.mask(&text.format.show(&text.content)), window.clone());
     Ok(Outcome { seen, ..Outcome::text(listing + &footer("lines", window.start..end, total)) })
+}
+
+fn picture(target: &Target, bytes: &[u8]) -> Result<Outcome, Failure> {
+    let (data, about) =
+        (BASE64_STANDARD.encode(bytes), format!("{} is a picture of {} bytes", target.shown, bytes.len()));
+    if data.len() > Image::MAX_DATA_BYTES {
+        return Err(Failure::new(
+            ToolErrorCode::Unsupported,
+            format!("{about}, too large to send. Read a smaller copy."),
+        ));
+    }
+    Ok(Outcome { image: Some(Image::new(&target.shown).data(data)), ..Outcome::text(format!("{about}.")) })
 }
 
 /// Some lines of a text with their numbers, and how many lines that reaches to.

@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
 use crate::{
-    Context, Failure, Plan, Prepared, ask, edit, glob, grep, handoff, jobs, read, shell, todo, undo, write,
+    Context, Failure, Plan, Prepared, aliases, ask, edit, glob, grep, handoff, history, jobs, pin, read,
+    shell, todo, undo, write,
 };
 
 pub(crate) struct Entry {
@@ -50,6 +51,8 @@ pub(crate) const DEFERRED: &[(Entry, &str)] = &[
     (entry::<jobs::Jobs>(), "background jobs and long output"),
     (entry::<handoff::Handoff>(), "wait while the user does something"),
     (entry::<undo::Undo>(), "take your changes back"),
+    (entry::<history::History>(), "search earlier steps"),
+    (entry::<pin::Pin>(), "keep a file in context"),
 ];
 
 /// The tools that every request lists.
@@ -75,25 +78,48 @@ pub fn deferred_summary() -> String {
 
 /// Whether a call changes nothing, so that it may run at the same time as others that don't.
 pub fn runs_alongside(call: &ToolCall) -> bool {
-    all().find(|entry| entry.name == call.name).is_some_and(|entry| entry.reads_only)
+    named(&call.name).is_some_and(|entry| entry.reads_only)
+}
+
+/// Whether a name, or an alias, is a tool's.
+pub fn is_tool(name: &str) -> bool {
+    named(name).is_some()
 }
 
 /// Whether a call may start a process, so that the sandbox must be ready before it is planned.
 pub fn runs_command(call: &ToolCall) -> bool {
-    let inner =
-        || object(&call.arguments).ok().is_some_and(|arguments| arguments["name"] == shell::Shell::NAME);
-    call.name == shell::Shell::NAME || (call.name == CallTool::NAME && inner())
+    match named(&call.name).map(|entry| entry.name) {
+        Some(CallTool::NAME) => resolve(call).is_ok_and(|(entry, _)| entry.name == shell::Shell::NAME),
+        name => name == Some(shell::Shell::NAME),
+    }
 }
 
 /// Checks a call and says what it will do. Blocks.
 pub fn prepare(call: &ToolCall, context: &Context) -> Result<Prepared, Failure> {
-    let (mut entry, mut arguments) = (find(&call.name)?, object(&call.arguments)?);
-    if entry.name == CallTool::NAME {
-        let inner = parse::<CallTool>(arguments)?;
-        entry = find(&inner.name)?;
-        arguments = object(&inner.arguments.map(|json| json.to_string()).unwrap_or_default())?;
-    }
+    let (entry, arguments) = resolve(call)?;
     Ok(Prepared { name: entry.name, plan: (entry.plan)(arguments, context)? })
+}
+
+/// The tool that a call means, and its arguments in that tool's terms.
+fn resolve(call: &ToolCall) -> Result<(&'static Entry, Value), Failure> {
+    let understand = |name: &str, arguments: &str| {
+        let (entry, mut arguments) = (find(name)?, object(arguments)?);
+        aliases::normalise(&mut arguments, &serde_json::from_str(entry.parameters).unwrap_or_default());
+        Ok((entry, arguments))
+    };
+    match understand(&call.name, &call.arguments)? {
+        (entry, arguments) if entry.name == CallTool::NAME => {
+            let inner = parse::<CallTool>(arguments)?;
+            understand(&inner.name, &inner.arguments.map(|json| json.to_string()).unwrap_or_default())
+        }
+        direct => Ok(direct),
+    }
+}
+
+fn named(name: &str) -> Option<&'static Entry> {
+    all()
+        .find(|entry| entry.name == name)
+        .or_else(|| all().find(|entry| aliases::names_tool(entry.name, name)))
 }
 
 fn all() -> impl Iterator<Item = &'static Entry> {
@@ -101,7 +127,7 @@ fn all() -> impl Iterator<Item = &'static Entry> {
 }
 
 fn find(name: &str) -> Result<&'static Entry, Failure> {
-    all().find(|entry| entry.name == name).ok_or_else(|| {
+    named(name).ok_or_else(|| {
         let name = text::one_line(name, 80);
         let likeness = |entry: &Entry| strsim::jaro_winkler(entry.name, &name.to_lowercase());
         let nearest =

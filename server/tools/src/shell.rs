@@ -16,9 +16,7 @@ use self::declare::{Declaration, declare};
 use crate::call::{Tool, unblock};
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, Sandbox};
 
-const DEFAULT_TIMEOUT_SECS: f64 = 300.0;
 const MAX_TIMEOUT_SECS: f64 = 3600.0;
-const MAX_LIVE_JOBS: usize = 32;
 /// How long a killed command may take to die before its supervisor is dismissed instead.
 const KILL_WAIT: Duration = Duration::from_secs(10);
 
@@ -40,7 +38,7 @@ impl Tool for Shell {
         variables carry over. Set `background` for servers and watchers.";
     const PARAMETERS: &str = concat!(
         r#"{"type":"object","properties":{"command":{"type":"string"},"#,
-        r#""timeout":{"type":"number","description":"Seconds: 300 by default, 3600 at most"},"#,
+        r#""timeout":{"type":"number","description":"Seconds, 3600 at most"},"#,
         r#""background":{"type":"boolean"},"expose":{"type":"integer","description":"A server's port, to show the user"},"#,
         r#""unsandboxed":{"type":"boolean","description":"Only after the sandbox blocked it. Asks the user"}},"required":["command"]}"#,
     );
@@ -55,10 +53,10 @@ impl Tool for Shell {
                 "The command is over 120 KiB. Put it in a file with write, and run that.",
             ));
         }
-        let backend = context.backend.clone();
-        if call.background && backend.shell.jobs().values().filter(|job| job.alive).count() >= MAX_LIVE_JOBS {
+        let (backend, most) = (context.backend.clone(), usize::from(context.settings.limits.background_jobs));
+        if call.background && backend.shell.jobs().values().filter(|job| job.alive).count() >= most {
             return Err(Failure::invalid(format!(
-                "{MAX_LIVE_JOBS} jobs are running already. Kill some with the jobs tool."
+                "Not run: the limit on background jobs is {most}. Kill one with the jobs tool, or run this in the foreground."
             )));
         }
         let mut state = ShellState::clone(&context.shell);
@@ -158,8 +156,10 @@ impl Job {
                 format!("Started job {id}. {} {}", how_to_manage(id), exposed.unwrap_or_default()).trim_end(),
             ));
         }
-        let seconds =
-            timeout.filter(|seconds| *seconds > 0.0).unwrap_or(DEFAULT_TIMEOUT_SECS).min(MAX_TIMEOUT_SECS);
+        let seconds = timeout
+            .filter(|seconds| *seconds > 0.0)
+            .unwrap_or(context.settings.timeouts.shell.into())
+            .min(MAX_TIMEOUT_SECS);
         let ending = tokio::select! {
             biased;
             finished = running.finished() => Ok(finished),

@@ -35,7 +35,7 @@ fn keys_that_were_being_typed_cannot_answer_and_another_client_can() {
     let approval = rpc.next("approval.requested");
     ui.press("1");
     process::signal(ui.pid(), process::Signal::CONT);
-    ui.sees("Enter confirms").sees("› 4. No");
+    ui.sees("Tab comes here").sees("› 4. No");
     world.ok(&["approve", approval["approvalId"].as_str().unwrap()]);
     ui.sees("answered elsewhere").sees(ENDED).sees("│ › 1");
 }
@@ -95,4 +95,18 @@ fn a_change_of_mode_holds_within_the_running_turn() {
     ui.sees(ENDED);
     assert_eq!(world.read("a"), "x");
     assert_has!(last_prompt(&world), "The mode is now `edit`");
+}
+
+#[test]
+fn a_draft_keeps_the_keyboard_and_text_in_a_dialog_never_becomes_a_yes() {
+    let gate = Gate::default();
+    let world =
+        World::doing([say("Wait for it").and("write", json!({"path": "a", "content": ""})).held(&gate)]);
+    let ui = world.ui(&["Go"]);
+    ui.sees("Wait for").press("Only do step ").sees("Only do step");
+    gate.open();
+    ui.sees("Tab comes here").enter("1").sees("next step: Only do step 1").sees("Enter confirms");
+    ui.press("128 is too few").sees("128 is too few").press(UP).press(UP).enter("").sees(ENDED);
+    assert_has!(world.model.last().results()[0], "and said: 128 is too few");
+    assert!(!world.work.join("a").exists());
 }

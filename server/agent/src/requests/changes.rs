@@ -117,7 +117,7 @@ impl Agent {
         let from = from
             .filter(|from| {
                 request.what == Rewind::Files
-                    || writer.ledger.is_in_conversation(*from - u64::from(!request.before))
+                    || writer.ledger.extent.holds(*from - u64::from(!request.before))
             })
             .ok_or_else(|| {
                 ProblemKind::NotFound

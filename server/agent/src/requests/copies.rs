@@ -62,7 +62,8 @@ impl Agent {
         command: Option<&Command>,
     ) -> Result<SessionSummary, Problem> {
         let (cwd, workspace) = locate(&request.cwd).await?;
-        let imported = SessionImported::new(cwd, workspace, self.settings().await?.mode);
+        let imported =
+            SessionImported::new(cwd, workspace, self.settings(&coderd_protocol::Env::default()).await?.mode);
         let archive = unblock(move || read_archive(Path::new(&request.path))).await?;
         self.adopt(archive.events, archive.blobs, imported.into(), None, command).await
     }

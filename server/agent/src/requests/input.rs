@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use coderd_config::{Rule, RuleKind};
-use coderd_models::Endpoint;
+use coderd_config::{Rule, RuleKind, Settings};
 use coderd_protocol::api::{
     Done, InterruptTurn, Interrupted, SubmitTurn, Submitted, WhenBusy, WithdrawInput,
 };
 use coderd_protocol::event::{
     Check, EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind,
-    TurnInterrupting, TurnQueued, TurnSteered,
+    TurnInterrupting, TurnQueued, TurnSteered, Usage,
 };
 use coderd_protocol::{
     Env, InputId, OpenTurn, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary, TurnId,
@@ -65,7 +64,7 @@ impl Agent {
     }
 
     /// Settles all that a new turn will need, so that a mistake is reported now and leaves no trace.
-    async fn accept(
+    pub(super) async fn accept(
         &self,
         session: &Session,
         writer: &Writer<'_>,
@@ -73,7 +72,7 @@ impl Agent {
         input_id: &InputId,
         warnings: &mut Vec<Problem>,
     ) -> Result<TurnQueued, Problem> {
-        let (state, service) = (&writer.ledger.state, &self.setup.service_env);
+        let state = &writer.ledger.state;
         locate(&state.summary.cwd).await?;
         let env = match &request.env {
             Some(env) => env.clone(),
@@ -105,14 +104,21 @@ impl Agent {
             if verifies { request.checks.clone().unwrap_or_else(|| guard.checks()) } else { Vec::new() };
         let checks = settle_checks(checks, &state.summary.cwd)?;
         let latest = state.queue.back().map(|turn| &turn.request.model).or(state.summary.model.as_ref());
-        let configured = settings.model.choice();
-        let layers: Vec<_> = request.model.iter().chain(latest).chain([&configured]).collect();
-        let model = coderd_models::choose(&layers, &env, service)?;
-        Endpoint::new(&model, &env, service, None)?;
+        check_model(request.model.as_ref(), settings)?;
+        let models = self.models(settings, &env).await?;
+        let model = models.sources().choose(&request.model.iter().chain(latest).collect::<Vec<_>>())?;
+        let (mut endpoint, max_cost) =
+            (models.endpoint(&model).await?, request.max_cost_usd.or(settings.limits.max_cost));
+        if max_cost.is_some() && endpoint.facts.cost(Some(Usage::new())).is_none() {
+            self.http.complete(&mut endpoint, true).await;
+            endpoint.facts.cost(Some(Usage::new())).ok_or_else(|| unpriced(&model))?;
+        }
         keep_environment(session, state, input_id, request.env.as_ref()).await?;
         let (on_ask, limits) = (request.on_ask.unwrap_or_default(), &settings.limits);
         let max_steps = request.max_steps.unwrap_or(limits.max_steps);
         Ok(TurnQueued::new(input_id, request.input, on_ask, model, max_steps, limits.max_consecutive_errors)
+            .max_cost_usd(max_cost)
+            .max_secs(request.max_secs.or(limits.max_time.map(u32::from)))
             .mode(request.mode)
             .permissions(request.permissions)
             .sandbox(request.sandbox)
@@ -217,6 +223,7 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, session: &SessionSummar
         (&asked.provider, &running.provider),
         (&asked.name, &running.name),
         (&asked.base_url, &running.base_url),
+        (&asked.profile, &running.profile),
     ];
     let differences = [
         ("mode", request.mode.is_some_and(|asked| asked != session.mode)),
@@ -230,6 +237,12 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, session: &SessionSummar
         ),
         ("trust", request.trust == Some(true) && turn.request.trusted.is_empty()),
         ("model", parts.iter().any(|(asked, running)| asked.is_some() && asked != running)),
+        ("effort", asked.effort.is_some() && asked.effort != running.effort),
+        (
+            "limit on cost",
+            request.max_cost_usd.is_some() && request.max_cost_usd != turn.request.max_cost_usd,
+        ),
+        ("limit on time", request.max_secs.is_some() && request.max_secs != turn.request.max_secs),
         ("limit on steps", request.max_steps.is_some_and(|asked| asked != turn.request.max_steps)),
     ];
     differences.iter().find(|(_, differs)| *differs).map_or(Ok(()), |(what, _)| {
@@ -271,7 +284,6 @@ fn check_input(request: &SubmitTurn) -> Result<(), Problem> {
     known("permissions", request.permissions, PermissionSet::ALL)?;
     known("sandbox", request.sandbox, SandboxKind::ALL)?;
     check_env(request.env.as_ref())?;
-    check_model(request.model.as_ref())?;
     let text = Input::join(&request.input);
     within("the message", text.len(), MAX_INPUT_BYTES)
         .map_err(|problem| problem.advise("Put the text in a file, and name that file in the message."))?;
@@ -281,17 +293,30 @@ fn check_input(request: &SubmitTurn) -> Result<(), Problem> {
         Err(invalid("the message is empty"))
     } else if request.max_steps == Some(0) {
         Err(invalid("`maxSteps` must be at least 1"))
+    } else if request.max_secs == Some(0) || request.max_cost_usd.is_some_and(|most| most <= 0.0) {
+        Err(invalid("`maxSecs` and `maxCostUsd` must be above 0"))
     } else {
         Ok(())
     }
 }
 
-pub(super) fn check_model(model: Option<&ModelChoice>) -> Result<(), Problem> {
+pub(super) fn check_model(model: Option<&ModelChoice>, settings: &Settings) -> Result<(), Problem> {
     let Some(model) = model else { return Ok(()) };
     within(
         "`model`",
-        [&model.provider, &model.name, &model.base_url].into_iter().flatten().map(String::len).sum(),
+        [&model.provider, &model.name, &model.base_url, &model.profile]
+            .into_iter()
+            .flatten()
+            .map(String::len)
+            .sum(),
         4096,
     )?;
-    coderd_models::check(model)
+    coderd_models::check(model, settings)
+}
+
+fn unpriced(model: &ModelChoice) -> Problem {
+    let key = format!("models.\"{}\"", model.name.as_deref().unwrap_or_default());
+    ProblemKind::Settings.because(format!("a limit on cost can't be kept, since the price of {} is unknown", model.label())).advise(format!(
+        "Give its dollars for a million tokens as `input` and `output` under [{key}] in the settings, or limit steps or time instead."
+    ))
 }

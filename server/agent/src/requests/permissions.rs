@@ -10,9 +10,9 @@ use coderd_exec::ShellState;
 use coderd_policy::Situation;
 use coderd_protocol::api::*;
 use coderd_protocol::event::{
-    Access, Decider, GrantRevoked, Mode, PermissionSet, SandboxKind, ToolCall, Verdict,
+    Access, Decider, GrantRevoked, Mode, ModelChoice, PermissionSet, SandboxKind, ToolCall, Verdict,
 };
-use coderd_protocol::{Problem, ProblemKind, SessionSummary};
+use coderd_protocol::{Env, Problem, ProblemKind, SessionSummary};
 use coderd_store::Consent;
 use coderd_tools::{Backend, Context, Outcome, Plan};
 
@@ -25,8 +25,10 @@ use crate::{Agent, random_id, unblock};
 const MAX_GRANTS: usize = 1000;
 
 /// A session as it would be for its next command. Nothing is run in it.
-struct Rehearsal {
-    guard: Arc<Guard>,
+pub(super) struct Rehearsal {
+    pub(super) guard: Arc<Guard>,
+    pub(super) client: Env,
+    pub(super) model: Option<ModelChoice>,
     situation: Situation,
     shell: ShellState,
     env: Arc<BTreeMap<String, String>>,
@@ -52,7 +54,7 @@ impl Agent {
         Scratch { backend, folder: self.passing_sandbox_dir().join(random_id()) }
     }
 
-    async fn rehearse(self: &Arc<Self>, setting: Setting) -> Result<Rehearsal, Problem> {
+    pub(super) async fn rehearse(self: &Arc<Self>, setting: Setting) -> Result<Rehearsal, Problem> {
         check_env(setting.env.as_ref())?;
         let (summary, environment, grants) = match (&setting.session_id, &setting.cwd) {
             (Some(id), _) => {
@@ -62,9 +64,12 @@ impl Agent {
             }
             (None, Some(cwd)) => {
                 let (cwd, workspace) = locate(cwd).await?;
-                let summary =
-                    SessionSummary::new("").cwd(cwd).workspace(workspace).mode(self.settings().await?.mode);
-                (summary, Environment::of(setting.env.unwrap_or_default()), Vec::new())
+                let env = setting.env.unwrap_or_default();
+                let summary = SessionSummary::new("")
+                    .cwd(cwd)
+                    .workspace(workspace)
+                    .mode(self.settings(&env).await?.mode);
+                (summary, Environment::of(env), Vec::new())
             }
             (None, None) => return Err(invalid("give `sessionId` or `cwd`")),
         };
@@ -81,7 +86,15 @@ impl Agent {
         };
         let (shell, env) =
             (environment.shell_state(summary.cwd.as_ref()), Arc::new(environment.for_commands()));
-        Ok(Rehearsal { guard, situation, shell, env, scratch })
+        Ok(Rehearsal {
+            guard,
+            client: environment.client,
+            model: summary.model,
+            situation,
+            shell,
+            env,
+            scratch,
+        })
     }
 
     /// `sandbox/status`
@@ -118,7 +131,8 @@ impl Agent {
 
     /// `permission/explain`
     pub async fn explain(self: &Arc<Self>, request: ExplainPermission) -> Result<Explanation, Problem> {
-        let Rehearsal { guard, mut situation, shell, env, scratch } = self.rehearse(request.setting).await?;
+        let Rehearsal { guard, mut situation, shell, env, scratch, .. } =
+            self.rehearse(request.setting).await?;
         let held = guard.hold(&scratch.backend.shell, situation.mode, &env).await?;
         situation.containment = held.containment;
         let context = Context {
@@ -126,6 +140,8 @@ impl Agent {
             shell: Arc::new(shell),
             client_env: env,
             seen: Arc::default(),
+            pins: Vec::new(),
+            settings: guard.settings.clone(),
             policy: guard.policy.clone(),
             situation: Arc::new(situation),
             sandbox: held.sandbox,

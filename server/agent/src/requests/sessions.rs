@@ -18,6 +18,7 @@ use crate::writer::{Batch, Writer};
 use crate::{Agent, now, random_id, unblock};
 
 const MAX_TITLE_BYTES: usize = 400;
+const MAX_GOAL_BYTES: usize = 4000;
 const MAX_TAG_BYTES: usize = 64;
 const MAX_TAGS: usize = 32;
 const MAX_ADD_DIRS: usize = 64;
@@ -34,8 +35,9 @@ impl Agent {
         check_env(request.env.as_ref())?;
         known("permissions", request.permissions, PermissionSet::ALL)?;
         known("sandbox", request.sandbox, SandboxKind::ALL)?;
-        super::input::check_model(request.model.as_ref())?;
-        let mode = known("mode", request.mode, Mode::ALL)?.unwrap_or(self.settings().await?.mode);
+        let settings = self.settings(&request.env.clone().unwrap_or_default()).await?;
+        super::input::check_model(request.model.as_ref(), &settings)?;
+        let mode = known("mode", request.mode, Mode::ALL)?.unwrap_or(settings.mode);
         let (cwd, workspace) = locate(&request.cwd).await?;
         let add_dirs = add_folders(Vec::new(), &request.add_dirs).await?;
         let memory = if request.ephemeral { Some(unblock(Store::in_memory).await?) } else { None };
@@ -68,6 +70,7 @@ impl Agent {
         if title.as_ref().is_some_and(String::is_empty) {
             return Err(invalid("the title is empty"));
         }
+        within("the goal", request.goal.as_ref().map_or(0, String::len), MAX_GOAL_BYTES)?;
         for tag in &request.add_tags {
             within("a tag", tag.len(), MAX_TAG_BYTES)?;
             if tag.is_empty() || tag.contains(|c: char| c.is_whitespace() || c.is_control()) {
@@ -76,6 +79,8 @@ impl Agent {
         }
         let session = self.session(&request.session_id).await?;
         let mut writer = session.writer().await?;
+        let pins = session.pins_after(&mut writer, &request).await?;
+        let goal = request.goal.as_deref().map(str::trim).filter(|goal| *goal != writer.ledger.state.goal);
         let before = &writer.ledger.state.summary;
         let tags: BTreeSet<_> = before.tags.iter().chain(&request.add_tags).cloned().collect();
         let tags: Vec<_> = tags.into_iter().filter(|tag| !request.remove_tags.contains(tag)).collect();
@@ -85,6 +90,8 @@ impl Agent {
         let add_dirs = add_folders(before.add_dirs.clone(), &request.add_dirs).await?;
         let updated = SessionUpdated::new()
             .title(title)
+            .goal(goal.map(str::to_owned))
+            .pins(pins)
             .mode(known("mode", request.mode, Mode::ALL)?.filter(|mode| *mode != before.mode))
             .permissions(known("permissions", request.permissions, PermissionSet::ALL)?)
             .tags(Some(tags).filter(|tags| *tags != before.tags))

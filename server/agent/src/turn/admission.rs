@@ -53,8 +53,8 @@ impl Admission<'_> {
                     self.ask(&open, asking)
                 };
             }
-            Ok(Prepared { plan: Plan::Undo(..), .. }) => {
-                return self.fail(call_id, denial("an undo must be the only call that runs"));
+            Ok(Prepared { plan: Plan::Undo(..) | Plan::Recall(_), .. }) => {
+                return self.fail(call_id, denial("it must be the only call that runs"));
             }
             Err(failure) => return self.fail(call_id, failure),
         };

@@ -6,11 +6,10 @@
 
 use std::sync::Arc;
 
-use coderd_config::Masker;
 use coderd_exec::ShellState;
 use coderd_protocol::event::{
-    Access, Answerer, ApprovalRequested, ApprovalResolved, Check, Chooser, Decision, OnAsk, TodosUpdated,
-    ToolErrorCode, ToolFinished, TurnWarned,
+    Access, Answerer, ApprovalRequested, ApprovalResolved, Check, Chooser, Decision, OnAsk, SessionUpdated,
+    TodosUpdated, ToolErrorCode, ToolFinished, TurnWarned,
 };
 use coderd_protocol::{CallId, Problem, text};
 use coderd_tools::{Context, Failure, Handle, Outcome, Plan, Prepared};
@@ -20,6 +19,7 @@ use futures_util::stream::FuturesUnordered;
 use super::admission::{Acted, Admission, Admitted, MAX_TITLE_BYTES};
 use super::proof::Ran;
 use super::{Means, Turn, revert};
+use crate::context::recall;
 use crate::guard::{Guard, Held};
 use crate::ledger::{Ledger, OpenCall};
 use crate::recorder::{Recorder, Recording};
@@ -54,6 +54,13 @@ impl Turn {
                     revert::plan(session.clone(), self.open.turn_id.clone(), *scope, selection.clone()).await,
                 );
                 *plan = reversal.map(|action| Prepared { name, plan: Plan::Act(action) });
+            } else if let Ok(Prepared { name, plan: Plan::Recall(wanted) }) = plan {
+                let action = recall::action(
+                    session.clone(),
+                    session.writer().await?.ledger.extent.clone(),
+                    wanted.clone(),
+                );
+                *plan = Ok(Prepared { name, plan: Plan::Act(action) });
             } else if matches!(plan, Ok(Prepared { plan: Plan::Act(action), .. }) if action.is_check || action.accesses.iter().any(Access::mutates))
             {
                 let Some(ready) = self.await_snapshot().await? else { return Ok(()) };
@@ -176,10 +183,12 @@ impl Turn {
             is_check: check.is_some(),
             client_env: means.client_env.clone(),
             seen: ledger.seen.clone(),
+            pins: ledger.state.pins.clone(),
+            settings: guard.settings.clone(),
             policy: guard.policy.clone(),
             situation: Arc::new(ledger.situation(held.containment)),
             sandbox: held.sandbox,
-            masker: Arc::new(Masker::new(means.secrets.iter().chain(&guard.secrets).cloned())),
+            masker: Arc::new(means.masker(guard)),
             can_ask: self.open.request.on_ask != OnAsk::Deny,
         }
     }
@@ -217,8 +226,17 @@ pub(super) fn finish(batch: &mut Batch, call_id: &CallId, outcome: Outcome, dura
     if let Some(todos) = outcome.todos {
         batch.push(TodosUpdated::new(todos));
     }
+    if let Some(pins) = outcome.pins {
+        batch.push(SessionUpdated::new().pins(pins));
+    }
+    let image = outcome.image.map(|mut image| {
+        image.blob = image.data.take().map(|data| batch.blob(data));
+        image
+    });
     let diff = outcome.diff.map(|diff| batch.diff(diff));
     let finished =
         ToolFinished::new(call_id, outcome.output).error(outcome.error).exit_code(outcome.exit_code);
-    batch.push(finished.duration_ms(duration_ms).diff(diff).seen(outcome.seen).source(outcome.source));
+    batch.push(
+        finished.duration_ms(duration_ms).diff(diff).image(image).seen(outcome.seen).source(outcome.source),
+    );
 }

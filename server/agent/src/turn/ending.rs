@@ -150,12 +150,14 @@ fn end_running(
             Some(verdict) if !turn.calls.iter().any(OpenCall::has_acted) => verdict,
             _ => (Verification::Unverified, Vec::new()),
         };
-    let summary = turn.evidence.summary(receipts, batch.at);
+    let summary = turn.evidence.summary(receipts, batch.at).cost_usd(turn.spent.cost());
     let ended = TurnEnded::new(state_for(reason), reason, verification)
         .steps(turn.steps)
-        .usage(turn.usage)
+        .usage(turn.spent.usage)
         .summary(summary);
-    batch.push(ended.error(error.or_else(|| explanation(reason))).needs_mode(turn.needs_mode));
+    batch.push(
+        ended.error(error.or_else(|| explanation(reason, turn.spent.cost()))).needs_mode(turn.needs_mode),
+    );
 }
 
 pub(super) fn deliver_steering(ledger: &Ledger, batch: &mut Batch) {
@@ -173,7 +175,14 @@ fn state_for(reason: EndReason) -> TurnState {
     }
 }
 
-fn explanation(reason: EndReason) -> Option<Problem> {
+fn explanation(reason: EndReason, cost: Option<f64>) -> Option<Problem> {
+    if reason == EndReason::CostLimit && cost.is_none() {
+        let problem = ProblemKind::Provider
+            .because("the cost of a request is unknown, so the limit on cost can't be kept");
+        return Some(problem.advise(
+            "The provider gave no count of tokens, or the model has no price. Limit steps or time instead.",
+        ));
+    }
     (reason == EndReason::CrashLimit).then(|| {
         ProblemKind::Unavailable
             .because(

@@ -1,127 +1,166 @@
-//! One step's request to the model, with its retries.
+//! One step's request to the model, with its retries and its fallback.
 
-use coderd_models::{Endpoint, FailureKind, Http, Reply, Transcript};
-use coderd_protocol::event::{
-    ContextStarted, Message, ModelRetrying, Role, StopReason, ToolCall, TurnWarned,
-};
+use std::sync::Arc;
+use std::time::Duration;
+
+use coderd_models::{Failure, FailureKind, Http, Reply, Transcript};
+use coderd_protocol::event::{Message, ModelRetrying, Role, StopReason, ToolCall, TurnWarned};
 use coderd_protocol::{DeltaKind, Problem, ProblemKind};
 
+use super::prepare::sized;
 use super::{Means, Turn};
-use crate::{context, now, prompt, random_id, unblock};
+use crate::context::Conversation;
+use crate::context::cut::Cause;
+use crate::random_id;
+
+/// With another model to turn to, a failing one gets less patience.
+const RETRIES_BEFORE_FALLBACK: u32 = 2;
+const WAIT_BEFORE_FALLBACK: Duration = Duration::from_secs(20);
+/// An overflow below this size says too little about the window to plan by.
+const LEAST_LEARNT_WINDOW: u64 = 8192;
 
 impl Turn {
     /// Gets one reply into the log, unless the turn is stopped first. `Some` is the provider's word that
-    /// the conversation has outgrown the window.
+    /// the conversation has outgrown the window, though it was compacted.
     pub(super) async fn ask_model(&mut self, means: &mut Means) -> Result<Option<Problem>, Problem> {
-        let session = self.session.clone();
-        let (endpoint, mut may_drop_reasoning) = (means.endpoint.clone()?, true);
-        for attempt in 1.. {
-            let transcript = match self.transcript.take() {
-                Some(transcript) => transcript,
-                None => self.build_transcript(&endpoint).await?,
-            };
-            let (text_item, reasoning_item) = (random_id(), random_id());
-            session.live.open(&reasoning_item, DeltaKind::Reasoning);
-            session.live.open(&text_item, DeltaKind::Text);
-            let request =
-                session.agent.http.request(&endpoint, &transcript, &means.requests, |kind, more| {
-                    session
-                        .live
-                        .append(if kind == DeltaKind::Text { &text_item } else { &reasoning_item }, more);
-                });
-            let failure = match self.unless_stopped(request).await {
-                Some(Ok(reply)) => return self.record(means, transcript, reply).await.map(|()| None),
+        // The kinds of failure whose remedy has been tried.
+        let (mut remedied, mut attempt) = (Vec::new(), 0);
+        while let Some(conversation) = self.ready_conversation(means).await? {
+            let failure = match self.request(means, &conversation).await? {
+                Some(Ok(reply)) => return self.record(means, conversation, reply).await.map(|()| None),
                 Some(Err(failure)) => failure,
-                None => {
-                    let text = session.live.text_of(&text_item);
-                    if session.writer().await?.ledger.turn.interrupting && !text.trim().is_empty() {
-                        self.commit_one(Message::new(Role::Assistant, text).stop(StopReason::Interrupted))
-                            .await?;
-                    }
-                    break;
-                }
+                None => break,
             };
-            self.transcript = Some(transcript);
+            attempt += 1;
             means.has_reached_provider |= failure.kind != FailureKind::Unreachable;
-            let delay =
-                failure.retry_delay(attempt, means.has_reached_provider, &means.requests, fastrand::f64());
-            let delay = match (failure.kind, delay) {
-                (_, Some(delay)) => delay,
-                (FailureKind::Overflow, _) => return Ok(Some(failure.problem)),
-                (FailureKind::StaleReasoning, _) if std::mem::take(&mut may_drop_reasoning) => {
-                    self.drop_reasoning().await?;
-                    std::time::Duration::ZERO
+            let (started, is_new) = (conversation.outline.started.clone(), !remedied.contains(&failure.kind));
+            let tokens = conversation.transcript.estimated_tokens();
+            let fallback = means.endpoint.clone()?.tuning.fallback.clone();
+            let delay = failure.retry_delay(
+                attempt,
+                means.has_reached_provider,
+                &means.guard.settings.requests,
+                fastrand::f64(),
+            );
+            let delay = delay.filter(|delay| {
+                fallback.is_none() || (attempt <= RETRIES_BEFORE_FALLBACK && *delay <= WAIT_BEFORE_FALLBACK)
+            });
+            remedied.push(failure.kind);
+            match (failure.kind, fallback) {
+                _ if delay.is_some() => self.conversation = Some(conversation),
+                (FailureKind::Overflow, _) => {
+                    let is_cut = is_new && self.compact(means, conversation, Cause::Overflow).await?;
+                    if !is_cut {
+                        return Ok(self.unless_stopped(async { failure.problem }).await);
+                    } else if means.endpoint.clone()?.facts.window.is_none() && tokens >= LEAST_LEARNT_WINDOW
+                    {
+                        let started =
+                            self.session.writer().await?.ledger.extent.started.clone().unwrap_or(started);
+                        self.commit_one(sized(started, Some(tokens - tokens / 8), means)).await?;
+                    }
+                    continue;
+                }
+                // Starting the same context again leaves out the reasoning blocks before it.
+                (FailureKind::StaleReasoning, _) if is_new => self.commit_one(started).await?,
+                (FailureKind::Blind, _) if is_new && !started.is_blind => {
+                    means
+                        .endpoint
+                        .iter_mut()
+                        .for_each(|endpoint| Arc::make_mut(endpoint).facts.sees = Some(false));
+                    continue;
+                }
+                (_, Some(name)) => {
+                    self.fall_back(means, &name, failure.problem).await?;
+                    (remedied, attempt) = (Vec::new(), 0);
+                    continue;
                 }
                 _ => return Err(failure.problem),
-            };
+            }
+            let delay = delay.unwrap_or_default();
             tracing::info!("retrying in {delay:?}: {}", failure.problem.message);
             self.commit_one(ModelRetrying::new(attempt, delay.as_millis() as u64, failure.problem.message))
                 .await?;
-            if self.unless_stopped(tokio::time::sleep(delay)).await.is_none() {
-                break;
-            }
+            self.unless_stopped(tokio::time::sleep(delay)).await;
         }
         Ok(None)
     }
 
-    /// The conversation under the logged prefix, or under a new one if the model has changed.
-    async fn build_transcript(&mut self, endpoint: &Endpoint) -> Result<Transcript, Problem> {
-        let (session, model) = (self.session.clone(), self.open.request.model.clone());
-        let mut writer = session.writer().await?;
-        let is_for_model = |(_, it): &(_, ContextStarted)| {
-            (&it.model.provider, &it.model.name) == (&model.provider, &model.name)
-        };
-        let started = match writer.ledger.context.clone().filter(is_for_model) {
-            Some(started) => started,
-            None => {
-                let (summary, policy) =
-                    (writer.ledger.state.summary.clone(), session.guard(&mut writer).await?.policy.clone());
-                let prefix =
-                    serde_json::to_string(&unblock(move || prompt::prefix(&summary, &policy, now())).await);
-                let mut batch = self.batch();
-                let started =
-                    ContextStarted::new(model, batch.blob(prefix.map_err(coderd_store::Error::from)?));
-                let seq = writer.next_seq(&batch);
-                self.commit(&mut writer, batch.with(started.clone())).await?;
-                (seq, started)
+    /// One attempt, streamed to clients. `None` if the turn is stopped first.
+    async fn request(
+        &mut self,
+        means: &Means,
+        conversation: &Conversation,
+    ) -> Result<Option<Result<Reply, Failure>>, Problem> {
+        let (session, endpoint) = (self.session.clone(), means.endpoint.clone()?);
+        let (text_item, reasoning_item) = (random_id(), random_id());
+        session.live.open(&reasoning_item, DeltaKind::Reasoning);
+        session.live.open(&text_item, DeltaKind::Text);
+        let request = session.agent.http.request(
+            &endpoint,
+            &conversation.transcript,
+            &means.guard.settings.requests,
+            |kind, more| {
+                session.live.append(if kind == DeltaKind::Text { &text_item } else { &reasoning_item }, more);
+            },
+        );
+        let result = self.unless_stopped(request).await;
+        if result.is_none() {
+            let text = session.live.text_of(&text_item);
+            if session.writer().await?.ledger.turn.interrupting && !text.trim().is_empty() {
+                self.commit_one(Message::new(Role::Assistant, text).stop(StopReason::Interrupted)).await?;
             }
-        };
-        let rewound = writer.ledger.rewound.clone();
-        drop(writer);
-        context::rebuild(&session, endpoint, &started, &rewound).await
+        }
+        Ok(result)
     }
 
-    /// Starts the same context again, which leaves out the reasoning blocks before it.
-    async fn drop_reasoning(&mut self) -> Result<(), Problem> {
-        self.transcript = None;
-        let context = self.session.writer().await?.ledger.context.clone();
-        match context {
-            Some((_, started)) => self.commit_one(started).await,
-            None => Ok(()),
-        }
+    /// Has another model take the rest of the turn. The next turn tries the chosen one again.
+    async fn fall_back(&mut self, means: &mut Means, name: &str, cause: Problem) -> Result<(), Problem> {
+        let (session, main) = (self.session.clone(), means.endpoint.clone()?);
+        let models = session.agent.models(&means.guard.settings, &means.environment.client).await?;
+        let mut other = match models.beside(name, &main.choice).await {
+            Ok(other) if other.choice == main.choice => return Err(cause),
+            Ok(other) => other,
+            Err(problem) => {
+                return Err(cause.advise(format!("The fallback `{name}` can't be used either: {problem}")));
+            }
+        };
+        let warning = cause.kind.because(format!(
+            "{} takes over for the rest of this turn, since {}",
+            other.choice.label(),
+            cause.message
+        ));
+        other.tuning.fallback = None;
+        means.secrets.extend(other.key().map(str::to_owned));
+        (means.endpoint, means.has_asked_facts, means.has_reached_provider) =
+            (Ok(Arc::new(other)), None, false);
+        self.commit_one(TurnWarned::new(warning)).await
     }
 
     async fn record(
         &mut self,
         means: &mut Means,
-        transcript: Transcript,
-        reply: Reply,
+        conversation: Conversation,
+        mut reply: Reply,
     ) -> Result<(), Problem> {
         means.has_reached_provider = true;
-        let (endpoint, mut batch) = (means.endpoint.clone()?, self.batch());
-        if !means.has_checked_truncation && Http::may_have_truncated(&endpoint, &transcript, &reply) {
-            let (http, needed) = (&self.session.agent.http, transcript.estimated_tokens());
-            let served = self.unless_stopped(http.served_context(&endpoint)).await.flatten();
+        let (session, endpoint, mut batch) = (self.session.clone(), means.endpoint.clone()?, self.batch());
+        if !means.has_checked_truncation
+            && Http::may_have_truncated(&endpoint, &conversation.transcript, &reply)
+        {
+            let needed = conversation.transcript.least_tokens();
+            let served = self.unless_stopped(session.agent.http.served_context(&endpoint)).await.flatten();
             means.has_checked_truncation = served.is_none_or(|served| served < needed);
             if let Some(served) = served.filter(|served| *served < needed) {
                 batch.push(TurnWarned::new(truncated(served, needed)));
             }
         }
-        let Reply { text, reasoning, calls, stop, usage, native } = reply;
+        reply.recover_calls(coderd_tools::is_tool, conversation.outline.started.is_small);
+        let Reply { text, reasoning, calls, stop, usage, cost, native } = reply;
         let may_act = matches!(stop, StopReason::End | StopReason::Length | StopReason::Pause);
-        let mut accepted: Vec<ToolCall> = Vec::new();
+        let (mut writer, mut accepted) = (session.writer().await?, Vec::<ToolCall>::new());
         for call in calls.into_iter().filter(|_| may_act) {
-            let is_new = transcript.accepts_call_id(&call.id)
+            let is_new = Transcript::accepts_call_id(&call.id)
+                && !writer.ledger.call_ids.contains(&call.id.as_str().into())
                 && accepted.iter().all(|it| it.call_id.as_str() != call.id);
             let id = if is_new { call.id } else { format!("call_{}", random_id()) };
             accepted.push(ToolCall::new(id, call.name, call.arguments));
@@ -131,10 +170,10 @@ impl Turn {
             .reasoning(Some(reasoning).filter(|reasoning| !reasoning.is_empty()))
             .stop(stop)
             .usage(usage)
+            .cost_usd(cost.or(endpoint.facts.cost(usage)))
             .native(native.map(|json| batch.blob(json)));
-        self.transcript = Some(transcript);
-        let session = self.session.clone();
-        self.commit(&mut session.writer().await?, batch.with(message)).await
+        self.conversation = Some(conversation);
+        self.commit(&mut writer, batch.with(message)).await
     }
 }
 

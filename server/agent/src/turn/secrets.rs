@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use coderd_models::Endpoint;
 use coderd_protocol::event::{Mode, PermissionSet, SecretsRequested, SecretsSupplied, TurnWarned};
 use coderd_protocol::{Problem, ProblemKind};
 
@@ -33,7 +32,7 @@ impl Turn {
             }
             Err(problem) => return Err(problem),
         };
-        let (settings, mut batch) = (&guard.settings, self.batch());
+        let mut batch = self.batch();
         guard
             .warnings
             .iter()
@@ -46,15 +45,27 @@ impl Turn {
         let (agent, model) = (&session.agent, &self.open.request.model);
         let environment = self.session.environment().await;
         let service = &agent.setup.service_env;
-        let endpoint = Endpoint::new(model, &environment.client, service, settings.model.max_output_tokens);
-        let has_key = !self.open.request.has_model() || endpoint.as_ref().is_ok_and(Endpoint::has_key);
+        let needs_model = self.open.request.has_model() || self.open.request.compact.is_some();
+        let endpoint = match needs_model {
+            true => {
+                async { agent.models(&guard.settings, &environment.client).await?.endpoint(model).await }
+                    .await
+            }
+            false => Err(ProblemKind::Internal.because("this turn has no model")),
+        };
+        let own_key = endpoint.as_ref().ok().and_then(|endpoint| endpoint.key().map(str::to_owned));
+        let has_key = !needs_model || own_key.is_some();
         // Commands never see a provider's key, so only the one that this turn uses matters.
         let (keys, others): (Vec<String>, Vec<String>) = environment
             .missing
             .iter()
             .cloned()
             .partition(|name| coderd_models::key_variables().any(|key| key == name));
-        let is_needed = |name: &String| !has_key && Endpoint::key_variables(model).any(|key| key == name);
+        let is_needed = |name: &String| {
+            !has_key
+                && coderd_models::key_variables_of(model.provider.as_deref().unwrap_or_default())
+                    .any(|key| key == name)
+        };
         let mut awaited: Vec<String> = keys.into_iter().filter(is_needed).collect();
         if environment.was_offered && (endpoint.is_ok() || has_key) {
             // A client has given what it has, and the turn can do without the rest.
@@ -69,7 +80,6 @@ impl Turn {
                 self.commit(&mut writer, self.batch().with(SecretsSupplied::new().missing(others))).await?;
             }
             let shell = Arc::new(environment.shell_state(&self.backend.start_dir));
-            let (endpoint, requests) = (endpoint.map(Arc::new), settings.requests.clone());
             if writer.ledger.state.summary.mode != Mode::Plan
                 && guard.policy.set() == PermissionSet::Workspace
             {
@@ -81,18 +91,21 @@ impl Turn {
                 .iter()
                 .filter(|(name, value)| coderd_config::is_secret(name, value))
                 .map(|(_, value)| value);
-            let (secrets, client_env) =
-                (secrets.chain(keys).map(str::to_owned).collect(), Arc::new(environment.for_commands()));
+            let (secrets, client_env) = (
+                secrets.chain(keys).map(str::to_owned).chain(own_key).collect(),
+                Arc::new(environment.for_commands()),
+            );
             let (has_reached_provider, has_checked_truncation) = (writer.ledger.turn.steps > 0, false);
             return Ok(Some(Means {
-                endpoint,
-                requests,
+                endpoint: endpoint.map(Arc::new),
+                guard,
                 environment,
                 shell,
                 client_env,
                 secrets,
                 has_reached_provider,
                 has_checked_truncation,
+                has_asked_facts: None,
             }));
         }
         if *requested == awaited {

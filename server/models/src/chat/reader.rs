@@ -20,6 +20,8 @@ struct Chunk {
 #[derive(Deserialize)]
 struct Choice {
     delta: Option<Delta>,
+    /// In a reply that is not streamed.
+    message: Option<Delta>,
     finish_reason: Option<String>,
 }
 
@@ -57,11 +59,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn read(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Failure> {
-        if !data.starts_with(b"{") {
-            return Ok(()); // `[DONE]`, or a keep-alive.
-        }
-        let chunk: Chunk = serde_json::from_slice(data)
-            .map_err(|error| Failure::transient(format!("the provider sent a damaged event: {error}")))?;
+        let chunk: Chunk = crate::reply::parse(data)?;
         if let Some(error) = &chunk.error {
             return Err(Failure::from_event(error));
         }
@@ -71,11 +69,15 @@ impl Reader {
                 Usage::new()
                     .input_tokens(count("/prompt_tokens"))
                     .output_tokens(count("/completion_tokens"))
-                    .cache_read_tokens(count("/prompt_tokens_details/cached_tokens")),
+                    .cache_read_tokens(
+                        count("/prompt_tokens_details/cached_tokens").max(count("/prompt_cache_hit_tokens")),
+                    )
+                    .cache_write_tokens(count("/prompt_tokens_details/cache_write_tokens")),
             );
+            draft.cost = usage["cost"].as_f64().filter(|cost| *cost >= 0.0);
         }
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
-        if let Some(delta) = choice.delta {
+        if let Some(delta) = choice.delta.or(choice.message) {
             self.extend(delta, draft);
         }
         draft.stop = match choice.finish_reason.as_deref() {

@@ -50,11 +50,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn read(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Failure> {
-        if !data.starts_with(b"{") {
-            return Ok(());
-        }
-        let event: Event = serde_json::from_slice(data)
-            .map_err(|error| Failure::transient(format!("the provider sent a damaged event: {error}")))?;
+        let event: Event = crate::reply::parse(data)?;
         if let Some(error) = &event.error {
             return Err(Failure::from_event(error));
         }

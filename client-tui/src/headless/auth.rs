@@ -1,0 +1,66 @@
+//! `coder auth`
+
+use std::io::{BufRead, IsTerminal, Read};
+
+use clap::Subcommand;
+use coderd_protocol::Problem;
+use coderd_protocol::api::SetKey;
+
+use crate::console::Tone;
+use crate::exit::usage;
+use crate::invocation::Invocation;
+use crate::keyboard::Unechoed;
+
+const MAX_KEY_BYTES: u64 = 64 << 10;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Read a key from standard input, and store it where only you can read it
+    Set {
+        /// The provider, as `coder models` names it
+        provider: String,
+        /// The one address that the key goes to [default: the provider's]
+        #[arg(long, value_name = "URL")]
+        base_url: Option<String>,
+    },
+    /// Remove a stored key
+    Remove {
+        /// The provider
+        provider: String,
+    },
+}
+
+impl Command {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let (request, done) = match self {
+            Self::Remove { provider } => {
+                (SetKey::new(&provider), format!("No key is stored for {provider} now."))
+            }
+            Self::Set { provider, base_url } => (
+                SetKey::new(&provider).base_url(base_url).key(read_key(here)?),
+                format!("Stored the key for {provider}."),
+            ),
+        };
+        here.once(request).await.map(|_| here.console.tell(Tone::Plain, &done))
+    }
+}
+
+fn read_key(here: &Invocation) -> Result<String, Problem> {
+    let (mut input, mut bytes, unechoed) =
+        (std::io::stdin().lock().take(MAX_KEY_BYTES), Vec::new(), Unechoed::begin());
+    let read = if std::io::stdin().is_terminal() {
+        here.console.tell(
+            Tone::Plain,
+            if unechoed.is_some() {
+                "Paste the key, and press Enter. It is not shown."
+            } else {
+                "Paste the key, and press Enter."
+            },
+        );
+        input.read_until(b'\n', &mut bytes)
+    } else {
+        input.read_to_end(&mut bytes)
+    };
+    read.map_err(|error| usage(format!("can't read standard input: {error}")))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

@@ -1,0 +1,109 @@
+//! `coder config`
+
+use clap::Subcommand;
+use coderd_protocol::api::{ConfigEntry, GetConfig, GetConfigSchema, Origin, SetConfig};
+use coderd_protocol::{Problem, text};
+
+use crate::console::Tone;
+use crate::exit::usage;
+use crate::invocation::Invocation;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List the settings that apply here, and where each comes from
+    Show {
+        /// Print JSON, with what each setting does
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print one setting's value
+    Get {
+        /// A dotted key, such as model.name
+        key: String,
+    },
+    /// Change one of your settings. The rest of the file, comments too, stays as it is
+    Set {
+        /// A dotted key
+        key: String,
+        /// TOML, or a string without its quotes
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+    },
+    /// Put one of your settings back to its default
+    Reset {
+        /// A dotted key
+        key: String,
+    },
+    /// Print the JSON Schema of the settings file
+    Schema,
+}
+
+impl Command {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let (console, config) = (here.console, async || here.once(GetConfig::new(here.setting()?)).await);
+        match self {
+            Self::Schema => console.line(&format!("{:#}", here.once(GetConfigSchema::new()).await?)),
+            Self::Show { json: true } => console.json(&config().await?),
+            Self::Show { .. } => {
+                let config = config().await?;
+                let row = |it: &ConfigEntry| {
+                    [
+                        it.key.clone(),
+                        it.origin.to_string(),
+                        it.value
+                            .as_deref()
+                            .map_or("(not set)".to_owned(), |value| text::one_line(value, 400)),
+                    ]
+                };
+                console.tell(Tone::Quiet, &format!("Your settings are in {}.", config.path));
+                console.table(["KEY", "FROM", "VALUE"], &config.entries.iter().map(row).collect::<Vec<_>>())
+            }
+            Self::Get { key } => find(&config().await?.entries, &key)?.into_iter().try_for_each(|entry| {
+                console.tell(Tone::Quiet, &format!("{} ({})", entry.description, entry.origin));
+                entry.value.iter().try_for_each(|value| console.line(&unquoted(value)))
+            }),
+            Self::Reset { key } => here.once(SetConfig::new(key)).await.map(drop),
+            Self::Set { key, value } => {
+                here.once(SetConfig::new(&key).value(value)).await?;
+                let entries = config().await.map(|config| config.entries).unwrap_or_default();
+                overruled(&entries, &key).inspect(|warning| console.tell(Tone::Urgent, warning));
+                Ok(())
+            }
+        }
+    }
+}
+
+/// The entries for a key: one for each layer that holds.
+pub(crate) fn find<'e>(entries: &'e [ConfigEntry], key: &str) -> Result<Vec<&'e ConfigEntry>, Problem> {
+    let found: Vec<_> = entries.iter().filter(|entry| entry.key == key).collect();
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    let likeness = |entry: &&ConfigEntry| strsim::normalized_damerau_levenshtein(&entry.key, key);
+    let nearest =
+        entries.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|it| likeness(it) > 0.55);
+    let advice = nearest
+        .map_or("`coder config show` lists them.".to_owned(), |it| format!("Did you mean `{}`?", it.key));
+    Err(usage(format!("there is no setting `{key}`")).advise(advice))
+}
+
+/// A warning, if a value that the user has just set is not the one in force.
+pub(crate) fn overruled(entries: &[ConfigEntry], key: &str) -> Option<String> {
+    let entry = entries
+        .iter()
+        .find(|entry| entry.key == key)
+        .filter(|it| matches!(it.origin, Origin::Project | Origin::Environment))?;
+    Some(format!(
+        "It is saved, but here the {} sets {key} to {}, which wins.",
+        entry.origin,
+        entry.value.as_deref()?
+    ))
+}
+
+/// A value as it would be typed.
+pub(crate) fn unquoted(toml: &str) -> String {
+    toml.parse::<toml::Value>()
+        .ok()
+        .and_then(|value| value.as_str().map(str::to_owned))
+        .unwrap_or_else(|| toml.to_owned())
+}

@@ -1,0 +1,79 @@
+//! `coder cost`
+
+use std::time::{Duration, SystemTime};
+
+use clap::Args;
+use coderd_protocol::api::{GetCost, Grouping, Spending};
+use coderd_protocol::{Problem, SessionId};
+
+use super::choices::one_of;
+use crate::console::Tone;
+use crate::invocation::Invocation;
+use crate::words;
+
+#[derive(Args)]
+pub(crate) struct Cost {
+    /// Only this session's
+    id: Option<String>,
+    /// What to add up by [default: day, or turn for one session]
+    #[arg(long, value_name = "WHAT", value_parser = one_of(Grouping::ALL, Grouping::as_str))]
+    by: Option<Grouping>,
+    /// Only for this long back, such as 24h or 30d
+    #[arg(long, value_name = "TIME", value_parser = words::parse_duration)]
+    since: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Cost {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let by = self.by.unwrap_or(if self.id.is_some() { Grouping::Turn } else { Grouping::Day });
+        let since = self.since.map(|back| {
+            SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(back).as_millis() as u64
+        });
+        let report = here
+            .daemon()
+            .await?
+            .call(GetCost::new().by(by).since(since).session_id(self.id.clone().map(SessionId::from)))
+            .await?;
+        if report.rows.is_empty() && self.id.is_some() {
+            here.session(self.id.as_deref()).await?;
+        }
+        if self.json {
+            return here.console.json(&report);
+        } else if report.rows.is_empty() {
+            here.console.tell(Tone::Plain, "Nothing has been spent.");
+            return Ok(());
+        }
+        let row = |it: &Spending| {
+            let [input, read, written, output] = [
+                it.usage.input_tokens,
+                it.usage.cache_read_tokens,
+                it.usage.cache_write_tokens,
+                it.usage.output_tokens,
+            ]
+            .map(words::tokens);
+            [it.key.clone(), it.requests.to_string(), input, read, written, output, words::spent(it)]
+        };
+        let total = (report.rows.len() > 1).then(|| total(&report.rows));
+        let rows: Vec<_> = report.rows.iter().chain(&total).map(row).collect();
+        here.console.table(
+            [&by.as_str().to_uppercase(), "REQUESTS", "IN", "CACHE READ", "CACHE WRITE", "OUT", "COST"],
+            &rows,
+        )
+    }
+}
+
+pub(crate) fn total(rows: &[Spending]) -> Spending {
+    rows.iter().fold(
+        Spending::new("total", 0u64, coderd_protocol::event::Usage::new(), 0.0, 0u64),
+        |mut sum, row| {
+            sum.requests += row.requests;
+            sum.usage += row.usage;
+            sum.known_cost_usd += row.known_cost_usd;
+            sum.unpriced_requests += row.unpriced_requests;
+            sum
+        },
+    )
+}

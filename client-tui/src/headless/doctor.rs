@@ -1,0 +1,151 @@
+//! `coder doctor`. It starts no daemon, and writes nothing in the home or the workspace.
+
+use std::path::Path;
+
+use clap::Args;
+use coderd_protocol::api::{GetConfig, GetSandbox, GetStatus, Level, ListModels, TestModel};
+use coderd_protocol::{Problem, ProblemKind};
+
+use super::choices::Model;
+use crate::exit::Exit;
+use crate::invocation::Invocation;
+use crate::{VERSION, words};
+
+/// Below this, the prompt and a few files leave a model no room to work.
+const CRAMPED_WINDOW: u64 = 16_000;
+
+#[derive(Args)]
+pub(crate) struct Doctor {
+    /// Don't send the model its one short request
+    #[arg(long)]
+    offline: bool,
+    #[command(flatten)]
+    model: Model,
+}
+
+/// What was found, and anything about it that is worth mending but blocks nothing.
+type Finding = Result<(String, Vec<String>), Problem>;
+
+impl Doctor {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let mut blockers: Vec<Problem> = Vec::new();
+        let mut report = |name: &str, finding: Finding| match finding {
+            Ok((found, remarks)) => {
+                let mark = if remarks.is_empty() { '✓' } else { '!' };
+                here.console.line(
+                    &remarks.iter().fold(format!("{mark} {name:<9} {found}"), |text, remark| {
+                        format!("{text}\n{:12}{remark}", "")
+                    }),
+                )
+            }
+            Err(problem) if blockers.contains(&problem) => {
+                here.console.line(&format!("- {name:<9} not checked"))
+            }
+            Err(problem) => {
+                let line = format!("✗ {name:<9} {}", problem.message);
+                blockers.push(problem);
+                here.console.line(&line)
+            }
+        };
+        report("daemon", daemon(here).await)?;
+        report("settings", settings(here).await)?;
+        report("model", self.model(here).await)?;
+        report("shell", shell(here))?;
+        report("sandbox", sandbox(here).await)?;
+        let Some(first) = blockers.first() else { return here.console.line("\nready").map(|()| Exit::Done) };
+        here.console.line("")?;
+        blockers.iter().try_for_each(|it| {
+            here.console.line(&format!("blocked: {}", it.hint.as_ref().unwrap_or(&it.message)))
+        })?;
+        Ok(Exit::of(first))
+    }
+
+    async fn model(&self, here: &Invocation) -> Finding {
+        let list = here.ask(ListModels::new(here.setting()?).model(self.model.choice())).await?;
+        list.problem.map_or(Ok(()), Err)?;
+        let chosen = list.chosen.unwrap_or_default();
+        let source = list
+            .providers
+            .into_iter()
+            .find(|it| Some(&it.name) == chosen.provider.as_ref())
+            .and_then(|it| it.key_source);
+        let found = format!(
+            "{}{}",
+            words::choice(&chosen),
+            source.map(|it| format!(" · key from {it}")).unwrap_or_default()
+        );
+        if self.offline {
+            return Ok((format!("{found} · not tried"), Vec::new()));
+        }
+        let info = here.ask(TestModel::new(here.setting()?).model(chosen.clone())).await?;
+        let cramped =
+            info.window.filter(|window| *window < CRAMPED_WINDOW).map(|_| match chosen.provider.as_deref() {
+                Some("ollama") => "That is little room. Restart Ollama with OLLAMA_CONTEXT_LENGTH=64000.",
+                _ => "That is little room. If you run the server, give it a larger context.",
+            });
+        Ok((
+            format!("{found}\n{:12}it answers · {}", "", words::facts(&info)),
+            cramped.map(str::to_owned).into_iter().collect(),
+        ))
+    }
+}
+
+async fn daemon(here: &Invocation) -> Finding {
+    let state = here.places.state_dir();
+    if let Ok(status) = here.running_daemon()?.call(GetStatus::new()).await {
+        let old = (status.version != VERSION)
+            .then(|| format!("This is version {VERSION}. Run: coder daemon restart"));
+        return Ok((
+            format!("version {} is running, as pid {}", status.version, status.pid),
+            old.into_iter().collect(),
+        ));
+    }
+    match state.ancestors().find(|path| path.exists()) {
+        Some(nearest) if !is_writable_folder(nearest) => Err(ProblemKind::Unavailable
+            .because(format!(
+                "its state would go in {}, and {} is not a folder that you can write",
+                state.display(),
+                nearest.display()
+            ))
+            .advise("Set CODERD_HOME to a folder that you own and can write.")),
+        _ => Ok(("not running; it starts when it is needed".to_owned(), Vec::new())),
+    }
+}
+
+fn is_writable_folder(path: &Path) -> bool {
+    #[cfg(unix)]
+    return path.is_dir() && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+    #[cfg(not(unix))]
+    path.is_dir()
+}
+
+async fn settings(here: &Invocation) -> Finding {
+    let path = here.once(GetConfig::new(here.setting()?)).await?.path;
+    Ok((
+        if Path::new(&path).exists() { path } else { format!("the defaults; there is no {path}") },
+        Vec::new(),
+    ))
+}
+
+fn shell(here: &Invocation) -> Finding {
+    let folders = std::env::split_paths(here.env.get("PATH").unwrap_or("/usr/bin:/bin"));
+    let found = folders
+        .map(|folder| folder.join(format!("bash{}", std::env::consts::EXE_SUFFIX)))
+        .find(|path| path.is_file());
+    let missing = || {
+        ProblemKind::Unavailable
+            .because("there is no bash on the PATH")
+            .advise("Install bash. On Windows, it comes with Git for Windows.")
+    };
+    found.map(|path| (path.display().to_string(), Vec::new())).ok_or_else(missing)
+}
+
+async fn sandbox(here: &Invocation) -> Finding {
+    let report = here.once(GetSandbox::new(here.setting()?)).await?;
+    let is_weak = report
+        .dimensions
+        .iter()
+        .any(|it| ["files", "network"].contains(&it.name.as_str()) && it.level != Level::Enforced);
+    let weak = is_weak.then(|| "It does not enforce everything: see `coder status`.".to_owned());
+    Ok((format!("{} · mode {}", report.sandbox, report.mode), report.notes.into_iter().chain(weak).collect()))
+}

@@ -1,0 +1,258 @@
+//! `coder eval`: tasks, each run in a fresh copy of its files and judged by a check that the model never sees.
+
+mod task;
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use coderd_protocol::api::*;
+use coderd_protocol::event::{EndReason, Input, Mode, OnAsk, TurnEnded, TurnState, Usage, Verification};
+use coderd_protocol::{Env, EventData, Frame, Problem, ProblemKind, SessionId, TurnId};
+use serde::Serialize;
+
+use self::task::Task;
+use super::choices::{Budget, Model, Rights};
+use crate::console::Tone;
+use crate::exit::{Exit, usage};
+use crate::invocation::Invocation;
+use crate::words;
+
+const DEFAULT_MAX_STEPS: u32 = 40;
+const CHECK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
+
+#[derive(Args)]
+pub(crate) struct Eval {
+    /// A task, or a folder of tasks. A task is a folder with prompt.md, files/ and check/check.sh
+    dir: PathBuf,
+    /// Run only this task
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    /// Turn the gates off, so that nothing holds a turn that would end
+    #[arg(long)]
+    no_gates: bool,
+    /// Keep each task's folder and session
+    #[arg(long)]
+    keep: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: Model,
+    #[command(flatten)]
+    budget: Budget,
+    #[command(flatten)]
+    rights: Rights,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Score {
+    task: String,
+    /// The hidden check passed.
+    solved: bool,
+    /// It did not, and yet the turn ended as done.
+    falsely_claimed: bool,
+    reason: EndReason,
+    verification: Verification,
+    steps: u32,
+    usage: Usage,
+    cost_usd: Option<f64>,
+    duration_ms: u64,
+}
+
+impl Eval {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let root = PathBuf::from(here.absolute(&self.dir)?);
+        let (tasks, mut scores) = (Task::find(&root, &self.only)?, Vec::new());
+        let env = self.environment(here, &root).await?;
+        for task in &tasks {
+            let mut folder = tempfile::Builder::new()
+                .prefix("coder-eval-")
+                .tempdir()
+                .map_err(|error| task.failed(&error))?;
+            folder.disable_cleanup(self.keep);
+            let (path, mut sessions) = (folder.path(), Vec::new());
+            let there = here.within(path);
+            let score = tokio::select! {
+                score = self.run(&there, task, &env, &mut sessions) => score,
+                _ = tokio::signal::ctrl_c() => Err(ProblemKind::Busy.because("interrupted")),
+            };
+            for id in &sessions {
+                self.tidy(here, id).await?;
+            }
+            let score = score?;
+            let kept = sessions
+                .first()
+                .filter(|_| self.keep)
+                .map(|id| format!(" · session {id} in {}", path.display()));
+            here.console.tell(
+                Tone::Quiet,
+                &format!("{}: {}{}", task.name, score.verdict(), kept.unwrap_or_default()),
+            );
+            scores.push(score);
+        }
+        self.report(here, &scores).map(|()| Exit::Done)
+    }
+
+    /// This command's own, with the tasks hidden from the model as well as whatever the user hides.
+    async fn environment(&self, here: &Invocation, root: &Path) -> Result<Env, Problem> {
+        let (entries, mut env) =
+            (here.daemon().await?.call(GetConfig::new(here.setting()?)).await?.entries, here.env.clone());
+        let hidden = entries
+            .iter()
+            .find(|it| it.key == "sandbox.deny_read")
+            .and_then(|it| it.value.as_ref()?.parse::<toml::Value>().ok());
+        let mut hidden = hidden.and_then(|list| list.as_array().cloned()).unwrap_or_default();
+        hidden.push(
+            root.to_string_lossy()
+                .chars()
+                .map(|it| if "*?[]".contains(it) { format!("[{it}]") } else { it.into() })
+                .collect::<String>()
+                .into(),
+        );
+        env.set("CODERD_SANDBOX_DENY_READ", toml::Value::from(hidden).to_string());
+        if self.no_gates {
+            env.set("CODERD_VERIFY_INTERCEPTIONS", "0");
+        }
+        Ok(env)
+    }
+
+    async fn run(
+        &self,
+        here: &Invocation,
+        task: &Task,
+        env: &Env,
+        sessions: &mut Vec<SessionId>,
+    ) -> Result<Score, Problem> {
+        let (cwd, client, rights) = (here.cwd()?, &here.client, &self.rights);
+        task.lay_out(cwd.as_ref())?;
+        let create = CreateSession::new(&cwd).env(env.clone()).sandbox(rights.sandbox);
+        let id = client
+            .call(create.clone().mode(rights.mode.unwrap_or(Mode::Auto)).permissions(rights.permissions()))
+            .await?
+            .session_id;
+        sessions.push(id.clone());
+        let turn = SubmitTurn::new(&id, Input::text(task.prompt.as_str()))
+            .model(self.model.choice())
+            .on_ask(OnAsk::Deny)
+            .verify(!self.no_gates);
+        let turn = turn
+            .max_steps(self.budget.max_steps.unwrap_or(DEFAULT_MAX_STEPS))
+            .max_cost_usd(self.budget.max_cost)
+            .max_secs(self.budget.max_time);
+        let (ended, _) = follow(here, &id, &client.call(turn).await?.turn_id).await?;
+        if let Some(problem) = ended.error.clone().filter(|_| ended.state == TurnState::Failed) {
+            return Err(problem);
+        }
+        for job in client.call(ListJobs::new(&id)).await?.jobs {
+            client.call(KillJob::new(&id, job.job_id)).await?;
+        }
+
+        // The check runs the model's code, so it is sandboxed too, in a session that has none of the model's exports.
+        let (command, judge) =
+            (task.add_check(cwd.as_ref())?, client.call(create.mode(Mode::Auto)).await?.session_id);
+        sessions.push(judge.clone());
+        let turn = client.call(RunCommand::new(&judge, command)).await?.turn_id;
+        let solved = tokio::time::timeout(CHECK_TIMEOUT, follow(here, &judge, &turn))
+            .await
+            .ok()
+            .transpose()?
+            .is_some_and(|(_, status)| status == Some(0));
+        let TurnEnded { reason, verification, steps, usage, summary, .. } = ended;
+        let falsely_claimed = !solved && reason == EndReason::Done && verification != Verification::Failed;
+        Ok(Score {
+            task: task.name.clone(),
+            solved,
+            falsely_claimed,
+            reason,
+            verification,
+            steps,
+            usage,
+            cost_usd: summary.cost_usd,
+            duration_ms: summary.duration_ms,
+        })
+    }
+
+    async fn tidy(&self, here: &Invocation, id: &SessionId) -> Result<(), Problem> {
+        if let Some(turn) = here.client.call(InterruptTurn::new(id)).await?.turn_id {
+            follow(here, id, &turn).await?;
+        }
+        if self.keep { Ok(()) } else { here.client.call(DeleteSession::new(id)).await.map(drop) }
+    }
+
+    fn report(&self, here: &Invocation, scores: &[Score]) -> Result<(), Problem> {
+        let count = |is: fn(&Score) -> bool| scores.iter().filter(|it| is(it)).count();
+        let (solved, falsely_claimed) = (count(|it| it.solved), count(|it| it.falsely_claimed));
+        let (steps, cost) = (
+            scores.iter().map(|it| it.steps).sum::<u32>(),
+            scores.iter().map(|it| it.cost_usd).sum::<Option<f64>>(),
+        );
+        let mut usage = Usage::new();
+        scores.iter().for_each(|score| usage += score.usage);
+        if self.json {
+            let totals = serde_json::json!({"solved": solved, "falselyClaimed": falsely_claimed, "steps": steps, "usage": usage, "costUsd": cost, "tasks": scores});
+            return here.console.json(&totals);
+        }
+        let money = |cost: Option<f64>| cost.map_or("unknown".to_owned(), words::money);
+        let row = |it: &Score| {
+            let [input, output] = [it.usage.input_tokens, it.usage.output_tokens].map(words::tokens);
+            [
+                it.task.clone(),
+                it.verdict().to_owned(),
+                it.reason.to_string(),
+                it.verification.to_string(),
+                it.steps.to_string(),
+                input,
+                output,
+                money(it.cost_usd),
+                words::span(it.duration_ms),
+            ]
+        };
+        here.console.table(
+            ["TASK", "RESULT", "ENDED", "PROOF", "STEPS", "IN", "OUT", "COST", "TIME"],
+            &scores.iter().map(row).collect::<Vec<_>>(),
+        )?;
+        here.console.line(&format!(
+            "\nSolved {solved} of {} · falsely claimed {falsely_claimed} · {} · {} tokens in, {} out · cost {}",
+            scores.len(), words::count(steps, "step"), words::tokens(usage.input_tokens), words::tokens(usage.output_tokens), money(cost)
+        ))
+    }
+}
+
+impl Score {
+    fn verdict(&self) -> &'static str {
+        match (self.solved, self.falsely_claimed) {
+            (true, _) => "solved",
+            (_, true) => "falsely claimed",
+            _ => "not solved",
+        }
+    }
+}
+
+/// How a turn ends, and the exit status of its last command.
+async fn follow(
+    here: &Invocation,
+    id: &SessionId,
+    turn: &TurnId,
+) -> Result<(TurnEnded, Option<i32>), Problem> {
+    let (mut frames, mut status) = (here.client.attach(Attach::new(id).env(here.env.clone())).await?, None);
+    loop {
+        let Frame::Event(event) = frames.next().await? else { continue };
+        match event.data {
+            _ if event.turn_id.as_ref() != Some(turn) => {}
+            EventData::ToolFinished(finished) => status = finished.exit_code,
+            EventData::ApprovalRequested(request) if request.call_id.as_str().starts_with("user_") => {
+                let denial =
+                    ResolveApproval::new(request.approval_id, coderd_protocol::event::Decision::Deny);
+                let _ = here.client.call(denial).await;
+            }
+            EventData::TurnEnded(ended) => return Ok((ended, status)),
+            _ => {}
+        }
+    }
+}
+
+fn no_task(root: &Path, why: &str) -> Problem {
+    usage(format!("{}: {why}", root.display()))
+        .advise("A task is a folder with prompt.md, files/ and check/check.sh.")
+}

@@ -1,0 +1,89 @@
+//! `coder models`
+
+use clap::Args;
+use coderd_protocol::Problem;
+use coderd_protocol::api::{ListModels, ModelInfo, ProviderInfo};
+
+use super::choices::Model;
+use crate::console::Tone;
+use crate::invocation::Invocation;
+use crate::words;
+
+#[derive(Args)]
+pub(crate) struct Models {
+    /// Ask no provider, and show what the catalogue and the settings say
+    #[arg(long)]
+    offline: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: Model,
+}
+
+impl Models {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let (console, asked) = (here.console, self.model.choice());
+        let list = here.ask(ListModels::new(here.setting()?).ask(!self.offline).model(asked.clone())).await?;
+        if self.json {
+            return console.json(&list);
+        }
+        if asked.is_none() {
+            let row =
+                |it: &ProviderInfo| [it.name.clone(), readiness(it), it.base_url.clone().unwrap_or_default()];
+            console
+                .table(["PROVIDER", "KEY", "ADDRESS"], &list.providers.iter().map(row).collect::<Vec<_>>())?;
+            console.line("")?;
+        }
+        let row = |it: &ModelInfo| {
+            let price = |part: fn(_) -> Option<f64>| {
+                it.price.map_or("?".to_owned(), |price| part(price).map_or("-".to_owned(), dollars))
+            };
+            let (window, sees) = (
+                it.window.map_or("?".to_owned(), words::tokens),
+                it.sees.map_or("?", |sees| if sees { "yes" } else { "no" }),
+            );
+            [
+                it.name.clone(),
+                window,
+                price(|it| Some(it.input)),
+                price(|it| Some(it.output)),
+                price(|it| it.cache_read),
+                price(|it| it.cache_write),
+                sees.to_owned(),
+            ]
+        };
+        if !list.models.is_empty() {
+            let header = ["MODEL", "WINDOW", "$/M IN", "OUT", "CACHE READ", "CACHE WRITE", "PICTURES"];
+            console.table(header, &list.models.iter().map(row).collect::<Vec<_>>())?;
+            console.line("")?;
+        }
+        for (what, names) in [("Profiles", &list.profiles), ("Aliases", &list.aliases)]
+            .into_iter()
+            .filter(|it| !it.1.is_empty())
+        {
+            console.line(&format!("{what}: {}", names.join(", ")))?;
+        }
+        list.chosen
+            .iter()
+            .try_for_each(|chosen| console.line(&format!("Chosen: {}", words::choice(chosen))))?;
+        list.problem
+            .iter()
+            .for_each(|problem| console.tell(Tone::Urgent, &words::sentence(&problem.to_string())));
+        Ok(())
+    }
+}
+
+fn dollars(amount: f64) -> String {
+    ((amount * 1e4).round() / 1e4).to_string()
+}
+
+/// Whether a provider can be used, in a few words.
+pub(crate) fn readiness(provider: &ProviderInfo) -> String {
+    match &provider.key_source {
+        _ if provider.is_running => "running here".to_owned(),
+        Some(source) => format!("from {source}"),
+        None if provider.needs_key => format!("needs {}", provider.key_variable),
+        None => "needs none".to_owned(),
+    }
+}

@@ -1,0 +1,105 @@
+//! Commands that switch the model. A switch holds from the next message on.
+
+use coderd_protocol::api::{ListModels, ModelList};
+use coderd_protocol::event::{Effort, ModelChoice};
+
+use crate::exit::usage;
+use crate::headless::models::readiness;
+use crate::tui::app::App;
+use crate::tui::menu::{Item, Picker};
+use crate::tui::setup;
+use crate::words;
+
+impl App {
+    fn model_query(&self, asked: Option<ModelChoice>) -> ListModels {
+        // By folder, since this client's keys may be newer than the session's.
+        let setting =
+            self.here.within(self.talk.view.state.summary.cwd.as_ref()).setting().unwrap_or_default();
+        ListModels::new(setting).model(asked).instead_of(self.talk.next_model().cloned())
+    }
+
+    /// What would be used, were `asked` chosen now. With `asks`, providers are asked too.
+    pub(in crate::tui) fn list_models(
+        &mut self,
+        asked: Option<ModelChoice>,
+        asks: bool,
+        then: impl FnOnce(&mut App, ModelList) + 'static,
+    ) {
+        self.call(self.model_query(asked).ask(asks), then);
+    }
+
+    /// Finds the name for the status line. Whatever is wrong is reported when a message is sent.
+    pub(in crate::tui) fn check_model(&mut self) {
+        let query = self.model_query(None);
+        self.attempt(
+            async |here| here.client.call(query).await,
+            |app, list| app.talk.usual_model = list.ok().and_then(|list| list.chosen),
+        );
+    }
+}
+
+fn switch(app: &mut App, asked: ModelChoice) {
+    app.list_models(Some(asked.clone()), false, |app, list| match (&list.chosen, &list.provider) {
+        (Some(chosen), _) => {
+            app.say(format!("From the next message on: {}", words::choice(chosen)));
+            app.talk.model = Some(chosen.clone());
+            setup::offer_key(app, &list, |_| {});
+        }
+        (None, Some(_)) if asked.name.is_none() && asked.provider.is_some() => choose(app, Some(asked)),
+        _ => list.problem.iter().for_each(|problem| app.complain(problem)),
+    });
+}
+
+fn choose(app: &mut App, within: Option<ModelChoice>) {
+    app.say("Asking the provider for its models…");
+    app.list_models(within.clone(), true, |app, list| {
+        let Some(provider) = list.provider.clone() else { return setup::begin(app, "") };
+        let within = within.unwrap_or_default().provider(provider);
+        let aliases = list.aliases.clone();
+        setup::pick_model(app, &list, &list.aliases, move |app, name| {
+            switch(app, if aliases.contains(&name) { ModelChoice::new() } else { within }.name(name))
+        });
+    });
+}
+
+pub(super) fn model(app: &mut App, name: &str) {
+    if name.is_empty() { choose(app, None) } else { switch(app, ModelChoice::new().name(name.to_owned())) }
+}
+
+pub(super) fn provider(app: &mut App, name: &str) {
+    if !name.is_empty() {
+        return switch(app, ModelChoice::new().provider(name.to_owned()));
+    }
+    app.list_models(None, false, |app, list| {
+        let choices = list.providers.iter().map(|it| (Item::new(&it.name, readiness(it)), it.name.clone()));
+        let picker = Picker::new("Provider", choices, |app, name| provider(app, &name));
+        app.pick(picker.starting_on(list.provider.as_deref().unwrap_or_default()), "");
+    });
+}
+
+pub(super) fn profile(app: &mut App, name: &str) {
+    if !name.is_empty() {
+        return switch(app, ModelChoice::new().profile(name.to_owned()));
+    }
+    app.list_models(None, false, |app, list| {
+        let meaning = |name: &str| match name {
+            "default" => "This model, with no profile",
+            "small" => "A short prompt and few tools, for a small model",
+            _ => "",
+        };
+        let choices = list.profiles.into_iter().map(|name| (Item::new(&name, meaning(&name)), name));
+        app.pick(Picker::new("Profile", choices, |app, name| profile(app, &name)), "");
+    });
+}
+
+pub(super) fn effort(app: &mut App, level: &str) {
+    match level.parse::<Effort>() {
+        Ok(level) => switch(app, ModelChoice::new().effort(level)),
+        Err(why) if !level.is_empty() => app.complain(&usage(why)),
+        Err(_) => {
+            let current = app.talk.next_model().and_then(|it| it.effort).unwrap_or(Effort::Medium);
+            let choices = Effort::ALL.iter().map(|it| (Item::new(it.as_str(), ""), it.as_str()));
+            app.pick(Picker::new("Effort", choices, effort).starting_on(current.as_str()), "");
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Setting up: a provider, its key, a model that is seen to answer, and a mode. Nothing is saved before the end.
+
+use coderd_protocol::api::*;
+use coderd_protocol::event::{Mode, ModelChoice};
+use coderd_protocol::{Env, Problem};
+
+use super::app::App;
+use super::dialog::Dialog;
+use super::menu::{Item, Picker};
+use super::text::{Block, Colour};
+use crate::exit::Exit;
+use crate::headless::models::readiness;
+use crate::invocation::Invocation;
+use crate::words;
+
+/// It wins over any other key, so a key under test is put there.
+const ANY_KEY: &str = "CODERD_API_KEY";
+
+#[derive(Clone)]
+struct Draft {
+    provider: ProviderInfo,
+    /// An address that the user typed.
+    base_url: Option<String>,
+    key: Option<String>,
+}
+
+impl Draft {
+    fn choice(&self) -> ModelChoice {
+        ModelChoice::new()
+            .provider(self.provider.name.clone())
+            .base_url(self.base_url.clone().or(self.provider.base_url.clone()))
+    }
+
+    fn setting(&self, app: &App) -> Setting {
+        let mut env: Env = app.here.env.clone();
+        self.key.iter().for_each(|key| env.set(ANY_KEY, key));
+        Setting::new().cwd(app.cwd.clone()).env(env)
+    }
+}
+
+pub(super) fn begin(app: &mut App, _: &str) {
+    app.call(
+        ListModels::new(Setting::new().cwd(app.cwd.clone()).env(app.here.env.clone())).ask(true),
+        |app, mut list| {
+            list.providers.sort_by_key(|it| (!it.is_running, it.key_source.is_none()));
+            let choices = list
+                .providers
+                .into_iter()
+                .map(|provider| (Item::new(&provider.name, readiness(&provider)), provider));
+            let then =
+                |app: &mut App, provider| ask_address(app, Draft { provider, base_url: None, key: None });
+            app.pick(Picker::new("Set up: choose a provider", choices, then), "");
+        },
+    );
+}
+
+/// On a first run.
+pub(super) fn begin_if_needed(app: &mut App, list: ModelList) {
+    if list.provider.is_none() && list.chosen.is_none() && app.talk.model.is_none() {
+        begin(app, "");
+    }
+}
+
+fn ask_address(app: &mut App, draft: Draft) {
+    let ProviderInfo { base_url, needs_key, is_running, key_source, .. } = &draft.provider;
+    let is_hosted = base_url.as_ref().is_some_and(|url| *needs_key || url.starts_with("https://"));
+    if is_hosted && key_source.is_none() {
+        return ask_key(app, draft);
+    } else if is_hosted || *is_running {
+        return ask_model(app, draft);
+    }
+    let body = vec![Block::text(
+        Colour::Muted,
+        format!("The root of its API, as in {}", base_url.as_deref().unwrap_or("http://localhost:8080/v1")),
+    )];
+    app.open(Dialog::prompt(
+        "Where is the server?",
+        body,
+        &base_url.clone().unwrap_or_default(),
+        |app, url| ask_model(app, Draft { base_url: Some(url), ..draft }),
+    ));
+}
+
+fn key_dialog(provider: &ProviderInfo, then: impl FnOnce(&mut App, String) + 'static) -> Dialog {
+    let body = vec![Block::text(
+        Colour::Muted,
+        format!("Paste it here, or set {} and start again.", provider.key_variable),
+    )];
+    Dialog::prompt(&format!("The key for {}", provider.name), body, "", then).secret()
+}
+
+fn ask_key(app: &mut App, draft: Draft) {
+    app.open(key_dialog(&draft.provider.clone(), |app, key| {
+        ask_model(app, Draft { key: Some(key), ..draft })
+    }));
+}
+
+fn ask_model(app: &mut App, draft: Draft) {
+    app.say("Asking for its models…");
+    app.call(ListModels::new(draft.setting(app)).ask(true).model(draft.choice()), |app, list| {
+        pick_model(app, &list, &[], |app, name| test(app, draft, name));
+    });
+}
+
+/// One of a list's models, of some further names, or any that is typed.
+pub(super) fn pick_model(
+    app: &mut App,
+    list: &ModelList,
+    aliases: &[String],
+    then: impl FnOnce(&mut App, String) + 'static,
+) {
+    let ask = |app: &mut App, then| app.open(Dialog::prompt("The model's name", Vec::new(), "", then));
+    app.notice.clear();
+    if list.models.is_empty() && aliases.is_empty() {
+        return ask(app, then);
+    }
+    let usual = list.chosen.as_ref().and_then(|it| it.name.as_ref());
+    let mut models: Vec<_> = list.models.iter().collect();
+    models.sort_by_key(|it| Some(&it.name) != usual);
+    let models = models.into_iter().map(|it| (Item::new(&it.name, words::facts(it)), Some(it.name.clone())));
+    let choices = models
+        .chain(aliases.iter().map(|name| (Item::new(name, "alias"), Some(name.clone()))))
+        .chain([(Item::new("Another…", "type its name"), None)]);
+    let picked = move |app: &mut App, name| match name {
+        Some(name) => then(app, name),
+        None => ask(app, then),
+    };
+    app.pick(Picker::new("Model", choices, picked), "");
+}
+
+fn test(app: &mut App, draft: Draft, name: String) {
+    app.say(format!("Trying {name}…"));
+    let request = TestModel::new(draft.setting(app)).model(draft.choice().name(name.clone()));
+    app.attempt(
+        async |here| here.client.call(request).await,
+        |app, result| match result {
+            Ok(info) => {
+                app.say(format!("It answers: {}.", words::facts(&info)));
+                let choices = [Mode::Ask, Mode::Edit, Mode::Auto]
+                    .map(|mode| (Item::new(mode.as_str(), words::mode(mode)), mode));
+                app.pick(
+                    Picker::new("What may it do without asking?", choices, |app, mode| {
+                        save(app, draft, name, mode)
+                    }),
+                    "",
+                );
+            }
+            Err(problem) => retry(app, draft, name, &problem),
+        },
+    );
+}
+
+fn retry(app: &mut App, draft: Draft, name: String, problem: &Problem) {
+    app.notice.clear();
+    let options =
+        ["Enter a key", "Choose another model", "Try again", "Start over"].map(str::to_owned).into();
+    let body = vec![Block::text(Colour::Bad, words::sentence(&problem.message))];
+    let mut dialog =
+        Dialog::new("That did not work", body, options, |app, answer| match answer.map(|it| it.picked[0]) {
+            Some(0) => app.open(key_dialog(&draft.provider.clone(), |app, key| {
+                test(app, Draft { key: Some(key), ..draft }, name)
+            })),
+            Some(1) => ask_model(app, draft),
+            Some(2) => test(app, draft, name),
+            Some(_) => begin(app, ""),
+            None => {}
+        });
+    dialog.at = 0;
+    app.open(dialog);
+}
+
+fn save(app: &mut App, draft: Draft, name: String, mode: Mode) {
+    let (choice, provider) = (draft.choice().name(name.clone()), draft.provider.name.clone());
+    let text = |value: &str| toml::Value::from(value).to_string();
+    let key = draft.key.clone().map(|key| SetKey::new(&provider).key(key).base_url(choice.base_url.clone()));
+    let shadow =
+        draft.provider.key_source.filter(|source| key.is_some() && app.here.env.get(source).is_some());
+    let changes = [
+        ("model.provider", Some(text(&provider))),
+        ("model.name", Some(text(&name))),
+        ("model.base_url", draft.base_url.as_deref().map(text)),
+        ("mode", Some(text(mode.as_str()))),
+    ];
+    let write = async move |here: &Invocation| {
+        if let Some(key) = key {
+            here.client.call(key).await?;
+        }
+        for (key, value) in changes {
+            here.client.call(SetConfig::new(key).value(value)).await?;
+        }
+        Ok(())
+    };
+    app.attempt(write, move |app, written| {
+        if let Err(problem) = written {
+            return app.complain(&problem);
+        }
+        app.say(format!(
+            "Saved: {} in {mode} mode.{}",
+            choice.label(),
+            if app.only_sets_up { " Run `coder` to begin." } else { "" }
+        ));
+        app.notice.extend(shadow.map(|name| {
+            Block::text(Colour::Warning, format!("{name} wins over the stored key, so unset it."))
+        }));
+        (app.talk.model, app.outcome) = (Some(choice), Exit::Done);
+        app.set_mode(mode);
+    });
+}
+
+/// After a message was refused. It is back in the composer, and is sent again once there is a key.
+pub(super) fn ask_for_missing_key(app: &mut App, list: ModelList) {
+    if app.overlay.is_none() {
+        offer_key(app, &list, |app| app.enter(WhenBusy::Queue));
+    }
+}
+
+/// Asks for the chosen provider's key, if it lacks one.
+pub(super) fn offer_key(app: &mut App, list: &ModelList, then: impl FnOnce(&mut App) + 'static) {
+    let Some(chosen) = list.chosen.clone().filter(|_| list.problem.is_some()) else { return };
+    let is_keyless = |it: &&ProviderInfo| {
+        Some(&it.name) == chosen.provider.as_ref()
+            && it.needs_key
+            && (it.key_source.is_none() || it.base_url != chosen.base_url)
+    };
+    let Some(provider) = list.providers.iter().find(is_keyless).cloned() else { return };
+    let dialog = key_dialog(&provider.clone(), |app, key| {
+        let options =
+            ["Save it, where only you can read it", "Use it for this session only"].map(str::to_owned).into();
+        app.open(Dialog::new("Keep this key?", Vec::new(), options, |app, answer| {
+            match answer.map(|it| it.picked[0]) {
+                Some(0) => app
+                    .call(SetKey::new(provider.name).key(key).base_url(chosen.base_url), |app, _| then(app)),
+                Some(_) => {
+                    app.here.env.set(&provider.key_variable, key);
+                    app.talk.own_keys.push(provider.key_variable);
+                    then(app);
+                }
+                None => {}
+            }
+        }));
+    });
+    app.open(dialog);
+}

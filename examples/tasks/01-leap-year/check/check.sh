@@ -1,0 +1,2 @@
+#!/bin/sh
+PYTHONPATH=. python3 "$(dirname "$0")/hidden.py"

@@ -1,0 +1,2 @@
+def calc(cents: int, count: int) -> int:
+    return cents * count

@@ -1,0 +1,2 @@
+def price(cents: int, count: int) -> int:
+    return cents * count

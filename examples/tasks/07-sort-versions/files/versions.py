@@ -1,0 +1,2 @@
+def latest(versions: list[str]) -> str:
+    return max(versions)

@@ -1,0 +1,4 @@
+import report
+
+assert report.distinct("The cat saw the dog.") == 4
+assert report.words.split("Hi, YOU!") == ["hi", "you"]

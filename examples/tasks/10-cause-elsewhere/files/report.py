@@ -1,0 +1,5 @@
+import words
+
+
+def distinct(text: str) -> int:
+    return len(set(words.split(text)))

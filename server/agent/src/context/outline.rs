@@ -1,0 +1,183 @@
+//! How much of each event the model is shown, and what that weighs. It depends on the log alone, so a message is
+//! always shown the same way until the next compaction.
+
+use std::borrow::Cow;
+
+use coderd_models::{BYTES_FOR_AN_IMAGE, Prefix};
+use coderd_protocol::api::ContextPart;
+use coderd_protocol::event::{ContextCompacted, ContextStarted, Image, Message, Role, ToolFinished};
+use coderd_protocol::{CallId, EventData, text};
+
+/// A result that is no longer than this is not worth a pointer.
+const SHORT_RESULT_BYTES: usize = 400;
+/// About what an API's JSON adds to a message.
+const ENVELOPE_BYTES: usize = 60;
+const POINTER_BYTES: usize = 110;
+
+pub(super) enum Shown<'e> {
+    Said(Cow<'e, str>),
+    Reply(&'e Message),
+    Result(&'e ToolFinished, Cow<'e, str>),
+}
+
+/// A message with the results of its calls. The conversation can be cut before one, and never within it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Step {
+    pub(super) seq: u64,
+    pub(super) is_reply: bool,
+    pub(super) bytes: usize,
+    /// The bytes that pointers in place of its results and pictures would save.
+    pub(super) spare: usize,
+}
+
+/// Bytes, by kind.
+#[derive(Default)]
+struct Weights {
+    instructions: usize,
+    tools: usize,
+    summary: usize,
+    messages: usize,
+    calls: usize,
+    results: usize,
+    pictures: usize,
+}
+
+pub(crate) struct Outline {
+    pub(crate) started: ContextStarted,
+    pub(crate) kept_from: u64,
+    elided_before: u64,
+    pub(super) steps: Vec<Step>,
+    weights: Weights,
+    /// The calls of the latest reply.
+    calls: Vec<CallId>,
+}
+
+impl Outline {
+    pub(crate) fn new(
+        started: ContextStarted,
+        prefix: &Prefix,
+        compaction: Option<&ContextCompacted>,
+    ) -> Self {
+        let tools = prefix
+            .tools
+            .iter()
+            .map(|it| it.description.len() + it.parameters.get().len() + ENVELOPE_BYTES)
+            .sum();
+        let (kept_from, elided_before, summary) =
+            compaction.map(|it| (it.kept_from, it.elided_before, it.preamble.len())).unwrap_or_default();
+        let weights = Weights { instructions: prefix.system.len(), tools, summary, ..Weights::default() };
+        Self { started, kept_from, elided_before, steps: Vec::new(), weights, calls: Vec::new() }
+    }
+
+    /// Those of an event's pictures that are sent.
+    pub(super) fn pictures<'e>(&self, seq: u64, data: &'e EventData) -> &'e [Image] {
+        if self.started.is_blind || seq < self.elided_before { &[] } else { pictures_of(data) }
+    }
+
+    pub(crate) fn weigh(&mut self, seq: u64, data: &EventData) {
+        self.take(seq, data);
+    }
+
+    pub(super) fn take<'e>(&mut self, seq: u64, data: &'e EventData) -> Option<Shown<'e>> {
+        let (before, pictures) = (self.bytes(), self.pictures(seq, data).len() * BYTES_FOR_AN_IMAGE);
+        let why =
+            if self.started.is_blind { "this model takes no pictures" } else { "it was cut to save room" };
+        let with_notices = |text: Cow<'e, str>| {
+            let hidden = pictures_of(data).iter().filter(|_| pictures == 0);
+            hidden.fold(text, |text, image| {
+                format!("{text}\n[The picture {} is not shown: {why}.]", image.name).into()
+            })
+        };
+        let (shown, mut spare) = match data {
+            EventData::Message(message) if message.role == Role::Assistant => {
+                self.calls = message.calls.iter().map(|call| call.call_id.clone()).collect();
+                self.weights.messages += message.text.len() + ENVELOPE_BYTES;
+                self.weights.calls +=
+                    message.calls.iter().map(|call| call.arguments.len() + ENVELOPE_BYTES).sum::<usize>();
+                (Shown::Reply(message), 0)
+            }
+            EventData::Message(message) => {
+                let text = with_notices(message.text.as_str().into());
+                self.weights.messages += text.len() + ENVELOPE_BYTES;
+                (Shown::Said(text), 0)
+            }
+            // The results of checks, and of the user's own commands, answer no call of the model's.
+            EventData::ToolFinished(done) if self.calls.contains(&done.call_id) => {
+                let output = with_notices(self.result(seq, &done.output));
+                self.weights.results += output.len() + ENVELOPE_BYTES;
+                let spare = if output.len() > SHORT_RESULT_BYTES { output.len() - POINTER_BYTES } else { 0 };
+                (Shown::Result(done, output), spare)
+            }
+            _ => return None,
+        };
+        self.weights.pictures += pictures;
+        spare += pictures;
+        let bytes = self.bytes() - before;
+        match (&shown, self.steps.last_mut()) {
+            (Shown::Result(..), Some(step)) => {
+                (step.bytes, step.spare) = (step.bytes + bytes, step.spare + spare)
+            }
+            _ => self.steps.push(Step { seq, is_reply: matches!(shown, Shown::Reply(_)), bytes, spare }),
+        }
+        Some(shown)
+    }
+
+    fn result<'e>(&self, seq: u64, output: &'e str) -> Cow<'e, str> {
+        let room =
+            (result_room(&self.started).saturating_mul(2) / self.calls.len().max(2)).max(SHORT_RESULT_BYTES);
+        if seq < self.elided_before && output.len() > SHORT_RESULT_BYTES {
+            return pointer(output.len(), seq, 0).into();
+        } else if output.len() <= room {
+            return output.into();
+        }
+        let (head, tail) = (text::head(output, room / 2), text::tail(output, room / 2 - POINTER_BYTES));
+        format!("{head}\n{}\n{tail}", pointer(output.len() - head.len() - tail.len(), seq, head.len())).into()
+    }
+
+    fn named_weights(&self) -> [(&'static str, usize); 7] {
+        let Weights { instructions, tools, summary, messages, calls, results, pictures } = self.weights;
+        [
+            ("instructions", instructions),
+            ("tools", tools),
+            ("summary", summary),
+            ("messages", messages),
+            ("calls", calls),
+            ("results", results),
+            ("pictures", pictures),
+        ]
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.named_weights().iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    /// The bytes of the prefix.
+    pub(super) fn fixed_bytes(&self) -> usize {
+        self.weights.instructions + self.weights.tools
+    }
+
+    /// A number of tokens, shared out by weight.
+    pub(crate) fn parts(&self, tokens: u64) -> Vec<ContextPart> {
+        let share = |bytes| (tokens as f64 * bytes as f64 / self.bytes() as f64).round() as u64;
+        self.named_weights().into_iter().map(|(name, bytes)| ContextPart::new(name, share(bytes))).collect()
+    }
+}
+
+/// The bytes of one result that are shown: about a sixth of the window. The results of a step share twice that.
+pub(super) fn result_room(started: &ContextStarted) -> usize {
+    started.window.map_or(usize::MAX, |window| (window / 2) as usize)
+}
+
+fn pictures_of(data: &EventData) -> &[Image] {
+    match data {
+        EventData::Message(message) => message.images.as_deref().unwrap_or_default(),
+        EventData::ToolFinished(done) => done.image.as_slice(),
+        _ => &[],
+    }
+}
+
+pub(super) fn pointer(bytes: usize, seq: u64, offset: usize) -> String {
+    format!(
+        r#"[{bytes} bytes cut. To read them: call_tool {{"name":"history","arguments":{{"id":{seq},"offset":{offset}}}}}]"#
+    )
+}

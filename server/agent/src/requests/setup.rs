@@ -1,0 +1,86 @@
+//! Models, keys and settings. None of this needs a session, and most of it needs no daemon.
+
+use std::sync::Arc;
+
+use coderd_config::Settings;
+use coderd_models::{Prefix, Transcript};
+use coderd_protocol::api::*;
+use coderd_protocol::{Env, Problem};
+
+use super::Command;
+use super::input::check_model;
+use super::permissions::Rehearsal;
+use crate::{Agent, unblock};
+
+impl Agent {
+    /// `model/list`
+    pub async fn list_models(self: &Arc<Self>, request: ListModels) -> Result<ModelList, Problem> {
+        let Rehearsal { guard, client, model, .. } = self.rehearse(request.setting).await?;
+        check_model(request.model.as_ref(), &guard.settings)?;
+        let models = self.models(&guard.settings, &client).await?;
+        let layers: Vec<_> =
+            request.model.iter().chain(request.instead_of.as_ref().or(model.as_ref())).collect();
+        Ok(self.http.survey(&layers, models.sources(), request.ask).await)
+    }
+
+    /// `model/test`
+    pub async fn test_model(self: &Arc<Self>, request: TestModel) -> Result<ModelInfo, Problem> {
+        let Rehearsal { guard, client, model, .. } = self.rehearse(request.setting).await?;
+        check_model(request.model.as_ref(), &guard.settings)?;
+        let models = self.models(&guard.settings, &client).await?;
+        let choice = models.sources().choose(&request.model.iter().chain(&model).collect::<Vec<_>>())?;
+        let mut endpoint = models.endpoint(&choice).await?;
+        let mut transcript = Transcript::new(
+            &endpoint,
+            &Prefix { system: "Answer in one word.".to_owned(), tools: Vec::new() },
+            "test",
+        );
+        transcript.push_user("Say OK.", &[]);
+        self.http
+            .request(&endpoint, &transcript, &guard.settings.requests, |_, _| {})
+            .await
+            .map_err(|failure| failure.problem)?;
+        self.http.complete(&mut endpoint, true).await;
+        Ok(endpoint.facts.describe(choice.name.as_deref().unwrap_or_default()))
+    }
+
+    /// `auth/set`
+    pub async fn set_key(&self, request: SetKey, _: Option<&Command>) -> Result<Done, Problem> {
+        let (_alone, none) = (self.editing.lock().await, Env::default());
+        let models = self.models(&Arc::new(self.settings(&none).await?), &none).await?;
+        let with_origin = |key: &str| {
+            let origin = models.sources().origin_for_key(&request.provider, request.base_url.clone())?;
+            coderd_models::check_key(key, "the key").map(|key| (key.to_owned(), origin))
+        };
+        let (key, stored) = (request.key.as_deref().map(with_origin).transpose()?, self.credentials().await?);
+        unblock(move || stored.set(&request.provider, key)).await.map(|()| Done::new())
+    }
+
+    /// `config/get`
+    pub async fn config(self: &Arc<Self>, request: GetConfig) -> Result<Config, Problem> {
+        let (Rehearsal { guard, client, .. }, path) =
+            (self.rehearse(request.setting).await?, self.setup.places.settings_file());
+        unblock(move || {
+            Ok(Config::new(
+                path.to_string_lossy(),
+                Settings::describe(&path, guard.heeded.as_ref(), &client)?,
+            ))
+        })
+        .await
+    }
+
+    /// `config/set`
+    pub async fn set_config(
+        &self,
+        SetConfig { key, value, .. }: SetConfig,
+        _: Option<&Command>,
+    ) -> Result<Done, Problem> {
+        let (_alone, path) = (self.editing.lock().await, self.setup.places.settings_file());
+        unblock(move || coderd_config::set(&path, &key, value.as_deref())).await.map(|()| Done::new())
+    }
+
+    /// `config/schema`
+    pub fn config_schema(&self) -> serde_json::Value {
+        coderd_config::schema()
+    }
+}

@@ -1,0 +1,204 @@
+//! Cutting the conversation down: pointers in place of old results, and then a summary in place of old steps.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use coderd_models::{Endpoint, Failure, Prefix, Reply, Transcript};
+use coderd_protocol::event::{Compaction, ContextCompacted, ContextStarted, TurnWarned};
+use coderd_protocol::{EventData, Problem, ProblemKind, text};
+
+use super::{Means, Turn};
+use crate::context::cut::{Cause, Cut};
+use crate::context::{Conversation, recall};
+use crate::prompt;
+
+const MAX_SUMMARY_RETRIES: u32 = 3;
+const MAX_DIGEST_BYTES: usize = 400 << 10;
+const FIRST_REQUEST_BYTES: usize = 2000;
+const CUT_NOTE: &str = r#"Earlier steps were cut to fit the context. Go on with the task. The log has them all: call_tool {"name":"history","arguments":{"query":"WORDS"}}."#;
+
+impl Turn {
+    /// The whole of a turn that `session/compact` queued.
+    pub(super) async fn compact_on_request(&mut self, means: &mut Means) -> Result<(), Problem> {
+        let Some(conversation) = self.current_conversation(means).await? else { return Ok(()) };
+        if self.compact(means, conversation, Cause::Request).await?
+            || self.unless_stopped(async {}).await.is_none()
+        {
+            return Ok(());
+        }
+        Err(ProblemKind::NotFound
+            .because("nothing was compacted: the conversation has no older steps to summarise"))
+    }
+
+    /// Whether it was cut. If not, it is put back as it was.
+    pub(super) async fn compact(
+        &mut self,
+        means: &Means,
+        conversation: Conversation,
+        cause: Cause,
+    ) -> Result<bool, Problem> {
+        let (session, outline, tokens) =
+            (self.session.clone(), &conversation.outline, conversation.transcript.estimated_tokens());
+        let writer = session.writer().await?;
+        let (extent, cut) =
+            (writer.ledger.extent.clone(), outline.cut(cause, tokens, writer.next_seq(&self.batch())));
+        drop(writer);
+        let (started, bytes, kept_from, pin_room) =
+            (outline.started.clone(), outline.bytes(), outline.kept_from, outline.pin_room());
+        self.conversation = Some(conversation);
+        let Some(cut) = cut else { return Ok(false) };
+        let (summary, preamble) =
+            extent.compaction(&session).await?.map(|it| (it.summary, it.preamble)).unwrap_or_default();
+        let in_tokens = |left: usize| (tokens as f64 * left as f64 / bytes as f64) as u64;
+        let mut compacted =
+            ContextCompacted::new(Compaction::Elided, kept_from, cut.at, tokens, in_tokens(cut.bytes))
+                .summary(summary)
+                .preamble(preamble);
+        if cut.only_elides {
+            return self.commit_one(compacted).await.map(|()| true);
+        }
+
+        let mut batch = self.batch();
+        (compacted.method, compacted.kept_from) = (Compaction::Trimmed, cut.at);
+        if means.guard.settings.context.summarise || cause == Cause::Request {
+            let writing = self.summarise(means, &started, &mut compacted, kept_from..cut.at, &cut);
+            match self.unless_stopped(writing).await {
+                None => return Ok(false),
+                Some(Ok(())) => compacted.method = Compaction::Summarised,
+                Some(Err(Problem { kind, message, .. })) if cause == Cause::Request => {
+                    return Err(kind
+                        .because(format!(
+                            "nothing was compacted, since no summary could be written: {message}"
+                        ))
+                        .advise("The conversation is as it was."));
+                }
+                Some(Err(Problem { kind, message, .. })) => {
+                    let warning = kind.because(format!(
+                        "older steps were cut without a summary, since none could be written: {message}"
+                    ));
+                    batch.push(TurnWarned::new(warning.advise("The model can still search them.")));
+                }
+            }
+        }
+        compacted.preamble = self.preamble(means, &compacted, pin_room).await?;
+        compacted.tokens_after = in_tokens(cut.bytes + compacted.preamble.len());
+        // The cache is lost anyway, so the instructions are read again, with whatever notes had added to them.
+        let mut writer = session.writer().await?;
+        let prefix = self
+            .new_context(&mut writer, &mut batch, &*means.endpoint.clone()?, started.is_small)
+            .await?
+            .prefix;
+        let mut restarted = started;
+        if restarted.prefix != prefix {
+            restarted.prefix = prefix;
+            batch.push(restarted);
+        }
+        self.commit(&mut writer, batch.with(compacted)).await.map(|()| true)
+    }
+
+    /// Puts a summary of a stretch, and of the summary before it, into `compacted`.
+    async fn summarise(
+        &self,
+        means: &Means,
+        started: &ContextStarted,
+        compacted: &mut ContextCompacted,
+        stretch: Range<u64>,
+        cut: &Cut,
+    ) -> Result<(), Problem> {
+        let (session, agent, mut endpoint, mut window) =
+            (&self.session, &self.session.agent, means.endpoint.clone()?, started.window);
+        if let Some(name) = &endpoint.tuning.summariser {
+            let mut other = agent
+                .models(&means.guard.settings, &means.environment.client)
+                .await?
+                .beside(name, &endpoint.choice)
+                .await?;
+            agent.http.complete(&mut other, true).await;
+            (window, endpoint) = (other.facts.window.or(window), Arc::new(other));
+        }
+        // Three bytes a token is on the safe side, and the rest of the window is for the reply.
+        let room = window.unwrap_or(compacted.tokens_before).saturating_mul(3) as usize / 2;
+        let room = room.saturating_sub(compacted.summary.len()).clamp(1000, MAX_DIGEST_BYTES);
+        let extent = session.writer().await?.ledger.extent.clone();
+        let mut request = section("notes", &compacted.summary)
+            + &section("log", &recall::digest(session, &extent, stretch, room).await?);
+        let _ = write!(request, "\nWrite the new notes, in at most {} words.", cut.summary_room / 8);
+        if let Some(focus) = self.open.request.compact.as_ref().filter(|focus| !focus.trim().is_empty()) {
+            let _ = write!(request, " The user asks that they dwell on: {focus}");
+        }
+        let reply = self.ask_aside(means, &endpoint, &request).await.map_err(|failure| failure.problem)?;
+        (compacted.model, compacted.usage) = (Some(endpoint.choice.clone()), reply.usage);
+        compacted.cost_usd = reply.cost.or(endpoint.facts.cost(reply.usage));
+        if reply.text.trim().is_empty() {
+            return Err(
+                ProblemKind::Provider.because(format!("the reply of {} was empty", endpoint.choice.label()))
+            );
+        }
+        compacted.summary = recall::shortened(reply.text.trim(), cut.summary_room);
+        Ok(())
+    }
+
+    async fn ask_aside(&self, means: &Means, endpoint: &Endpoint, request: &str) -> Result<Reply, Failure> {
+        let (prefix, settings) = (
+            Prefix { system: prompt::SUMMARY.to_owned(), tools: Vec::new() },
+            &means.guard.settings.requests,
+        );
+        let (mut transcript, mut attempt) = (Transcript::new(endpoint, &prefix, self.session.id.as_str()), 0);
+        transcript.push_user(request, &[]);
+        loop {
+            attempt += 1;
+            match self.session.agent.http.request(endpoint, &transcript, settings, |_, _| {}).await {
+                Err(failure)
+                    if attempt <= MAX_SUMMARY_RETRIES
+                        && let Some(delay) =
+                            failure.retry_delay(attempt, true, settings, fastrand::f64()) =>
+                {
+                    tokio::time::sleep(delay).await
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// What stands in place of the steps that are cut. All but the summary is copied, so no model can lose it.
+    async fn preamble(
+        &self,
+        means: &Means,
+        compacted: &ContextCompacted,
+        pin_room: usize,
+    ) -> Result<String, Problem> {
+        let writer = self.session.writer().await?;
+        let (state, requests) = (writer.ledger.state.clone(), writer.ledger.requests.clone());
+        drop(writer);
+        let todos: Vec<_> =
+            state.todos.iter().map(|todo| format!("[{}] {}", todo.status, todo.text)).collect();
+        let mut note = format!("{CUT_NOTE}\n{}", section("summary", &prompt::quoted(&compacted.summary)));
+        note.extend([section("goal", &state.goal), section("checklist", &prompt::quoted(&todos.join("\n")))]);
+        note.extend(prompt::mode_change(None, state.summary.mode).map(|mode| mode + "\n"));
+        if !state.pins.is_empty() {
+            note += &self.show_pins(means, state.pins, pin_room).await;
+        }
+        let mut preamble = prompt::note(note.trim_end()).text + "\n";
+        let latest_turn = requests.last().map(|(_, turn)| turn);
+        for (nth, (seq, turn)) in
+            requests.iter().enumerate().filter(|(_, (seq, _))| *seq < compacted.kept_from)
+        {
+            let is_latest = Some(turn) == latest_turn;
+            if (is_latest || nth == 0)
+                && let Some(EventData::Message(message)) =
+                    self.session.event(*seq).await?.map(|event| event.data)
+            {
+                preamble += &match is_latest {
+                    true => section("request", &message.text),
+                    false => section("first_request", text::head(&message.text, FIRST_REQUEST_BYTES)),
+                };
+            }
+        }
+        Ok(preamble)
+    }
+}
+
+fn section(name: &str, text: &str) -> String {
+    if text.is_empty() { String::new() } else { format!("<{name}>\n{text}\n</{name}>\n") }
+}

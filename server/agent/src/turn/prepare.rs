@@ -1,0 +1,149 @@
+//! Getting the conversation ready to be sent: under the right prefix, with pinned files shown, and within the window.
+
+use std::sync::Arc;
+
+use coderd_models::Endpoint;
+use coderd_protocol::event::{ContextStarted, TurnWarned};
+use coderd_protocol::{Problem, ProblemKind};
+
+use super::{Means, Turn};
+use crate::context::cut::Cause;
+use crate::context::{Conversation, pins};
+use crate::writer::{Batch, Writer};
+use crate::{now, prompt, unblock};
+
+/// No hosted model has a window so small that it matters below this size.
+const WINDOW_MATTERS_FROM: u64 = 12_000;
+
+impl Turn {
+    /// Takes the conversation out of the turn. `None` if the turn was stopped first.
+    pub(super) async fn ready_conversation(
+        &mut self,
+        means: &mut Means,
+    ) -> Result<Option<Conversation>, Problem> {
+        let (session, mut may_compact) = (self.session.clone(), true);
+        loop {
+            let Some(conversation) = self.current_conversation(means).await? else { return Ok(None) };
+            let (tokens, started) =
+                (conversation.transcript.estimated_tokens(), conversation.outline.started.clone());
+            let mut writer = session.writer().await?;
+            let (ledger, pin_room) = (&writer.ledger, conversation.outline.pin_room());
+            let blind = (started.is_blind && ledger.turn.has_pictures).then(|| takes_no_pictures(&started));
+            if let Some(warning) = blind.filter(|it| !ledger.turn.warnings.contains(it)) {
+                self.conversation = Some(conversation);
+                self.commit(&mut writer, self.batch().with(TurnWarned::new(warning))).await?;
+            } else if !ledger.unshown_pins.is_empty() {
+                self.conversation = Some(conversation);
+                let note = prompt::note(&self.show_pins(means, ledger.unshown_pins.clone(), pin_room).await);
+                self.commit(&mut writer, self.batch().with(note)).await?;
+            } else if tokens >= WINDOW_MATTERS_FROM
+                && started.window.is_none()
+                && means.has_asked_facts != Some(true)
+            {
+                drop(writer);
+                self.conversation = Some(conversation);
+                self.ask_for_facts(means, true).await?;
+            } else if started.compact_at.is_some_and(|limit| tokens >= limit)
+                && std::mem::take(&mut may_compact)
+            {
+                drop(writer);
+                self.compact(means, conversation, Cause::Size).await?;
+            } else {
+                return Ok(Some(conversation));
+            }
+        }
+    }
+
+    pub(super) async fn show_pins(&self, means: &Means, paths: Vec<String>, room: usize) -> String {
+        let (policy, masker) = (means.guard.policy.clone(), means.masker(&means.guard));
+        unblock(move || pins::show(&paths, room, &policy, &masker)).await
+    }
+
+    async fn ask_for_facts(&mut self, means: &mut Means, is_needed: bool) -> Result<(), Problem> {
+        let endpoint = Arc::make_mut(means.endpoint.as_mut().map_err(|problem| problem.clone())?);
+        let before = endpoint.facts.clone();
+        self.unless_stopped(self.session.agent.http.complete(endpoint, is_needed)).await;
+        self.conversation.take_if(|_| endpoint.facts != before);
+        means.has_asked_facts = Some(is_needed);
+        Ok(())
+    }
+
+    /// The conversation under the logged prefix, or under a new one if the model has changed.
+    pub(super) async fn current_conversation(
+        &mut self,
+        means: &mut Means,
+    ) -> Result<Option<Conversation>, Problem> {
+        if means.has_asked_facts.is_none() {
+            self.ask_for_facts(means, self.open.request.max_cost_usd.is_some()).await?;
+        }
+        if self.unless_stopped(async {}).await.is_none() {
+            return Ok(None);
+        } else if let Some(conversation) = self.conversation.take() {
+            return Ok(Some(conversation));
+        }
+        let (session, endpoint) = (self.session.clone(), means.endpoint.clone()?);
+        let (mut writer, mut batch) = (session.writer().await?, self.batch());
+        let same_model = |it: &ContextStarted| it.model.label() == endpoint.choice.label();
+        let logged = writer.ledger.extent.started.clone().filter(same_model);
+        let is_small = endpoint
+            .is_small()
+            .or(logged
+                .as_ref()
+                .map(|it| it.is_small)
+                .filter(|_| logged.iter().any(|it| it.model.profile == endpoint.choice.profile)))
+            .unwrap_or(false);
+        let started = match logged.clone().filter(|it| it.is_small == is_small) {
+            Some(logged) => logged,
+            None => self.new_context(&mut writer, &mut batch, &endpoint, is_small).await?,
+        };
+        let is_blind = endpoint.facts.sees.map_or(started.is_blind, |sees| !sees);
+        let window = endpoint.facts.window.or(started.window);
+        let started = sized(started.is_blind(is_blind), window, means);
+        if logged.as_ref() != Some(&started) {
+            self.commit(&mut writer, batch.with(started.clone())).await?;
+        }
+        let extent = writer.ledger.extent.clone();
+        drop(writer);
+        Conversation::rebuild(&session, &endpoint, &extent, started).await.map(Some)
+    }
+
+    /// With a prefix from the project's instructions as they are now.
+    pub(super) async fn new_context(
+        &self,
+        writer: &mut Writer<'_>,
+        batch: &mut Batch,
+        endpoint: &Endpoint,
+        is_small: bool,
+    ) -> Result<ContextStarted, Problem> {
+        let (summary, policy) =
+            (writer.ledger.state.summary.clone(), self.session.guard(writer).await?.policy.clone());
+        let prefix =
+            serde_json::to_string(&unblock(move || prompt::prefix(&summary, &policy, now(), is_small)).await);
+        Ok(ContextStarted::new(
+            endpoint.choice.clone(),
+            batch.blob(prefix.map_err(coderd_store::Error::from)?),
+        )
+        .is_small(is_small))
+    }
+}
+
+/// A context with a window, and the size at which it is compacted. That leaves room for the longest reply.
+pub(super) fn sized(started: ContextStarted, window: Option<u64>, means: &Means) -> ContextStarted {
+    let reply = means
+        .endpoint
+        .as_ref()
+        .ok()
+        .and_then(|it| it.tuning.max_output_tokens)
+        .map_or(0, |most| most.get().into());
+    let limit = |window: u64| {
+        ((window as f64 * means.guard.settings.context.compact_at) as u64)
+            .min(window.saturating_sub(reply).max(window / 2))
+    };
+    started.window(window).compact_at(window.map(limit))
+}
+
+fn takes_no_pictures(started: &ContextStarted) -> Problem {
+    ProblemKind::Settings
+        .because(format!("{} takes no pictures, so it gets a notice in their place", started.model.label()))
+        .advise("Choose a model that sees, and it will get them.")
+}

@@ -1,0 +1,64 @@
+//! `credentials.toml`: the keys that the user has stored, each with the one origin that it may go to.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use coderd_protocol::{Problem, ProblemKind};
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{broken, parse};
+use crate::{edit, layers};
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    origin: String,
+    key: String,
+}
+
+/// The stored keys, by provider.
+#[derive(Default)]
+pub struct Credentials {
+    path: PathBuf,
+    keys: BTreeMap<String, Stored>,
+}
+
+impl Credentials {
+    /// Reads the file in a state folder, and refuses one that others can read. Blocks.
+    pub fn load(state_dir: &Path) -> Result<Self, Problem> {
+        let path = state_dir.join("credentials.toml");
+        #[cfg(unix)]
+        if path.metadata().is_ok_and(|it| std::os::unix::fs::MetadataExt::mode(&it) & 0o077 != 0) {
+            let problem = ProblemKind::Settings
+                .because(format!("others can read {}, so it is not used", path.display()));
+            return Err(problem.advise(format!("Run: chmod 600 {}", path.display())));
+        }
+        // A parser's own words could quote a key.
+        let unreadable = |cause: String| {
+            broken(
+                &path,
+                &format!("{}: this line can't be read", cause.split(": ").next().unwrap_or_default()),
+            )
+        };
+        Ok(Self { keys: parse(&layers::read(&path)?).map_err(unreadable)?, path })
+    }
+
+    /// Whether a provider has a key, for any origin.
+    pub fn has(&self, provider: &str) -> bool {
+        self.keys.contains_key(provider)
+    }
+
+    /// A provider's key, if it was stored for this origin.
+    pub fn get(&self, provider: &str, origin: &str) -> Option<&str> {
+        self.keys.get(provider).filter(|stored| stored.origin == origin).map(|stored| stored.key.trim())
+    }
+
+    /// Stores a key with its origin or, with `None`, removes it. Blocks.
+    pub fn set(mut self, provider: &str, key: Option<(String, String)>) -> Result<(), Problem> {
+        match key {
+            Some((key, origin)) => self.keys.insert(provider.to_owned(), Stored { origin, key }),
+            None => self.keys.remove(provider),
+        };
+        edit::replace(&self.path, toml::to_string(&self.keys).unwrap_or_default().as_bytes())
+    }
+}

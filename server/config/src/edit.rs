@@ -1,0 +1,86 @@
+//! Changing one key of a settings file, and nothing else in it.
+
+use std::io::Write;
+use std::path::Path;
+
+use coderd_protocol::{Problem, ProblemKind};
+use toml_edit::{DocumentMut, Item, Key, TableLike};
+
+use crate::keys::{self, KEYS};
+use crate::settings::{broken, nearest, parse};
+use crate::{Settings, layers};
+
+/// Sets a key or, with `None`, removes it. A value that can't be used is refused, and nothing is written. Blocks.
+pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
+    let parsed = Key::parse(key).unwrap_or_default();
+    let parts: Vec<_> = parsed.iter().map(Key::get).collect();
+    let unknown = || {
+        let advice = nearest(key, KEYS.iter().map(|it| it.name.as_str()))
+            .map(|known| format!("Did you mean `{known}`?"));
+        ProblemKind::InvalidParams
+            .because(format!("there is no setting `{key}`"))
+            .advise(advice.unwrap_or("`coder config show` lists them.".to_owned()))
+    };
+    let bytes = layers::read(path)?;
+    parse::<toml::Table>(&bytes).map_err(|cause| broken(path, &cause))?;
+    let (text, encoding, _) = encoding_rs::UTF_8.decode(&bytes);
+    let mut document: DocumentMut = text
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .parse()
+        .map_err(|error| broken(path, &format!(": {error}")))?;
+    let (last, sections) = parts.split_last().ok_or_else(unknown)?;
+    let mut table: &mut dyn TableLike = document.as_table_mut();
+    for section in sections {
+        let mut new = toml_edit::Table::new();
+        new.set_implicit(true);
+        table = table.entry(section).or_insert(Item::Table(new)).as_table_like_mut().ok_or_else(unknown)?;
+    }
+    match (value, keys::find(&parts)) {
+        (Some(text), Some(key)) => {
+            let (slot, mut value) = (table.entry(last).or_insert(Item::None), key.value(text));
+            *value.decor_mut() = slot.as_value().map(|old| old.decor().clone()).unwrap_or_default();
+            *slot = value.into();
+        }
+        // A misspelt key can be removed, though it is no setting.
+        (None, known) if table.remove(last).is_some() || known.is_some() => {}
+        _ => return Err(unknown()),
+    }
+    let new = document.to_string();
+    if let Some(cause) = parse::<Settings>(new.as_bytes()).err().filter(|_| value.is_some()) {
+        return Err(match parse::<Settings>(&bytes) {
+            Ok(_) => ProblemKind::InvalidParams
+                .because(format!("{key}: {}", cause.split_once(": ").unwrap_or_default().1)),
+            Err(_) => broken(path, &cause),
+        });
+    }
+    let new = if text.contains("\r\n") { new.replace('\n', "\r\n") } else { new };
+    let bytes: Vec<u8> = match encoding.name() {
+        "UTF-16LE" => format!("\u{feff}{new}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        "UTF-16BE" => format!("\u{feff}{new}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        _ => [
+            bytes.get(..3).filter(|start| *start == "\u{feff}".as_bytes()).unwrap_or_default(),
+            new.as_bytes(),
+        ]
+        .concat(),
+    };
+    replace(path, &bytes)
+}
+
+/// Replaces a file in one step, through any link. A new one, and any folder for it, is its owner's alone.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<(), Problem> {
+    let write = || {
+        let (path, mut folders) =
+            (path.canonicalize().unwrap_or_else(|_| path.to_owned()), std::fs::DirBuilder::new());
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+        folders.recursive(true).create(path.with_file_name(""))?;
+        let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+        path.metadata().map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
+        file.write_all(bytes).and_then(|()| file.as_file().sync_all())?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(|error: std::io::Error| {
+        ProblemKind::Storage.because(format!("can't write {}: {error}", path.display()))
+    })
+}

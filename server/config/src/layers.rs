@@ -1,0 +1,153 @@
+//! Settings in layers: the defaults, the user's file, a trusted project's, and the environment.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use coderd_protocol::api::{ConfigEntry, Origin};
+use coderd_protocol::{Env, Problem, ProblemKind};
+use toml::{Table, Value};
+
+use crate::keys::{self, ANY, KEYS};
+use crate::settings::{broken, explain, parse};
+use crate::{Project, Settings};
+
+/// Shorter names for the variables that are used most.
+const SHORT: &[(&str, &str)] = &[
+    ("CODERD_MODEL", "model.name"),
+    ("CODERD_PROVIDER", "model.provider"),
+    ("CODERD_BASE_URL", "model.base_url"),
+    ("CODERD_PROFILE", "model.profile"),
+    ("CODERD_EFFORT", "model.effort"),
+];
+/// These are the daemon's, and no one session's.
+const SHARED: &[&str] = &["notify.", "limits.concurrent_turns"];
+/// These are about the programs themselves.
+const NO_SETTINGS: &[&str] = &["CODERD_HOME", "CODERD_API_KEY", "CODERD_LOG"];
+
+pub(crate) fn at<'t>(table: &'t Table, key: &str) -> Option<&'t Value> {
+    match key.split_once('.') {
+        Some((section, rest)) => at(table.get(section)?.as_table()?, rest),
+        None => table.get(key),
+    }
+}
+
+fn put(table: &mut Table, key: &str, value: Value) {
+    match key.split_once('.') {
+        Some((section, rest)) => table
+            .entry(section)
+            .or_insert_with(|| Table::new().into())
+            .as_table_mut()
+            .into_iter()
+            .for_each(|it| put(it, rest, value.clone())),
+        None => drop(table.insert(key.to_owned(), value)),
+    }
+}
+
+/// A missing file is an empty one.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Problem> {
+    std::fs::read(path).or_else(|error| {
+        if error.kind() == ErrorKind::NotFound {
+            Ok(Vec::new())
+        } else {
+            Err(broken(path, &format!(": {error}")))
+        }
+    })
+}
+
+/// Each variable that stands for a setting: its name, the key, and the value.
+fn overrides(env: &Env) -> impl Iterator<Item = (&str, &'static str, Value)> {
+    let ours = env.iter().filter(|(name, value)| {
+        name.starts_with("CODERD_") && !value.is_empty() && !NO_SETTINGS.contains(name)
+    });
+    ours.filter_map(|(name, text)| {
+        let is_named = |key: &&keys::Key| {
+            SHORT.contains(&(name, &key.name))
+                || name.strip_prefix("CODERD_") == Some(&key.name.replace('.', "_").to_uppercase())
+        };
+        let key = KEYS
+            .iter()
+            .filter(|key| !key.name.contains(ANY) && !SHARED.iter().any(|it| key.name.starts_with(it)))
+            .find(is_named)?;
+        Some((name, key.name.as_str(), key.value(text).to_string().trim().parse().ok()?))
+    })
+}
+
+impl Settings {
+    /// The user's file, under a client's variables. Blocks.
+    pub fn load(path: &Path, env: &Env) -> Result<Self, Problem> {
+        let bytes = read(path)?;
+        let mut settings: Self = parse(&bytes).map_err(|cause| broken(path, &cause))?;
+        let (mut table, mut keys) = (None, Vec::new());
+        for (name, key, value) in overrides(env) {
+            let table: &mut Table = table.get_or_insert_with(|| parse(&bytes).unwrap_or_default());
+            if key == "model.provider" && at(table, key) != Some(&value) {
+                // The file's name and address are another provider's.
+                let model = table
+                    .get_mut("model")
+                    .and_then(Value::as_table_mut)
+                    .filter(|model| model.contains_key("provider"));
+                model.into_iter().for_each(|model| {
+                    model.retain(|part, _| {
+                        !["name", "base_url"].contains(&part) || keys.contains(&format!("model.{part}"))
+                    })
+                });
+            }
+            put(table, key, value);
+            keys.push(key.to_owned());
+            settings = table.clone().try_into().map_err(|error: toml::de::Error| {
+                ProblemKind::Settings
+                    .because(format!("{name}: {}", explain(error.message().trim())))
+                    .advise("Correct that variable, or unset it.")
+            })?;
+        }
+        Ok(Self { from_environment: keys, ..settings })
+    }
+
+    /// Every setting, and the layer that it comes from. `project` must be trusted. Blocks.
+    pub fn describe(path: &Path, project: Option<&Project>, env: &Env) -> Result<Vec<ConfigEntry>, Problem> {
+        let mut settings = Self::load(path, env)?;
+        let (users, defaults) = (
+            parse::<Table>(&read(path)?).unwrap_or_default(),
+            Table::try_from(Self::default()).unwrap_or_default(),
+        );
+        let before = Table::try_from(&settings).unwrap_or_default();
+        project.inspect(|project| project.narrow(&mut settings));
+        let (after, given) =
+            (Table::try_from(&settings).unwrap_or_default(), overrides(env).collect::<Vec<_>>());
+        let mut entries = Vec::new();
+        for key in KEYS.iter() {
+            let mut add = |name: &str, origin, value: Option<&Value>| {
+                entries.push(
+                    ConfigEntry::new(name, origin, &key.description).value(value.map(ToString::to_string)),
+                )
+            };
+            if let Some((section, rest)) = key.name.split_once(&format!(".{ANY}")) {
+                for (name, own) in at(&users, section).and_then(Value::as_table).into_iter().flatten() {
+                    let value = rest.strip_prefix('.').map_or(Some(own), |part| own.get(part));
+                    value.inspect(|_| {
+                        add(&format!("{section}.{}{rest}", toml_edit::Key::new(name)), Origin::User, value)
+                    });
+                }
+                continue;
+            }
+            let (name, own) = (key.name.as_str(), project.and_then(|project| at(&project.table, &key.name)));
+            let is_changed = at(&before, name) != at(&after, name);
+            match (
+                given.iter().rfind(|it| it.1 == name),
+                at(&users, name).filter(|_| at(&before, name).is_some()),
+            ) {
+                _ if is_changed && own.is_none_or(|it| !it.is_array()) => {
+                    add(name, Origin::Project, at(&after, name))
+                }
+                (Some((.., value)), _) => add(name, Origin::Environment, Some(value)),
+                (_, Some(value)) => add(name, Origin::User, Some(value)),
+                _ => add(name, Origin::Default, at(&defaults, name)),
+            }
+            // A project's rules and checks hold beside the user's, not in their place.
+            let is_beside =
+                |own: &&Value| own.is_array() || ["permissions.set", "sandbox.network"].contains(&name);
+            own.filter(is_beside).inspect(|_| add(name, Origin::Project, own));
+        }
+        Ok(entries)
+    }
+}

@@ -1,0 +1,219 @@
+//! From what the user has said, in flags, sessions and settings, to one model at one URL.
+
+use coderd_config::{Credentials, Settings};
+use coderd_protocol::event::{Effort, ModelChoice};
+use coderd_protocol::{Env, Problem, ProblemKind};
+use reqwest::Url;
+
+use crate::presets::{ANY_KEY, COMPATIBLE, Preset};
+
+/// All that a choice, and its key, may come from.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    /// The settings.
+    pub settings: &'a Settings,
+    /// The client's environment.
+    pub client: &'a Env,
+    /// The daemon's own.
+    pub service: &'a Env,
+    /// The keys that the user has stored.
+    pub stored: &'a Credentials,
+}
+
+pub(crate) fn refusal(message: impl Into<String>) -> Problem {
+    ProblemKind::Settings.because(message)
+}
+
+impl Sources<'_> {
+    /// Fills in a whole choice from layers, the most specific first, and then from the settings. A layer that is
+    /// for another provider than the one chosen has no say.
+    pub fn choose(&self, layers: &[&ModelChoice]) -> Result<ModelChoice, Problem> {
+        let (preset, choice) = self.narrow(layers)?;
+        let base_url = choice.base_url.as_deref().ok_or_else(|| {
+            refusal(format!("the provider `{}` has no address", preset.name))
+                .advise("Pass --base-url URL, or set base_url under [model] in the settings.")
+        })?;
+        choice.name.as_ref().ok_or_else(|| {
+            refusal(format!("no model was chosen for the provider `{}`", preset.name))
+                .advise("Pass --model NAME, or set name under [model] in the settings.")
+        })?;
+        parse_url(base_url).map(|_| choice)
+    }
+
+    /// A model that a setting names: a profile, or a model's name beside the main one.
+    pub fn choose_beside(&self, name: &str, main: &ModelChoice) -> Result<ModelChoice, Problem> {
+        let asked = match self.settings.profile(name) {
+            Some(_) => ModelChoice::new().profile(name.to_owned()),
+            None => ModelChoice::new().name(name.to_owned()),
+        };
+        self.choose(&[&asked, &main.clone().profile(None).effort(None)])
+    }
+
+    /// As much of a choice as there is.
+    pub(crate) fn narrow(&self, given: &[&ModelChoice]) -> Result<(Preset, ModelChoice), Problem> {
+        let (configured, mut layers) = (self.settings.model.choice(), Vec::new());
+        for layer in given.iter().copied().chain([&configured]) {
+            let profile = layer.profile.as_deref().map(|name| {
+                let unknown = || {
+                    refusal(format!("there is no profile `{name}`"))
+                        .advise(format!("Choose from: {}.", self.settings.profile_names().join(", ")))
+                };
+                self.settings.profile(name).map(|profile| profile.choice()).ok_or_else(unknown)
+            });
+            layers.push(self.expand(layer.clone()));
+            // A profile that names a model is a fresh start.
+            match profile.transpose()?.map(|profile| self.expand(profile)) {
+                Some(profile) if profile.name.is_some() && profile.provider.is_some() => {
+                    layers.push(profile);
+                    break;
+                }
+                profile => layers.extend(profile),
+            }
+        }
+        let preset = self.provider(&layers)?;
+        let above = layers.iter().position(|layer| layer.provider.is_some()).unwrap_or(layers.len());
+        let relevant = || {
+            layers
+                .iter()
+                .enumerate()
+                .filter(|(nth, layer)| *nth < above || preset.is_meant_by(layer))
+                .map(|it| it.1)
+        };
+        let first = |part: fn(&ModelChoice) -> &Option<String>| {
+            relevant().find_map(|layer| part(layer).clone().filter(|it| !it.is_empty()))
+        };
+        let from_client = preset.base_url_variable.as_ref().and_then(|name| self.client.get(name));
+        let choice = ModelChoice::new()
+            .provider(preset.name.clone())
+            .name(first(|it| &it.name).or(preset.default_model.clone()))
+            .base_url(first(|it| &it.base_url).or(from_client.or(self.own_url(&preset)).map(str::to_owned)))
+            .profile(first(|it| &it.profile))
+            .effort(relevant().find_map(|layer| layer.effort));
+        Ok((preset, choice))
+    }
+
+    /// With an alias replaced, and `PROVIDER:NAME` taken apart.
+    fn expand(&self, layer: ModelChoice) -> ModelChoice {
+        let alias = layer.name.as_ref().and_then(|name| self.settings.aliases.get(name));
+        let name = alias.or(layer.name.as_ref()).cloned();
+        let is_provider = |(provider, _): &(&str, &str)| {
+            (alias.is_some() || layer.provider.is_none()) && Preset::named(provider, self.settings).is_ok()
+        };
+        match name.as_deref().and_then(|name| name.split_once(':')).filter(is_provider) {
+            Some((provider, name)) => layer.provider(provider.to_owned()).name(name.to_owned()),
+            None => layer.name(name),
+        }
+    }
+
+    fn provider(&self, layers: &[ModelChoice]) -> Result<Preset, Problem> {
+        let (all, at) =
+            (Preset::all(self.settings), layers.iter().position(|layer| layer.provider.is_some()));
+        let name = layers[..at.unwrap_or(layers.len())]
+            .iter()
+            .find_map(|layer| layer.name.as_deref())
+            .unwrap_or_default();
+        let by_name =
+            all.iter().find(|preset| preset.model_prefix.as_ref().is_some_and(|it| name.starts_with(it)));
+        if let Some(named) = at.and_then(|at| layers[at].provider.as_deref()) {
+            // One maker's API never serves another's models.
+            let named = Preset::named(named, self.settings)?;
+            return Ok(by_name.filter(|_| named.model_prefix.is_some()).cloned().unwrap_or(named));
+        }
+        let has_key = |preset: &&Preset| {
+            let own = self.settings.providers.get(&preset.name);
+            preset.keys.iter().any(|it| self.client.get(it).or(self.service.get(it)).is_some())
+                || self.stored.has(&preset.name)
+                || own.is_some_and(|own| own.key_file.is_some() || own.key_command.is_some())
+        };
+        if layers.iter().any(|layer| layer.base_url.is_some()) {
+            return by_name
+                .filter(has_key)
+                .map_or_else(|| Preset::named(COMPATIBLE, self.settings), |it| Ok(it.clone()));
+        }
+        by_name.or_else(|| all.iter().find(has_key)).cloned().ok_or_else(|| {
+            refusal("no model is set up: there is no provider key in the environment")
+                .advise("Run `coder setup`, or set ANTHROPIC_API_KEY or OPENAI_API_KEY, or use a local model: --provider ollama --model NAME.")
+        })
+    }
+
+    /// The one address that a key which no client gave is meant for.
+    pub(crate) fn own_url<'p>(&'p self, preset: &'p Preset) -> Option<&'p str> {
+        preset
+            .base_url_variable
+            .as_ref()
+            .and_then(|name| self.service.get(name))
+            .or(preset.base_url.as_deref())
+    }
+
+    /// The origin that a provider's key is stored for: that of `base_url`, else where its requests would go.
+    pub fn origin_for_key(&self, provider: &str, base_url: Option<String>) -> Result<String, Problem> {
+        let (_, choice) =
+            self.narrow(&[&ModelChoice::new().provider(provider.to_owned()).base_url(base_url)])?;
+        let url = choice.base_url.ok_or_else(|| {
+            refusal(format!("the provider `{provider}` has no address")).advise("Pass --base-url URL.")
+        })?;
+        Ok(parse_url(&url)?.origin().ascii_serialization())
+    }
+}
+
+/// Checks the parts that a choice has, before it is logged.
+pub fn check(choice: &ModelChoice, settings: &Settings) -> Result<(), Problem> {
+    if choice.effort == Some(Effort::Unknown) {
+        return Err(
+            ProblemKind::InvalidParams.because("`effort` must be one of: low, medium, high, xhigh, max")
+        );
+    }
+    choice.provider.as_deref().map(|name| Preset::named(name, settings)).transpose()?;
+    choice.base_url.as_deref().map(parse_url).transpose().map(drop)
+}
+
+pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {
+    match Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme())) {
+        Some(url) if url.password().is_none() && url.username().is_empty() => Ok(url),
+        Some(_) => Err(refusal("the base URL holds a user name or password, which would end up in the log")
+            .advise(format!("Take it out, and put the key in {ANY_KEY}."))),
+        None => Err(refusal(format!("the base URL `{text}` is not an http or https URL"))
+            .advise("Write it in full, as in http://localhost:8080/v1.")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SETTINGS: &str = "aliases.fast = 'groq:tiny'\nproviders.work.base_url = 'http://work.test/v1'\n\
+        profiles.deep = { provider = 'work', name = 'big', effort = 'high' }";
+
+    /// The provider, name, host and effort that are chosen after a session has used Anthropic through a proxy.
+    fn chosen(asked: ModelChoice) -> String {
+        let (settings, env, stored) =
+            (toml::from_str(SETTINGS).unwrap(), Env::default(), Credentials::default());
+        let earlier = ModelChoice::new()
+            .provider("anthropic".to_owned())
+            .name("claude-a".to_owned())
+            .base_url("https://proxy.test".to_owned());
+        let sources = Sources { settings: &settings, client: &env, service: &env, stored: &stored };
+        let it = sources.choose(&[&asked, &earlier.effort(Effort::Low)]).unwrap();
+        let host = parse_url(&it.base_url.unwrap()).unwrap().host_str().unwrap().to_owned();
+        format!(
+            "{} {} {host} {}",
+            it.provider.unwrap(),
+            it.name.unwrap(),
+            it.effort.map_or("-", Effort::as_str)
+        )
+    }
+
+    #[test]
+    fn what_was_chosen_for_one_provider_stays_with_it() {
+        let named = |name: &str| chosen(ModelChoice::new().name(name.to_owned()));
+        assert_eq!(named("claude-b"), "anthropic claude-b proxy.test low");
+        assert_eq!(named("gpt-5.5"), "openai gpt-5.5 api.openai.com -");
+        assert_eq!(named("ollama:qwen3:8b"), "ollama qwen3:8b localhost -");
+        assert_eq!(named("fast"), "groq tiny api.groq.com -");
+        assert_eq!(chosen(ModelChoice::new().profile("deep".to_owned())), "work big work.test high");
+        assert_eq!(
+            chosen(ModelChoice::new().profile("small".to_owned())),
+            "anthropic claude-a proxy.test low"
+        );
+    }
+}

@@ -1,0 +1,82 @@
+//! Gemini's own API: reading streams.
+
+use coderd_protocol::event::{StopReason, Usage};
+use serde_json::Value;
+
+use super::Signatures;
+use crate::reply::{Draft, parse};
+use crate::{Call, Failure};
+
+#[derive(Default)]
+pub(crate) struct Reader(Signatures);
+
+impl Reader {
+    pub(crate) fn read(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Failure> {
+        let chunk: Value = parse(data)?;
+        if let Some(error) = chunk.get("error") {
+            return Err(Failure::from_event(error));
+        }
+        let (candidate, count) =
+            (&chunk["candidates"][0], |name: &str| chunk["usageMetadata"][name].as_u64().unwrap_or(0));
+        if count("promptTokenCount") > 0 {
+            let usage = Usage::new()
+                .input_tokens(count("promptTokenCount"))
+                .cache_read_tokens(count("cachedContentTokenCount"));
+            draft.usage = Some(
+                usage
+                    .output_tokens(count("candidatesTokenCount").saturating_add(count("thoughtsTokenCount"))),
+            );
+        }
+        candidate["content"]["parts"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .for_each(|part| self.take(part, draft));
+        draft.stop = match candidate["finishReason"].as_str() {
+            None if chunk["promptFeedback"]["blockReason"].is_string() => Some(StopReason::Refusal),
+            None | Some("FINISH_REASON_UNSPECIFIED") => draft.stop,
+            // Some servers that copy this API end a reply with calls in the second way.
+            Some("STOP" | "FUNCTION_CALL") => Some(StopReason::End),
+            Some("MAX_TOKENS") => Some(StopReason::Length),
+            Some("SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII" | "LANGUAGE") => {
+                Some(StopReason::Refusal)
+            }
+            Some("MISSING_THOUGHT_SIGNATURE") => {
+                return Err(Failure {
+                    kind: crate::FailureKind::StaleReasoning,
+                    ..Failure::fatal("the provider found a thought signature missing")
+                });
+            }
+            Some(reason) => {
+                return Err(Failure::transient(format!("the provider broke off its reply: {reason}")));
+            }
+        };
+        Ok(())
+    }
+
+    fn take(&mut self, part: &Value, draft: &mut Draft) {
+        let (signature, text) =
+            (part["thoughtSignature"].as_str().map(str::to_owned), part["text"].as_str().unwrap_or_default());
+        draft.other_bytes += signature.as_ref().map_or(0, String::len);
+        if let Some(call) = part.get("functionCall") {
+            let field = |name: &str| call[name].as_str().unwrap_or_default().to_owned();
+            let arguments = call.get("args").map_or("{}".to_owned(), Value::to_string);
+            draft.other_bytes += arguments.len();
+            draft.calls.push(Call { id: field("id"), name: field("name"), arguments });
+            self.0.calls.push(signature);
+        } else {
+            (if part["thought"] == true { &mut draft.reasoning } else { &mut draft.text }).push_str(text);
+            self.0.text = signature.or(self.0.text.take());
+        }
+    }
+
+    pub(crate) fn native(self) -> Option<String> {
+        self.0
+            .calls
+            .iter()
+            .chain([&self.0.text])
+            .any(Option::is_some)
+            .then(|| serde_json::to_string(&self.0).ok())
+            .flatten()
+    }
+}

@@ -1,0 +1,123 @@
+//! Finding a provider's key. A client's goes wherever that client says. Any other goes only to its own origin.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use coderd_protocol::{Env, Problem, text};
+use reqwest::Url;
+use secrecy::SecretString;
+
+use crate::choice::refusal;
+use crate::presets::{Preset, key_variables_of};
+use crate::{Http, Sources};
+
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+const COMMAND_KEPT: Duration = Duration::from_secs(300);
+
+/// Where a key is.
+pub(crate) enum Place<'a> {
+    Variable(&'static str, &'a str),
+    Stored(&'a str),
+    File(&'a std::path::Path),
+    Command(&'a str),
+}
+
+impl Place<'_> {
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Variable(name, _) => (*name).to_owned(),
+            Self::Stored(_) => "the credentials file".to_owned(),
+            Self::File(path) => path.display().to_string(),
+            Self::Command(_) => "the output of key_command".to_owned(),
+        }
+    }
+}
+
+impl<'a> Sources<'a> {
+    pub(crate) fn key_place(&self, preset: &Preset, url: &Url) -> Option<Place<'a>> {
+        let from = |env: &'a Env| {
+            key_variables_of(&preset.name).find_map(|name| Some(Place::Variable(name, env.get(name)?)))
+        };
+        let is_at = |own: Option<&str>| {
+            own.and_then(|own| Url::parse(own).ok()).is_some_and(|own| own.origin() == url.origin())
+        };
+        // A provider with no address of its own has the one in the user's settings.
+        let configured = self.settings.model.choice().base_url.filter(|_| preset.base_url.is_none());
+        let own = self
+            .settings
+            .providers
+            .get(&preset.name)
+            .filter(|_| is_at(preset.base_url.as_deref().or(configured.as_deref())));
+        from(self.client)
+            .or_else(|| self.stored.get(&preset.name, &url.origin().ascii_serialization()).map(Place::Stored))
+            .or_else(|| own?.key_file.as_deref().map(Place::File))
+            .or_else(|| own?.key_command.as_deref().map(Place::Command))
+            .or_else(|| from(self.service).filter(|_| is_at(self.own_url(preset))))
+    }
+}
+
+impl Http {
+    pub(crate) async fn fetch_key(&self, place: &Place<'_>, client: &Env) -> Result<SecretString, Problem> {
+        let key = match place {
+            Place::Variable(_, key) | Place::Stored(key) => (*key).to_owned(),
+            Place::File(path) => {
+                let in_home = path
+                    .strip_prefix("~")
+                    .ok()
+                    .zip(client.get("HOME"))
+                    .map(|(rest, home)| std::path::Path::new(home).join(rest));
+                let real = in_home.or_else(|| path.is_absolute().then(|| path.to_path_buf()));
+                let bytes = tokio::fs::read(real.unwrap_or_default()).await.map_err(|error| {
+                    refusal(format!("can't read the key file {}: {error}", path.display()))
+                        .advise("Correct key_file in the settings. It starts at / or ~/.")
+                })?;
+                encoding_rs::UTF_8.decode(&bytes).0.into_owned()
+            }
+            Place::Command(command) => self.run_for_key(command, client).await?,
+        };
+        check_key(&key, &place.name()).map(SecretString::from)
+    }
+
+    async fn run_for_key(&self, command: &str, env: &Env) -> Result<String, Problem> {
+        let mut kept = self.commands.lock().await;
+        kept.retain(|_, (at, _)| at.elapsed() < COMMAND_KEPT);
+        if let Some((_, key)) = kept.get(command) {
+            return Ok(key.clone());
+        }
+        let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("/bin/sh", "-c") };
+        let mut child = tokio::process::Command::new(shell);
+        child
+            .args([flag, command])
+            .env_clear()
+            .envs(env.iter())
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        let cause = match tokio::time::timeout(COMMAND_TIMEOUT, child.output()).await {
+            Ok(Ok(output)) if output.status.success() => {
+                let key =
+                    String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned();
+                return Ok(kept.entry(command.to_owned()).or_insert((Instant::now(), key)).1.clone());
+            }
+            Ok(Ok(output)) => format!(
+                "{}: {}",
+                output.status,
+                text::one_line(&String::from_utf8_lossy(&output.stderr), 200)
+            ),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "it took over 30 s".to_owned(),
+        };
+        Err(refusal(format!("key_command failed: {cause}"))
+            .advise("Try it in a shell. It runs with no terminal, so it can't ask for a password."))
+    }
+}
+
+/// A key without the space around it, if it could be one.
+pub fn check_key<'k>(key: &'k str, place: &str) -> Result<&'k str, Problem> {
+    let key = key.trim();
+    let flaw = if key.is_empty() { "is empty" } else { "has a character that no key has" };
+    let is_sound = (1..=8192).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_graphic());
+    is_sound.then_some(key).ok_or_else(|| {
+        refusal(format!("{place} {flaw}")).advise("Copy the key again, without quotes or spaces.")
+    })
+}

@@ -1,0 +1,104 @@
+//! How a server is reached: through which proxy, and trusting which authorities. Each way has a pool of its own.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use coderd_config::Requests;
+use coderd_protocol::{Env, Problem};
+use reqwest::{Certificate, Client, NoProxy, Proxy, Url};
+
+use crate::choice::refusal;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_POOLS: usize = 16;
+
+#[derive(Clone, Eq, Hash, PartialEq)]
+pub(crate) struct Route {
+    is_secure: bool,
+    is_local: bool,
+    /// With the hosts that it is not for. Without one, the daemon's own environment says.
+    proxy: Option<(String, String)>,
+    authorities: Option<PathBuf>,
+}
+
+impl Route {
+    pub(crate) fn to(url: &Url, settings: &Requests, client: &Env) -> Self {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        let variable = |name: &str| client.get(name).or(client.get(&name.to_uppercase()));
+        let proxy = settings
+            .proxy
+            .as_deref()
+            .or(variable(&format!("{}_proxy", url.scheme())))
+            .or(variable("all_proxy"));
+        let is_secure = url.scheme() == "https";
+        Self {
+            proxy: proxy
+                .filter(|_| !is_local)
+                .map(|proxy| (proxy.to_owned(), variable("no_proxy").unwrap_or_default().to_owned())),
+            authorities: settings
+                .ca_file
+                .clone()
+                .or(client.get("SSL_CERT_FILE").map(PathBuf::from))
+                .filter(|_| is_secure),
+            is_secure,
+            is_local,
+        }
+    }
+
+    /// It follows no redirect, which could carry a key to another host. Blocks.
+    fn build(&self) -> Result<Client, Problem> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("coderd/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT);
+        if let Some((proxy, exceptions)) = &self.proxy {
+            // Its URL may hold a password, so it is not quoted.
+            let proxy = Proxy::all(proxy).map_err(|_| {
+                refusal("the proxy's address is not a URL").advise("Correct requests.proxy, or https_proxy.")
+            })?;
+            builder = builder.proxy(proxy.no_proxy(NoProxy::from_string(exceptions)));
+        } else if self.is_local {
+            builder = builder.no_proxy();
+        }
+        if let Some(path) = &self.authorities {
+            let certificates = std::fs::read(path)
+                .ok()
+                .and_then(|pem| Certificate::from_pem_bundle(&pem).ok())
+                .filter(|it| !it.is_empty());
+            let unusable = || {
+                refusal(format!("{} holds no PEM certificate", path.display()))
+                    .advise("Correct requests.ca_file, or SSL_CERT_FILE.")
+            };
+            builder = builder.tls_certs_merge(certificates.ok_or_else(unusable)?);
+        } else if !self.is_secure {
+            // Loading the system's roots is slow.
+            builder = builder.tls_certs_only([]);
+        }
+        builder.build().map_err(|error| {
+            refusal(format!("can't set up HTTPS: {error:?}"))
+                .advise("Install the system's CA certificates, or set requests.ca_file.")
+        })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Pools(tokio::sync::Mutex<HashMap<Route, Client>>);
+
+impl Pools {
+    pub(crate) async fn client(&self, route: &Route) -> Result<Client, Problem> {
+        let mut pools = self.0.lock().await;
+        if let Some(client) = pools.get(route) {
+            return Ok(client.clone());
+        } else if pools.len() >= MAX_POOLS {
+            pools.clear();
+        }
+        let own = route.clone();
+        let client = tokio::task::spawn_blocking(move || own.build())
+            .await
+            .map_err(|error| refusal(error.to_string()))??;
+        Ok(pools.entry(route.clone()).or_insert(client).clone())
+    }
+}

@@ -1,0 +1,44 @@
+//! `history`: the model looks up what it is no longer sent. The agent carries it out, since that takes the log.
+
+use serde::Deserialize;
+
+use crate::call::Tool;
+use crate::{Context, Failure, Plan};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct History {
+    query: Option<String>,
+    id: Option<u64>,
+    #[serde(default)]
+    offset: usize,
+}
+
+/// What the model looks up.
+#[derive(Clone)]
+pub enum Recall {
+    /// The entries that hold all of some words.
+    Search(String),
+    /// The entry with this `seq`, from this byte on.
+    Read(u64, usize),
+}
+
+impl Tool for History {
+    const NAME: &str = "history";
+    const DESCRIPTION: &str = "Search this session's whole log (earlier messages, calls and results, those cut from your context too) for words, or read one entry by id.";
+    const PARAMETERS: &str = concat!(
+        r#"{"type":"object","properties":{"query":{"type":"string"},"id":{"type":"integer"},"#,
+        r#""offset":{"type":"integer","description":"First byte"}},"required":[]}"#,
+    );
+    /// The agent carries out only the first of the calls that run together.
+    const READS_ONLY: bool = false;
+    type Arguments = Self;
+
+    fn plan(Self { query, id, offset }: Self, _: &Context) -> Result<Plan, Failure> {
+        match (id.filter(|id| *id > 0), query.filter(|query| !query.trim().is_empty())) {
+            (Some(id), _) => Ok(Plan::Recall(Recall::Read(id, offset))),
+            (_, Some(query)) => Ok(Plan::Recall(Recall::Search(query))),
+            _ => Err(Failure::invalid("Give `query` to search, or `id` to read an entry.")),
+        }
+    }
+}
