@@ -38,7 +38,7 @@ with responses.stream(model="scripted-2", input=[{"role": "user", "content": "Go
     calls = [[call.name, json.loads(call.arguments)] for call in calls]
     report(reply.output_text, calls, reply.usage.output_tokens)
 
-client = genai.Client(api_key=key, http_options={"base_url": url})
+client = genai.Client(api_key=key, http_options={"base_url": url, "api_version": "v1beta"})
 chunks = list(client.models.generate_content_stream(model="scripted-3", contents="Go"))
 parts = [part for chunk in chunks for part in chunk.candidates[0].content.parts]
 calls = [part for part in parts if part.function_call]

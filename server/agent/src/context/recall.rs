@@ -107,7 +107,7 @@ async fn search(session: &Session, extent: &Extent, query: &str) -> Result<Outco
     outcome.output = matches.into_iter().collect();
     outcome.remark(&match total {
         0 => "No entry has all of those words.".to_owned(),
-        ..=MAX_MATCHES => "Give `id` to read one whole.".to_owned(),
+        1..=MAX_MATCHES => "Give `id` to read one whole.".to_owned(),
         _ => format!(
             "The first and last of {total} matches. Add words to narrow them, or give `id` to read one whole."
         ),
