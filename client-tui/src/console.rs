@@ -90,6 +90,20 @@ impl Console {
         let _ = io::stderr().write_all(line.as_bytes());
     }
 
+    pub(crate) fn warn(self, warnings: &[Problem]) {
+        warnings.iter().for_each(|warning| self.tell(Tone::Urgent, &format!("Warning: {warning}")));
+    }
+
+    /// Whether a person at the terminal says yes.
+    pub(crate) fn agrees(self, question: &str) -> bool {
+        let mut answer = String::new();
+        if io::stdin().is_terminal() {
+            self.tell(Tone::Urgent, &format!("{question} [y/N]"));
+            let _ = io::stdin().read_line(&mut answer);
+        }
+        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+    }
+
     pub(crate) fn problem(self, problem: &Problem) {
         self.tell(Tone::Bad, &format!("coder: {}", problem.message));
         problem.hint.iter().for_each(|hint| self.tell(Tone::Plain, hint));

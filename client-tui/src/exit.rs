@@ -22,7 +22,7 @@ impl Exit {
         match problem.kind {
             Busy | AlreadySettled => Self::Incomplete,
             InvalidParams | TooLarge | NotFound | CursorAhead | CommandReused => Self::Usage,
-            Settings => Self::Settings,
+            Settings | LoginRequired => Self::Settings,
             Provider | Storage | Unavailable | UnsupportedVersion | MethodNotFound => Self::Unavailable,
             _ => Self::Defect,
         }
@@ -30,7 +30,7 @@ impl Exit {
 
     pub(crate) fn after(ended: &TurnEnded) -> Self {
         match (ended.state, ended.reason) {
-            (TurnState::Completed, EndReason::Denied) => Self::Blocked,
+            (TurnState::Completed, EndReason::Denied) | (_, EndReason::Blocked) => Self::Blocked,
             (TurnState::Completed, _) if ended.verification != Verification::Failed => Self::Done,
             (TurnState::Failed, _) => ended.error.as_ref().map_or(Self::Defect, Self::of),
             _ => Self::Incomplete,

@@ -4,6 +4,7 @@
 //! nothing. Text from users, models and tools reaches a terminal only through [`console::inert`].
 
 mod attachments;
+mod browser;
 mod console;
 mod demo;
 mod env_file;
@@ -25,8 +26,8 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 use self::console::Console;
 use self::exit::{Exit, usage};
 use self::headless::{
-    audit, auth, changes, config, cost, daemon, doctor, eval, inbox, models, permissions, rpc, run, sessions,
-    trust, turns,
+    audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, mcp, models, permissions, rpc,
+    run, sessions, skills, trust, turns,
 };
 use self::invocation::Invocation;
 use self::tui::{Manner, Start};
@@ -130,7 +131,7 @@ enum Command {
     /// List, explain, grant and revoke what sessions may do
     #[command(subcommand)]
     Permissions(permissions::Command),
-    /// Show what this project's settings would do, and accept them
+    /// Show what this project's settings, hooks, servers and skills would do, and accept them
     Trust(trust::Trust),
     /// List every access of a session: its decision, who decided, and the outcome
     Audit(audit::Audit),
@@ -147,6 +148,14 @@ enum Command {
     /// Store and remove providers' keys
     #[command(subcommand)]
     Auth(auth::Command),
+    /// Add, list, log in to and call MCP servers
+    #[command(subcommand)]
+    Mcp(Box<mcp::Command>),
+    /// List, install and remove skills
+    #[command(subcommand)]
+    Skills(skills::Command),
+    /// Show your permission rules and MCP servers in Claude Code's files, and copy them
+    Import(import::Import),
     /// Run a folder of tasks with a model, and score it by their hidden checks
     Eval(Box<eval::Eval>),
     /// Start, stop and inspect the daemon
@@ -202,6 +211,9 @@ impl Command {
             Self::Setup => return tui::set_up(here).await,
             Self::Doctor(command) => return command.execute(here).await,
             Self::Eval(command) => return command.execute(here).await,
+            Self::Mcp(command) => return command.execute(here).await,
+            Self::Skills(command) => command.execute(here).await,
+            Self::Import(command) => command.execute(here).await,
             Self::Models(command) => command.execute(here).await,
             Self::Cost(command) => command.execute(here).await,
             Self::Config(command) => command.execute(here).await,

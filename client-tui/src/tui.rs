@@ -105,6 +105,7 @@ impl Manner {
                 app.list_models(None, false, setup::begin_if_needed);
             }
         }
+        app.list_commands();
         match (start, prompt) {
             (Start::Picker, _) => commands::run(&mut app, "resume", ""),
             (_, Some(prompt)) => {

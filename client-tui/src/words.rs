@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use coderd_protocol::api::{AffectedFile, ModelInfo, ProjectFile, Spending};
+use coderd_protocol::api::{McpLogin, McpServer, McpState, McpTool, Origin};
+use coderd_protocol::event::HookEvent;
 use coderd_protocol::event::{
     Attribution, CheckOutcome, Compaction, ContextCompacted, EndReason, Gate, Input, Mode, ModelChoice,
     Receipt, TurnEnded, TurnQueued, Verification,
@@ -182,6 +184,14 @@ pub(crate) fn warning(data: &EventData) -> Option<String> {
         }
         EventData::GateRaised(raised) => gate(raised.gate).to_owned(),
         EventData::TurnWarned(warned) => format!("Warning: {}", warned.problem),
+        EventData::HooksFinished(hooks) if hooks.is_news() => {
+            let blocked = hooks.blocked.iter().filter(|_| hooks.event != HookEvent::PreToolUse);
+            format!(
+                "{} hook: {}",
+                hooks.event,
+                hooks.messages.iter().chain(blocked).cloned().collect::<Vec<_>>().join("\n")
+            )
+        }
         EventData::TurnResumed(resumed) if resumed.crashed => "The daemon died. The turn goes on.".to_owned(),
         _ => return None,
     })
@@ -257,6 +267,30 @@ pub(crate) fn receipt(receipt: &Receipt) -> String {
         lines.extend((!paths.is_empty()).then(|| format!("the turn {what}: {}", paths.join(", "))));
     }
     lines.join("\n  ")
+}
+
+pub(crate) fn owner(origin: Origin) -> &'static str {
+    if origin == Origin::Default { "bundled" } else { origin.as_str() }
+}
+
+pub(crate) fn server_state(server: &McpServer) -> String {
+    let state = match server.state {
+        McpState::NeedsLogin => "needs a login",
+        McpState::LoggingIn => "logging in",
+        other => other.as_str(),
+    };
+    format!("{state}{}", if server.is_trusted { ", trusted" } else { "" })
+}
+
+/// What a tool costs once the model has looked it up, and how policy takes it.
+pub(crate) fn tool_facts(tool: &McpTool) -> String {
+    let bytes = tool.name.len() + tool.description.len() + tool.input_schema.to_string().len();
+    format!("~{} tokens{}", bytes / 4, if tool.read_only { ", reads only" } else { "" })
+}
+
+pub(crate) fn login(login: &McpLogin) -> String {
+    let code = login.user_code.as_ref().map(|code| format!("\nand type the code {code}")).unwrap_or_default();
+    format!("To log in, open {}{code}", login.url)
 }
 
 /// Why a gate sent the model a note.

@@ -8,6 +8,7 @@
 
 mod child;
 pub mod drill;
+mod mcp;
 pub mod measure;
 mod model;
 pub mod process;
@@ -21,6 +22,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use child::{Child, Ran};
+pub use mcp::Mcp;
 pub use model::{Api, Fault, Gate, Model, Reply, Request, call, say, shell};
 pub use pty::{Pty, key};
 pub use rpc::{Rpc, data_of, types};

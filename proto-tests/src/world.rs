@@ -113,6 +113,19 @@ impl World {
         );
     }
 
+    /// Replaces the user's MCP servers.
+    pub fn servers(&self, servers: Value) -> PathBuf {
+        self.write(
+            self.places().settings_file().with_file_name(".mcp.json"),
+            json!({"mcpServers": servers}).to_string(),
+        )
+    }
+
+    /// Creates a file under the user's home.
+    pub fn write_in_home(&self, path: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        self.write(self.root.join("user").join(path), contents)
+    }
+
     /// Creates a file and its folders. A relative path is in the workspace.
     pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.work.join(path);

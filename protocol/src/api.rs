@@ -3,6 +3,8 @@
 mod consent;
 mod context;
 mod daemon;
+mod extension;
+mod mcp;
 mod permission;
 mod session;
 mod setup;
@@ -13,6 +15,8 @@ mod workspace;
 pub use consent::*;
 pub use context::*;
 pub use daemon::*;
+pub use extension::*;
+pub use mcp::*;
 pub use permission::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -167,5 +171,17 @@ methods! {
     "permission/revoke" => permission_revoke(RevokePermission, command_id) -> Done;
     "trust/get" => trust_get(GetTrust) -> Trust;
     "trust/set" => trust_set(SetTrust, command_id) -> Trust;
+    "mcp/list" => mcp_list(ListMcpServers) -> McpServers;
+    "mcp/control" => mcp_control(ControlMcpServer, command_id) -> Done;
+    "mcp/login" => mcp_login(LogInToMcpServer) -> McpLogin;
+    "mcp/request" => mcp_request(SendMcpRequest) -> serde_json::Value;
+    "mcp/set" => mcp_set(SetMcpServer, command_id) -> Written;
+    "hook/list" => hook_list(ListHooks) -> HookList;
+    "skill/list" => skill_list(ListSkills) -> SkillList;
+    "skill/install" => skill_install(InstallSkills, command_id) -> SkillList;
+    "skill/remove" => skill_remove(RemoveSkill, command_id) -> Written;
+    "command/list" => command_list(ListCommands) -> CommandList;
+    "command/expand" => command_expand(ExpandCommand) -> Expansion;
+    "config/import" => config_import(ImportConfig, command_id) -> ImportReport;
     "sandbox/status" => sandbox_status(GetSandbox) -> SandboxReport;
 }

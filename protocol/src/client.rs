@@ -113,6 +113,9 @@ impl Client {
                 Err(RpcError::RequestTimeout) => return Err(lost("it did not answer in time")),
                 Err(error) => {
                     self.calls.lock().await.take_if(|current| Arc::ptr_eq(current, &calls));
+                    if R::METHOD == crate::api::SendMcpRequest::METHOD {
+                        return Err(lost("the server may have acted, so the request was not sent again"));
+                    }
                     failures.pause(error).await?;
                 }
             }

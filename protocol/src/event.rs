@@ -3,6 +3,7 @@
 mod access;
 mod change;
 mod consent;
+mod hook;
 mod message;
 mod proof;
 mod session;
@@ -14,6 +15,7 @@ use std::borrow::Cow;
 pub use access::*;
 pub use change::*;
 pub use consent::*;
+pub use hook::*;
 pub use message::*;
 pub use proof::*;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -133,6 +135,8 @@ event_types! {
     "grant.revoked" => GrantRevoked,
     "question.asked" => QuestionAsked,
     "question.answered" => QuestionAnswered,
+    "hooks.finished" => HooksFinished,
+    "instructions.loaded" => InstructionsLoaded,
 }
 
 impl EventData {

@@ -40,6 +40,8 @@ open_enums! {
         Storage = "storage",
         /// The daemon could not be reached or started, or is stopping.
         Unavailable = "unavailable",
+        /// An MCP server wants a login, or one with more scopes.
+        LoginRequired = "loginRequired",
     }
 }
 
@@ -63,6 +65,7 @@ impl ProblemKind {
             Self::Provider => 1009,
             Self::Storage => 1010,
             Self::Unavailable => 1011,
+            Self::LoginRequired => 1012,
         }
     }
 

@@ -242,8 +242,8 @@ impl SessionState {
             }
             EventData::TurnQueued(queued) if summary.title.is_empty() => {
                 let command = queued.command.as_ref().map(|command| format!("!{command}"));
-                summary.title =
-                    text::one_line(&command.unwrap_or_else(|| Input::join(&queued.input)), TITLE_CHARS);
+                let text = command.unwrap_or_else(|| Input::join(&queued.input));
+                summary.title = text::one_line(Input::typed(&text), TITLE_CHARS);
             }
             _ => {}
         }

@@ -24,7 +24,7 @@ pub(crate) struct Choices {
     pub(crate) add_dir: Vec<PathBuf>,
     /// Trust the project's settings, as they are now, for this turn
     #[arg(long)]
-    trust: bool,
+    pub(crate) trust: bool,
     /// When code has changed, run this and feed its failures back, in place of the settings' checks
     #[arg(long, value_name = "CMD", help_heading = "Proof")]
     check: Vec<String>,

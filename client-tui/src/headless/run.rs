@@ -4,7 +4,9 @@ use std::io::{IsTerminal, Read};
 use std::time::Duration;
 
 use clap::Args;
-use coderd_protocol::api::{Attach, CreateSession, DeleteSession, SubmitTurn, UpdateSession, WhenBusy};
+use coderd_protocol::api::{
+    Attach, CreateSession, DeleteSession, ExpandCommand, SubmitTurn, UpdateSession, WhenBusy,
+};
 use coderd_protocol::event::{Input, OnAsk};
 use coderd_protocol::{EventData, Frame, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary};
 
@@ -58,6 +60,17 @@ impl Run {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
         let stopper = Stopper::start(here, self.timeout)?;
         let mut input = read_prompt(&self.prompt)?;
+        if let Some(Input::Text { text }) =
+            input.first().filter(|_| self.prompt.first().is_some_and(|it| it.starts_with('/')))
+        {
+            let setting =
+                here.setting()?.session_id(self.session.as_deref().map(Into::into)).trust(self.choices.trust);
+            match here.daemon().await?.call(ExpandCommand::new(setting, text)).await {
+                // It is a path, or just a message.
+                Err(problem) if problem.kind == ProblemKind::NotFound => {}
+                expansion => drop(input.splice(..1, expansion?.input)),
+            }
+        }
         for path in &self.choices.attach {
             input.push(crate::attachments::read(here.absolute(path)?.as_ref())?);
         }

@@ -1,7 +1,5 @@
 //! `coder trust`
 
-use std::io::IsTerminal;
-
 use clap::Args;
 use coderd_protocol::Problem;
 use coderd_protocol::api::{GetTrust, SetTrust};
@@ -38,17 +36,14 @@ impl Trust {
         }
         if trust.files.iter().all(|file| file.trusted) {
             trust.files.is_empty().then(|| {
-                console
-                    .tell(Tone::Plain, &format!("{} has no .coderd/config.toml to trust.", trust.workspace))
+                console.tell(
+                    Tone::Plain,
+                    &format!("{} has no settings, hooks, MCP servers or skills to trust.", trust.workspace),
+                )
             });
             return Ok(Exit::Done);
         }
-        let mut answer = String::new();
-        if !self.yes && std::io::stdin().is_terminal() {
-            console.tell(Tone::Urgent, "Trust it, until it changes? [y/N]");
-            let _ = std::io::stdin().read_line(&mut answer);
-        }
-        if !self.yes && !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        if !self.yes && !console.agrees("Trust these, until they change?") {
             console.tell(Tone::Plain, "Not trusted. To accept: coder trust --yes");
             return Ok(Exit::Blocked);
         }

@@ -113,7 +113,8 @@ fn folded(mut rows: Vec<Row>, limit: usize, look: Look<'_>) -> Vec<Row> {
 fn from_user(message: &Message, look: Look<'_>) -> Vec<Row> {
     let pictures: String =
         message.images.iter().flatten().map(|image| format!("\n▣ {}", image.name)).collect();
-    let text = if look.is_open { &message.text } else { text::head(&message.text, 64 << 10) };
+    let typed = coderd_protocol::event::Input::typed(&message.text);
+    let text = if look.is_open { &message.text } else { text::head(typed, 64 << 10) };
     let rows = wrap(
         &[(Colour::Text.into(), text.trim_end()), (Colour::Accent.into(), &pictures)],
         look.width.saturating_sub(3),
@@ -125,7 +126,7 @@ fn from_user(message: &Message, look: Look<'_>) -> Vec<Row> {
 }
 
 fn is_brief(tool: &ToolEntry) -> bool {
-    ["read", "grep", "glob", "find_tools"].contains(&tool.call.name.as_str())
+    ["read", "grep", "glob", "find_tools", "skill"].contains(&tool.call.name.as_str())
 }
 
 /// Until a call has started, its title is taken from its arguments.

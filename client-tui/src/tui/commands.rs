@@ -1,8 +1,10 @@
-//! The slash commands. The palette, the help and the plain mode all read this one table. None is sent to the model.
+//! The UI's own slash commands. The palette, the help and the plain mode all read this one table. None is sent to
+//! the model. Any other is the daemon's to expand into a message.
 
 mod changes;
 mod context;
 mod display;
+mod extensions;
 mod models;
 mod rights;
 mod sessions;
@@ -57,6 +59,9 @@ pub(super) const ALL: &[Command] = &[
     command("setup", "Set up a provider, its key and a model", super::setup::begin),
     command("tasks", "Show the checklist and the background jobs, and kill one", display::tasks),
     command("tools", "List the model's tools", display::tools),
+    command("mcp", "Show the MCP servers and their tools; connect, disconnect, log in", extensions::servers),
+    command("skills", "List the skills, and start one", extensions::skills),
+    command("hooks", "List the hooks", extensions::hooks),
     command("copy", "Copy the last reply, or a code block of it", display::copy),
     command("think", "Unfold or fold the model's reasoning", display::think),
     command("verbose", "Unfold or fold every tool card", display::verbose),

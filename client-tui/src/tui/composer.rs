@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use coderd_protocol::api::{ListFiles, RunCommand, WhenBusy};
+use coderd_protocol::api::{CommandInfo, ExpandCommand, ListCommands, ListFiles, RunCommand, WhenBusy};
 use coderd_protocol::event::Input;
-use coderd_protocol::text;
+use coderd_protocol::{ProblemKind, text};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::app::{App, Effect};
@@ -29,6 +29,8 @@ pub(super) struct Composer {
     pub(super) completion: Option<(String, Menu)>,
     /// The word for which Esc closed the menu.
     dismissed: Option<String>,
+    /// The commands that stand for messages, as the daemon last listed them.
+    pub(super) commands: Vec<CommandInfo>,
 }
 
 impl Composer {
@@ -40,6 +42,7 @@ impl Composer {
             recalled: None,
             completion: None,
             dismissed: None,
+            commands: Vec::new(),
         }
     }
 
@@ -121,7 +124,9 @@ impl App {
                 } else {
                     format!("{label} ")
                 });
-                if word.starts_with('/') && key.code == KeyCode::Enter {
+                // A message goes to the model only once its whole name has been seen.
+                let is_meant = word == label || commands::parse_known(&label).is_some();
+                if word.starts_with('/') && key.code == KeyCode::Enter && is_meant {
                     self.enter(WhenBusy::Steer);
                 }
             }
@@ -171,7 +176,8 @@ impl App {
             match composer.completion.take().filter(|(earlier, _)| earlier.get(..1) == word.get(..1)) {
                 Some((_, menu)) => menu,
                 None if word.starts_with('/') => {
-                    Menu::new(commands::ALL.iter().map(|it| Item::new(format!("/{}", it.name), it.help)))
+                    self.list_commands();
+                    self.palette()
                 }
                 None => {
                     self.call(ListFiles::new(&self.talk.view.state.summary.cwd), |app, list| {
@@ -187,6 +193,57 @@ impl App {
             };
         menu.filter(if word == "/" { "" } else { word.trim_start_matches('@') });
         self.composer.completion = Some((word, menu));
+    }
+
+    fn palette(&self) -> Menu {
+        let own = commands::ALL.iter().map(|it| Item::new(format!("/{}", it.name), it.help));
+        let others =
+            self.composer.commands.iter().filter(|it| commands::ALL.iter().all(|own| own.name != it.name));
+        let item = |it: &CommandInfo| {
+            Item::new(format!("/{}", it.name), format!("{} {}", it.arguments, it.description).trim())
+        };
+        Menu::new(own.chain(others.map(item)))
+    }
+
+    /// Asks for the commands that stand for messages, which also starts the MCP servers.
+    pub(super) fn list_commands(&mut self) {
+        let request = ListCommands::new(self.setting());
+        self.attempt(
+            async |here| here.client.call(request).await,
+            |app, list| {
+                let Some(list) = list.ok().filter(|list| list.commands != app.composer.commands) else {
+                    return;
+                };
+                app.composer.commands = list.commands;
+                let palette = app.palette();
+                if let Some((_, menu)) =
+                    app.composer.completion.as_mut().filter(|(word, _)| word.starts_with('/'))
+                {
+                    *menu = palette;
+                    app.complete();
+                }
+            },
+        );
+    }
+
+    /// Sends the message that a command stands for.
+    fn expand(&mut self, text: String, when_busy: WhenBusy) {
+        let request = ExpandCommand::new(self.setting().trust(self.choices.trust), &text);
+        self.attempt(
+            async |here| here.client.call(request).await,
+            move |app, expansion| match expansion {
+                Ok(expansion) => app.submit(expansion.input, when_busy, text),
+                Err(problem) => {
+                    app.composer.restore(&text);
+                    let advice = "/help lists them. To send this as a message, start it with a space.";
+                    app.complain(&if problem.kind == ProblemKind::NotFound {
+                        problem.advise(advice)
+                    } else {
+                        problem
+                    });
+                }
+            },
+        );
     }
 
     fn search_history(&mut self) {
@@ -205,10 +262,6 @@ impl App {
         let (typed, cwd) = (self.composer.editor.text(), self.talk.view.state.summary.cwd.clone());
         if typed.trim().is_empty() {
             return;
-        } else if let Some((name, _)) =
-            commands::parse(&typed).filter(|_| commands::parse_known(&typed).is_none())
-        {
-            return self.say(format!("There is no command /{name}. /help lists them. To send this as a message, start it with a space."));
         }
         let is_broken = |(label, _): &&(String, String)| {
             !typed.contains(label)
@@ -222,8 +275,10 @@ impl App {
             ));
         }
         let text = self.composer.take();
-        if let Some((name, argument)) = commands::parse(&text).filter(|_| typed.starts_with('/')) {
+        if let Some((name, argument)) = commands::parse_known(&text).filter(|_| typed.starts_with('/')) {
             commands::run(self, name, argument);
+        } else if commands::parse(&typed).is_some() {
+            self.expand(text, when_busy);
         } else if let Some(command) = text.strip_prefix('!').filter(|_| typed.starts_with('!')) {
             self.run_command(command.trim().to_owned(), text.clone());
         } else {

@@ -112,6 +112,10 @@ impl Dialog {
         Self { hint, field: self.options.len().checked_sub(1), ..self }
     }
 
+    pub(super) fn starting_at_the_top(self) -> Self {
+        Self { at: 0, ..self }
+    }
+
     /// For one that the user did not ask for.
     pub(super) fn guarded(self) -> Self {
         Self { listens_from: None, ..self }

@@ -12,6 +12,8 @@ use super::terminal::{self, Terminal};
 
 /// What comes from the daemon is drawn no more often than this. A key is answered at once.
 const FRAME_MS: u64 = 16;
+/// With no time at all, crossterm does not look.
+const GLANCE: std::time::Duration = std::time::Duration::from_micros(20);
 
 pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
     loop {
@@ -64,7 +66,7 @@ async fn hold(
                     app.now = link::now();
                     app.input(event);
                     // Keys that are waiting already are drawn together.
-                    drawn_at = if crossterm::event::poll(std::time::Duration::ZERO)? { drawn_at } else { 0 };
+                    drawn_at = if crossterm::event::poll(GLANCE)? { drawn_at } else { 0 };
                 }
                 _ => app.quit(),
             },

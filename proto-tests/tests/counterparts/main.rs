@@ -1,9 +1,11 @@
-//! Tests that need more than Rust: the examples, the providers' own SDKs, systemd and the sandboxes. `.ci/run` installs
+//! Tests that need more than Rust: the examples, the providers' own SDKs, MCP servers, systemd and the sandboxes. `.ci/run` installs
 //! what they need and runs them. A missing program fails its test.
 
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+#[cfg(target_os = "linux")]
+mod mcp;
 mod providers;
 #[cfg(target_os = "linux")]
 mod sandbox;

@@ -198,7 +198,7 @@ fn install_writes_a_service_for_this_home_with_no_key_in_it() {
     assert!(path.starts_with(world.env.get("HOME").unwrap()));
     assert_has!(
         world.read(&path),
-        world.program("coderd").display().to_string(),
+        world.program("coderd").canonicalize().unwrap().display().to_string(),
         "--service",
         world.env.get("CODERD_HOME").unwrap()
     );

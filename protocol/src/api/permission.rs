@@ -43,6 +43,8 @@ records! {
         permissions: PermissionSet,
         /// Suppose this sandbox.
         sandbox: SandboxKind,
+        /// Trust the project's files, as they are now, for this request alone.
+        trust: bool,
     }
 
     /// Lists the rules and grants that apply.
@@ -127,7 +129,7 @@ records! {
         cwd: String,
     }
 
-    /// One of a project's files, which does nothing until it is trusted.
+    /// One of a project's files, or a folder of its skills, which does nothing until it is trusted.
     pub struct ProjectFile {
         /// Its absolute path.
         path: String,

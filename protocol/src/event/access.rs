@@ -152,6 +152,8 @@ open_enums! {
         Grant = "grant",
         /// A rule of coderd's own.
         BuiltIn = "builtIn",
+        /// A hook.
+        Hook = "hook",
     }
 
     /// The most that a session may do, whatever its mode.

@@ -32,6 +32,8 @@ open_enums! {
         OutcomeUnknown = "outcomeUnknown",
         /// The operating system reported an error.
         Io = "io",
+        /// Its MCP server reported an error, or can't be reached.
+        Server = "server",
     }
 
     /// How far an item of the checklist has come.

@@ -38,6 +38,11 @@ impl Input {
         texts.collect::<Vec<_>>().join("\n\n")
     }
 
+    /// What was typed of a message's text, which for a slash command is less than all.
+    pub fn typed(text: &str) -> &str {
+        text.split_once("\n\n<command>\n").filter(|_| text.starts_with('/')).map_or(text, |(typed, _)| typed)
+    }
+
     /// The pictures of a message.
     pub fn images(parts: &[Self]) -> impl Iterator<Item = &Image> {
         parts.iter().filter_map(|part| if let Self::Image(image) = part { Some(image) } else { None })
@@ -103,6 +108,8 @@ open_enums! {
         CrashLimit = "crashLimit",
         /// It was still open in the log that this session was copied from.
         NotCopied = "notCopied",
+        /// A hook stopped it. The error says why.
+        Blocked = "blocked",
         /// See the error.
         Error = "error",
     }

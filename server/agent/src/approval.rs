@@ -12,7 +12,7 @@ use crate::writer::{Batch, Writer};
 /// What a person is asked about.
 pub(crate) struct Request<'a> {
     pub(crate) call_id: &'a CallId,
-    pub(crate) tool: &'static str,
+    pub(crate) tool: &'a str,
     pub(crate) title: String,
     pub(crate) accesses: Vec<Access>,
     pub(crate) diff: Option<String>,

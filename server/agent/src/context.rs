@@ -24,7 +24,7 @@ pub(crate) struct Extent {
     since: u64,
     /// The `seq` of each compaction that no rewind has taken back.
     compactions: Vec<u64>,
-    /// The stretches that a rewind took out.
+    /// The stretches that a rewind or a hook took out.
     rewound: Vec<Range<u64>>,
 }
 
@@ -43,6 +43,9 @@ impl Extent {
             EventData::ContextCompacted(_) => {
                 self.compactions.push(event.seq);
                 self.since = event.seq;
+            }
+            EventData::HooksFinished(hooks) => {
+                self.rewound.extend(crate::hooks::refused_message(hooks).map(|seq| seq..seq + 1))
             }
             EventData::SessionRewound(rewound) => {
                 self.rewound.push(rewound.from..event.seq);

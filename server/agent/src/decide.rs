@@ -44,6 +44,8 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         return Next::End(EndReason::Interrupted);
     } else if turn.crashes_without_progress > MAX_CRASHES_WITHOUT_PROGRESS || turn.crashes > MAX_CRASHES {
         return Next::End(EndReason::CrashLimit);
+    } else if turn.hooks.halt.is_some() {
+        return Next::End(EndReason::Blocked);
     } else if state.summary.status == SessionStatus::Waiting {
         return Next::Wait;
     } else if !turn.calls.is_empty() {

@@ -130,6 +130,19 @@ impl Environment {
     }
 }
 
+impl crate::Agent {
+    /// The values of a client's secrets, and of the daemon's own keys.
+    pub(crate) fn secrets<'a>(&'a self, client: &'a Env) -> impl Iterator<Item = String> + 'a {
+        let keys = coderd_models::key_variables().filter_map(|name| self.setup.service_env.get(name));
+        client
+            .iter()
+            .filter(|(name, value)| is_secret(name, value))
+            .map(|(_, value)| value)
+            .chain(keys)
+            .map(str::to_owned)
+    }
+}
+
 impl Session {
     pub(crate) async fn environment(&self) -> Environment {
         let dir = self.dir.clone();

@@ -1,12 +1,15 @@
 //! Accesses that a command makes while it runs. They take the same road as any other: policy, perhaps a
-//! person, and the log, before the connection is made.
+//! person, and the log, before the connection is made. Also questions that a call asks while it runs.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use coderd_config::{Rule, RuleKind};
 use coderd_policy::Judgement;
-use coderd_protocol::event::{Access, AccessDecided, Answerer, Decider, Decision, Ruling, Verdict};
+use coderd_protocol::event::{
+    Access, AccessDecided, Answerer, Decider, Decision, OnAsk, Question, QuestionAnswered, QuestionAsked,
+    Ruling, Verdict,
+};
 use coderd_protocol::{ApprovalId, CallId, Problem};
 use coderd_tools::Further;
 use tokio::sync::Mutex;
@@ -23,7 +26,7 @@ const MAX_ASKED: usize = 20;
 struct Asker {
     session: Weak<Session>,
     call_id: CallId,
-    tool: &'static str,
+    tool: String,
     title: String,
     /// Held throughout, so that parallel connections to one host raise one approval.
     history: Mutex<History>,
@@ -40,7 +43,7 @@ struct History {
 pub(crate) fn for_call(
     session: &Arc<Session>,
     call_id: &CallId,
-    tool: &'static str,
+    tool: &str,
     title: &str,
     declared: &[Access],
 ) -> Further {
@@ -52,7 +55,7 @@ pub(crate) fn for_call(
     let asker = Arc::new(Asker {
         session: Arc::downgrade(session),
         call_id: call_id.clone(),
-        tool,
+        tool: tool.to_owned(),
         title: title.to_owned(),
         history,
     });
@@ -64,6 +67,39 @@ pub(crate) fn for_call(
             answer.map_err(|error| error.to_string())?.unwrap_or_else(|problem| Err(problem.message))
         })
     })
+}
+
+/// How a running call asks the user. The questions lapse when it finishes.
+pub(crate) fn questions(session: &Arc<Session>, call_id: &CallId) -> coderd_mcp::Ask {
+    let (session, call_id) = (Arc::downgrade(session), call_id.clone());
+    Arc::new(move |questions| {
+        let asking = tokio::spawn(ask(session.clone(), call_id.clone(), questions));
+        Box::pin(async { asking.await.ok()? })
+    })
+}
+
+async fn ask(session: Weak<Session>, call_id: CallId, questions: Vec<Question>) -> Option<Vec<Vec<String>>> {
+    let session = session.upgrade()?;
+    let mut writer = session.writer().await.ok()?;
+    let is_open = writer.ledger.turn.calls.iter().any(|open| open.call.call_id == call_id);
+    let turn = writer.ledger.state.running.as_ref().filter(|_| is_open)?;
+    let mut batch = Batch::new(Some(&turn.turn_id));
+    let id = writer.next_id(&batch);
+    batch.push(QuestionAsked::new(id.as_str(), &call_id, questions));
+    if turn.request.on_ask == OnAsk::Deny {
+        batch.push(QuestionAnswered::new(id.as_str(), Answerer::Nobody));
+    }
+    writer.commit(batch).await.ok()?;
+    loop {
+        let mut asked = writer.ledger.turn.calls.iter().filter_map(|open| open.question.as_ref());
+        if let (_, Some(reply)) = asked.find(|(it, _)| it.question_id.as_str() == id)? {
+            return (reply.by == Answerer::User).then(|| reply.answers.clone());
+        }
+        let head = writer.ledger.state.summary.head;
+        drop(writer);
+        session.live.passed(head).await.then_some(())?;
+        writer = session.writer().await.ok()?;
+    }
 }
 
 fn host_rule(access: &Access) -> Option<Rule> {
@@ -82,7 +118,7 @@ impl Asker {
         let (ledger, rule) = (&writer.ledger, host_rule(&access));
         let judgement = guard.policy.judge(
             &ledger.situation(guard.untried().containment),
-            self.tool,
+            &self.tool,
             std::slice::from_ref(&access),
             None,
         );
@@ -106,7 +142,7 @@ impl Asker {
             (Verdict::Ask, None, Some(turn)) => {
                 let request = Request {
                     call_id: &self.call_id,
-                    tool: self.tool,
+                    tool: &self.tool,
                     title: self.title.clone(),
                     accesses: vec![access.clone()],
                     diff: None,

@@ -1,6 +1,7 @@
 //! What guards a session: policy, built from the settings, the trusted project and a person's grants, and the
 //! sandbox that enforces it. It is built again when any of those changes.
 
+pub(crate) mod additions;
 mod backends;
 mod git;
 mod profile;
@@ -14,6 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use coderd_config::{CheckSettings, Project, Rule, RuleKind, Settings};
+use coderd_library::Library;
 use coderd_policy::{HOME_CREDENTIALS, Layer, Layout, Policy};
 use coderd_protocol::event::{Check, Decider, PermissionSet, SandboxKind};
 use coderd_protocol::{Env, Problem, SessionSummary};
@@ -21,7 +23,9 @@ use coderd_store::Consent;
 use coderd_workspace::resolve;
 use tokio::sync::OnceCell;
 
+use self::additions::Additions;
 pub(crate) use self::backends::Held;
+use self::project::Heeded;
 pub(crate) use self::project::ProjectFile;
 use self::survey::Survey;
 use crate::session::Session;
@@ -64,9 +68,11 @@ pub(crate) struct Guard {
     /// The user's, narrowed by the project's.
     pub(crate) settings: Arc<Settings>,
     pub(crate) policy: Arc<Policy>,
-    pub(crate) project: Option<ProjectFile>,
-    /// What that says, if it is trusted.
+    project: Vec<ProjectFile>,
+    /// The project's settings, if they are trusted.
     pub(crate) heeded: Option<Project>,
+    pub(crate) additions: Additions,
+    pub(crate) library: Arc<Library>,
     /// What is being ignored, for the user.
     pub(crate) warnings: Vec<Problem>,
     /// The secret values in the workspace's own `.env` files.
@@ -89,12 +95,12 @@ impl Agent {
         )
     }
 
-    /// `env` is the client's. `earlier` is the project's file as it was when the turn began.
+    /// `env` is the client's. `earlier` is the project's files as they were when the turn began.
     pub(crate) async fn guard(
         &self,
         charge: Charge,
         env: &Env,
-        earlier: Option<ProjectFile>,
+        earlier: Vec<ProjectFile>,
     ) -> Result<Guard, Problem> {
         let (version, mut settings) = (self.guard_version().await, self.settings(env).await?);
         let (setup, workspace) = (&self.setup, &charge.roots[0]);
@@ -102,12 +108,12 @@ impl Agent {
             [setup.store.consents(workspace, Consent::Trust).await?, charge.trusted.clone()].concat();
         let grants = setup.store.consents(workspace, Consent::Grant).await?;
         // A turn can't shed the project's rules by changing the file that they came from.
-        let project = match earlier.filter(|file| trusted.contains(&file.hash)) {
-            None => self.project_file(workspace).await,
-            earlier => earlier,
-        };
-        let (own, warnings) =
-            project.as_ref().map(|file| file.heed(&trusted)).transpose()?.unwrap_or_default();
+        let mut project: Vec<_> = earlier.into_iter().filter(|file| trusted.contains(&file.hash)).collect();
+        for file in self.project_files(workspace, env).await {
+            project.extend(project.iter().all(|kept| kept.path != file.path).then_some(file));
+        }
+        let mut heeded = Heeded::of(&project, &trusted, settings.claude.hooks)?;
+        let (own, warnings) = (heeded.settings.take(), std::mem::take(&mut heeded.warnings));
         settings.permissions.set = charge.permissions.unwrap_or(settings.permissions.set);
         settings.sandbox.kind = charge.sandbox.unwrap_or(settings.sandbox.kind);
         let mut layers = vec![Layer::of(Decider::UserRule, &settings)];
@@ -131,6 +137,7 @@ impl Agent {
             own: [setup.state_dir.clone(), setup.sandbox_dir.clone(), setup.places.settings_file()]
                 .into_iter()
                 .chain(key_files)
+                .chain([setup.places.settings_file().with_file_name(coderd_config::mcp::FILE)])
                 .collect(),
             ..Layout::default()
         };
@@ -142,8 +149,15 @@ impl Agent {
             allow_read: settings.sandbox.allow_read.clone(),
             grants: grants.iter().filter_map(|grant| grant.parse().ok()).collect(),
         };
-        let (secrets, policy) = unblock(move || {
-            (survey::dotenv_secrets(&policy.layout.roots[0]), Arc::new(grounded(policy, homes)))
+        let (settings, folders, env) =
+            (Arc::new(settings), self.folders(workspace, env), self.with_home(env));
+        let (chosen, file, root) = (settings.clone(), setup.places.settings_file(), workspace.clone());
+        let (secrets, policy, additions, library) = unblock(move || {
+            let (secrets, policy) =
+                (survey::dotenv_secrets(root.as_ref()), Arc::new(grounded(policy, homes)));
+            let additions = Additions::gather(&chosen, &file, &env, &root, &heeded);
+            let library = Arc::new(Library::load(folders(), heeded.skills, &policy, &chosen.skills));
+            (secrets, policy, additions, library)
         })
         .await;
         let caches = setup
@@ -155,10 +169,12 @@ impl Agent {
         Ok(Guard {
             charge,
             version,
-            settings: Arc::new(settings),
+            settings,
             policy,
             project,
             heeded: own,
+            additions,
+            library,
             warnings,
             secrets,
             caches,
@@ -170,6 +186,16 @@ impl Agent {
 }
 
 impl Guard {
+    /// What is broken in the files of hooks, servers, skills, commands and rules. A session is told once.
+    pub(crate) fn faults(&self) -> impl Iterator<Item = &Problem> {
+        self.additions.faults.iter().chain(&self.library.warnings)
+    }
+
+    /// Those, and what is being ignored.
+    pub(crate) fn all_warnings(&self) -> Vec<Problem> {
+        self.warnings.iter().chain(self.faults()).cloned().collect()
+    }
+
     /// The checks in the settings.
     pub(crate) fn checks(&self) -> Vec<Check> {
         let check = |it: &CheckSettings| {
@@ -199,7 +225,7 @@ impl Session {
         if let Some(guard) = last.clone().filter(|guard| guard.charge == charge && guard.version == version) {
             return Ok(guard);
         }
-        let earlier = last.as_ref().and_then(|guard| guard.project.clone());
+        let earlier = last.as_ref().map(|guard| guard.project.clone()).unwrap_or_default();
         match self.agent.guard(charge, &self.environment().await.client, earlier).await {
             Ok(guard) => Ok(writer.guard.insert(Arc::new(guard)).clone()),
             Err(problem) => last.ok_or(problem),

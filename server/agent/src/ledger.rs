@@ -6,7 +6,7 @@ use std::sync::Arc;
 use coderd_config::{Rule, RuleKind};
 use coderd_policy::{Containment, Exposure, Situation};
 use coderd_protocol::event::{
-    Access, ApprovalRequested, ApprovalResolved, Check, CheckOutcome, Decision, Message, Mode,
+    Access, ApprovalRequested, ApprovalResolved, Check, CheckOutcome, Decision, HooksFinished, Message, Mode,
     QuestionAnswered, QuestionAsked, Receipt, Role, Scope, Source, StopReason, ToolCall, ToolErrorCode,
     ToolFinished, ToolStarted,
 };
@@ -15,10 +15,11 @@ use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState
 use crate::budget::Spent;
 use crate::context::{Extent, pins};
 use crate::gates::evidence::Evidence;
-use crate::prompt;
+use crate::{hooks, prompt};
 
 const CHECK_TIMEOUT_SECS: u32 = 600;
 const COMMAND_TIMEOUT_SECS: u32 = 3600;
+const MAX_WARNED: usize = 10_000;
 
 pub(crate) struct Ledger {
     pub(crate) state: SessionState,
@@ -30,6 +31,12 @@ pub(crate) struct Ledger {
     pub(crate) call_ids: HashSet<CallId>,
     /// The `seq` and turn of each message of the user's that is in the conversation.
     pub(crate) requests: Vec<(u64, Option<TurnId>)>,
+    /// The `seq` of each message of the user's that neither a hook nor the model has seen.
+    pub(crate) unheard: Vec<u64>,
+    /// The files of instructions that have been added to this context since it began.
+    pub(crate) late_instructions: HashSet<String>,
+    /// The warnings that the session has had.
+    pub(crate) warned: HashSet<String>,
     /// The pinned files that the model has yet to be shown.
     pub(crate) unshown_pins: Vec<String>,
     /// The mode of the latest turn, which is what the model takes the mode to be.
@@ -67,6 +74,7 @@ pub(crate) struct Progress {
     pub(crate) warnings: Vec<Problem>,
     pub(crate) exposure: Exposure,
     pub(crate) evidence: Evidence,
+    pub(crate) hooks: hooks::Course,
     /// The answers to approvals that running commands raised.
     pub(crate) further_answers: Vec<ApprovalResolved>,
     pub(crate) interrupting: bool,
@@ -86,11 +94,13 @@ pub(crate) struct OpenCall {
     pub(crate) started: Option<(u64, ToolStarted)>,
     pub(crate) approval: Option<(ApprovalRequested, Option<ApprovalResolved>)>,
     pub(crate) question: Option<(QuestionAsked, Option<QuestionAnswered>)>,
+    /// What the hooks before it said, once they have run.
+    pub(crate) hooked: Option<HooksFinished>,
 }
 
 impl OpenCall {
     fn new(call: ToolCall) -> Self {
-        Self { call, is_cut: false, check: None, started: None, approval: None, question: None }
+        Self { call, is_cut: false, check: None, started: None, approval: None, question: None, hooked: None }
     }
 
     fn of_command(id: &CallId, command: &str, timeout: u32) -> Self {
@@ -111,8 +121,12 @@ impl Ledger {
     pub(crate) fn new(id: SessionId) -> Self {
         let (seen, grants, extent, call_ids, requests, unshown_pins, known_mode, turn) = Default::default();
         let (untold, receipts, checks, failing, failing_at_start) = Default::default();
+        let (unheard, late_instructions, warned) = Default::default();
         Self {
             state: SessionState::new(id),
+            unheard,
+            late_instructions,
+            warned,
             seen,
             grants,
             extent,
@@ -148,7 +162,10 @@ impl Ledger {
                 (self.known_mode, self.untold, *turn) = (Some(started.mode), Vec::new(), Progress::default());
                 self.failing_at_start.clone_from(&self.failing);
             }
-            EventData::TurnWarned(warned) => turn.warnings.push(warned.problem.clone()),
+            EventData::TurnWarned(warned) => {
+                self.warned.extend((self.warned.len() < MAX_WARNED).then(|| warned.problem.message.clone()));
+                turn.warnings.push(warned.problem.clone());
+            }
             EventData::TurnInterrupting(_) => turn.interrupting = true,
             EventData::TurnSuspended(_) => turn.suspended = true,
             EventData::TurnResumed(resumed) => {
@@ -209,6 +226,7 @@ impl Ledger {
             _ => {}
         }
         self.follow_proof(event);
+        self.follow_hooks(event);
         self.follow_context(event);
         self.extent.apply(event);
         self.turn.spent.apply(event, &self.state.summary);
@@ -245,9 +263,17 @@ impl Ledger {
                 }
             }
             EventData::ToolFinished(finished) => self.turn.has_pictures |= finished.image.is_some(),
-            EventData::ContextCompacted(_) => self.turn.has_compacted = true,
+            EventData::InstructionsLoaded(loaded) => {
+                self.late_instructions.extend(loaded.paths.iter().cloned())
+            }
+            EventData::ContextCompacted(compacted) => {
+                self.turn.has_compacted = true;
+                self.late_instructions
+                    .retain(|_| compacted.method == coderd_protocol::event::Compaction::Elided);
+            }
             EventData::SessionRewound(rewound) => {
                 self.requests.retain(|(seq, _)| *seq < rewound.from);
+                self.late_instructions.clear();
                 self.unshown_pins.clone_from(&self.state.pins);
                 self.untold.extend((!self.state.goal.is_empty()).then(|| prompt::goal(&self.state.goal)));
             }
@@ -343,7 +369,7 @@ impl Ledger {
 }
 
 impl Progress {
-    fn call(&mut self, id: &CallId) -> Option<&mut OpenCall> {
+    pub(crate) fn call(&mut self, id: &CallId) -> Option<&mut OpenCall> {
         self.calls.iter_mut().find(|open| open.call.call_id == *id)
     }
 

@@ -14,12 +14,14 @@ mod environment;
 mod further;
 mod gates;
 mod guard;
+mod hooks;
 mod ledger;
 mod live;
 mod models;
 mod prompt;
 mod recorder;
 mod requests;
+mod servers;
 mod session;
 mod slots;
 mod turn;
@@ -85,6 +87,7 @@ pub struct Setup {
 pub struct Agent {
     setup: Setup,
     http: Http,
+    mcp: coderd_mcp::Pool,
     slots: Slots,
     board: Board,
     vault: Vault,
@@ -99,6 +102,8 @@ pub struct Agent {
     /// A session is in memory only while something holds it: a request, a client or its driver.
     sessions: Mutex<HashMap<SessionId, Weak<Session>>>,
     drivers: TaskTracker,
+    /// Hooks that no turn waits for.
+    chores: TaskTracker,
     /// Fires when the daemon begins to stop: nothing new starts.
     stopping: CancellationToken,
     /// Fires once the grace is over: running calls are cancelled.
@@ -110,6 +115,11 @@ impl Agent {
     pub fn new(setup: Setup) -> Arc<Self> {
         Arc::new(Self {
             contents: Arc::new(Contents::at(setup.state_dir.join("contents.db"))),
+            mcp: coderd_mcp::Pool::new(
+                setup.supervisor.clone(),
+                setup.run_tag.clone(),
+                setup.state_dir.join("mcp"),
+            ),
             trackers: Mutex::default(),
             windows: Arc::default(),
             setup,
@@ -121,6 +131,7 @@ impl Agent {
             editing: tokio::sync::Mutex::default(),
             sessions: Mutex::default(),
             drivers: TaskTracker::new(),
+            chores: TaskTracker::new(),
             stopping: CancellationToken::new(),
             halting: CancellationToken::new(),
         })
@@ -206,6 +217,9 @@ impl Agent {
         if tokio::time::timeout(STOP_DEADLINE, self.drivers.wait()).await.is_err() {
             tracing::warn!("{} sessions did not stop in time", self.drivers.len());
         }
+        self.present().iter().for_each(|session| session.leave());
+        self.chores.close();
+        let _ = tokio::join!(tokio::time::timeout(STOP_GRACE, self.chores.wait()), self.mcp.stop());
         self.board.close(Closed::new(reason));
         self.present().iter().for_each(|session| session.live.close(Closed::new(reason)));
     }

@@ -159,12 +159,13 @@ impl Recorder {
         Ok(Recording { call_id: call_id.clone(), owner, windows, claimed: claimed.transpose()? })
     }
 
-    /// The paths in the workspace that a file tool writes, with the folders that it must make. `None` for a command.
+    /// The paths in the workspace that a file tool writes, with the folders that it must make. `None` for a command
+    /// or a server.
     fn claims(&self, accesses: &[Access]) -> Option<Vec<String>> {
         let mut paths = Vec::new();
         for access in accesses {
             match access {
-                Access::Process { .. } => return None,
+                Access::Process { .. } | Access::Mcp { .. } => return None,
                 Access::FileWrite { path } | Access::FileDelete { path }
                     if self.roots.iter().any(|root| Path::new(path).starts_with(root)) =>
                 {

@@ -36,6 +36,8 @@ pub(crate) struct Session {
     /// Tells the driver that a request has changed something.
     pub(crate) wake: Notify,
     pub(crate) loaded: Mutex<Option<Box<Loaded>>>,
+    /// Its hooks as of its latest turn, if it has any.
+    pub(crate) hooks: std::sync::Mutex<Option<Arc<crate::hooks::Hooks>>>,
 }
 
 pub(crate) struct Loaded {
@@ -129,6 +131,7 @@ impl Agent {
             live: Live::default(),
             wake: Notify::new(),
             loaded: Mutex::default(),
+            hooks: std::sync::Mutex::default(),
         });
         sessions.insert(id, Arc::downgrade(&session));
         session
@@ -261,6 +264,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.leave();
         let mut sessions = lock(&self.agent.sessions);
         if sessions.get(&self.id).is_some_and(|session| session.strong_count() == 0) {
             sessions.remove(&self.id);

@@ -4,6 +4,7 @@ mod admission;
 mod calls;
 mod compact;
 mod ending;
+mod hooks;
 mod model;
 mod prepare;
 mod proof;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use coderd_config::Masker;
 use coderd_exec::ShellState;
 use coderd_models::Endpoint;
-use coderd_protocol::event::{CheckQueued, EndReason, GateRaised, TurnSuspended};
+use coderd_protocol::event::{CheckQueued, EndReason, GateRaised, TurnSuspended, TurnWarned};
 use coderd_protocol::{EventData, OpenTurn, Problem};
 use coderd_tools::Backend;
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,8 @@ use crate::slots::Ticket;
 use crate::writer::{Batch, Writer};
 use crate::{approval, now, prompt};
 
+const MAX_WARNINGS_AT_ONCE: usize = 20;
+
 pub(crate) struct Turn {
     session: Arc<Session>,
     open: OpenTurn,
@@ -43,6 +46,8 @@ pub(crate) struct Turn {
     conversation: Option<Conversation>,
     /// Whether the first snapshot of the workspace is known to be whole.
     has_snapshot: bool,
+    /// The paths that calls have reached since the last request, which may have instructions of their own.
+    touched: Vec<std::path::PathBuf>,
 }
 
 /// What a turn needs before it can call a model or a tool.
@@ -52,6 +57,8 @@ struct Means {
     /// As it was when the turn began, for the settings about models.
     guard: Arc<Guard>,
     environment: Environment,
+    servers: coderd_tools::Servers,
+    hooks: Option<Arc<crate::hooks::Hooks>>,
     shell: Arc<ShellState>,
     /// The variables of commands, before any export.
     client_env: Arc<BTreeMap<String, String>>,
@@ -80,7 +87,16 @@ impl Turn {
         writer.cancel = session.agent.halting.child_token();
         let (open, backend, cancel) =
             (writer.ledger.state.running.clone()?, writer.backend.clone(), writer.cancel.clone());
-        Some(Self { session, open, backend, cancel, ticket, conversation: None, has_snapshot: false })
+        Some(Self {
+            session,
+            open,
+            backend,
+            cancel,
+            ticket,
+            conversation: None,
+            has_snapshot: false,
+            touched: Vec::new(),
+        })
     }
 
     /// Runs until the turn has ended or been suspended. After an error it is still open.
@@ -92,6 +108,11 @@ impl Turn {
             let mut writer = session.writer().await?;
             let next = decide::next(&writer.ledger, &self.open.request);
             let mut batch = self.batch();
+            if let Some((hooks, occasion)) = self.due_hooks(&mut writer, &next, means.as_ref()).await? {
+                drop(writer);
+                self.run_hooks(&hooks, occasion).await?;
+                continue;
+            }
             match (next, &mut means) {
                 (Next::End(reason), _) => return end(&session, &mut writer, reason, None).await,
                 _ if session.agent.stopping.is_cancelled() => {
@@ -143,6 +164,7 @@ impl Turn {
         // A picture's blob was stored with its submission, so the transcript is built again from the store.
         let needs_rebuild = |data: &EventData| match data {
             EventData::Message(message) => message.images.is_some(),
+            EventData::HooksFinished(hooks) => crate::hooks::refused_message(hooks).is_some(),
             _ => matches!(data, EventData::ContextStarted(_) | EventData::ContextCompacted(_)),
         };
         self.conversation.take_if(|_| batch.events.iter().any(|(_, data)| needs_rebuild(data)));
@@ -160,6 +182,18 @@ impl Turn {
     async fn commit_one(&mut self, data: impl Into<EventData>) -> Result<(), Problem> {
         let session = self.session.clone();
         self.commit(&mut session.writer().await?, self.batch().with(data)).await
+    }
+
+    /// Tells the user of what the session has not been warned of yet.
+    async fn warn_once(
+        &mut self,
+        writer: &mut Writer<'_>,
+        mut problems: Vec<Problem>,
+    ) -> Result<(), Problem> {
+        let mut batch = self.batch();
+        problems.retain(|it| !writer.ledger.warned.contains(&it.message));
+        problems.into_iter().take(MAX_WARNINGS_AT_ONCE).for_each(|it| batch.push(TurnWarned::new(it)));
+        if batch.events.is_empty() { Ok(()) } else { self.commit(writer, batch).await }
     }
 
     /// Waits for a request to change something. That may take days, so it holds no slot, transcript or idle sandbox.

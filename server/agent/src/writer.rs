@@ -126,6 +126,9 @@ impl<'s> Writer<'s> {
             _ => None,
         };
         session.live.publish(state, &events);
+        if (was, state.summary.status) == (SessionStatus::Running, SessionStatus::Waiting) {
+            session.announce_wait(state);
+        }
         if let Some(Err(error)) = notice.map(|notice| session.agent.setup.notices.try_send(notice)) {
             tracing::warn!(session = %session.id, "a notification was dropped: {error}");
         }

@@ -67,6 +67,21 @@ pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
     replace(path, &bytes)
 }
 
+/// Adds to the list at a key, and keeps what that holds as it was written. Blocks.
+pub fn append(path: &Path, key: &str, items: &[String]) -> Result<(), Problem> {
+    let text = encoding_rs::UTF_8.decode(&layers::read(path)?).0.replace("\r\n", "\n");
+    let document: DocumentMut = text.parse().unwrap_or_default();
+    let old = key.split('.').try_fold(document.as_item(), |item, part| item.get(part));
+    let mut list = old.and_then(Item::as_array).cloned().unwrap_or_default();
+    for item in items {
+        list.push_formatted(toml_edit::Value::from(item).decorated("\n    ", ""));
+    }
+    list.set_trailing_comma(true);
+    list.set_trailing(format!("{}\n", list.trailing().as_str().unwrap_or_default().trim_end()));
+    list.decor_mut().clear();
+    set(path, key, Some(&list.to_string()))
+}
+
 /// Replaces a file in one step, through any link. A new one, and any folder for it, is its owner's alone.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<(), Problem> {
     let write = || {

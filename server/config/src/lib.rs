@@ -2,11 +2,16 @@
 //!
 //! Never reads the process environment: whatever it needs is passed in. A project never widens anything.
 
+pub mod claude;
 mod credentials;
 mod edit;
+mod extensions;
+mod hooks;
+mod json;
 mod keys;
 mod layers;
 mod mask;
+pub mod mcp;
 mod models;
 mod permissions;
 mod project;
@@ -15,7 +20,9 @@ mod secrets;
 mod settings;
 
 pub use credentials::Credentials;
-pub use edit::set;
+pub use edit::{append, set};
+pub use extensions::{ClaudeSettings, McpSettings, SkillSettings, ToolSettings, matches_any};
+pub use hooks::{Hook, Matcher};
 pub use keys::schema;
 pub use mask::Masker;
 pub use models::{Api, ContextSettings, ModelFacts, ModelSettings, ProviderSettings};

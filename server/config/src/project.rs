@@ -4,8 +4,8 @@ use std::path::Path;
 
 use coderd_protocol::Problem;
 
-use crate::Settings;
 use crate::settings::{broken, parse};
+use crate::{Hook, Settings};
 
 /// What a project may set, and what that does. Where the user has set it too, the narrower wins.
 const EFFECTS: &[(&str, &str)] = &[
@@ -54,6 +54,10 @@ impl Project {
             .map_err(|cause| broken(path, &cause))?;
         let (mut kept, mut effects, mut ignored) = (toml::Table::new(), Vec::new(), Vec::new());
         for (section, value) in whole {
+            if section == "hooks" {
+                kept.insert(section, value);
+                continue;
+            }
             let toml::Value::Table(mut table) = value else {
                 ignored.push(section);
                 continue;
@@ -67,7 +71,9 @@ impl Project {
             });
             kept.insert(section, table.into());
         }
-        let settings = kept.clone().try_into().map_err(|error| broken(path, &format!(": {error}")))?;
+        let settings: Settings =
+            kept.clone().try_into().map_err(|error| broken(path, &format!(": {error}")))?;
+        effects.extend(settings.hooks.iter().map(Hook::effect));
         Ok(Self { settings, effects, ignored, table: kept })
     }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::models::{ContextSettings, ModelFacts, ModelSettings, ProviderSettings, some_amount};
-use crate::{Permissions, Sandbox};
+use crate::{ClaudeSettings, Hook, McpSettings, Permissions, Sandbox, SkillSettings, ToolSettings};
 
 /// The user's settings.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -47,6 +47,16 @@ pub struct Settings {
     pub requests: Requests,
     /// Who hears of a turn that nobody is watching.
     pub notify: Notify,
+    /// Commands that run on events, each with an `event`, a `command`, and any `matcher` and `timeout`.
+    pub hooks: Vec<Hook>,
+    /// How MCP servers are treated. They are named in `.mcp.json`.
+    pub mcp: McpSettings,
+    /// Which skills the model has.
+    pub skills: SkillSettings,
+    /// Which tools it is always offered.
+    pub tools: ToolSettings,
+    /// What is taken from Claude Code's files.
+    pub claude: ClaudeSettings,
     /// The keys that the environment has set, which a project's settings leave alone.
     #[serde(skip)]
     pub(crate) from_environment: Vec<String>,
@@ -67,11 +77,24 @@ pub struct Timeouts {
     #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
     #[schemars(with = "f64")]
     pub glob: Duration,
+    /// Seconds for a request to an MCP server that has no `timeoutMs`. Waiting for you does not count.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub mcp: Duration,
+    /// Seconds for a hook that has no `timeout`.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub hook: Duration,
+    /// Seconds for all the hooks of one event, or the longest `timeout` among them if that is more.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub hook_event: Duration,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { shell: 300, grep: Duration::from_secs(60), glob: Duration::from_secs(60) }
+        let [grep, glob, mcp, hook, hook_event] = [60, 60, 300, 60, 120].map(Duration::from_secs);
+        Self { shell: 300, grep, glob, mcp, hook, hook_event }
     }
 }
 
@@ -244,7 +267,7 @@ pub(crate) fn seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D
     seconds.map(Duration::from_secs_f64).ok_or_else(expected)
 }
 
-fn as_seconds<S: serde::Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_seconds<S: serde::Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     if time.subsec_nanos() == 0 {
         time.as_secs().serialize(serializer)
     } else {

@@ -284,6 +284,54 @@ impl ApiServer for Handlers {
         self.agent.sandbox_status(params).await
     }
 
+    async fn mcp_list(&self, params: ListMcpServers) -> Result<McpServers, Problem> {
+        self.agent.mcp_servers(params).await
+    }
+
+    async fn mcp_control(&self, params: ControlMcpServer) -> Result<Done, Problem> {
+        once!(self.control_server(params))
+    }
+
+    async fn mcp_login(&self, params: LogInToMcpServer) -> Result<McpLogin, Problem> {
+        self.agent.log_in(params).await
+    }
+
+    async fn mcp_request(&self, params: SendMcpRequest) -> Result<serde_json::Value, Problem> {
+        self.agent.ask_server(params).await
+    }
+
+    async fn mcp_set(&self, params: SetMcpServer) -> Result<Written, Problem> {
+        once!(self.set_server(params))
+    }
+
+    async fn hook_list(&self, params: ListHooks) -> Result<HookList, Problem> {
+        self.agent.hooks(params).await
+    }
+
+    async fn skill_list(&self, params: ListSkills) -> Result<SkillList, Problem> {
+        self.agent.skills(params).await
+    }
+
+    async fn skill_install(&self, params: InstallSkills) -> Result<SkillList, Problem> {
+        once!(self.install_skills(params))
+    }
+
+    async fn skill_remove(&self, params: RemoveSkill) -> Result<Written, Problem> {
+        once!(self.remove_skill(params))
+    }
+
+    async fn command_list(&self, params: ListCommands) -> Result<CommandList, Problem> {
+        self.agent.commands(params).await
+    }
+
+    async fn command_expand(&self, params: ExpandCommand) -> Result<Expansion, Problem> {
+        self.agent.expand(params).await
+    }
+
+    async fn config_import(&self, params: ImportConfig) -> Result<ImportReport, Problem> {
+        once!(self.import_config(params))
+    }
+
     async fn session_attach(&self, pending: PendingSubscriptionSink, params: Attach) -> SubscriptionResult {
         self.subscriptions.track_future(subscriptions::attach(&self.agent, pending, params)).await;
         Ok(())

@@ -17,7 +17,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
-use coderd_exec::supervisor;
+use coderd_exec::{keeper, supervisor};
 use coderd_protocol::{CloseReason, Env, Places, ProblemKind};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -68,6 +68,10 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
         && flag == supervisor::FLAG
     {
         return supervisor::run(&tag.to_string_lossy()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    } else if let [_, flag, command @ ..] = &arguments[..]
+        && flag == keeper::FLAG
+    {
+        return keeper::run(command);
     }
     let places = Places::locate(&env, &std::env::current_dir().unwrap_or_default());
     let role = match Flags::parse_from(arguments) {

@@ -5,6 +5,7 @@
 //! processes, and depends on no C code and no other server crate, so that it cross-checks anywhere.
 
 mod bash;
+pub mod keeper;
 mod listener;
 mod network;
 pub mod os;

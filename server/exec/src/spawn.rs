@@ -62,7 +62,7 @@ pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Resul
     Ok(spawned)
 }
 
-fn direct(program: &Path) -> Command {
+pub(crate) fn direct(program: &Path) -> Command {
     #[cfg_attr(not(unix), allow(unused_mut))]
     let mut command = Command::new(program);
     #[cfg(unix)]

@@ -32,9 +32,9 @@ pub struct Http {
 }
 
 impl Http {
-    /// A client for a URL of the daemon's own, such as a webhook's.
-    pub async fn client(&self, url: &Url, settings: &Requests) -> Result<Client, Problem> {
-        self.pools.client(&Route::to(url, settings, &Env::default())).await
+    /// A client for a URL that is no provider's, such as a webhook's. It follows no redirect.
+    pub async fn client(&self, url: &Url, settings: &Requests, env: &Env) -> Result<Client, Problem> {
+        self.pools.client(&Route::to(url, settings, env)).await
     }
 
     /// Makes one attempt. `on_delta` gets the text and reasoning as they arrive.

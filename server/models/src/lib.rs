@@ -33,4 +33,5 @@ pub use http::Http;
 pub use keys::check_key;
 pub use presets::{ANY_KEY, key_variables, key_variables_of};
 pub use reply::{Call, Reply};
+pub use route::is_loopback;
 pub use transcript::{BYTES_FOR_AN_IMAGE, Prefix, ToolSpec, Transcript};

@@ -14,10 +14,18 @@ use crate::choice::refusal;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_POOLS: usize = 16;
 
+/// Whether a URL is one of this machine's own.
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
 #[derive(Clone, Eq, Hash, PartialEq)]
 pub(crate) struct Route {
     is_secure: bool,
     is_local: bool,
+    /// A WebSocket begins as HTTP/1.1.
+    is_upgrade: bool,
     /// With the hosts that it is not for. Without one, the daemon's own environment says.
     proxy: Option<(String, String)>,
     authorities: Option<PathBuf>,
@@ -25,15 +33,13 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn to(url: &Url, settings: &Requests, client: &Env) -> Self {
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        let (is_local, is_secure) = (is_loopback(url), ["https", "wss"].contains(&url.scheme()));
         let variable = |name: &str| client.get(name).or(client.get(&name.to_uppercase()));
         let proxy = settings
             .proxy
             .as_deref()
-            .or(variable(&format!("{}_proxy", url.scheme())))
+            .or(variable(if is_secure { "https_proxy" } else { "http_proxy" }))
             .or(variable("all_proxy"));
-        let is_secure = url.scheme() == "https";
         Self {
             proxy: proxy
                 .filter(|_| !is_local)
@@ -45,6 +51,7 @@ impl Route {
                 .filter(|_| is_secure),
             is_secure,
             is_local,
+            is_upgrade: url.scheme().starts_with("ws"),
         }
     }
 
@@ -54,6 +61,9 @@ impl Route {
             .user_agent(concat!("coderd/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT);
+        if self.is_upgrade {
+            builder = builder.http1_only();
+        }
         if let Some((proxy, exceptions)) = &self.proxy {
             // Its URL may hold a password, so it is not quoted.
             let proxy = Proxy::all(proxy).map_err(|_| {

@@ -65,7 +65,7 @@ pub struct Asking {
 /// A plan, and the tool that made it.
 pub struct Prepared {
     /// The tool's name. For `call_tool`, that of the tool that it names.
-    pub name: &'static str,
+    pub name: String,
     /// The plan.
     pub plan: Plan,
 }
@@ -159,6 +159,8 @@ pub struct Handle {
     pub on_output: OnOutput,
     /// Asks for further accesses, for as long as anything that it started lives.
     pub further: Further,
+    /// Asks the user something while it runs.
+    pub ask: coderd_mcp::Ask,
 }
 
 /// What came of a call.

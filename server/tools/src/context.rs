@@ -27,6 +27,10 @@ pub struct Context {
     pub pins: Vec<String>,
     /// The settings, for timeouts and limits.
     pub settings: Arc<Settings>,
+    /// The session's skills.
+    pub library: Arc<coderd_library::Library>,
+    /// Its MCP servers.
+    pub servers: crate::Servers,
     /// The rules.
     pub policy: Arc<Policy>,
     /// The rest of what they are applied to.

@@ -17,10 +17,12 @@ mod grep;
 mod handoff;
 mod history;
 mod jobs;
+mod mcp;
 mod pin;
 mod read;
 mod registry;
 mod shell;
+mod skill;
 mod small;
 mod todo;
 mod undo;
@@ -32,8 +34,11 @@ pub use backend::Backend;
 pub use call::{Action, Asking, Failure, Further, Handle, Outcome, Plan, Prepared, unblock};
 pub use context::{Context, Sandbox};
 pub use history::Recall;
+pub use mcp::{Servers, content as mcp_content};
 pub use pin::MAX_PINS;
-pub use registry::{catalogue, deferred_summary, is_tool, offered, prepare, runs_alongside, runs_command};
+pub use registry::{
+    catalogue, deferred_summary, identify, is_tool, offered, prepare, runs_alongside, runs_command,
+};
 pub use shell::cut_off;
 pub use small::offered_to_small;
 pub use undo::Scope as UndoScope;

@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
 use crate::{
-    Context, Failure, Plan, Prepared, aliases, ask, edit, glob, grep, handoff, history, jobs, pin, read,
-    shell, todo, undo, write,
+    Context, Failure, Plan, Prepared, aliases, ask, edit, glob, grep, handoff, history, jobs, mcp, pin, read,
+    shell, skill, todo, undo, write,
 };
 
 pub(crate) struct Entry {
@@ -42,6 +42,7 @@ const OFFERED: &[Entry] = &[
     entry::<glob::Glob>(),
     entry::<todo::Todos>(),
     entry::<ask::Ask>(),
+    entry::<skill::Skill>(),
     entry::<FindTools>(),
     entry::<CallTool>(),
 ];
@@ -53,15 +54,21 @@ pub(crate) const DEFERRED: &[(Entry, &str)] = &[
     (entry::<undo::Undo>(), "take your changes back"),
     (entry::<history::History>(), "search earlier steps"),
     (entry::<pin::Pin>(), "keep a file in context"),
+    (entry::<mcp::Mcp>(), "MCP servers and resources"),
 ];
 
-/// The tools that every request lists.
-pub fn offered() -> Vec<ToolSpec> {
+/// The tools that every request lists, with the deferred ones that the settings promote.
+pub fn offered(promoted: &[String]) -> Vec<ToolSpec> {
     let spec = |entry: &Entry| {
         let parameters = RawValue::from_string(entry.parameters.to_owned()).ok()?;
         Some(ToolSpec { name: entry.name.to_owned(), description: entry.description.to_owned(), parameters })
     };
-    OFFERED.iter().filter_map(spec).collect()
+    let deferred = DEFERRED.iter().map(|(entry, _)| entry);
+    OFFERED
+        .iter()
+        .chain(deferred.filter(|it| coderd_config::matches_any(promoted, it.name)))
+        .filter_map(spec)
+        .collect()
 }
 
 /// Every tool, for people.
@@ -83,32 +90,45 @@ pub fn runs_alongside(call: &ToolCall) -> bool {
 
 /// Whether a name, or an alias, is a tool's.
 pub fn is_tool(name: &str) -> bool {
-    named(name).is_some()
+    named(name).is_some() || name.starts_with(mcp::PREFIX)
 }
 
 /// Whether a call may start a process, so that the sandbox must be ready before it is planned.
 pub fn runs_command(call: &ToolCall) -> bool {
     match named(&call.name).map(|entry| entry.name) {
-        Some(CallTool::NAME) => resolve(call).is_ok_and(|(entry, _)| entry.name == shell::Shell::NAME),
+        Some(CallTool::NAME) => resolve(call).is_ok_and(|(name, _)| name == shell::Shell::NAME),
         name => name == Some(shell::Shell::NAME),
     }
 }
 
 /// Checks a call and says what it will do. Blocks.
 pub fn prepare(call: &ToolCall, context: &Context) -> Result<Prepared, Failure> {
-    let (entry, arguments) = resolve(call)?;
-    Ok(Prepared { name: entry.name, plan: (entry.plan)(arguments, context)? })
+    match resolve(call)? {
+        (name, arguments) if name.starts_with(mcp::PREFIX) => mcp::prepare(&name, arguments, context),
+        (name, arguments) => Ok(Prepared { plan: (find(&name)?.plan)(arguments, context)?, name }),
+    }
+}
+
+/// The name and arguments under which a call will be planned, unless it makes no sense.
+pub fn identify(call: &ToolCall, servers: &crate::Servers) -> Option<(String, Value)> {
+    let (name, arguments) = resolve(call).ok()?;
+    Some((servers.find(&name).map_or(name, |(_, tool)| tool.name.clone()), arguments))
 }
 
 /// The tool that a call means, and its arguments in that tool's terms.
-fn resolve(call: &ToolCall) -> Result<(&'static Entry, Value), Failure> {
+fn resolve(call: &ToolCall) -> Result<(String, Value), Failure> {
     let understand = |name: &str, arguments: &str| {
+        if name.starts_with(mcp::PREFIX) {
+            // A server may give `null` a meaning.
+            let exact = serde_json::from_str(arguments).ok().filter(Value::is_object);
+            return Ok((name.to_owned(), exact.map_or_else(|| object(arguments), Ok)?));
+        }
         let (entry, mut arguments) = (find(name)?, object(arguments)?);
         aliases::normalise(&mut arguments, &serde_json::from_str(entry.parameters).unwrap_or_default());
-        Ok((entry, arguments))
+        Ok((entry.name.to_owned(), arguments))
     };
     match understand(&call.name, &call.arguments)? {
-        (entry, arguments) if entry.name == CallTool::NAME => {
+        (name, arguments) if name == CallTool::NAME => {
             let inner = parse::<CallTool>(arguments)?;
             understand(&inner.name, &inner.arguments.map(|json| json.to_string()).unwrap_or_default())
         }

@@ -131,7 +131,7 @@ struct Job {
 }
 
 impl Job {
-    async fn run(self, Handle { id, cancel, on_output, further }: Handle) -> Result<Outcome, Failure> {
+    async fn run(self, Handle { id, cancel, on_output, further, .. }: Handle) -> Result<Outcome, Failure> {
         let Self {
             call: Shell { command, timeout, background, expose, .. },
             state,

@@ -25,6 +25,11 @@ pub(super) fn help(app: &mut App, _: &str) {
         Block::heading("Commands"),
         Block::Terms(ALL.iter().map(|it| (format!("/{}", it.name), it.help.to_owned())).collect()),
     ]);
+    let others: Vec<_> =
+        app.composer.commands.iter().map(|it| (format!("/{}", it.name), it.description.clone())).collect();
+    if !others.is_empty() {
+        blocks.extend([Block::Gap, Block::heading("Messages for the model"), Block::Terms(others)]);
+    }
     app.page("Help", blocks);
 }
 

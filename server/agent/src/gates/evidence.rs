@@ -55,7 +55,9 @@ impl Evidence {
                 self.commands +=
                     u32::from(started.accesses.iter().any(|it| matches!(it, Access::Process { .. })))
             }
-            EventData::ToolFinished(_) | EventData::TurnResumed(_) => self.is_fresh = false,
+            EventData::ToolFinished(_) | EventData::TurnResumed(_) | EventData::HooksFinished(_) => {
+                self.is_fresh = false
+            }
             EventData::ToolDenied(denied) => self.refused.push(refusal(&denied.name, &denied.title)),
             EventData::AccessDecided(it) if it.ruling.verdict == Verdict::Deny => {
                 self.refused.push(it.access.to_string())

@@ -119,6 +119,10 @@ impl Guard {
             },
             when(is_landlock && landlock >= 4, "a command can reach any host on the proxy's port number"),
         );
+        let mcp = match self.additions.servers.len() {
+            0 => "No MCP server is set up. One would run outside the sandbox.",
+            _ => "Each call is judged, but servers run outside the sandbox, with your rights.",
+        };
         let dimensions = [
             ("files", or_none(files, "Commands can read and write all that you can.")),
             ("network", or_none(network, "Commands can reach any host and socket.")),
@@ -126,12 +130,12 @@ impl Guard {
             ("environment", environment),
             ("fileTools", file_tools),
             ("hostAllowlist", or_none(hosts, "Only the URLs in a curl or wget command are judged.")),
-            ("mcpEffects", (Level::None, "This version runs no MCP server.".to_owned())),
+            ("mcpEffects", (Level::None, mcp.to_owned())),
         ];
         let dimensions = dimensions.map(|(name, (level, detail))| Dimension::new(name, level, detail));
         let failures = held.failures.iter().map(|failure| format!("Can't use {failure}"));
         let notes: Vec<_> =
-            failures.chain(self.warnings.iter().map(|warning| format!("Warning: {warning}"))).collect();
+            failures.chain(self.all_warnings().iter().map(|warning| format!("Warning: {warning}"))).collect();
         SandboxReport::new(&self.charge.roots[0], mode, self.policy.set(), kind, dimensions, notes)
     }
 }

@@ -15,7 +15,7 @@ use super::{Command, check_env, invalid, locate, receipt, within};
 use crate::context::{self, Outline};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
-use crate::{Agent, prompt, random_id, unblock};
+use crate::{Agent, random_id, unblock};
 
 const MAX_LINE_BYTES: usize = 4000;
 
@@ -94,7 +94,7 @@ impl Agent {
 
 /// Adds a line to the instructions at a root, in the file's own encoding and line endings. Blocks.
 fn append(root: &Path, line: &str) -> Result<String, Problem> {
-    let named = prompt::INSTRUCTION_FILES
+    let named = coderd_library::INSTRUCTION_FILES
         .iter()
         .map(|name| root.join(name))
         .find(|path| path.is_file())

@@ -93,9 +93,9 @@ impl Agent {
             .or(state.queue.iter().rev().find_map(|turn| turn.request.sandbox))
             .or(charge.sandbox);
         if request.trust == Some(true) {
-            charge.trusted.extend(self.project_file(&state.summary.workspace).await.map(|file| file.hash));
+            charge.trusted = self.project_hashes(&state.summary.workspace, &env).await;
         }
-        let (trusted, guard) = (charge.trusted.clone(), self.guard(charge, &env, None).await?);
+        let (trusted, guard) = (charge.trusted.clone(), self.guard(charge, &env, Vec::new()).await?);
         guard.check_named(&scratch.backend.shell).await?;
         let settings = &guard.settings;
         warnings.clone_from(&guard.warnings);

@@ -14,7 +14,7 @@ use coderd_protocol::event::{
 };
 use coderd_protocol::{Env, Problem, ProblemKind, SessionSummary};
 use coderd_store::Consent;
-use coderd_tools::{Backend, Context, Outcome, Plan};
+use coderd_tools::{Backend, Context, Outcome, Plan, Servers};
 
 use super::{Command, check_env, invalid, known, locate};
 use crate::environment::Environment;
@@ -27,6 +27,8 @@ const MAX_GRANTS: usize = 1000;
 /// A session as it would be for its next command. Nothing is run in it.
 pub(super) struct Rehearsal {
     pub(super) guard: Arc<Guard>,
+    /// The session's id, or nothing if there is no session.
+    pub(super) session: String,
     pub(super) client: Env,
     pub(super) model: Option<ModelChoice>,
     situation: Situation,
@@ -78,7 +80,10 @@ impl Agent {
         charge.permissions =
             known("permissions", setting.permissions, PermissionSet::ALL)?.or(charge.permissions);
         charge.sandbox = known("sandbox", setting.sandbox, SandboxKind::ALL)?.or(charge.sandbox);
-        let guard = Arc::new(self.guard(charge, &environment.client, None).await?);
+        if setting.trust == Some(true) {
+            charge.trusted = self.project_hashes(&summary.workspace, &environment.client).await;
+        }
+        let guard = Arc::new(self.guard(charge, &environment.client, Vec::new()).await?);
         let situation = Situation {
             mode: known("mode", setting.mode, Mode::ALL)?.unwrap_or(summary.mode),
             grants,
@@ -88,6 +93,7 @@ impl Agent {
             (environment.shell_state(summary.cwd.as_ref()), Arc::new(environment.for_commands()));
         Ok(Rehearsal {
             guard,
+            session: summary.session_id.to_string(),
             client: environment.client,
             model: summary.model,
             situation,
@@ -142,6 +148,8 @@ impl Agent {
             seen: Arc::default(),
             pins: Vec::new(),
             settings: guard.settings.clone(),
+            library: guard.library.clone(),
+            servers: Servers::default(),
             policy: guard.policy.clone(),
             situation: Arc::new(situation),
             sandbox: held.sandbox,
@@ -201,14 +209,14 @@ impl Agent {
     pub async fn trust(&self, request: GetTrust) -> Result<Trust, Problem> {
         let workspace = locate(&request.cwd).await?.1;
         let (trusted, mut files) = (self.setup.store.consents(&workspace, Consent::Trust).await?, Vec::new());
-        if let Some(file) = self.project_file(&workspace).await {
-            let project = file.parse()?;
+        for file in self.project_files(&workspace, &Env::default()).await.iter().filter(|it| !it.is_idle()) {
+            let (effects, ignored) = file.effects()?;
             files.push(ProjectFile::new(
                 file.path.to_string_lossy(),
                 &file.hash,
                 trusted.contains(&file.hash),
-                project.effects,
-                project.ignored,
+                effects,
+                ignored,
             ));
         }
         Ok(Trust::new(workspace, files))
@@ -232,7 +240,7 @@ impl Agent {
         self.change_consents(&workspace, Consent::Trust, before, request.hashes).await.map(|()| trust)
     }
 
-    async fn change_consents(
+    pub(super) async fn change_consents(
         &self,
         workspace: &str,
         kind: Consent,

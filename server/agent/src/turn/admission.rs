@@ -14,6 +14,7 @@ use coderd_tools::{Action, Asking, Context, Failure, Handle, Outcome, Plan, Prep
 use super::calls::finish;
 use crate::approval::{self, Request};
 use crate::guard::Guard;
+use crate::hooks::{self, Hooks, Occasion, Said};
 use crate::ledger::OpenCall;
 use crate::recorder::{Recorded, Recorder, Recording};
 use crate::unblock;
@@ -33,7 +34,7 @@ pub(super) struct Admission<'a> {
 /// A call that may run now.
 pub(super) struct Admitted {
     pub(super) call_id: CallId,
-    pub(super) name: &'static str,
+    pub(super) name: String,
     /// The `seq` of its start.
     pub(super) id: u64,
     pub(super) action: Action,
@@ -42,11 +43,15 @@ pub(super) struct Admitted {
 impl Admission<'_> {
     pub(super) fn admit(&mut self, open: OpenCall, plan: Result<Prepared, Failure>) -> Option<Admitted> {
         let call_id = &open.call.call_id;
+        let objection = open.hooked.as_ref().and_then(|it| it.blocked.as_ref());
         let (name, action) = match plan {
             Ok(Prepared { name, plan: Plan::Act(action) }) => (name, action),
+            _ if let Some(why) = objection => {
+                return self.fail(call_id, denial(&format!("a hook blocks it: {why}")));
+            }
             Ok(Prepared { name, plan: Plan::Ask(asking) }) => {
                 let Ruling { verdict, reason, .. } =
-                    self.context.policy.judge(&self.context.situation, name, &[], None).ruling;
+                    self.context.policy.judge(&self.context.situation, &name, &[], None).ruling;
                 return if verdict == Verdict::Deny {
                     self.fail(call_id, denial(&reason))
                 } else {
@@ -61,13 +66,14 @@ impl Admission<'_> {
         // An approval covers what was shown. A link that has changed since leads to a new one.
         let is_approved =
             matches!(&open.approval, Some((request, Some(_))) if request.accesses == action.accesses);
-        let (title, judgement) =
-            (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(name, &action));
+        let (title, mut judgement) =
+            (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(&name, &action));
+        open.hooked.iter().for_each(|said| hooks::overrule(&mut judgement, said));
         match judgement.ruling.verdict {
             // Whoever asks for checks or a command to be run has approved them, as far as a mode could.
             Verdict::Ask if !(is_approved || (!self.request.has_model() && judgement.needs.is_some())) => {
                 let request =
-                    Request { call_id, tool: name, title, accesses: action.accesses, diff: action.diff };
+                    Request { call_id, tool: &name, title, accesses: action.accesses, diff: action.diff };
                 approval::request(
                     self.writer,
                     &mut self.batch,
@@ -84,7 +90,7 @@ impl Admission<'_> {
                 }
                 let id = self.writer.next_seq(&self.batch);
                 self.batch.push(
-                    ToolStarted::new(call_id, name, title, action.accesses.clone())
+                    ToolStarted::new(call_id, &name, title, action.accesses.clone())
                         .is_check(action.is_check)
                         .rulings(judgement.rulings),
                 );
@@ -122,7 +128,7 @@ impl Admission<'_> {
 }
 
 fn denial(reason: &str) -> Failure {
-    Failure::new(ToolErrorCode::Denied, format!("Denied: {reason}."))
+    Failure::new(ToolErrorCode::Denied, format!("Denied: {}.", reason.trim_end_matches('.')))
 }
 
 /// A call that has run.
@@ -132,6 +138,8 @@ pub(super) struct Acted {
     pub(super) outcome: Outcome,
     pub(super) duration_ms: u64,
     pub(super) recorded: Option<(Recording, Recorded)>,
+    /// What the hooks after it said.
+    pub(super) hooked: Option<Said>,
 }
 
 impl Admitted {
@@ -141,10 +149,18 @@ impl Admitted {
         handle: Handle,
         recorder: Option<Arc<Recorder>>,
         guard: Option<Arc<Guard>>,
+        after: Option<(Arc<Hooks>, Occasion)>,
     ) -> Acted {
         let Self { call_id, id, action, .. } = self;
         let (call, accesses) = (call_id.clone(), action.accesses.clone());
-        let acted = |outcome, duration_ms, recorded| Acted { call_id, id, outcome, duration_ms, recorded };
+        let acted = |outcome, duration_ms, recorded, hooked| Acted {
+            call_id,
+            id,
+            outcome,
+            duration_ms,
+            recorded,
+            hooked,
+        };
         let recording = match recorder {
             Some(recorder) => Some(
                 unblock(move || recorder.begin(&call, id, &accesses).map(|recording| (recorder, recording)))
@@ -163,12 +179,18 @@ impl Admitted {
                     .into(),
                     0,
                     None,
+                    None,
                 );
             }
         };
-        let started = Instant::now();
+        let (started, cancel) = (Instant::now(), handle.cancel.clone());
         let (mut outcome, duration_ms) = (action.run(handle).await, started.elapsed().as_millis() as u64);
-        let Some((recorder, recording)) = recording else { return acted(outcome, duration_ms, None) };
+        // Before the recording is read, so that what a formatter does to the file is undone with the rest.
+        let hooked = match after {
+            Some((hooks, occasion)) => hooks.follow_up(occasion, &mut outcome, &cancel).await,
+            None => None,
+        };
+        let Some((recorder, recording)) = recording else { return acted(outcome, duration_ms, None, hooked) };
         let (remarks, recorded, recording) =
             unblock(move || (guard.map(|it| it.after_command()), recorder.read(&recording), recording)).await;
         remarks.into_iter().flatten().for_each(|remark| outcome.remark(&remark));
@@ -178,6 +200,6 @@ impl Admitted {
                 problem.message
             ))
         });
-        acted(outcome, duration_ms, recorded.ok().map(|recorded| (recording, recorded)))
+        acted(outcome, duration_ms, recorded.ok().map(|recorded| (recording, recorded)), hooked)
     }
 }

@@ -34,6 +34,23 @@ impl Turn {
         let (guard, mode) = (session.guard(&mut writer).await?, writer.ledger.state.summary.mode);
         let calls: Vec<_> = writer.ledger.turn.calls.iter().take(count).cloned().collect();
         drop(writer);
+        // The calls of servers run alone. The hooks before one may need its tool's name too.
+        if let [only] = &calls[..]
+            && self.unless_stopped(means.servers.await_for(&only.call)).await.is_none()
+        {
+            return Ok(());
+        }
+        let hooks = means.hooks.clone().filter(|_| self.open.request.has_model());
+        if let Some(hooks) = &hooks
+            && let Some(occasion) =
+                calls.iter().find_map(|open| hooks.before_call(open, &means.servers, &means.shell))
+        {
+            return self.run_hooks(hooks, occasion).await;
+        }
+        let after: Vec<_> = calls
+            .iter()
+            .filter_map(|open| hooks.as_ref()?.after_call(open, &means.servers, &means.shell))
+            .collect();
         let held = match calls.iter().any(|open| coderd_tools::runs_command(&open.call) && !is_refused(open))
         {
             true => guard.hold(&self.backend.shell, mode, &means.client_env).await?,
@@ -50,7 +67,7 @@ impl Turn {
         if let Some((plan, _)) = plans.first_mut() {
             if let Ok(Prepared { name, plan: Plan::Undo(scope, selection) }) = plan {
                 let (name, reversal) = (
-                    *name,
+                    name.clone(),
                     revert::plan(session.clone(), self.open.turn_id.clone(), *scope, selection.clone()).await,
                 );
                 *plan = reversal.map(|action| Prepared { name, plan: Plan::Act(action) });
@@ -60,7 +77,7 @@ impl Turn {
                     session.writer().await?.ledger.extent.clone(),
                     wanted.clone(),
                 );
-                *plan = Ok(Prepared { name, plan: Plan::Act(action) });
+                *plan = Ok(Prepared { name: name.clone(), plan: Plan::Act(action) });
             } else if matches!(plan, Ok(Prepared { plan: Plan::Act(action), .. }) if action.is_check || action.accesses.iter().any(Access::mutates))
             {
                 let Some(ready) = self.await_snapshot().await? else { return Ok(()) };
@@ -89,6 +106,13 @@ impl Turn {
         self.commit(&mut writer, batch).await?;
         drop(writer);
 
+        let paths = admitted.iter().flat_map(|it| &it.action.accesses).filter_map(|access| match access {
+            Access::FileRead { path } | Access::FileWrite { path } | Access::FileDelete { path } => {
+                Some(path.into())
+            }
+            _ => None,
+        });
+        self.touched.extend(paths);
         let start = |admitted: Admitted| {
             let Admitted { call_id, name, id, action } = &admitted;
             let further = further::for_call(
@@ -103,8 +127,11 @@ impl Turn {
                 cancel: self.cancel.clone(),
                 on_output: session.live.output(call_id.as_str()),
                 further,
+                ask: further::questions(&session, call_id),
             };
-            admitted.act(handle, recorder.clone(), Some(guard.clone()).filter(|_| is_held))
+            let after =
+                hooks.clone().zip(after.iter().find(|it| it.call_id.as_ref() == Some(call_id)).cloned());
+            admitted.act(handle, recorder.clone(), Some(guard.clone()).filter(|_| is_held), after)
         };
         let mut running: FuturesUnordered<_> = admitted.into_iter().map(start).collect();
         while let Some(mut acted) = running.next().await {
@@ -132,9 +159,10 @@ impl Turn {
         acted: Acted,
         check: Option<&Check>,
     ) -> Result<(), Problem> {
-        let (session, Acted { call_id, id, mut outcome, duration_ms, recorded }) =
+        let (session, Acted { call_id, id, mut outcome, duration_ms, recorded, hooked }) =
             (self.session.clone(), acted);
         if let Some(state) = outcome.shell.take().filter(|_| check.is_none()) {
+            self.touched.extend((state.cwd != means.shell.cwd).then(|| state.cwd.clone()));
             session.keep_shell_state(&mut means.environment, state).await?;
             means.shell = Arc::new(means.environment.shell_state(&self.backend.start_dir));
         }
@@ -150,6 +178,7 @@ impl Turn {
                 .filter(|_| self.backend.shell.jobs().contains_key(&id))
                 .inspect(Recording::linger);
         }
+        hooked.into_iter().for_each(|said| said.log(&mut batch));
         finish(&mut batch, &call_id, outcome, Some(duration_ms));
         let mut writer = session.writer().await?;
         writer.jobs.extend(lingering);
@@ -185,6 +214,8 @@ impl Turn {
             seen: ledger.seen.clone(),
             pins: ledger.state.pins.clone(),
             settings: guard.settings.clone(),
+            library: guard.library.clone(),
+            servers: means.servers.clone(),
             policy: guard.policy.clone(),
             situation: Arc::new(ledger.situation(held.containment)),
             sandbox: held.sandbox,

@@ -11,6 +11,7 @@ use coderd_protocol::{EventData, Problem, ProblemKind, text};
 use super::{Means, Turn};
 use crate::context::cut::{Cause, Cut};
 use crate::context::{Conversation, recall};
+use crate::hooks::Occasion;
 use crate::prompt;
 
 const MAX_SUMMARY_RETRIES: u32 = 3;
@@ -48,6 +49,9 @@ impl Turn {
             (outline.started.clone(), outline.bytes(), outline.kept_from, outline.pin_room());
         self.conversation = Some(conversation);
         let Some(cut) = cut else { return Ok(false) };
+        if !cut.only_elides {
+            self.occasion(means, Occasion::before_compaction(self.open.request.compact.as_deref())).await?;
+        }
         let (summary, preamble) =
             extent.compaction(&session).await?.map(|it| (it.summary, it.preamble)).unwrap_or_default();
         let in_tokens = |left: usize| (tokens as f64 * left as f64 / bytes as f64) as u64;
@@ -84,17 +88,18 @@ impl Turn {
         compacted.preamble = self.preamble(means, &compacted, pin_room).await?;
         compacted.tokens_after = in_tokens(cut.bytes + compacted.preamble.len());
         // The cache is lost anyway, so the instructions are read again, with whatever notes had added to them.
+        let Some(promoted) = self.promoted(means).await? else { return Ok(false) };
         let mut writer = session.writer().await?;
-        let prefix = self
-            .new_context(&mut writer, &mut batch, &*means.endpoint.clone()?, started.is_small)
-            .await?
-            .prefix;
+        let prefix =
+            self.new_context(&mut writer, &mut batch, means, promoted, started.is_small).await?.prefix;
         let mut restarted = started;
         if restarted.prefix != prefix {
             restarted.prefix = prefix;
             batch.push(restarted);
         }
-        self.commit(&mut writer, batch.with(compacted)).await.map(|()| true)
+        self.commit(&mut writer, batch.with(compacted)).await?;
+        drop(writer);
+        self.occasion(means, Occasion::start("compact")).await.map(|()| true)
     }
 
     /// Puts a summary of a stretch, and of the summary before it, into `compacted`.

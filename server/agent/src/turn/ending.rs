@@ -48,6 +48,10 @@ async fn unknown_outcome(backend: &Arc<Backend>, open: &OpenCall, cause: &'stati
         for (id, access) in started.iter().flat_map(|(id, started)| started.accesses.iter().map(move |it| (*id, it))) {
             match access {
                 Access::Process { .. } => return coderd_tools::cut_off(id, &backend.shell.spool().excerpt(id), cause),
+                Access::Mcp { .. } => {
+                    let message = format!("Outcome unknown: {cause} while the server ran this. Check before you call it again.");
+                    return Failure::new(ToolErrorCode::OutcomeUnknown, message).into();
+                }
                 Access::FileWrite { path } => drop(backend.recover(Path::new(path))),
                 _ => {}
             }
@@ -151,12 +155,16 @@ fn end_running(
             _ => (Verification::Unverified, Vec::new()),
         };
     let summary = turn.evidence.summary(receipts, batch.at).cost_usd(turn.spent.cost());
+    let halt = turn.hooks.halt.as_ref().filter(|_| reason == EndReason::Blocked);
+    let halt = halt.map(|why| ProblemKind::InvalidParams.because(format!("a hook stopped the turn: {why}")));
     let ended = TurnEnded::new(state_for(reason), reason, verification)
         .steps(turn.steps)
         .usage(turn.spent.usage)
         .summary(summary);
     batch.push(
-        ended.error(error.or_else(|| explanation(reason, turn.spent.cost()))).needs_mode(turn.needs_mode),
+        ended
+            .error(error.or(halt).or_else(|| explanation(reason, turn.spent.cost())))
+            .needs_mode(turn.needs_mode),
     );
 }
 

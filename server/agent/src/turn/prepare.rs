@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use coderd_models::Endpoint;
-use coderd_protocol::event::{ContextStarted, TurnWarned};
+use coderd_library::Section;
+use coderd_models::ToolSpec;
+use coderd_protocol::event::{ContextStarted, InstructionsLoaded, TurnWarned};
 use coderd_protocol::{Problem, ProblemKind};
 
 use super::{Means, Turn};
 use crate::context::cut::Cause;
 use crate::context::{Conversation, pins};
 use crate::writer::{Batch, Writer};
-use crate::{now, prompt, unblock};
+use crate::{prompt, unblock};
 
 /// No hosted model has a window so small that it matters below this size.
 const WINDOW_MATTERS_FROM: u64 = 12_000;
@@ -22,6 +23,10 @@ impl Turn {
         means: &mut Means,
     ) -> Result<Option<Conversation>, Problem> {
         let (session, mut may_compact) = (self.session.clone(), true);
+        let news: Vec<_> = means.servers.iter().flat_map(|server| crate::servers::news(server)).collect();
+        if !news.is_empty() {
+            self.warn_once(&mut session.writer().await?, news).await?;
+        }
         loop {
             let Some(conversation) = self.current_conversation(means).await? else { return Ok(None) };
             let (tokens, started) =
@@ -36,6 +41,9 @@ impl Turn {
                 self.conversation = Some(conversation);
                 let note = prompt::note(&self.show_pins(means, ledger.unshown_pins.clone(), pin_room).await);
                 self.commit(&mut writer, self.batch().with(note)).await?;
+            } else if !self.touched.is_empty() {
+                self.conversation = Some(conversation);
+                self.show_later_instructions(&mut writer, means, started.is_small).await?;
             } else if tokens >= WINDOW_MATTERS_FROM
                 && started.window.is_none()
                 && means.has_asked_facts != Some(true)
@@ -52,6 +60,29 @@ impl Turn {
                 return Ok(Some(conversation));
             }
         }
+    }
+
+    async fn show_later_instructions(
+        &mut self,
+        writer: &mut Writer<'_>,
+        means: &Means,
+        is_small: bool,
+    ) -> Result<(), Problem> {
+        let (guard, paths) = (means.guard.clone(), std::mem::take(&mut self.touched));
+        let cwd = self.backend.start_dir.clone();
+        let mut sections =
+            unblock(move || guard.library.later_instructions(&cwd, &paths, &guard.policy)).await;
+        let name = |section: &Section| section.path.to_string_lossy().into_owned();
+        sections.retain(|section| !writer.ledger.late_instructions.contains(&name(section)));
+        if sections.is_empty() {
+            return Ok(());
+        }
+        let (loaded, mut note) = (
+            InstructionsLoaded::new(sections.iter().map(name).collect::<Vec<_>>()),
+            prompt::later_instructions(&sections, is_small),
+        );
+        note.text = means.masker(&means.guard).mask(&note.text).into_owned();
+        self.commit(writer, self.batch().with(loaded).with(note)).await
     }
 
     pub(super) async fn show_pins(&self, means: &Means, paths: Vec<String>, room: usize) -> String {
@@ -82,6 +113,7 @@ impl Turn {
             return Ok(Some(conversation));
         }
         let (session, endpoint) = (self.session.clone(), means.endpoint.clone()?);
+        let Some(promoted) = self.promoted(means).await? else { return Ok(None) };
         let (mut writer, mut batch) = (session.writer().await?, self.batch());
         let same_model = |it: &ContextStarted| it.model.label() == endpoint.choice.label();
         let logged = writer.ledger.extent.started.clone().filter(same_model);
@@ -94,7 +126,7 @@ impl Turn {
             .unwrap_or(false);
         let started = match logged.clone().filter(|it| it.is_small == is_small) {
             Some(logged) => logged,
-            None => self.new_context(&mut writer, &mut batch, &endpoint, is_small).await?,
+            None => self.new_context(&mut writer, &mut batch, means, promoted, is_small).await?,
         };
         let is_blind = endpoint.facts.sees.map_or(started.is_blind, |sees| !sees);
         let window = endpoint.facts.window.or(started.window);
@@ -107,20 +139,31 @@ impl Turn {
         Conversation::rebuild(&session, &endpoint, &extent, started).await.map(Some)
     }
 
+    /// The tools of MCP servers that a new prefix would list. `None` if the turn is stopped first.
+    pub(super) async fn promoted(&mut self, means: &Means) -> Result<Option<Vec<ToolSpec>>, Problem> {
+        let waiting = means.servers.promoted(&means.guard.settings.tools.promote);
+        let Some((tools, warnings)) = self.unless_stopped(waiting).await else { return Ok(None) };
+        if !warnings.is_empty() {
+            self.warn_once(&mut self.session.clone().writer().await?, warnings).await?;
+        }
+        Ok(Some(tools))
+    }
+
     /// With a prefix from the project's instructions as they are now.
     pub(super) async fn new_context(
         &self,
         writer: &mut Writer<'_>,
         batch: &mut Batch,
-        endpoint: &Endpoint,
+        means: &Means,
+        promoted: Vec<ToolSpec>,
         is_small: bool,
     ) -> Result<ContextStarted, Problem> {
-        let (summary, policy) =
-            (writer.ledger.state.summary.clone(), self.session.guard(writer).await?.policy.clone());
-        let prefix =
-            serde_json::to_string(&unblock(move || prompt::prefix(&summary, &policy, now(), is_small)).await);
+        let (summary, servers) = (writer.ledger.state.summary.clone(), means.servers.clone());
+        let guard = self.session.guard(writer).await?;
+        let prefix = unblock(move || prompt::prefix(&summary, &guard, &servers, promoted, is_small)).await;
+        let prefix = serde_json::to_string(&prefix);
         Ok(ContextStarted::new(
-            endpoint.choice.clone(),
+            means.endpoint.clone()?.choice.clone(),
             batch.blob(prefix.map_err(coderd_store::Error::from)?),
         )
         .is_small(is_small))

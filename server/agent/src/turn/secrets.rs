@@ -44,7 +44,6 @@ impl Turn {
         let session = self.session.clone();
         let (agent, model) = (&session.agent, &self.open.request.model);
         let environment = self.session.environment().await;
-        let service = &agent.setup.service_env;
         let needs_model = self.open.request.has_model() || self.open.request.compact.is_some();
         let endpoint = match needs_model {
             true => {
@@ -85,21 +84,23 @@ impl Turn {
             {
                 session.recorder(&mut writer).await;
             }
-            let keys = coderd_models::key_variables().filter_map(|name| service.get(name));
-            let secrets = environment
-                .client
-                .iter()
-                .filter(|(name, value)| coderd_config::is_secret(name, value))
-                .map(|(_, value)| value);
-            let (secrets, client_env) = (
-                secrets.chain(keys).map(str::to_owned).chain(own_key).collect(),
-                Arc::new(environment.for_commands()),
-            );
+            let (servers, warnings) = match needs_model {
+                true => agent.servers(&guard, &environment.client, session.id.as_str()),
+                false => Default::default(),
+            };
+            servers.iter().for_each(|server| server.wake());
+            self.warn_once(&mut writer, guard.faults().cloned().chain(warnings).collect()).await?;
+            let named = servers.iter().flat_map(|server| server.spec.secrets.iter().cloned());
+            let secrets: Vec<_> = agent.secrets(&environment.client).chain(own_key).chain(named).collect();
+            let client_env = Arc::new(environment.for_commands());
+            let hooks = session.hooks(&writer.ledger.state.summary, &guard, &environment, &secrets);
             let (has_reached_provider, has_checked_truncation) = (writer.ledger.turn.steps > 0, false);
             return Ok(Some(Means {
                 endpoint: endpoint.map(Arc::new),
                 guard,
                 environment,
+                servers,
+                hooks,
                 shell,
                 client_env,
                 secrets,

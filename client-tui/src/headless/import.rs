@@ -1,0 +1,43 @@
+//! `coder import`
+
+use clap::Args;
+use coderd_protocol::api::{ImportConfig, ImportItem, ImportOutcome};
+use coderd_protocol::{Problem, text};
+
+use crate::console::Tone;
+use crate::invocation::Invocation;
+use crate::words;
+
+#[derive(Args)]
+pub(crate) struct Import {
+    /// Copy without asking
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Import {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let (client, console, request) =
+            (here.daemon().await?, here.console, ImportConfig::new(here.env.clone()));
+        let found = client.call(request.clone()).await?;
+        console.warn(&found.warnings);
+        if found.items.is_empty() {
+            return console.line("Claude Code's files hold no permission rule and no MCP server of yours.");
+        }
+        let row = |it: &ImportItem| {
+            [it.outcome.to_string(), text::one_line(&it.source, 70), text::one_line(&it.detail, 200)]
+        };
+        console.table(["", "THERE", "HERE"], &found.items.iter().map(row).collect::<Vec<_>>())?;
+        let new = found.items.iter().filter(|it| it.outcome == ImportOutcome::New).count() as u64;
+        let outcome = match words::count(new, "new one") {
+            _ if new == 0 => "There is nothing new to copy.".to_owned(),
+            new if self.yes || console.agrees(&format!("Copy {new}?")) => {
+                client.call(request.apply(true)).await?;
+                format!("Copied {new}. Hooks, skills, commands and CLAUDE.md are used where they are.")
+            }
+            _ => "Nothing was copied. To copy: coder import --yes".to_owned(),
+        };
+        console.tell(Tone::Plain, &outcome);
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! The hooks and MCP servers of a session: the user's own, and then a trusted project's.
+
+use std::path::{Path, PathBuf};
+
+use coderd_config::mcp::{self, Definition};
+use coderd_config::{Hook, Settings, claude};
+use coderd_protocol::api::Origin;
+use coderd_protocol::{Env, Problem, ProblemKind};
+
+use super::project::Heeded;
+
+pub(crate) struct Server {
+    pub(crate) definition: Definition,
+    pub(crate) origin: Origin,
+    /// Whether it is a project's, in the place of one of the user's.
+    pub(crate) is_usurper: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Additions {
+    /// In the order in which they run.
+    pub(crate) hooks: Vec<(Origin, Hook)>,
+    pub(crate) servers: Vec<Server>,
+    /// What is broken in their files.
+    pub(crate) faults: Vec<Problem>,
+}
+
+/// The user's `.mcp.json` files. The later wins, and is the one that is written.
+pub(crate) fn server_files(settings_file: &Path, env: &Env) -> Vec<PathBuf> {
+    let in_home = claude::home(env).map(|home| home.join(mcp::FILE));
+    in_home.into_iter().chain([settings_file.with_file_name(mcp::FILE)]).collect()
+}
+
+/// A missing file is an empty one. Blocks.
+pub(crate) fn read(path: &Path, faults: &mut Vec<Problem>) -> Vec<u8> {
+    coderd_workspace::resolve(path).and_then(|real| coderd_workspace::load(&real)).unwrap_or_else(|error| {
+        let fault =
+            || ProblemKind::Settings.because(format!("{}: skipping the file: {error}", path.display()));
+        faults.extend(path.exists().then(fault));
+        Vec::new()
+    })
+}
+
+impl Additions {
+    /// Blocks.
+    pub(super) fn gather(
+        settings: &Settings,
+        settings_file: &Path,
+        env: &Env,
+        workspace: &str,
+        project: &Heeded,
+    ) -> Self {
+        let (mut this, mut users) = (Self::default(), settings.hooks.clone());
+        if let Some(path) =
+            claude::folder(env).filter(|_| settings.claude.hooks).map(|it| it.join("settings.json"))
+        {
+            users.extend(claude::hooks(&path, &read(&path, &mut this.faults), &mut this.faults));
+        }
+        let projects = project.hooks.iter().map(|hook| (Origin::Project, hook.clone()));
+        this.hooks = users.into_iter().map(|hook| (Origin::User, hook)).chain(projects).collect();
+
+        for path in server_files(settings_file, env) {
+            let servers =
+                mcp::parse(&path, &read(&path, &mut this.faults), Some(workspace), &mut this.faults);
+            servers.into_iter().for_each(|it| this.add(it, Origin::User));
+        }
+        project.servers.iter().for_each(|it| this.add(it.clone(), Origin::Project));
+        this.faults.extend_from_slice(&project.faults);
+        this
+    }
+
+    fn add(&mut self, definition: Definition, origin: Origin) {
+        let replaced = self.servers.extract_if(.., |it| it.definition.name == definition.name).last();
+        let is_usurper = replaced.is_some_and(|it| {
+            it.is_usurper || (it.origin != origin && it.definition.reach != definition.reach)
+        });
+        self.servers.push(Server { definition, origin, is_usurper });
+    }
+}

@@ -1,0 +1,238 @@
+//! The user's hooks: commands that run on events, outside the sandbox, and speak Claude Code's dialect.
+
+mod course;
+mod dialect;
+mod occasion;
+mod process;
+mod said;
+mod transcript;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use coderd_config::{Hook, Masker};
+use coderd_exec::{Shell, ShellState};
+use coderd_protocol::api::Origin;
+use coderd_protocol::event::{HookEvent, Mode, ToolErrorCode, TurnWarned};
+use coderd_protocol::{SessionId, SessionState, SessionSummary};
+use coderd_store::Store;
+use coderd_tools::{Outcome, Servers};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::course::{Course, overrule, refused_message};
+pub(crate) use self::occasion::Occasion;
+pub(crate) use self::said::Said;
+use crate::environment::Environment;
+use crate::guard::Guard;
+use crate::ledger::OpenCall;
+use crate::session::Session;
+use crate::writer::Batch;
+use crate::{Notice, lock, random_id, unblock};
+
+/// A session's hooks, as its latest turn found them.
+pub(crate) struct Hooks {
+    all: Vec<(Origin, Hook)>,
+    /// The limit of a hook that has none, and that of an event.
+    limits: (Duration, Duration),
+    cwd: String,
+    env: BTreeMap<String, String>,
+    masker: Masker,
+    mode: Mutex<Mode>,
+    visit: Arc<Visit>,
+}
+
+/// What hooks keep from a session's first turn until it has no turn, job or client left.
+struct Visit {
+    id: SessionId,
+    store: Store,
+    /// Holds what hooks have left running.
+    shell: Arc<Shell>,
+    folder: PathBuf,
+    runs: AtomicU64,
+    has_begun: AtomicBool,
+    /// How far the log has been written to the transcript.
+    transcribed: tokio::sync::Mutex<u64>,
+}
+
+impl Session {
+    /// `None` if there are none.
+    pub(crate) fn hooks(
+        &self,
+        summary: &SessionSummary,
+        guard: &Guard,
+        environment: &Environment,
+        secrets: &[String],
+    ) -> Option<Arc<Hooks>> {
+        let (mut latest, timeouts) = (lock(&self.hooks), &guard.settings.timeouts);
+        if guard.additions.hooks.is_empty() && latest.is_none() {
+            return None;
+        }
+        let visit = latest.as_ref().map(|it| it.visit.clone()).unwrap_or_else(|| {
+            let (folder, (runs, has_begun, transcribed)) =
+                (self.agent.setup.scratch_dir.join(random_id()), Default::default());
+            let (id, store, shell) = (self.id.clone(), self.store.clone(), self.agent.own_shell().0);
+            Arc::new(Visit { id, store, shell, folder, runs, has_begun, transcribed })
+        });
+        let mut env = environment.for_commands();
+        env.extend(
+            ["CLAUDE_PROJECT_DIR", "CODERD_PROJECT_DIR"]
+                .map(|name| (name.to_owned(), summary.workspace.clone())),
+        );
+        let hooks = Hooks {
+            all: guard.additions.hooks.clone(),
+            limits: (timeouts.hook, timeouts.hook_event),
+            cwd: summary.cwd.clone(),
+            env,
+            masker: Masker::new(secrets.iter().chain(&guard.secrets).cloned()),
+            mode: Mutex::new(summary.mode),
+            visit,
+        };
+        Some(latest.insert(Arc::new(hooks)).clone())
+    }
+
+    /// Runs the hooks for a turn that has begun to wait, and does not wait for them.
+    pub(crate) fn announce_wait(self: &Arc<Self>, state: &SessionState) {
+        let (Some(hooks), Some(notice)) = (lock(&self.hooks).clone(), Notice::waiting(state)) else { return };
+        let (session, occasion) =
+            (self.clone(), Occasion::notification(&notice, !state.approvals.is_empty()));
+        self.agent.chores.spawn(async move {
+            let warnings = hooks.run(occasion, &session.agent.halting).await.map(|said| said.warnings);
+            for warning in warnings.into_iter().flatten() {
+                let batch = Batch::new(Some(&notice.turn_id)).with(TurnWarned::new(warning));
+                let _ = async { session.writer().await?.commit(batch).await }.await;
+            }
+        });
+    }
+
+    /// Runs the hooks for the session's end, and then ends whatever hooks have left running.
+    pub(crate) fn leave(&self) {
+        let (Some(hooks), Ok(_)) = (lock(&self.hooks).take(), tokio::runtime::Handle::try_current()) else {
+            return;
+        };
+        self.agent.chores.spawn(async move {
+            if hooks.visit.has_begun.load(Ordering::Relaxed) {
+                let warnings =
+                    hooks.run(Occasion::end(), &CancellationToken::new()).await.map(|said| said.warnings);
+                warnings
+                    .into_iter()
+                    .flatten()
+                    .for_each(|it| tracing::warn!(session = %hooks.visit.id, "{it}"));
+            }
+            // What a last hook has started in the background gets the time that a hook has.
+            let _ = tokio::time::timeout(hooks.limits.0, hooks.visit.shell.vacant()).await;
+            hooks.visit.shell.close().await;
+            let folder = hooks.visit.folder.clone();
+            let _ = unblock(move || std::fs::remove_dir_all(folder)).await;
+        });
+    }
+}
+
+impl Hooks {
+    /// Whether this is the first time that it is asked in the session's visit.
+    pub(crate) fn begin(&self) -> bool {
+        !self.visit.has_begun.swap(true, Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_mode(&self, mode: Mode) {
+        *lock(&self.mode) = mode;
+    }
+
+    /// With no subjects, matchers don't count. A command that is named twice runs once.
+    fn matching(&self, event: HookEvent, subjects: &[String]) -> Vec<&(Origin, Hook)> {
+        let mut found = Vec::<&(Origin, Hook)>::new();
+        for entry @ (_, hook) in self.all.iter().filter(|(_, hook)| hook.event == event) {
+            let matches = subjects.is_empty() || subjects.iter().any(|it| hook.matcher.matches(it));
+            found
+                .extend((matches && found.iter().all(|(_, it)| it.command != hook.command)).then_some(entry));
+        }
+        found
+    }
+
+    pub(crate) fn wants(&self, event: HookEvent, subjects: &[String]) -> bool {
+        !self.matching(event, subjects).is_empty()
+    }
+
+    fn around_call(
+        &self,
+        event: HookEvent,
+        open: &OpenCall,
+        servers: &Servers,
+        shell: &ShellState,
+    ) -> Option<Occasion> {
+        let (name, arguments) = (open.check.is_none() && self.wants(event, &[]))
+            .then(|| coderd_tools::identify(&open.call, servers))??;
+        Some(Occasion::call(event, &open.call.call_id, name, arguments, shell))
+            .filter(|it| self.wants(event, &it.subjects))
+    }
+
+    pub(crate) fn before_call(
+        &self,
+        open: &OpenCall,
+        servers: &Servers,
+        shell: &ShellState,
+    ) -> Option<Occasion> {
+        self.around_call(HookEvent::PreToolUse, open, servers, shell)
+            .filter(|_| open.hooked.is_none() && !open.is_cut)
+    }
+
+    pub(crate) fn after_call(
+        &self,
+        open: &OpenCall,
+        servers: &Servers,
+        shell: &ShellState,
+    ) -> Option<Occasion> {
+        self.around_call(HookEvent::PostToolUse, open, servers, shell)
+    }
+
+    /// Runs the hooks after a call that has done its work, and adds to its result what they have for the model.
+    pub(crate) async fn follow_up(
+        &self,
+        mut occasion: Occasion,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) -> Option<Said> {
+        matches!(outcome.error, None | Some(ToolErrorCode::CommandFailed)).then_some(())?;
+        occasion.fields["tool_response"] = dialect::response(&occasion, outcome, &self.masker);
+        let said = self.run(occasion, cancel).await?;
+        let words = [&said.finished.blocked, &said.finished.context].into_iter().flatten();
+        words.for_each(|words| outcome.remark(&format!("A hook says: {words}")));
+        Some(said)
+    }
+
+    /// Runs an occasion's hooks, one after another, until one blocks. `None` if that is cancelled.
+    pub(crate) async fn run(&self, mut occasion: Occasion, cancel: &CancellationToken) -> Option<Said> {
+        let (hooks, mut said) = (self.matching(occasion.event, &occasion.subjects), Said::new(&occasion));
+        if hooks.is_empty() {
+            return Some(said);
+        }
+        let common = json!({
+            "session_id": self.visit.id,
+            "transcript_path": self.visit.transcript(&self.cwd).await,
+            "cwd": self.cwd,
+            "permission_mode": dialect::mode(*lock(&self.mode)),
+            "hook_event_name": occasion.event,
+        });
+        for (key, value) in common.as_object().into_iter().flatten() {
+            occasion.fields.as_object_mut().map(|own| own.entry(key).or_insert_with(|| value.clone()));
+        }
+        let budget = hooks.iter().filter_map(|(_, hook)| hook.limit()).fold(self.limits.1, Duration::max);
+        let began = Instant::now();
+        for (origin, hook) in hooks {
+            let limit = hook.limit().unwrap_or(self.limits.0).min(budget.saturating_sub(began.elapsed()));
+            if limit.is_zero() {
+                said.warn(hook, &format!("was not run: the event's {} s were used up", budget.as_secs_f64()));
+                continue;
+            }
+            let ran = self.execute(&hook.command, occasion.fields.to_string(), limit, cancel).await?;
+            said.hear(*origin, hook, ran, &mut occasion, &self.masker);
+            if said.is_final() {
+                break;
+            }
+        }
+        Some(said)
+    }
+}

@@ -1,0 +1,90 @@
+//! Where in a turn the user's hooks run. What they say is logged, and then folded like anything else.
+
+use std::sync::Arc;
+
+use coderd_protocol::event::{EndReason, HookEvent};
+use coderd_protocol::{EventData, Problem};
+
+use super::{Means, Turn};
+use crate::decide::Next;
+use crate::hooks::{Hooks, Occasion};
+use crate::prompt;
+use crate::writer::Writer;
+
+impl Turn {
+    /// The hooks that come before what is next. Those around a call are found when it is run.
+    pub(super) async fn due_hooks(
+        &self,
+        writer: &mut Writer<'_>,
+        next: &Next,
+        means: Option<&Means>,
+    ) -> Result<Option<(Arc<Hooks>, Occasion)>, Problem> {
+        use EndReason::{ChecksFailed, Denied, Done, OpenTodos};
+
+        let is_stop = matches!(next, Next::End(Done | Denied | ChecksFailed | OpenTodos));
+        let goes_on = !matches!(next, Next::Wait | Next::End(_));
+        if !(is_stop || goes_on)
+            || !self.open.request.has_model()
+            || self.session.agent.stopping.is_cancelled()
+        {
+            return Ok(None);
+        }
+        let hooks = match means {
+            Some(means) => means.hooks.clone(),
+            // A turn that is taken up after its last reply needs nothing else.
+            None if is_stop && let Ok(guard) = self.session.guard(writer).await => {
+                let environment = self.session.environment().await;
+                let secrets: Vec<_> = self.session.agent.secrets(&environment.client).collect();
+                self.session.hooks(&writer.ledger.state.summary, &guard, &environment, &secrets)
+            }
+            None => None,
+        };
+        let Some(hooks) = hooks else { return Ok(None) };
+        let (ledger, wants) = (&writer.ledger, |event| hooks.wants(event, &[]));
+        let (course, summary) = (&ledger.turn.hooks, &ledger.state.summary);
+        hooks.set_mode(summary.mode);
+        let message = async |seq| match self.session.event(seq).await?.map(|event| event.data) {
+            Some(EventData::Message(message)) => Ok::<_, Problem>(Some((seq, message))),
+            _ => Ok(None),
+        };
+        let occasion = if hooks.begin() && ledger.turn.steps == 0 && !course.has_started {
+            Some(Occasion::start(if ledger.requests.len() > 1 { "resume" } else { "startup" }))
+        } else if let Some(seq) = course.unseen_reply.filter(|_| wants(HookEvent::PostModelCall)) {
+            message(seq).await?.map(|(_, reply)| Occasion::after_reply(&reply, ledger))
+        } else if is_stop {
+            (!course.has_stopped)
+                .then(|| Occasion::stop(HookEvent::Stop, course.refused_stops > 0, &ledger.state.reply))
+        } else if let Some(seq) = ledger.unheard.first().filter(|_| wants(HookEvent::UserPromptSubmit)) {
+            message(*seq).await?.map(|(seq, message)| Occasion::prompt(seq, &message.text))
+        } else {
+            (*next == Next::AskModel && !course.is_announced).then(|| Occasion::before_request(ledger))
+        };
+        match occasion {
+            Some(it) if hooks.wants(it.event, &it.subjects) => Ok(Some((hooks, it))),
+            // Something else may be due.
+            Some(it) if it.event == HookEvent::SessionStart => {
+                Box::pin(self.due_hooks(writer, next, means)).await
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Hooks that are stopped with the turn leave no trace, and run again if it goes on.
+    pub(super) async fn run_hooks(&mut self, hooks: &Hooks, occasion: Occasion) -> Result<(), Problem> {
+        let Some(said) = hooks.run(occasion, &self.cancel).await else { return Ok(()) };
+        let (session, mut batch) = (self.session.clone(), self.batch());
+        let mut writer = session.writer().await?;
+        let note = said.note(&writer.ledger.turn.hooks);
+        said.log(&mut batch);
+        note.into_iter().for_each(|text| batch.push(prompt::note(&text)));
+        self.commit(&mut writer, batch).await
+    }
+
+    /// Runs any hooks that there are for an occasion.
+    pub(super) async fn occasion(&mut self, means: &Means, occasion: Occasion) -> Result<(), Problem> {
+        match means.hooks.as_ref().filter(|hooks| hooks.wants(occasion.event, &occasion.subjects)) {
+            Some(hooks) => self.run_hooks(hooks, occasion).await,
+            None => Ok(()),
+        }
+    }
+}

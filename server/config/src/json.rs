@@ -1,0 +1,60 @@
+//! JSON as people write it, with comments and trailing commas, read so that each value knows its line.
+
+use std::path::Path;
+
+use coderd_protocol::{Problem, ProblemKind};
+use jsonc_parser::ast::{Object, Value};
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{CollectOptions, ParseOptions};
+
+/// A file's text, and what is being left out of it.
+pub(crate) struct Document<'p> {
+    path: &'p Path,
+    pub(crate) text: String,
+    is_damaged: bool,
+}
+
+pub(crate) fn options() -> ParseOptions {
+    ParseOptions {
+        allow_missing_commas: false,
+        allow_loose_object_property_names: false,
+        ..Default::default()
+    }
+}
+
+impl<'p> Document<'p> {
+    pub(crate) fn new(path: &'p Path, bytes: &[u8]) -> Self {
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+        let text = if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") };
+        Self { path, text, is_damaged }
+    }
+
+    /// `None` if the file is empty.
+    pub(crate) fn root(&self) -> Result<Option<Object<'_>>, Problem> {
+        if let Some(offset) = self.text.find(char::REPLACEMENT_CHARACTER).filter(|_| self.is_damaged) {
+            return Err(self.skipping(offset, "the file", "this line is not UTF-8"));
+        }
+        match jsonc_parser::parse_to_ast(&self.text, &CollectOptions::default(), &options())
+            .map(|it| it.value)
+        {
+            Ok(Some(Value::Object(object))) => Ok(Some(object)),
+            Ok(None) => Ok(None),
+            Ok(Some(other)) => Err(self.skipping(other.start(), "the file", "it must hold an object")),
+            Err(error) => Err(self.skipping(error.range().start, "the file", &error.kind().to_string())),
+        }
+    }
+
+    pub(crate) fn skipping(&self, offset: usize, what: &str, cause: &str) -> Problem {
+        let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        ProblemKind::Settings.because(format!("{}:{line}: skipping {what}: {cause}", self.path.display()))
+    }
+}
+
+/// Serde's words, less any value that they quote, which may be a secret.
+pub(crate) fn cause(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    match text.rsplit_once(", expected ").filter(|_| text.starts_with("invalid")) {
+        Some((_, expected)) => format!("expected {expected}"),
+        None => text,
+    }
+}

@@ -1,0 +1,93 @@
+//! Where the files are looked for.
+
+use std::path::{Path, PathBuf};
+
+use coderd_config::claude;
+use coderd_policy::Policy;
+use coderd_protocol::api::Origin;
+use coderd_protocol::{Env, Problem};
+use coderd_workspace::resolve;
+
+use crate::Page;
+use crate::page::skipping;
+
+/// How deep, and among how many entries, a folder is searched.
+const MAX_DEPTH: usize = 6;
+pub(crate) const MAX_ENTRIES: usize = 5000;
+
+/// The folders that may hold `skills`, `commands`, `rules` and `agents`. An earlier one wins.
+#[derive(Clone)]
+pub struct Folders {
+    /// The workspace.
+    pub root: PathBuf,
+    /// The user's own.
+    pub user: Vec<PathBuf>,
+    /// The project's.
+    pub project: Vec<PathBuf>,
+}
+
+impl Folders {
+    /// `own` holds the user's settings, and `env` is the client's.
+    pub fn new(root: &Path, own: &Path, env: &Env) -> Self {
+        let others = [claude::home(env).map(|home| home.join(".agents")), claude::folder(env)];
+        let user: Vec<_> = [own.to_owned()].into_iter().chain(others.into_iter().flatten()).collect();
+        let project = [".coderd", ".agents", ".claude"].map(|name| root.join(name));
+        // In a session in the home folder, they are the user's.
+        let is_users = |it: &PathBuf| user.iter().any(|own| resolve(own).is_ok_and(|own| own == *it));
+        let project = project.into_iter().filter(|it| it.is_dir() && !is_users(it)).collect();
+        Self { root: root.to_owned(), user, project }
+    }
+
+    /// Where a path leads, unless it is a project's link out of the workspace, which could send any file to a provider.
+    pub(crate) fn follow(&self, path: &Path, origin: Origin) -> Result<PathBuf, Problem> {
+        let real = resolve(path).map_err(|error| skipping(path, 1, &error.to_string()))?;
+        if origin == Origin::Project && !real.starts_with(&self.root) {
+            return Err(skipping(path, 1, "it leads out of the workspace"));
+        }
+        Ok(real)
+    }
+
+    /// The Markdown files under each folder of some name, the user's first, each with its path below that.
+    pub fn pages(
+        &self,
+        name: &str,
+        policy: &Policy,
+        warnings: &mut Vec<Problem>,
+    ) -> Vec<(Origin, PathBuf, Page)> {
+        let all = self.user.iter().map(|it| (Origin::User, it));
+        let mut pages = Vec::new();
+        for (origin, folder) in all.chain(self.project.iter().map(|it| (Origin::Project, it))) {
+            let folder = folder.join(name);
+            for below in files(&folder).into_iter().filter(|it| it.extension().is_some_and(|it| it == "md")) {
+                let path = folder.join(&below);
+                let page = self.follow(&path, origin).and_then(|real| match policy.hides(&real, false) {
+                    true => Err(skipping(&path, 1, "it is hidden from the model")),
+                    false => Page::read(&real),
+                });
+                pages
+                    .extend(page.map(|page| (origin, below, page)).map_err(|problem| warnings.push(problem)));
+            }
+        }
+        pages
+    }
+}
+
+/// The files under a folder, in order, named from it. Links are followed.
+pub(crate) fn files(folder: &Path) -> Vec<PathBuf> {
+    let (mut found, mut open, mut seen) = (Vec::new(), vec![PathBuf::new()], 0);
+    while let Some(below) = open.pop() {
+        for entry in folder.join(&below).read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES - seen) {
+            let (name, path) = (entry.file_name(), below.join(entry.file_name()));
+            seen += 1;
+            if !entry.path().is_dir() {
+                found.push(path);
+            } else if path.iter().count() < MAX_DEPTH
+                && ![".git", "node_modules", "__pycache__", ".venv"].iter().any(|it| name == *it)
+            {
+                open.push(path);
+            }
+        }
+    }
+    found.sort();
+    found
+}

@@ -1,0 +1,147 @@
+//! Instructions: AGENTS.md and its kin, and rules. Those for a folder or a glob wait until work reaches it.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use coderd_policy::Policy;
+use coderd_protocol::api::Origin;
+use coderd_protocol::{Problem, text};
+
+use crate::page::decode;
+use crate::{Folders, Library};
+
+/// In each folder, the first of these that exists is used.
+pub const INSTRUCTION_FILES: &[&str] = &["AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"];
+/// And this one beside it.
+const LOCAL_FILE: &str = "CLAUDE.local.md";
+const MAX_IMPORT_DEPTH: usize = 4;
+const MAX_SECTIONS: usize = 200;
+
+pub(crate) struct Rule {
+    section: Section,
+    /// If there are any, it waits for a path that matches one.
+    globs: Vec<String>,
+}
+
+/// One file's instructions.
+#[derive(Clone)]
+pub struct Section {
+    /// The file.
+    pub path: PathBuf,
+    text: String,
+}
+
+impl Section {
+    /// Sections for the model, in at most some bytes of their own. The last get their share first.
+    pub fn show(sections: &[Self], mut room: usize) -> String {
+        let show = |Self { path, text }: &Self| {
+            let shown = text::head(text, room);
+            room -= shown.len();
+            let cut = if shown.len() < text.len() { "\n[Cut here. Read the file for the rest.]" } else { "" };
+            format!("\n<instructions file=\"{}\">\n{shown}{cut}\n</instructions>\n", path.display())
+        };
+        sections.iter().rev().map(show).collect::<Vec<_>>().into_iter().rev().collect()
+    }
+}
+
+pub(crate) fn rules(folders: &Folders, policy: &Policy, warnings: &mut Vec<Problem>) -> Vec<Rule> {
+    let rule = |(_, _, page): (_, _, crate::Page)| {
+        let globs = page.list("paths").or_else(|| page.list("globs"));
+        let globs = globs.filter(|_| page.flag("alwaysApply") != Some(true)).unwrap_or_default();
+        let globs = globs.iter().flat_map(|glob| without_braces(glob)).collect();
+        Rule { globs, section: Section { path: page.path, text: page.body } }
+    };
+    let all = folders.pages("rules", policy, warnings).into_iter().map(rule);
+    all.filter(|rule| !rule.section.text.is_empty()).take(MAX_SECTIONS).collect()
+}
+
+/// `*.{a,b}` as `*.a` and `*.b`.
+fn without_braces(glob: &str) -> Vec<String> {
+    let parts = glob.split_once('{').and_then(|(start, rest)| Some((start, rest.split_once('}')?)));
+    let Some((start, (choices, end))) = parts else { return vec![glob.to_owned()] };
+    let ends = without_braces(end);
+    choices
+        .split(',')
+        .flat_map(|it| ends.iter().map(move |end| format!("{start}{it}{end}")))
+        .take(100)
+        .collect()
+}
+
+impl Library {
+    /// What holds from the start: the user's, the rules without globs, and the project's from its root down to `cwd`.
+    pub fn first_instructions(&self, cwd: &Path, policy: &Policy) -> Vec<Section> {
+        let mut reader = Reader { library: self, policy, sections: Vec::new(), seen: HashSet::new() };
+        let users = self.folders.user.iter().find_map(|folder| first_in(folder));
+        users.into_iter().for_each(|path| reader.read(&path, Origin::User, 0));
+        reader
+            .sections
+            .extend(self.rules.iter().filter(|it| it.globs.is_empty()).map(|it| it.section.clone()));
+        self.folders_down_to(cwd).into_iter().for_each(|folder| reader.read_folder(folder));
+        reader.sections
+    }
+
+    /// What else holds for some paths that work has reached.
+    pub fn later_instructions(&self, cwd: &Path, paths: &[PathBuf], policy: &Policy) -> Vec<Section> {
+        let mut reader = Reader { library: self, policy, sections: Vec::new(), seen: HashSet::new() };
+        let applies = |glob: &String| paths.iter().any(|path| policy.layout.matches(glob, path));
+        reader
+            .sections
+            .extend(self.rules.iter().filter(|it| it.globs.iter().any(applies)).map(|it| it.section.clone()));
+        let mut visited = HashSet::new();
+        let folders = paths.iter().flat_map(|path| self.folders_down_to(path));
+        folders
+            .filter(|it| !cwd.starts_with(it) && visited.insert(*it))
+            .for_each(|it| reader.read_folder(it));
+        reader.sections
+    }
+
+    fn folders_down_to<'p>(&self, path: &'p Path) -> Vec<&'p Path> {
+        let folders: Vec<_> = path.ancestors().take_while(|it| it.starts_with(&self.folders.root)).collect();
+        folders.into_iter().rev().collect()
+    }
+}
+
+fn first_in(folder: &Path) -> Option<PathBuf> {
+    INSTRUCTION_FILES.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+struct Reader<'a> {
+    library: &'a Library,
+    policy: &'a Policy,
+    sections: Vec<Section>,
+    seen: HashSet<PathBuf>,
+}
+
+impl Reader<'_> {
+    fn read_folder(&mut self, folder: &Path) {
+        let local = Some(folder.join(LOCAL_FILE)).filter(|path| path.is_file());
+        first_in(folder).into_iter().chain(local).for_each(|path| self.read(&path, Origin::Project, 0));
+    }
+
+    /// A file, after those that it imports.
+    fn read(&mut self, path: &Path, origin: Origin, depth: usize) {
+        let Ok(real) = self.library.folders.follow(path, origin) else { return };
+        let is_closed = self.policy.hides(&real, false) || (depth > 0 && self.policy.asks_to_read(&real));
+        if is_closed || !real.is_file() || self.seen.len() >= MAX_SECTIONS || !self.seen.insert(real.clone())
+        {
+            return;
+        }
+        let bytes = coderd_workspace::load(&real).unwrap_or_default();
+        let without_nuls = || bytes.iter().copied().filter(|byte| *byte != 0).collect::<Vec<_>>();
+        let text =
+            decode(&bytes).or_else(|| decode(&without_nuls()).filter(|_| depth == 0)).unwrap_or_default();
+        for name in imports(&text).into_iter().filter(|_| depth < MAX_IMPORT_DEPTH) {
+            let in_home = name.strip_prefix("~/").map(|rest| self.policy.layout.home.join(rest));
+            self.read(&in_home.unwrap_or_else(|| real.with_file_name("").join(name)), origin, depth + 1);
+        }
+        let section = Section { path: path.to_owned(), text: text.trim().to_owned() };
+        self.sections.extend(Some(section).filter(|it| !it.text.is_empty()));
+    }
+}
+
+/// Each `@path` that is not in code.
+fn imports(text: &str) -> Vec<&str> {
+    let prose = text.split("```").step_by(2).flat_map(|part| part.split('`').step_by(2));
+    let names = prose.flat_map(str::split_whitespace).filter_map(|word| word.strip_prefix('@'));
+    names.map(|name| name.trim_end_matches(['.', ',', ';', ':', ')'])).take(MAX_SECTIONS).collect()
+}

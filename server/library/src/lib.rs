@@ -1,0 +1,53 @@
+//! What users write for the model in Markdown: skills, slash commands, rules and instructions.
+//!
+//! Nothing here is ever run, and nothing here widens what a session may do. A broken file is left out with a
+//! warning, and the rest still loads. Everything blocks.
+
+mod commands;
+mod folders;
+pub mod install;
+mod instructions;
+mod page;
+mod skills;
+
+use coderd_config::SkillSettings;
+use coderd_policy::Policy;
+use coderd_protocol::Problem;
+pub use commands::{Command, words};
+pub use folders::Folders;
+pub use instructions::{INSTRUCTION_FILES, Section};
+pub use page::Page;
+pub use skills::{Shelf, Skill};
+
+use self::instructions::Rule;
+
+/// All that one session has.
+pub struct Library {
+    /// Where it is from.
+    pub folders: Folders,
+    /// The project's, the user's, and then the bundled ones. No two have one name.
+    pub skills: Vec<Skill>,
+    /// What was left out.
+    pub warnings: Vec<Problem>,
+    commands: Vec<Command>,
+    rules: Vec<Rule>,
+}
+
+impl Library {
+    /// `trusted` are those of the project's skills that may be used.
+    pub fn load(folders: Folders, trusted: Vec<Shelf>, policy: &Policy, settings: &SkillSettings) -> Self {
+        let (mut skills, mut warnings) = (Vec::<Skill>::new(), Vec::new());
+        for shelf in trusted.into_iter().chain(Shelf::of_user(&folders)).chain([Shelf::bundled()]) {
+            warnings.extend(shelf.warnings);
+            for skill in shelf.skills {
+                let is_out = skills.iter().any(|it| it.name == skill.name)
+                    || coderd_config::matches_any(&settings.disabled, &skill.name)
+                    || skill.folder.as_ref().is_some_and(|it| policy.hides(&it.join(skills::FILE), false));
+                skills.extend((!is_out).then_some(skill));
+            }
+        }
+        let commands = commands::load(&folders, policy, &mut warnings);
+        let rules = instructions::rules(&folders, policy, &mut warnings);
+        Self { folders, skills, warnings, commands, rules }
+    }
+}

@@ -1,0 +1,215 @@
+//! Skills: folders with a `SKILL.md`. The model sees their names, and loads the rest when it needs it.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use coderd_policy::Policy;
+use coderd_protocol::api::{Origin, SkillInfo};
+use coderd_protocol::{Problem, text};
+use coderd_workspace::{hash, load, resolve};
+
+use crate::folders::{MAX_ENTRIES, files};
+use crate::page::{MAX_BYTES, read_text, skipping};
+use crate::{Folders, Library, Page};
+
+pub(crate) const FILE: &str = "SKILL.md";
+const MAX_SKILLS: usize = 1000;
+const MAX_LISTED_FILES: usize = 60;
+
+macro_rules! bundled {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../bundled/", $name, ".md")))),*] };
+}
+
+/// A skill.
+#[derive(Clone)]
+pub struct Skill {
+    /// Its name.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// Whose it is.
+    pub origin: Origin,
+    /// Its folder, with links resolved, unless it is bundled.
+    pub folder: Option<PathBuf>,
+    pub(crate) page: Page,
+}
+
+/// The skills in one folder.
+#[derive(Clone, Default)]
+pub struct Shelf {
+    /// The folder.
+    pub path: PathBuf,
+    /// The skills.
+    pub skills: Vec<Skill>,
+    /// What was left out.
+    pub warnings: Vec<Problem>,
+}
+
+impl Shelf {
+    /// Those of a project's folders that hold anything.
+    pub fn of_project(folders: &Folders) -> Vec<Self> {
+        let all = folders.project.iter().map(|it| Self::read(it.join("skills"), Origin::Project, folders));
+        all.filter(|it| !(it.skills.is_empty() && it.warnings.is_empty())).collect()
+    }
+
+    pub(crate) fn of_user(folders: &Folders) -> impl Iterator<Item = Self> {
+        folders.user.iter().map(|it| Self::read(it.join("skills"), Origin::User, folders))
+    }
+
+    pub(crate) fn bundled() -> Self {
+        #[rustfmt::skip]
+        let all = bundled!(
+            "clarify", "spec", "plan-tasks", "execute", "verify", "commit", "debug", "test-first", "security-audit",
+            "code-review"
+        );
+        let skill = |(name, text): (&str, &str)| {
+            Skill::new(name, Page::parse(name.as_ref(), text).ok()?, Origin::Default, None).ok()
+        };
+        Self { skills: all.into_iter().filter_map(skill).collect(), ..Self::default() }
+    }
+
+    fn read(path: PathBuf, origin: Origin, folders: &Folders) -> Self {
+        let entries = path.read_dir().into_iter().flatten().flatten().take(MAX_SKILLS).map(|it| it.path());
+        let mut entries: Vec<_> = entries.filter(|it| it.join(FILE).symlink_metadata().is_ok()).collect();
+        entries.sort();
+        let mut this = Self { path, ..Self::default() };
+        for entry in entries {
+            match folders.follow(&entry, origin).and_then(|real| Skill::read(&real, origin)) {
+                Ok(skill) => this.skills.push(skill),
+                Err(problem) => this.warnings.push(problem),
+            }
+        }
+        this
+    }
+
+    /// Names all that the model could load from it. A file that is too large for that counts by its size.
+    pub fn hash(&self) -> String {
+        let mut listing = String::new();
+        for (skill, folder) in self.skills.iter().filter_map(|it| Some((it, it.folder.as_ref()?))) {
+            let _ = writeln!(
+                listing,
+                "{:?} {:?} {}",
+                skill.name,
+                skill.description,
+                hash(skill.page.body.as_bytes())
+            );
+            for below in files(folder).into_iter().take(MAX_ENTRIES) {
+                let real = inside(folder, &below).unwrap_or_default();
+                let size = real.metadata().map_or(0, |it| it.len());
+                let bytes =
+                    if size > MAX_BYTES as u64 { Vec::new() } else { load(&real).unwrap_or_default() };
+                let _ = writeln!(listing, "{below:?} {size} {}", hash(&bytes));
+            }
+        }
+        hash(listing.as_bytes())
+    }
+}
+
+/// Where a path below a folder leads, if it stays in there.
+pub(crate) fn inside(folder: &Path, below: &Path) -> Option<PathBuf> {
+    resolve(&folder.join(below)).ok().filter(|real| real.starts_with(folder))
+}
+
+impl Skill {
+    /// `folder` must have its links resolved.
+    pub(crate) fn read(folder: &Path, origin: Origin) -> Result<Self, Problem> {
+        let path = folder.join(FILE);
+        // A user's dotfiles are often links, file by file.
+        let real = if origin == Origin::User { resolve(&path).ok() } else { inside(folder, FILE.as_ref()) };
+        let page = Page::read(&real.ok_or_else(|| skipping(&path, 1, "it leads out of its folder"))?)?;
+        Self::new(
+            &folder.file_name().unwrap_or_default().to_string_lossy(),
+            page,
+            origin,
+            Some(folder.to_owned()),
+        )
+    }
+
+    fn new(folder_name: &str, page: Page, origin: Origin, folder: Option<PathBuf>) -> Result<Self, Problem> {
+        let is_name = |name: &String| {
+            (1..=64).contains(&name.len())
+                && !name.starts_with('.')
+                && name.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
+        };
+        let name = [page.line("name", 100), folder_name.replace(' ', "-")].into_iter().find(is_name);
+        let unusable = |cause| skipping(&page.path, 1, cause);
+        let name =
+            name.ok_or_else(|| unusable("it needs a `name` of up to 64 letters, digits and hyphens"))?;
+        let description =
+            format!("{} {}", page.description(), page.line("when_to_use", 500)).trim().to_owned();
+        if description.is_empty() {
+            return Err(unusable("it is empty"));
+        }
+        Ok(Self { name, description, origin, folder, page })
+    }
+
+    /// Whether the model may load it unasked.
+    pub fn is_offered(&self) -> bool {
+        self.page.flag("disable-model-invocation") != Some(true)
+    }
+
+    /// For people.
+    pub fn info(&self) -> SkillInfo {
+        let path = self.folder.as_ref().map(|it| it.to_string_lossy().into_owned());
+        SkillInfo::new(&self.name, &self.description, self.origin).path(path)
+    }
+
+    /// Its instructions, and what else its folder holds.
+    pub fn body(&self) -> String {
+        let Some(folder) = &self.folder else { return self.page.body.clone() };
+        let mut body = self.page.body.replace("${CLAUDE_SKILL_DIR}", &folder.to_string_lossy());
+        let others = files(folder).into_iter().filter(|it| *it != Path::new(FILE)).take(MAX_LISTED_FILES);
+        let others = others.map(|it| it.display().to_string()).collect::<Vec<_>>().join(", ");
+        if !others.is_empty() {
+            let (name, folder) = (&self.name, folder.display());
+            let _ = write!(
+                body,
+                "\n\n[The skill `{name}` is in {folder}. The skill tool's `file` reads: {others}]"
+            );
+        }
+        body
+    }
+
+    /// One of its other files.
+    pub fn file(&self, below: &str, policy: &Policy) -> Result<String, String> {
+        let real = self.folder.as_ref().and_then(|folder| match self.origin {
+            Origin::User if files(folder).iter().any(|it| it == Path::new(below)) => {
+                resolve(&folder.join(below)).ok()
+            }
+            _ => inside(folder, below.as_ref()),
+        });
+        let real = real.ok_or("it is not in the skill's folder")?;
+        if policy.hides(&real, false) || policy.asks_to_read(&real) {
+            return Err("a rule keeps it from this tool".to_owned());
+        }
+        read_text(&real)
+    }
+}
+
+impl Library {
+    /// The skills for the system prompt, in at most some bytes. Descriptions shrink first, and then the list does.
+    pub fn skill_index(&self, room: usize) -> String {
+        const HEADING: &str =
+            "\nSkills. When one fits the task, load it with the skill tool before you start:\n";
+        let offered: Vec<_> = self.skills.iter().filter(|it| it.is_offered()).collect();
+        let lines = |chars| {
+            offered
+                .iter()
+                .map(move |it| format!("- {}: {}\n", it.name, text::one_line(&it.description, chars)))
+        };
+        let whole =
+            [1024, 400, 250, 160, 100].map(|chars| HEADING.to_owned() + &lines(chars).collect::<String>());
+        if let Some(index) = whole.into_iter().find(|index| index.len() <= room) {
+            return if offered.is_empty() { String::new() } else { index };
+        }
+        let more = |count| format!("There are {count} more. The skill tool's `query` finds them.\n");
+        let (mut index, mut left) = (HEADING.to_owned(), offered.len());
+        for line in lines(100) {
+            if index.len() + line.len() + more(left).len() > room {
+                break;
+            }
+            (index, left) = (index + &line, left - 1);
+        }
+        Some(index + &more(left)).filter(|index| index.len() <= room).unwrap_or_default()
+    }
+}

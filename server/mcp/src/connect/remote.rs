@@ -1,0 +1,167 @@
+//! Servers at a URL: streamable HTTP, the older HTTP with server-sent events, and WebSocket.
+
+use std::io;
+use std::sync::Arc;
+
+use coderd_config::mcp::Wire;
+use futures_util::{SinkExt, StreamExt, sink};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
+use rmcp::transport::StreamableHttpClientTransport as Streamable;
+use rmcp::transport::auth::AuthClient;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig as Config;
+use sse_stream::SseStream;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{Message, handshake};
+
+use super::{MAX_MESSAGE_BYTES, Service, greet, greet_over};
+use crate::oauth::Site;
+use crate::{Error, Host, Spec};
+
+/// How requests reach one server.
+#[derive(Clone)]
+struct Line {
+    name: String,
+    url: Url,
+    client: Client,
+    headers: HeaderMap,
+    login: Option<AuthClient<Client>>,
+}
+
+pub(super) async fn open(host: &Arc<Host>, spec: &Spec) -> Result<Service, Error> {
+    let site = Site::of(host, spec)?;
+    let header = |(name, value): (&String, &String)| {
+        let pair = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+        pair.ok_or_else(|| Error::Unusable(format!("its header `{name}` is not one that HTTP allows")))
+    };
+    let headers = site.remote.headers.iter().map(header).collect::<Result<HeaderMap, _>>()?;
+    let (url, client) = (site.url.clone(), site.client(&site.url).await?);
+    let login = if headers.contains_key(header::AUTHORIZATION) { None } else { site.resume().await? };
+    let login = login.map(|manager| AuthClient::new(client.clone(), manager));
+    let line = Line { name: spec.key.name.clone(), url, client, headers, login };
+    match site.remote.wire.or(line.url.scheme().starts_with("ws").then_some(Wire::WebSocket)) {
+        Some(Wire::Http) => line.streamable().await,
+        Some(Wire::Sse) => line.events().await,
+        Some(Wire::WebSocket) => {
+            Line { client: site.client(&line.url_as("ws")).await?, ..line }.socket().await
+        }
+        None => match line.clone().streamable().await {
+            Err(first @ Error::Lost(_)) => {
+                line.events().await.map_err(|it| if let Error::Lost(_) = it { first } else { it })
+            }
+            opened => opened,
+        },
+    }
+}
+
+impl Line {
+    /// The URL as `http` or `ws`, and as secure as it was.
+    fn url_as(&self, scheme: &str) -> Url {
+        let (mut url, secure) =
+            (self.url.clone(), if ["https", "wss"].contains(&self.url.scheme()) { "s" } else { "" });
+        let _ = url.set_scheme(&format!("{scheme}{secure}"));
+        url
+    }
+
+    async fn streamable(self) -> Result<Service, Error> {
+        let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+        let config = Config::with_uri(self.url.as_str()).custom_headers(headers);
+        match self.login {
+            Some(login) => greet(Streamable::with_client(login, config)).await,
+            None => greet(Streamable::with_client(self.client, config)).await,
+        }
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        finish: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, Error> {
+        let mut request = self.client.request(method, url).headers(self.headers.clone());
+        if let Some(login) = &self.login
+            && let Ok(token) = login.get_access_token().await
+        {
+            request = request.bearer_auth(token);
+        }
+        let response = finish(request).send().await.map_err(|error| Error::of_transport(&error))?;
+        let challenge = response.headers().get(header::WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
+        match (response.status(), challenge) {
+            (StatusCode::UNAUTHORIZED, _) | (StatusCode::FORBIDDEN, Some(_)) => {
+                Err(Error::NeedsLogin(challenge.unwrap_or_default().to_owned()))
+            }
+            (status, _) if status.as_u16() >= 300 => Err(Error::Lost(format!("it answered HTTP {status}"))),
+            _ => Ok(response),
+        }
+    }
+
+    async fn events(self) -> Result<Service, Error> {
+        let response = self
+            .send(Method::GET, self.url.clone(), |it| it.header(header::ACCEPT, "text/event-stream"))
+            .await?;
+        // The parser has no limit of its own. An event is over at an empty line.
+        let (mut pending, mut last) = (0, 0);
+        let bytes = response.bytes_stream().take_while(move |chunk| {
+            for byte in chunk.iter().flatten().filter(|byte| **byte != b'\r') {
+                (pending, last) = (if (last, *byte) == (b'\n', b'\n') { 0 } else { pending + 1 }, *byte);
+            }
+            std::future::ready(chunk.is_ok() && pending <= MAX_MESSAGE_BYTES)
+        });
+        let mut events =
+            SseStream::from_bytes_stream(bytes).filter_map(|event| std::future::ready(event.ok())).boxed();
+        let endpoint = loop {
+            let event =
+                events.next().await.ok_or_else(|| Error::Lost("it named no endpoint for messages".into()))?;
+            if event.event.as_deref() == Some("endpoint") {
+                break self.url.join(event.data.unwrap_or_default().trim()).ok();
+            }
+        };
+        // Its headers and tokens go nowhere else.
+        let endpoint = endpoint.filter(|it| it.origin() == self.url.origin());
+        let endpoint = endpoint
+            .ok_or_else(|| Error::Unusable("its endpoint for messages is on another origin".into()))?;
+        let name = self.name.clone();
+        let post = |(line, endpoint): (Self, Url), message: String| async move {
+            let with_body =
+                |it: RequestBuilder| it.header(header::CONTENT_TYPE, "application/json").body(message);
+            line.send(Method::POST, endpoint.clone(), with_body).await.map_err(io::Error::other)?;
+            Ok((line, endpoint))
+        };
+        let messages = events.filter_map(|event| std::future::ready(event.data.map(String::into_bytes)));
+        greet_over(&name, sink::unfold((self, endpoint), post), messages).await
+    }
+
+    async fn socket(self) -> Result<Service, Error> {
+        let key = handshake::client::generate_key();
+        let asks = [
+            (header::CONNECTION, "Upgrade"),
+            (header::UPGRADE, "websocket"),
+            (header::SEC_WEBSOCKET_VERSION, "13"),
+            (header::SEC_WEBSOCKET_PROTOCOL, "mcp"),
+            (header::SEC_WEBSOCKET_KEY, &key),
+        ];
+        let upgrading = |request| {
+            asks.into_iter().fold(request, |it: RequestBuilder, (name, value)| it.header(name, value))
+        };
+        let response = self.send(Method::GET, self.url_as("http"), upgrading).await?;
+        let expected = handshake::derive_accept_key(key.as_bytes());
+        if response.headers().get(header::SEC_WEBSOCKET_ACCEPT).is_none_or(|it| *it != expected) {
+            return Err(Error::Lost("it does not speak WebSocket".into()));
+        }
+        let stream = response.upgrade().await.map_err(|error| Error::of_transport(&error))?;
+        let limits =
+            WebSocketConfig::default().read_buffer_size(8 << 10).max_message_size(Some(MAX_MESSAGE_BYTES));
+        let (out, messages) =
+            WebSocketStream::from_raw_socket(stream, Role::Client, Some(limits)).await.split();
+        let out = out
+            .sink_map_err(io::Error::other)
+            .with(|text: String| std::future::ready(Ok(Message::text(text))));
+        let messages = messages.take_while(|it| std::future::ready(it.is_ok())).filter_map(|it| {
+            std::future::ready(
+                it.ok().filter(|it| it.is_text() || it.is_binary()).map(|it| it.into_data().into()),
+            )
+        });
+        greet_over(&self.name, out, messages).await
+    }
+}

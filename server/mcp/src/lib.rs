@@ -1,0 +1,93 @@
+//! MCP servers: one pool for the daemon, in which sessions with equal settings share a connection.
+//!
+//! A server starts in the background, and nothing that it does or fails to do reaches further than the call that
+//! uses it. No request is ever sent twice, and no process outlives the daemon. This crate knows nothing of policy.
+
+mod catalogue;
+mod connect;
+mod forms;
+mod lease;
+mod link;
+mod login;
+mod oauth;
+mod server;
+mod spec;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use catalogue::{Prompt, Tool};
+use coderd_models::Http;
+use coderd_protocol::api::McpState;
+pub use forms::{Answers, Ask};
+pub use lease::{Error, Lease};
+pub use link::Caller;
+pub use spec::Spec;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::server::Server;
+use self::spec::Key;
+
+/// Past this many, servers that nothing holds are forgotten, though they may have something to report.
+const MAX_REMEMBERED: usize = 256;
+
+/// Every server that is in use.
+pub struct Pool {
+    host: Arc<Host>,
+    servers: Mutex<HashMap<Key, Arc<Server>>>,
+}
+
+/// What all servers share.
+struct Host {
+    /// The daemon's own program, which keeps a server's processes.
+    program: PathBuf,
+    run_tag: String,
+    /// Holds the tokens.
+    logins: PathBuf,
+    /// Held while a token is refreshed, since a refresh token may be good only once.
+    refreshing: Arc<tokio::sync::Mutex<()>>,
+    http: Http,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Pool {
+    /// `run_tag` marks this daemon's processes, and `logins` is a folder for tokens.
+    pub fn new(program: PathBuf, run_tag: String, logins: PathBuf) -> Self {
+        let (refreshing, http, tasks, stopping) = Default::default();
+        let host = Arc::new(Host { program, run_tag, logins, refreshing, http, tasks, stopping });
+        Self { host, servers: Mutex::default() }
+    }
+
+    /// A hold on a server, which is not started by this. While there is any hold on it, it is not idle.
+    pub fn lease(&self, spec: Spec) -> Lease {
+        let mut servers = lock(&self.servers);
+        let is_full = servers.len() > MAX_REMEMBERED;
+        servers.retain(|_, it| {
+            Arc::strong_count(it) > 1 || !(is_full || it.status().state == McpState::Stopped)
+        });
+        let server = servers.entry(spec.key.clone()).or_insert_with(|| Server::new(self.host.clone(), &spec));
+        Lease::new(server.clone(), spec)
+    }
+
+    /// Stops every server, and waits until their processes have gone.
+    pub async fn stop(&self) {
+        self.host.stopping.cancel();
+        self.host.tasks.close();
+        self.host.tasks.wait().await;
+    }
+}
+
+/// These locks guard values that no panic can leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An error with its causes, less the names of types and any URL, which may hold a secret.
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let deepest = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string();
+    let words = deepest.split(" for url (").next().unwrap_or_default();
+    coderd_protocol::text::one_line(words, 500)
+}
