@@ -140,6 +140,7 @@ impl Mcp {
                 json!({"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
             }
             Some("resources/list") => json!({"resources": [{"uri": "note://one", "name": "One"}]}),
+            Some("ping") if !state.is_mute => json!({}),
             Some("resources/templates/list") => json!({"resourceTemplates": []}),
             Some("resources/read") => json!({"contents": [{"uri": params["uri"], "text": "The first note"}]}),
             _ => return Some(Vec::new()),

@@ -88,7 +88,7 @@ fn context_reaches_the_model_and_a_blocked_prompt_never_does() {
     let added = prints(
         json!({"hookSpecificOutput": {"additionalContext": "Mind the gap"}, "systemMessage": "Watching"}),
     );
-    let guard = "if grep -q password; then echo 'No secrets' >&2; exit 2; fi; echo On branch main";
+    let guard = "if grep -q password; then echo 'No secrets' >/dev/stderr; echo Sorry >/dev/stderr; exit 2; fi; echo On branch main";
     let world = hooked(
         [shell("true")],
         &[

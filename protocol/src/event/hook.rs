@@ -65,6 +65,8 @@ records! {
         context: String,
         /// `allow` answers what policy would ask, and `ask` asks what it would allow.
         verdict: Verdict,
+        /// Why one asks.
+        reason: String,
         /// What runs in the call's place, once policy has judged it.
         changed_call: ToolCall,
     }

@@ -265,6 +265,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.leave();
+        self.agent.mcp.release(self.id.as_str());
         let mut sessions = lock(&self.agent.sessions);
         if sessions.get(&self.id).is_some_and(|session| session.strong_count() == 0) {
             sessions.remove(&self.id);

@@ -22,13 +22,17 @@ pub fn folder(env: &Env) -> Option<PathBuf> {
     moved.or_else(|| Some(home(env)?.join(".claude")))
 }
 
+/// Whether a file turns off its own hooks and those of the files beside and below it.
+pub fn disables_hooks(bytes: &[u8]) -> bool {
+    let document = Document::new(Path::new(""), bytes);
+    matches!(document.root(), Ok(Some(root)) if root.get_boolean("disableAllHooks").is_some_and(|it| it.value))
+}
+
 /// The hooks of a file. What can't be used is left out, with a warning.
 pub fn hooks(path: &Path, bytes: &[u8], warnings: &mut Vec<Problem>) -> Vec<Hook> {
     let (document, mut hooks) = (Document::new(path, bytes), Vec::new());
     let Ok(Some(root)) = document.root().map_err(|problem| warnings.push(problem)) else { return hooks };
-    let Some(events) =
-        root.get("hooks").filter(|_| root.get_boolean("disableAllHooks").is_none_or(|it| !it.value))
-    else {
+    let Some(events) = root.get("hooks") else {
         return hooks;
     };
     let mut skip =
@@ -113,7 +117,9 @@ pub fn translate(verdict: Verdict, rule: &str, folder: &Path) -> Result<Rule, St
         "Grep" | "Glob" | "Task" | "Skill" if pattern == "*" => {
             Rule::new(RuleKind::Tool, &tool.to_lowercase())
         }
-        "WebFetch" => Rule::new(RuleKind::Host, pattern.trim_start_matches("domain:")),
+        "WebFetch" if let Some(host) = pattern.strip_prefix("domain:").filter(|host| *host != "*") => {
+            Rule::new(RuleKind::Host, host)
+        }
         _ if tool.starts_with("mcp__") && pattern == "*" => {
             let is_server = tool.matches("__").count() == 1 && !tool.ends_with('*');
             Rule::new(RuleKind::Tool, &format!("{tool}{}", if is_server { "__*" } else { "" }))
@@ -142,6 +148,6 @@ mod tests {
         ] {
             assert_eq!(ours(theirs).as_deref(), Some(expected));
         }
-        assert_eq!(["Bash(git * main)", "Bash(a && b)", "WebSearch"].map(ours), [None, None, None]);
+        assert_eq!(["Bash(git * main)", "Bash(a && b)", "WebFetch"].map(ours), [None, None, None]);
     }
 }

@@ -16,6 +16,15 @@ use crate::json::{self, Document};
 /// The name of the file.
 pub const FILE: &str = ".mcp.json";
 const MAX_SERVERS: usize = 100;
+const OAUTH_KEYS: &[&str] = &[
+    "clientId",
+    "clientSecret",
+    "clientMetadataUrl",
+    "scope",
+    "scopes",
+    "callbackPort",
+    "clientCredentials",
+];
 
 /// A server as it is written, with no variable expanded.
 #[derive(Clone, Debug, PartialEq)]
@@ -189,6 +198,14 @@ impl Fields {
             self.0["oauth"]["scopes"] =
                 scopes.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ").into();
         }
+        let oauth = self.0.get_mut("oauth").and_then(Value::as_object_mut);
+        let unknown = oauth.map(|fields| {
+            let (known, unknown): (Map<_, _>, Map<_, _>) =
+                std::mem::take(fields).into_iter().partition(|(key, _)| OAUTH_KEYS.contains(&key.as_str()));
+            *fields = known;
+            unknown
+        });
+        self.0.extend(unknown.into_iter().flatten().map(|(key, value)| (format!("oauth.{key}"), value)));
         let (headers, oauth) = (self.pairs(&["headers", "http_headers"])?, self.take(&["oauth"])?);
         Ok(Reach::Remote(Remote { url, wire, headers, oauth: oauth.unwrap_or_default() }))
     }

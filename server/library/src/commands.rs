@@ -58,10 +58,21 @@ pub fn words(arguments: &str) -> Vec<String> {
     quoted.unwrap_or_else(|| arguments.split_whitespace().map(str::to_owned).collect())
 }
 
+/// The number after a `$`, and the rest, unless it is part of a price or of an awk script.
+fn digit(text: &str) -> Option<(usize, &str)> {
+    let (nth, rest) = text.split_at_checked(1)?;
+    let is_other =
+        rest.trim_start_matches('.').starts_with(char::is_numeric) || rest.trim_start().starts_with('}');
+    Some((nth.parse().ok()?, rest)).filter(|_| !is_other)
+}
+
 /// Puts arguments in, in one pass, so that none is read as a placeholder. Any that have no place go at the end.
 fn fill(template: &str, arguments: &str) -> String {
     // Some files count from `$0`, and others from `$1`.
-    let (words, first) = (words(arguments), usize::from(!template.contains("$0")));
+    let (words, first) = (
+        words(arguments),
+        usize::from(!template.split('$').skip(1).any(|it| digit(it).is_some_and(|(nth, _)| nth == 0))),
+    );
     let word = |nth: usize| words.get(nth).map(String::as_str);
     let (mut parts, mut is_used) = (template.split('$'), false);
     let mut filled = parts.next().unwrap_or_default().to_owned();
@@ -69,9 +80,7 @@ fn fill(template: &str, arguments: &str) -> String {
         let indexed = part.strip_prefix("ARGUMENTS[").and_then(|rest| rest.split_once(']'));
         let indexed =
             indexed.and_then(|(nth, rest)| Some((word(nth.parse().ok()?).unwrap_or_default(), rest)));
-        let numbered = part.split_at_checked(1).filter(|(_, rest)| !rest.starts_with(char::is_numeric));
-        let numbered = numbered
-            .and_then(|(nth, rest)| Some((word(nth.parse::<usize>().ok()?.checked_sub(first)?)?, rest)));
+        let numbered = digit(part).and_then(|(nth, rest)| Some((word(nth.checked_sub(first)?)?, rest)));
         let found = indexed.or(part.strip_prefix("ARGUMENTS").map(|rest| (arguments, rest))).or(numbered);
         is_used |= found.is_some();
         filled.extend(<[&str; 2]>::from(found.unwrap_or(("$", part))));
@@ -90,6 +99,7 @@ mod tests {
     fn arguments_go_in_once_and_are_never_lost() {
         assert_eq!(fill("Fix $1 at $2: $ARGUMENTS", "#7 'a $1'"), "Fix #7 at a $1: #7 'a $1'");
         assert_eq!(fill("$0, $1, $ARGUMENTS[1], $5, $100", "it's so"), "it's, so, so, $5, $100");
+        assert_eq!(fill("$1 for $0.50, by {print $0}", "a"), "a for $0.50, by {print $0}");
         assert_eq!(fill("Review.", "src"), "Review.\n\nArguments: src");
     }
 }

@@ -12,7 +12,7 @@ use crate::Page;
 use crate::page::skipping;
 
 /// How deep, and among how many entries, a folder is searched.
-const MAX_DEPTH: usize = 6;
+const MAX_DEPTH: usize = 24;
 pub(crate) const MAX_ENTRIES: usize = 5000;
 
 /// The folders that may hold `skills`, `commands`, `rules` and `agents`. An earlier one wins.
@@ -74,9 +74,14 @@ impl Folders {
 
 /// The files under a folder, in order, named from it. Links are followed.
 pub(crate) fn files(folder: &Path) -> Vec<PathBuf> {
+    search(folder, MAX_ENTRIES).0
+}
+
+/// Those among the first entries, and whether that is all.
+pub(crate) fn search(folder: &Path, most: usize) -> (Vec<PathBuf>, bool) {
     let (mut found, mut open, mut seen) = (Vec::new(), vec![PathBuf::new()], 0);
     while let Some(below) = open.pop() {
-        for entry in folder.join(&below).read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES - seen) {
+        for entry in folder.join(&below).read_dir().into_iter().flatten().flatten().take(most - seen) {
             let (name, path) = (entry.file_name(), below.join(entry.file_name()));
             seen += 1;
             if !entry.path().is_dir() {
@@ -89,5 +94,5 @@ pub(crate) fn files(folder: &Path) -> Vec<PathBuf> {
         }
     }
     found.sort();
-    found
+    (found, seen < most)
 }

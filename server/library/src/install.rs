@@ -7,7 +7,7 @@ use coderd_protocol::api::{Origin, SkillList};
 use coderd_protocol::{Problem, ProblemKind};
 
 use crate::Skill;
-use crate::folders::files;
+use crate::folders::{MAX_ENTRIES, search};
 use crate::skills::{FILE, inside};
 
 const MAX_SKILL_BYTES: u64 = 64 << 20;
@@ -15,7 +15,7 @@ const MAX_SKILL_BYTES: u64 = 64 << 20;
 /// Copies the skills that are anywhere in a checkout, or those of some names. None is, unless all can be.
 pub fn install(checkout: &Path, shelf: &Path, only: &[String], replaces: bool) -> Result<SkillList, Problem> {
     let (mut skills, mut warnings) = (Vec::<Skill>::new(), Vec::new());
-    let found = files(checkout).into_iter().filter(|it| it.ends_with(FILE));
+    let found = search(checkout, 100 * MAX_ENTRIES).0.into_iter().filter(|it| it.ends_with(FILE));
     for folder in found.filter_map(|it| inside(checkout, it.parent()?)) {
         match Skill::read(&folder, Origin::Project) {
             Ok(skill) if skills.iter().all(|it| it.name != skill.name) => skills.push(skill),
@@ -48,9 +48,12 @@ fn put(skills: &mut [Skill], shelf: &Path) -> io::Result<()> {
     fs::create_dir_all(shelf)?;
     let staging = tempfile::tempdir_in(shelf)?;
     for (name, folder) in skills.iter().filter_map(|it| Some((&it.name, it.folder.as_ref()?))) {
-        let mut bytes = 0;
+        let (mut bytes, (files, is_whole)) = (0, search(folder, MAX_ENTRIES));
+        if !is_whole {
+            return Err(io::Error::other(format!("`{name}` has over {MAX_ENTRIES} files")));
+        }
         // A link is copied as the file that it leads to, and only if that is part of the skill.
-        for (real, below) in files(folder).into_iter().filter_map(|it| Some((inside(folder, &it)?, it))) {
+        for (real, below) in files.into_iter().filter_map(|it| Some((inside(folder, &it)?, it))) {
             let copy = staging.path().join(name).join(below);
             fs::create_dir_all(copy.with_file_name(""))?;
             bytes += if real.is_file() { fs::copy(real, copy)? } else { 0 };

@@ -70,7 +70,7 @@ fn without_braces(glob: &str) -> Vec<String> {
 impl Library {
     /// What holds from the start: the user's, the rules without globs, and the project's from its root down to `cwd`.
     pub fn first_instructions(&self, cwd: &Path, policy: &Policy) -> Vec<Section> {
-        let mut reader = Reader { library: self, policy, sections: Vec::new(), seen: HashSet::new() };
+        let mut reader = Reader::new(self, policy);
         let users = self.folders.user.iter().find_map(|folder| first_in(folder));
         users.into_iter().for_each(|path| reader.read(&path, Origin::User, 0));
         reader
@@ -82,7 +82,7 @@ impl Library {
 
     /// What else holds for some paths that work has reached.
     pub fn later_instructions(&self, cwd: &Path, paths: &[PathBuf], policy: &Policy) -> Vec<Section> {
-        let mut reader = Reader { library: self, policy, sections: Vec::new(), seen: HashSet::new() };
+        let mut reader = Reader::new(self, policy);
         let applies = |glob: &String| paths.iter().any(|path| policy.layout.matches(glob, path));
         reader
             .sections
@@ -93,6 +93,13 @@ impl Library {
             .filter(|it| !cwd.starts_with(it) && visited.insert(*it))
             .for_each(|it| reader.read_folder(it));
         reader.sections
+    }
+
+    /// What the instructions at the root name in vain.
+    pub(crate) fn omitted_instructions(&self, policy: &Policy) -> Vec<Problem> {
+        let mut reader = Reader::new(self, policy);
+        reader.read_folder(&self.folders.root);
+        reader.warnings
     }
 
     fn folders_down_to<'p>(&self, path: &'p Path) -> Vec<&'p Path> {
@@ -110,20 +117,38 @@ struct Reader<'a> {
     policy: &'a Policy,
     sections: Vec<Section>,
     seen: HashSet<PathBuf>,
+    warnings: Vec<Problem>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(library: &'a Library, policy: &'a Policy) -> Self {
+        Self { library, policy, sections: Vec::new(), seen: HashSet::new(), warnings: Vec::new() }
+    }
+
     fn read_folder(&mut self, folder: &Path) {
-        let local = Some(folder.join(LOCAL_FILE)).filter(|path| path.is_file());
-        first_in(folder).into_iter().chain(local).for_each(|path| self.read(&path, Origin::Project, 0));
+        let mut present =
+            INSTRUCTION_FILES.iter().map(|name| folder.join(name)).filter(|path| path.is_file());
+        let first = present.find(|path| self.open(path, Origin::Project).is_some());
+        first
+            .into_iter()
+            .chain([folder.join(LOCAL_FILE)])
+            .for_each(|path| self.read(&path, Origin::Project, 0));
+    }
+
+    /// Where a file leads, if it is there and may be sent to a model.
+    fn open(&mut self, path: &Path, origin: Origin) -> Option<PathBuf> {
+        let real = self.library.folders.follow(path.is_file().then_some(path)?, origin);
+        let hidden = || crate::page::skipping(path, 1, "it is hidden from the model");
+        let real =
+            real.and_then(|real| if self.policy.hides(&real, false) { Err(hidden()) } else { Ok(real) });
+        real.map_err(|problem| self.warnings.push(problem)).ok()
     }
 
     /// A file, after those that it imports.
     fn read(&mut self, path: &Path, origin: Origin, depth: usize) {
-        let Ok(real) = self.library.folders.follow(path, origin) else { return };
-        let is_closed = self.policy.hides(&real, false) || (depth > 0 && self.policy.asks_to_read(&real));
-        if is_closed || !real.is_file() || self.seen.len() >= MAX_SECTIONS || !self.seen.insert(real.clone())
-        {
+        let Some(real) = self.open(path, origin) else { return };
+        let is_closed = depth > 0 && self.policy.asks_to_read(&real);
+        if is_closed || self.seen.len() >= MAX_SECTIONS || !self.seen.insert(real.clone()) {
             return;
         }
         let bytes = coderd_workspace::load(&real).unwrap_or_default();

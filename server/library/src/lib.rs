@@ -48,6 +48,8 @@ impl Library {
         }
         let commands = commands::load(&folders, policy, &mut warnings);
         let rules = instructions::rules(&folders, policy, &mut warnings);
-        Self { folders, skills, warnings, commands, rules }
+        let mut this = Self { folders, skills, warnings, commands, rules };
+        this.warnings.extend(this.omitted_instructions(policy));
+        this
     }
 }

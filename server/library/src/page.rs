@@ -118,7 +118,12 @@ impl Page {
 fn field(entry: &[&str]) -> Result<Map<String, Value>, (usize, String)> {
     let entry = entry.join("\n");
     let (key, words) = entry.split_once(':').unwrap_or_default();
+    let is_plain = words.trim_start_matches(' ').starts_with(char::is_alphanumeric);
     match serde_saphyr::from_str(&entry) {
+        // YAML would take the rest for a comment.
+        _ if key == "description" && is_plain && words.lines().next().is_some_and(|it| it.contains(" #")) => {
+            Ok(Map::from_iter([(key.to_owned(), words.split("\n#").next().into())]))
+        }
         Ok(Value::Object(fields))
             if !(PROSE.contains(&key) && fields.get(key).is_some_and(Value::is_object)) =>
         {

@@ -1,13 +1,14 @@
 //! Opening a connection, on any of the four transports.
 
 mod remote;
+mod salvage;
 mod stdio;
 
 use std::sync::Arc;
 
 use coderd_protocol::text;
 use futures_util::{Sink, Stream, StreamExt};
-use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::ClientJsonRpcMessage;
 use rmcp::service::RunningService;
 use rmcp::transport::IntoTransport;
 use rmcp::transport::sink_stream::SinkStreamTransport;
@@ -69,7 +70,7 @@ async fn greet_over(
     let name = name.to_owned();
     let parse = move |bytes: Vec<u8>| {
         let line = String::from_utf8_lossy(&bytes);
-        let message = serde_json::from_str::<ServerJsonRpcMessage>(line.trim_start_matches('\u{feff}')).ok();
+        let message = salvage::message(line.trim_start_matches('\u{feff}'));
         if message.is_none() && !line.trim().is_empty() {
             tracing::debug!(server = name, "not a message: {}", text::one_line(&line, 80));
         }

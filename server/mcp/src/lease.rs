@@ -208,7 +208,11 @@ impl Lease {
                     link.handler.lose(Error::Lost("its login has lapsed".into()));
                 }
             }
-            Err(error @ Error::Lost(_)) => link.handler.lose(error.clone()),
+            // An HTTP status is the answer to one request, and others may be under way.
+            Err(error @ Error::Lost(why)) if !why.contains("server response") => {
+                link.handler.lose(error.clone())
+            }
+            Err(Error::TimedOut(_)) => link.check_pulse(limit).await,
             _ => {}
         }
         result

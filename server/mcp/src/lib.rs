@@ -72,6 +72,14 @@ impl Pool {
         Lease::new(server.clone(), spec)
     }
 
+    /// Stops the servers that a session has to itself.
+    pub fn release(&self, session: &str) {
+        let mut servers = lock(&self.servers);
+        servers
+            .extract_if(|key, _| key.owner.as_deref() == Some(session))
+            .for_each(|(_, it)| it.halt(McpState::Stopped));
+    }
+
     /// Stops every server, and waits until their processes have gone.
     pub async fn stop(&self) {
         self.host.stopping.cancel();

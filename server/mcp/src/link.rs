@@ -22,6 +22,7 @@ const MAX_PAGES: usize = 200;
 const MAX_LISTED: usize = 5000;
 /// How long a form waits until one session alone is calling. The protocol does not say whose call it is for.
 const FORM_WAIT: Duration = Duration::from_secs(20);
+const PING_WAIT: Duration = Duration::from_secs(5);
 const CANCEL_WAIT: Duration = Duration::from_secs(1);
 
 /// Whom a request is for.
@@ -170,7 +171,7 @@ impl Link {
     ) -> Result<Value, Error> {
         let ((news, mut inbox), id) = (mpsc::channel(64), self.handler.count.fetch_add(1, Ordering::Relaxed));
         let _listed = Listed(&self.handler, id);
-        if !method.ends_with("/list") {
+        if !method.ends_with("/list") && method != "ping" {
             self.handler
                 .calls
                 .send_modify(|calls| calls.push(Call { id, session: caller.session.clone(), news }));
@@ -205,6 +206,14 @@ impl Link {
         };
         let _ = timeout(CANCEL_WAIT, handle.cancel(Some(error.to_string()))).await;
         Err(error)
+    }
+
+    /// Gives up a server that answers no ping, unless it may be busy with another call.
+    pub(crate) async fn check_pulse(&self, limit: Duration) {
+        let pulse = self.request("ping", json!({}), limit.min(PING_WAIT), &mut Caller::unattended()).await;
+        if matches!(pulse, Err(Error::TimedOut(_))) && self.handler.calls.borrow().is_empty() {
+            self.handler.lose(Error::Lost("it has stopped answering".into()));
+        }
     }
 
     /// Every page of a list.

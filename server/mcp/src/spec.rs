@@ -32,7 +32,7 @@ pub(crate) struct Key {
     pub(crate) is_enabled: bool,
     workspace: String,
     /// The session, if it shares with no other.
-    owner: Option<String>,
+    pub(crate) owner: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

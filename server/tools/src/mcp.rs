@@ -39,10 +39,10 @@ pub(crate) fn prepare(name: &str, arguments: Value, context: &Context) -> Result
     let (title, params) = (arguments.to_string(), json!({"name": tool.own_name, "arguments": arguments}));
     let access = access(server, &tool.own_name, server.is_read_only(&tool));
     let plan = request(server, title, access, ("tools/call", params), context, |reply| {
-        let outcome = content(&reply["content"]);
-        let structured = reply.get("structuredContent").filter(|_| outcome.output.is_empty());
+        let mut outcome = content(&reply["content"]);
+        outcome.output.extend(result::unsaid(&reply["structuredContent"], &outcome.output));
         let error = (reply["isError"] == true).then_some(ToolErrorCode::Server);
-        Outcome { error, output: structured.map_or(outcome.output.clone(), Value::to_string), ..outcome }
+        Outcome { error, ..outcome }
     });
     Ok(Prepared { name: tool.name.clone(), plan })
 }

@@ -39,9 +39,13 @@ fn a_server_is_not_shared_if_it_opts_out_or_its_variables_differ_and_stops_when_
     world.ok(&["daemon", "stop"]);
     entry["shared"] = false.into();
     world.servers(json!({"s": entry}));
-    world.settings("mcp.idle_timeout = 0.5");
     let _ = (world.results(), world.results());
     assert_eq!(server.heard("initialize").len(), 4);
+    world.await_sleepers(0);
+    entry["shared"] = true.into();
+    world.servers(json!({"s": entry}));
+    world.settings("mcp.idle_timeout = 0.5");
+    assert_eq!(world.results(), ["echo got {}"]);
     world.await_sleepers(0);
 }
 

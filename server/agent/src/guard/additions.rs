@@ -54,7 +54,8 @@ impl Additions {
         if let Some(path) =
             claude::folder(env).filter(|_| settings.claude.hooks).map(|it| it.join("settings.json"))
         {
-            users.extend(claude::hooks(&path, &read(&path, &mut this.faults), &mut this.faults));
+            let bytes = Some(read(&path, &mut this.faults)).filter(|bytes| !claude::disables_hooks(bytes));
+            users.extend(claude::hooks(&path, &bytes.unwrap_or_default(), &mut this.faults));
         }
         let projects = project.hooks.iter().map(|hook| (Origin::Project, hook.clone()));
         this.hooks = users.into_iter().map(|hook| (Origin::User, hook)).chain(projects).collect();

@@ -78,7 +78,17 @@ fn read(folders: &Folders, home: Option<PathBuf>) -> Vec<ProjectFile> {
         let bytes = load(&resolve((!is_users).then_some(&path)?).ok()?).ok()?;
         Some(ProjectFile { contents: parse(&path, &bytes, &mut faults), hash: hash(&bytes), path, faults })
     };
-    let hooks = |name| file(name, |path, bytes, faults| Contents::Hooks(claude::hooks(path, bytes, faults)));
+    let is_off = |folder: &PathBuf| {
+        let mut files = ["settings.json", "settings.local.json"]
+            .into_iter()
+            .filter_map(|name| load(&resolve(&folder.join(name)).ok()?).ok());
+        folder.ends_with(".claude") && files.any(|bytes| claude::disables_hooks(&bytes))
+    };
+    let takes_hooks = !folders.user.iter().chain(&folders.project).any(is_off);
+    let hooks = |name| {
+        file(name, |path, bytes, faults| Contents::Hooks(claude::hooks(path, bytes, faults)))
+            .filter(|_| takes_hooks)
+    };
     let files = [
         file(Project::PATH, |path, bytes, _| Contents::Settings(Project::parse(path, bytes).into())),
         hooks(".claude/settings.json"),

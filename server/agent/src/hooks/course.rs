@@ -41,7 +41,10 @@ pub(crate) fn overrule(judgement: &mut Judgement, said: &HooksFinished) {
         (Verdict::Allow | Verdict::Ask, _, Some(Verdict::Ask))
             if judgement.needs.is_some() || judgement.ruling.verdict == Verdict::Allow =>
         {
-            (Verdict::Ask, "a hook asks".to_owned())
+            (
+                Verdict::Ask,
+                said.reason.as_ref().map_or("a hook asks".to_owned(), |why| format!("a hook asks: {why}")),
+            )
         }
         (Verdict::Ask, _, Some(Verdict::Allow)) if judgement.needs.is_some() => {
             (Verdict::Allow, "a hook allows it".to_owned())

@@ -24,6 +24,8 @@ const ARGUMENTS: &[(&str, &str, &str)] = &[
     ("skill", "name", "skill"), ("task", "agent", "subagent_type"),
 ];
 
+const EDIT_TEXTS: [&str; 2] = ["old_string", "new_string"];
+
 pub(super) fn mode(mode: Mode) -> &'static str {
     match mode {
         Mode::Ask => "default",
@@ -64,12 +66,21 @@ pub(super) fn outward(tool: &str, arguments: Value, cwd: &Path, home: &Path) -> 
     if let Some(seconds) = input["timeout"].as_f64().filter(|_| tool == "shell") {
         input["timeout"] = ((seconds * 1000.0) as u64).into();
     }
+    // A script that knows only single edits still sees all of the text.
+    for key in EDIT_TEXTS.into_iter().filter(|_| tool == "edit") {
+        if let Some(edits) = input["edits"].as_array() {
+            input[key] =
+                edits.iter().filter_map(|edit| edit[key].as_str()).collect::<Vec<_>>().join("\n").into();
+        }
+    }
     let name = TOOLS.iter().find(|(ours, _)| *ours == tool).map_or(tool, |(_, theirs)| theirs);
     (if name == "Edit" && input["edits"].is_array() { "MultiEdit" } else { name }.to_owned(), input)
 }
 
 /// A script's input, as a tool's arguments.
-pub(super) fn inward(tool: &str, input: Value) -> Value {
+pub(super) fn inward(tool: &str, mut input: Value) -> Value {
+    let whole = input.as_object_mut().filter(|fields| tool == "edit" && fields.contains_key("edits"));
+    whole.into_iter().for_each(|fields| fields.retain(|key, _| !EDIT_TEXTS.contains(&key.as_str())));
     let mut arguments =
         rename(input, &|key| ARGUMENTS.iter().find(|it| (it.0, it.2) == (tool, key)).map(|it| it.1));
     if let Some(milliseconds) = arguments["timeout"].as_u64().filter(|_| tool == "shell") {
@@ -101,7 +112,10 @@ mod tests {
         let out = |tool, arguments| outward(tool, arguments, Path::new("/w/src"), Path::new("/h"));
         let (name, input) = out("edit", json!({"path": "../a", "edits": [{"old": "x", "new": "y"}]}));
         assert_eq!(name, "MultiEdit");
-        assert_eq!(input, json!({"file_path": "/w/a", "edits": [{"old_string": "x", "new_string": "y"}]}));
+        assert_eq!(
+            input,
+            json!({"file_path": "/w/a", "old_string": "x", "new_string": "y", "edits": [{"old_string": "x", "new_string": "y"}]})
+        );
         assert_eq!(inward("edit", input), json!({"path": "/w/a", "edits": [{"old": "x", "new": "y"}]}));
         let (ours, (_, input)) =
             (json!({"command": "ls", "timeout": 5}), out("shell", json!({"command": "ls", "timeout": 5})));

@@ -1,4 +1,4 @@
-//! One run of one hook, under a supervisor. Its streams are files, so nothing that it leaves running holds it up.
+//! One run of one hook, under a supervisor. Its output goes to files, so nothing that it leaves running holds it up.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -12,8 +12,10 @@ use super::Hooks;
 use crate::unblock;
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
-const SCRIPT: &str =
-    r#""$BASH" -c "$CODERD_HOOK" <"$CODERD_HOOK_IO.in" >"$CODERD_HOOK_IO.out" 2>"$CODERD_HOOK_IO.err""#;
+/// Standard error is a pipe, since `>/dev/stderr` would empty a file. Whatever still holds it is not waited for long.
+const SCRIPT: &str = r#"exec 4> >(exec cat >"$CODERD_HOOK_IO.err"); reader=$!
+"$BASH" -c "$CODERD_HOOK" <"$CODERD_HOOK_IO.in" >"$CODERD_HOOK_IO.out" 2>&4 4>&-; status=$?; exec 4>&-
+for _ in {1..100}; do kill -0 "$reader" 2>/dev/null || break; sleep 0.002; done; exit "$status""#;
 
 pub(super) struct Ran {
     /// Its exit status, or what happened instead.

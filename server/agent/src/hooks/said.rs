@@ -105,7 +105,10 @@ impl Said {
             finished.verdict.take_if(|verdict| *verdict == Verdict::Allow);
         }
         match decision {
-            Some("ask") => finished.verdict = Some(Verdict::Ask),
+            Some("ask") => {
+                (finished.verdict, finished.reason) =
+                    (Some(Verdict::Ask), field(&own["permissionDecisionReason"]))
+            }
             Some("allow" | "approve") if origin == Origin::User => {
                 finished.verdict = finished.verdict.or(Some(Verdict::Allow))
             }

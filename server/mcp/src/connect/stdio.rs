@@ -12,7 +12,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
+use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::sync::CancellationToken;
 
 use super::{MAX_MESSAGE_BYTES, Service};
@@ -28,6 +28,7 @@ pub(crate) struct Process {
     tag: String,
     /// Closes its input, even in the middle of a write.
     hang_up: CancellationToken,
+    overflowed: CancellationToken,
     last_words: JoinHandle<String>,
 }
 
@@ -46,18 +47,15 @@ pub(super) async fn open(
     let (hang_up, (lines, queued)) = (CancellationToken::new(), mpsc::channel(16));
     tokio::spawn(hang_up.clone().run_until_cancelled_owned(feed(input, queued)));
     let last_words = tokio::spawn(drain(errors, Masker::new(spec.secrets.iter().cloned())));
-    *process = Some(Process { child, tag, hang_up, last_words });
+    let overflowed = CancellationToken::new();
+    *process = Some(Process { child, tag, hang_up, overflowed: overflowed.clone(), last_words });
 
     let send = |lines: mpsc::Sender<String>, line: String| async move {
         lines.send(line).await.map(|()| lines).map_err(|_| std::io::ErrorKind::BrokenPipe.into())
     };
-    let (codec, name) = (
-        AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MAX_MESSAGE_BYTES),
-        spec.key.name.clone(),
-    );
+    let codec = AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MAX_MESSAGE_BYTES);
     let received = FramedRead::new(output, codec).filter_map(move |line| {
-        let line =
-            line.inspect_err(|error| tracing::warn!(server = name, "a message can't be read: {error}"));
+        matches!(line, Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)).then(|| overflowed.cancel());
         std::future::ready(line.ok().map(Vec::from))
     });
     super::greet_over(&spec.key.name, sink::unfold(lines, send), received).await
@@ -88,6 +86,9 @@ impl Process {
             // The keeper was killed, or is stuck, and has not cleaned up.
             let _ = self.child.kill().await;
             let _ = tokio::task::spawn_blocking(move || coderd_exec::sweep(&self.tag)).await;
+        }
+        if self.overflowed.is_cancelled() {
+            return format!(", after a message of over {} MiB", MAX_MESSAGE_BYTES >> 20);
         }
         let words = timeout(Duration::from_secs(1), self.last_words).await.ok().and_then(Result::ok);
         words.filter(|it| !it.is_empty()).map(|it| format!(". Its last words: {it}")).unwrap_or_default()

@@ -31,6 +31,16 @@ pub fn content(blocks: &Value) -> Outcome {
     Outcome { image, ..Outcome::text(parts.join("\n")) }
 }
 
+/// A structured result, unless the text says it already, whole or less one wrapping field.
+pub(super) fn unsaid(structured: &Value, text: &str) -> Option<String> {
+    let only =
+        structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.values().next());
+    let is_said =
+        |value: &Value| *value == text || serde_json::from_str::<Value>(text).is_ok_and(|it| it == *value);
+    let is_new = !structured.is_null() && !is_said(structured) && !only.is_some_and(is_said);
+    is_new.then(|| format!("{}{structured}", if text.is_empty() { "" } else { "\n" }))
+}
+
 /// A provider refuses a whole request for a picture that it can't read.
 fn is_picture(data: &str) -> bool {
     use base64::Engine;
