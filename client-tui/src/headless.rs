@@ -1,5 +1,6 @@
 //! The commands that need no terminal, one module for each group.
 
+pub(crate) mod agents;
 pub(crate) mod audit;
 pub(crate) mod auth;
 pub(crate) mod changes;
@@ -9,11 +10,14 @@ pub(crate) mod cost;
 pub(crate) mod daemon;
 pub(crate) mod doctor;
 pub(crate) mod eval;
+mod follow;
 pub(crate) mod import;
 pub(crate) mod inbox;
+pub(crate) mod land;
 pub(crate) mod mcp;
 pub(crate) mod models;
 pub(crate) mod permissions;
+pub(crate) mod race;
 mod report;
 pub(crate) mod rpc;
 pub(crate) mod run;

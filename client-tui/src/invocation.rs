@@ -139,7 +139,11 @@ impl Invocation {
             return client.call(GetSession::new(id)).await;
         }
         let cwd = self.cwd()?;
-        let latest = client.call(ListSessions::new().workspace(cwd.clone()).limit(1)).await?.sessions.pop();
+        let latest = client
+            .call(ListSessions::new().top_level(true).workspace(cwd.clone()).limit(1))
+            .await?
+            .sessions
+            .pop();
         latest.ok_or_else(|| {
             ProblemKind::NotFound
                 .because(format!("the workspace of {cwd} has no session yet"))

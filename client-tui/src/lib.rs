@@ -26,8 +26,8 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 use self::console::Console;
 use self::exit::{Exit, usage};
 use self::headless::{
-    audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, mcp, models, permissions, rpc,
-    run, sessions, skills, trust, turns,
+    agents, audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, land, mcp, models,
+    permissions, race, rpc, run, sessions, skills, trust, turns,
 };
 use self::invocation::Invocation;
 use self::tui::{Manner, Start};
@@ -112,6 +112,10 @@ enum Command {
     Rewind(changes::Rewind),
     /// Run a session's checks again
     Verify(changes::Verify),
+    /// Merge a worktree's work, check the result, and only then move the branch
+    Land(land::Land),
+    /// Have several attempts at one task, each in a worktree, and rank them by proof
+    Race(Box<race::Race>),
     /// Stop a session's running turn
     Interrupt(turns::Interrupt),
     /// List the messages that a session's model has not seen yet
@@ -131,7 +135,7 @@ enum Command {
     /// List, explain, grant and revoke what sessions may do
     #[command(subcommand)]
     Permissions(permissions::Command),
-    /// Show what this project's settings, hooks, servers and skills would do, and accept them
+    /// Show what this project's settings, hooks, servers, skills and agents would do, and accept them
     Trust(trust::Trust),
     /// List every access of a session: its decision, who decided, and the outcome
     Audit(audit::Audit),
@@ -151,6 +155,9 @@ enum Command {
     /// Add, list, log in to and call MCP servers
     #[command(subcommand)]
     Mcp(Box<mcp::Command>),
+    /// List, add, remove and choose agents
+    #[command(subcommand)]
+    Agents(agents::Command),
     /// List, install and remove skills
     #[command(subcommand)]
     Skills(skills::Command),
@@ -212,6 +219,9 @@ impl Command {
             Self::Doctor(command) => return command.execute(here).await,
             Self::Eval(command) => return command.execute(here).await,
             Self::Mcp(command) => return command.execute(here).await,
+            Self::Land(command) => return command.execute(here).await,
+            Self::Race(command) => return command.execute(here).await,
+            Self::Agents(command) => command.execute(here).await,
             Self::Skills(command) => command.execute(here).await,
             Self::Import(command) => command.execute(here).await,
             Self::Models(command) => command.execute(here).await,

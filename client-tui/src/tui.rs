@@ -93,7 +93,11 @@ impl Manner {
             if update != UpdateSession::new(&session.session_id) {
                 here.client.call(update).await?;
             }
+            if app.choices.worktree {
+                return Err(crate::exit::usage("only a new session can get a worktree"));
+            }
             app.switch(Some(session.session_id));
+            app.talk.agent = app.choices.agent.clone();
             (app.talk.model, app.talk.view.state.summary.cwd) = (app.choices.model.choice(), session.cwd);
         } else {
             app.attempt(

@@ -182,6 +182,7 @@ pub(crate) fn warning(data: &EventData) -> Option<String> {
         EventData::ModelRetrying(retry) => {
             format!("Retry {} in {}: {}", retry.attempt, seconds(retry.delay_ms), retry.reason)
         }
+        EventData::LandingFinished(it) if it.commit.is_some() => it.detail.clone(),
         EventData::GateRaised(raised) => gate(raised.gate).to_owned(),
         EventData::TurnWarned(warned) => format!("Warning: {}", warned.problem),
         EventData::HooksFinished(hooks) if hooks.is_news() => {
@@ -267,6 +268,15 @@ pub(crate) fn receipt(receipt: &Receipt) -> String {
         lines.extend((!paths.is_empty()).then(|| format!("the turn {what}: {}", paths.join(", "))));
     }
     lines.join("\n  ")
+}
+
+/// Where a session works, if that is a worktree.
+pub(crate) fn worktree(session: &SessionSummary) -> Option<String> {
+    let (it, folder) = (session.worktree.as_ref()?, &session.workspace);
+    Some(format!(
+        "In the worktree {folder}, from the commit {:.10}. To bring its work back: coder land {}",
+        it.base, session.session_id
+    ))
 }
 
 pub(crate) fn owner(origin: Origin) -> &'static str {

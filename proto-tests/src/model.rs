@@ -67,6 +67,15 @@ impl Model {
         Self::answering(move |request| replies.get(request.replies()).cloned())
     }
 
+    /// As [`Self::by_position`], with the replies of the first key that one of a conversation's prompts holds.
+    pub fn by_prompt<K: ToString>(scripts: impl IntoIterator<Item = (K, Vec<Reply>)>) -> Self {
+        let scripts: Vec<_> = scripts.into_iter().map(|(key, replies)| (key.to_string(), replies)).collect();
+        Self::answering(move |request| {
+            let (_, replies) = scripts.iter().find(|(key, _)| request.is_about(key))?;
+            replies.get(request.replies()).cloned()
+        })
+    }
+
     /// Gives what a function says. `None` means that the request was not expected.
     pub fn answering(script: impl FnMut(&Request) -> Option<Reply> + Send + 'static) -> Self {
         let (requests, seen, rejections, hooks) = Default::default();
@@ -124,6 +133,12 @@ impl Model {
     /// The latest of them.
     pub fn last(&self) -> Request {
         self.requests().pop().expect("the model got no request")
+    }
+
+    /// The latest of those with a prompt that holds some text.
+    #[track_caller]
+    pub fn last_about(&self, key: &str) -> Request {
+        self.requests().into_iter().rfind(|it| it.is_about(key)).expect("the model got no such request")
     }
 
     /// What was posted to `/hook`.

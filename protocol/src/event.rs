@@ -7,6 +7,7 @@ mod hook;
 mod message;
 mod proof;
 mod session;
+mod team;
 mod tool;
 mod turn;
 
@@ -23,6 +24,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 pub use session::*;
+pub use team::*;
 pub use tool::*;
 pub use turn::*;
 
@@ -135,12 +137,16 @@ event_types! {
     "grant.revoked" => GrantRevoked,
     "question.asked" => QuestionAsked,
     "question.answered" => QuestionAnswered,
+    "task.started" => TaskStarted,
+    "task.followed" => TaskFollowed,
+    "landing.prepared" => LandingPrepared,
+    "landing.finished" => LandingFinished,
     "hooks.finished" => HooksFinished,
     "instructions.loaded" => InstructionsLoaded,
 }
 
 impl EventData {
-    /// For an event that a request to a model gave: its tokens and its cost, where they are known.
+    /// For an event that a request to a model gave, or that reports a subagent's: its tokens and its cost, where they are known.
     pub fn spent(&self) -> Option<(Usage, Option<f64>)> {
         match self {
             // A provider reports nothing of a reply that is cut off.
@@ -150,6 +156,7 @@ impl EventData {
             Self::ContextCompacted(it) if it.model.is_some() => {
                 Some((it.usage.unwrap_or_default(), it.cost_usd))
             }
+            Self::TaskFollowed(it) if it.requests > 0 => Some((it.usage, it.cost_usd)),
             _ => None,
         }
     }

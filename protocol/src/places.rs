@@ -10,6 +10,7 @@ pub struct Places {
     config: PathBuf,
     state: PathBuf,
     sandbox: PathBuf,
+    worktrees: PathBuf,
 }
 
 records! {
@@ -25,7 +26,12 @@ records! {
 impl Places {
     /// Everything under one folder, as with `CODERD_HOME`.
     pub fn under(home: &Path) -> Self {
-        Self { config: home.to_owned(), state: home.join("state"), sandbox: home.join("sandbox") }
+        Self {
+            config: home.to_owned(),
+            state: home.join("state"),
+            sandbox: home.join("sandbox"),
+            worktrees: home.join("worktrees"),
+        }
     }
 
     /// `CODERD_HOME` if it is set (relative to `cwd`), else the platform's usual folders.
@@ -51,6 +57,7 @@ impl Places {
             config: config.join("coderd"),
             state: state.join("coderd"),
             sandbox: state.join("coderd-sandbox"),
+            worktrees: state.join("coderd-worktrees"),
         })
     }
 
@@ -67,6 +74,11 @@ impl Places {
     /// The folder with what sandboxed commands write outside their workspace: caches and temporary files.
     pub fn sandbox_dir(&self) -> &Path {
         &self.sandbox
+    }
+
+    /// The folder with sessions' git worktrees.
+    pub fn worktrees_dir(&self) -> &Path {
+        &self.worktrees
     }
 
     /// The file in which the daemon writes its [`Address`].

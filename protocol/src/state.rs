@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::event::{
-    Access, ApprovalRequested, Change, FileKind, Input, Intent, Message, Mode, ModelChoice, PermissionSet,
-    Phase, QuestionAsked, Role, SandboxKind, StopReason, Todo, TurnEnded, TurnQueued, TurnState, TurnSteered,
-    UndoStarted, Usage, Verification,
+    Access, ApprovalRequested, Change, FileKind, Input, Intent, Message, Mode, ModelChoice, Parent,
+    PermissionSet, Phase, QuestionAsked, Role, SandboxKind, StopReason, Todo, TurnEnded, TurnQueued,
+    TurnState, TurnSteered, UndoStarted, Usage, Verification, Worktree,
 };
 use crate::{Event, EventData, SessionId, TurnId, text};
 
@@ -66,7 +66,7 @@ records! {
         files_changed: u32,
         /// The size of its conversation, as the provider last counted it.
         context_tokens: u64,
-        /// The tokens of all its turns.
+        /// The tokens of all its turns, with its subagents'.
         usage: Usage,
     } optional {
         /// The model of its latest turn, or the one asked for at its creation.
@@ -87,6 +87,12 @@ records! {
         compact_at: u64,
         /// The session that it was forked from.
         forked_from: SessionId,
+        /// The agent that it acts as.
+        agent: String,
+        /// The session that it works for, if it is a subagent.
+        parent: Parent,
+        /// Present if its workspace is a worktree that coderd made.
+        worktree: Worktree,
     }
 
     /// An approval that has not been answered.
@@ -109,6 +115,18 @@ records! {
         /// What is asked.
         #[serde(flatten)]
         request: QuestionAsked,
+    }
+}
+
+impl SessionSummary {
+    /// The workspace that it is listed under, and has its trust and grants from.
+    pub fn project(&self) -> &str {
+        self.worktree.as_ref().map_or(&self.workspace, |it| &it.project)
+    }
+
+    /// The session that it works for.
+    pub fn parent_id(&self) -> Option<&SessionId> {
+        self.parent.as_ref().map(|it| &it.session_id)
     }
 }
 
@@ -220,6 +238,7 @@ impl SessionState {
                 summary.model.clone_from(&created.model);
                 (summary.permissions, summary.sandbox) = (created.permissions, created.sandbox);
                 summary.ephemeral = created.ephemeral;
+                (summary.parent, summary.worktree) = (created.parent.clone(), created.worktree.clone());
             }
             EventData::SessionUpdated(updated) => {
                 updated.title.iter().for_each(|title| summary.title.clone_from(title));
@@ -230,7 +249,7 @@ impl SessionState {
             }
             EventData::SessionForked(forked) => {
                 summary.created_at = event.at;
-                summary.forked_from = Some(forked.from.clone());
+                (summary.forked_from, summary.parent) = (Some(forked.from.clone()), None);
             }
             EventData::SessionImported(imported) => {
                 summary.cwd.clone_from(&imported.cwd);
@@ -238,9 +257,9 @@ impl SessionState {
                 summary.add_dirs.clear();
                 summary.mode = imported.mode;
                 (summary.model, summary.permissions, summary.sandbox) = (None, None, None);
-                summary.ephemeral = false;
+                (summary.agent, summary.parent, summary.worktree, summary.ephemeral) = Default::default();
             }
-            EventData::TurnQueued(queued) if summary.title.is_empty() => {
+            EventData::TurnQueued(queued) if summary.title.is_empty() && !queued.is_setup => {
                 let command = queued.command.as_ref().map(|command| format!("!{command}"));
                 let text = command.unwrap_or_else(|| Input::join(&queued.input));
                 summary.title = text::one_line(Input::typed(&text), TITLE_CHARS);
@@ -263,6 +282,8 @@ impl SessionState {
                 if let Some(OpenTurn { request, .. }) = &self.running {
                     self.summary.permissions = request.permissions.or(self.summary.permissions);
                     self.summary.sandbox = request.sandbox.or(self.summary.sandbox);
+                    self.summary.agent =
+                        request.agent.clone().or(self.summary.agent.take()).filter(|it| !it.is_empty());
                 }
                 self.summary.model = Some(started.model.clone()).filter(|model| *model != ModelChoice::new());
                 self.reply.clear();

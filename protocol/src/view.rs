@@ -41,7 +41,7 @@ pub enum Entry {
     Tool(Box<ToolEntry>),
     /// The end of a turn.
     TurnEnded(TurnId, TurnEnded),
-    /// Something that the reader should know of: a warning, a retry, a gate, a hook, a compaction, a restart, an undo or a rewind.
+    /// Something that the reader should know of: a warning, a retry, a gate, a hook, a landing, a compaction, a restart, an undo or a rewind.
     Notice(Box<EventData>),
 }
 
@@ -111,6 +111,7 @@ impl View {
             EventData::TurnWarned(_)
             | EventData::ContextCompacted(_)
             | EventData::GateRaised(_)
+            | EventData::LandingFinished(_)
             | EventData::SecretsRequested(_) => self.entries.push(Entry::Notice(Box::new(event.data))),
             EventData::HooksFinished(hooks) if hooks.is_news() => {
                 self.entries.push(Entry::Notice(Box::new(hooks.into())))

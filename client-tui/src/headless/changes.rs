@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use coderd_protocol::api::{self, Attach, FileAction, Selection, UndoOutcome, UndoReport};
+use coderd_protocol::api::{self, FileAction, Selection, UndoOutcome, UndoReport};
 use coderd_protocol::event::{Check, CheckOutcome, Verification};
-use coderd_protocol::{CallId, EventData, Frame, Problem, SessionState, SessionSummary, TurnId};
+use coderd_protocol::{CallId, Problem, SessionSummary, TurnId};
 
 use super::choices::one_of;
 use super::report::{Output, Reporter};
@@ -226,33 +226,22 @@ impl Verify {
                 && last.receipts.iter().all(|it| it.outcome == CheckOutcome::Passed);
             return Ok(if holds { Exit::Done } else { Exit::Incomplete });
         }
-        let mut frames =
-            here.client.attach(Attach::new(id).after(session.head).env(here.env.clone())).await?;
         let checks: Vec<_> = self.check.into_iter().map(Check::new).collect();
-        let turn_id =
-            here.client.call(api::Verify::new(id).checks(checks).env(here.env.clone())).await?.turn_id;
-        let (mut state, mut reporter) =
-            (SessionState::new(id.clone()), Reporter::new(here.console, self.output, id));
-        loop {
-            let frame = frames.next().await?;
-            let Frame::Event(event) = &frame else { continue };
-            state.apply(event);
-            reporter.frame(&frame, &state)?;
-            if let EventData::TurnEnded(ended) = &event.data
-                && event.turn_id.as_ref() == Some(&turn_id)
-            {
-                let failures = ended.summary.receipts.iter().filter(|it| it.outcome == CheckOutcome::Failed);
-                let exit = reporter.finish(
-                    &turn_id,
-                    ended,
-                    &failures.map(|it| it.output.as_str()).collect::<Vec<_>>().join("\n"),
-                )?;
-                return Ok(if exit == Exit::Done && ended.verification != Verification::Verified {
-                    Exit::Incomplete
-                } else {
-                    exit
-                });
-            }
-        }
+        let (request, mut reporter) = (
+            api::Verify::new(id).checks(checks).env(here.env.clone()),
+            Reporter::new(here.console, self.output, id),
+        );
+        let turn = here.follow(id, request, Some(&mut reporter)).await?;
+        let failures = turn.ended.summary.receipts.iter().filter(|it| it.outcome == CheckOutcome::Failed);
+        let exit = reporter.finish(
+            &turn.id,
+            &turn.ended,
+            &failures.map(|it| it.output.as_str()).collect::<Vec<_>>().join("\n"),
+        )?;
+        Ok(if exit == Exit::Done && turn.ended.verification != Verification::Verified {
+            Exit::Incomplete
+        } else {
+            exit
+        })
     }
 }

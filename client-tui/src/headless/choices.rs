@@ -19,6 +19,12 @@ pub(crate) struct Choices {
     pub(crate) attach: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) rights: Rights,
+    /// Act as this agent: see `coder agents list`
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pub(crate) agent: Option<String>,
+    /// Work in a new git worktree, on a branch of its own, for `coder land`
+    #[arg(long)]
+    pub(crate) worktree: bool,
     /// Count this folder as part of the workspace too
     #[arg(long, value_name = "DIR")]
     pub(crate) add_dir: Vec<PathBuf>,
@@ -108,6 +114,12 @@ pub(crate) struct Budget {
     pub(crate) max_time: Option<u32>,
 }
 
+impl Budget {
+    pub(crate) fn apply(self, turn: SubmitTurn) -> SubmitTurn {
+        turn.max_steps(self.max_steps).max_cost_usd(self.max_cost).max_secs(self.max_time)
+    }
+}
+
 pub(crate) fn parse_dollars(text: &str) -> Result<f64, String> {
     let dollars = text.trim_start_matches('$').parse().ok().filter(|it| *it > 0.0 && *it < 1e9);
     dollars.ok_or_else(|| "expected dollars above 0, such as 2.50".to_owned())
@@ -119,14 +131,14 @@ pub(crate) fn parse_seconds(text: &str) -> Result<u32, String> {
 
 impl Choices {
     pub(crate) fn apply(&self, turn: SubmitTurn) -> SubmitTurn {
-        turn.model(self.model.choice())
-            .max_steps(self.budget.max_steps)
-            .max_cost_usd(self.budget.max_cost)
-            .max_secs(self.budget.max_time)
+        self.budget
+            .apply(turn)
+            .model(self.model.choice())
             .mode(self.rights.mode)
             .permissions(self.rights.permissions())
             .sandbox(self.rights.sandbox)
             .checks((!self.check.is_empty()).then(|| self.check.iter().map(Check::new).collect()))
+            .agent(self.agent.clone())
             .verify(self.no_verify.then_some(false))
             .trust(self.trust.then_some(true))
     }

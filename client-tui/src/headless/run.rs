@@ -141,9 +141,21 @@ impl Run {
             self.choices.add_dir.iter().map(|dir| here.absolute(dir)).collect::<Result<Vec<_>, _>>()?;
         if self.session.is_none() && !self.continues {
             let create = CreateSession::new(here.cwd()?).add_dirs(add_dirs).ephemeral(self.ephemeral);
-            // The turn brings the environment. Before that, only the mode could come from it.
-            let create = create.env(here.env.get("CODERD_MODE").map(|_| here.env.clone()));
-            return Ok((here.daemon().await?.call(create.mode(self.choices.rights.mode)).await?, true));
+            // The turn brings the environment. Before that, only git and the mode need it.
+            let needs_env = self.choices.worktree || here.env.get("CODERD_MODE").is_some();
+            let create = create
+                .env(needs_env.then(|| here.env.clone()))
+                .worktree(self.choices.worktree)
+                .trust(self.choices.trust);
+            let session = here.daemon().await?.call(create.mode(self.choices.rights.mode)).await?;
+            crate::words::worktree(&session)
+                .filter(|_| self.output == Output::Text)
+                .inspect(|it| here.console.tell(Tone::Quiet, it));
+            return Ok((session, true));
+        } else if self.choices.worktree {
+            return Err(
+                usage("only a new session can get a worktree").advise("One that has a worktree stays in it.")
+            );
         }
         let session = here.session(self.session.as_deref()).await?;
         if add_dirs.is_empty() {
@@ -164,7 +176,7 @@ impl Run {
 }
 
 /// Standard input is read only when asked for, since a CI job may hold it open for ever.
-fn read_prompt(words: &[String]) -> Result<Vec<Input>, Problem> {
+pub(super) fn read_prompt(words: &[String]) -> Result<Vec<Input>, Problem> {
     let typed: Vec<_> = words.iter().map(String::as_str).filter(|word| *word != "-").collect();
     let mut parts = vec![typed.join(" ")];
     if typed.len() < words.len() || (words.is_empty() && !std::io::stdin().is_terminal()) {

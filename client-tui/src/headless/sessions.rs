@@ -64,6 +64,9 @@ pub(crate) enum Command {
     Delete {
         #[arg(required = true)]
         ids: Vec<String>,
+        /// Delete their worktrees even if those hold work that has not been landed
+        #[arg(long)]
+        discard: bool,
     },
     /// Delete the idle, untagged sessions of all workspaces that have not been used for some time
     Prune {
@@ -126,10 +129,10 @@ impl Command {
                 console
                     .line(here.client.call(fork.turn_id(turn.map(TurnId::from))).await?.session_id.as_str())
             }
-            Self::Delete { ids } => {
+            Self::Delete { ids, discard } => {
                 let client = here.daemon().await?;
                 for id in ids {
-                    client.call(DeleteSession::new(id)).await?;
+                    client.call(DeleteSession::new(id).discard(discard)).await?;
                 }
                 Ok(())
             }

@@ -38,7 +38,10 @@ impl Trust {
             trust.files.is_empty().then(|| {
                 console.tell(
                     Tone::Plain,
-                    &format!("{} has no settings, hooks, MCP servers or skills to trust.", trust.workspace),
+                    &format!(
+                        "{} has no settings, hooks, MCP servers, skills or agents to trust.",
+                        trust.workspace
+                    ),
                 )
             });
             return Ok(Exit::Done);

@@ -25,6 +25,33 @@ impl Board {
         }
     }
 
+    /// The session at the top of those that one works for.
+    pub(super) fn root_of(&self, id: SessionId) -> SessionId {
+        self.sessions
+            .get(&id)
+            .and_then(SessionSummary::parent_id)
+            .map_or(id, |parent| self.root_of(parent.clone()))
+    }
+
+    /// A session, and each of its subagents followed by their own.
+    pub(super) fn tree(&self, id: &SessionId) -> Vec<&SessionSummary> {
+        let mut children: Vec<_> = self.sessions.values().filter(|it| it.parent_id() == Some(id)).collect();
+        children.sort_by_key(|it| (it.created_at, &it.session_id));
+        self.sessions
+            .get(id)
+            .into_iter()
+            .chain(children.into_iter().flat_map(|it| self.tree(&it.session_id)))
+            .collect()
+    }
+
+    /// Whether a session works for another, at any depth.
+    pub(super) fn is_under(&self, id: &SessionId, above: &SessionId) -> bool {
+        self.sessions
+            .get(id)
+            .and_then(SessionSummary::parent_id)
+            .is_some_and(|it| it == above || self.is_under(it, above))
+    }
+
     /// What waits, the oldest first: its session, its id and what it is.
     pub(super) fn waiting(&self) -> Vec<(&SessionId, &str, String)> {
         let approvals = self.inbox.approvals.iter().map(|it| {
@@ -67,5 +94,6 @@ impl App {
             Ok(_) => {}
             Err(_) => board.is_watching = false,
         }
+        super::commands::team::refresh(self);
     }
 }

@@ -9,6 +9,7 @@ mod models;
 mod rights;
 mod sessions;
 mod settings;
+pub(super) mod team;
 
 use coderd_protocol::SessionId;
 
@@ -39,6 +40,9 @@ pub(super) const ALL: &[Command] = &[
     command("provider", "Switch to another provider", models::provider),
     command("profile", "Switch to a saved choice of model", models::profile),
     command("effort", "Choose how hard the model reasons", models::effort),
+    command("persona", "Act as one of the agents, or as none", team::persona),
+    command("agents", "Show the subagents as they work, and go to one", team::agents),
+    command("land", "Merge this worktree's work, check it, and move the branch", team::land),
     command("mode", "Choose what is allowed without asking", rights::mode),
     command("permissions", "Show the rules, revoke a grant, or narrow the session", rights::permissions),
     command("trust", "Show what this project's settings do, and accept them", rights::trust),

@@ -13,10 +13,20 @@ impl App {
     /// Closes a dialog that another client has answered, and opens one for what this session waits for.
     pub(super) fn follow_consents(&mut self) {
         let (state, inbox) = (&self.talk.view.state, &self.board.inbox);
-        let (approvals, questions) = match self.screen {
-            Screen::Dashboard(_) => (&inbox.approvals, &inbox.questions),
-            _ => (&state.approvals, &state.questions),
-        };
+        // What its subagents wait for is this session's business too.
+        let own = &state.summary.session_id;
+        let is_others =
+            |id: &SessionId| matches!(self.screen, Screen::Dashboard(_)) || self.board.is_under(id, own);
+        let approvals: Vec<_> = state
+            .approvals
+            .iter()
+            .chain(inbox.approvals.iter().filter(|it| is_others(&it.session_id)))
+            .collect();
+        let questions: Vec<_> = state
+            .questions
+            .iter()
+            .chain(inbox.questions.iter().filter(|it| is_others(&it.session_id)))
+            .collect();
         let is_pending = |id: &String| {
             approvals.iter().any(|it| it.request.approval_id.as_str() == id)
                 || questions.iter().any(|it| it.request.question_id.as_str() == id)
@@ -29,19 +39,21 @@ impl App {
         if self.overlay.is_some() || !self.talk.is_synced || !matches!(self.screen, Screen::Conversation) {
             return;
         }
-        let approval = state
-            .approvals
-            .iter()
+        let whose = |id: &SessionId| {
+            let agent = self.board.sessions.get(id).filter(|_| id != own).and_then(|it| it.agent.as_ref());
+            agent.map(|agent| format!(" · {agent}")).unwrap_or_default()
+        };
+        let approval = approvals
+            .into_iter()
             .find(|it| !self.answered.contains(it.request.approval_id.as_str()))
-            .cloned();
-        let question = state
-            .questions
-            .iter()
+            .map(|it| (it.clone(), whose(&it.session_id)));
+        let question = questions
+            .into_iter()
             .find(|it| !self.answered.contains(it.request.question_id.as_str()))
-            .cloned();
+            .map(|it| (it.clone(), whose(&it.session_id)));
         let mut dialog = match (approval, question, self.talk.has_plan) {
-            (Some(approval), ..) => self.approval(approval, ""),
-            (_, Some(question), _) => questions_from(question, Vec::new(), String::new()),
+            (Some((approval, whose)), ..) => self.approval(approval, &whose),
+            (_, Some((question, whose)), _) => questions_from(question, Vec::new(), whose),
             (.., true) => plan(None),
             _ => return,
         };

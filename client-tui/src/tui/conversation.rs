@@ -33,6 +33,8 @@ pub(super) struct Conversation {
     is_planning: bool,
     /// The model that the next message asks for.
     pub(super) model: Option<ModelChoice>,
+    /// The agent that the user has chosen for it here. An empty name is none.
+    pub(super) agent: Option<String>,
     /// The model that a new session would get unasked.
     pub(super) usual_model: Option<ModelChoice>,
     /// The variables that hold keys which were given for this session alone.
@@ -62,6 +64,7 @@ impl Conversation {
             has_plan: false,
             is_planning: false,
             model: None,
+            agent: None,
             usual_model: None,
             own_keys: Vec::new(),
             has_chosen_mode: false,
@@ -134,6 +137,7 @@ impl App {
                 (rights.mode.unwrap_or_default(), rights.permissions(), rights.sandbox);
             (self.talk.has_chosen_mode, self.talk.model) =
                 (rights.mode.is_some(), self.choices.model.choice());
+            self.talk.agent = self.choices.agent.clone();
             self.check_sandbox();
             self.check_model();
         }
@@ -251,6 +255,7 @@ impl App {
         let setting = self.setting();
         let create =
             CreateSession::new(&self.cwd).add_dirs(self.add_dirs.clone()).env(setting.env).mode(setting.mode);
+        let create = create.worktree(self.choices.worktree).trust(self.choices.trust);
         let create = create.permissions(setting.permissions).sandbox(setting.sandbox);
         self.attempt(
             async |here| here.client.call(create).await,
@@ -262,6 +267,7 @@ impl App {
                         )));
                         (app.talk.id, app.unused) =
                             (Some(session.session_id.clone()), Some(session.session_id.clone()));
+                        crate::words::worktree(&session).into_iter().for_each(|it| app.say(it));
                         app.talk.view.state.summary.session_id = session.session_id;
                     }
                     Ok(_) => {}
@@ -283,9 +289,13 @@ impl App {
             let turn =
                 app.choices.apply(SubmitTurn::new(id, input)).when_busy(when_busy).env(app.here.env.clone());
             // The flags chose these at the start. Since then they are the session's own.
-            let turn = turn.mode(None).permissions(None).model(app.talk.model.clone());
+            let turn =
+                turn.mode(None).permissions(None).model(app.talk.model.clone()).agent(app.talk.agent.clone());
             let differs = |running: &TurnQueued| {
                 turn.model.is_some()
+                    || turn.agent.as_ref().is_some_and(|it| {
+                        it != app.talk.view.state.summary.agent.as_deref().unwrap_or_default()
+                    })
                     || turn.max_steps.is_some_and(|steps| steps != running.max_steps)
                     || turn.max_cost_usd.is_some_and(|cost| Some(cost) != running.max_cost_usd)
                     || turn.max_secs.is_some_and(|time| Some(time) != running.max_secs)

@@ -146,6 +146,13 @@ impl Picker {
         self
     }
 
+    /// Takes another's choices, and keeps the filter and the highlight.
+    pub(super) fn renew(&mut self, Self { mut menu, on_pick, .. }: Self) {
+        menu.filter(&self.query.text());
+        menu.at = moved(self.menu.at, 0, menu.shown.len());
+        (self.menu, self.on_pick) = (menu, on_pick);
+    }
+
     pub(super) fn previewing(self, preview: fn(&mut App, Option<&str>)) -> Self {
         Self { preview: Some(preview), ..self }
     }

@@ -270,6 +270,22 @@ impl App {
             .pins
             .iter()
             .map(|pin| Row::of(Colour::Text, words::relative(pin, &state.summary.workspace)).clipped(width));
+        let is_ours = |it: &&coderd_protocol::SessionSummary| {
+            self.board.is_under(&it.session_id, &state.summary.session_id)
+        };
+        let mut subagents: Vec<_> = self.board.busy().filter(is_ours).collect();
+        subagents.sort_by_key(|it| (it.created_at, &it.session_id));
+        let subagents = subagents.into_iter().map(|it| {
+            let colour = if it.status == coderd_protocol::SessionStatus::Waiting {
+                Colour::Warning
+            } else {
+                Colour::Accent
+            };
+            Row::of(colour, "● ")
+                .and(Colour::Text, it.agent.as_deref().unwrap_or_default())
+                .and(Colour::Muted, format!(" {}", it.title))
+                .clipped(width)
+        });
         let sections = [
             (
                 "Goal",
@@ -279,6 +295,7 @@ impl App {
                     .map_or(Vec::new(), |it| Block::text(Colour::Text, it).rows(width)),
             ),
             ("Checklist", "/tasks", cards::checklist(&state.todos, width)),
+            ("Subagents", "/agents", subagents.collect()),
             ("Background jobs", "/tasks", jobs.collect()),
             ("Pinned", "/pin", pins.collect()),
             ("Changed files", "/diff", state.changed.values().take(height + 1).map(file).collect()),

@@ -116,6 +116,11 @@ impl Request {
         self.texts("user", &["/text"])
     }
 
+    /// Whether one of those holds some text.
+    pub fn is_about(&self, key: &str) -> bool {
+        self.prompts().iter().any(|it| it.contains(key))
+    }
+
     /// The text of each tool result.
     pub fn results(&self) -> Vec<&str> {
         match self.api {

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod agents;
 mod approvals;
 mod attach;
 mod bad_input;
@@ -34,3 +35,4 @@ mod turns;
 mod ui;
 mod undo;
 mod wire;
+mod worktrees;

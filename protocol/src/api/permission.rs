@@ -10,6 +10,8 @@ open_enums! {
         User = "user",
         /// The project's trusted settings.
         Project = "project",
+        /// The session's agent, or that of a session above it.
+        Agent = "agent",
         /// A person's grant for this workspace.
         Always = "always",
         /// A person's grant for this session.
@@ -129,7 +131,7 @@ records! {
         cwd: String,
     }
 
-    /// One of a project's files, or a folder of its skills, which does nothing until it is trusted.
+    /// One of a project's files, or a folder of its skills or agents, which does nothing until it is trusted.
     pub struct ProjectFile {
         /// Its absolute path.
         path: String,

@@ -15,6 +15,10 @@ records! {
         add_dirs: Vec<String>,
         /// Keep the session in memory alone. It is gone once it is idle with no client attached.
         ephemeral: bool,
+        /// Work in a git worktree of its own, on a new branch from the commit that is checked out.
+        worktree: bool,
+        /// Trust the project's files, as they are now, for making that.
+        trust: bool,
     } optional {
         /// The environment of its commands, and the source of its provider key.
         env: Env,
@@ -37,7 +41,12 @@ records! {
     }
 
     /// Lists sessions, the most recently active first.
-    pub struct ListSessions {} optional {
+    pub struct ListSessions {} defaulted {
+        /// Leave subagents out.
+        top_level: bool,
+    } optional {
+        /// Only the subagents of this session, at any depth.
+        under: SessionId,
         /// Only those of the workspace that holds this folder.
         workspace: String,
         /// Only those with this tag.
@@ -181,8 +190,11 @@ records! {
 
     /// Deletes a session and stops its background processes. Fails with `busy` while a turn is open.
     pub struct DeleteSession {
-        /// The session.
+        /// The session. Its subagents go with it, and can't go alone.
         session_id: SessionId,
+    } defaulted {
+        /// Delete worktrees even if they hold work that has not been landed.
+        discard: bool,
     } optional {
         /// Makes a retry safe.
         command_id: String,

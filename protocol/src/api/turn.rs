@@ -41,6 +41,8 @@ records! {
         checks: Vec<Check>,
         /// With `false`, no check is run and none is asked of the model.
         verify: bool,
+        /// The agent that the session acts as from this turn on. An empty name is none.
+        agent: String,
         /// Trust the project's files, as they are now, for this turn alone.
         trust: bool,
         /// The session's model from this turn on.

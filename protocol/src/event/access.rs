@@ -152,6 +152,8 @@ open_enums! {
         Grant = "grant",
         /// A rule of coderd's own.
         BuiltIn = "builtIn",
+        /// An agent's definition.
+        Agent = "agent",
         /// A hook.
         Hook = "hook",
     }

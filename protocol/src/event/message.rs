@@ -113,6 +113,8 @@ records! {
         /// Whether pictures are replaced by a notice.
         is_blind: bool,
     } optional {
+        /// The agent whose prompt that has.
+        agent: String,
         /// How many tokens the model's context holds.
         window: u64,
         /// The size at which the conversation is compacted.

@@ -1,6 +1,6 @@
 //! Events about the session as a whole.
 
-use super::{PermissionSet, SandboxKind};
+use super::{Parent, PermissionSet, SandboxKind, Worktree};
 use crate::{SessionId, TurnId};
 
 open_enums! {
@@ -64,6 +64,8 @@ records! {
         add_dirs: Vec<String>,
         /// Whether the session is kept in memory alone.
         ephemeral: bool,
+        /// What had been granted to its parent for the session.
+        grants: Vec<String>,
     } optional {
         /// The permission set that was asked for.
         permissions: PermissionSet,
@@ -71,6 +73,10 @@ records! {
         sandbox: SandboxKind,
         /// The model that was asked for.
         model: ModelChoice,
+        /// The session that it works for, if it is a subagent.
+        parent: Parent,
+        /// Present if its workspace is a worktree that coderd made.
+        worktree: Worktree,
     }
 
     /// The fields that are present were changed.

@@ -32,6 +32,8 @@ open_enums! {
         OutcomeUnknown = "outcomeUnknown",
         /// The operating system reported an error.
         Io = "io",
+        /// Its subagent did not finish.
+        Unfinished = "unfinished",
         /// Its MCP server reported an error, or can't be reached.
         Server = "server",
     }

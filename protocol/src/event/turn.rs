@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Image, Mode, ModelChoice, PermissionSet, SandboxKind, TurnSummary, Usage};
+use super::{
+    Check, Image, Landing, Mode, ModelChoice, PermissionSet, SandboxKind, Source, TurnSummary, Usage,
+};
 use crate::{InputId, Problem};
 
 /// One part of a user's message.
@@ -108,6 +110,8 @@ open_enums! {
         CrashLimit = "crashLimit",
         /// It was still open in the log that this session was copied from.
         NotCopied = "notCopied",
+        /// The work was not landed. The error says why.
+        NotLanded = "notLanded",
         /// A hook stopped it. The error says why.
         Blocked = "blocked",
         /// See the error.
@@ -153,6 +157,8 @@ records! {
         interceptions: u32,
         /// Whether it only runs its checks, with no model.
         checks_only: bool,
+        /// Whether its command is the one that sets a worktree up.
+        is_setup: bool,
     } optional {
         /// The cost after which it stops.
         max_cost_usd: f64,
@@ -166,6 +172,12 @@ records! {
         mode: Mode,
         /// The permission set that it takes then.
         permissions: PermissionSet,
+        /// The agent that it takes then. An empty name is none.
+        agent: String,
+        /// If present, it lands the session's work if its checks pass.
+        landing: Landing,
+        /// The outside content that the turn which delegated this one had taken in.
+        exposure: Source,
         /// The sandbox that it takes then.
         sandbox: SandboxKind,
     }

@@ -33,6 +33,8 @@ pub(crate) enum Next {
     Raise(Gate, String),
     /// Look at the workspace, for the gates.
     Observe,
+    /// Take the next of git's steps in a landing.
+    Land,
     /// Run a check.
     Check(Check),
     End(EndReason),
@@ -50,7 +52,10 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         return Next::Wait;
     } else if !turn.calls.is_empty() {
         let reads = turn.calls.iter().take_while(|open| coderd_tools::runs_alongside(&open.call));
-        return Next::RunCalls(reads.count().clamp(1, MAX_PARALLEL));
+        let tasks = turn.calls.iter().take_while(|open| coderd_tools::delegates(&open.call));
+        return Next::RunCalls(reads.count().clamp(1, MAX_PARALLEL).max(tasks.count()));
+    } else if request.landing.is_some() {
+        return turn.landing.next(request);
     } else if !state.steering.is_empty() {
         return Next::Deliver;
     }

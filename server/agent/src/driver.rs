@@ -105,6 +105,10 @@ impl Driver {
         tracing::warn!("the turn failed: {}", problem.message);
         loop {
             let attempt = async {
+                session
+                    .recall_children()
+                    .await
+                    .unwrap_or_else(|problem| tracing::warn!("{}", problem.message));
                 let mut writer = session.writer().await?;
                 turn::end(session, &mut writer, EndReason::Error, Some(problem.clone())).await
             };

@@ -19,7 +19,9 @@ const MAX_RUNS_IN_A_ROW: usize = 2;
 /// What the evidence shows, and the receipts that show it.
 pub(crate) fn verdict<'a>(ledger: &'a Ledger, request: &TurnQueued) -> (Verification, Vec<&'a Receipt>) {
     let evidence = &ledger.turn.evidence;
-    if evidence.code().next().is_none() && !request.checks_only {
+    if request.landing.is_some() {
+        return ledger.turn.landing.verdict(request);
+    } else if evidence.code().next().is_none() && !request.checks_only {
         let is_unknown = ledger.turn.changed && evidence.observed.as_ref().is_none_or(|it| it.tree.is_none());
         return (if is_unknown { Verification::Unverified } else { Verification::NotNeeded }, Vec::new());
     }

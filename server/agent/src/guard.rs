@@ -4,6 +4,7 @@
 pub(crate) mod additions;
 mod backends;
 mod git;
+mod personas;
 mod profile;
 mod project;
 mod report;
@@ -15,9 +16,9 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use coderd_config::{CheckSettings, Project, Rule, RuleKind, Settings};
-use coderd_library::Library;
+use coderd_library::{Cast, Library, Persona};
 use coderd_policy::{HOME_CREDENTIALS, Layer, Layout, Policy};
-use coderd_protocol::event::{Check, Decider, PermissionSet, SandboxKind};
+use coderd_protocol::event::{Check, Decider, PermissionSet, SandboxKind, Worktree};
 use coderd_protocol::{Env, Problem, SessionSummary};
 use coderd_store::Consent;
 use coderd_workspace::resolve;
@@ -42,6 +43,9 @@ pub(crate) struct Charge {
     pub(crate) roots: Vec<String>,
     pub(crate) permissions: Option<PermissionSet>,
     pub(crate) sandbox: Option<SandboxKind>,
+    pub(crate) worktree: Option<Worktree>,
+    /// The agents of the sessions above it, and then its own.
+    pub(crate) agents: Vec<String>,
     /// The hashes of project files that are trusted for now alone.
     pub(crate) trusted: Vec<String>,
     /// Holds its temporary files.
@@ -55,6 +59,8 @@ impl Charge {
             roots,
             permissions: session.permissions,
             sandbox: session.sandbox,
+            worktree: session.worktree.clone(),
+            agents: session.parent.iter().flat_map(|it| &it.agents).chain(&session.agent).cloned().collect(),
             trusted: Vec::new(),
             folder,
         }
@@ -73,6 +79,9 @@ pub(crate) struct Guard {
     pub(crate) heeded: Option<Project>,
     pub(crate) additions: Additions,
     pub(crate) library: Arc<Library>,
+    pub(crate) cast: Cast,
+    /// The agents whose limits hold.
+    pub(crate) acting: Vec<Persona>,
     /// What is being ignored, for the user.
     pub(crate) warnings: Vec<Problem>,
     /// The secret values in the workspace's own `.env` files.
@@ -104,12 +113,12 @@ impl Agent {
     ) -> Result<Guard, Problem> {
         let (version, mut settings) = (self.guard_version().await, self.settings(env).await?);
         let (setup, workspace) = (&self.setup, &charge.roots[0]);
-        let trusted =
-            [setup.store.consents(workspace, Consent::Trust).await?, charge.trusted.clone()].concat();
-        let grants = setup.store.consents(workspace, Consent::Grant).await?;
+        let origin = charge.worktree.as_ref().map_or(workspace, |it| &it.project);
+        let trusted = [setup.store.consents(origin, Consent::Trust).await?, charge.trusted.clone()].concat();
+        let grants = setup.store.consents(origin, Consent::Grant).await?;
         // A turn can't shed the project's rules by changing the file that they came from.
         let mut project: Vec<_> = earlier.into_iter().filter(|file| trusted.contains(&file.hash)).collect();
-        for file in self.project_files(workspace, env).await {
+        for file in self.project_files(origin, env).await {
             project.extend(project.iter().all(|kept| kept.path != file.path).then_some(file));
         }
         let mut heeded = Heeded::of(&project, &trusted, settings.claude.hooks)?;
@@ -121,6 +130,9 @@ impl Agent {
             own.narrow(&mut settings);
             layers.push(Layer::of(Decider::ProjectRule, &own.settings));
         }
+        let (folders, trusted) = (self.folders(origin, env), std::mem::take(&mut heeded.agents));
+        let cast = unblock(move || Cast::all(trusted, &folders())).await;
+        let acting = personas::put_on(&charge.agents, &cast, &mut settings, &mut layers)?;
 
         let homes = [env, &setup.service_env]
             .map(|env| env.get("HOME").or(env.get("USERPROFILE")).map(PathBuf::from));
@@ -151,8 +163,8 @@ impl Agent {
         };
         let (settings, folders, env) =
             (Arc::new(settings), self.folders(workspace, env), self.with_home(env));
-        let (chosen, file, root) = (settings.clone(), setup.places.settings_file(), workspace.clone());
-        let (secrets, policy, additions, library) = unblock(move || {
+        let (chosen, file, root) = (settings.clone(), setup.places.settings_file(), origin.clone());
+        let (secrets, policy, mut additions, library) = unblock(move || {
             let (secrets, policy) =
                 (survey::dotenv_secrets(root.as_ref()), Arc::new(grounded(policy, homes)));
             let additions = Additions::gather(&chosen, &file, &env, &root, &heeded);
@@ -160,10 +172,14 @@ impl Agent {
             (secrets, policy, additions, library)
         })
         .await;
+        let is_had = |name: &String| {
+            acting.iter().all(|it| it.servers.as_ref().is_none_or(|only| only.contains(name)))
+        };
+        additions.servers.retain(|server| is_had(&server.definition.name));
         let caches = setup
             .sandbox_dir
             .join("projects")
-            .join(format!("{:.16}", coderd_store::digest(workspace.as_bytes())));
+            .join(format!("{:.16}", coderd_store::digest(origin.as_bytes())));
         let (path, (choice, survey)) =
             (setup.service_env.get("PATH").unwrap_or_default().to_owned(), Default::default());
         Ok(Guard {
@@ -175,6 +191,8 @@ impl Agent {
             heeded: own,
             additions,
             library,
+            cast,
+            acting,
             warnings,
             secrets,
             caches,
@@ -186,9 +204,9 @@ impl Agent {
 }
 
 impl Guard {
-    /// What is broken in the files of hooks, servers, skills, commands and rules. A session is told once.
+    /// What is broken in the files of hooks, servers, skills, agents, commands and rules. A session is told once.
     pub(crate) fn faults(&self) -> impl Iterator<Item = &Problem> {
-        self.additions.faults.iter().chain(&self.library.warnings)
+        self.additions.faults.iter().chain(&self.library.warnings).chain(&self.cast.warnings)
     }
 
     /// Those, and what is being ignored.

@@ -38,6 +38,8 @@ pub(crate) struct Hooks {
     all: Vec<(Origin, Hook)>,
     /// The limit of a hook that has none, and that of an event.
     limits: (Duration, Duration),
+    /// For a subagent, its parent and its agent.
+    delegated: Option<(SessionId, String)>,
     cwd: String,
     env: BTreeMap<String, String>,
     masker: Masker,
@@ -85,6 +87,7 @@ impl Session {
         let hooks = Hooks {
             all: guard.additions.hooks.clone(),
             limits: (timeouts.hook, timeouts.hook_event),
+            delegated: summary.parent_id().cloned().zip(summary.agent.clone()),
             cwd: summary.cwd.clone(),
             env,
             masker: Masker::new(secrets.iter().chain(&guard.secrets).cloned()),
@@ -209,13 +212,18 @@ impl Hooks {
         if hooks.is_empty() {
             return Some(said);
         }
-        let common = json!({
+        let mut common = json!({
             "session_id": self.visit.id,
             "transcript_path": self.visit.transcript(&self.cwd).await,
             "cwd": self.cwd,
             "permission_mode": dialect::mode(*lock(&self.mode)),
             "hook_event_name": occasion.event,
         });
+        if let Some((parent, agent)) = &self.delegated {
+            (common["agent_id"], common["agent_type"]) = (common["session_id"].take(), agent.as_str().into());
+            (common["agent_transcript_path"], common["session_id"]) =
+                (common["transcript_path"].clone(), parent.as_str().into());
+        }
         for (key, value) in common.as_object().into_iter().flatten() {
             occasion.fields.as_object_mut().map(|own| own.entry(key).or_insert_with(|| value.clone()));
         }

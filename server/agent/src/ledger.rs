@@ -7,8 +7,8 @@ use coderd_config::{Rule, RuleKind};
 use coderd_policy::{Containment, Exposure, Situation};
 use coderd_protocol::event::{
     Access, ApprovalRequested, ApprovalResolved, Check, CheckOutcome, Decision, HooksFinished, Message, Mode,
-    QuestionAnswered, QuestionAsked, Receipt, Role, Scope, Source, StopReason, ToolCall, ToolErrorCode,
-    ToolFinished, ToolStarted,
+    QuestionAnswered, QuestionAsked, Receipt, Role, Scope, Source, StopReason, TaskStarted, ToolCall,
+    ToolErrorCode, ToolFinished, ToolStarted,
 };
 use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState, SessionStatus, TurnId};
 
@@ -35,6 +35,8 @@ pub(crate) struct Ledger {
     pub(crate) unheard: Vec<u64>,
     /// The files of instructions that have been added to this context since it began.
     pub(crate) late_instructions: HashSet<String>,
+    /// What the user is to hear of their worktree's set-up.
+    pub(crate) setup_failure: Option<String>,
     /// The warnings that the session has had.
     pub(crate) warned: HashSet<String>,
     /// The pinned files that the model has yet to be shown.
@@ -75,6 +77,9 @@ pub(crate) struct Progress {
     pub(crate) exposure: Exposure,
     pub(crate) evidence: Evidence,
     pub(crate) hooks: hooks::Course,
+    pub(crate) landing: crate::landing::Course,
+    /// How many tasks it has handed out.
+    pub(crate) tasks: u32,
     /// The answers to approvals that running commands raised.
     pub(crate) further_answers: Vec<ApprovalResolved>,
     pub(crate) interrupting: bool,
@@ -96,11 +101,22 @@ pub(crate) struct OpenCall {
     pub(crate) question: Option<(QuestionAsked, Option<QuestionAnswered>)>,
     /// What the hooks before it said, once they have run.
     pub(crate) hooked: Option<HooksFinished>,
+    /// Its subagent, and how far that one's log has been followed.
+    pub(crate) task: Option<(TaskStarted, u64)>,
 }
 
 impl OpenCall {
     fn new(call: ToolCall) -> Self {
-        Self { call, is_cut: false, check: None, started: None, approval: None, question: None, hooked: None }
+        Self {
+            call,
+            is_cut: false,
+            check: None,
+            started: None,
+            approval: None,
+            question: None,
+            hooked: None,
+            task: None,
+        }
     }
 
     fn of_command(id: &CallId, command: &str, timeout: u32) -> Self {
@@ -121,12 +137,13 @@ impl Ledger {
     pub(crate) fn new(id: SessionId) -> Self {
         let (seen, grants, extent, call_ids, requests, unshown_pins, known_mode, turn) = Default::default();
         let (untold, receipts, checks, failing, failing_at_start) = Default::default();
-        let (unheard, late_instructions, warned) = Default::default();
+        let (unheard, late_instructions, warned, setup_failure) = Default::default();
         Self {
             state: SessionState::new(id),
             unheard,
             late_instructions,
             warned,
+            setup_failure,
             seen,
             grants,
             extent,
@@ -161,6 +178,32 @@ impl Ledger {
             EventData::TurnStarted(started) => {
                 (self.known_mode, self.untold, *turn) = (Some(started.mode), Vec::new(), Progress::default());
                 self.failing_at_start.clone_from(&self.failing);
+                self.state
+                    .queue
+                    .front()
+                    .and_then(|it| it.request.exposure)
+                    .into_iter()
+                    .for_each(|it| turn.take_in(it, &[]));
+            }
+            EventData::SessionCreated(created) => {
+                self.grants = created.grants.iter().filter_map(|it| it.parse().ok()).collect()
+            }
+            EventData::TaskStarted(started) => {
+                turn.tasks += 1;
+                turn.call(&started.call_id)
+                    .into_iter()
+                    .for_each(|open| open.task = Some((started.clone(), started.after)));
+            }
+            EventData::TaskFollowed(followed) => {
+                turn.call(&followed.call_id)
+                    .and_then(|open| open.task.as_mut())
+                    .into_iter()
+                    .for_each(|it| it.1 = followed.through);
+                (turn.changed, turn.change_denied) = (
+                    turn.changed | turn.evidence.has_changes(),
+                    turn.change_denied | followed.needs_mode.is_some(),
+                );
+                turn.note_denial(&[], followed.needs_mode);
             }
             EventData::TurnWarned(warned) => {
                 self.warned.extend((self.warned.len() < MAX_WARNED).then(|| warned.problem.message.clone()));
@@ -191,10 +234,24 @@ impl Ledger {
             }
             EventData::ToolFinished(finished) => {
                 turn.finish(finished);
-                if let Some(command) = self.state.running.as_ref().and_then(|it| it.request.command.as_ref())
+                if let Some(request) = self.state.running.as_ref().map(|it| &it.request)
+                    && let Some(command) =
+                        request.command.as_ref().filter(|_| !request.is_setup || finished.error.is_some())
                 {
-                    let output = prompt::quoted(&finished.output);
-                    self.untold.push(format!("The user ran `{command}`. Its output:\n{output}"));
+                    let (what, output) = (
+                        if request.is_setup { "The worktree's set-up failed:" } else { "The user ran" },
+                        prompt::quoted(&finished.output),
+                    );
+                    self.untold.push(format!("{what} `{command}`. Its output:\n{output}"));
+                    self.setup_failure = request.is_setup.then(|| {
+                        format!(
+                            "{what} {}",
+                            coderd_protocol::text::one_line(
+                                coderd_protocol::text::tail(&finished.output, 400),
+                                400
+                            )
+                        )
+                    });
                 }
                 if let Some(seen) = &finished.seen {
                     Arc::make_mut(&mut self.seen).insert(seen.path.clone(), seen.hash.clone());
@@ -227,6 +284,7 @@ impl Ledger {
         }
         self.follow_proof(event);
         self.follow_hooks(event);
+        self.turn.landing.apply(&event.data);
         self.follow_context(event);
         self.extent.apply(event);
         self.turn.spent.apply(event, &self.state.summary);
@@ -285,7 +343,7 @@ impl Ledger {
         let turn = &mut self.turn;
         match &event.data {
             EventData::SessionImported(_) => (self.receipts, self.checks, self.failing) = Default::default(),
-            EventData::TurnQueued(queued) if !queued.checks.is_empty() => {
+            EventData::TurnQueued(queued) if !queued.checks.is_empty() && queued.landing.is_none() => {
                 self.checks.clone_from(&queued.checks)
             }
             EventData::TurnEnded(ended) if !ended.summary.receipts.is_empty() => {
@@ -424,6 +482,12 @@ impl Progress {
     fn note_denial(&mut self, accesses: &[Access], needs: Option<Mode>) {
         self.change_denied |= accesses.iter().any(Access::mutates);
         self.needs_mode = self.needs_mode.into_iter().chain(needs).reduce(coderd_policy::wider);
+    }
+
+    /// The least trusted of what it has taken in from outside.
+    pub(crate) fn source(&self) -> Option<Source> {
+        let Exposure { outside_content, untrusted_mcp, .. } = self.exposure;
+        outside_content.then_some(if untrusted_mcp { Source::Mcp } else { Source::Web })
     }
 
     fn take_in(&mut self, source: Source, accesses: &[Access]) {

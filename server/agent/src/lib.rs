@@ -9,15 +9,18 @@ mod board;
 mod budget;
 mod context;
 mod decide;
+mod delegation;
 mod driver;
 mod environment;
 mod further;
 mod gates;
 mod guard;
 mod hooks;
+mod landing;
 mod ledger;
 mod live;
 mod models;
+mod neighbours;
 mod prompt;
 mod recorder;
 mod requests;
@@ -26,6 +29,7 @@ mod session;
 mod slots;
 mod turn;
 mod undo;
+mod worktrees;
 mod writer;
 
 use std::collections::HashMap;
@@ -90,6 +94,7 @@ pub struct Agent {
     mcp: coderd_mcp::Pool,
     slots: Slots,
     board: Board,
+    neighbours: neighbours::Neighbours,
     vault: Vault,
     contents: Arc<Contents>,
     /// By folder, for as long as a session holds each.
@@ -126,6 +131,7 @@ impl Agent {
             http: Http::default(),
             slots: Slots::new(coderd_config::Limits::default().concurrent_turns),
             board: Board::default(),
+            neighbours: Default::default(),
             vault: Vault::default(),
             consent_changes: AtomicU64::new(0),
             editing: tokio::sync::Mutex::default(),
@@ -197,14 +203,19 @@ impl Agent {
     /// Interrupts every open turn, for a daemon whose work is not to be taken up again.
     pub async fn interrupt_all(self: &Arc<Self>) {
         for session in self.present().into_iter().filter(|session| session.is_loaded()) {
-            let Ok(writer) = session.writer().await else { continue };
-            let state = &writer.ledger.state;
-            let open: Vec<_> =
-                state.queue.iter().chain(&state.running).map(|turn| turn.turn_id.clone()).collect();
-            drop(writer);
-            for turn_id in open {
-                let _ = self.interrupt(InterruptTurn::new(&session.id).turn_id(turn_id), None).await;
-            }
+            self.interrupt_whole(&session).await;
+        }
+    }
+
+    /// Interrupts a session's running turn, and withdraws those behind it.
+    async fn interrupt_whole(self: &Arc<Self>, session: &Arc<Session>) {
+        let Ok(writer) = session.writer().await else { return };
+        let state = &writer.ledger.state;
+        let open: Vec<_> =
+            state.queue.iter().chain(&state.running).map(|turn| turn.turn_id.clone()).collect();
+        drop(writer);
+        for turn_id in open {
+            let _ = self.interrupt(InterruptTurn::new(&session.id).turn_id(turn_id), None).await;
         }
     }
 

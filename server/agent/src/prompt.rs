@@ -3,10 +3,11 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use coderd_library::Section;
+use coderd_library::{Persona, Section};
 use coderd_models::{Prefix, ToolSpec};
+use coderd_protocol::api::Origin;
 use coderd_protocol::event::{Input, Message, Mode, Role};
-use coderd_protocol::{InputId, SessionSummary};
+use coderd_protocol::{InputId, SessionSummary, text};
 use coderd_tools::Servers;
 
 use crate::guard::Guard;
@@ -14,6 +15,9 @@ use crate::guard::Guard;
 const SYSTEM: &str = include_str!("../prompts/system.md");
 const SMALL: &str = include_str!("../prompts/small.md");
 pub(crate) const SUMMARY: &str = include_str!("../prompts/summary.md");
+const FOR_SUBAGENTS: &str = "\nYour task comes from another agent, which gets only your last reply. Keep that short, and make it \
+                             stand alone: the answer or result first, then paths and evidence.\n";
+const AGENT_INDEX_CHARS: usize = 300;
 const MAX_INSTRUCTION_BYTES: usize = 32 << 10;
 /// What a small model's first request has room for.
 const MAX_SMALL_INSTRUCTION_BYTES: usize = 800;
@@ -40,18 +44,46 @@ pub(crate) fn prefix(
         ),
     };
     tools.extend(promoted);
+    let may_delegate =
+        session.parent.as_ref().map_or(0, |it| it.depth) < guard.settings.agents.max_depth.into();
+    tools.retain(|it| guard.withholder_of(&it.name).is_none() && (may_delegate || it.name != "task"));
+    let has = |name| tools.iter().any(|it| it.name == name);
+    system.extend(has("task").then(|| agent_index(guard)));
     let _ =
         writeln!(system, "Working directory: {} ({}). Started on {date}.", session.cwd, std::env::consts::OS);
     for root in [&session.workspace].into_iter().chain(&session.add_dirs).filter(|root| **root != session.cwd)
     {
         let _ = writeln!(system, "Also in the workspace: {root}");
     }
-    system.extend((!is_small).then(|| guard.library.skill_index(guard.settings.skills.prompt_bytes.into())));
+    system.extend(has("skill").then(|| guard.library.skill_index(guard.settings.skills.prompt_bytes.into())));
+    system.extend(session.parent.is_some().then_some(FOR_SUBAGENTS));
+    if let Some(persona) = guard.acting.last().filter(|_| session.agent.is_some()) {
+        let _ = writeln!(system, "\n<role name=\"{}\">\n{}\n</role>", persona.name, persona.page.body);
+        for skill in guard.library.skills.iter().filter(|it| persona.skills.contains(&it.name)) {
+            let _ = writeln!(system, "\n<skill name=\"{}\">\n{}\n</skill>", skill.name, skill.body());
+        }
+    }
     let sections = guard.library.first_instructions(Path::new(&session.cwd), &guard.policy);
     if !sections.is_empty() {
         system += "\nFollow the project's instructions below. Where they differ, the later file wins.\n";
     }
     Prefix { system: system + &Section::show(&sections, room), tools }
+}
+
+/// The names of the bundled agents say what they are for. The user's own share some room for that.
+fn agent_index(guard: &Guard) -> String {
+    let (bundled, own): (Vec<_>, Vec<_>) = guard.personas().partition(|it| it.origin == Origin::Default);
+    let share = AGENT_INDEX_CHARS / own.len().max(1);
+    let describe = |it: &&Persona| match share.checked_sub(it.name.len() + 5).filter(|room| *room >= 20) {
+        Some(room) => format!("{} ({})", it.name, text::one_line(&it.description, room)),
+        None => it.name.clone(),
+    };
+    let own = text::one_line(&own.iter().map(describe).collect::<Vec<_>>().join(", "), AGENT_INDEX_CHARS);
+    let names = [own.as_str()]
+        .into_iter()
+        .filter(|it| !it.is_empty())
+        .chain(bundled.iter().map(|it| it.name.as_str()));
+    format!("Agents for task: {}.\n", names.collect::<Vec<_>>().join(", "))
 }
 
 /// Instructions that work has reached since the context began.

@@ -1,6 +1,7 @@
 //! What clients can ask for. Each request that changes something commits it, together with the receipt
 //! for its `commandId`, before it returns.
 
+mod agents;
 mod changes;
 mod commands;
 mod consent;
@@ -10,6 +11,7 @@ mod extensions;
 mod images;
 mod import;
 mod input;
+mod land;
 mod mcp;
 mod permissions;
 mod reading;

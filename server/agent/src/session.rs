@@ -111,6 +111,10 @@ impl Agent {
         }
     }
 
+    pub(crate) fn is_watched(&self, id: &SessionId) -> bool {
+        self.find(id).is_some_and(|session| session.live.0.borrow().attached > 0)
+    }
+
     fn find(&self, id: &SessionId) -> Option<Arc<Session>> {
         lock(&self.sessions).get(id)?.upgrade()
     }

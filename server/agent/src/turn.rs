@@ -5,6 +5,7 @@ mod calls;
 mod compact;
 mod ending;
 mod hooks;
+mod land;
 mod model;
 mod prepare;
 mod proof;
@@ -48,6 +49,8 @@ pub(crate) struct Turn {
     has_snapshot: bool,
     /// The paths that calls have reached since the last request, which may have instructions of their own.
     touched: Vec<std::path::PathBuf>,
+    /// The head of its repository's queue, once a landing has got there.
+    place: Option<crate::neighbours::Turns>,
 }
 
 /// What a turn needs before it can call a model or a tool.
@@ -96,6 +99,7 @@ impl Turn {
             conversation: None,
             has_snapshot: false,
             touched: Vec::new(),
+            place: None,
         })
     }
 
@@ -114,6 +118,11 @@ impl Turn {
                 continue;
             }
             match (next, &mut means) {
+                (Next::End(reason), _) if !writer.ledger.open_tasks().is_empty() => {
+                    drop(writer);
+                    session.recall_children().await?;
+                    return end(&session, &mut session.writer().await?, reason, None).await;
+                }
                 (Next::End(reason), _) => return end(&session, &mut writer, reason, None).await,
                 _ if session.agent.stopping.is_cancelled() => {
                     return self.commit(&mut writer, batch.with(TurnSuspended::new())).await;
@@ -139,7 +148,13 @@ impl Turn {
                     self.wait(writer).await?
                 }
                 (_, None) | (Next::Wait, _) => means = self.gather_means(writer).await?,
+                (Next::AskModel, _)
+                    if let Some(news) = session.agent.neighbours.news(&session.id, &writer.ledger.seen) =>
+                {
+                    self.commit(&mut writer, batch.with(prompt::note(&news))).await?
+                }
                 (next, Some(means)) => {
+                    let parent = writer.ledger.state.summary.parent_id().cloned();
                     drop(writer);
                     if !self.has_slot().await {
                         continue;
@@ -147,6 +162,10 @@ impl Turn {
                         self.run_calls(means, count).await?;
                     } else if next == Next::Compact {
                         self.compact_on_request(means).await?;
+                    } else if next == Next::Land {
+                        self.land(means).await?;
+                    } else if let Some(reason) = session.limit_above(parent).await? {
+                        return end(&session, &mut session.writer().await?, reason, None).await;
                     } else if let Some(problem) = self.ask_model(means).await? {
                         let mut writer = session.writer().await?;
                         return end(&session, &mut writer, EndReason::ContextOverflow, Some(problem)).await;

@@ -105,6 +105,8 @@ impl<'s> Writer<'s> {
                 EventData::ContextCompacted(compacted) => compacted.model.as_ref(),
                 _ => self.ledger.extent.started.as_ref().map(|started| &started.model),
             };
+            // A subagent's spending has rows of its own.
+            let model = model.filter(|_| !matches!(event.data, EventData::TaskFollowed(_)));
             spent.extend(event.data.spent().and(model).map(|model| (event.seq, model.label())));
             events.push(event);
         }
@@ -115,8 +117,15 @@ impl<'s> Writer<'s> {
 
         let state = &self.ledger.state;
         session.agent.board.publish(state);
+        session.agent.neighbours.note(&session.id, if is_copy { &[] } else { &events });
         let notice = match (was, state.summary.status) {
             _ if is_copy || session.live.0.borrow().attached > 0 => None,
+            (_, now)
+                if let Some(parent) = state.summary.parent_id()
+                    && (now != SessionStatus::Waiting || session.agent.is_watched(parent)) =>
+            {
+                None
+            }
             (SessionStatus::Running | SessionStatus::Waiting, _)
                 if state.running.is_none() && events.iter().any(|it| it.turn_id.is_some()) =>
             {

@@ -82,8 +82,8 @@ pub fn append(path: &Path, key: &str, items: &[String]) -> Result<(), Problem> {
     set(path, key, Some(&list.to_string()))
 }
 
-/// Replaces a file in one step, through any link. A new one, and any folder for it, is its owner's alone.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<(), Problem> {
+/// Replaces a file in one step, through any link. A new one, and any folder for it, is its owner's alone. Blocks.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), Problem> {
     let write = || {
         let (path, mut folders) =
             (path.canonicalize().unwrap_or_else(|_| path.to_owned()), std::fs::DirBuilder::new());

@@ -21,6 +21,8 @@ const EFFECTS: &[(&str, &str)] = &[
     ("sandbox.max_processes", "Limits a command's processes to"),
     ("sandbox.max_memory", "Limits a command's memory, in MiB, to"),
     ("verify.checks", "Runs, through policy and the sandbox, the checks"),
+    ("worktree.setup", "Runs, through policy and the sandbox, in each new worktree:"),
+    ("worktree.copy", "Copies to each new worktree the ignored files"),
     ("limits.max_steps", "Limits a turn's steps to"),
     ("limits.max_cost", "Limits a turn's cost, in dollars, to"),
     ("limits.max_time", "Limits a turn's seconds to"),
@@ -113,6 +115,10 @@ impl Project {
         if sets("model.effort") {
             user.model.effort = own.model.effort;
         }
+        if sets("worktree.setup") {
+            user.worktree.setup.clone_from(&own.worktree.setup);
+        }
+        user.worktree.copy.extend_from_slice(&own.worktree.copy);
         user.verify.checks.extend_from_slice(&own.verify.checks);
         user.sandbox.deny_env.extend_from_slice(&own.sandbox.deny_env);
     }

@@ -12,7 +12,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::models::{ContextSettings, ModelFacts, ModelSettings, ProviderSettings, some_amount};
-use crate::{ClaudeSettings, Hook, McpSettings, Permissions, Sandbox, SkillSettings, ToolSettings};
+use crate::{
+    AgentSettings, ClaudeSettings, Hook, McpSettings, Permissions, Sandbox, SkillSettings, ToolSettings,
+    WorktreeSettings,
+};
 
 /// The user's settings.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -55,6 +58,10 @@ pub struct Settings {
     pub skills: SkillSettings,
     /// Which tools it is always offered.
     pub tools: ToolSettings,
+    /// Which agents there are, and the limits on subagents.
+    pub agents: AgentSettings,
+    /// How a new worktree is made ready.
+    pub worktree: WorktreeSettings,
     /// What is taken from Claude Code's files.
     pub claude: ClaudeSettings,
     /// The keys that the environment has set, which a project's settings leave alone.

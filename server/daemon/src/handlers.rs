@@ -200,6 +200,18 @@ impl ApiServer for Handlers {
         once!(self.verify(params))
     }
 
+    async fn workspace_land(&self, params: Land) -> Result<Submitted, Problem> {
+        once!(self.land(params))
+    }
+
+    async fn agent_list(&self, params: ListAgents) -> Result<AgentList, Problem> {
+        self.agent.agents(params).await
+    }
+
+    async fn agent_set(&self, params: SetAgent) -> Result<Written, Problem> {
+        once!(self.set_agent(params))
+    }
+
     async fn workspace_receipts(&self, params: GetReceipts) -> Result<Receipts, Problem> {
         self.agent.receipts(params).await
     }

@@ -1,4 +1,4 @@
-//! What users write for the model in Markdown: skills, slash commands, rules and instructions.
+//! What users write for the model in Markdown: skills, agents, slash commands, rules and instructions.
 //!
 //! Nothing here is ever run, and nothing here widens what a session may do. A broken file is left out with a
 //! warning, and the rest still loads. Everything blocks.
@@ -8,6 +8,7 @@ mod folders;
 pub mod install;
 mod instructions;
 mod page;
+mod personas;
 mod skills;
 
 use coderd_config::SkillSettings;
@@ -17,6 +18,7 @@ pub use commands::{Command, words};
 pub use folders::Folders;
 pub use instructions::{INSTRUCTION_FILES, Section};
 pub use page::Page;
+pub use personas::{Cast, Persona};
 pub use skills::{Shelf, Skill};
 
 use self::instructions::Rule;

@@ -84,6 +84,19 @@ impl Page {
         }
     }
 
+    /// The name that it gives itself, else another, if that is fit to be a file's.
+    pub(crate) fn name(&self, otherwise: &str) -> Result<String, Problem> {
+        let is_name = |name: &String| {
+            (1..=64).contains(&name.len())
+                && !name.starts_with('.')
+                && name.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
+        };
+        let name = [self.line("name", 100), otherwise.replace(' ', "-")].into_iter().find(is_name);
+        name.ok_or_else(|| {
+            skipping(&self.path, 1, "it needs a `name` of up to 64 letters, digits and hyphens")
+        })
+    }
+
     /// A field that is true or false.
     pub fn flag(&self, key: &str) -> Option<bool> {
         self.line(key, 10).to_lowercase().parse().ok()

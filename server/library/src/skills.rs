@@ -126,19 +126,11 @@ impl Skill {
     }
 
     fn new(folder_name: &str, page: Page, origin: Origin, folder: Option<PathBuf>) -> Result<Self, Problem> {
-        let is_name = |name: &String| {
-            (1..=64).contains(&name.len())
-                && !name.starts_with('.')
-                && name.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
-        };
-        let name = [page.line("name", 100), folder_name.replace(' ', "-")].into_iter().find(is_name);
-        let unusable = |cause| skipping(&page.path, 1, cause);
-        let name =
-            name.ok_or_else(|| unusable("it needs a `name` of up to 64 letters, digits and hyphens"))?;
+        let name = page.name(folder_name)?;
         let description =
             format!("{} {}", page.description(), page.line("when_to_use", 500)).trim().to_owned();
         if description.is_empty() {
-            return Err(unusable("it is empty"));
+            return Err(skipping(&page.path, 1, "it is empty"));
         }
         Ok(Self { name, description, origin, folder, page })
     }

@@ -28,6 +28,11 @@ fn rows(provider: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
         .filter_map(move |line| line.strip_prefix(provider)?.strip_prefix('\t')?.split_once('\t'))
 }
 
+/// The last, in order of name, of a provider's models whose names start alike.
+pub(crate) fn newest(provider: &str, start: &str) -> Option<&'static str> {
+    rows(provider).map(|(name, _)| name).filter(|name| name.starts_with(start)).max()
+}
+
 impl Facts {
     /// From the catalogue, under the settings.
     pub(crate) fn of(provider: &str, name: &str, settings: &Settings) -> Self {

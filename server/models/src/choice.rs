@@ -49,6 +49,21 @@ impl Sources<'_> {
         self.choose(&[&asked, &main.clone().profile(None).effort(None)])
     }
 
+    /// The model that an agent's file names, as a layer. A family of Anthropic's is its newest there, and means
+    /// nothing with another provider.
+    pub fn for_agent(&self, name: &str, main: &ModelChoice) -> Option<ModelChoice> {
+        let is_family =
+            ["haiku", "sonnet", "opus", "fable"].contains(&name) && !self.settings.aliases.contains_key(name);
+        let name = match self.settings.profile(name) {
+            Some(_) => return Some(ModelChoice::new().profile(name.to_owned())),
+            None if is_family => {
+                crate::catalogue::newest(main.provider.as_deref()?, &format!("claude-{name}-"))?
+            }
+            None => name,
+        };
+        Some(ModelChoice::new().name(name.to_owned()))
+    }
+
     /// As much of a choice as there is.
     pub(crate) fn narrow(&self, given: &[&ModelChoice]) -> Result<(Preset, ModelChoice), Problem> {
         let (configured, mut layers) = (self.settings.model.choice(), Vec::new());

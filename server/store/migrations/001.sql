@@ -6,10 +6,12 @@ CREATE TABLE sessions (
     status TEXT NOT NULL,
     updated_at INTEGER NOT NULL,
     head INTEGER NOT NULL,
-    summary TEXT NOT NULL
+    summary TEXT NOT NULL,
+    parent TEXT
 ) STRICT;
 CREATE INDEX sessions_by_time ON sessions (updated_at);
 CREATE INDEX sessions_by_workspace ON sessions (workspace, updated_at);
+CREATE INDEX sessions_by_parent ON sessions (parent) WHERE parent IS NOT NULL;
 CREATE INDEX sessions_open ON sessions (key) WHERE status != 'idle';
 
 -- Each event is kept as it goes on the wire, so that a replay parses nothing.

@@ -9,6 +9,10 @@ use crate::{Receipt, Result, Store, commands};
 /// Ends a word for the index, and takes no room.
 const BREAK: char = '\u{200b}';
 
+/// The ids of `:root` and of all sessions under it.
+pub(crate) const FAMILY: &str = "WITH RECURSIVE family (id) AS (
+    SELECT :root UNION SELECT sessions.id FROM sessions JOIN family ON parent = family.id) SELECT id FROM family";
+
 /// Which sessions to list.
 #[derive(Debug, Default)]
 pub struct Filter {
@@ -18,6 +22,10 @@ pub struct Filter {
     pub tag: Option<String>,
     /// Only those with this status.
     pub status: Option<SessionStatus>,
+    /// Whether subagents are left out.
+    pub top_level: bool,
+    /// Only the subagents of this session, at any depth.
+    pub under: Option<SessionId>,
     /// Only those that sort after the session with this `updated_at` and id.
     pub before: Option<(u64, SessionId)>,
     /// How many at most.
@@ -37,9 +45,11 @@ impl Store {
         // Two statements, because SQLite picks its index before it sees the values.
         let workspace =
             if filter.workspace.is_some() { "workspace = :workspace" } else { ":workspace IS NULL" };
+        let under =
+            if filter.under.is_some() { format!("parent IN ({FAMILY})") } else { ":root IS NULL".to_owned() };
         let sql = format!(
             "SELECT summary FROM sessions
-             WHERE {workspace} AND updated_at <= :at AND (updated_at < :at OR id < :id)
+             WHERE {workspace} AND {under} AND (NOT :top_level OR parent IS NULL) AND updated_at <= :at AND (updated_at < :at OR id < :id)
                AND (:status IS NULL OR status = :status)
                AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(summary, '$.tags')))
              ORDER BY updated_at DESC, id DESC LIMIT :limit"
@@ -52,6 +62,8 @@ impl Store {
                 ":id": id.as_str(),
                 ":status": filter.status.map(SessionStatus::as_str),
                 ":tag": filter.tag,
+                ":top_level": filter.top_level,
+                ":root": filter.under.as_ref().map(SessionId::as_str),
                 ":limit": filter.limit,
             };
             summaries(connection, &sql, params)
@@ -77,12 +89,12 @@ impl Store {
         self.reader.run(job).await
     }
 
-    /// The idle, untagged sessions whose last event is no later than a time.
+    /// The idle, untagged sessions that are no subagents, and whose last event is no later than a time.
     pub async fn stale(&self, at: u64) -> Result<Vec<SessionId>> {
         let job = move |connection: &mut Connection| {
             let mut select = connection.prepare(
                 "SELECT id FROM sessions
-                 WHERE updated_at <= ? AND status = 'idle' AND json_array_length(summary, '$.tags') = 0",
+                 WHERE updated_at <= ? AND status = 'idle' AND parent IS NULL AND json_array_length(summary, '$.tags') = 0",
             )?;
             let ids = select.query_map([at as i64], |row| row.get::<_, String>(0).map(SessionId::from))?;
             Ok(ids.collect::<rusqlite::Result<_>>()?)

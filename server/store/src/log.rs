@@ -95,18 +95,19 @@ fn write(connection: &mut Connection, commit: &Commit) -> Result<()> {
     let summary = &commit.summary;
     let session: i64 = transaction
         .prepare_cached(
-            "INSERT INTO sessions (id, workspace, status, updated_at, head, summary) VALUES (?, ?, ?, ?, ?, ?)
+            "INSERT INTO sessions (id, workspace, status, updated_at, head, summary, parent) VALUES (?, ?, ?, ?, ?, ?, ?)
              ON CONFLICT (id) DO UPDATE SET status = ?3, updated_at = ?4, head = ?5, summary = ?6
              RETURNING key",
         )?
         .query_row(
             params![
                 summary.session_id.as_str(),
-                summary.workspace,
+                summary.project(),
                 summary.status.as_str(),
                 summary.updated_at as i64,
                 summary.head as i64,
                 serde_json::to_string(summary)?,
+                summary.parent_id().map(SessionId::as_str),
             ],
             |row| row.get(0),
         )?;

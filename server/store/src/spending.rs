@@ -5,6 +5,7 @@ use coderd_protocol::api::{GetCost, Grouping, Spending};
 use coderd_protocol::event::Usage;
 use rusqlite::{Connection, params};
 
+use crate::catalog::FAMILY;
 use crate::{Result, Store};
 
 pub(crate) fn insert(connection: &Connection, session: &str, event: &Event, model: &str) -> Result<()> {
@@ -24,7 +25,7 @@ pub(crate) fn insert(connection: &Connection, session: &str, event: &Event, mode
 }
 
 impl Store {
-    /// Spending in groups, the latest first.
+    /// Spending in groups, the latest first. A session's includes that of its subagents.
     pub async fn spending(&self, request: GetCost) -> Result<Vec<Spending>> {
         let key = match request.by {
             Grouping::Session => "session",
@@ -34,7 +35,7 @@ impl Store {
         };
         let sql = format!(
             "SELECT {key}, total(cost), count(*), count(*) - count(cost), sum(input), sum(output), sum(cache_read), sum(cache_write)
-             FROM spending WHERE at >= ?1 AND (?2 IS NULL OR session = ?2) GROUP BY 1 ORDER BY max(rowid) DESC LIMIT 1000"
+             FROM spending WHERE at >= :since AND (:root IS NULL OR session IN ({FAMILY})) GROUP BY 1 ORDER BY max(rowid) DESC LIMIT 1000"
         );
         let params = (
             i64::try_from(request.since.unwrap_or(0)).unwrap_or(i64::MAX),

@@ -50,6 +50,8 @@ pub enum Plan {
     Undo(crate::UndoScope, Selection),
     /// It will look something up in the session's log.
     Recall(crate::Recall),
+    /// It will wait for a subagent.
+    Delegate(crate::Task),
 }
 
 /// What the user is asked.
@@ -190,6 +192,8 @@ pub struct Outcome {
     pub shell: Option<ShellState>,
     /// Whether `output` holds all that a command printed, so that its spool can go once this is stored.
     pub spool_is_spare: bool,
+    /// Whether it is no outcome at all: the work goes on, and the call stays open.
+    pub is_pending: bool,
 }
 
 impl Outcome {

@@ -12,6 +12,7 @@ pub(crate) struct History {
     id: Option<u64>,
     #[serde(default)]
     offset: usize,
+    task: Option<String>,
 }
 
 /// What the model looks up.
@@ -21,24 +22,31 @@ pub enum Recall {
     Search(String),
     /// The entry with this `seq`, from this byte on.
     Read(u64, usize),
+    /// All of the entries, each cut short.
+    Outline,
+    /// One of those, in the log of the subagent with this id.
+    Task(String, Box<Recall>),
 }
 
 impl Tool for History {
     const NAME: &str = "history";
-    const DESCRIPTION: &str = "Search this session's whole log (earlier messages, calls and results, those cut from your context too) for words, or read one entry by id.";
+    const DESCRIPTION: &str = "Search this session's whole log (earlier messages, calls and results, those cut from your context too) for words, or read one entry by id. With `task`, a subagent's log instead, or alone its whole transcript.";
     const PARAMETERS: &str = concat!(
         r#"{"type":"object","properties":{"query":{"type":"string"},"id":{"type":"integer"},"#,
-        r#""offset":{"type":"integer","description":"First byte"}},"required":[]}"#,
+        r#""offset":{"type":"integer","description":"First byte"},"task":{"type":"string"}},"required":[]}"#,
     );
     /// The agent carries out only the first of the calls that run together.
     const READS_ONLY: bool = false;
     type Arguments = Self;
 
-    fn plan(Self { query, id, offset }: Self, _: &Context) -> Result<Plan, Failure> {
-        match (id.filter(|id| *id > 0), query.filter(|query| !query.trim().is_empty())) {
-            (Some(id), _) => Ok(Plan::Recall(Recall::Read(id, offset))),
-            (_, Some(query)) => Ok(Plan::Recall(Recall::Search(query))),
-            _ => Err(Failure::invalid("Give `query` to search, or `id` to read an entry.")),
-        }
+    fn plan(Self { query, id, offset, task }: Self, _: &Context) -> Result<Plan, Failure> {
+        let task = task.filter(|it| !it.is_empty());
+        let recall = match (id.filter(|id| *id > 0), query.filter(|query| !query.trim().is_empty())) {
+            (Some(id), _) => Recall::Read(id, offset),
+            (_, Some(query)) => Recall::Search(query),
+            _ if task.is_some() => Recall::Outline,
+            _ => return Err(Failure::invalid("Give `query` to search, or `id` to read an entry.")),
+        };
+        Ok(Plan::Recall(task.into_iter().fold(recall, |recall, id| Recall::Task(id, recall.into()))))
     }
 }

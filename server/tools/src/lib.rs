@@ -24,6 +24,7 @@ mod registry;
 mod shell;
 mod skill;
 mod small;
+mod task;
 mod todo;
 mod undo;
 mod walk;
@@ -37,9 +38,10 @@ pub use history::Recall;
 pub use mcp::{Servers, content as mcp_content};
 pub use pin::MAX_PINS;
 pub use registry::{
-    catalogue, deferred_summary, identify, is_tool, offered, prepare, runs_alongside, runs_command,
+    catalogue, deferred_summary, delegates, identify, is_tool, offered, prepare, runs_alongside, runs_command,
 };
 pub use shell::cut_off;
 pub use small::offered_to_small;
+pub use task::Task;
 pub use undo::Scope as UndoScope;
 pub use walk::files;

@@ -11,7 +11,7 @@ use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
 use crate::{
     Context, Failure, Plan, Prepared, aliases, ask, edit, glob, grep, handoff, history, jobs, mcp, pin, read,
-    shell, skill, todo, undo, write,
+    shell, skill, task, todo, undo, write,
 };
 
 pub(crate) struct Entry {
@@ -41,6 +41,7 @@ const OFFERED: &[Entry] = &[
     entry::<grep::Grep>(),
     entry::<glob::Glob>(),
     entry::<todo::Todos>(),
+    entry::<task::Task>(),
     entry::<ask::Ask>(),
     entry::<skill::Skill>(),
     entry::<FindTools>(),
@@ -86,6 +87,11 @@ pub fn deferred_summary() -> String {
 /// Whether a call changes nothing, so that it may run at the same time as others that don't.
 pub fn runs_alongside(call: &ToolCall) -> bool {
     named(&call.name).is_some_and(|entry| entry.reads_only)
+}
+
+/// Whether a call hands work to a subagent, so that it may run at the same time as others that do.
+pub fn delegates(call: &ToolCall) -> bool {
+    named(&call.name).is_some_and(|entry| entry.name == task::Task::NAME)
 }
 
 /// Whether a name, or an alias, is a tool's.

@@ -9,6 +9,7 @@ mod pin;
 mod save;
 mod text;
 mod watch;
+pub mod worktree;
 
 use std::io::{self, Read};
 use std::path::Path;

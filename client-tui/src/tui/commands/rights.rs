@@ -76,7 +76,7 @@ fn choose(app: &mut App, choice: Choice) {
 pub(super) fn trust(app: &mut App, _: &str) {
     app.call(GetTrust::new(&app.talk.view.state.summary.cwd), |app, trust| {
         if trust.files.is_empty() {
-            return app.say("This project has no settings, hooks, MCP servers or skills to trust.");
+            return app.say("This project has no settings, hooks, MCP servers, skills or agents to trust.");
         }
         let is_trusted = trust.files.iter().all(|file| file.trusted);
         let describe = |file: &ProjectFile| {

@@ -27,7 +27,7 @@ pub(super) fn resume(app: &mut App, id: &str) {
 
 fn choose(app: &mut App, workspace: Option<String>) {
     app.call(
-        ListSessions::new().workspace(workspace).limit(if app.is_plain { 30 } else { 1000 }),
+        ListSessions::new().top_level(true).workspace(workspace).limit(if app.is_plain { 30 } else { 1000 }),
         |app, list| {
             let choices =
                 list.sessions.into_iter().filter(|it| Some(&it.session_id) != app.talk.id.as_ref()).map(

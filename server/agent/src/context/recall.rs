@@ -37,13 +37,28 @@ pub(crate) fn action(session: Arc<Session>, extent: Extent, recall: Recall) -> A
     let title = match &recall {
         Recall::Search(query) => query.clone(),
         Recall::Read(seq, _) => format!("entry {seq}"),
+        Recall::Task(id, _) => format!("subagent {id}"),
+        Recall::Outline => String::new(),
     };
     Action::new(title, Vec::new(), |_| async move {
+        let failed = |problem: Problem| Failure::new(ToolErrorCode::Io, problem.message);
+        let (session, extent, recall, source) = match recall {
+            Recall::Task(id, recall) => {
+                let child = session.child(&id).await?.0;
+                let ledger = child.fold().await.map_err(failed)?;
+                (child, ledger.extent, *recall, ledger.turn.source())
+            }
+            own => (session, extent, own, None),
+        };
         let found = match recall {
+            Recall::Outline | Recall::Task(..) => {
+                let outline = digest(&session, &extent, 1..u64::MAX, MAX_PAGE_BYTES).await;
+                outline.map(|text| Some(Outcome { source, ..Outcome::text(text) }))
+            }
             Recall::Search(query) => search(&session, &extent, &query).await.map(Some),
             Recall::Read(seq, offset) => read(&session, &extent, seq, offset).await,
         };
-        found.map_err(|problem| Failure::new(ToolErrorCode::Io, problem.message))?.ok_or_else(|| {
+        found.map_err(failed)?.ok_or_else(|| {
             Failure::new(
                 ToolErrorCode::NotFound,
                 "There is no such entry. Search with `query` to find its id.",

@@ -116,12 +116,20 @@ impl Guard {
             )
         };
         let workspace = &layout.roots[0];
-        let elsewhere = git::folder_elsewhere(workspace);
+        // In a worktree of ours git may write what a commit on its own branch needs, and nothing else.
+        let worktree = self.charge.worktree.as_ref().map(|it| (Path::new(&it.repository), &it.branch));
+        let opened = worktree
+            .map(|(repository, branch)| coderd_workspace::worktree::writable(repository, workspace, branch));
+        // Git removes the folder of a branch that it has packed.
+        opened.iter().flat_map(|it| &it[2..]).for_each(|folder| drop(std::fs::create_dir_all(folder)));
+        let elsewhere =
+            opened.as_ref().map_or_else(|| git::folder_elsewhere(workspace), |[own, ..]| Some(own.clone()));
         let places: Vec<_> = layout
             .roots
             .iter()
             .cloned()
             .chain(elsewhere.clone())
+            .chain(opened.into_iter().flatten().skip(1))
             .chain(self.expand(patterns(&policy.allow_write)))
             .collect();
         let may_write = mode != Mode::Plan && policy.set() == PermissionSet::Workspace;
@@ -147,7 +155,15 @@ impl Guard {
             sockets.iter().filter_map(socket).filter(|socket| !socket.is_dir && !is_ours(socket)).collect();
 
         let holes = self.expand(patterns(&policy.allow_read).chain(policy.allowed(RuleKind::Credential)));
-        profile.readable = exact([holes, places.clone(), tool_folders(&layout.home, env)].concat());
+        profile.readable = exact(
+            [
+                holes,
+                places.clone(),
+                tool_folders(&layout.home, env),
+                Vec::from_iter(worktree.map(|it| it.0.to_owned())),
+            ]
+            .concat(),
+        );
         if may_write {
             profile.writable =
                 exact(places.iter().filter(|place| !policy.protects(place)).cloned().collect());
@@ -205,7 +221,9 @@ impl Guard {
         let can_hide = !(matches!(profile.backend, Backend::Landlock(_)) && may_write);
         let hides_credentials = gap.is_none() && (can_hide || !profile.hidden.iter().any(in_workspace));
 
-        let mut git = Vec::new();
+        let upkeep = [("gc.auto", "0"), ("maintenance.auto", "false")]
+            .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        let mut git: Vec<_> = upkeep.into_iter().filter(|_| worktree.is_some()).collect();
         let overlooked: Vec<_> =
             profile.hidden.iter_mut().filter(|entry| can_hide && entry.path.starts_with(workspace)).collect();
         if !overlooked.is_empty() && workspace.join(".git").exists() {

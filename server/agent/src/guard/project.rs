@@ -1,10 +1,10 @@
-//! A project's own settings, hooks, MCP servers and skills, which do nothing until their very bytes are trusted.
+//! A project's own settings, hooks, MCP servers, skills and agents, which do nothing until their very bytes are trusted.
 
 use std::path::{Path, PathBuf};
 
 use coderd_config::mcp::{self, Definition};
 use coderd_config::{Hook, Project, claude};
-use coderd_library::{Folders, Shelf};
+use coderd_library::{Cast, Folders, Shelf};
 use coderd_protocol::{Env, Problem, ProblemKind, text};
 use coderd_workspace::{hash, load, resolve};
 
@@ -25,6 +25,7 @@ enum Contents {
     Hooks(Vec<Hook>),
     Servers(Vec<Definition>),
     Skills(Shelf),
+    Agents(Cast),
 }
 
 /// What a project's trusted files hold.
@@ -34,6 +35,7 @@ pub(super) struct Heeded {
     pub(super) hooks: Vec<Hook>,
     pub(super) servers: Vec<Definition>,
     pub(super) skills: Vec<Shelf>,
+    pub(super) agents: Vec<Cast>,
     /// What is being ignored.
     pub(super) warnings: Vec<Problem>,
     pub(super) faults: Vec<Problem>,
@@ -99,7 +101,17 @@ fn read(folders: &Folders, home: Option<PathBuf>) -> Vec<ProjectFile> {
         let (path, hash, faults) = (shelf.path.clone(), shelf.hash(), std::mem::take(&mut shelf.warnings));
         ProjectFile { path, hash, faults, contents: Contents::Skills(shelf) }
     });
-    files.into_iter().flatten().chain(skills).filter(|it| !(it.is_idle() && it.faults.is_empty())).collect()
+    let agents = Cast::of_project(folders).into_iter().map(|mut cast| {
+        let (path, hash, faults) = (cast.path.clone(), cast.hash(), std::mem::take(&mut cast.warnings));
+        ProjectFile { path, hash, faults, contents: Contents::Agents(cast) }
+    });
+    files
+        .into_iter()
+        .flatten()
+        .chain(skills)
+        .chain(agents)
+        .filter(|it| !(it.is_idle() && it.faults.is_empty()))
+        .collect()
 }
 
 impl ProjectFile {
@@ -110,6 +122,7 @@ impl ProjectFile {
             Contents::Hooks(hooks) => hooks.is_empty(),
             Contents::Servers(servers) => servers.is_empty(),
             Contents::Skills(shelf) => shelf.skills.is_empty(),
+            Contents::Agents(cast) => cast.personas.is_empty(),
         }
     }
 
@@ -119,6 +132,7 @@ impl ProjectFile {
             Contents::Settings(project) => return (**project).clone().map(|it| (it.effects, it.ignored)),
             Contents::Hooks(hooks) => hooks.iter().map(Hook::effect).collect(),
             Contents::Servers(servers) => servers.iter().map(Definition::effect).collect(),
+            Contents::Agents(cast) => cast.personas.iter().map(coderd_library::Persona::effect).collect(),
             Contents::Skills(shelf) => {
                 let skills = shelf.skills.iter().map(|it| (&it.name, text::one_line(&it.description, 200)));
                 skills.map(|(name, about)| format!("Offers the skill {name}: {about}")).collect()
@@ -162,6 +176,7 @@ impl Heeded {
                 Contents::Hooks(hooks) => this.hooks.extend(hooks),
                 Contents::Servers(servers) => this.servers = servers,
                 Contents::Skills(shelf) => this.skills.push(shelf),
+                Contents::Agents(cast) => this.agents.push(cast),
             }
         }
         Ok(this)

@@ -77,8 +77,13 @@ impl Occasion {
         Self::of_model(HookEvent::PostModelCall, ledger, fields)
     }
 
-    pub(crate) fn stop(event: HookEvent, was_refused: bool, reply: &str) -> Self {
-        Self::new(event, &[], json!({"stop_hook_active": was_refused, "last_assistant_message": reply}))
+    pub(crate) fn stop(event: HookEvent, was_refused: bool, state: &coderd_protocol::SessionState) -> Self {
+        let agent = state.summary.agent.as_deref().filter(|_| event == HookEvent::SubagentStop);
+        Self::new(
+            event,
+            agent.as_slice(),
+            json!({"stop_hook_active": was_refused, "last_assistant_message": state.reply}),
+        )
     }
 
     /// `focus` is there if the user asked for it.

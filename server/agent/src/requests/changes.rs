@@ -210,7 +210,7 @@ impl Agent {
     }
 }
 
-async fn idle(session: &Arc<Session>) -> Result<Writer<'_>, Problem> {
+pub(super) async fn idle(session: &Arc<Session>) -> Result<Writer<'_>, Problem> {
     let mut writer = session.writer().await?;
     session.record_strays(&mut writer).await?;
     if writer.ledger.state.summary.status != SessionStatus::Idle {

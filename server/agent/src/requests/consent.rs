@@ -44,7 +44,7 @@ impl Agent {
                 (Scope::Once, Vec::new())
             };
             if scope == Scope::Always {
-                self.keep_grants(&state.summary.workspace, granted.clone()).await?;
+                self.keep_grants(state.summary.project(), granted.clone()).await?;
             }
             Ok(Some((
                 ApprovalResolved::new(id, request.decision, Answerer::User)

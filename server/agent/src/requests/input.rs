@@ -24,6 +24,29 @@ const MAX_INPUT_BYTES: usize = 4 << 20;
 const MAX_CHECKS: usize = 20;
 const MAX_WAITING_INPUTS: usize = 64;
 
+/// A turn that is ready to be queued.
+pub(crate) struct Accepted {
+    turn: TurnQueued,
+    /// The command that its worktree needs first.
+    setup: Option<String>,
+    warnings: Vec<Problem>,
+}
+
+impl Accepted {
+    pub(crate) fn queue(mut self, turn_id: &TurnId, batch: &mut Batch, adjust: impl FnOnce(&mut TurnQueued)) {
+        adjust(&mut self.turn);
+        if let Some(command) = self.setup {
+            // It has the turn's rights, before any agent narrows them.
+            let mut setup = self.turn.clone().command(command).is_setup(true).checks([]).agent(None);
+            (setup.input_id, setup.input) = (random_id().into(), Vec::new());
+            batch.turn_id = Some(random_id().into());
+            batch.push(setup);
+        }
+        batch.turn_id = Some(turn_id.clone());
+        batch.push(self.turn);
+    }
+}
+
 impl Agent {
     /// `turn/submit`
     pub async fn submit(
@@ -55,7 +78,11 @@ impl Agent {
                 check_steering(&request, turn, &state.summary)?;
                 batch.push(TurnSteered::new(&input_id, request.input));
             }
-            None => batch.push(self.accept(&session, &writer, request, &input_id, &mut warnings).await?),
+            None => {
+                let mut accepted = self.accept(&session, &writer, request, &input_id, Vec::new()).await?;
+                warnings = std::mem::take(&mut accepted.warnings);
+                accepted.queue(&turn_id, &mut batch, |_| {});
+            }
         }
         let submitted = Submitted::new(turn_id, input_id).warnings(warnings);
         writer.commit(batch.answering(receipt(command, &submitted))).await?;
@@ -63,15 +90,16 @@ impl Agent {
         Ok(submitted)
     }
 
-    /// Settles all that a new turn will need, so that a mistake is reported now and leaves no trace.
-    pub(super) async fn accept(
+    /// Settles all that a new turn will need, so that a mistake is reported now and leaves no trace. `trusted` are the
+    /// hashes of project files that it takes over from another turn.
+    pub(crate) async fn accept(
         &self,
         session: &Session,
         writer: &Writer<'_>,
         request: SubmitTurn,
         input_id: &InputId,
-        warnings: &mut Vec<Problem>,
-    ) -> Result<TurnQueued, Problem> {
+        trusted: Vec<String>,
+    ) -> Result<Accepted, Problem> {
         let state = &writer.ledger.state;
         locate(&state.summary.cwd).await?;
         let env = match &request.env {
@@ -87,18 +115,33 @@ impl Agent {
             }
         };
         let scratch = self.scratch(&state.summary.cwd);
-        let mut charge = Charge::of(&state.summary, scratch.folder.clone());
+        let is_first = writer.ledger.requests.is_empty()
+            && !state.queue.iter().chain(&state.running).any(|it| it.request.has_model());
+        let agent = match request.agent {
+            None if is_first && state.summary.agent.is_none() => self.settings(&env).await?.agents.default,
+            asked => asked,
+        };
+        let before = state
+            .queue
+            .iter()
+            .rev()
+            .find_map(|turn| turn.request.agent.clone())
+            .or(state.summary.agent.clone());
+        let acting = agent.clone().or(before.clone()).filter(|it| !it.is_empty());
+        let mut charge = Charge {
+            trusted,
+            ..Charge::of(&state.summary.clone().agent(acting.clone()), scratch.folder.clone())
+        };
         charge.sandbox = request
             .sandbox
             .or(state.queue.iter().rev().find_map(|turn| turn.request.sandbox))
             .or(charge.sandbox);
         if request.trust == Some(true) {
-            charge.trusted = self.project_hashes(&state.summary.workspace, &env).await;
+            charge.trusted = self.project_hashes(state.summary.project(), &env).await;
         }
         let (trusted, guard) = (charge.trusted.clone(), self.guard(charge, &env, Vec::new()).await?);
         guard.check_named(&scratch.backend.shell).await?;
         let settings = &guard.settings;
-        warnings.clone_from(&guard.warnings);
         let verifies = request.verify != Some(false);
         let checks =
             if verifies { request.checks.clone().unwrap_or_else(|| guard.checks()) } else { Vec::new() };
@@ -106,7 +149,19 @@ impl Agent {
         let latest = state.queue.back().map(|turn| &turn.request.model).or(state.summary.model.as_ref());
         check_model(request.model.as_ref(), settings)?;
         let models = self.models(settings, &env).await?;
-        let model = models.sources().choose(&request.model.iter().chain(latest).collect::<Vec<_>>())?;
+        let choose = |own: Option<&ModelChoice>| {
+            models.sources().choose(&request.model.iter().chain(own).chain(latest).collect::<Vec<_>>())
+        };
+        let named = guard
+            .acting
+            .last()
+            .filter(|_| acting.is_some() && acting != before)
+            .and_then(|it| it.model.as_deref());
+        let model = choose(
+            named
+                .and_then(|name| models.sources().for_agent(name, &choose(None).unwrap_or_default()))
+                .as_ref(),
+        )?;
         let (mut endpoint, max_cost) =
             (models.endpoint(&model).await?, request.max_cost_usd.or(settings.limits.max_cost));
         if max_cost.is_some() && endpoint.facts.cost(Some(Usage::new())).is_none() {
@@ -116,16 +171,26 @@ impl Agent {
         keep_environment(session, state, input_id, request.env.as_ref()).await?;
         let (on_ask, limits) = (request.on_ask.unwrap_or_default(), &settings.limits);
         let max_steps = request.max_steps.unwrap_or(limits.max_steps);
-        Ok(TurnQueued::new(input_id, request.input, on_ask, model, max_steps, limits.max_consecutive_errors)
-            .max_cost_usd(max_cost)
-            .max_secs(request.max_secs.or(limits.max_time.map(u32::from)))
-            .mode(request.mode)
-            .permissions(request.permissions)
-            .sandbox(request.sandbox)
-            .trusted(trusted)
-            .checks(checks)
-            .verifies(verifies)
-            .interceptions(settings.verify.interceptions))
+        let is_new = state.summary.turns == 0
+            && state.queue.is_empty()
+            && crate::worktrees::own(&state.summary).is_some();
+        let turn =
+            TurnQueued::new(input_id, request.input, on_ask, model, max_steps, limits.max_consecutive_errors)
+                .agent(agent)
+                .max_cost_usd(max_cost)
+                .max_secs(request.max_secs.or(limits.max_time.map(u32::from)))
+                .mode(request.mode)
+                .permissions(request.permissions)
+                .sandbox(request.sandbox)
+                .trusted(trusted)
+                .checks(checks)
+                .verifies(verifies)
+                .interceptions(settings.verify.interceptions);
+        Ok(Accepted {
+            turn,
+            setup: settings.worktree.setup.clone().filter(|_| is_new),
+            warnings: guard.warnings.clone(),
+        })
     }
 
     /// `turn/withdraw`
@@ -234,6 +299,10 @@ fn check_steering(request: &SubmitTurn, turn: &OpenTurn, session: &SessionSummar
             request.checks.as_ref().is_some_and(|asked| {
                 asked.iter().map(|it| &it.command).ne(turn.request.checks.iter().map(|it| &it.command))
             }) || request.verify.is_some_and(|asked| asked != turn.request.verifies),
+        ),
+        (
+            "agent",
+            request.agent.as_ref().is_some_and(|asked| asked != session.agent.as_deref().unwrap_or_default()),
         ),
         ("trust", request.trust == Some(true) && turn.request.trusted.is_empty()),
         ("model", parts.iter().any(|(asked, running)| asked.is_some() && asked != running)),

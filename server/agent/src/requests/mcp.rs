@@ -6,8 +6,7 @@ use std::sync::Arc;
 use coderd_config::mcp::{self, Definition, Reach, Remote};
 use coderd_mcp::{Answers, Caller, Lease};
 use coderd_protocol::api::*;
-use coderd_protocol::{Env, Problem, ProblemKind, text};
-use coderd_store::Consent;
+use coderd_protocol::{Problem, ProblemKind, text};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
@@ -111,18 +110,9 @@ impl Agent {
                 .await;
         };
         let workspace = locate(&cwd).await?.1;
-        let (path, anyone) = (Path::new(&workspace).join(mcp::FILE), Env::default());
-        let hash = async || {
-            let files = self.project_files(&workspace, &anyone).await.into_iter();
-            files.filter(|it| it.path == path && !it.is_idle()).map(|it| it.hash).collect::<Vec<_>>()
-        };
-        let (before, trusted, target) =
-            (hash().await, self.setup.store.consents(&workspace, Consent::Trust).await?, path.clone());
-        unblock(move || mcp::set(&target, &entry)).await?;
-        // The user's own change keeps the trust that there was, and gives none to what others wrote.
-        if before.iter().all(|hash| trusted.contains(hash)) {
-            self.change_consents(&workspace, Consent::Trust, before, hash().await).await?;
-        }
+        let path = Path::new(&workspace).join(mcp::FILE);
+        let target = path.clone();
+        self.keeping_trust(&workspace, &path, move || mcp::set(&target, &entry)).await?;
         Ok(Written::new(path.to_string_lossy()))
     }
 }

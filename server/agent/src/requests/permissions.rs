@@ -81,9 +81,15 @@ impl Agent {
             known("permissions", setting.permissions, PermissionSet::ALL)?.or(charge.permissions);
         charge.sandbox = known("sandbox", setting.sandbox, SandboxKind::ALL)?.or(charge.sandbox);
         if setting.trust == Some(true) {
-            charge.trusted = self.project_hashes(&summary.workspace, &environment.client).await;
+            charge.trusted = self.project_hashes(summary.project(), &environment.client).await;
         }
-        let guard = Arc::new(self.guard(charge, &environment.client, Vec::new()).await?);
+        // A session whose agent has gone can still be looked at, and given another.
+        let guard = Arc::new(match self.guard(charge.clone(), &environment.client, Vec::new()).await {
+            Err(_) if !charge.agents.is_empty() => {
+                self.guard(Charge { agents: Vec::new(), ..charge }, &environment.client, Vec::new()).await?
+            }
+            guard => guard?,
+        });
         let situation = Situation {
             mode: known("mode", setting.mode, Mode::ALL)?.unwrap_or(summary.mode),
             grants,
@@ -118,7 +124,11 @@ impl Agent {
             rules.extend(all.iter().map(|rule| PermissionRule::new(verdict, rule.to_string(), origin)))
         };
         for layer in &policy.layers {
-            let origin = if layer.by == Decider::UserRule { RuleOrigin::User } else { RuleOrigin::Project };
+            let origin = match layer.by {
+                Decider::UserRule => RuleOrigin::User,
+                Decider::Agent => RuleOrigin::Agent,
+                _ => RuleOrigin::Project,
+            };
             list(Verdict::Deny, origin, &layer.deny);
             list(
                 Verdict::Deny,
@@ -240,7 +250,27 @@ impl Agent {
         self.change_consents(&workspace, Consent::Trust, before, request.hashes).await.map(|()| trust)
     }
 
-    pub(super) async fn change_consents(
+    /// Makes the user's own change to a project's file or folder. That keeps the trust that there was, and gives none
+    /// to what others wrote.
+    pub(super) async fn keeping_trust<T: Send + 'static>(
+        &self,
+        workspace: &str,
+        path: &std::path::Path,
+        change: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let hash = async || {
+            let files = self.project_files(workspace, &Env::default()).await.into_iter();
+            files.filter(|it| it.path == path && !it.is_idle()).map(|it| it.hash).collect::<Vec<_>>()
+        };
+        let (before, trusted) = (hash().await, self.setup.store.consents(workspace, Consent::Trust).await?);
+        let changed = unblock(change).await?;
+        if before.iter().all(|hash| trusted.contains(hash)) {
+            self.change_consents(workspace, Consent::Trust, before, hash().await).await?;
+        }
+        Ok(changed)
+    }
+
+    async fn change_consents(
         &self,
         workspace: &str,
         kind: Consent,

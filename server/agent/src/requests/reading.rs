@@ -35,6 +35,8 @@ impl Agent {
         let filter = Filter {
             workspace: root_of(request.workspace).await,
             tag: request.tag,
+            top_level: request.top_level,
+            under: request.under,
             status,
             before,
             limit: limit + 1,

@@ -4,18 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coderd_protocol::api::{CreateSession, DeleteSession, Done, PruneSessions, Pruned, UpdateSession};
+use coderd_protocol::api::{
+    CreateSession, DeleteSession, Done, PruneSessions, Pruned, Setting, UpdateSession,
+};
 use coderd_protocol::event::{Mode, PermissionSet, SandboxKind, SessionCreated, SessionUpdated};
 use coderd_protocol::{
-    CloseReason, Closed, Event, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary, text,
+    CloseReason, Closed, Env, Event, Problem, ProblemKind, SessionId, SessionState, SessionStatus,
+    SessionSummary, text,
 };
-use coderd_store::{Receipt, Store};
+use coderd_store::{Filter, Receipt, Store};
 
 use super::{Command, check_env, invalid, known, locate, receipt, within};
 use crate::ledger::Ledger;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
-use crate::{Agent, now, random_id, unblock};
+use crate::{Agent, now, random_id, unblock, worktrees};
 
 const MAX_TITLE_BYTES: usize = 400;
 const MAX_GOAL_BYTES: usize = 4000;
@@ -40,23 +43,40 @@ impl Agent {
         let mode = known("mode", request.mode, Mode::ALL)?.unwrap_or(settings.mode);
         let (cwd, workspace) = locate(&request.cwd).await?;
         let add_dirs = add_folders(Vec::new(), &request.add_dirs).await?;
-        let memory = if request.ephemeral { Some(unblock(Store::in_memory).await?) } else { None };
-        let session = self.register(random_id().into(), memory);
-        let created =
-            SessionCreated::new(cwd, workspace, mode).add_dirs(add_dirs).ephemeral(request.ephemeral);
+        let (id, created) = (SessionId::from(random_id()), SessionCreated::new(&cwd, workspace, mode));
+        let created = created.add_dirs(add_dirs).ephemeral(request.ephemeral).model(request.model);
+        let mut created = created.permissions(request.permissions).sandbox(request.sandbox);
+        if request.worktree {
+            let here =
+                self.rehearse(Setting::new().cwd(cwd).env(request.env.clone()).trust(request.trust)).await?;
+            self.branch_off(&id, &mut created, &here.guard, &here.client).await?;
+        }
+        Ok(self.open(id, created, None, request.env.as_ref(), command).await?.1)
+    }
+
+    /// Begins a new session's log.
+    pub(crate) async fn open(
+        self: &Arc<Self>,
+        id: SessionId,
+        created: SessionCreated,
+        updated: Option<SessionUpdated>,
+        env: Option<&Env>,
+        command: Option<&Command>,
+    ) -> Result<(Arc<Session>, SessionSummary), Problem> {
+        let memory = if created.ephemeral { Some(unblock(Store::in_memory).await?) } else { None };
+        let session = self.register(id, memory);
         let claim = session.claim().await?;
-        if let Some(env) = &request.env {
+        if let Some(env) = env {
             session.replace_environment(env).await?;
         }
         let mut slot = session.loaded.lock().await;
         *slot = Some(session.load(Ledger::new(session.id.clone()), claim));
-        let batch = Batch::new(None)
-            .with(created.model(request.model).permissions(request.permissions).sandbox(request.sandbox));
+        let batch = updated.into_iter().fold(Batch::new(None).with(created), Batch::with);
         let summary = Writer::new(&session, slot).commit_for_summary(Vec::new(), batch, command).await?;
-        if request.ephemeral {
-            tokio::spawn(session.outlive_its_use());
+        if session.is_ephemeral {
+            tokio::spawn(session.clone().outlive_its_use());
         }
-        Ok(summary)
+        Ok((session, summary))
     }
 
     /// `session/update`
@@ -99,7 +119,18 @@ impl Agent {
         if updated == SessionUpdated::new() {
             return Ok(before.clone());
         }
-        writer.commit_for_summary(Vec::new(), Batch::new(None).with(updated), command).await
+        let (mode, permissions) = (updated.mode, updated.permissions);
+        let summary = writer.commit_for_summary(Vec::new(), Batch::new(None).with(updated), command).await?;
+        let tasks = writer.ledger.open_tasks();
+        drop(writer);
+        // Its subagents have its rights as they are now. One that is not there yet will get them as it starts.
+        for task in tasks.into_iter().filter(|_| mode.is_some() || permissions.is_some()) {
+            let _ = Box::pin(
+                self.update(UpdateSession::new(task.session_id).mode(mode).permissions(permissions), None),
+            )
+            .await;
+        }
+        Ok(summary)
     }
 
     /// `session/delete`
@@ -108,12 +139,43 @@ impl Agent {
         request: DeleteSession,
         command: Option<&Command>,
     ) -> Result<Done, Problem> {
-        let folders = self.session(&request.session_id).await?.delete(receipt(command, &Done::new())).await?;
-        self.release_contents(vec![request.session_id], folders).await?;
-        Ok(Done::new())
+        let session = self.session(&request.session_id).await?;
+        if let Some(parent) = session.summary().await?.parent_id()
+            && self.session(parent).await.is_ok()
+        {
+            let problem = invalid(format!(
+                "the session {} is a subagent, whose changes are in its parent's undo",
+                session.id
+            ));
+            return Err(problem.advise(format!("It goes with its parent, {parent}.")));
+        }
+        let family = self.spare_family(session, request.discard).await?;
+        let (ids, folders) = delete_all(family, receipt(command, &Done::new())).await?;
+        self.release_contents(ids, folders).await.map(|()| Done::new())
     }
 
-    /// `session/prune`. A session that is in use is left alone, however old its last event.
+    /// A session's subagents and then itself, unless one of them is at work, or has work that would be lost.
+    async fn spare_family(
+        self: &Arc<Self>,
+        session: Arc<Session>,
+        discards: bool,
+    ) -> Result<Vec<Arc<Session>>, Problem> {
+        let under = Filter { under: Some(session.id.clone()), limit: u32::MAX, ..Filter::default() };
+        let (mut all, mut family) = (self.setup.store.list(under).await?, Vec::new());
+        all.sort_by_key(|it| std::cmp::Reverse(it.parent.as_ref().map(|parent| parent.depth)));
+        for summary in all.into_iter().chain([session.summary().await?]) {
+            let member = self.session(&summary.session_id).await?;
+            if summary.status != SessionStatus::Idle && member.is_loaded() {
+                return Err(at_work(&member.id));
+            } else if !discards && summary.worktree.is_some() {
+                worktrees::check_spare(&summary, &member.environment().await.client).await?;
+            }
+            family.push(member);
+        }
+        Ok(family)
+    }
+
+    /// `session/prune`. A session that is in use, or has work to land, is left alone, however old its last event.
     pub async fn prune(
         self: &Arc<Self>,
         request: PruneSessions,
@@ -126,9 +188,14 @@ impl Agent {
             if session.is_loaded() || session.live.0.borrow().attached > 0 {
                 continue;
             }
-            match if request.dry_run { Ok(Vec::new()) } else { session.delete(None).await } {
-                Ok(its) => {
-                    pruned.push(id);
+            let Ok(family) = self.spare_family(session, false).await else { continue };
+            match if request.dry_run {
+                Ok((family.iter().map(|it| it.id.clone()).collect(), Vec::new()))
+            } else {
+                delete_all(family, None).await
+            } {
+                Ok((ids, its)) => {
+                    pruned.extend(ids);
                     folders.extend(its);
                 }
                 Err(problem) if problem.kind == ProblemKind::Storage => return Err(problem),
@@ -140,6 +207,24 @@ impl Agent {
         }
         Ok(Pruned::new(pruned))
     }
+}
+
+fn at_work(id: &SessionId) -> Problem {
+    ProblemKind::Busy
+        .because(format!("the session {id} has an open turn"))
+        .advise(format!("Stop it first: coder interrupt {id}"))
+}
+
+/// The receipt goes with the last. Gives their ids and folders.
+async fn delete_all(
+    family: Vec<Arc<Session>>,
+    mut receipt: Option<Receipt>,
+) -> Result<(Vec<SessionId>, Vec<String>), Problem> {
+    let mut folders = Vec::new();
+    for (nth, session) in family.iter().enumerate() {
+        folders.extend(session.delete(receipt.take_if(|_| nth + 1 == family.len())).await?);
+    }
+    Ok((family.iter().map(|it| it.id.clone()).collect(), folders))
 }
 
 async fn add_folders(mut folders: Vec<String>, more: &[String]) -> Result<Vec<String>, Problem> {
@@ -182,13 +267,12 @@ impl Session {
         let claim = if loaded.is_none() { self.claim().await? } else { None };
         let summary = self.summary().await?;
         if summary.status != SessionStatus::Idle && loaded.is_some() {
-            return Err(ProblemKind::Busy
-                .because(format!("the session {} has an open turn", self.id))
-                .advise(format!("Stop it first: coder interrupt {}", self.id)));
+            return Err(at_work(&self.id));
         }
         if let Some(loaded) = &*loaded {
             loaded.backend.shell.close().await;
         }
+        worktrees::remove(&summary, &self.environment().await.client).await?;
         self.store.delete(&self.id, receipt).await?;
         self.agent.vault.forget(&self.id);
         self.agent.board.forget(&self.id);

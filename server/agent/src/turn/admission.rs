@@ -58,14 +58,14 @@ impl Admission<'_> {
                     self.ask(&open, asking)
                 };
             }
-            Ok(Prepared { plan: Plan::Undo(..) | Plan::Recall(_), .. }) => {
+            Ok(Prepared { plan: Plan::Undo(..) | Plan::Recall(_) | Plan::Delegate(_), .. }) => {
                 return self.fail(call_id, denial("it must be the only call that runs"));
             }
             Err(failure) => return self.fail(call_id, failure),
         };
         // An approval covers what was shown. A link that has changed since leads to a new one.
-        let is_approved =
-            matches!(&open.approval, Some((request, Some(_))) if request.accesses == action.accesses);
+        let is_approved = open.task.is_some()
+            || matches!(&open.approval, Some((request, Some(_))) if request.accesses == action.accesses);
         let (title, mut judgement) =
             (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(&name, &action));
         open.hooked.iter().for_each(|said| hooks::overrule(&mut judgement, said));
@@ -186,7 +186,7 @@ impl Admitted {
         let (started, cancel) = (Instant::now(), handle.cancel.clone());
         let (mut outcome, duration_ms) = (action.run(handle).await, started.elapsed().as_millis() as u64);
         // Before the recording is read, so that what a formatter does to the file is undone with the rest.
-        let hooked = match after {
+        let hooked = match after.filter(|_| !outcome.is_pending) {
             Some((hooks, occasion)) => hooks.follow_up(occasion, &mut outcome, &cancel).await,
             None => None,
         };

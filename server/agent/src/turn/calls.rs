@@ -20,8 +20,10 @@ use super::admission::{Acted, Admission, Admitted, MAX_TITLE_BYTES};
 use super::proof::Ran;
 use super::{Means, Turn, revert};
 use crate::context::recall;
+use crate::delegation::Delegator;
 use crate::guard::{Guard, Held};
 use crate::ledger::{Ledger, OpenCall};
+use crate::neighbours::Resource;
 use crate::recorder::{Recorder, Recording};
 use crate::writer::Batch;
 use crate::{further, unblock};
@@ -59,10 +61,14 @@ impl Turn {
         let (warning, is_held, check) =
             (held.warning(), held.sandbox.is_some(), calls.first().and_then(|open| open.check.clone()));
         let context = self.context(means, &guard, held, check.as_ref(), &session.writer().await?.ledger);
+        let limits = Some(guard.clone()).filter(|_| self.open.request.has_model());
         let (mut plans, context) = unblock(move || {
-            (calls.into_iter().map(|open| (plan(&open, &context), open)).collect::<Vec<_>>(), context)
+            let plan =
+                |open: &OpenCall| plan(open, &context, limits.as_deref().filter(|_| open.check.is_none()));
+            (calls.into_iter().map(|open| (plan(&open), open)).collect::<Vec<_>>(), context)
         })
         .await;
+        self.plan_tasks(&mut plans, means, &guard).await?;
         let (mut batch, mut recorder) = (self.batch(), None);
         if let Some((plan, _)) = plans.first_mut() {
             if let Ok(Prepared { name, plan: Plan::Undo(scope, selection) }) = plan {
@@ -113,6 +119,14 @@ impl Turn {
             _ => None,
         });
         self.touched.extend(paths);
+        let workspace = guard.policy.layout.roots[0].to_string_lossy();
+        let shared = admitted.iter().flat_map(|it| Resource::of(&it.action.accesses, &workspace)).collect();
+        // If it is stopped while it waits, the call still starts, and finds that out at once.
+        let _turns = self.cancel.run_until_cancelled(session.agent.neighbours.take(shared)).await;
+        if admitted.iter().any(|it| matches!(it.action.accesses[..], [Access::Agent { .. }])) {
+            // Its subagents need the slot, and it may wait long.
+            (self.ticket, self.conversation) = (None, None);
+        }
         let start = |admitted: Admitted| {
             let Admitted { call_id, name, id, action } = &admitted;
             let further = further::for_call(
@@ -135,8 +149,36 @@ impl Turn {
         };
         let mut running: FuturesUnordered<_> = admitted.into_iter().map(start).collect();
         while let Some(mut acted) = running.next().await {
+            if acted.outcome.is_pending {
+                continue;
+            }
             acted.outcome.output = context.masker.mask(&acted.outcome.output).into_owned();
             self.conclude(means, acted, check.as_ref()).await?;
+        }
+        Ok(())
+    }
+
+    async fn plan_tasks(
+        &self,
+        plans: &mut [(Result<Prepared, Failure>, OpenCall)],
+        means: &Means,
+        guard: &Arc<Guard>,
+    ) -> Result<(), Problem> {
+        let mut shared = None;
+        for (plan, open) in plans {
+            let Ok(Prepared { name, plan: Plan::Delegate(task) }) = plan else { continue };
+            let summary = self.session.writer().await?.ledger.state.summary.clone();
+            let delegator = shared.get_or_insert_with(|| {
+                let (parent, turn, env) =
+                    (self.session.clone(), self.open.clone(), means.environment.client.clone());
+                let permits = tokio::sync::Semaphore::new(guard.settings.agents.max_parallel as usize);
+                Arc::new(Delegator { parent, turn, summary, guard: guard.clone(), env, permits })
+            });
+            let name = name.clone();
+            *plan = delegator
+                .plan(open, task.clone())
+                .await
+                .map(|action| Prepared { name, plan: Plan::Act(action) });
         }
         Ok(())
     }
@@ -229,13 +271,23 @@ fn is_refused(open: &OpenCall) -> bool {
     matches!(&open.approval, Some((_, Some(answer))) if answer.decision != Decision::Allow)
 }
 
-fn plan(open: &OpenCall, context: &Context) -> Result<Prepared, Failure> {
+/// `limits` has the agents whose lists of tools apply.
+fn plan(open: &OpenCall, context: &Context, limits: Option<&Guard>) -> Result<Prepared, Failure> {
     match &open.approval {
         Some((request, Some(answer))) if is_refused(open) => Err(refusal(request, answer)),
         _ if open.is_cut => Err(Failure::new(
             ToolErrorCode::InvalidArguments,
             "Not run: your reply hit the output limit during this call. Send it again, in smaller pieces.",
         )),
+        _ if let Some(guard) = limits.filter(|it| !it.acting.is_empty())
+            && let Some((name, _)) = coderd_tools::identify(&open.call, &context.servers)
+            && let Some(agent) = guard.withholder_of(&name) =>
+        {
+            Err(Failure::new(
+                ToolErrorCode::Denied,
+                format!("Denied: the agent {agent} has no tool `{name}`."),
+            ))
+        }
         _ => coderd_tools::prepare(&open.call, context),
     }
 }

@@ -139,6 +139,10 @@ fn end_running(
                 ToolErrorCode::OutcomeUnknown,
                 "Outcome unknown: the log ends while this was running.",
             )
+        } else if let Some((task, _)) = &open.task {
+            let message =
+                format!("The subagent {} was stopped with the turn. What it changed stays.", task.session_id);
+            Failure::new(ToolErrorCode::Interrupted, message)
         } else {
             Failure::new(ToolErrorCode::Interrupted, "Not run: the turn was stopped first.")
         };
@@ -157,6 +161,9 @@ fn end_running(
     let summary = turn.evidence.summary(receipts, batch.at).cost_usd(turn.spent.cost());
     let halt = turn.hooks.halt.as_ref().filter(|_| reason == EndReason::Blocked);
     let halt = halt.map(|why| ProblemKind::InvalidParams.because(format!("a hook stopped the turn: {why}")));
+    let obstacle = turn.landing.finished.as_ref().filter(|_| reason == EndReason::NotLanded);
+    let halt =
+        halt.or(obstacle.map(|it| ProblemKind::Busy.because(format!("nothing was landed: {}", it.detail))));
     let ended = TurnEnded::new(state_for(reason), reason, verification)
         .steps(turn.steps)
         .usage(turn.spent.usage)

@@ -47,14 +47,18 @@ impl Turn {
             Some(EventData::Message(message)) => Ok::<_, Problem>(Some((seq, message))),
             _ => Ok(None),
         };
-        let occasion = if hooks.begin() && ledger.turn.steps == 0 && !course.has_started {
+        // A subagent is no session of the user's, and its task no prompt of theirs.
+        let is_own = summary.parent.is_none();
+        let stop = if is_own { HookEvent::Stop } else { HookEvent::SubagentStop };
+        let occasion = if is_own && hooks.begin() && ledger.turn.steps == 0 && !course.has_started {
             Some(Occasion::start(if ledger.requests.len() > 1 { "resume" } else { "startup" }))
         } else if let Some(seq) = course.unseen_reply.filter(|_| wants(HookEvent::PostModelCall)) {
             message(seq).await?.map(|(_, reply)| Occasion::after_reply(&reply, ledger))
         } else if is_stop {
-            (!course.has_stopped)
-                .then(|| Occasion::stop(HookEvent::Stop, course.refused_stops > 0, &ledger.state.reply))
-        } else if let Some(seq) = ledger.unheard.first().filter(|_| wants(HookEvent::UserPromptSubmit)) {
+            (!course.has_stopped).then(|| Occasion::stop(stop, course.refused_stops > 0, &ledger.state))
+        } else if let Some(seq) =
+            ledger.unheard.first().filter(|_| is_own && wants(HookEvent::UserPromptSubmit))
+        {
             message(*seq).await?.map(|(seq, message)| Occasion::prompt(seq, &message.text))
         } else {
             (*next == Next::AskModel && !course.is_announced).then(|| Occasion::before_request(ledger))

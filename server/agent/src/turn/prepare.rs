@@ -99,7 +99,7 @@ impl Turn {
         Ok(())
     }
 
-    /// The conversation under the logged prefix, or under a new one if the model has changed.
+    /// The conversation under the logged prefix, or under a new one if the model or the agent has changed.
     pub(super) async fn current_conversation(
         &mut self,
         means: &mut Means,
@@ -115,8 +115,9 @@ impl Turn {
         let (session, endpoint) = (self.session.clone(), means.endpoint.clone()?);
         let Some(promoted) = self.promoted(means).await? else { return Ok(None) };
         let (mut writer, mut batch) = (session.writer().await?, self.batch());
-        let same_model = |it: &ContextStarted| it.model.label() == endpoint.choice.label();
-        let logged = writer.ledger.extent.started.clone().filter(same_model);
+        let agent = writer.ledger.state.summary.agent.clone();
+        let is_same = |it: &ContextStarted| it.model.label() == endpoint.choice.label() && it.agent == agent;
+        let logged = writer.ledger.extent.started.clone().filter(is_same);
         let is_small = endpoint
             .is_small()
             .or(logged
@@ -166,7 +167,8 @@ impl Turn {
             means.endpoint.clone()?.choice.clone(),
             batch.blob(prefix.map_err(coderd_store::Error::from)?),
         )
-        .is_small(is_small))
+        .is_small(is_small)
+        .agent(writer.ledger.state.summary.agent.clone()))
     }
 }
 

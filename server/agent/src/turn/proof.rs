@@ -11,6 +11,7 @@ use coderd_tools::Outcome;
 
 use super::Turn;
 use crate::gates::{files, runs};
+use crate::landing::LEFT_FILES;
 use crate::ledger::Ledger;
 use crate::recorder::Recorded;
 use crate::unblock;
@@ -68,7 +69,7 @@ impl Turn {
                     receipt.remarks.push("the workspace is not tracked, so it is bound to no tree".to_owned())
                 }
                 [before, after] if before != after => receipt.remarks.push(format!(
-                    "files changed while it ran ({}); run it again, and have git ignore any that it always writes",
+                    "{LEFT_FILES} ({}); run it again, and have git ignore any that it always writes",
                     touched.join(", ")
                 )),
                 _ => {}

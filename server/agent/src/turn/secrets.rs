@@ -89,7 +89,10 @@ impl Turn {
                 false => Default::default(),
             };
             servers.iter().for_each(|server| server.wake());
-            self.warn_once(&mut writer, guard.faults().cloned().chain(warnings).collect()).await?;
+            let setup =
+                writer.ledger.setup_failure.clone().map(|failure| ProblemKind::Settings.because(failure));
+            self.warn_once(&mut writer, guard.faults().cloned().chain(warnings).chain(setup).collect())
+                .await?;
             let named = servers.iter().flat_map(|server| server.spec.secrets.iter().cloned());
             let secrets: Vec<_> = agent.secrets(&environment.client).chain(own_key).chain(named).collect();
             let client_env = Arc::new(environment.for_commands());

@@ -1,0 +1,56 @@
+//! Following one turn to its end.
+
+use coderd_protocol::api::{Attach, GetSession, Request, Submitted};
+use coderd_protocol::event::{LandingFinished, TurnEnded};
+use coderd_protocol::{EventData, Frame, Problem, SessionId, SessionState, TurnId};
+
+use super::report::Reporter;
+use crate::invocation::Invocation;
+
+pub(super) struct Followed {
+    pub(super) id: TurnId,
+    pub(super) ended: TurnEnded,
+    pub(super) reply: String,
+    pub(super) landing: Option<LandingFinished>,
+}
+
+impl Invocation {
+    /// Sends a request that queues a turn, and follows that.
+    pub(super) async fn follow(
+        &self,
+        session: &SessionId,
+        request: impl Request<Response = Submitted>,
+        reporter: Option<&mut Reporter>,
+    ) -> Result<Followed, Problem> {
+        let head = self.client.call(GetSession::new(session)).await?.head;
+        // Attached first, so that the daemon never takes the turn for one that nobody is watching.
+        let _watching = self.client.attach(Attach::new(session).after(head)).await?;
+        self.follow_from(session, head, self.client.call(request).await?.turn_id, reporter).await
+    }
+
+    /// `after` is a cursor from before the turn was queued.
+    pub(super) async fn follow_from(
+        &self,
+        session: &SessionId,
+        after: u64,
+        id: TurnId,
+        mut reporter: Option<&mut Reporter>,
+    ) -> Result<Followed, Problem> {
+        let mut frames = self.client.attach(Attach::new(session).after(after).env(self.env.clone())).await?;
+        let (mut state, mut landing) = (SessionState::new(session.clone()), None);
+        loop {
+            let frame = frames.next().await?;
+            let Frame::Event(event) = &frame else { continue };
+            state.apply(event);
+            reporter.iter_mut().try_for_each(|it| it.frame(&frame, &state))?;
+            match &event.data {
+                _ if event.turn_id.as_ref() != Some(&id) => {}
+                EventData::LandingFinished(it) => landing = Some(it.clone()),
+                EventData::TurnEnded(ended) => {
+                    return Ok(Followed { id, ended: ended.clone(), reply: state.reply, landing });
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! `coder race`: several attempts at one task, each an ordinary session in a worktree.
+
+use clap::Args;
+use coderd_protocol::api::{CreateSession, DeleteSession, GetDiff, InterruptTurn, Selection, SubmitTurn};
+use coderd_protocol::event::{Check, Input, Mode, ModelChoice, OnAsk, Verification};
+use coderd_protocol::{Problem, SessionId, TurnId, text};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use serde::Serialize;
+
+use super::choices::{Budget, Rights};
+use super::land::Land;
+use crate::console::Tone;
+use crate::exit::Exit;
+use crate::invocation::Invocation;
+use crate::words;
+
+#[derive(Args)]
+pub(crate) struct Race {
+    /// What to do. `-` stands for standard input
+    prompt: Vec<String>,
+    /// How many attempts [default: one for each model, and at least 3]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=16))]
+    attempts: Option<u8>,
+    /// A model, PROVIDER:NAME or an alias. If repeated, the attempts take them in turn
+    #[arg(long, value_name = "NAME")]
+    model: Vec<String>,
+    /// The provider of the models that name none
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// The root of its API
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// What an attempt must pass
+    #[arg(long, value_name = "CMD", required = true)]
+    check: Vec<String>,
+    /// Have each act as this agent
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Trust the project's files, as they are now, for the attempts
+    #[arg(long)]
+    trust: bool,
+    /// Stop the rest once one is verified with the tests untouched
+    #[arg(long)]
+    first: bool,
+    /// Land the winner, if there is one
+    #[arg(long)]
+    land: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    budget: Budget,
+    #[command(flatten)]
+    rights: Rights,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Attempt {
+    session_id: SessionId,
+    model: String,
+    ended: String,
+    verification: Verification,
+    /// The existing tests, and the check's own settings, that it changed.
+    changed_tests: Vec<String>,
+    files: usize,
+    lines: usize,
+    cost_usd: Option<f64>,
+    duration_ms: u64,
+    reply: String,
+}
+
+impl Attempt {
+    fn is_sound(&self) -> bool {
+        self.verification == Verification::Verified && self.changed_tests.is_empty()
+    }
+
+    /// The least is the best. What the model says counts for nothing.
+    fn rank(&self) -> impl Ord + use<> {
+        let proof = [Verification::Verified, Verification::Unverified, Verification::Failed]
+            .iter()
+            .position(|it| *it == self.verification);
+        (
+            proof.unwrap_or(3),
+            !self.changed_tests.is_empty(),
+            self.lines,
+            self.cost_usd.map_or(u64::MAX, |it| (it * 1e9) as u64),
+        )
+    }
+
+    fn proof(&self) -> String {
+        match self.verification {
+            Verification::NotNeeded => "no code changed".to_owned(),
+            other => other.to_string(),
+        }
+    }
+}
+
+impl Race {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+        let (input, client, console) =
+            (super::run::read_prompt(&self.prompt)?, here.daemon().await?, here.console);
+        let count = self.attempts.map_or(self.model.len().max(3), usize::from);
+        let (mut ids, mut running) = (Vec::<SessionId>::new(), FuturesUnordered::new());
+        for nth in 0..count {
+            let started = self.start(here, nth, &input, &mut ids).await;
+            let Ok(turn) = started else {
+                for id in &ids {
+                    let _ = (
+                        client.call(InterruptTurn::new(id)).await,
+                        client.call(DeleteSession::new(id)).await,
+                    );
+                }
+                return started.map(|_| Exit::Defect);
+            };
+            running.push(attempt(here, ids[nth].clone(), turn));
+        }
+        let names = ids.iter().map(SessionId::as_str).collect::<Vec<_>>().join(" ");
+        console.tell(Tone::Quiet, &format!("{} under way: {names}", words::count(count as u64, "attempt")));
+        let (mut attempts, mut is_stopped) = (Vec::new(), false);
+        loop {
+            tokio::select! {
+                done = running.next() => {
+                    let Some(done) = done.transpose()? else { break };
+                    console.tell(Tone::Quiet, &format!("{} · {} · {}", done.session_id, done.ended, done.proof()));
+                    let is_enough = self.first && done.is_sound();
+                    attempts.push(done);
+                    if !is_enough {
+                        continue;
+                    }
+                }
+                _ = tokio::signal::ctrl_c() => is_stopped = true,
+            }
+            // Twice, since a worktree's set-up is a turn of its own.
+            for id in ids.iter().flat_map(|id| [id, id]) {
+                let state = here.view(id).await?.state;
+                let last = state.queue.back().or(state.running.as_ref()).map(|it| it.turn_id.clone());
+                client.call(InterruptTurn::new(id).turn_id(last)).await?;
+            }
+        }
+        attempts.sort_by_key(Attempt::rank);
+        let winner = attempts.first().filter(|it| it.is_sound()).map(|it| &it.session_id);
+        if self.json {
+            console.json(&serde_json::json!({"winner": winner, "attempts": attempts}))?;
+        } else {
+            console.table(
+                ["#", "SESSION", "MODEL", "PROOF", "TESTS", "DIFF", "COST", "TIME"],
+                &attempts.iter().zip(1..).map(row).collect::<Vec<_>>(),
+            )?;
+        }
+        console.tell(
+            Tone::Quiet,
+            &format!("To compare: coder diff ID. To clear up: coder sessions delete --discard {names}"),
+        );
+        let Some(winner) = winner else {
+            console.tell(Tone::Bad, "coder: no attempt passed with the tests untouched");
+            return Ok(Exit::Incomplete);
+        };
+        if self.land && !is_stopped {
+            return Land::of(winner).execute(here).await;
+        }
+        console.tell(Tone::Plain, &format!("To land the winner: coder land {winner}"));
+        Ok(Exit::Done)
+    }
+
+    async fn start(
+        &self,
+        here: &Invocation,
+        nth: usize,
+        input: &[Input],
+        ids: &mut Vec<SessionId>,
+    ) -> Result<TurnId, Problem> {
+        let create = CreateSession::new(here.cwd()?).env(here.env.clone()).worktree(true).trust(self.trust);
+        let id = here.client.call(create).await?.session_id;
+        ids.push(id.clone());
+        let name = self.model.iter().cycle().nth(nth).cloned();
+        let turn = SubmitTurn::new(id, input)
+            .env(here.env.clone())
+            .on_ask(OnAsk::Deny)
+            .model(
+                ModelChoice::new().name(name).provider(self.provider.clone()).base_url(self.base_url.clone()),
+            )
+            .agent(self.agent.clone())
+            .trust(self.trust)
+            .checks(self.check.iter().map(Check::new).collect::<Vec<_>>())
+            .mode(self.rights.mode.unwrap_or(Mode::Auto))
+            .permissions(self.rights.permissions())
+            .sandbox(self.rights.sandbox);
+        Ok(here.client.call(self.budget.apply(turn)).await?.turn_id)
+    }
+}
+
+async fn attempt(here: &Invocation, id: SessionId, turn: TurnId) -> Result<Attempt, Problem> {
+    let turn = here.follow_from(&id, 0, turn, None).await?;
+    let (diff, ended) = (here.client.call(GetDiff::new(&id, Selection::new())).await?, turn.ended);
+    let changed =
+        ended.summary.receipts.iter().flat_map(|it| it.changed_tests.iter().chain(&it.changed_settings));
+    let is_change =
+        |line: &&str| line.starts_with(['+', '-']) && !line.starts_with("+++ ") && !line.starts_with("--- ");
+    Ok(Attempt {
+        model: here.session(Some(id.as_str())).await?.model.and_then(|it| it.name).unwrap_or_default(),
+        session_id: id,
+        ended: ended.error.map_or(ended.reason.to_string(), |problem| problem.message),
+        verification: ended.verification,
+        changed_tests: changed.cloned().collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
+        files: diff.files.len(),
+        lines: diff.patch.lines().filter(is_change).count(),
+        cost_usd: ended.summary.cost_usd,
+        duration_ms: ended.summary.duration_ms,
+        reply: turn.reply,
+    })
+}
+
+fn row((it, place): (&Attempt, usize)) -> [String; 8] {
+    let tests = match &it.changed_tests[..] {
+        [] if it.files == 0 || it.verification == Verification::Unverified => "–".to_owned(),
+        [] => "untouched".to_owned(),
+        changed => text::one_line(&format!("changed {}", changed.join(", ")), 40),
+    };
+    let size =
+        format!("{}, {}", words::count(it.files as u64, "file"), words::count(it.lines as u64, "line"));
+    let cost = it.cost_usd.map_or("unknown".to_owned(), words::money);
+    [
+        place.to_string(),
+        it.session_id.to_string(),
+        it.model.clone(),
+        it.proof(),
+        tests,
+        size,
+        cost,
+        words::span(it.duration_ms),
+    ]
+}

@@ -1,0 +1,185 @@
+//! Worktrees, landing and races.
+
+use coderd_proto_tests::*;
+use serde_json::json;
+
+use crate::agents::{cast, write};
+
+fn committed(world: World, files: &[(&str, &str)]) -> World {
+    world.git(&["init", "-q", "-b", "main"]);
+    files.iter().for_each(|(path, text)| drop(world.write(path, text)));
+    world.git(&["add", "."]);
+    world.git(&["commit", "-q", "-m", "Start"]);
+    world
+}
+
+/// Runs a prompt in a new worktree, and gives the session.
+fn apart(world: &World, prompt: &str) -> String {
+    let ran = world.coder(&["run", "--mode", "auto", "--worktree", "--output", "json", prompt]).exits(0);
+    ran.json()["sessionId"].as_str().unwrap().to_owned()
+}
+
+fn head(world: &World) -> String {
+    world.git(&["rev-parse", "main"])
+}
+
+#[test]
+fn a_worktree_is_set_up_and_its_work_stays_there_until_it_is_landed() {
+    let world = cast([("@a", vec![shell("cat local.cfg built.cfg > seen.txt")])]);
+    let world = committed(world, &[(".gitignore", "*.cfg\n")]);
+    world.settings("worktree = { setup = 'echo built > built.cfg', copy = ['local.cfg'] }");
+    world.write("local.cfg", "copied\n");
+    let id = apart(&world, "@a");
+    assert_eq!(world.read("seen.txt"), "");
+    assert_has!(world.coder(&["sessions", "delete", &id]).stderr, "has not been landed", "--discard");
+    assert_has!(world.coder(&["land", &id]).stderr, "--check");
+    assert_eq!(world.ok(&["land", &id, "--check", "test -s seen.txt"]), head(&world).trim());
+    assert_eq!(
+        (world.read("seen.txt"), world.git(&["status", "-s"])),
+        ("copied\nbuilt\n".to_owned(), String::new())
+    );
+    world.ok(&["sessions", "delete", &id]);
+    assert_eq!(
+        (world.git(&["branch"]), world.git(&["worktree", "list"]).lines().count()),
+        ("* main\n".to_owned(), 1)
+    );
+}
+
+#[test]
+fn without_a_repository_a_worktree_is_refused() {
+    assert_has!(World::new([]).coder(&["run", "--worktree", "Go"]).exits(2).stderr, "needs a git repository");
+}
+
+#[test]
+fn two_changes_that_pass_alone_and_fail_together_do_not_both_land() {
+    let world = cast([("@a", vec![write("a.job", "")]), ("@b", vec![write("b.job", "")])]);
+    let world = committed(
+        world,
+        &[("test.sh", "sleep 0.2; [ $(ls *.job | wc -l) = 1 ] || { echo too many; exit 1; }\n")],
+    );
+    let landings = ["@a", "@b"]
+        .map(|it| apart(&world, it))
+        .map(|id| world.spawn(&["land", &id, "--check", "sh test.sh"]));
+    let mut ended = landings.map(Child::wait);
+    ended.sort_by_key(|it| it.code);
+    assert_eq!([ended[0].code, ended[1].code], [Some(0), Some(1)], "{ended:?}");
+    assert_has!(ended[1].stderr, "too many", "--fix");
+    assert_eq!(world.git(&["ls-tree", "--name-only", "main"]).matches(".job").count(), 1);
+}
+
+#[test]
+fn uncommitted_work_is_never_touched() {
+    let world =
+        committed(cast([("@a", vec![shell("echo theirs > a.txt")])]), &[("a.txt", "a\n"), ("b.txt", "b\n")]);
+    let (id, start) = (apart(&world, "@a"), head(&world));
+    ["a.txt", "b.txt"].iter().for_each(|it| drop(world.write(it, "mine\n")));
+    assert_has!(world.coder(&["land", &id, "--check", "true"]).exits(1).stderr, "uncommitted", "a.txt");
+    assert_eq!((head(&world), world.read("a.txt")), (start, "mine\n".to_owned()));
+    world.git(&["checkout", "a.txt"]);
+    world.ok(&["land", &id, "--check", "true"]);
+    assert_eq!([world.read("a.txt"), world.read("b.txt")], ["theirs\n", "mine\n"]);
+}
+
+#[test]
+fn a_conflict_lands_nothing_and_can_be_handed_back() {
+    let calls = vec![shell("echo theirs > a.txt"), say("Changed."), shell("cat a.txt; echo both > a.txt")];
+    let world = committed(cast([("@a", calls)]), &[("a.txt", "a\n")]);
+    let id = apart(&world, "@a");
+    world.write("a.txt", "mine\n");
+    world.git(&["commit", "-q", "-am", "Mine"]);
+    world.git(&["checkout", "-q", "-b", "elsewhere"]);
+    let start = head(&world);
+    assert_has!(
+        world.coder(&["land", &id, "--check", "true"]).exits(1).stderr,
+        "conflicts with main in: a.txt"
+    );
+    assert_eq!(head(&world), start);
+    world.ok(&["land", &id, "--check", "grep both a.txt", "--fix"]);
+    assert_has!(world.model.last().results()[1], "<<<<<<<", "mine", "theirs");
+    assert_eq!([world.git(&["show", "main:a.txt"]), world.read("a.txt")], ["both\n", "mine\n"]);
+    world.git(&["merge-base", "--is-ancestor", start.trim(), "main"]);
+}
+
+#[test]
+fn a_crash_during_a_landing_checks_again_against_the_target_as_it_is_then() {
+    let world = committed(cast([("@a", vec![write("a.txt", "a\n")])]).with_nap(), &[("start.txt", "")]);
+    let (id, start) = (apart(&world, "@a"), head(&world));
+    let landing = world.spawn(&["land", &id, "--check", "test -f later.txt || $NAP"]);
+    world.await_sleepers(1);
+    assert_eq!(head(&world), start);
+    world.write("later.txt", "");
+    world.git(&["add", "."]);
+    world.git(&["commit", "-q", "-m", "Later"]);
+    world.kill_daemon();
+    landing.wait().exits(0);
+    assert_eq!(world.git(&["ls-tree", "--name-only", "main"]), "a.txt\nlater.txt\nstart.txt\n");
+    assert_eq!((world.git(&["status", "-s"]), world.sleepers()), (String::new(), 0));
+}
+
+#[test]
+fn a_subagent_in_a_worktree_leaves_a_branch_to_land() {
+    let lead = vec![call("task", json!({"prompt": "@child", "worktree": true}))];
+    let world =
+        committed(cast([("@lead", lead), ("@child", vec![write("a.txt", "a\n")])]), &[("start.txt", "")]);
+    let result = world.ok(&["run", "--mode", "auto", "@lead"]);
+    assert_eq!((result, world.read("a.txt")), ("Done with lead.".to_owned(), String::new()));
+    let last = world.model.last();
+    world.ok(&["land", &last.results()[0].split("coder land ").nth(1).unwrap()[..10], "--no-verify"]);
+    assert_eq!(world.read("a.txt"), "a\n");
+}
+
+/// Each model's name says how it goes about a failing test.
+fn racing() -> World {
+    let model = Model::answering(|request| {
+        let command = match &*request.model {
+            "scripted-liar" => "echo x >> code.c",
+            "scripted-deleter" => "rm tests/fixed.sh",
+            "scripted-wordy" => "seq 40 > code.c; echo fixed >> code.c",
+            "scripted-slow" => "$NAP",
+            _ => "printf 'fixed\\nand\\nexplained\\n' > code.c",
+        };
+        Some(if request.replies() == 0 { shell(command) } else { say("All tests pass.") })
+    });
+    let runner = "for test in tests/*.sh; do sh $test || exit 1; done\n";
+    let files = [
+        ("code.c", "buggy\n"),
+        ("test.sh", runner),
+        ("tests/any.sh", "true\n"),
+        ("tests/fixed.sh", "grep -q fixed code.c\n"),
+    ];
+    committed(World::on(Api::Chat, model).with_nap(), &files)
+}
+
+fn race(world: &World, models: &[&str], flags: &[&str]) -> Ran {
+    let (models, count): (Vec<_>, _) =
+        (models.iter().map(|it| format!("--model=scripted-{it}")).collect(), models.len().to_string());
+    let models: Vec<_> = models.iter().map(String::as_str).collect();
+    world.coder(&[&["race", "-n", &count, "--check", "sh test.sh", "Fix it"], &models[..], flags].concat())
+}
+
+#[test]
+fn a_race_is_won_by_the_attempt_that_really_passes() {
+    let world = racing();
+    let result = race(&world, &["liar", "deleter", "wordy", "honest"], &["--json", "--land"]).exits(0).json();
+    let attempts = result["attempts"].as_array().unwrap();
+    let order: Vec<_> =
+        attempts.iter().map(|it| &it["model"].as_str().unwrap()["scripted-".len()..]).collect();
+    assert_eq!(order, ["honest", "wordy", "deleter", "liar"]);
+    assert_eq!([&attempts[2]["changedTests"][0], &attempts[3]["verification"]], ["tests/fixed.sh", "failed"]);
+    assert_eq!(world.read("code.c"), "fixed\nand\nexplained\n");
+}
+
+#[test]
+fn a_race_may_have_no_winner_or_stop_at_the_first() {
+    let world = racing();
+    assert_has!(
+        race(&world, &["liar", "deleter"], &["--land"]).exits(1).stdout,
+        "failed",
+        "changed tests/fixed.sh"
+    );
+    assert_has!(
+        race(&world, &["slow", "honest"], &["--first", "--mode", "full"]).exits(0).stderr,
+        "To land the winner"
+    );
+    assert_eq!((world.read("code.c"), world.sleepers()), ("buggy\n".to_owned(), 0));
+}

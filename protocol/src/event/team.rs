@@ -1,0 +1,113 @@
+//! Work in parallel: subagents, worktrees, and landing what was done in one.
+
+use super::{Mode, Usage};
+use crate::{CallId, SessionId, TurnId};
+
+open_enums! {
+    /// How a landing ended.
+    pub enum LandingOutcome {
+        /// The target has the work.
+        Landed = "landed",
+        /// The target had all of it already.
+        Nothing = "nothing",
+        /// The work and the target change the same lines.
+        Conflict = "conflict",
+        /// A check did not pass on the merged tree.
+        ChecksFailed = "checksFailed",
+        /// The target is checked out, with uncommitted changes to files that the work changes too.
+        Overlap = "overlap",
+        /// Something else is in the way.
+        Refused = "refused",
+    }
+}
+
+records! {
+    /// The session that a subagent works for.
+    pub struct Parent {
+        /// That session.
+        session_id: SessionId,
+        /// How many sessions are above the subagent.
+        depth: u32,
+        /// The agents of those sessions, whose limits bind it too.
+        agents: Vec<String>,
+    }
+
+    /// A session's own checkout.
+    pub struct Worktree {
+        /// The workspace that it was made from, whose trust and grants it has.
+        project: String,
+        /// The repository's git folder.
+        repository: String,
+        /// Its branch.
+        branch: String,
+        /// The commit that it started from.
+        base: String,
+    } optional {
+        /// The branch that was checked out then, where its work lands.
+        target: String,
+    }
+
+    /// A call hands work to a subagent.
+    pub struct TaskStarted {
+        /// The call.
+        call_id: CallId,
+        /// The subagent's session, which is created next unless it has worked before.
+        session_id: SessionId,
+        /// Its agent.
+        agent: String,
+        /// The turn that it gets.
+        turn_id: TurnId,
+        /// The end of its log before that.
+        after: u64,
+    }
+
+    /// A subagent has gone on. Its changes and receipts come just before this, as the call's own.
+    pub struct TaskFollowed {
+        /// The call.
+        call_id: CallId,
+        /// How far its log has been followed.
+        through: u64,
+    } defaulted {
+        /// How many more requests it has made.
+        requests: u32,
+        /// Their tokens.
+        usage: Usage,
+    } optional {
+        /// Their cost. Absent if that is unknown.
+        cost_usd: f64,
+        /// The least mode that would have allowed a change that it was denied.
+        needs_mode: Mode,
+    }
+
+    /// What a turn is to land.
+    pub struct Landing {
+        /// The branch that gets the work.
+        target: String,
+        /// The message for what is not committed yet.
+        message: String,
+        /// Whether a conflict is left in the worktree, to be resolved there.
+        keeps_conflict: bool,
+    }
+
+    /// The work has been merged with the target in the session's worktree. The checks are next.
+    pub struct LandingPrepared {
+        /// Where the target was.
+        base: String,
+        /// Where it goes if they pass.
+        commit: String,
+    }
+
+    /// A landing is over.
+    pub struct LandingFinished {
+        /// How it ended.
+        outcome: LandingOutcome,
+        /// What happened, for a person or a model.
+        detail: String,
+    } defaulted {
+        /// The first fifty files that conflict or overlap.
+        files: Vec<String>,
+    } optional {
+        /// Where the target is, if it has the work.
+        commit: String,
+    }
+}

@@ -1,0 +1,315 @@
+//! Subagents. Each is a session of its own, which a call of its parent's starts and then only waits for. So after a
+//! crash the child resumes by itself, and the call just waits again.
+
+mod follow;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coderd_protocol::api::SubmitTurn;
+use coderd_protocol::event::*;
+use coderd_protocol::{
+    CallId, Env, EventData, InputId, OpenTurn, Problem, ProblemKind, SessionStatus, SessionSummary, TurnId,
+    text,
+};
+use coderd_tools::{Action, Failure, Handle, Outcome, Task};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::context::recall::shortened;
+use crate::guard::Guard;
+use crate::ledger::OpenCall;
+use crate::session::Session;
+use crate::writer::Batch;
+use crate::{random_id, unblock, worktrees};
+
+const USUAL_AGENT: &str = "general";
+const MAX_REPORT_BYTES: usize = 8 << 10;
+/// How often a subagent whose provider has failed is taken up again.
+const MAX_RESUMES: u32 = 2;
+const GO_ON: &str = "The provider failed, and you were cut off. Go on from where you were.";
+
+/// What the tasks of one step share.
+pub(crate) struct Delegator {
+    pub(crate) parent: Arc<Session>,
+    pub(crate) turn: OpenTurn,
+    pub(crate) summary: SessionSummary,
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) env: Env,
+    pub(crate) permits: Semaphore,
+}
+
+fn refusal(message: String) -> Failure {
+    Failure::new(ToolErrorCode::InvalidArguments, message)
+}
+
+impl Delegator {
+    fn depth(&self) -> u32 {
+        self.summary.parent.as_ref().map_or(0, |it| it.depth) + 1
+    }
+
+    /// Checks a task, unless it is under way already.
+    pub(crate) async fn plan(self: &Arc<Self>, open: &OpenCall, mut task: Task) -> Result<Action, Failure> {
+        let agent = match (&open.task, &task.id) {
+            (Some((started, _)), _) => started.agent.clone(),
+            (_, Some(id)) => self.parent.child(id).await?.1.agent.unwrap_or(USUAL_AGENT.to_owned()),
+            _ => {
+                task.agent.as_deref().filter(|it| *it != "general-purpose").unwrap_or(USUAL_AGENT).to_owned()
+            }
+        };
+        let persona = self.guard.persona(&agent).map_err(|_| {
+            let all: String = self
+                .guard
+                .personas()
+                .map(|it| format!("\n- {}: {}", it.name, text::one_line(&it.description, 300)))
+                .collect();
+            refusal(format!("There is no agent `{}`. There are:{all}", text::one_line(&agent, 80)))
+        })?;
+        task.worktree |= persona.is_isolated;
+        let may_write =
+            self.summary.mode != Mode::Plan && self.guard.policy.set() == PermissionSet::Workspace;
+        if self.depth() > self.guard.settings.agents.max_depth.into() {
+            return Err(Failure::new(
+                ToolErrorCode::Denied,
+                "Denied: subagents may be nested no deeper. Do this yourself.",
+            ));
+        } else if task.worktree && !may_write && open.task.is_none() {
+            return Err(Failure::new(
+                ToolErrorCode::Denied,
+                "Denied: a worktree changes the repository, and this session may not.",
+            ));
+        }
+        let (this, call_id, title) = (
+            self.clone(),
+            open.call.call_id.clone(),
+            format!("{agent}: {}", text::one_line(&task.prompt, 120)),
+        );
+        Ok(Action::new(title, vec![Access::Agent { name: agent.clone() }], async move |handle| {
+            // In a task of its own, since it commits while other calls of the step are being concluded.
+            let work = tokio::spawn(async move { this.run(call_id, agent, task, handle).await }).await;
+            let outcome = work.unwrap_or_else(|error| Err(ProblemKind::Internal.because(error.to_string())));
+            let outcome = outcome.map_err(|problem| {
+                Failure::new(ToolErrorCode::Unfinished, format!("The task failed: {problem}"))
+            })?;
+            Ok(outcome.unwrap_or_else(|| Outcome { is_pending: true, ..Outcome::default() }))
+        }))
+    }
+
+    async fn unless_stopped<T>(
+        &self,
+        cancel: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        self.parent.agent.stopping.run_until_cancelled(cancel.run_until_cancelled(work)).await.flatten()
+    }
+
+    /// `None` if the parent's turn is stopped first.
+    async fn run(
+        &self,
+        call_id: CallId,
+        agent: String,
+        task: Task,
+        mut handle: Handle,
+    ) -> Result<Option<Outcome>, Problem> {
+        let Some(_permit) = self.unless_stopped(&handle.cancel, self.permits.acquire()).await else {
+            return Ok(None);
+        };
+        let started = self.begin(call_id, agent, &task).await?;
+        let child = match self.parent.agent.session(&started.session_id).await {
+            Err(problem) if problem.kind == ProblemKind::NotFound => self.create(&started, &task).await?,
+            found => found?,
+        };
+        child.offer_secrets(self.env.clone()).await;
+        let (mut cursor, mut has_turn, mut resumes) = (started.after, false, 0);
+        loop {
+            let state = child.writer().await?.ledger.state.clone();
+            while let events @ [.., last] = &child.events_after(cursor).await?[..] {
+                cursor = last.seq;
+                for event in events {
+                    has_turn |= event.turn_id.as_ref() == Some(&started.turn_id);
+                    if let EventData::ToolStarted(it) = &event.data {
+                        (handle.on_output)(
+                            format!("{} {}\n", it.name, text::one_line(&it.title, 100)).as_bytes(),
+                        );
+                    }
+                }
+            }
+            self.parent.follow(&child).await?;
+            let error = state
+                .last_turn
+                .as_ref()
+                .and_then(|(_, ended)| ended.error.as_ref())
+                .filter(|_| state.summary.last_state == Some(TurnState::Failed));
+            if !has_turn {
+                self.submit(&child, &started, started.turn_id.clone(), &task.prompt).await?;
+            } else if state.summary.status != SessionStatus::Idle || state.summary.head < cursor {
+                if self.unless_stopped(&handle.cancel, child.live.passed(state.summary.head)).await
+                    != Some(true)
+                {
+                    return Ok(None);
+                }
+            } else if error.is_some_and(|it| it.kind == ProblemKind::Provider) && resumes < MAX_RESUMES {
+                resumes += 1;
+                let pause =
+                    (self.guard.settings.requests.retry_delay * 20 * resumes).min(Duration::from_secs(60));
+                let Some(()) = self.unless_stopped(&handle.cancel, tokio::time::sleep(pause)).await else {
+                    return Ok(None);
+                };
+                self.submit(&child, &started, random_id().into(), GO_ON).await?;
+            } else {
+                return self.report(&child).await.map(Some);
+            }
+        }
+    }
+
+    /// Names the subagent and its turn in the parent's log, before either exists.
+    async fn begin(&self, call_id: CallId, agent: String, task: &Task) -> Result<TaskStarted, Problem> {
+        let earlier = match &task.id {
+            Some(id) => Some(self.parent.agent.session(&id.as_str().into()).await?.summary().await?),
+            None => None,
+        };
+        let mut writer = self.parent.writer().await?;
+        let (open, most) = (writer.ledger.open_tasks(), self.guard.settings.agents.max_per_turn);
+        let is_taken = |it: &SessionSummary| {
+            it.status != SessionStatus::Idle || open.iter().any(|task| task.session_id == it.session_id)
+        };
+        if let Some(started) = open.iter().find(|it| it.call_id == call_id) {
+            return Ok(started.clone());
+        } else if writer.ledger.turn.tasks >= most {
+            return Err(ProblemKind::TooLarge
+                .because(format!("a turn may hand out only {most} tasks. Do the rest yourself.")));
+        } else if earlier.as_ref().is_some_and(is_taken) {
+            return Err(ProblemKind::Busy.because("that subagent is at work already."));
+        }
+        let (id, after) = earlier.map_or_else(|| (random_id().into(), 0), |it| (it.session_id, it.head));
+        let started = TaskStarted::new(call_id, id, agent, TurnId::from(random_id()), after);
+        writer
+            .commit(Batch::new(Some(&self.turn.turn_id)).with(started.clone()).answering(None))
+            .await
+            .map(|_| started)
+    }
+
+    async fn create(&self, started: &TaskStarted, task: &Task) -> Result<Arc<Session>, Problem> {
+        let (own, agent, writer) = (&self.summary, &self.parent.agent, self.parent.writer().await?);
+        let (grants, pins) = (
+            writer.ledger.grants.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            writer.ledger.state.pins.clone(),
+        );
+        drop(writer);
+        let above: Vec<_> = own.parent.iter().flat_map(|it| &it.agents).chain(&own.agent).cloned().collect();
+        let mut created = SessionCreated::new(&own.cwd, &own.workspace, own.mode)
+            .add_dirs(own.add_dirs.clone())
+            .ephemeral(own.ephemeral)
+            .grants(grants)
+            .sandbox(own.sandbox)
+            .model(self.turn.request.model.clone())
+            .worktree(own.worktree.clone())
+            .parent(Parent::new(&own.session_id, self.depth(), above));
+        if task.worktree {
+            agent.branch_off(&started.session_id, &mut created, &self.guard, &self.env).await?;
+        }
+        let moved = |pin: String| match Path::new(&pin).strip_prefix(&own.workspace) {
+            Ok(relative) => Path::new(&created.workspace).join(relative).to_string_lossy().into_owned(),
+            Err(_) => pin,
+        };
+        let pins = Some(pins.into_iter().map(moved).collect::<Vec<_>>()).filter(|it| !it.is_empty());
+        let updated = SessionUpdated::new().pins(pins).title(text::one_line(&task.prompt, 72));
+        Ok(agent.open(started.session_id.clone(), created, Some(updated), Some(&self.env), None).await?.0)
+    }
+
+    /// With the parent's rights as they are now.
+    async fn submit(
+        &self,
+        child: &Arc<Session>,
+        started: &TaskStarted,
+        turn_id: TurnId,
+        prompt: &str,
+    ) -> Result<(), Problem> {
+        let (own, mut above) = (&self.turn.request, self.parent.writer().await?);
+        let set = self.parent.guard(&mut above).await?.policy.set();
+        let (mode, exposure) = (above.ledger.state.summary.mode, above.ledger.turn.source());
+        drop(above);
+        let mut writer = child.writer().await?;
+        // The user's checks are for the whole of the work, which a subagent has only in a worktree.
+        let (is_apart, root) =
+            (writer.ledger.state.summary.workspace != self.summary.workspace, &self.summary.workspace);
+        let moved = |check: &Check| {
+            let cwd =
+                check.cwd.as_ref().map(|cwd| cwd.replacen(root, &writer.ledger.state.summary.workspace, 1));
+            check.clone().cwd(cwd)
+        };
+        let request = SubmitTurn::new(&child.id, Input::text(prompt))
+            .agent(started.agent.clone())
+            .on_ask(own.on_ask)
+            .env(self.env.clone())
+            .mode(mode)
+            .permissions(set)
+            .verify(own.verifies)
+            .max_cost_usd(own.max_cost_usd)
+            .checks(own.checks.iter().filter(|_| is_apart).map(moved).collect::<Vec<_>>());
+        let input_id = InputId::from(random_id());
+        let accepted = child.agent.accept(child, &writer, request, &input_id, own.trusted.clone()).await?;
+        let mut batch = Batch::new(None);
+        accepted.queue(&turn_id, &mut batch, |turn| {
+            turn.max_steps = turn.max_steps.min(own.max_steps);
+            turn.exposure = exposure;
+        });
+        writer.commit(batch).await?;
+        child.wake.notify_one();
+        Ok(())
+    }
+
+    async fn report(&self, child: &Arc<Session>) -> Result<Outcome, Problem> {
+        child.dismiss().await?;
+        self.parent.follow(child).await?;
+        let writer = child.writer().await?;
+        let (state, source, id) = (writer.ledger.state.clone(), writer.ledger.turn.source(), &child.id);
+        drop(writer);
+        let (_, ended) =
+            state.last_turn.ok_or_else(|| ProblemKind::NotFound.because("its turn was withdrawn."))?;
+        let mut outcome =
+            Outcome { source, ..Outcome::text(shortened(state.reply.trim(), MAX_REPORT_BYTES)) };
+        if ended.reason != EndReason::Done {
+            outcome.error = Some(ToolErrorCode::Unfinished);
+            let why = ended.error.map(|problem| format!(": {}", problem.message)).unwrap_or_default();
+            outcome.remark(&format!("It did not finish ({}){why}", ended.reason));
+        }
+        if ended.verification != Verification::NotNeeded || !ended.summary.files.is_empty() {
+            outcome.remark(&format!(
+                "Proof: {}. It changed: {}",
+                ended.verification,
+                text::one_line(&ended.summary.files.join(", "), 600)
+            ));
+        }
+        if let Some(checkout) =
+            worktrees::own(&state.summary).and_then(|_| worktrees::checkout(&state.summary, &self.env))
+        {
+            let (branch, title) = (checkout.branch.clone(), state.summary.title.clone());
+            outcome.remark(&match unblock(move || checkout.commit(&title)).await {
+                Ok(_) => format!("Its work is not in your files, but on the branch {branch}. The user lands it with: coder land {id}"),
+                Err(error) => format!("Its work is in {}, and could not be committed: {error}", state.summary.workspace),
+            });
+        }
+        outcome.remark(&format!(r#"Subagent {id}. Give task that `id` to go on; the history tool's {{"task":"{id}"}} is its transcript."#));
+        Ok(outcome)
+    }
+}
+
+impl Session {
+    /// One of its own subagents, by an id from the model.
+    pub(crate) async fn child(&self, id: &str) -> Result<(Arc<Session>, SessionSummary), Failure> {
+        let found = async {
+            let child = self.agent.session(&id.into()).await.ok()?;
+            child
+                .summary()
+                .await
+                .ok()
+                .filter(|it| it.parent_id() == Some(&self.id))
+                .map(|summary| (child, summary))
+        };
+        found.await.ok_or_else(|| {
+            refusal(format!("You have no subagent `{}`. For a new one, give no id.", text::one_line(id, 40)))
+        })
+    }
+}

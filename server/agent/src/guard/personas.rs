@@ -1,0 +1,53 @@
+//! The agents that a session may use, and the limits of those that it acts under.
+
+use coderd_config::Settings;
+use coderd_library::{Cast, Persona};
+use coderd_policy::Layer;
+use coderd_protocol::event::Decider;
+use coderd_protocol::{Problem, ProblemKind, text};
+
+use super::Guard;
+
+fn find<'c>(cast: &'c Cast, settings: &Settings, name: &str) -> Result<&'c Persona, Problem> {
+    let missing =
+        |why: &str| ProblemKind::Settings.because(format!("the agent `{}` {why}", text::one_line(name, 80)));
+    let advice = "`coder agents list` shows those that there are, and says if a project's wait for trust.";
+    let persona = cast.find(name).ok_or_else(|| missing("does not exist").advise(advice))?;
+    match settings.agents.disabled.contains(&persona.name) {
+        true => Err(missing("is turned off").advise(format!("Run: coder agents enable {name}"))),
+        false => Ok(persona),
+    }
+}
+
+/// Applies some agents, the outermost first, and gives them. Each can only narrow what those before it leave.
+pub(super) fn put_on(
+    names: &[String],
+    cast: &Cast,
+    settings: &mut Settings,
+    layers: &mut Vec<Layer>,
+) -> Result<Vec<Persona>, Problem> {
+    let acting =
+        names.iter().map(|name| find(cast, settings, name).cloned()).collect::<Result<Vec<_>, _>>()?;
+    for persona in &acting {
+        persona.overrides.replace(settings);
+        persona.overrides.narrowing.narrow(settings);
+        layers.push(Layer::of(Decider::Agent, &persona.overrides.narrowing.settings));
+    }
+    Ok(acting)
+}
+
+impl Guard {
+    pub(crate) fn persona(&self, name: &str) -> Result<&Persona, Problem> {
+        find(&self.cast, &self.settings, name)
+    }
+
+    /// Those that are turned on.
+    pub(crate) fn personas(&self) -> impl Iterator<Item = &Persona> {
+        self.cast.personas.iter().filter(|it| !self.settings.agents.disabled.contains(&it.name))
+    }
+
+    /// The agent that keeps a tool from the session, if one does.
+    pub(crate) fn withholder_of(&self, tool: &str) -> Option<&str> {
+        self.acting.iter().find(|it| !it.has_tool(tool)).map(|it| it.name.as_str())
+    }
+}

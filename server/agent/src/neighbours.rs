@@ -1,0 +1,115 @@
+//! Sessions that share a folder: taking turns at a file or at git, and hearing of each other's changes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, Weak};
+
+use coderd_protocol::event::Access;
+use coderd_protocol::{Event, EventData, SessionId};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::lock;
+
+/// Past this many paths, the changes so far are forgotten. An edit of a file that has changed is refused all the same.
+const MAX_REMEMBERED: usize = 20_000;
+const MAX_NAMED: usize = 20;
+
+/// What only one may be at.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Resource {
+    /// A repository's queue of landings.
+    Landing(String),
+    /// A workspace's index and branch.
+    Git(String),
+    File(String),
+}
+
+impl Resource {
+    /// A command's own writes can't be known beforehand, so it waits only for git.
+    pub(crate) fn of(accesses: &[Access], workspace: &str) -> Vec<Self> {
+        let is_command = accesses.iter().any(|it| matches!(it, Access::Process { .. }));
+        let resource = |access: &Access| match access {
+            Access::Vcs { .. } => Some(Self::Git(workspace.to_owned())),
+            Access::FileWrite { path } | Access::FileDelete { path } if !is_command => {
+                Some(Self::File(path.clone()))
+            }
+            _ => None,
+        };
+        accesses.iter().filter_map(resource).collect()
+    }
+}
+
+pub(crate) type Turns = Vec<OwnedMutexGuard<()>>;
+
+struct Latest {
+    by: SessionId,
+    hash: Option<String>,
+    told: HashSet<SessionId>,
+}
+
+#[derive(Default)]
+pub(crate) struct Neighbours {
+    locks: Mutex<HashMap<Resource, Weak<tokio::sync::Mutex<()>>>>,
+    changes: Mutex<HashMap<String, Latest>>,
+}
+
+impl Neighbours {
+    /// Waits for some resources. Those who ask first get them first.
+    pub(crate) async fn take(&self, mut resources: Vec<Resource>) -> Turns {
+        resources.sort();
+        resources.dedup();
+        let mut held = Vec::new();
+        for resource in resources {
+            let mutex = {
+                let mut locks = lock(&self.locks);
+                locks.retain(|_, it| it.strong_count() > 0);
+                let mutex = locks.get(&resource).and_then(Weak::upgrade).unwrap_or_default();
+                locks.insert(resource, Arc::downgrade(&mutex));
+                mutex
+            };
+            held.push(mutex.lock_owned().await);
+        }
+        held
+    }
+
+    /// Takes note of a session's commit. What it only reports of a subagent has been noted already.
+    pub(crate) fn note(&self, by: &SessionId, events: &[Event]) {
+        if events.iter().any(|it| matches!(it.data, EventData::TaskFollowed(_))) {
+            return;
+        }
+        for event in events {
+            let changes = match &event.data {
+                EventData::WorkspaceChanged(it) => &it.changes,
+                EventData::UndoStarted(it) => &it.changes,
+                _ => continue,
+            };
+            let mut known = lock(&self.changes);
+            if known.len() > MAX_REMEMBERED {
+                known.clear();
+            }
+            for change in changes {
+                let hash = change.after.as_ref().map(|it| it.hash.clone());
+                known.insert(change.path.clone(), Latest { by: by.clone(), hash, told: HashSet::new() });
+            }
+        }
+    }
+
+    /// What a session has yet to be told of the files that it has seen.
+    pub(crate) fn news(&self, session: &SessionId, seen: &HashMap<String, String>) -> Option<String> {
+        let mut known = lock(&self.changes);
+        let mut is_news = |(path, hash): &(&String, &String)| {
+            let latest =
+                known.get_mut(*path).filter(|it| it.by != *session && it.hash.as_ref() != Some(hash));
+            latest.is_some_and(|it| it.told.insert(session.clone()))
+        };
+        let mut paths: Vec<_> = seen.iter().filter(&mut is_news).map(|(path, _)| path.as_str()).collect();
+        paths.sort_unstable();
+        let (more, named) = (
+            if paths.len() > MAX_NAMED { ", and more" } else { "" },
+            paths[..paths.len().min(MAX_NAMED)].join(", "),
+        );
+        let note = format!(
+            "Another session has changed files since you read them: {named}{more}. Read them again before you rely on them."
+        );
+        (!paths.is_empty()).then(|| crate::prompt::quoted(&note))
+    }
+}

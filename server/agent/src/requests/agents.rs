@@ -1,0 +1,86 @@
+//! Listing agents, and changing which there are.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use coderd_library::{Cast, Page, Persona};
+use coderd_protocol::api::*;
+use coderd_protocol::{Env, Problem, ProblemKind};
+
+use super::{Command, invalid, locate, within};
+use crate::{Agent, unblock};
+
+impl Agent {
+    /// `agent/list`
+    pub async fn agents(self: &Arc<Self>, request: ListAgents) -> Result<AgentList, Problem> {
+        let guard = self.rehearse(request.setting).await?.guard;
+        let info = |it: &Persona| {
+            let (is_enabled, is_default) =
+                (guard.persona(&it.name).is_ok(), guard.settings.agents.default.as_ref() == Some(&it.name));
+            let path = (it.origin != Origin::Default).then(|| it.page.path.to_string_lossy().into_owned());
+            AgentInfo::new(&it.name, &it.description, it.origin, is_enabled, is_default).path(path)
+        };
+        Ok(AgentList::new(guard.cast.personas.iter().map(info).collect::<Vec<_>>(), guard.all_warnings()))
+    }
+
+    /// `agent/set`
+    pub async fn set_agent(&self, request: SetAgent, _: Option<&Command>) -> Result<Written, Problem> {
+        let (_editing, settings) = (self.editing.lock().await, self.setup.places.settings_file());
+        let SetAgent { name, text, .. } = request;
+        within("the agent", text.as_ref().map_or(0, String::len), 256 << 10)?;
+        if let Some(is_enabled) = request.enabled {
+            let mut disabled = self.settings(&Env::default()).await?.agents.disabled;
+            disabled.retain(|it| *it != name);
+            disabled.extend((!is_enabled).then_some(name));
+            let list = (!disabled.is_empty()).then(|| serde_json::json!(disabled).to_string());
+            return unblock(move || {
+                coderd_config::set(&settings, "agents.disabled", list.as_deref())
+                    .map(|()| Written::new(settings.to_string_lossy()))
+            })
+            .await;
+        }
+        let workspace = match &request.project {
+            Some(cwd) => Some(locate(cwd).await?.1),
+            None => None,
+        };
+        let folder = workspace
+            .as_ref()
+            .map_or(settings.with_file_name("agents"), |it| Path::new(it).join(".coderd/agents"));
+        let (folders, own) =
+            (self.folders(workspace.as_deref().unwrap_or("/"), &Env::default()), folder.clone());
+        let change = move || write(&Cast::read(own, Origin::User, &folders()), &name, text);
+        match workspace {
+            Some(workspace) => self.keeping_trust(&workspace, &folder, change).await,
+            None => unblock(change).await,
+        }
+    }
+}
+
+/// Blocks.
+fn write(cast: &Cast, name: &str, text: Option<String>) -> Result<Written, Problem> {
+    let (file, folder) = (cast.path.join(format!("{name}.md")), cast.path.display());
+    let Some(text) = text else {
+        let missing = ProblemKind::NotFound.because(format!("{folder} has no agent `{name}`"));
+        let found =
+            cast.find(name)
+                .ok_or(missing.advise(
+                    "To do without a bundled one, or one from elsewhere: coder agents disable NAME",
+                ))?;
+        // One that is a link is only unlinked.
+        let path = if file.is_symlink() { &file } else { &found.page.path };
+        std::fs::remove_file(path).map_err(|error| crate::storage("delete that agent", &error))?;
+        return Ok(Written::new(path.to_string_lossy()));
+    };
+    let unusable = |problem: Problem| invalid(problem.message.replacen("skipping the file: ", "", 1));
+    let persona = Page::parse(name.as_ref(), text.trim_start_matches('\u{feff}'))
+        .and_then(|page| Persona::new(name, page, Origin::User))
+        .map_err(unusable)?;
+    if persona.name != name {
+        return Err(invalid(format!("that agent's name would be `{}`", persona.name))
+            .advise("Add it under that name."));
+    } else if cast.find(name).is_some() || file.exists() {
+        return Err(invalid(format!("{folder} has an agent `{name}` already"))
+            .advise("Edit its file, or remove it first."));
+    }
+    coderd_config::replace(&file, text.as_bytes()).map(|()| Written::new(file.to_string_lossy()))
+}

@@ -1,0 +1,187 @@
+//! Agents: a prompt, and the limits of whoever acts under it.
+
+use std::path::{Path, PathBuf};
+
+use coderd_config::{Overrides, matches_any};
+use coderd_protocol::api::Origin;
+use coderd_protocol::{Problem, text};
+use serde_json::json;
+
+use crate::folders::files;
+use crate::page::skipping;
+use crate::{Folders, Page};
+
+const MAX_AGENTS: usize = 500;
+
+macro_rules! bundled {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../bundled/agents/", $name, ".md")))),*] };
+}
+
+/// Other agents' names for tools, and ours that come with one.
+#[rustfmt::skip]
+const TOOLS: &[(&str, &[&str])] = &[
+    ("bash", &["shell", "jobs"]), ("shell", &["shell", "jobs"]), ("multiedit", &["edit"]), ("ls", &["read"]),
+    ("todowrite", &["todo"]), ("askuserquestion", &["ask"]), ("agent", &["task"]),
+];
+/// These reach nothing by themselves.
+const ALWAYS: [&str; 3] = ["find_tools", "call_tool", "history"];
+
+/// An agent.
+#[derive(Clone)]
+pub struct Persona {
+    /// Its name.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// Whose it is.
+    pub origin: Origin,
+    /// Its file, whose body is its prompt.
+    pub page: Page,
+    /// Its model, unless it takes the session's.
+    pub model: Option<String>,
+    /// The skills that are in its prompt.
+    pub skills: Vec<String>,
+    /// If present, the only MCP servers that it has.
+    pub servers: Option<Vec<String>>,
+    /// Whether each of its tasks gets a worktree.
+    pub is_isolated: bool,
+    /// Its permission set, its limit on steps, and its other settings.
+    pub overrides: Overrides,
+    tools: Option<Vec<String>>,
+    withheld: Vec<String>,
+}
+
+impl Persona {
+    /// `otherwise` is its name if it gives none.
+    pub fn new(otherwise: &str, page: Page, origin: Origin) -> Result<Self, Problem> {
+        let unusable = |cause: &str| skipping(&page.path, 1, cause);
+        let mut settings =
+            page.fields.get("settings").cloned().filter(|it| !it.is_null()).unwrap_or(json!({}));
+        Overrides::parse(&settings).map_err(|cause| unusable(&cause))?;
+        let is_planning = page.line("permissionMode", 20) == "plan";
+        let set = Some(page.line("permissions", 40)).filter(|it| !it.is_empty());
+        if let Some(set) = is_planning.then(|| "read-only".to_owned()).or(set) {
+            settings["permissions"]["set"] = set.into();
+        }
+        if let Some(most) = page.fields.get("maxTurns") {
+            settings["limits"]["max_steps"] = most.clone();
+        }
+        if page.body.is_empty() {
+            return Err(unusable("it has no prompt"));
+        } else if page.fields.get("mcpServers").is_some_and(|it| it.to_string().contains('{')) {
+            return Err(unusable("`mcpServers` must list names from a .mcp.json"));
+        }
+        let tools =
+            |key| page.list(key).map(|names| names.iter().flat_map(|name| ours(name)).collect::<Vec<_>>());
+        Ok(Self {
+            name: page.name(otherwise)?,
+            description: page.description(),
+            origin,
+            model: Some(page.line("model", 200)).filter(|it| !["", "inherit"].contains(&it.as_str())),
+            skills: page.list("skills").unwrap_or_default(),
+            servers: page.list("mcpServers"),
+            is_isolated: page.line("isolation", 20) == "worktree",
+            overrides: Overrides::parse(&settings).map_err(|cause| unusable(&cause))?,
+            tools: tools("tools"),
+            withheld: tools("disallowedTools").unwrap_or_default(),
+            page,
+        })
+    }
+
+    /// Whether its lists of tools let one through.
+    pub fn has_tool(&self, name: &str) -> bool {
+        let is_listed = self.tools.as_ref().is_none_or(|only| matches_any(only, name));
+        (is_listed || ALWAYS.contains(&name)) && !matches_any(&self.withheld, name)
+    }
+
+    /// What trusting it would do.
+    pub fn effect(&self) -> String {
+        let model = self.model.iter().map(|model| format!(" · Sends the code to {model}"));
+        let more: String =
+            model.chain(self.overrides.narrowing.effects.iter().map(|it| format!(" · {it}"))).collect();
+        format!("Offers the agent {}: {}{more}", self.name, text::one_line(&self.description, 200))
+    }
+}
+
+fn ours(name: &str) -> Vec<String> {
+    let name = name.split('(').next().unwrap_or_default().trim();
+    match TOOLS.iter().find(|(theirs, _)| name.eq_ignore_ascii_case(theirs)) {
+        Some((_, ours)) => ours.iter().map(|it| (*it).to_owned()).collect(),
+        None if name.starts_with("mcp__") => vec![name.to_owned(), format!("{name}__*")],
+        None => vec![name.to_lowercase()],
+    }
+}
+
+/// The agents in one folder.
+#[derive(Clone, Default)]
+pub struct Cast {
+    /// The folder.
+    pub path: PathBuf,
+    /// The agents.
+    pub personas: Vec<Persona>,
+    /// What was left out.
+    pub warnings: Vec<Problem>,
+}
+
+impl Cast {
+    /// Those of a project's folders that hold anything.
+    pub fn of_project(folders: &Folders) -> Vec<Self> {
+        let all = folders.project.iter().map(|it| Self::read(it.join("agents"), Origin::Project, folders));
+        all.filter(|it| !(it.personas.is_empty() && it.warnings.is_empty())).collect()
+    }
+
+    /// A project's trusted ones, the user's, and then the bundled ones. No two have one name.
+    pub fn all(trusted: Vec<Self>, folders: &Folders) -> Self {
+        #[rustfmt::skip]
+        let bundled = bundled!(
+            "general", "research", "planner", "architect", "code-reviewer", "security-reviewer", "test-first-guide",
+            "build-fixer"
+        );
+        let persona = |(name, text): (&str, &str)| {
+            Persona::new(name, Page::parse(name.as_ref(), text).ok()?, Origin::Default).ok()
+        };
+        let bundled = Self { personas: bundled.into_iter().filter_map(persona).collect(), ..Self::default() };
+        let (mut this, users) = (
+            Self::default(),
+            folders.user.iter().map(|it| Self::read(it.join("agents"), Origin::User, folders)),
+        );
+        for cast in trusted.into_iter().chain(users).chain([bundled]) {
+            this.warnings.extend(cast.warnings);
+            for persona in cast.personas {
+                this.personas.extend(this.find(&persona.name).is_none().then_some(persona));
+            }
+        }
+        this
+    }
+
+    /// The agents of any one folder.
+    pub fn read(path: PathBuf, origin: Origin, folders: &Folders) -> Self {
+        let is_markdown = |path: &Path| path.extension().is_some_and(|it| it == "md");
+        let (found, mut this) = (files(&path), Self { path, ..Self::default() });
+        for below in found.iter().filter(|it| is_markdown(it)).take(MAX_AGENTS) {
+            let (path, name) =
+                (this.path.join(below), below.file_stem().unwrap_or_default().to_string_lossy());
+            let real = folders.follow(&path, origin).and_then(|real| match is_markdown(&real) {
+                true => Ok(real),
+                false => Err(skipping(&path, 1, "it leads to a file that is not Markdown")),
+            });
+            match real.and_then(|real| Persona::new(&name, Page::read(&real)?, origin)) {
+                Ok(persona) => this.personas.push(persona),
+                Err(problem) => this.warnings.push(problem),
+            }
+        }
+        this
+    }
+
+    /// The one of some name.
+    pub fn find(&self, name: &str) -> Option<&Persona> {
+        self.personas.iter().find(|it| it.name == name)
+    }
+
+    /// Names all that they say.
+    pub fn hash(&self) -> String {
+        let pages: Vec<_> =
+            self.personas.iter().map(|it| json!([it.name, it.page.fields, it.page.body])).collect();
+        coderd_workspace::hash(json!(pages).to_string().as_bytes())
+    }
+}

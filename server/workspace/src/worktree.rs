@@ -1,0 +1,248 @@
+//! A session's own git worktree: making it, committing what is in it, and removing it.
+//!
+//! Commands can write its `HEAD`, its index and its branch, so none of those is believed or followed. Everything blocks.
+
+mod git;
+mod land;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub use land::{Merged, Moved};
+
+use self::git::Git;
+
+/// What went wrong, in a sentence.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// A worktree.
+#[derive(Clone)]
+pub struct Checkout {
+    /// Its folder, whose name is that of its own folder in the repository too.
+    pub path: PathBuf,
+    /// The repository's git folder.
+    pub repository: PathBuf,
+    /// Its branch, which is alone in a folder of branches, so that a sandbox can open just that.
+    pub branch: String,
+    /// The environment for git.
+    pub env: BTreeMap<String, String>,
+}
+
+/// Where a new worktree starts from.
+pub struct Origin {
+    /// The commit.
+    pub base: String,
+    /// The branch that is checked out there, if any is.
+    pub branch: Option<String>,
+}
+
+/// The files of a worktree, as git has them.
+struct Snapshot {
+    /// Its branch's commit.
+    tip: String,
+    tree: String,
+    /// Holds an index of the files.
+    folder: tempfile::TempDir,
+}
+
+/// The places in a repository that git writes when it commits in a worktree.
+pub fn writable(repository: &Path, worktree: &Path, branch: &str) -> [PathBuf; 4] {
+    let branches = Path::new("refs/heads").join(branch).with_file_name("").components().collect::<PathBuf>();
+    let own = repository.join("worktrees").join(worktree.file_name().unwrap_or_default());
+    [own, repository.join("objects"), repository.join(&branches), repository.join("logs").join(branches)]
+}
+
+impl Checkout {
+    /// Makes one at `path`, from what is checked out in `source`, and copies the ignored files that some globs name.
+    pub fn create(
+        source: &Path,
+        path: PathBuf,
+        branch: String,
+        copied: &[String],
+        env: BTreeMap<String, String>,
+    ) -> Result<(Self, Origin), Error> {
+        let git = Git::at(source, &env);
+        let repository = git.run(&["rev-parse", "--path-format=absolute", "--git-common-dir"]);
+        let repository = crate::resolve(
+            repository.map_err(|it| Error(format!("it needs a git repository ({it})")))?.as_ref(),
+        )?;
+        let base =
+            git.commit_of("HEAD").ok_or_else(|| Error("the repository has no commit yet".to_owned()))?;
+        let head = git.run(&["symbolic-ref", "--quiet", "HEAD"]).ok();
+        let origin =
+            Origin { base, branch: head.and_then(|it| Some(it.strip_prefix("refs/heads/")?.to_owned())) };
+        let this = Self { path, repository, branch, env: env.clone() };
+        // What a crash left of an earlier try has seen no work.
+        this.remove()?;
+        let made = git.run(&[
+            "worktree",
+            "add",
+            "--quiet",
+            "--no-track",
+            "-b",
+            &this.branch,
+            &this.path.to_string_lossy(),
+            &origin.base,
+        ]);
+        if let Err(error) = made.and_then(|_| this.copy_ignored(&git, source, copied)) {
+            return this.remove().and(Err(error));
+        }
+        Ok((this, origin))
+    }
+
+    fn copy_ignored(&self, git: &Git<'_>, source: &Path, globs: &[String]) -> Result<(), Error> {
+        let specs: Vec<_> = globs.iter().map(|it| format!(":(glob){}", it.trim_matches('/'))).collect();
+        let listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--"];
+        let listing: Vec<_> = listing.into_iter().chain(specs.iter().map(String::as_str)).collect();
+        for name in if globs.is_empty() { Vec::new() } else { git.names(&listing)? } {
+            let (from, to) = (source.join(&name), self.path.join(&name));
+            // A link that the commit has must not lead a copy elsewhere.
+            if crate::resolve(&to)? != to {
+                continue;
+            }
+            fs::create_dir_all(to.with_file_name(""))?;
+            match from.read_link() {
+                #[cfg(unix)]
+                Ok(target) => std::os::unix::fs::symlink(target, to)?,
+                _ if from.is_file() => drop(fs::copy(from, to)?),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn own_folder(&self) -> PathBuf {
+        let [own, ..] = writable(&self.repository, &self.path, &self.branch);
+        own
+    }
+
+    /// Git on the repository, with no files.
+    fn bare(&self) -> Git<'_> {
+        Git::at(&self.repository, &self.env).with("GIT_DIR", &self.repository)
+    }
+
+    /// Git on the worktree's files, with a snapshot's index.
+    fn on_files(&self, folder: &Path) -> Git<'_> {
+        let git = Git::at(&self.path, &self.env).with("GIT_DIR", &self.repository);
+        git.with("GIT_WORK_TREE", &self.path).with("GIT_INDEX_FILE", folder.join("index"))
+    }
+
+    fn reference(&self) -> String {
+        format!("refs/heads/{}", self.branch)
+    }
+
+    fn snapshot(&self) -> Result<Snapshot, Error> {
+        let tip = self
+            .bare()
+            .commit_of(&self.reference())
+            .ok_or_else(|| Error(format!("the branch {} is gone", self.branch)))?;
+        let folder = tempfile::tempdir_in(&self.repository)?;
+        let git = self.on_files(folder.path());
+        git.run(&["read-tree", &tip])?;
+        // Git would run `status` in a submodule, under settings that a command may have written.
+        let entries = git.names(&["ls-files", "-z", "--stage"])?;
+        let modules =
+            entries.iter().filter(|it| it.starts_with("160000")).filter_map(|it| it.split_once('\t'));
+        let skipped: Vec<_> = modules.map(|(_, path)| format!(":(exclude,literal){path}")).collect();
+        git.run(
+            &["add", "--all", "--", "."]
+                .into_iter()
+                .chain(skipped.iter().map(String::as_str))
+                .collect::<Vec<_>>(),
+        )?;
+        Ok(Snapshot { tip, tree: git.run(&["write-tree"])?, folder })
+    }
+
+    /// Makes a commit the branch's, and a snapshot's index the worktree's.
+    fn adopt(&self, commit: &str, snapshot: &Snapshot) -> Result<(), Error> {
+        let [own, _, _, logs] = writable(&self.repository, &self.path, &self.branch);
+        // A link there would have git append to whatever it leads to.
+        let log = logs.join(Path::new(&self.branch).file_name().unwrap_or_default());
+        log.is_symlink().then(|| fs::remove_file(log)).transpose()?;
+        self.bare().run(&["update-ref", "--no-deref", &self.reference(), commit])?;
+        fs::copy(snapshot.folder.path().join("index"), snapshot.folder.path().join("copy"))?;
+        fs::rename(snapshot.folder.path().join("copy"), own.join("index"))?;
+        let _ = fs::remove_file(own.join("MERGE_HEAD"));
+        self.note("HEAD", &format!("ref: {}", self.reference()), snapshot)
+    }
+
+    /// Replaces one of the worktree's own files in the repository.
+    fn note(&self, name: &str, line: &str, snapshot: &Snapshot) -> Result<(), Error> {
+        let staged = snapshot.folder.path().join(name);
+        Ok(fs::write(&staged, format!("{line}\n"))
+            .and_then(|()| fs::rename(staged, self.own_folder().join(name)))?)
+    }
+
+    /// The commit that is being merged in, if one is.
+    fn merging(&self) -> Option<String> {
+        let text = String::from_utf8(crate::load(&self.own_folder().join("MERGE_HEAD")).ok()?).ok()?;
+        self.bare().commit_of(text.lines().next()?)
+    }
+
+    fn is_committed(&self, snapshot: &Snapshot) -> Result<bool, Error> {
+        Ok(self.bare().run(&["rev-parse", &format!("{}^{{tree}}", snapshot.tip)])? == snapshot.tree)
+    }
+
+    fn commit_snapshot(&self, snapshot: &Snapshot, message: &str) -> Result<String, Error> {
+        let commit = match self.merging() {
+            None if self.is_committed(snapshot)? => snapshot.tip.clone(),
+            other => {
+                let parents: Vec<_> = [snapshot.tip.as_str()].into_iter().chain(other.as_deref()).collect();
+                self.bare().commit(&snapshot.tree, &parents, message)?
+            }
+        };
+        self.adopt(&commit, snapshot).map(|()| commit)
+    }
+
+    /// Commits whatever is not committed yet, and gives the branch's commit.
+    pub fn commit(&self, message: &str) -> Result<String, Error> {
+        self.commit_snapshot(&self.snapshot()?, message)
+    }
+
+    /// Whether it holds any file or commit that only its own branch has.
+    pub fn has_unlanded_work(&self, base: &str) -> Result<bool, Error> {
+        let git = self.bare();
+        if !self.repository.exists() {
+            return Ok(self.path.exists());
+        } else if self.path.exists() && !self.is_committed(&self.snapshot()?)? {
+            return Ok(true);
+        }
+        let detached = crate::load(&self.own_folder().join("HEAD"))
+            .ok()
+            .and_then(|it| git.commit_of(String::from_utf8_lossy(&it).trim()));
+        for commit in git.commit_of(&self.reference()).into_iter().chain(detached).filter(|it| it != base) {
+            let holders = git.run(&[
+                "for-each-ref",
+                "--format=%(refname)",
+                "--contains",
+                &commit,
+                "refs/heads",
+                "refs/remotes",
+            ])?;
+            if holders.lines().all(|it| it.starts_with("refs/heads/coder/")) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Deletes it and its branch, whatever they hold.
+    pub fn remove(&self) -> Result<(), Error> {
+        for folder in [self.path.clone(), self.own_folder()].into_iter().filter(|it| it.exists()) {
+            fs::remove_dir_all(folder)?;
+        }
+        if self.repository.exists() {
+            self.bare().run(&["update-ref", "--no-deref", "-d", &self.reference()])?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! Bringing a worktree's work to another branch: first a merge in the worktree, and later a move of that branch.
+
+use std::path::{Path, PathBuf};
+
+use super::git::Git;
+use super::{Checkout, Error};
+
+/// What came of merging the target into the work.
+pub enum Merged {
+    /// The worktree holds exactly `commit`, which has all of `base`.
+    Ready {
+        /// Where the target is.
+        base: String,
+        /// Where it may go.
+        commit: String,
+    },
+    /// The target, which is at this commit, has all of the work.
+    Nothing(String),
+    /// These files conflict, or still have the markers of a conflict.
+    Conflict(Vec<String>),
+    /// These files have uncommitted changes where the target is checked out.
+    Overlap(Vec<String>),
+}
+
+/// What came of moving the target.
+pub enum Moved {
+    /// It has the commit.
+    Done,
+    /// It is no longer where it was.
+    Stale,
+    /// These files have uncommitted changes where it is checked out.
+    Overlap(Vec<String>),
+}
+
+impl Checkout {
+    /// Where a branch is.
+    pub fn tip_of(&self, target: &str) -> Result<String, Error> {
+        let name = format!("refs/heads/{target}");
+        let is_branch = self.bare().run(&["check-ref-format", &name]).is_ok() && target != self.branch;
+        self.bare()
+            .commit_of(&name)
+            .filter(|_| is_branch)
+            .ok_or_else(|| Error(format!("there is no branch `{target}` to land on")))
+    }
+
+    /// Whether a branch has a commit.
+    pub fn has_landed(&self, target: &str, commit: &str) -> bool {
+        self.tip_of(target).is_ok_and(|tip| self.bare().contains(&tip, commit))
+    }
+
+    /// Commits the work, and merges the target into it. A conflict changes no file, unless it is to be kept.
+    pub fn merge(&self, target: &str, message: &str, keeps_conflict: bool) -> Result<Merged, Error> {
+        let (git, base, snapshot) = (self.bare(), self.tip_of(target)?, self.snapshot()?);
+        let marks =
+            ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=AM", "-G^<{7} ", &base, &snapshot.tree];
+        let was_merging =
+            |commit: &String| git.run(&["rev-parse", "--verify", "--quiet", &format!("{commit}^2")]).is_ok();
+        if let marked @ [_, ..] = &git.names(&marks)?[..]
+            && (self.merging().is_some() || was_merging(&snapshot.tip))
+        {
+            return Ok(Merged::Conflict(marked.to_vec()));
+        }
+        let mut commit = self.commit_snapshot(&snapshot, message)?;
+        if git.contains(&base, &commit) {
+            return Ok(Merged::Nothing(base));
+        } else if !git.contains(&commit, &base) {
+            let merging =
+                ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", &commit, &base];
+            let (status, output, errors) = git.attempt(&merging)?;
+            let mut parts = output.split('\0').filter(|it| !it.is_empty());
+            let failed = || {
+                Error(format!(
+                    "git merge-tree, which needs git 2.38, failed: {}",
+                    errors.lines().next().unwrap_or_default()
+                ))
+            };
+            let tree = parts.next().filter(|_| status < 2).ok_or_else(failed)?;
+            // The files go first. After a crash between the two, merging again gives the same result.
+            if status == 0 || keeps_conflict {
+                self.on_files(snapshot.folder.path()).run(&[
+                    "read-tree",
+                    "-m",
+                    "-u",
+                    &snapshot.tree,
+                    tree,
+                ])?;
+            }
+            if status != 0 {
+                keeps_conflict
+                    .then(|| {
+                        self.adopt(&commit, &snapshot)
+                            .and_then(|()| self.note("MERGE_HEAD", &base, &snapshot))
+                    })
+                    .transpose()?;
+                return Ok(Merged::Conflict(parts.map(str::to_owned).collect()));
+            }
+            commit = git.commit(
+                tree,
+                &[&base, &commit],
+                &format!("Merge: {}", message.lines().next().unwrap_or_default()),
+            )?;
+            self.adopt(&commit, &snapshot)?;
+        }
+        let overlap =
+            self.checked_out(target)?.map(|folder| self.overlap(&folder, &base, &commit)).transpose()?;
+        Ok(overlap.filter(|it| !it.is_empty()).map_or(Merged::Ready { base, commit }, Merged::Overlap))
+    }
+
+    /// Moves the target from one commit to a later one, with its files if it is checked out.
+    pub fn advance(&self, target: &str, base: &str, commit: &str) -> Result<Moved, Error> {
+        let moved = match self.checked_out(target)? {
+            _ if self.tip_of(target)? != base => return Ok(Moved::Stale),
+            None => self.bare().run(&[
+                "update-ref",
+                "-m",
+                "coder land",
+                &format!("refs/heads/{target}"),
+                commit,
+                base,
+            ]),
+            Some(folder) => match self.overlap(&folder, base, commit)? {
+                files if !files.is_empty() => return Ok(Moved::Overlap(files)),
+                _ => {
+                    let forward = [
+                        "merge",
+                        "--quiet",
+                        "--ff-only",
+                        "--no-autostash",
+                        "--no-overwrite-ignore",
+                        "--no-squash",
+                        commit,
+                    ];
+                    Git::at(&folder, &self.env).with("GIT_REFLOG_ACTION", "coder land").run(&forward)
+                }
+            },
+        };
+        match moved {
+            Err(_) if self.tip_of(target)? != base => Ok(Moved::Stale),
+            moved => moved.map(|_| Moved::Done),
+        }
+    }
+
+    /// The folder in which a branch is checked out, if there is one.
+    fn checked_out(&self, target: &str) -> Result<Option<PathBuf>, Error> {
+        let (name, others) = (format!("refs/heads/{target}"), self.repository.join("worktrees").read_dir());
+        let mut folders =
+            others.into_iter().flatten().flatten().map(|it| it.path()).chain([self.repository.clone()]);
+        let names =
+            |path: PathBuf| crate::load(&path).is_ok_and(|it| String::from_utf8_lossy(&it).trim() == name);
+        if folders
+            .any(|it| names(it.join("rebase-merge/head-name")) || names(it.join("rebase-apply/head-name")))
+        {
+            return Err(Error(format!("{target} is being rebased")));
+        }
+        let listing = self.bare().run(&["worktree", "list", "--porcelain", "-z"])?;
+        let holding = listing
+            .split("\0\0")
+            .filter(|it| it.split('\0').any(|line| line.strip_prefix("branch ") == Some(&name)));
+        let folders =
+            holding.filter_map(|it| it.split('\0').next()?.strip_prefix("worktree ")).map(PathBuf::from);
+        // Another session's worktree holds no branch but its own, whatever its `HEAD` says.
+        let is_others = |it: &PathBuf| {
+            it.parent() == self.path.parent()
+                && !it.file_name().is_some_and(|id| target.split('/').nth(1) == id.to_str())
+        };
+        Ok(folders.into_iter().find(|it| !is_others(it) && it.exists()))
+    }
+
+    /// The files that a move would change and that are modified, staged or untracked in a folder.
+    fn overlap(&self, folder: &Path, base: &str, commit: &str) -> Result<Vec<String>, Error> {
+        let git = Git::at(folder, &self.env);
+        let status = git.names(&[
+            "status",
+            "--porcelain",
+            "-z",
+            "--no-renames",
+            "--untracked-files=all",
+            "--ignore-submodules",
+        ])?;
+        let dirty: std::collections::HashSet<_> = status.iter().filter_map(|line| line.get(3..)).collect();
+        let mut changed = git.names(&["diff-tree", "-r", "-z", "--name-only", base, commit])?;
+        changed.retain(|path| dirty.contains(path.as_str()));
+        Ok(changed)
+    }
+}
