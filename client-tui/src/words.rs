@@ -206,6 +206,11 @@ pub(crate) fn tokens(number: u64) -> String {
     }
 }
 
+/// Tokens in, read from the cache, written to it, and out.
+pub(crate) fn usage(it: coderd_protocol::event::Usage) -> [String; 4] {
+    [it.input_tokens, it.cache_read_tokens, it.cache_write_tokens, it.output_tokens].map(tokens)
+}
+
 /// How a turn ended, in a line.
 pub(crate) fn ending(ended: &TurnEnded) -> String {
     let mut parts = vec![ended.state.to_string()];

@@ -47,13 +47,7 @@ impl Cost {
             return Ok(());
         }
         let row = |it: &Spending| {
-            let [input, read, written, output] = [
-                it.usage.input_tokens,
-                it.usage.cache_read_tokens,
-                it.usage.cache_write_tokens,
-                it.usage.output_tokens,
-            ]
-            .map(words::tokens);
+            let [input, read, written, output] = words::usage(it.usage);
             [it.key.clone(), it.requests.to_string(), input, read, written, output, words::spent(it)]
         };
         let total = (report.rows.len() > 1).then(|| total(&report.rows));

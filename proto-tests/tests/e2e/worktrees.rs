@@ -124,7 +124,11 @@ fn a_subagent_in_a_worktree_leaves_a_branch_to_land() {
     let result = world.ok(&["run", "--mode", "auto", "@lead"]);
     assert_eq!((result, world.read("a.txt")), ("Done with lead.".to_owned(), String::new()));
     let last = world.model.last();
-    world.ok(&["land", &last.results()[0].split("coder land ").nth(1).unwrap()[..10], "--no-verify"]);
+    world.ok(&[
+        "land",
+        last.results()[0].split("coder land ").nth(1).unwrap().get(..10).unwrap(),
+        "--no-verify",
+    ]);
     assert_eq!(world.read("a.txt"), "a\n");
 }
 
@@ -163,7 +167,7 @@ fn a_race_is_won_by_the_attempt_that_really_passes() {
     let result = race(&world, &["liar", "deleter", "wordy", "honest"], &["--json", "--land"]).exits(0).json();
     let attempts = result["attempts"].as_array().unwrap();
     let order: Vec<_> =
-        attempts.iter().map(|it| &it["model"].as_str().unwrap()["scripted-".len()..]).collect();
+        attempts.iter().map(|it| it["model"].as_str().unwrap().trim_start_matches("scripted-")).collect();
     assert_eq!(order, ["honest", "wordy", "deleter", "liar"]);
     assert_eq!([&attempts[2]["changedTests"][0], &attempts[3]["verification"]], ["tests/fixed.sh", "failed"]);
     assert_eq!(world.read("code.c"), "fixed\nand\nexplained\n");

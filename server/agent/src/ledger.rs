@@ -1,21 +1,20 @@
 //! The agent's own fold over a log: what clients see, and what the next decision rests on.
 
+mod progress;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use coderd_config::{Rule, RuleKind};
-use coderd_policy::{Containment, Exposure, Situation};
+use coderd_config::Rule;
+use coderd_policy::{Containment, Situation};
 use coderd_protocol::event::{
-    Access, ApprovalRequested, ApprovalResolved, Check, CheckOutcome, Decision, HooksFinished, Message, Mode,
-    QuestionAnswered, QuestionAsked, Receipt, Role, Scope, Source, StopReason, TaskStarted, ToolCall,
-    ToolErrorCode, ToolFinished, ToolStarted,
+    ApprovalRequested, ApprovalResolved, Check, CheckOutcome, Decision, Mode, Receipt, Role, Scope,
 };
-use coderd_protocol::{CallId, Event, EventData, Problem, SessionId, SessionState, SessionStatus, TurnId};
+use coderd_protocol::{CallId, Event, EventData, SessionId, SessionState, SessionStatus, TurnId};
 
-use crate::budget::Spent;
+pub(crate) use self::progress::{OpenCall, Progress};
 use crate::context::{Extent, pins};
-use crate::gates::evidence::Evidence;
-use crate::{hooks, prompt};
+use crate::prompt;
 
 const CHECK_TIMEOUT_SECS: u32 = 600;
 const COMMAND_TIMEOUT_SECS: u32 = 3600;
@@ -52,85 +51,6 @@ pub(crate) struct Ledger {
     failing: HashSet<String>,
     pub(crate) failing_at_start: HashSet<String>,
     pub(crate) turn: Progress,
-}
-
-/// How far the running turn has come.
-#[derive(Default)]
-pub(crate) struct Progress {
-    pub(crate) steps: u32,
-    pub(crate) spent: Spent,
-    pub(crate) has_compacted: bool,
-    pub(crate) has_pictures: bool,
-    /// The model's latest reply, if nothing has followed it.
-    pub(crate) last_word: Option<StopReason>,
-    /// The calls of that reply that have no result yet.
-    pub(crate) calls: Vec<OpenCall>,
-    /// Each counts replies in a row.
-    pub(crate) empty_replies: u32,
-    pub(crate) cut_replies: u32,
-    pub(crate) failing_steps: u32,
-    pub(crate) changed: bool,
-    pub(crate) change_denied: bool,
-    pub(crate) needs_mode: Option<Mode>,
-    /// What the user has been told, so that they are told once.
-    pub(crate) warnings: Vec<Problem>,
-    pub(crate) exposure: Exposure,
-    pub(crate) evidence: Evidence,
-    pub(crate) hooks: hooks::Course,
-    pub(crate) landing: crate::landing::Course,
-    /// How many tasks it has handed out.
-    pub(crate) tasks: u32,
-    /// The answers to approvals that running commands raised.
-    pub(crate) further_answers: Vec<ApprovalResolved>,
-    pub(crate) interrupting: bool,
-    pub(crate) suspended: bool,
-    pub(crate) crashes: u32,
-    pub(crate) crashes_without_progress: u32,
-}
-
-#[derive(Clone)]
-pub(crate) struct OpenCall {
-    pub(crate) call: ToolCall,
-    /// Whether the output limit may have cut its arguments short.
-    pub(crate) is_cut: bool,
-    /// The check that it runs, if it is the daemon's call and not the model's.
-    pub(crate) check: Option<Check>,
-    /// Its `tool.started`, and the `seq` that names its output.
-    pub(crate) started: Option<(u64, ToolStarted)>,
-    pub(crate) approval: Option<(ApprovalRequested, Option<ApprovalResolved>)>,
-    pub(crate) question: Option<(QuestionAsked, Option<QuestionAnswered>)>,
-    /// What the hooks before it said, once they have run.
-    pub(crate) hooked: Option<HooksFinished>,
-    /// Its subagent, and how far that one's log has been followed.
-    pub(crate) task: Option<(TaskStarted, u64)>,
-}
-
-impl OpenCall {
-    fn new(call: ToolCall) -> Self {
-        Self {
-            call,
-            is_cut: false,
-            check: None,
-            started: None,
-            approval: None,
-            question: None,
-            hooked: None,
-            task: None,
-        }
-    }
-
-    fn of_command(id: &CallId, command: &str, timeout: u32) -> Self {
-        Self::new(ToolCall::new(
-            id,
-            "shell",
-            serde_json::json!({"command": command, "timeout": timeout}).to_string(),
-        ))
-    }
-
-    /// Whether it has begun something that must not be done twice.
-    pub(crate) fn has_acted(&self) -> bool {
-        self.started.iter().flat_map(|(_, started)| &started.accesses).any(Access::mutates)
-    }
 }
 
 impl Ledger {
@@ -422,82 +342,6 @@ impl Ledger {
             self.grants.extend(
                 Some(subject).filter(|it| resolved.scope == Scope::Session && !self.grants.contains(it)),
             );
-        }
-    }
-}
-
-impl Progress {
-    pub(crate) fn call(&mut self, id: &CallId) -> Option<&mut OpenCall> {
-        self.calls.iter_mut().find(|open| open.call.call_id == *id)
-    }
-
-    fn hear(&mut self, message: &Message) {
-        if message.role != Role::Assistant {
-            self.last_word = None;
-            return;
-        }
-        let (stop, is_bare) = (message.stop.unwrap_or(StopReason::End), message.calls.is_empty());
-        let count = |count: u32, again: bool| if again { count + 1 } else { 0 };
-        self.steps += 1;
-        self.crashes_without_progress = 0;
-        self.last_word = is_bare.then_some(stop);
-        self.empty_replies =
-            count(self.empty_replies, is_bare && stop == StopReason::End && message.text.trim().is_empty());
-        self.cut_replies =
-            count(self.cut_replies, is_bare && matches!(stop, StopReason::Length | StopReason::ContextFull));
-        // The step counts as failing until one of its calls works.
-        self.failing_steps += u32::from(!is_bare);
-        let open = |(nth, call): (usize, &ToolCall)| {
-            let is_cut = stop == StopReason::Length && nth + 1 == message.calls.len();
-            OpenCall { is_cut, ..OpenCall::new(call.clone()) }
-        };
-        self.calls = message.calls.iter().enumerate().map(open).collect();
-    }
-
-    fn finish(&mut self, finished: &ToolFinished) {
-        use ToolErrorCode::{CommandFailed, Interrupted, OutcomeUnknown, Timeout};
-
-        let Some(nth) = self.calls.iter().position(|open| open.call.call_id == finished.call_id) else {
-            return;
-        };
-        // A failing test is ordinary work, not a call that the model got wrong.
-        let ran =
-            matches!(finished.error, None | Some(CommandFailed | Timeout | Interrupted | OutcomeUnknown));
-        let open = self.calls.remove(nth);
-        self.changed |= open.has_acted() && ran;
-        if open.check.is_none() {
-            self.evidence.loops.finished(&open.call, finished);
-        }
-        if let Some(source) = finished.source {
-            self.take_in(source, open.started.as_ref().map_or(&[], |(_, started)| &started.accesses));
-        }
-        if ran {
-            self.failing_steps = 0;
-        }
-        if finished.error != Some(OutcomeUnknown) {
-            self.crashes_without_progress = 0;
-        }
-    }
-
-    fn note_denial(&mut self, accesses: &[Access], needs: Option<Mode>) {
-        self.change_denied |= accesses.iter().any(Access::mutates);
-        self.needs_mode = self.needs_mode.into_iter().chain(needs).reduce(coderd_policy::wider);
-    }
-
-    /// The least trusted of what it has taken in from outside.
-    pub(crate) fn source(&self) -> Option<Source> {
-        let Exposure { outside_content, untrusted_mcp, .. } = self.exposure;
-        outside_content.then_some(if untrusted_mcp { Source::Mcp } else { Source::Web })
-    }
-
-    fn take_in(&mut self, source: Source, accesses: &[Access]) {
-        self.exposure.outside_content = true;
-        self.exposure.untrusted_mcp |= !matches!(source, Source::Web | Source::TrustedMcp);
-        // Otherwise a grant for a host would not last from one `curl` to the next.
-        for access in accesses.iter().filter(|_| matches!(accesses.first(), Some(Access::Process { .. }))) {
-            if let Access::Network { host, .. } = access {
-                self.exposure.reaffirmed.extend(Rule::new(RuleKind::Host, host));
-            }
         }
     }
 }

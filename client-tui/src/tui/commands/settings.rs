@@ -16,13 +16,7 @@ use crate::words;
 const RECENT: usize = 7;
 
 fn line(name: &str, it: &Spending) -> (String, String) {
-    let [input, read, written, output] = [
-        it.usage.input_tokens,
-        it.usage.cache_read_tokens,
-        it.usage.cache_write_tokens,
-        it.usage.output_tokens,
-    ]
-    .map(words::tokens);
+    let [input, read, written, output] = words::usage(it.usage);
     let cache = if it.usage.cache_read_tokens + it.usage.cache_write_tokens > 0 {
         format!(" (cache: {read} read, {written} written)")
     } else {

@@ -106,7 +106,8 @@ fn changes_and_cost_are_the_parents_and_the_transcript_is_there_on_demand() {
             .results()
             .first()
             .and_then(|it| it.split("Subagent ").nth(1))
-            .map(|it| it[..10].to_owned());
+            .and_then(|it| it.split('.').next())
+            .map(str::to_owned);
         Some(match (request.is_about("@child"), request.replies()) {
             (true, 0) => write("a.txt", "a").counting(1_000_000),
             (false, 0) => task("@child"),

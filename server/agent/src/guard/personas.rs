@@ -11,7 +11,7 @@ use super::Guard;
 fn find<'c>(cast: &'c Cast, settings: &Settings, name: &str) -> Result<&'c Persona, Problem> {
     let missing =
         |why: &str| ProblemKind::Settings.because(format!("the agent `{}` {why}", text::one_line(name, 80)));
-    let advice = "`coder agents list` shows those that there are, and says if a project's wait for trust.";
+    let advice = "`coder agents list` shows those that there are, and names any file that is broken or waits for trust.";
     let persona = cast.find(name).ok_or_else(|| missing("does not exist").advise(advice))?;
     match settings.agents.disabled.contains(&persona.name) {
         true => Err(missing("is turned off").advise(format!("Run: coder agents enable {name}"))),

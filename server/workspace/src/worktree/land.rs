@@ -161,7 +161,7 @@ impl Checkout {
         // Another session's worktree holds no branch but its own, whatever its `HEAD` says.
         let is_others = |it: &PathBuf| {
             it.parent() == self.path.parent()
-                && !it.file_name().is_some_and(|id| target.split('/').nth(1) == id.to_str())
+                && it.file_name().is_none_or(|id| target.split('/').nth(1) != id.to_str())
         };
         Ok(folders.into_iter().find(|it| !is_others(it) && it.exists()))
     }
