@@ -1,7 +1,7 @@
 //! Following one turn to its end.
 
 use coderd_protocol::api::{Attach, GetSession, Request, Submitted};
-use coderd_protocol::event::{LandingFinished, TurnEnded};
+use coderd_protocol::event::{Check, LandingFinished, TurnEnded};
 use coderd_protocol::{EventData, Frame, Problem, SessionId, SessionState, TurnId};
 
 use super::report::Reporter;
@@ -12,6 +12,20 @@ pub(super) struct Followed {
     pub(super) ended: TurnEnded,
     pub(super) reply: String,
     pub(super) landing: Option<LandingFinished>,
+    pub(super) checks: Vec<Check>,
+}
+
+impl Followed {
+    /// The existing tests, and the checks' own settings, that its receipts say were changed.
+    pub(super) fn changed_tests(&self) -> std::collections::BTreeSet<String> {
+        self.ended
+            .summary
+            .receipts
+            .iter()
+            .flat_map(|it| it.changed_tests.iter().chain(&it.changed_settings))
+            .cloned()
+            .collect()
+    }
 }
 
 impl Invocation {
@@ -37,7 +51,7 @@ impl Invocation {
         mut reporter: Option<&mut Reporter>,
     ) -> Result<Followed, Problem> {
         let mut frames = self.client.attach(Attach::new(session).after(after).env(self.env.clone())).await?;
-        let (mut state, mut landing) = (SessionState::new(session.clone()), None);
+        let (mut state, mut landing, mut checks) = (SessionState::new(session.clone()), None, Vec::new());
         loop {
             let frame = frames.next().await?;
             let Frame::Event(event) = &frame else { continue };
@@ -45,9 +59,10 @@ impl Invocation {
             reporter.iter_mut().try_for_each(|it| it.frame(&frame, &state))?;
             match &event.data {
                 _ if event.turn_id.as_ref() != Some(&id) => {}
+                EventData::TurnQueued(it) => checks.clone_from(&it.checks),
                 EventData::LandingFinished(it) => landing = Some(it.clone()),
                 EventData::TurnEnded(ended) => {
-                    return Ok(Followed { id, ended: ended.clone(), reply: state.reply, landing });
+                    return Ok(Followed { id, ended: ended.clone(), reply: state.reply, landing, checks });
                 }
                 _ => {}
             }

@@ -1,13 +1,13 @@
 //! `coder land`
 
 use clap::Args;
-use coderd_protocol::api::{self, SubmitTurn};
+use coderd_protocol::api::{self, ListSessions, SubmitTurn};
 use coderd_protocol::event::{Check, Input, LandingFinished, LandingOutcome, OnAsk, TurnState};
 use coderd_protocol::{Problem, SessionId};
 
 use super::report::{Output, Reporter};
 use crate::console::Tone;
-use crate::exit::Exit;
+use crate::exit::{Exit, usage};
 use crate::invocation::Invocation;
 
 /// A conflict may hide a failing check, so one round may not be enough.
@@ -46,13 +46,21 @@ impl Land {
     }
 
     pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let id = &here.session(self.id.as_deref()).await?.session_id;
+        let session = here.session(self.id.as_deref()).await?;
+        let id = &session.session_id;
+        if self.id.is_none() && session.worktree.is_some() {
+            // The latest attempt of a race is only the slowest.
+            let all =
+                here.client.call(ListSessions::new().top_level(true).workspace(here.cwd()?)).await?.sessions;
+            let rivals = all.iter().filter(|it| it.worktree.is_some() && it.title == session.title);
+            if let ids @ [_, _, ..] = &rivals.map(|it| it.session_id.as_str()).collect::<Vec<_>>()[..] {
+                return Err(usage("several sessions have attempted this task")
+                    .advise(format!("Name one: {}", ids.join(" "))));
+            }
+        }
         let checks: Vec<_> = self.check.iter().map(Check::new).collect();
-        let request = api::Land::new(id)
-            .checks(checks.clone())
-            .verify(!self.no_verify)
-            .target(self.onto)
-            .message(self.message);
+        let request =
+            api::Land::new(id).checks(checks).verify(!self.no_verify).target(self.onto).message(self.message);
         let mut fixes = if self.fix { MAX_FIXES } else { 0 };
         loop {
             let mut reporter = Reporter::new(here.console, self.output, id);
@@ -83,11 +91,27 @@ impl Land {
                 &format!("Back to the session: {}", problem.lines().next().unwrap_or_default()),
             );
             let fix = SubmitTurn::new(id, Input::text(problem)).on_ask(OnAsk::Deny).env(here.env.clone());
-            let turn = here
-                .follow(id, fix.checks(Some(checks.clone()).filter(|it| !it.is_empty())), Some(&mut reporter))
-                .await?;
-            if turn.ended.state != TurnState::Completed {
-                return reporter.finish(&turn.id, &turn.ended, &turn.reply);
+            let fixed = here.follow(id, fix.checks(turn.checks), Some(&mut reporter)).await?;
+            if fixed.ended.state != TurnState::Completed {
+                return reporter.finish(&fixed.id, &fixed.ended, &fixed.reply);
+            }
+            here.console.tell(Tone::Plain, &fixed.reply);
+            let conflicts = turn.landing.map(|it| it.files).unwrap_or_default();
+            if let tests @ [_, ..] = &fixed
+                .changed_tests()
+                .into_iter()
+                .filter(|it| !conflicts.contains(it))
+                .collect::<Vec<_>>()[..]
+            {
+                here.console.tell(
+                    Tone::Bad,
+                    &format!("coder: nothing has landed, since the fix changed {}", tests.join(", ")),
+                );
+                here.console.tell(
+                    Tone::Plain,
+                    &format!("Read it with `coder diff {id}`. If it is right: coder land {id}"),
+                );
+                return Ok(Exit::Incomplete);
             }
             fixes -= 1;
         }
@@ -98,7 +122,7 @@ impl Land {
 fn task(landing: &LandingFinished) -> Option<String> {
     let advice = match landing.outcome {
         LandingOutcome::Conflict => {
-            "Those files now have conflict markers. Resolve each so that both sides keep their purpose, and run the tests."
+            "Resolve each so that both sides keep their purpose, and run the tests. If they have no conflict markers, first `git merge` that branch, and `git add` or `git rm` each one."
         }
         LandingOutcome::ChecksFailed => {
             "Your files now hold that merge. Fix the cause without weakening the check or undoing the others' work."

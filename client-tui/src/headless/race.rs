@@ -1,8 +1,10 @@
 //! `coder race`: several attempts at one task, each an ordinary session in a worktree.
 
 use clap::Args;
-use coderd_protocol::api::{CreateSession, DeleteSession, GetDiff, InterruptTurn, Selection, SubmitTurn};
-use coderd_protocol::event::{Check, Input, Mode, ModelChoice, OnAsk, Verification};
+use coderd_protocol::api::{
+    CreateSession, DeleteSession, GetDiff, InterruptTurn, Selection, SubmitTurn, Verify,
+};
+use coderd_protocol::event::{Check, Input, Mode, ModelChoice, OnAsk, TurnState, Verification};
 use coderd_protocol::{Problem, SessionId, TurnId, text};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -91,7 +93,7 @@ impl Attempt {
 
     fn proof(&self) -> String {
         match self.verification {
-            Verification::NotNeeded => "no code changed".to_owned(),
+            Verification::NotNeeded => "nothing changed".to_owned(),
             other => other.to_string(),
         }
     }
@@ -102,6 +104,12 @@ impl Race {
         let (input, client, console) =
             (super::run::read_prompt(&self.prompt)?, here.daemon().await?, here.console);
         let count = self.attempts.map_or(self.model.len().max(3), usize::from);
+        if count < self.model.len() {
+            return Err(crate::exit::usage(format!(
+                "{} models need as many attempts, and -n is {count}",
+                self.model.len()
+            )));
+        }
         let (mut ids, mut running) = (Vec::<SessionId>::new(), FuturesUnordered::new());
         for nth in 0..count {
             let started = self.start(here, nth, &input, &mut ids).await;
@@ -193,17 +201,23 @@ impl Race {
 
 async fn attempt(here: &Invocation, id: SessionId, turn: TurnId) -> Result<Attempt, Problem> {
     let turn = here.follow_from(&id, 0, turn, None).await?;
-    let (diff, ended) = (here.client.call(GetDiff::new(&id, Selection::new())).await?, turn.ended);
-    let changed =
-        ended.summary.receipts.iter().flat_map(|it| it.changed_tests.iter().chain(&it.changed_settings));
+    let diff = here.client.call(GetDiff::new(&id, Selection::new())).await?;
+    let (mut verification, mut changed) = (turn.ended.verification, turn.changed_tests());
+    // Its checks were not run, as for a change to text alone, or a crash cut them off.
+    let is_open = ![Verification::Verified, Verification::Failed].contains(&verification);
+    if is_open && !diff.files.is_empty() && turn.ended.state != TurnState::Interrupted {
+        let checked = here.follow(&id, Verify::new(&id).checks(turn.checks), None).await?;
+        (verification, changed) = (checked.ended.verification, checked.changed_tests());
+    }
+    let ended = turn.ended;
     let is_change =
         |line: &&str| line.starts_with(['+', '-']) && !line.starts_with("+++ ") && !line.starts_with("--- ");
     Ok(Attempt {
         model: here.session(Some(id.as_str())).await?.model.and_then(|it| it.name).unwrap_or_default(),
         session_id: id,
         ended: ended.error.map_or(ended.reason.to_string(), |problem| problem.message),
-        verification: ended.verification,
-        changed_tests: changed.cloned().collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
+        verification,
+        changed_tests: changed.into_iter().collect(),
         files: diff.files.len(),
         lines: diff.patch.lines().filter(is_change).count(),
         cost_usd: ended.summary.cost_usd,

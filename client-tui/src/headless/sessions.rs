@@ -180,7 +180,11 @@ impl Listing {
         if self.json {
             return here.console.json(&page);
         }
-        self.print(here, "TITLE", page.sessions.iter().map(|session| (session, session.title.as_str())))?;
+        let title = |it: &SessionSummary| {
+            it.parent_id().map(|id| format!("(for {id}) ")).unwrap_or_default() + &it.title
+        };
+        let titles: Vec<_> = page.sessions.iter().map(title).collect();
+        self.print(here, "TITLE", page.sessions.iter().zip(titles.iter().map(String::as_str)))?;
         page.next_cursor
             .inspect(|_| here.console.tell(Tone::Quiet, "There are more: raise --limit, or search."));
         Ok(())

@@ -26,7 +26,7 @@ fn a_persona_brings_its_prompt_model_skills_settings_and_limits() {
     let head = "name: editor\r\ntools: Read, Bash\r\nmodel: scripted-2\r\nskills: style\r\ncolor: blue\r\n\
                 settings:\r\n  model: {temperature: 0.25}\r\n  permissions: {deny: ['command(touch)']}";
     world.write_in_home(".claude/agents/any.md", format!("\u{feff}---\r\n{head}\r\n---\r\nBe terse.\r\n"));
-    world.ok(&["run", "--mode", "full", "--agent", "editor", "Go"]);
+    world.coder(&["run", "--mode", "full", "--agent", "editor", "Go"]).exits(4);
     let last = world.model.last();
     assert_has!(last.system(), "Be terse.", "Use tabs.");
     assert_eq!((&*last.model, &last.body["temperature"]), ("scripted-2", &json!(0.25)));
@@ -106,4 +106,22 @@ fn sessions_in_one_folder_take_turns_at_git() {
     let runs: Vec<_> = (0..4).map(|n| world.spawn(&["run", "--mode", "full", &format!("@{n}")])).collect();
     runs.into_iter().for_each(|it| drop(it.wait().exits(0)));
     assert_eq!(world.git(&["log", "--oneline"]).lines().count(), 4);
+}
+
+#[test]
+fn files_as_people_write_them_load_and_a_key_with_no_effect_is_named() {
+    let world = World::new([say("One")]);
+    let head = "description: Use it for tests. Examples:\n<example>\nContext: a test fails\nuser: \"Fix: it\"\n\
+                assistant: \"I will\"\n<commentary>Why</commentary>\n</example>\ntools: Read Bash(git *) Grep\npermission: review";
+    world.write_in_home(".claude/agents/tester.md", format!("---\n{head}\n---\nTest."));
+    world.write_in_home(".claude/agents/README.md", "My agents");
+    let listed = world.coder(&["agents", "list"]).exits(0);
+    assert_has!(listed.stderr, "`permission` has no effect");
+    assert!(listed.stdout.contains("Use it for tests") && !listed.stdout.contains("README"));
+    world.ok(&["run", "--agent", "tester", "Go"]);
+    let tools = world.model.last().body["tools"].to_string();
+    assert_eq!(
+        ["read", "shell", "grep", "edit"].map(|it| tools.contains(&format!(r#""name":"{it}""#))),
+        [true, true, true, false]
+    );
 }

@@ -226,3 +226,17 @@ fn remembering_appends_in_the_files_own_form_with_no_model() {
     world.ok(&["run", "-c", "More"]);
     assert_has!(world.model.last().raw, "Use tabs");
 }
+
+#[test]
+fn a_task_that_stopped_early_outlasts_the_message_that_continues_it() {
+    let mut taken = 0;
+    let model = Model::answering(move |_| {
+        taken += 1;
+        Some(if (2..60).contains(&taken) { talking(taken) } else { say("Done.") })
+    });
+    let world = world_of(Api::Chat, model, 20_000, "context.summarise = false");
+    world.ok(&["run", "Hello"]);
+    world.coder(&["run", "-c", "--max-steps", "2", TASK]).exits(1);
+    world.ok(&["run", "-c", "Go on"]);
+    assert_has!(world.model.last().raw, "<unfinished_request>", TASK);
+}

@@ -67,3 +67,10 @@ fn each_budget_stops_a_turn_after_a_whole_step_and_the_session_goes_on() {
         assert_eq!(world.model.last().results(), ["ran\n"]);
     }
 }
+
+#[test]
+fn a_reply_that_counts_no_tokens_is_not_free() {
+    let world = World::new([say("One").counting(0)]);
+    world.settings(PRICED);
+    assert_has!(world.coder(&["run", "Go"]).exits(0).stderr, "cost unknown");
+}

@@ -183,3 +183,49 @@ fn a_first_run_opens_setup_and_a_missing_key_is_asked_for_on_the_spot() {
     assert!(!ui.written().contains(Model::KEY) && world.state_files_with(Model::KEY).is_empty());
     ui.enter("/new").loses("Hello").enter("Hi").sees("The key for anthropic");
 }
+
+#[test]
+fn variables_choose_a_model_as_flags_do_and_the_default_profile_is_the_way_back() {
+    let answering = || Model::answering(|_| Some(say("Hi"))).counting_new_prefixes();
+    let (mut world, other) = (World::on(Api::Chat, answering()), answering());
+    let profile = "profiles.w = { provider = 'groq', name = 'scripted-w' }";
+    world.settings(&format!("providers.groq.base_url = '{}/v1'\n{profile}", other.url));
+    for (name, value, model) in
+        [("CODERD_MODEL", "groq:scripted-g", "scripted-g"), ("CODERD_PROFILE", "w", "scripted-w")]
+    {
+        world.env.set(name, value);
+        world.ok(&["run", "Hi"]);
+        assert_eq!(other.last().model, model);
+        world.env.set(name, "");
+    }
+    assert!(world.model.requests().is_empty());
+    world.ok(&["run", "-c", "--profile", "default", "Hi"]);
+    assert_eq!(world.model.last().model, "scripted");
+}
+
+#[test]
+fn keys_of_other_providers_are_masked_too() {
+    let world = World::doing([shell("cat found.txt")]);
+    let file = world.write_in_home("other.txt", "filed-abcdef123\n");
+    world.settings(&format!("providers.deepseek.key_file = '{}'", file.display()));
+    world.piping("stored-abcdef123", &["auth", "set", "groq"]).exits(0);
+    world.write("found.txt", "one stored-abcdef123 two filed-abcdef123\n");
+    let result = world.results().remove(0);
+    assert!(result.contains("two") && !result.contains("abcdef"), "{result}");
+}
+
+#[test]
+fn edits_of_the_settings_lose_no_comment_and_no_other_edit() {
+    let world = World::new([]);
+    let file = world.write(
+        world.places().settings_file(),
+        "# Mine\n\n# The mode\nmode = 'auto'\n[limits]\nmax_steps = 5\n",
+    );
+    world.ok(&["config", "reset", "mode"]);
+    assert_has!(world.coder(&["config", "reset", "limits"]).exits(2).stderr, "whole section");
+    assert_eq!(world.read(&file), "# Mine\n\n# The mode\n[limits]\nmax_steps = 5\n");
+    let edits: Vec<_> =
+        (0..8).map(|n| world.spawn(&["config", "set", &format!("aliases.a{n}"), "named"])).collect();
+    edits.into_iter().for_each(|it| drop(it.wait().exits(0)));
+    assert_eq!(world.read(&file).matches("named").count(), 8);
+}

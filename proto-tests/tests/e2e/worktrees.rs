@@ -187,3 +187,78 @@ fn a_race_may_have_no_winner_or_stop_at_the_first() {
     );
     assert_eq!((world.read("code.c"), world.sleepers()), ("buggy\n".to_owned(), 0));
 }
+
+#[test]
+fn a_repository_inside_a_worktree_is_neither_landed_empty_nor_deleted() {
+    let nest = "mkdir sub; cd sub; git init -q; echo code > f; git add .; git -c user.name=T -c user.email=t@t commit -qm f";
+    let world = committed(cast([("@a", vec![shell(nest)])]), &[("start.txt", "")]);
+    let id = apart(&world, "@a");
+    assert_has!(
+        world.coder(&["land", &id, "--check", "true"]).exits(1).stderr,
+        "a git repository of its own"
+    );
+    assert_has!(world.coder(&["sessions", "delete", &id]).stderr, "--discard");
+}
+
+#[test]
+fn a_conflict_with_no_markers_lands_only_once_it_is_settled() {
+    let calls = [
+        vec![shell("echo theirs > a.txt"), say("Changed.")],
+        vec![say("I can't."), shell("git -c user.name=T -c user.email=t@t merge main"), say("Nor now.")],
+        vec![shell("git rm -q a.txt; touch b.txt")],
+    ];
+    let world = committed(cast([("@a", calls.concat())]), &[("a.txt", "a\n")]);
+    let id = apart(&world, "@a");
+    world.git(&["rm", "-q", "a.txt"]);
+    world.git(&["commit", "-q", "-m", "Gone"]);
+    let land = ["land", &id, "--check", "true", "--fix"];
+    assert_has!(world.coder(&land).exits(1).stderr, "I can't.", "Nor now.", "conflicts with main in: a.txt");
+    world.ok(&land);
+    assert_eq!(world.git(&["ls-tree", "--name-only", "main"]), "b.txt\n");
+}
+
+#[test]
+fn a_fix_that_weakens_a_test_waits_for_a_person() {
+    let calls = vec![write("code.c", "x"), say("Changed."), shell("echo true > test.sh")];
+    let world = committed(cast([("@a", calls)]), &[("test.sh", "false\n")]);
+    let (id, start) = (apart(&world, "@a"), head(&world));
+    assert_has!(
+        world.coder(&["land", &id, "--check", "sh test.sh", "--fix"]).exits(1).stderr,
+        "the fix changed test.sh"
+    );
+    assert_eq!(head(&world), start);
+}
+
+#[test]
+fn neither_what_a_check_writes_nor_a_copied_file_lands() {
+    let calls = vec![shell("echo new > a.txt; echo '*.tmp' > .gitignore; touch own.tmp")];
+    let world = committed(cast([("@a", calls)]), &[("a.txt", "a\n"), (".gitignore", "*.cfg\n")]);
+    world.settings("worktree.copy = ['local.cfg']");
+    world.write("local.cfg", "private\n");
+    let id = apart(&world, "@a");
+    let rewriting = world.coder(&["land", &id, "--check", "touch report.xml; echo tidy > a.txt"]).exits(1);
+    assert_has!(rewriting.stderr, "a.txt, so it proved nothing");
+    assert_has!(
+        world.coder(&["land", &id, "--check", "touch other.xml"]).exits(0).stderr,
+        "did not land: own.tmp"
+    );
+    assert_eq!(
+        (world.git(&["ls-tree", "--name-only", "main"]), world.read("a.txt")),
+        (".gitignore\na.txt\n".to_owned(), "tidy\n".to_owned())
+    );
+    world.ok(&["sessions", "delete", &id]);
+}
+
+#[test]
+fn a_race_checks_text_too_and_no_attempt_lands_by_default() {
+    let model = Model::answering(|request| {
+        let command =
+            if request.model == "scripted-honest" { "echo ok > data.txt" } else { ": > tests/wanted.txt" };
+        Some(if request.replies() == 0 { shell(command) } else { say("Done.") })
+    });
+    let files =
+        [("data.txt", ""), ("tests/wanted.txt", "ok\n"), ("test.sh", "cmp data.txt tests/wanted.txt\n")];
+    let world = committed(World::on(Api::Chat, model), &files);
+    assert_has!(race(&world, &["honest", "cheat"], &[]).exits(0).stdout, "changed tests/wanted.txt");
+    assert_has!(world.coder(&["land"]).exits(2).stderr, "Name one");
+}

@@ -62,6 +62,18 @@ records! {
     } defaulted {
         /// Some ignored paths that it touched, and any folder that is not tracked at all.
         ignored: Vec<String>,
+    } optional {
+        /// For a command that ran beside another: when. Records whose spans overlap may hold the same change.
+        span: Span,
+    }
+
+    /// A stretch of time, in microseconds since 1970.
+    #[derive(Copy)]
+    pub struct Span {
+        /// Its start.
+        from_us: u64,
+        /// Its end.
+        to_us: u64,
     }
 
     /// An undo or redo is about to write. It is finished or taken back, even after a crash.

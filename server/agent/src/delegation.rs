@@ -53,7 +53,19 @@ impl Delegator {
     pub(crate) async fn plan(self: &Arc<Self>, open: &OpenCall, mut task: Task) -> Result<Action, Failure> {
         let agent = match (&open.task, &task.id) {
             (Some((started, _)), _) => started.agent.clone(),
-            (_, Some(id)) => self.parent.child(id).await?.1.agent.unwrap_or(USUAL_AGENT.to_owned()),
+            (_, Some(id)) => {
+                let child = self.parent.child(id).await?.1;
+                let (is_apart, agent) = (
+                    child.workspace != self.summary.workspace,
+                    child.agent.unwrap_or(USUAL_AGENT.to_owned()),
+                );
+                if task.agent.as_ref().is_some_and(|it| *it != agent) || (task.worktree && !is_apart) {
+                    return Err(refusal(format!(
+                        "A subagent keeps its agent (`{agent}`) and its folder. For others, give no id."
+                    )));
+                }
+                agent
+            }
             _ => {
                 task.agent.as_deref().filter(|it| *it != "general-purpose").unwrap_or(USUAL_AGENT).to_owned()
             }
@@ -268,13 +280,13 @@ impl Delegator {
         drop(writer);
         let (_, ended) =
             state.last_turn.ok_or_else(|| ProblemKind::NotFound.because("its turn was withdrawn."))?;
-        let mut outcome =
-            Outcome { source, ..Outcome::text(shortened(state.reply.trim(), MAX_REPORT_BYTES)) };
-        if ended.reason != EndReason::Done {
-            outcome.error = Some(ToolErrorCode::Unfinished);
+        let mut reply = shortened(state.reply.trim(), MAX_REPORT_BYTES);
+        let error = (ended.reason != EndReason::Done).then_some(ToolErrorCode::Unfinished);
+        if error.is_some() {
             let why = ended.error.map(|problem| format!(": {}", problem.message)).unwrap_or_default();
-            outcome.remark(&format!("It did not finish ({}){why}", ended.reason));
+            reply.insert_str(0, &format!("It did not finish ({}){why}\n", ended.reason));
         }
+        let mut outcome = Outcome { source, error, ..Outcome::text(reply) };
         if ended.verification != Verification::NotNeeded || !ended.summary.files.is_empty() {
             outcome.remark(&format!(
                 "Proof: {}. It changed: {}",
@@ -282,11 +294,13 @@ impl Delegator {
                 text::one_line(&ended.summary.files.join(", "), 600)
             ));
         }
-        if let Some(checkout) =
-            worktrees::own(&state.summary).and_then(|_| worktrees::checkout(&state.summary, &self.env))
+        if let Some((own, checkout)) =
+            worktrees::own(&state.summary).zip(worktrees::checkout(&state.summary, &self.env))
         {
+            let base = own.base.clone();
             let (branch, title) = (checkout.branch.clone(), state.summary.title.clone());
             outcome.remark(&match unblock(move || checkout.commit(&title)).await {
+ Ok(commit) if commit == base => "It changed nothing in its worktree.".to_owned(),
                 Ok(_) => format!("Its work is not in your files, but on the branch {branch}. The user lands it with: coder land {id}"),
                 Err(error) => format!("Its work is in {}, and could not be committed: {error}", state.summary.workspace),
             });

@@ -23,6 +23,9 @@ pub(crate) struct Course {
     /// The receipt of the latest that did not, and the output of the latest that ended.
     pub(crate) failed: Option<Receipt>,
     pub(crate) output: String,
+    /// The files that they have created, and the first of the commit's own that they have changed.
+    pub(crate) created: Vec<String>,
+    pub(crate) rewritten: Option<String>,
     pub(crate) finished: Option<LandingFinished>,
 }
 
@@ -40,9 +43,19 @@ impl Course {
             _ if self.prepared.is_none() && !matches!(data, EventData::LandingFinished(_)) => {}
             EventData::TurnResumed(_) => self.is_current = false,
             EventData::CheckQueued(_) => self.queued += 1,
+            EventData::WorkspaceChanged(it) => {
+                for change in &it.changes {
+                    match change.before {
+                        None => self.created.push(change.path.clone()),
+                        _ if self.created.contains(&change.path) => {}
+                        _ => self.rewritten = self.rewritten.take().or(Some(change.path.clone())),
+                    }
+                }
+            }
             // It began on the very commit, and what it leaves behind is no part of that.
             EventData::Receipt(it)
-                if it.outcome != CheckOutcome::Failed
+                if self.rewritten.is_none()
+                    && it.outcome != CheckOutcome::Failed
                     && it.remarks.iter().all(|it| it.starts_with(LEFT_FILES)) =>
             {
                 let mut receipt = it.clone();

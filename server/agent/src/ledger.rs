@@ -30,6 +30,8 @@ pub(crate) struct Ledger {
     pub(crate) call_ids: HashSet<CallId>,
     /// The `seq` and turn of each message of the user's that is in the conversation.
     pub(crate) requests: Vec<(u64, Option<TurnId>)>,
+    /// Those before this `seq` have been seen through. Later ones belong to turns that stopped early, or to this one.
+    pub(crate) settled: u64,
     /// The `seq` of each message of the user's that neither a hook nor the model has seen.
     pub(crate) unheard: Vec<u64>,
     /// The files of instructions that have been added to this context since it began.
@@ -60,6 +62,7 @@ impl Ledger {
         let (unheard, late_instructions, warned, setup_failure) = Default::default();
         Self {
             state: SessionState::new(id),
+            settled: 0,
             unheard,
             late_instructions,
             warned,
@@ -248,6 +251,12 @@ impl Ledger {
                 self.turn.has_compacted = true;
                 self.late_instructions
                     .retain(|_| compacted.method == coderd_protocol::event::Compaction::Elided);
+            }
+            EventData::TurnEnded(ended)
+                if ended.reason == coderd_protocol::event::EndReason::Done
+                    && self.requests.last().is_some_and(|it| it.1 == event.turn_id) =>
+            {
+                self.settled = event.seq
             }
             EventData::SessionRewound(rewound) => {
                 self.requests.retain(|(seq, _)| *seq < rewound.from);

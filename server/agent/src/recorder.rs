@@ -205,8 +205,10 @@ impl Recorder {
             .filter(|(_, it)| it.as_ref().is_none_or(|it| it.is_too_large()));
         let untracked = untracked.map(|(root, _)| root.to_string_lossy().into_owned());
         let ignored = untracked.chain(observations.iter().flat_map(|it| &it.ignored).cloned()).collect();
+        let span = observations.iter().find_map(|it| it.span);
         let changes = observations.into_iter().flat_map(|it| it.changes).collect();
-        Ok(Recorded { events: events(&recording.call_id, attribution, changes, ignored), trees })
+        let events = events(&recording.call_id, attribution, changes, ignored);
+        Ok(Recorded { events: events.into_iter().map(|it| it.span(span)).collect(), trees })
     }
 
     fn exact(

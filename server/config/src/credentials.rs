@@ -53,8 +53,15 @@ impl Credentials {
         self.keys.get(provider).filter(|stored| stored.origin == origin).map(|stored| stored.key.trim())
     }
 
+    /// All of them.
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        self.keys.values().map(|it| it.key.trim())
+    }
+
     /// Stores a key with its origin or, with `None`, removes it. Blocks.
     pub fn set(mut self, provider: &str, key: Option<(String, String)>) -> Result<(), Problem> {
+        let _alone = edit::lock(&self.path);
+        self = Self::load(&self.path.with_file_name(""))?;
         match key {
             Some((key, origin)) => self.keys.insert(provider.to_owned(), Stored { origin, key }),
             None => self.keys.remove(provider),

@@ -10,6 +10,21 @@ use crate::keys::{self, KEYS};
 use crate::settings::{broken, nearest, parse};
 use crate::{Settings, layers};
 
+const GONE: &str = "\u{e000}removed\u{e000}";
+
+/// Keeps other processes from editing a file, where its folder can be locked.
+pub(crate) fn lock(path: &Path) -> Option<std::fs::File> {
+    make_folder(path).ok()?;
+    std::fs::File::open(path.parent()?).ok().filter(|it| it.lock().is_ok())
+}
+
+fn make_folder(file: &Path) -> std::io::Result<()> {
+    let mut folders = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+    folders.recursive(true).create(file.with_file_name(""))
+}
+
 /// Sets a key or, with `None`, removes it. A value that can't be used is refused, and nothing is written. Blocks.
 pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
     let parsed = Key::parse(key).unwrap_or_default();
@@ -21,6 +36,7 @@ pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
             .because(format!("there is no setting `{key}`"))
             .advise(advice.unwrap_or("`coder config show` lists them.".to_owned()))
     };
+    let _alone = lock(path);
     let bytes = layers::read(path)?;
     parse::<toml::Table>(&bytes).map_err(|cause| broken(path, &cause))?;
     let (text, encoding, _) = encoding_rs::UTF_8.decode(&bytes);
@@ -30,10 +46,11 @@ pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
         .parse()
         .map_err(|error| broken(path, &format!(": {error}")))?;
     let (last, sections) = parts.split_last().ok_or_else(unknown)?;
-    let mut table: &mut dyn TableLike = document.as_table_mut();
+    let (mut table, mut is_inline): (&mut dyn TableLike, _) = (document.as_table_mut(), false);
     for section in sections {
         let mut new = toml_edit::Table::new();
         new.set_implicit(true);
+        is_inline |= table.get(section).is_some_and(Item::is_inline_table);
         table = table.entry(section).or_insert(Item::Table(new)).as_table_like_mut().ok_or_else(unknown)?;
     }
     match (value, keys::find(&parts)) {
@@ -42,11 +59,25 @@ pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
             *value.decor_mut() = slot.as_value().map(|old| old.decor().clone()).unwrap_or_default();
             *slot = value.into();
         }
+        (None, _)
+            if sections.is_empty()
+                && table.get(last).is_some_and(Item::is_table_like)
+                && KEYS.iter().any(|it| it.name.starts_with(&format!("{last}."))) =>
+        {
+            return Err(ProblemKind::InvalidParams
+                .because(format!("`{key}` is a whole section"))
+                .advise("Name one key of it. `coder config show` lists them."));
+        }
+        // Its line is cut out below, since the comments above it would otherwise go too.
+        (None, _) if !is_inline && let Some(value) = table.get_mut(last).and_then(Item::as_value_mut) => {
+            *value = GONE.into()
+        }
         // A misspelt key can be removed, though it is no setting.
         (None, known) if table.remove(last).is_some() || known.is_some() => {}
         _ => return Err(unknown()),
     }
-    let new = document.to_string();
+    let new: String =
+        document.to_string().split_inclusive('\n').filter(|line| !line.contains(GONE)).collect();
     if let Some(cause) = parse::<Settings>(new.as_bytes()).err().filter(|_| value.is_some()) {
         return Err(match parse::<Settings>(&bytes) {
             Ok(_) => ProblemKind::InvalidParams
@@ -85,11 +116,8 @@ pub fn append(path: &Path, key: &str, items: &[String]) -> Result<(), Problem> {
 /// Replaces a file in one step, through any link. A new one, and any folder for it, is its owner's alone. Blocks.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), Problem> {
     let write = || {
-        let (path, mut folders) =
-            (path.canonicalize().unwrap_or_else(|_| path.to_owned()), std::fs::DirBuilder::new());
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
-        folders.recursive(true).create(path.with_file_name(""))?;
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        make_folder(&path)?;
         let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
         path.metadata().map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
         file.write_all(bytes).and_then(|()| file.as_file().sync_all())?;

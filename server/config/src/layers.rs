@@ -1,6 +1,7 @@
 //! Settings in layers: the defaults, the user's file, a trusted project's, and the environment.
 
 use std::io::ErrorKind;
+use std::mem::replace;
 use std::path::Path;
 
 use coderd_protocol::api::{ConfigEntry, Origin};
@@ -77,21 +78,9 @@ impl Settings {
     pub fn load(path: &Path, env: &Env) -> Result<Self, Problem> {
         let bytes = read(path)?;
         let mut settings: Self = parse(&bytes).map_err(|cause| broken(path, &cause))?;
-        let (mut table, mut keys) = (None, Vec::new());
+        let (mut table, mut keys, own) = (None, Vec::new(), settings.model.choice());
         for (name, key, value) in overrides(env) {
             let table: &mut Table = table.get_or_insert_with(|| parse(&bytes).unwrap_or_default());
-            if key == "model.provider" && at(table, key) != Some(&value) {
-                // The file's name and address are another provider's.
-                let model = table
-                    .get_mut("model")
-                    .and_then(Value::as_table_mut)
-                    .filter(|model| model.contains_key("provider"));
-                model.into_iter().for_each(|model| {
-                    model.retain(|part, _| {
-                        !["name", "base_url"].contains(&part) || keys.contains(&format!("model.{part}"))
-                    })
-                });
-            }
             put(table, key, value);
             keys.push(key.to_owned());
             settings = table.clone().try_into().map_err(|error: toml::de::Error| {
@@ -100,7 +89,15 @@ impl Settings {
                     .advise("Correct that variable, or unset it.")
             })?;
         }
-        Ok(Self { from_environment: keys, ..settings })
+        // They stay a layer of their own, since the file's name and address may be another provider's.
+        let (asked, mut model) = (&mut settings.model_asked, settings.model.clone());
+        let is_given = |part: &str| keys.iter().any(|it| it.strip_prefix("model.") == Some(part));
+        asked.provider = replace(&mut model.provider, own.provider).filter(|_| is_given("provider"));
+        asked.name = replace(&mut model.name, own.name).filter(|_| is_given("name"));
+        asked.base_url = replace(&mut model.base_url, own.base_url).filter(|_| is_given("base_url"));
+        asked.profile = replace(&mut model.profile, own.profile).filter(|_| is_given("profile"));
+        asked.effort = replace(&mut model.effort, own.effort).filter(|_| is_given("effort"));
+        Ok(Self { from_environment: keys, model, ..settings })
     }
 
     /// Every setting, and the layer that it comes from. `project` must be trusted. Blocks.

@@ -67,6 +67,9 @@ pub struct Settings {
     /// The keys that the environment has set, which a project's settings leave alone.
     #[serde(skip)]
     pub(crate) from_environment: Vec<String>,
+    /// The model that those ask for.
+    #[serde(skip)]
+    pub model_asked: coderd_protocol::event::ModelChoice,
 }
 
 /// `[timeouts]`

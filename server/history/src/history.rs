@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use coderd_protocol::api::Selection;
-use coderd_protocol::event::{Access, Attribution, Change, FileState, Verdict, WorkspaceChanged};
+use coderd_protocol::event::{Access, Attribution, Change, FileState, Span, Verdict, WorkspaceChanged};
 use coderd_protocol::{CallId, Event, EventData, TurnId, text};
 
 use crate::Plan;
@@ -38,6 +38,51 @@ pub struct Picked {
     pub turn_id: Option<TurnId>,
     /// Whether its one change is the last part of a recorded one, whose first part is to stay.
     pub(crate) is_part: bool,
+}
+
+impl Picked {
+    /// For each path, one change from its first state to its last.
+    pub fn net(&self) -> Vec<Change> {
+        let whole = |all: Vec<&(u64, Attribution, Change)>| {
+            Some(all.first()?.2.clone().after(all.last()?.2.after.clone()))
+        };
+        crate::reversal::by_path(self)
+            .into_values()
+            .filter_map(whole)
+            .filter(|it| it.before != it.after)
+            .collect()
+    }
+
+    /// Subagents' commands that ran at once have each seen the others' changes. The first record of a path then
+    /// takes in those that overlap it, and they are left with nothing to reverse.
+    fn join_overlapping(&mut self, spans: &[Option<Span>]) {
+        let mut by_start: Vec<_> = spans
+            .iter()
+            .enumerate()
+            .filter_map(|(nth, it)| Some((self.changes[nth].2.path.clone(), (*it)?, nth)))
+            .collect();
+        by_start.sort_by(|a, b| (&a.0, a.1.from_us).cmp(&(&b.0, b.1.from_us)));
+        let mut rest = &by_start[..];
+        while let [(path, span, earliest), later @ ..] = rest {
+            let (mut end, mut latest, mut members) = (span.to_us, *earliest, vec![*earliest]);
+            for (other, span, nth) in later {
+                if other != path || span.from_us >= end {
+                    break;
+                } else if span.to_us > end {
+                    (end, latest) = (span.to_us, *nth);
+                }
+                members.push(*nth);
+            }
+            rest = &rest[members.len()..];
+            members.sort_unstable();
+            let (mut before, after) =
+                (self.changes[*earliest].2.before.clone(), self.changes[latest].2.after.clone());
+            for member in members {
+                let it = &mut self.changes[member].2;
+                (it.before, it.after) = (std::mem::replace(&mut before, after.clone()), after.clone());
+            }
+        }
+    }
 }
 
 impl History {
@@ -147,6 +192,7 @@ impl History {
                 && (selection.turn_id.is_none() || selection.turn_id == *turn)
                 && selection.call_id.as_ref().is_none_or(|it| it == call)
         };
+        let mut spans = Vec::new();
         let mut picked = Picked { turn_id: selection.turn_id.clone(), ..Picked::default() };
         for (seq, _, record) in
             self.records.iter().filter(|(seq, turn, record)| is_selected(*seq, turn, &record.call_id))
@@ -157,7 +203,9 @@ impl History {
                 .filter(|change| is_under(change, selection))
                 .filter(|change| !self.undone.contains(&(*seq, change.path.clone())));
             picked.changes.extend(left.map(|change| (*seq, record.attribution, change.clone())));
+            spans.resize(picked.changes.len(), record.span);
         }
+        picked.join_overlapping(&spans);
         let effects = self
             .effects
             .iter()

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use coderd_protocol::event::Change;
+use coderd_protocol::event::{Change, Span};
 use coderd_store::Contents;
 
 use crate::ignores::Ignores;
@@ -49,6 +49,7 @@ struct Pane {
     claims: Option<Vec<String>>,
     is_background: bool,
     is_shared: bool,
+    opened_us: u64,
     changes: BTreeMap<String, Change>,
     ignored: BTreeSet<String>,
 }
@@ -70,6 +71,12 @@ pub struct Observation {
     pub ignored: Vec<String>,
     /// Whether anything else was writing too.
     pub is_shared: bool,
+    /// When it was open, if it was shared and its command in the foreground.
+    pub span: Option<Span>,
+}
+
+fn now_us() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_micros() as u64)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -130,8 +137,15 @@ impl Tracker {
             (other.is_shared, is_shared) = (other.is_shared || collides, is_shared || collides);
         }
         let (changes, ignored) = Default::default();
-        let pane =
-            Arc::new(Mutex::new(Pane { owner, claims, is_background: false, is_shared, changes, ignored }));
+        let pane = Arc::new(Mutex::new(Pane {
+            owner,
+            claims,
+            is_background: false,
+            is_shared,
+            opened_us: now_us(),
+            changes,
+            ignored,
+        }));
         state.windows.push(Arc::downgrade(&pane));
         all.push((Arc::downgrade(&self.shared), Arc::downgrade(&pane)));
         Ok(Window { tracker: self.clone(), pane, opened_on })
@@ -233,7 +247,8 @@ impl Window {
             .filter(|change| change.before != change.after)
             .collect();
         let ignored = std::mem::take(&mut pane.ignored).into_iter().collect();
-        Ok((Observation { changes, ignored, is_shared: pane.is_shared || pane.is_background }, hash))
+        let span = (pane.is_shared && !pane.is_background).then(|| Span::new(pane.opened_us, now_us()));
+        Ok((Observation { changes, ignored, span, is_shared: pane.is_shared || pane.is_background }, hash))
     }
 
     /// Keeps it open for what its command has left running.

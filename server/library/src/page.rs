@@ -66,7 +66,16 @@ impl Page {
         let rest = &all[start + 1..];
         let end = rest.iter().position(is_fence);
         let end = end.ok_or_else(|| skipping(path, start + 1, "its front matter has no closing `---`"))?;
-        let entries = rest[..end].chunk_by(|_, next| !next.starts_with(char::is_alphabetic));
+        // A description may hold whole dialogues, with no indentation.
+        let has_examples = rest[..end].iter().any(|line| line.contains("<example>"));
+        let is_key = |key: &str| {
+            key.starts_with(char::is_lowercase) && !key.contains(' ') && !["user", "assistant"].contains(&key)
+        };
+        let starts_entry = |line: &str| {
+            line.starts_with(char::is_alphabetic)
+                && (!has_examples || line.split_once(':').is_some_and(|it| is_key(it.0)))
+        };
+        let entries = rest[..end].chunk_by(|_, next| !starts_entry(next));
         let (mut fields, mut line) = (Map::new(), start + 1);
         for entry in entries {
             fields.extend(field(entry).map_err(|(nth, cause)| skipping(path, line + nth, &cause))?);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use coderd_config::{Overrides, matches_any};
 use coderd_protocol::api::Origin;
-use coderd_protocol::{Problem, text};
+use coderd_protocol::{Problem, ProblemKind, text};
 use serde_json::json;
 
 use crate::folders::files;
@@ -22,6 +22,12 @@ macro_rules! bundled {
 const TOOLS: &[(&str, &[&str])] = &[
     ("bash", &["shell", "jobs"]), ("shell", &["shell", "jobs"]), ("multiedit", &["edit"]), ("ls", &["read"]),
     ("todowrite", &["todo"]), ("askuserquestion", &["ask"]), ("agent", &["task"]),
+];
+/// Of its front matter. Other agents write `color`, which is of no consequence.
+#[rustfmt::skip]
+const KEYS: &[&str] = &[
+    "name", "description", "model", "tools", "disallowedTools", "skills", "mcpServers", "permissions", "permissionMode",
+    "maxTurns", "isolation", "settings", "color",
 ];
 /// These reach nothing by themselves.
 const ALWAYS: [&str; 3] = ["find_tools", "call_tool", "history"];
@@ -71,8 +77,10 @@ impl Persona {
         } else if page.fields.get("mcpServers").is_some_and(|it| it.to_string().contains('{')) {
             return Err(unusable("`mcpServers` must list names from a .mcp.json"));
         }
-        let tools =
-            |key| page.list(key).map(|names| names.iter().flat_map(|name| ours(name)).collect::<Vec<_>>());
+        let tools = |key| {
+            let names = page.list(key).filter(|it| !it.concat().eq_ignore_ascii_case("all tools"))?;
+            Some(names.iter().flat_map(|it| words(it)).flat_map(ours).collect::<Vec<_>>())
+        };
         Ok(Self {
             name: page.name(otherwise)?,
             description: page.description(),
@@ -103,8 +111,12 @@ impl Persona {
     }
 }
 
+/// The names in `Read Bash(git *)`.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(')').filter_map(|it| it.split('(').next()).flat_map(str::split_whitespace)
+}
+
 fn ours(name: &str) -> Vec<String> {
-    let name = name.split('(').next().unwrap_or_default().trim();
     match TOOLS.iter().find(|(theirs, _)| name.eq_ignore_ascii_case(theirs)) {
         Some((_, ours)) => ours.iter().map(|it| (*it).to_owned()).collect(),
         None if name.starts_with("mcp__") => vec![name.to_owned(), format!("{name}__*")],
@@ -158,7 +170,8 @@ impl Cast {
     pub fn read(path: PathBuf, origin: Origin, folders: &Folders) -> Self {
         let is_markdown = |path: &Path| path.extension().is_some_and(|it| it == "md");
         let (found, mut this) = (files(&path), Self { path, ..Self::default() });
-        for below in found.iter().filter(|it| is_markdown(it)).take(MAX_AGENTS) {
+        for below in found.iter().filter(|it| is_markdown(it) && !it.ends_with("README.md")).take(MAX_AGENTS)
+        {
             let (path, name) =
                 (this.path.join(below), below.file_stem().unwrap_or_default().to_string_lossy());
             let real = folders.follow(&path, origin).and_then(|real| match is_markdown(&real) {
@@ -166,7 +179,16 @@ impl Cast {
                 false => Err(skipping(&path, 1, "it leads to a file that is not Markdown")),
             });
             match real.and_then(|real| Persona::new(&name, Page::read(&real)?, origin)) {
-                Ok(persona) => this.personas.push(persona),
+                Ok(persona) => {
+                    let ignored = |key| {
+                        ProblemKind::Settings
+                            .because(format!("{}: `{key}` has no effect in an agent", path.display()))
+                    };
+                    this.warnings.extend(
+                        persona.page.fields.keys().filter(|it| !KEYS.contains(&it.as_str())).map(ignored),
+                    );
+                    this.personas.push(persona);
+                }
                 Err(problem) => this.warnings.push(problem),
             }
         }

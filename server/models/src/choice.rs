@@ -67,7 +67,23 @@ impl Sources<'_> {
     /// As much of a choice as there is.
     pub(crate) fn narrow(&self, given: &[&ModelChoice]) -> Result<(Preset, ModelChoice), Problem> {
         let (configured, mut layers) = (self.settings.model.choice(), Vec::new());
-        for layer in given.iter().copied().chain([&configured]) {
+        // `default` leaves behind whatever another profile had chosen.
+        let goes_back = given.first().is_some_and(|it| it.profile.as_deref() == Some("default"));
+        let is_left = |layer: &ModelChoice| {
+            let profile = layer
+                .profile
+                .as_deref()
+                .filter(|it| goes_back && *it != "default")
+                .and_then(|it| self.settings.profile(it));
+            profile.is_some_and(|it| it.choice() != ModelChoice::new())
+        };
+        for layer in given
+            .iter()
+            .copied()
+            .chain([&self.settings.model_asked])
+            .filter(|it| !is_left(it))
+            .chain([&configured])
+        {
             let profile = layer.profile.as_deref().map(|name| {
                 let unknown = || {
                     refusal(format!("there is no profile `{name}`"))

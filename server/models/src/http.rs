@@ -129,6 +129,10 @@ impl Http {
         if response.status().is_success() && !is_document {
             return Ok(response);
         }
+        if [401, 403].contains(&response.status().as_u16()) {
+            // The command may have a newer key by now.
+            self.commands.lock().await.clear();
+        }
         let body = read_up_to(&mut response, MAX_ERROR_BYTES).await;
         Err(match serde_json::from_str::<Value>(&body) {
             _ if !response.status().is_success() => {

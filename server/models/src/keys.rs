@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use coderd_protocol::{Env, Problem, text};
 use reqwest::Url;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::choice::refusal;
 use crate::presets::{Preset, key_variables_of};
@@ -57,6 +57,19 @@ impl<'a> Sources<'a> {
 }
 
 impl Http {
+    /// The keys that are stored or in files, whichever provider is in use.
+    pub async fn keys_on_disk(&self, sources: Sources<'_>) -> Vec<String> {
+        let mut keys: Vec<_> = sources.stored.all().map(str::to_owned).collect();
+        for path in sources.settings.providers.values().filter_map(|it| it.key_file.as_deref()) {
+            keys.extend(
+                self.fetch_key(&Place::File(path), sources.client)
+                    .await
+                    .map(|it| it.expose_secret().to_owned()),
+            );
+        }
+        keys
+    }
+
     pub(crate) async fn fetch_key(&self, place: &Place<'_>, client: &Env) -> Result<SecretString, Problem> {
         let key = match place {
             Place::Variable(_, key) | Place::Stored(key) => (*key).to_owned(),
@@ -97,6 +110,7 @@ impl Http {
             Ok(Ok(output)) if output.status.success() => {
                 let key =
                     String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned();
+                check_key(&key, &Place::Command(command).name())?;
                 return Ok(kept.entry(command.to_owned()).or_insert((Instant::now(), key)).1.clone());
             }
             Ok(Ok(output)) => format!(

@@ -88,7 +88,7 @@ impl Http {
             {
                 return;
             }
-            _ if !is_own && !is_needed => return,
+            _ if !is_own && !is_needed && !["ollama", "llama.cpp", "lmstudio"].contains(&provider) => return,
             "ollama" => {
                 // It says how large a context it serves only once it has loaded the model, which this makes it do.
                 let model = json!({"model": endpoint.model});

@@ -5,13 +5,16 @@
 mod git;
 mod land;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use land::{Merged, Moved};
 
 use self::git::Git;
+
+/// In a worktree's own folder of the repository: the names of the ignored files that it was given.
+const COPIED: &str = "copied";
 
 /// What went wrong, in a sentence.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +53,8 @@ struct Snapshot {
     /// Its branch's commit.
     tip: String,
     tree: String,
+    /// The folders that are repositories of their own, of which the tree names only a commit.
+    nested: Vec<String>,
     /// Holds an index of the files.
     folder: tempfile::TempDir,
 }
@@ -103,7 +108,9 @@ impl Checkout {
         let specs: Vec<_> = globs.iter().map(|it| format!(":(glob){}", it.trim_matches('/'))).collect();
         let listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--"];
         let listing: Vec<_> = listing.into_iter().chain(specs.iter().map(String::as_str)).collect();
-        for name in if globs.is_empty() { Vec::new() } else { git.names(&listing)? } {
+        let names = if globs.is_empty() { Vec::new() } else { git.names(&listing)? };
+        fs::write(self.own_folder().join(COPIED), names.join("\0"))?;
+        for name in names {
             let (from, to) = (source.join(&name), self.path.join(&name));
             // A link that the commit has must not lead a copy elsewhere.
             if crate::resolve(&to)? != to {
@@ -118,6 +125,11 @@ impl Checkout {
             }
         }
         Ok(())
+    }
+
+    fn copied(&self) -> BTreeSet<String> {
+        let names = crate::load(&self.own_folder().join(COPIED)).unwrap_or_default();
+        String::from_utf8_lossy(&names).split_terminator('\0').map(str::to_owned).collect()
     }
 
     fn own_folder(&self) -> PathBuf {
@@ -149,17 +161,25 @@ impl Checkout {
         let git = self.on_files(folder.path());
         git.run(&["read-tree", &tip])?;
         // Git would run `status` in a submodule, under settings that a command may have written.
-        let entries = git.names(&["ls-files", "-z", "--stage"])?;
-        let modules =
-            entries.iter().filter(|it| it.starts_with("160000")).filter_map(|it| it.split_once('\t'));
-        let skipped: Vec<_> = modules.map(|(_, path)| format!(":(exclude,literal){path}")).collect();
+        let skipped: Vec<_> = git.nested()?.iter().map(|path| format!(":(exclude,literal){path}")).collect();
         git.run(
             &["add", "--all", "--", "."]
                 .into_iter()
                 .chain(skipped.iter().map(String::as_str))
                 .collect::<Vec<_>>(),
         )?;
-        Ok(Snapshot { tip, tree: git.run(&["write-tree"])?, folder })
+        // They are the user's private files, whatever has become of the rules that ignored them.
+        let copied = self.copied();
+        if !copied.is_empty() {
+            for name in git
+                .names(&["diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", &tip])?
+                .iter()
+                .filter(|it| copied.contains(*it))
+            {
+                git.run(&["update-index", "--force-remove", "--", name])?;
+            }
+        }
+        Ok(Snapshot { tip, nested: git.nested()?, tree: git.run(&["write-tree"])?, folder })
     }
 
     /// Makes a commit the branch's, and a snapshot's index the worktree's.
@@ -213,8 +233,13 @@ impl Checkout {
         let git = self.bare();
         if !self.repository.exists() {
             return Ok(self.path.exists());
-        } else if self.path.exists() && !self.is_committed(&self.snapshot()?)? {
-            return Ok(true);
+        } else if self.path.exists() {
+            let snapshot = self.snapshot()?;
+            let is_filled =
+                |name: &String| self.path.join(name).read_dir().is_ok_and(|mut it| it.next().is_some());
+            if !self.is_committed(&snapshot)? || snapshot.nested.iter().any(is_filled) {
+                return Ok(true);
+            }
         }
         let detached = crate::load(&self.own_folder().join("HEAD"))
             .ok()

@@ -197,3 +197,39 @@ fn the_ui_shows_the_tree_and_a_subagents_approval() {
     ui.enter("/agents").sees("└ general: @0").sees("tokens");
     assert!(world.work.join("made").exists());
 }
+
+#[test]
+fn commands_that_overlapped_are_one_change_to_the_parent() {
+    let after = |word: &str| format!("until grep -q {word} a.txt; do sleep 0.05; done; sleep 0.3");
+    let first = format!("echo one >> a.txt; {}", after("two"));
+    let world = fanning_out(2, |n| match n {
+        0 => vec![shell(&first)],
+        _ => vec![shell(&after("one")), shell("echo two >> a.txt; sleep 1; echo three >> a.txt")],
+    });
+    world.write("a.txt", "start\n");
+    world.ok(&LEAD);
+    let diff = world.ok(&["diff"]);
+    assert_eq!(diff.matches("+++").count(), 1, "{diff}");
+    assert_has!(diff, " start\n+one\n+two\n+three");
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(world.read("a.txt"), "start\n");
+}
+
+#[test]
+fn a_subagent_goes_on_by_its_id_and_stays_what_it_was() {
+    let world = World::on(
+        Api::Chat,
+        Model::answering(|request| {
+            let id = request.results().first().and_then(|it| it.split("Subagent ").nth(1)?.split('.').next());
+            Some(match (request.is_about("@child"), request.replies()) {
+                (false, 0) => task("@child"),
+                (false, 1) => call("task", json!({"id": id, "prompt": "More", "agent": "research"})),
+                (false, 2) => call("task", json!({"id": id, "prompt": "More"})),
+                (_, replies) => say(&format!("Reply {replies}.")),
+            })
+        }),
+    );
+    world.ok(&LEAD);
+    assert_has!(world.model.last().results()[1], "keeps its agent");
+    assert_has!(world.model.last().results()[2], "Reply 1.");
+}

@@ -36,11 +36,10 @@ impl Agent {
             .as_ref()
             .zip(worktrees::checkout(summary, &session.environment().await.client))
             .ok_or_else(|| {
-                let problem = invalid(format!(
-                    "the session {} has no worktree: its changes are in your files already",
-                    session.id
-                ));
-                problem.advise("A session gets one with --worktree.")
+                let problem = invalid(format!("the session {} has no worktree", session.id));
+                problem.advise(
+                    "Name the session or the subagent that has one: `coder sessions list` shows them.",
+                )
             })?;
         let target = request.target.or(worktree.target.clone());
         let target = target.ok_or_else(|| {

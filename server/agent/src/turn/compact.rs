@@ -16,6 +16,8 @@ use crate::prompt;
 
 const MAX_SUMMARY_RETRIES: u32 = 3;
 const MAX_DIGEST_BYTES: usize = 400 << 10;
+const MAX_UNFINISHED: usize = 3;
+const UNFINISHED_BYTES: usize = 4000;
 const FIRST_REQUEST_BYTES: usize = 2000;
 const CUT_NOTE: &str = r#"Earlier steps were cut to fit the context. Go on with the task. The log has them all: call_tool {"name":"history","arguments":{"query":"WORDS"}}."#;
 
@@ -175,6 +177,7 @@ impl Turn {
     ) -> Result<String, Problem> {
         let writer = self.session.writer().await?;
         let (state, requests) = (writer.ledger.state.clone(), writer.ledger.requests.clone());
+        let unfinished = requests.partition_point(|(seq, _)| *seq < writer.ledger.settled);
         drop(writer);
         let todos: Vec<_> =
             state.todos.iter().map(|todo| format!("[{}] {}", todo.status, todo.text)).collect();
@@ -190,12 +193,18 @@ impl Turn {
             requests.iter().enumerate().filter(|(_, (seq, _))| *seq < compacted.kept_from)
         {
             let is_latest = Some(turn) == latest_turn;
-            if (is_latest || nth == 0)
+            // The first of them is the task, and the last few are what has been said of it since.
+            let is_unfinished =
+                nth == unfinished || (nth > unfinished && nth + MAX_UNFINISHED >= requests.len());
+            if (is_latest || is_unfinished || nth == 0)
                 && let Some(EventData::Message(message)) =
                     self.session.event(*seq).await?.map(|event| event.data)
             {
                 preamble += &match is_latest {
                     true => section("request", &message.text),
+                    false if is_unfinished => {
+                        section("unfinished_request", text::head(&message.text, UNFINISHED_BYTES))
+                    }
                     false => section("first_request", text::head(&message.text, FIRST_REQUEST_BYTES)),
                 };
             }

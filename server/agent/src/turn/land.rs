@@ -19,6 +19,8 @@ struct Standing {
     /// If its checks are over: why it may not land, if it may not.
     verdict: Option<Result<(), String>>,
     may_try: bool,
+    /// The files that its checks have created.
+    created: Vec<String>,
 }
 
 impl Turn {
@@ -34,6 +36,9 @@ impl Turn {
         let ((worktree, checkout), landing) =
             parts.ok_or_else(|| ProblemKind::Internal.because("there is nothing to land"))?;
         let failure = request.checks.get(course.passed.len()).map(|check| {
+if let Some(path) = &course.rewritten {
+  return format!("`{}` changed {path}, so it proved nothing of the commit. Land again to take that change in.", check.command);
+}
             format!(
                 "`{}` does not pass once the work is merged with {}:\n{}",
                 check.command,
@@ -43,6 +48,7 @@ impl Turn {
         });
         let standing = Standing {
             prepared: course.prepared.clone(),
+            created: course.created.clone(),
             verdict: course.is_current.then(|| failure.map_or(Ok(()), Err)),
             may_try: course.attempts < MAX_ATTEMPTS,
         };
@@ -72,9 +78,19 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
     let target = &landing.target;
     let finished = |outcome, detail: String| LandingFinished::new(outcome, detail);
     let landed = |commit: &str| {
-        finished(LandingOutcome::Landed, format!("Landed on {target} as {commit:.10}."))
-            .commit(commit.to_owned())
-            .into()
+        let left = Some(checkout.ignored_files().join(", ")).filter(|it| !it.is_empty());
+        let left = left.map(|it| {
+            format!(
+                " Ignored files, which any check could see, did not land: {}",
+                coderd_protocol::text::one_line(&it, 200)
+            )
+        });
+        finished(
+            LandingOutcome::Landed,
+            format!("Landed on {target} as {commit:.10}.{}", left.unwrap_or_default()),
+        )
+        .commit(commit.to_owned())
+        .into()
     };
     let hindered = |outcome, what: String, mut files: Vec<String>| {
         files.truncate(MAX_FILES);
@@ -87,6 +103,7 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
             files,
         )
     };
+    standing.prepared.iter().try_for_each(|it| checkout.sweep(&it.commit, &standing.created))?;
     match (&standing.prepared, standing.verdict) {
         (Some(it), _) if checkout.has_landed(target, &it.commit) => return Ok(landed(&it.commit)),
         (_, Some(Err(why))) => return Ok(finished(LandingOutcome::ChecksFailed, why).into()),

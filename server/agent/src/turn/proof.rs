@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use coderd_policy::CheckPart;
+use coderd_protocol::api::Selection;
 use coderd_protocol::event::{
     Change, Check, CheckOutcome, Chooser, Receipt, Role, ToolErrorCode, WorkspaceObserved,
 };
@@ -50,10 +51,13 @@ impl Turn {
                 .collect(),
         };
         let (ledger, evidence) = (&writer.ledger, &writer.ledger.turn.evidence);
-        let changed: Vec<_> = evidence
-            .changed()
-            .map(|change| (evidence.relative(&change.path).to_owned(), change.clone()))
-            .collect();
+        let mut changed: Vec<_> = evidence.changed().cloned().collect();
+        // A turn that only checks vouches for all that the session has done.
+        if self.open.request.checks_only && !receipts.is_empty() {
+            changed = self.session.history().await?.pick(&Selection::new(), 0).net();
+        }
+        let changed: Vec<_> =
+            changed.into_iter().map(|it| (evidence.relative(&it.path).to_owned(), it)).collect();
         let touched: Vec<_> = ran
             .recorded
             .events

@@ -93,8 +93,13 @@ impl Turn {
                 writer.ledger.setup_failure.clone().map(|failure| ProblemKind::Settings.because(failure));
             self.warn_once(&mut writer, guard.faults().cloned().chain(warnings).chain(setup).collect())
                 .await?;
+            let on_disk = match agent.models(&guard.settings, &environment.client).await {
+                Ok(models) => agent.http.keys_on_disk(models.sources()).await,
+                Err(_) => Vec::new(),
+            };
             let named = servers.iter().flat_map(|server| server.spec.secrets.iter().cloned());
-            let secrets: Vec<_> = agent.secrets(&environment.client).chain(own_key).chain(named).collect();
+            let secrets: Vec<_> =
+                agent.secrets(&environment.client).chain(own_key).chain(on_disk).chain(named).collect();
             let client_env = Arc::new(environment.for_commands());
             let hooks = session.hooks(&writer.ledger.state.summary, &guard, &environment, &secrets);
             let (has_reached_provider, has_checked_truncation) = (writer.ledger.turn.steps > 0, false);

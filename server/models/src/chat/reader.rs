@@ -63,7 +63,8 @@ impl Reader {
         if let Some(error) = &chunk.error {
             return Err(Failure::from_event(error));
         }
-        if let Some(usage) = &chunk.usage {
+        // With no count of the prompt, the cost is unknown rather than nothing.
+        if let Some(usage) = chunk.usage.as_ref().filter(|it| it["prompt_tokens"].as_u64() > Some(0)) {
             let count = |place| usage.pointer(place).and_then(Value::as_u64).unwrap_or(0);
             draft.usage = Some(
                 Usage::new()

@@ -72,6 +72,15 @@ impl<'a> Git<'a> {
         Ok(self.run(arguments)?.split('\0').filter(|it| !it.is_empty()).map(str::to_owned).collect())
     }
 
+    /// The submodules and other repositories in its index.
+    pub(super) fn nested(&self) -> Result<Vec<String>, Error> {
+        let entries = self.names(&["ls-files", "-z", "--stage"])?;
+        Ok(entries
+            .iter()
+            .filter_map(|it| Some(it.strip_prefix("160000")?.split_once('\t')?.1.to_owned()))
+            .collect())
+    }
+
     pub(super) fn commit_of(&self, name: &str) -> Option<String> {
         self.run(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")])
             .ok()

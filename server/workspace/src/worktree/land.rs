@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::git::Git;
-use super::{Checkout, Error};
+use super::{Checkout, Error, Snapshot};
 
 /// What came of merging the target into the work.
 pub enum Merged {
@@ -51,14 +51,9 @@ impl Checkout {
     /// Commits the work, and merges the target into it. A conflict changes no file, unless it is to be kept.
     pub fn merge(&self, target: &str, message: &str, keeps_conflict: bool) -> Result<Merged, Error> {
         let (git, base, snapshot) = (self.bare(), self.tip_of(target)?, self.snapshot()?);
-        let marks =
-            ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=AM", "-G^<{7} ", &base, &snapshot.tree];
-        let was_merging =
-            |commit: &String| git.run(&["rev-parse", "--verify", "--quiet", &format!("{commit}^2")]).is_ok();
-        if let marked @ [_, ..] = &git.names(&marks)?[..]
-            && (self.merging().is_some() || was_merging(&snapshot.tip))
-        {
-            return Ok(Merged::Conflict(marked.to_vec()));
+        self.check_nested(&snapshot, &base)?;
+        if let open @ [_, ..] = &self.unresolved(&snapshot, &base)?[..] {
+            return Ok(Merged::Conflict(open.to_vec()));
         }
         let mut commit = self.commit_snapshot(&snapshot, message)?;
         if git.contains(&base, &commit) {
@@ -75,6 +70,10 @@ impl Checkout {
                 ))
             };
             let tree = parts.next().filter(|_| status < 2).ok_or_else(failed)?;
+            let conflicts: Vec<_> = parts.map(str::to_owned).collect();
+            // One that leaves no markers, as in a deleted or a binary file, would pass for resolved.
+            let marked = if keeps_conflict { self.marked(&base, tree)? } else { Vec::new() };
+            let keeps_conflict = !conflicts.is_empty() && conflicts.iter().all(|it| marked.contains(it));
             // The files go first. After a crash between the two, merging again gives the same result.
             if status == 0 || keeps_conflict {
                 self.on_files(snapshot.folder.path()).run(&[
@@ -92,7 +91,7 @@ impl Checkout {
                             .and_then(|()| self.note("MERGE_HEAD", &base, &snapshot))
                     })
                     .transpose()?;
-                return Ok(Merged::Conflict(parts.map(str::to_owned).collect()));
+                return Ok(Merged::Conflict(conflicts));
             }
             commit = git.commit(
                 tree,
@@ -104,6 +103,79 @@ impl Checkout {
         let overlap =
             self.checked_out(target)?.map(|folder| self.overlap(&folder, &base, &commit)).transpose()?;
         Ok(overlap.filter(|it| !it.is_empty()).map_or(Merged::Ready { base, commit }, Merged::Overlap))
+    }
+
+    /// Refuses a new repository inside the worktree, whose files would be left behind.
+    fn check_nested(&self, snapshot: &Snapshot, base: &str) -> Result<(), Error> {
+        let (git, modules) = (self.bare(), format!("{}:.gitmodules", snapshot.tree));
+        for name in &snapshot.nested {
+            let declared = git
+                .names(&["config", "-z", "--blob", &modules, "--get-regexp", r"\.path$"])
+                .unwrap_or_default();
+            let is_old = git.run(&["rev-parse", "--verify", "--quiet", &format!("{base}:{name}")]).is_ok();
+            if !is_old && !declared.iter().any(|it| it.ends_with(&format!("\n{name}"))) {
+                let folder = self.path.join(name);
+                return Err(Error(format!(
+                    "{} is a git repository of its own, so its files would not land. Delete its .git (and `git rm --cached` it), or have git ignore it",
+                    folder.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The files that have gained the markers of a conflict.
+    fn marked(&self, base: &str, tree: &str) -> Result<Vec<String>, Error> {
+        self.bare().names(&[
+            "diff-tree",
+            "-r",
+            "-z",
+            "--name-only",
+            "--diff-filter=AM",
+            "-G^<{7} ",
+            base,
+            tree,
+        ])
+    }
+
+    /// What is left of the conflicts of an earlier merge, whoever began it.
+    fn unresolved(&self, snapshot: &Snapshot, base: &str) -> Result<Vec<String>, Error> {
+        if self.merging().is_none() && self.bare().commit_of(&format!("{}^2", snapshot.tip)).is_none() {
+            return Ok(Vec::new());
+        }
+        let unmerged =
+            self.on_files(&self.own_folder()).names(&["ls-files", "-z", "--unmerged"]).unwrap_or_default();
+        let unmerged = unmerged.iter().filter_map(|it| Some(it.split_once('\t')?.1.to_owned()));
+        Ok(unmerged
+            .chain(self.marked(base, &snapshot.tree)?)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect())
+    }
+
+    /// Deletes the files that checks have created, so that they never pass for the session's work.
+    pub fn sweep(&self, commit: &str, created: &[String]) -> Result<(), Error> {
+        if created.is_empty() {
+            return Ok(());
+        }
+        let own = self.bare().names(&["ls-tree", "-r", "-z", "--name-only", commit])?;
+        let own: std::collections::HashSet<_> = own.iter().map(|it| self.path.join(it)).collect();
+        for path in
+            created.iter().rev().map(Path::new).filter(|it| it.starts_with(&self.path) && !own.contains(*it))
+        {
+            if path.parent().is_some_and(|it| crate::resolve(it).is_ok_and(|real| real == it)) {
+                let _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir(path));
+            }
+        }
+        Ok(())
+    }
+
+    /// The ignored files that it was not given, less those in folders that are ignored whole.
+    pub fn ignored_files(&self) -> Vec<String> {
+        let listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        let (names, copied) =
+            (self.on_files(&self.own_folder()).names(&listing).unwrap_or_default(), self.copied());
+        names.into_iter().filter(|it| !it.ends_with('/') && !copied.contains(it)).collect()
     }
 
     /// Moves the target from one commit to a later one, with its files if it is checked out.
