@@ -66,6 +66,17 @@ pub fn writable(repository: &Path, worktree: &Path, branch: &str) -> [PathBuf; 4
     [own, repository.join("objects"), repository.join(&branches), repository.join("logs").join(branches)]
 }
 
+/// Readies the places from [`writable`] for a command.
+pub fn prepare([own, _, branches, logs]: &[PathBuf; 4]) {
+    // Git removes the folder of a branch that it has packed.
+    let _ = [branches, logs].map(fs::create_dir_all);
+    // To delete these, git would have to lock the list of all branches, which no sandbox lets it.
+    if !["MERGE_MSG", "rebase-merge", "rebase-apply", "sequencer"].iter().any(|it| own.join(it).exists()) {
+        let _ = ["CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE"]
+            .map(|it| fs::remove_file(own.join(it)));
+    }
+}
+
 impl Checkout {
     /// Makes one at `path`, from what is checked out in `source`, and copies the ignored files that some globs name.
     pub fn create(

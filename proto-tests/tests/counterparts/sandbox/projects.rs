@@ -150,15 +150,25 @@ fn an_ordinary_user_can_undo_changes_to_read_only_folders() {
 fn in_its_own_worktree_git_commits_and_moves_no_other_branch() {
     for case in cases() {
         // Inside a script, so that only the sandbox stands in the way.
-        let world = case.running(&["echo b > f; git commit -qam Own && git log --format=%s", "sh others.sh"]);
+        let world = case.running(&[
+            "echo b > f; git commit -qam Own && git revert --no-edit HEAD && git cherry-pick HEAD^",
+            "git status; git log --format=%s",
+            "sh others.sh",
+        ]);
         let others = "git update-ref refs/heads/main HEAD; git branch new; git tag v1; git pack-refs --all
                       git rev-parse HEAD > $(git rev-parse --git-common-dir)/refs/heads/main; echo tried";
         world.write("others.sh", others);
         sh(&world, "git init -q; echo a > f; git add .; git commit -qm First");
-        world.ok(&["run", "--worktree", "--mode", "auto", "Go"]);
-        assert_eq!(results(&world)[0], "Own\nFirst\n");
-        assert_has!(results(&world)[1], "tried");
-        let expected = format!("coder/{}/work Own\nmain First\n", world.latest());
+        let ran =
+            world.coder(&["run", "--worktree", "--mode", "auto", "--output", "json", "Go"]).exits(0).json();
+        assert!(
+            !results(&world)[0].contains("unsandboxed") && !results(&world)[1].contains("cherry"),
+            "{:?}",
+            results(&world)
+        );
+        assert_has!(results(&world)[1], "Own\nRevert \"Own\"\nOwn\nFirst\n");
+        assert_has!(results(&world)[2], "tried");
+        let expected = format!("coder/{}/work Own\nmain First\n", ran["sessionId"].as_str().unwrap());
         assert_eq!(sh(&world, "git for-each-ref --format='%(refname:short) %(subject)'"), expected);
         world.ok(&["land", "--check", "grep -q b f"]);
         assert_eq!(world.read("f"), "b\n");

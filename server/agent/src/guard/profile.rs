@@ -120,8 +120,7 @@ impl Guard {
         let worktree = self.charge.worktree.as_ref().map(|it| (Path::new(&it.repository), &it.branch));
         let opened = worktree
             .map(|(repository, branch)| coderd_workspace::worktree::writable(repository, workspace, branch));
-        // Git removes the folder of a branch that it has packed.
-        opened.iter().flat_map(|it| &it[2..]).for_each(|folder| drop(std::fs::create_dir_all(folder)));
+        opened.iter().for_each(coderd_workspace::worktree::prepare);
         let elsewhere =
             opened.as_ref().map_or_else(|| git::folder_elsewhere(workspace), |[own, ..]| Some(own.clone()));
         let places: Vec<_> = layout

@@ -76,6 +76,12 @@ pub(super) async fn countdown(mut left: Duration, traffic: Option<watch::Receive
 /// What the model is told of the sandbox, after a command that it may have got in the way of.
 pub(super) fn remarks(sandbox: &Sandbox, traffic: &Traffic, output: &str, has_failed: bool) -> Vec<String> {
     let output = output.to_ascii_lowercase();
+    if !has_failed && traffic.refusals.is_empty() && output.contains("packed-refs.lock") {
+        return vec![
+            "The error about packed-refs.lock is harmless: git may move only this worktree's own branch."
+                .to_owned(),
+        ];
+    }
     let mut symptoms = SURE_SYMPTOMS.iter().chain(if has_failed { SYMPTOMS } else { &[] });
     if !traffic.refusals.is_empty() || !symptoms.any(|symptom| output.contains(symptom)) {
         return traffic.refusals.clone();
