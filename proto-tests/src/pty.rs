@@ -204,6 +204,14 @@ impl Pty {
 impl Drop for Pty {
     fn drop(&mut self) {
         if let Ok(None) = self.child.try_wait() {
+            // A shell's job would live on, and start the daemon again.
+            let is_job = |it: &crate::process::Process| {
+                it.parent == self.pid() && !it.command.ends_with("--on-demand")
+            };
+            crate::process::all()
+                .into_iter()
+                .filter(is_job)
+                .for_each(|it| crate::process::signal(it.pid, crate::process::Signal::KILL));
             crate::process::signal(self.pid(), crate::process::Signal::KILL);
             let _ = self.child.wait();
         }

@@ -289,6 +289,13 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         let _ = self.command(self.program("coder"), &["daemon", "stop"]).output();
+        // One that a client had only just started was not yet there to be stopped.
+        let home = format!("={}/", self.root.display());
+        let is_ours = |it: &process::Process| {
+            it.command.ends_with("coderd --on-demand")
+                && self.read(format!("/proc/{}/environ", it.pid)).contains(&home)
+        };
+        process::all().into_iter().filter(is_ours).for_each(|it| process::signal(it.pid, Signal::KILL));
         if std::thread::panicking() {
             eprintln!("--- the daemon's log\n{}", self.read(self.places().log_file()));
         }
