@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coderd_history::{History, Picked};
 use coderd_protocol::api::*;
-use coderd_protocol::event::{Check, Input, OnAsk, SessionRewound, TurnQueued};
+use coderd_protocol::event::{Check, Input, Landing, OnAsk, SessionRewound, TurnQueued};
 use coderd_protocol::{EventData, InputId, Problem, ProblemKind, SessionId, SessionStatus, TurnId};
 
 use super::input::settle_checks;
@@ -182,17 +182,7 @@ impl Agent {
         } else if let Some(env) = &request.env {
             session.replace_environment(env).await?;
         }
-        let submitted = Submitted::new(TurnId::from(random_id()), InputId::from(random_id()));
-        let model = ledger.state.summary.model.clone().unwrap_or_default();
-        let queued =
-            TurnQueued::new(&submitted.input_id, Vec::<Input>::new(), OnAsk::Deny, model, 1u32, u32::MAX)
-                .checks(checks)
-                .checks_only(true);
-        writer
-            .commit(Batch::new(Some(&submitted.turn_id)).with(queued).answering(receipt(command, &submitted)))
-            .await?;
-        session.wake.notify_one();
-        Ok(submitted)
+        queue_checks(&session, &mut writer, checks, None, command).await
     }
 
     /// Erases the contents that only some deleted sessions needed, and the baselines of folders that none has now.
@@ -208,6 +198,28 @@ impl Agent {
             (self.contents.clone(), sessions.iter().map(ToString::to_string).collect::<Vec<_>>());
         Ok(unblock(move || contents.release(&sessions, &roots)).await?)
     }
+}
+
+/// Queues a turn with no model, which runs checks and may then land the work.
+pub(super) async fn queue_checks(
+    session: &Session,
+    writer: &mut Writer<'_>,
+    checks: Vec<Check>,
+    landing: Option<Landing>,
+    command: Option<&Command>,
+) -> Result<Submitted, Problem> {
+    let submitted = Submitted::new(TurnId::from(random_id()), InputId::from(random_id()));
+    let model = writer.ledger.state.summary.model.clone().unwrap_or_default();
+    let queued =
+        TurnQueued::new(&submitted.input_id, Vec::<Input>::new(), OnAsk::Deny, model, 1u32, u32::MAX)
+            .checks(checks)
+            .checks_only(true)
+            .landing(landing);
+    writer
+        .commit(Batch::new(Some(&submitted.turn_id)).with(queued).answering(receipt(command, &submitted)))
+        .await?;
+    session.wake.notify_one();
+    Ok(submitted)
 }
 
 pub(super) async fn idle(session: &Arc<Session>) -> Result<Writer<'_>, Problem> {

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use coderd_protocol::api::{Land, Submitted};
-use coderd_protocol::event::{Check, CheckOutcome, Input, Landing, OnAsk, Receipt, TurnQueued};
-use coderd_protocol::{InputId, Problem, ProblemKind, TurnId};
+use coderd_protocol::event::{Check, CheckOutcome, Landing, Receipt};
+use coderd_protocol::{Problem, ProblemKind};
 
-use super::changes::idle;
+use super::changes::{idle, queue_checks};
 use super::input::settle_checks;
-use super::{Command, check_env, invalid, receipt, within};
-use crate::writer::Batch;
-use crate::{Agent, random_id, unblock, worktrees};
+use super::{Command, check_env, invalid, within};
+use crate::{Agent, unblock, worktrees};
 
 impl Agent {
     /// `workspace/land`
@@ -69,17 +68,7 @@ impl Agent {
             format!("The work of {}", session.id),
         ];
         let message = message.into_iter().find(|it| !it.trim().is_empty()).unwrap_or_default();
-        let submitted = Submitted::new(TurnId::from(random_id()), InputId::from(random_id()));
-        let model = summary.model.clone().unwrap_or_default();
-        let queued =
-            TurnQueued::new(&submitted.input_id, Vec::<Input>::new(), OnAsk::Deny, model, 1u32, u32::MAX)
-                .checks(checks)
-                .checks_only(true)
-                .landing(Landing::new(target, message, request.keep_conflict));
-        writer
-            .commit(Batch::new(Some(&submitted.turn_id)).with(queued).answering(receipt(command, &submitted)))
-            .await?;
-        session.wake.notify_one();
-        Ok(submitted)
+        let landing = Landing::new(target, message, request.keep_conflict);
+        queue_checks(&session, &mut writer, checks, Some(landing), command).await
     }
 }

@@ -45,12 +45,11 @@ impl Turn {
         let (agent, model) = (&session.agent, &self.open.request.model);
         let environment = self.session.environment().await;
         let needs_model = self.open.request.has_model() || self.open.request.compact.is_some();
-        let endpoint = match needs_model {
-            true => {
-                async { agent.models(&guard.settings, &environment.client).await?.endpoint(model).await }
-                    .await
-            }
-            false => Err(ProblemKind::Internal.because("this turn has no model")),
+        let models = agent.models(&guard.settings, &environment.client).await;
+        let endpoint = match &models {
+            _ if !needs_model => Err(ProblemKind::Internal.because("this turn has no model")),
+            Ok(models) => models.endpoint(model).await,
+            Err(problem) => Err(problem.clone()),
         };
         let own_key = endpoint.as_ref().ok().and_then(|endpoint| endpoint.key().map(str::to_owned));
         let has_key = !needs_model || own_key.is_some();
@@ -93,7 +92,7 @@ impl Turn {
                 writer.ledger.setup_failure.clone().map(|failure| ProblemKind::Settings.because(failure));
             self.warn_once(&mut writer, guard.faults().cloned().chain(warnings).chain(setup).collect())
                 .await?;
-            let on_disk = match agent.models(&guard.settings, &environment.client).await {
+            let on_disk = match &models {
                 Ok(models) => agent.http.keys_on_disk(models.sources()).await,
                 Err(_) => Vec::new(),
             };
