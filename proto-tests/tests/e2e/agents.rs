@@ -125,3 +125,17 @@ fn files_as_people_write_them_load_and_a_key_with_no_effect_is_named() {
         [true, true, true, false]
     );
 }
+
+#[test]
+fn an_agent_has_only_the_servers_that_it_names() {
+    let echo = |server: &str| call(&format!("mcp__{server}__echo"), json!({"word": "zebra"}));
+    let (world, server) = (World::doing([echo("mine"), echo("other")]), Mcp::start([]));
+    world.settings("mcp.trusted = ['mine', 'other']");
+    world.servers(json!({"mine": server.program(""), "other": server.program("")}));
+    world.write_in_home(".claude/agents/narrow.md", "---\nmcpServers: [mine]\n---\nGo.");
+    world.ok(&["run", "--mode", "full", "--agent", "narrow", "Go"]);
+    assert_eq!(
+        world.model.last().results().iter().map(|it| it.contains("zebra")).collect::<Vec<_>>(),
+        [true, false]
+    );
+}

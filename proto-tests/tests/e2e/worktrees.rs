@@ -262,3 +262,14 @@ fn a_race_checks_text_too_and_no_attempt_lands_by_default() {
     assert_has!(race(&world, &["honest", "cheat"], &[]).exits(0).stdout, "changed tests/wanted.txt");
     assert_has!(world.coder(&["land"]).exits(2).stderr, "Name one");
 }
+
+#[test]
+fn pruning_keeps_a_session_until_its_work_has_landed() {
+    let world = committed(cast([("@a", vec![write("a.txt", "a\n")])]), &[("start.txt", "")]);
+    let id = apart(&world, "@a");
+    let pruned = || world.rpc().call("session/prune", json!({"olderThanSecs": 0}))["sessionIds"].take();
+    assert_eq!(pruned(), json!([]));
+    world.ok(&["land", &id, "--no-verify"]);
+    eventually("it is pruned", || pruned() == json!([id]));
+    assert_eq!(world.git(&["branch"]), "* main\n");
+}

@@ -233,3 +233,14 @@ fn a_subagent_goes_on_by_its_id_and_stays_what_it_was() {
     assert_has!(world.model.last().results()[1], "keeps its agent");
     assert_has!(world.model.last().results()[2], "Reply 1.");
 }
+
+#[test]
+fn a_subagent_gets_its_parents_pins() {
+    let world = fanning_out(1, |_| Vec::new());
+    let pinned = world.write("notes.txt", "Zebras come first.");
+    let (mut rpc, id) = world.session("full");
+    rpc.call("session/update", json!({"sessionId": id, "addPins": [pinned]}));
+    rpc.submit(&id, "@lead", json!({}));
+    rpc.next("turn.ended");
+    assert_has!(world.model.last_about("@0").raw, "Zebras come first.");
+}
