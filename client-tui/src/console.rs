@@ -6,6 +6,7 @@ use std::fmt::Write as _;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use coderd_protocol::{Env, Problem, ProblemKind};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
@@ -88,6 +89,15 @@ impl Console {
         };
         // There is nowhere left to report a failure.
         let _ = io::stderr().write_all(line.as_bytes());
+    }
+
+    /// A bar on standard error, if a person is watching that. It goes when it is dropped.
+    pub(crate) fn progress(self) -> ProgressBar {
+        let style = ProgressStyle::with_template(
+            "{msg:10} [{bar:30}] {percent:>3}% {human_pos}/{human_len}, {eta} left",
+        );
+        let bar = ProgressBar::new(0).with_finish(ProgressFinish::AndClear);
+        style.into_iter().fold(bar, |bar, style| bar.with_style(style.progress_chars("=> ")))
     }
 
     pub(crate) fn warn(self, warnings: &[Problem]) {

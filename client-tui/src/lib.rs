@@ -26,8 +26,8 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 use self::console::Console;
 use self::exit::{Exit, usage};
 use self::headless::{
-    agents, audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, land, mcp, models,
-    permissions, race, rpc, run, sessions, skills, trust, turns,
+    agents, audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, index, land, mcp,
+    memory, models, permissions, race, rpc, run, sessions, skills, tools, trust, turns,
 };
 use self::invocation::Invocation;
 use self::tui::{Manner, Start};
@@ -161,6 +161,16 @@ enum Command {
     /// List, install and remove skills
     #[command(subcommand)]
     Skills(skills::Command),
+    /// List every tool that the model has
+    Tools(tools::Tools),
+    /// List what is left on the checklists of this project's sessions, by priority
+    Tasks(tools::Tasks),
+    /// Bring the search index up to date, and add documents to it
+    Index(index::Index),
+    /// Search the code and the documents
+    Search(index::Search),
+    /// List, add, edit, accept and delete what is remembered between sessions
+    Memory(memory::Memory),
     /// Show your permission rules and MCP servers in Claude Code's files, and copy them
     Import(import::Import),
     /// Run a folder of tasks with a model, and score it by their hidden checks
@@ -221,6 +231,11 @@ impl Command {
             Self::Mcp(command) => return command.execute(here).await,
             Self::Land(command) => return command.execute(here).await,
             Self::Race(command) => return command.execute(here).await,
+            Self::Search(command) => command.execute(here).await,
+            Self::Tools(command) => command.execute(here).await,
+            Self::Tasks(command) => command.execute(here).await,
+            Self::Index(command) => command.execute(here).await,
+            Self::Memory(command) => command.execute(here).await,
             Self::Agents(command) => command.execute(here).await,
             Self::Skills(command) => command.execute(here).await,
             Self::Import(command) => command.execute(here).await,

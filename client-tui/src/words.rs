@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use coderd_protocol::api::{AffectedFile, ModelInfo, ProjectFile, Spending};
+use coderd_protocol::api::{AffectedFile, ModelInfo, Passage, ProjectFile, Spending};
 use coderd_protocol::api::{McpLogin, McpServer, McpState, McpTool, Origin};
 use coderd_protocol::event::HookEvent;
 use coderd_protocol::event::{
-    Attribution, CheckOutcome, Compaction, ContextCompacted, EndReason, Gate, Input, Mode, ModelChoice,
-    Receipt, TurnEnded, TurnQueued, Verification,
+    Attribution, CheckOutcome, Compaction, ContextCompacted, EndReason, Fact, Gate, Input, MemoryScope, Mode,
+    ModelChoice, Receipt, TurnEnded, TurnQueued, Verification,
 };
 use coderd_protocol::{EventData, SessionSummary};
 use jiff::Timestamp;
@@ -176,6 +176,28 @@ pub(crate) fn affected(file: &AffectedFile, root: &str) -> String {
     )
 }
 
+pub(crate) fn scope(fact: &Fact) -> String {
+    let owner = if fact.scope == MemoryScope::Agent {
+        format!("agent {}", fact.owner)
+    } else {
+        fact.scope.to_string()
+    };
+    owner + if fact.is_proposed { ", proposed" } else { "" }
+}
+
+pub(crate) fn place(passage: &Passage, cwd: &str) -> String {
+    format!("{}:{}-{}", relative(&passage.path, cwd), passage.first_line, passage.last_line)
+}
+
+/// The first of a passage's lines that have most of a query's words.
+pub(crate) fn excerpt(passage: &Passage, query: &str) -> String {
+    let query = query.to_lowercase();
+    let fit = |line: &&str| {
+        query.split_whitespace().filter(|word| word.len() > 3 && line.to_lowercase().contains(word)).count()
+    };
+    coderd_protocol::text::one_line(passage.text.lines().rev().max_by_key(fit).unwrap_or_default(), 140)
+}
+
 /// What a reader should know of a turn's course.
 pub(crate) fn warning(data: &EventData) -> Option<String> {
     Some(match data {
@@ -192,6 +214,11 @@ pub(crate) fn warning(data: &EventData) -> Option<String> {
                 hooks.event,
                 hooks.messages.iter().chain(blocked).cloned().collect::<Vec<_>>().join("\n")
             )
+        }
+        EventData::MemoryProposed(it) if !it.facts.is_empty() => {
+            let lines: String =
+                it.facts.iter().map(|it| format!("\n  {} ({}): {}", it.fact_id, it.scope, it.text)).collect();
+            format!("Worth remembering? /memory or `coder memory accept ID` keeps one:{lines}")
         }
         EventData::TurnResumed(resumed) if resumed.crashed => "The daemon died. The turn goes on.".to_owned(),
         _ => return None,

@@ -26,7 +26,7 @@ pub use mcp::Mcp;
 pub use model::{Api, Fault, Gate, Model, Reply, Request, call, say, shell};
 pub use pty::{Pty, key};
 pub use rpc::{Rpc, data_of, types};
-pub use site::Site;
+pub use site::{Site, Visit, respond};
 pub use world::World;
 
 /// How long anything may take before a test fails rather than hang. No test measures time.
@@ -45,6 +45,30 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// A PDF with one line of text on each page.
+pub fn pdf(pages: &[&str]) -> Vec<u8> {
+    let kids: String = (0..pages.len()).map(|nth| format!("{} 0 R ", 4 + 2 * nth)).collect();
+    let mut objects = vec![
+        "<< /Type /Catalog /Pages 2 0 R >>".to_owned(),
+        format!("<< /Type /Pages /Kids [{kids}] /Count {} >>", pages.len()),
+        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>".to_owned(),
+    ];
+    for text in pages {
+        let (page, stream) = (
+            "/Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Resources << /Font << /F 3 0 R >> >>",
+            format!("BT /F 12 Tf 72 720 Td ({text}) Tj ET"),
+        );
+        objects.push(format!("<< {page} /Contents {} 0 R >>", objects.len() + 2));
+        objects.push(format!("<< /Length {} >>\nstream\n{stream}\nendstream", stream.len()));
+    }
+    let (mut file, mut table, size) = ("%PDF-1.4\n".to_owned(), String::new(), objects.len() + 1);
+    for (object, number) in objects.iter().zip(1..) {
+        table += &format!("{:010} 00000 n \n", file.len());
+        file += &format!("{number} 0 obj\n{object}\nendobj\n");
+    }
+    format!("{file}xref\n0 {size}\n0000000000 65535 f \n{table}trailer\n<< /Size {size} /Root 1 0 R >>\nstartxref\n{}\n%%EOF\n", file.len()).into()
 }
 
 /// Compares text with a committed file, named from the repository's root. `CODERD_BLESS=1` rewrites the file.

@@ -88,6 +88,14 @@ impl World {
         self
     }
 
+    /// Commands find the toolchain that built the test.
+    #[must_use]
+    pub fn with_rust(mut self) -> Self {
+        let folder = Path::new(env!("CARGO")).with_file_name("");
+        self.env.set("PATH", format!("{}:{}", folder.display(), self.env.get("PATH").unwrap()));
+        self
+    }
+
     /// Runs git in the workspace, and gives its output.
     pub fn git(&self, arguments: &[&str]) -> String {
         let arguments = [&["-c", "user.name=T", "-c", "user.email=t@example.test"], arguments].concat();
@@ -201,6 +209,17 @@ impl World {
     #[track_caller]
     pub fn results(&self) -> Vec<String> {
         self.ok(&["run", "--mode", "full", "Go"]);
+        self.last_results()
+    }
+
+    /// The same in another mode, however the turn ends.
+    pub fn results_in(&self, mode: &str) -> Vec<String> {
+        self.coder(&["run", "--mode", mode, "Go"]);
+        self.last_results()
+    }
+
+    /// Every tool result in the model's latest request.
+    pub fn last_results(&self) -> Vec<String> {
         self.model.last().results().into_iter().map(str::to_owned).collect()
     }
 

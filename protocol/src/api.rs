@@ -4,6 +4,7 @@ mod consent;
 mod context;
 mod daemon;
 mod extension;
+mod knowledge;
 mod mcp;
 mod permission;
 mod session;
@@ -17,6 +18,7 @@ pub use consent::*;
 pub use context::*;
 pub use daemon::*;
 pub use extension::*;
+pub use knowledge::*;
 pub use mcp::*;
 pub use permission::*;
 use serde::Serialize;
@@ -28,6 +30,7 @@ pub use tool::*;
 pub use turn::*;
 pub use workspace::*;
 
+use crate::event::Fact;
 use crate::openrpc::Document;
 use crate::{Frame, Inbox, SessionSummary, WatchFrame};
 
@@ -168,6 +171,13 @@ methods! {
     "config/schema" => config_schema(GetConfigSchema) -> serde_json::Value;
     "cost/get" => cost_get(GetCost) -> CostReport;
     "tool/list" => tool_list(ListTools) -> ToolList;
+    "todo/list" => todo_list(ListTodos) -> TodoList;
+    "index/update" => index_update(UpdateIndex, command_id) -> Done;
+    "index/status" => index_status(GetIndex) -> IndexStatus;
+    "index/search" => index_search(SearchIndex) -> Passages;
+    "memory/list" => memory_list(ListFacts) -> FactList;
+    "memory/save" => memory_save(SaveFact, command_id) -> Fact;
+    "memory/delete" => memory_delete(DeleteFact, command_id) -> Fact;
     "job/list" => job_list(ListJobs) -> JobList;
     "job/kill" => job_kill(KillJob, command_id) -> Done;
     "permission/list" => permission_list(ListPermissions) -> Permissions;

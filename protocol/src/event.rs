@@ -4,6 +4,7 @@ mod access;
 mod change;
 mod consent;
 mod hook;
+mod memory;
 mod message;
 mod proof;
 mod session;
@@ -17,6 +18,7 @@ pub use access::*;
 pub use change::*;
 pub use consent::*;
 pub use hook::*;
+pub use memory::*;
 pub use message::*;
 pub use proof::*;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -143,6 +145,7 @@ event_types! {
     "landing.finished" => LandingFinished,
     "hooks.finished" => HooksFinished,
     "instructions.loaded" => InstructionsLoaded,
+    "memory.proposed" => MemoryProposed,
 }
 
 impl EventData {
@@ -154,6 +157,9 @@ impl EventData {
                 Some((it.usage.unwrap_or_default(), it.cost_usd))
             }
             Self::ContextCompacted(it) if it.model.is_some() => {
+                Some((it.usage.unwrap_or_default(), it.cost_usd))
+            }
+            Self::MemoryProposed(it) if it.model.is_some() => {
                 Some((it.usage.unwrap_or_default(), it.cost_usd))
             }
             Self::TaskFollowed(it) if it.requests > 0 => Some((it.usage, it.cost_usd)),

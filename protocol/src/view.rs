@@ -113,6 +113,9 @@ impl View {
             | EventData::GateRaised(_)
             | EventData::LandingFinished(_)
             | EventData::SecretsRequested(_) => self.entries.push(Entry::Notice(Box::new(event.data))),
+            EventData::MemoryProposed(it) if !it.facts.is_empty() => {
+                self.entries.push(Entry::Notice(Box::new(it.into())))
+            }
             EventData::HooksFinished(hooks) if hooks.is_news() => {
                 self.entries.push(Entry::Notice(Box::new(hooks.into())))
             }

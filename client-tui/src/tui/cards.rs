@@ -309,6 +309,7 @@ fn notice(data: &EventData) -> Option<(Colour, String)> {
         EventData::SecretsRequested(it) => {
             (Colour::Warning, format!("Waiting for {}, which a restart lost.", it.names.join(", ")))
         }
+        EventData::MemoryProposed(_) => (Colour::Accent, words::warning(data)?),
         other => (Colour::Warning, words::warning(other)?),
     })
 }

@@ -5,6 +5,7 @@ mod changes;
 mod context;
 mod display;
 mod extensions;
+mod knowledge;
 mod models;
 mod rights;
 mod sessions;
@@ -57,6 +58,8 @@ pub(super) const ALL: &[Command] = &[
     command("pin", "Keep a file in the model's context, or stop keeping it", context::pin),
     command("goal", "Say what this session is for; no compaction loses that", context::goal),
     command("remember", "Add a line to the project's instructions", context::remember),
+    command("memory", "Show what is remembered between sessions; accept, edit, delete", knowledge::memory),
+    command("search", "Search the code and the documents, and mention a result", knowledge::search),
     command("cost", "Show what this session and the latest days have cost", settings::cost),
     command("budget", "Limit each turn: /budget $2 50 10m, or off", settings::budget),
     command("config", "Show the settings, and change one", settings::config),

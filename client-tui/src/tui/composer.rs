@@ -103,7 +103,7 @@ impl Composer {
     }
 }
 
-fn mention(path: &str) -> String {
+pub(super) fn mention(path: &str) -> String {
     if path.contains(' ') { format!("@\"{path}\" ") } else { format!("@{path} ") }
 }
 

@@ -1,5 +1,5 @@
-//! Tests that need more than Rust: the examples, the providers' own SDKs, MCP servers, systemd and the sandboxes. `.ci/run` installs
-//! what they need and runs them. A missing program fails its test.
+//! Tests that need more than Rust: the examples, the providers' own SDKs, MCP and language servers, Chromium,
+//! systemd and the sandboxes. `.ci/run` installs what they need and runs them. A missing program fails its test.
 
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
@@ -9,6 +9,8 @@ mod mcp;
 mod providers;
 #[cfg(target_os = "linux")]
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod toolbox;
 
 use std::path::Path;
 

@@ -31,6 +31,7 @@ mod shell;
 mod skills;
 mod streams;
 mod strictness;
+mod toolbox;
 mod turns;
 mod ui;
 mod undo;

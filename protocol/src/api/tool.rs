@@ -1,6 +1,7 @@
 //! Methods about the model's tools, and the jobs that they leave running.
 
 use crate::SessionId;
+use crate::event::Todo;
 
 records! {
     /// Lists the model's tools.
@@ -22,6 +23,28 @@ records! {
         tools: Vec<ToolInfo>,
     }
 
+    /// Lists what is left on the checklists of a project's sessions.
+    pub struct ListTodos {
+        /// Any folder of the project.
+        cwd: String,
+    }
+
+    /// An item that is not done.
+    pub struct OpenTodo {
+        /// The session whose checklist it is on.
+        session_id: SessionId,
+        /// That session's title.
+        title: String,
+        /// The item.
+        todo: Todo,
+    }
+
+    /// The items.
+    pub struct TodoList {
+        /// By priority, and then the latest session's first.
+        todos: Vec<OpenTodo>,
+    }
+
     /// Lists a session's commands that are still running after their call has finished.
     pub struct ListJobs {
         /// The session.
@@ -30,7 +53,7 @@ records! {
 
     /// A background job.
     pub struct JobInfo {
-        /// Its number, which is the `seq` of the `tool.started` that began it.
+        /// Its number, which is the `seq` of the `tool.started` that began it, or 0 for the Python interpreter.
         job_id: u64,
         /// Its command.
         command: String,

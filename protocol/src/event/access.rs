@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::MemoryScope;
 use crate::CallId;
 
 /// Something that a call will do, declared before it acts. Paths are absolute, with links resolved.
@@ -76,6 +77,16 @@ pub enum Access {
         /// Whether it is known to change nothing.
         read_only: bool,
     },
+    /// Sends a site something that may change it: a request that is no GET, a click, a form.
+    Submit {
+        /// The site's name or address, in lower case.
+        host: String,
+    },
+    /// Saves or deletes a fact that later sessions are told.
+    Memory {
+        /// Which sessions.
+        scope: MemoryScope,
+    },
     /// A kind that this version does not know.
     #[serde(other)]
     #[schemars(skip)]
@@ -112,6 +123,8 @@ impl std::fmt::Display for Access {
             Self::Vcs { command, .. } => write!(f, "change the repository: {command}"),
             Self::Agent { name } => write!(f, "start the agent {name}"),
             Self::Mcp { server, tool, .. } => write!(f, "call {tool} on the MCP server {server}"),
+            Self::Submit { host } => write!(f, "act on the site {host}"),
+            Self::Memory { scope } => write!(f, "change what is remembered for the {scope}"),
             Self::Unknown => f.write_str("do something that this version does not know"),
         }
     }

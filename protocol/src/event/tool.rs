@@ -34,7 +34,7 @@ open_enums! {
         Io = "io",
         /// Its subagent did not finish.
         Unfinished = "unfinished",
-        /// Its MCP server reported an error, or can't be reached.
+        /// The MCP server, language server, site or browser behind it reported an error, or can't be reached.
         Server = "server",
     }
 
@@ -46,6 +46,18 @@ open_enums! {
         Active = "active",
         /// Finished.
         Done = "done",
+    }
+
+    /// How much an item of the checklist matters.
+    #[derive(Default)]
+    pub enum Priority {
+        /// More than most.
+        High = "high",
+        /// As much as most.
+        #[default]
+        Medium = "medium",
+        /// Less than most.
+        Low = "low",
     }
 }
 
@@ -123,6 +135,8 @@ records! {
         image: super::Image,
         /// The file that it read or wrote.
         seen: SeenFile,
+        /// For a call that wrote several files, those whose new contents the model knows.
+        also_seen: Vec<SeenFile>,
         /// Where its output came from, if from outside. The rest of the turn is trusted less.
         source: Source,
     }
@@ -133,6 +147,9 @@ records! {
         text: String,
         /// How far it has come.
         status: TodoStatus,
+    } optional {
+        /// How much it matters, if not as much as most.
+        priority: Priority,
     }
 
     /// The model replaced its checklist.

@@ -214,6 +214,11 @@ impl Guard {
         self.warnings.iter().chain(self.faults()).cloned().collect()
     }
 
+    /// The workspace, or for a worktree the one that it was made from.
+    pub(crate) fn project_root(&self) -> &str {
+        self.charge.worktree.as_ref().map_or(&self.charge.roots[0], |it| &it.project)
+    }
+
     /// The checks in the settings.
     pub(crate) fn checks(&self) -> Vec<Check> {
         let check = |it: &CheckSettings| {

@@ -19,7 +19,7 @@ use coderd_protocol::api::Origin;
 use coderd_protocol::event::{HookEvent, Mode, ToolErrorCode, TurnWarned};
 use coderd_protocol::{SessionId, SessionState, SessionSummary};
 use coderd_store::Store;
-use coderd_tools::{Outcome, Servers};
+use coderd_tools::{Failure, Outcome, Prepared, Servers};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -180,6 +180,20 @@ impl Hooks {
     ) -> Option<Occasion> {
         self.around_call(HookEvent::PreToolUse, open, servers, shell)
             .filter(|_| open.hooked.is_none() && !open.is_cut)
+    }
+
+    /// Refuses a call that would do the work of a tool whose calls some hook checks, unseen by that hook.
+    pub(crate) fn check_stand_in(&self, prepared: &Prepared) -> Result<(), Failure> {
+        let own = self.matching(HookEvent::PreToolUse, &dialect::names(&prepared.name));
+        let is_got_round = |tool: &&&str| {
+            self.matching(HookEvent::PreToolUse, &dialect::names(tool)).iter().any(|it| !own.contains(it))
+        };
+        coderd_tools::stands_in_for(prepared).iter().find(is_got_round).map_or(Ok(()), |tool| {
+            let message = format!(
+                "Not run: a hook of the user's checks `{tool}` and would not see this. Do it with `{tool}`."
+            );
+            Err(Failure::new(ToolErrorCode::Denied, message))
+        })
     }
 
     pub(crate) fn after_call(

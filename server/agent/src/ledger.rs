@@ -132,6 +132,7 @@ impl Ledger {
                 self.warned.extend((self.warned.len() < MAX_WARNED).then(|| warned.problem.message.clone()));
                 turn.warnings.push(warned.problem.clone());
             }
+            EventData::MemoryProposed(_) => turn.has_reflected = true,
             EventData::TurnInterrupting(_) => turn.interrupting = true,
             EventData::TurnSuspended(_) => turn.suspended = true,
             EventData::TurnResumed(resumed) => {
@@ -176,7 +177,7 @@ impl Ledger {
                         )
                     });
                 }
-                if let Some(seen) = &finished.seen {
+                for seen in finished.seen.iter().chain(finished.also_seen.iter().flatten()) {
                     Arc::make_mut(&mut self.seen).insert(seen.path.clone(), seen.hash.clone());
                 }
             }

@@ -16,6 +16,7 @@ mod further;
 mod gates;
 mod guard;
 mod hooks;
+mod knowledge;
 mod landing;
 mod ledger;
 mod live;
@@ -42,11 +43,13 @@ pub use board::{Notice, Watching};
 use coderd_config::Settings;
 use coderd_exec::{Shell, ShellState, Spool};
 use coderd_history::{Tracker, Windows};
+use coderd_inference::Local;
+use coderd_knowledge::Knowledge;
 use coderd_models::Http;
 use coderd_protocol::api::InterruptTurn;
 use coderd_protocol::{CloseReason, Closed, Env, Places, Problem, ProblemKind, SessionId, SessionStatus};
 use coderd_store::{Contents, Store};
-use coderd_tools::unblock;
+use coderd_tools::{Toolbox, unblock};
 pub use live::{Following, Update};
 pub use requests::Command;
 use tokio::sync::mpsc;
@@ -87,11 +90,21 @@ pub struct Setup {
     pub notices: mpsc::Sender<Notice>,
 }
 
+impl Setup {
+    /// Holds the sandbox folders that must not outlast this daemon.
+    fn passing_sandbox_dir(&self) -> PathBuf {
+        self.sandbox_dir.join(self.scratch_dir.file_name().unwrap_or_default())
+    }
+}
+
 /// All of one daemon's sessions.
 pub struct Agent {
     setup: Setup,
     http: Http,
     mcp: coderd_mcp::Pool,
+    toolbox: Arc<Toolbox>,
+    knowledge: Arc<Knowledge>,
+    local: Local,
     slots: Slots,
     board: Board,
     neighbours: neighbours::Neighbours,
@@ -118,7 +131,17 @@ pub struct Agent {
 impl Agent {
     /// An agent with no session loaded.
     pub fn new(setup: Setup) -> Arc<Self> {
+        let Setup { supervisor, run_tag, scratch_dir, state_dir, store, .. } = &setup;
+        let toolbox = Toolbox::new(
+            supervisor.clone(),
+            run_tag.clone(),
+            scratch_dir.clone(),
+            setup.passing_sandbox_dir(),
+        );
         Arc::new(Self {
+            knowledge: Knowledge::new(state_dir.join("index"), store.clone(), toolbox.converter.clone()),
+            local: Local::new(supervisor.clone(), state_dir.join("models")),
+            toolbox,
             contents: Arc::new(Contents::at(setup.state_dir.join("contents.db"))),
             mcp: coderd_mcp::Pool::new(
                 setup.supervisor.clone(),
@@ -233,11 +256,6 @@ impl Agent {
         let _ = tokio::join!(tokio::time::timeout(STOP_GRACE, self.chores.wait()), self.mcp.stop());
         self.board.close(Closed::new(reason));
         self.present().iter().for_each(|session| session.live.close(Closed::new(reason)));
-    }
-
-    /// Holds the sandbox folders that must not outlast this daemon.
-    fn passing_sandbox_dir(&self) -> PathBuf {
-        self.setup.sandbox_dir.join(self.setup.scratch_dir.file_name().unwrap_or_default())
     }
 
     fn present(&self) -> Vec<Arc<Session>> {

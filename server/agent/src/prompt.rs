@@ -6,7 +6,7 @@ use std::path::Path;
 use coderd_library::{Persona, Section};
 use coderd_models::{Prefix, ToolSpec};
 use coderd_protocol::api::Origin;
-use coderd_protocol::event::{Input, Message, Mode, Role};
+use coderd_protocol::event::{Fact, Input, Message, Mode, Role};
 use coderd_protocol::{InputId, SessionSummary, text};
 use coderd_tools::Servers;
 
@@ -27,6 +27,7 @@ pub(crate) fn prefix(
     session: &SessionSummary,
     guard: &Guard,
     servers: &Servers,
+    facts: &[Fact],
     promoted: Vec<ToolSpec>,
     is_small: bool,
 ) -> Prefix {
@@ -63,11 +64,22 @@ pub(crate) fn prefix(
             let _ = writeln!(system, "\n<skill name=\"{}\">\n{}\n</skill>", skill.name, skill.body());
         }
     }
+    system += &remembered(facts, usize::from(guard.settings.memory.prompt_bytes).min(room / 2));
     let sections = guard.library.first_instructions(Path::new(&session.cwd), &guard.policy);
     if !sections.is_empty() {
         system += "\nFollow the project's instructions below. Where they differ, the later file wins.\n";
     }
     Prefix { system: system + &Section::show(&sections, room), tools }
+}
+
+/// The latest facts that fit, and word of any others.
+fn remembered(facts: &[Fact], mut room: usize) -> String {
+    let fits = |line: &String| room.checked_sub(line.len()).map(|left| room = left).is_some();
+    let lines: Vec<_> = facts.iter().map(|it| format!("- {}\n", it.text)).take_while(fits).collect();
+    let more = (lines.len() < facts.len())
+        .then(|| format!("The memory tool can recall {} more.\n", facts.len() - lines.len()));
+    let opening = if facts.is_empty() { "" } else { "\nRemembered from earlier sessions:\n" };
+    [opening.to_owned()].into_iter().chain(lines).chain(more).collect()
 }
 
 /// The names of the bundled agents say what they are for. The user's own share some room for that.

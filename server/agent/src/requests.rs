@@ -11,6 +11,7 @@ mod extensions;
 mod images;
 mod import;
 mod input;
+mod knowledge;
 mod land;
 mod mcp;
 mod permissions;

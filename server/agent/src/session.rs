@@ -154,7 +154,7 @@ impl Session {
     /// Holds its temporary folder.
     pub(crate) fn sandbox_folder(&self) -> PathBuf {
         let parent = if self.is_ephemeral {
-            self.agent.passing_sandbox_dir()
+            self.agent.setup.passing_sandbox_dir()
         } else {
             self.agent.setup.sandbox_dir.join("sessions")
         };
@@ -195,11 +195,9 @@ impl Session {
     pub(crate) fn load(&self, ledger: Ledger, claim: Option<Claim>) -> Box<Loaded> {
         let setup = &self.agent.setup;
         let tag = format!("{}.{}", setup.run_tag, random_id());
-        let backend = Backend {
-            shell: Shell::new(setup.supervisor.clone(), tag, self.spool()),
-            start_dir: ledger.state.summary.cwd.clone().into(),
-        };
-        let (backend, cancel) = (Arc::new(backend), CancellationToken::new());
+        let shell = Shell::new(setup.supervisor.clone(), tag, self.spool());
+        let (backend, cancel) =
+            (Backend::new(shell, ledger.state.summary.cwd.clone().into()), CancellationToken::new());
         Box::new(Loaded {
             ledger,
             is_stale: false,

@@ -9,6 +9,7 @@ mod land;
 mod model;
 mod prepare;
 mod proof;
+mod reflect;
 mod revert;
 mod secrets;
 
@@ -123,6 +124,10 @@ impl Turn {
                     session.recall_children().await?;
                     return end(&session, &mut session.writer().await?, reason, None).await;
                 }
+                (Next::End(EndReason::Done), Some(means)) if self.is_to_reflect(&writer.ledger, means) => {
+                    drop(writer);
+                    self.reflect(means).await?;
+                }
                 (Next::End(reason), _) => return end(&session, &mut writer, reason, None).await,
                 _ if session.agent.stopping.is_cancelled() => {
                     return self.commit(&mut writer, batch.with(TurnSuspended::new())).await;
@@ -173,6 +178,10 @@ impl Turn {
                 }
             }
         }
+    }
+
+    fn desk(&self, means: &Means, guard: &Guard, masker: Arc<Masker>) -> coderd_knowledge::Desk {
+        self.session.agent.desk(guard, &means.environment.client, Some(&self.open.request.model), masker)
     }
 
     fn batch(&self) -> Batch {

@@ -20,6 +20,7 @@ mod rule;
 mod secrets;
 mod settings;
 mod team;
+mod toolbox;
 
 pub use credentials::Credentials;
 pub use edit::{append, replace, set};
@@ -35,3 +36,6 @@ pub use rule::{Rule, RuleKind};
 pub use secrets::{dotenv_secrets, is_secret};
 pub use settings::{CheckSettings, Limits, Notify, Requests, Settings, Timeouts, Verify};
 pub use team::{AgentSettings, WorktreeSettings};
+pub use toolbox::{
+    BrowserSettings, LanguageFamily, LspSettings, MemorySettings, SearchEngine, SearchSettings, WebSettings,
+};

@@ -13,8 +13,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::models::{ContextSettings, ModelFacts, ModelSettings, ProviderSettings, some_amount};
 use crate::{
-    AgentSettings, ClaudeSettings, Hook, McpSettings, Permissions, Sandbox, SkillSettings, ToolSettings,
-    WorktreeSettings,
+    AgentSettings, BrowserSettings, ClaudeSettings, Hook, LspSettings, McpSettings, MemorySettings,
+    Permissions, Sandbox, SearchSettings, SkillSettings, ToolSettings, WebSettings, WorktreeSettings,
 };
 
 /// The user's settings.
@@ -58,6 +58,16 @@ pub struct Settings {
     pub skills: SkillSettings,
     /// Which tools it is always offered.
     pub tools: ToolSettings,
+    /// Language servers.
+    pub lsp: LspSettings,
+    /// How code, documents, facts, skills and tools are searched.
+    pub search: SearchSettings,
+    /// What is remembered from one session to the next.
+    pub memory: MemorySettings,
+    /// Fetching, and searching the web.
+    pub web: WebSettings,
+    /// The browser.
+    pub browser: BrowserSettings,
     /// Which agents there are, and the limits on subagents.
     pub agents: AgentSettings,
     /// How a new worktree is made ready.
@@ -79,7 +89,7 @@ pub struct Timeouts {
     /// Seconds for a command whose call names no timeout. At most 3,600 are used.
     #[serde(deserialize_with = "positive")]
     pub shell: u32,
-    /// Seconds for a search of contents.
+    /// Seconds for a search of contents or symbols.
     #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
     #[schemars(with = "f64")]
     pub grep: Duration,
@@ -91,6 +101,18 @@ pub struct Timeouts {
     #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
     #[schemars(with = "f64")]
     pub mcp: Duration,
+    /// Seconds for a language server to start, or to answer.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub lsp: Duration,
+    /// Seconds for a web request or a browser's action, and ten times that for a download.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub web: Duration,
+    /// Seconds for which a search waits for its index to be brought up to date.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub index: Duration,
     /// Seconds for a hook that has no `timeout`.
     #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
     #[schemars(with = "f64")]
@@ -103,8 +125,9 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        let [grep, glob, mcp, hook, hook_event] = [60, 60, 300, 60, 120].map(Duration::from_secs);
-        Self { shell: 300, grep, glob, mcp, hook, hook_event }
+        let [grep, glob, mcp, lsp, web, index, hook, hook_event] =
+            [60, 60, 300, 90, 60, 20, 60, 120].map(Duration::from_secs);
+        Self { shell: 300, grep, glob, mcp, lsp, web, index, hook, hook_event }
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use coderd_agent::Agent;
 use coderd_protocol::api::server::ApiServer;
 use coderd_protocol::api::*;
+use coderd_protocol::event::Fact;
 use coderd_protocol::{
     Address, CloseReason, Inbox, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Problem, ProblemKind, SessionSummary,
     openrpc,
@@ -258,6 +259,34 @@ impl ApiServer for Handlers {
 
     async fn tool_list(&self, _: ListTools) -> Result<ToolList, Problem> {
         Ok(self.agent.tools())
+    }
+
+    async fn todo_list(&self, params: ListTodos) -> Result<TodoList, Problem> {
+        self.agent.todos(params).await
+    }
+
+    async fn index_update(&self, params: UpdateIndex) -> Result<Done, Problem> {
+        once!(self.update_index(params))
+    }
+
+    async fn index_status(&self, params: GetIndex) -> Result<IndexStatus, Problem> {
+        self.agent.index_status(params).await
+    }
+
+    async fn index_search(&self, params: SearchIndex) -> Result<Passages, Problem> {
+        self.agent.search_index(params).await
+    }
+
+    async fn memory_list(&self, params: ListFacts) -> Result<FactList, Problem> {
+        self.agent.facts(params).await
+    }
+
+    async fn memory_save(&self, params: SaveFact) -> Result<Fact, Problem> {
+        once!(self.save_fact(params))
+    }
+
+    async fn memory_delete(&self, params: DeleteFact) -> Result<Fact, Problem> {
+        once!(self.delete_fact(params))
     }
 
     async fn job_list(&self, params: ListJobs) -> Result<JobList, Problem> {

@@ -72,6 +72,14 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
         && flag == keeper::FLAG
     {
         return keeper::run(command);
+    } else if let [_, flag, kind] = &arguments[..]
+        && flag == coderd_convert::FLAG
+    {
+        return coderd_convert::run(&kind.to_string_lossy());
+    }
+    #[cfg(feature = "local-models")]
+    if arguments.get(1).is_some_and(|flag| flag == coderd_inference::FLAG) {
+        return coderd_inference::run();
     }
     let places = Places::locate(&env, &std::env::current_dir().unwrap_or_default());
     let role = match Flags::parse_from(arguments) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::MARKER;
 use crate::wire::Run;
 
-/// Bash starts with the supervisor's tripwire as standard input and the state pipe as standard error, and
+/// Bash starts with the supervisor's tripwire, or what it is told, as standard input and the state pipe as standard error, and
 /// moves both out of the way. It saves its state twice over, in case the command replaces the trap.
 const SCRIPT: &str = concat!(
     r#"exec 98<&0 </dev/null 99>&2 2>&1; __coderd=$1; shift; "#,
@@ -181,6 +181,7 @@ mod tests {
             cwd: "/".into(),
             env,
             fixed: [("FIXED".to_owned(), Some("3".to_owned()))].into(),
+            listens: false,
         };
         let output = super::command(&run, "test.1", &[]).unwrap().output().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();

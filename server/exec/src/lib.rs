@@ -19,7 +19,7 @@ mod table;
 mod wire;
 
 pub use bash::{ShellState, find_bash};
-pub use network::{Admission, Egress};
+pub use network::{Admission, Egress, Outlet};
 pub use sandbox::{Backend, Caches, Entry, Profile};
 pub use shell::{
     Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,

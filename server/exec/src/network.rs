@@ -48,7 +48,7 @@ impl Side {
     }
 
     /// A server that listens on `localhost` may have either address.
-    async fn connect(&self, port: u16) -> io::Result<TcpStream> {
+    pub(crate) async fn connect(&self, port: u16) -> io::Result<TcpStream> {
         let at =
             async |address: IpAddr| self.socket(address).await?.connect(SocketAddr::new(address, port)).await;
         match at(Ipv4Addr::LOCALHOST.into()).await {
@@ -81,6 +81,12 @@ impl Network {
 
     pub(crate) fn is_private(&self) -> bool {
         !matches!(self.side, Side::Host)
+    }
+
+    /// Where a port is, if whatever listens on it must be a command.
+    pub(crate) fn side_of_own(&self, port: u16) -> Option<Side> {
+        let is_inner = self.is_private() && port != self.proxy_port && !self.doors.contains_key(&port);
+        (is_inner || self.exposed.contains(&port)).then(|| self.side.clone())
     }
 
     /// Makes exactly these ports of the machine reachable from a private loopback.
@@ -141,6 +147,30 @@ impl Network {
     }
 }
 
+/// A proxy on the machine's loopback for a tool of the daemon's own, which ends when this is dropped.
+pub struct Outlet {
+    /// Its port.
+    pub port: u16,
+    /// The password of [`Self::USER`].
+    pub password: String,
+    _task: JoinSet<()>,
+}
+
+impl Outlet {
+    /// The name that it must be given.
+    pub const USER: &str = "0";
+
+    /// Listens.
+    pub async fn open(egress: Egress) -> io::Result<Self> {
+        let (listener, proxy, mut task) =
+            (Side::Host.listen(0).await?, Arc::new(Proxy::new(false)), JoinSet::new());
+        let (port, password) = (listener.local_addr()?.port(), egress.password.clone());
+        proxy.admit(0, egress, |_| true);
+        task.spawn(serve(listener, move |client| proxy.clone().serve(client)));
+        Ok(Self { port, password, _task: task })
+    }
+}
+
 async fn serve<F: Future<Output = io::Result<()>> + Send + 'static>(
     listener: TcpListener,
     handle: impl Fn(TcpStream) -> F,
@@ -164,4 +194,46 @@ async fn relay(client: TcpStream, to: Side, port: u16) -> io::Result<()> {
 async fn splice(mut client: TcpStream, mut server: TcpStream) -> io::Result<()> {
     client.set_nodelay(true).and_then(|()| server.set_nodelay(true))?;
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use base64::Engine;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// These names are read as numbers, so nothing is looked up; and every address is refused, so nothing is reached.
+    #[tokio::test]
+    async fn the_address_that_an_allowed_name_leads_to_is_judged_too() {
+        let (asked, own) =
+            (Arc::new(Mutex::new(Vec::new())), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (heard, port) = (asked.clone(), own.local_addr().unwrap().port());
+        let egress = Egress::new("p".into(), &Default::default(), move |host, _| {
+            heard.lock().unwrap().push(host.clone());
+            Box::pin(async move { host.parse::<IpAddr>().map_or(Ok(()), |_| Err("no".into())) })
+        });
+        let outlet = Outlet::open(egress.for_tool(|_| true, || None, drop)).await.unwrap();
+        for (name, password, status) in
+            [("127.1", "p", "403"), ("127.9.1", "p", "403"), ("127.1", "q", "407")]
+        {
+            let (mut client, mut answer) =
+                (TcpStream::connect(("127.0.0.1", outlet.port)).await.unwrap(), String::new());
+            let credentials = base64::prelude::BASE64_STANDARD.encode(format!("0:{password}"));
+            client
+                .write_all(
+                    format!(
+                        "CONNECT {name}:{port} HTTP/1.1\r\nProxy-Authorization: Basic {credentials}\r\n\r\n"
+                    )
+                    .as_bytes(),
+                )
+                .await
+                .unwrap();
+            client.read_to_string(&mut answer).await.unwrap();
+            assert!(answer.contains(status), "{answer}");
+        }
+        assert_eq!(*asked.lock().unwrap(), ["127.1", "127.0.0.1", "127.9.1", "127.9.0.1"]);
+    }
 }

@@ -159,6 +159,45 @@ pub fn raise_file_limit() {
     }
 }
 
+/// Has the system end this process if it takes more memory or processor time than this.
+pub fn limit_self(bytes: u64, seconds: u64) {
+    #[cfg(unix)]
+    for (resource, most) in {
+        use rustix::process::Resource;
+        [(Resource::Data, bytes), (Resource::Cpu, seconds), (Resource::Core, 0)]
+    } {
+        let _ = rustix::process::setrlimit(
+            resource,
+            rustix::process::Rlimit { current: Some(most), maximum: Some(most) },
+        );
+    }
+    #[cfg(not(unix))]
+    let _ = (bytes, seconds);
+}
+
+/// Whether this process is the superuser's.
+pub fn is_root() -> bool {
+    #[cfg(unix)]
+    return rustix::process::geteuid().is_root();
+    #[cfg(not(unix))]
+    false
+}
+
+/// The first program of one of some names in some folders. Blocks.
+pub fn find_program(names: &[&str], folders: &[PathBuf]) -> Option<PathBuf> {
+    let is_runnable = |path: &PathBuf| {
+        #[cfg(unix)]
+        return path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+        #[cfg(not(unix))]
+        path.is_file()
+    };
+    let places = |name: &&str| {
+        let name = format!("{name}{}", std::env::consts::EXE_SUFFIX);
+        folders.iter().filter(|it| it.is_absolute()).map(move |folder| folder.join(&name))
+    };
+    names.iter().flat_map(places).find(is_runnable)
+}
+
 /// Hands freed memory back to the system, which glibc is slow to do by itself.
 pub fn release_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

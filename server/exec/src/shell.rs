@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tokio::process::ChildStdin;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
@@ -18,6 +20,9 @@ use crate::{Backend, Egress, Profile, ShellState};
 
 /// Linux takes no longer argument than 128 KiB.
 pub const MAX_COMMAND_BYTES: usize = 120 << 10;
+
+/// How long a job that has only just been started gets to open its port.
+const SERVER_WAIT: Duration = Duration::from_secs(5);
 
 /// Sees a command's output as it arrives.
 pub type OnOutput = Box<dyn FnMut(&[u8]) + Send>;
@@ -192,6 +197,21 @@ impl Shell {
 
     /// Starts a command.
     pub async fn start(&self, launch: Launch) -> io::Result<Running> {
+        self.launch(launch, false).await
+    }
+
+    /// Starts a command that reads what it is [told](Self::tell) from descriptor 98, and gives its output, none of
+    /// which is spooled. That must be read until it ends, or the other commands are held up.
+    pub async fn converse(&self, launch: Launch) -> io::Result<mpsc::Receiver<Vec<u8>>> {
+        let (sender, output) = mpsc::channel(16);
+        let filter = Box::new(move |buffer: &mut Vec<u8>, _| {
+            let _ = sender.blocking_send(std::mem::take(buffer));
+            Vec::new()
+        });
+        self.launch(Launch { filter, ..launch }, true).await.map(|_| output)
+    }
+
+    async fn launch(&self, launch: Launch, listens: bool) -> io::Result<Running> {
         let Launch {
             id,
             command,
@@ -226,7 +246,7 @@ impl Shell {
         );
 
         let job = Job { command: command.clone(), status: None, alive: true, listed: background };
-        let order = wire::line(&Order::Run(Run { id, command, cwd, env, fixed }))?;
+        let order = wire::line(&Order::Run(Run { id, command, cwd, env, fixed, listens }))?;
         let (done, running) = oneshot::channel();
         self.jobs.send_modify(|jobs| drop(jobs.insert(id, job)));
         link.jobs.push(id);
@@ -240,9 +260,32 @@ impl Shell {
 
     /// Has a job's whole tree killed.
     pub async fn kill(&self, id: u64) {
+        self.order(id, &Order::Kill { id }).await;
+    }
+
+    /// Writes to a command that was started by [`Self::converse`], unless it has ended.
+    pub async fn tell(&self, id: u64, text: String) {
+        self.order(id, &Order::Tell { id, text }).await;
+    }
+
+    /// A connection to a server that one of this shell's commands runs on its loopback, if there is one.
+    pub(crate) async fn connect_own(&self, port: u16) -> Option<TcpStream> {
+        let side = self.links.lock().await.network.as_ref()?.side_of_own(port)?;
+        let deadline = Instant::now() + SERVER_WAIT;
+        loop {
+            match side.connect(port).await {
+                Err(_) if self.is_occupied() && Instant::now() < deadline => {
+                    tokio::time::sleep(SERVER_WAIT / 50).await
+                }
+                connected => return connected.ok(),
+            }
+        }
+    }
+
+    async fn order(&self, id: u64, order: &Order) {
         let mut links = self.links.lock().await;
         if let (Some(link), Ok(order)) =
-            (links.all.iter_mut().find(|link| link.jobs.contains(&id)), wire::line(&Order::Kill { id }))
+            (links.all.iter_mut().rfind(|link| link.jobs.contains(&id)), wire::line(order))
         {
             let _ = link.orders.write_all(&order).await;
         }

@@ -12,6 +12,7 @@ use std::io::{self, BufRead, Write};
 use std::pin::pin;
 use std::process::Stdio;
 use std::rc::Rc;
+use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
@@ -34,6 +35,8 @@ const LINGER_POLL: Duration = Duration::from_millis(500);
 /// Past this much output a command is slowed, so that `yes` can't keep the disk busy.
 const FLOOD_BYTES: usize = 64 << 20;
 const MAX_STATE_BYTES: usize = 4 << 20;
+/// A command that leaves this many messages unread is killed.
+const MAX_UNREAD: usize = 4096;
 
 /// A sandboxed supervisor's first line, once the sandbox is in place.
 pub(crate) const READY: &str = "ready\n";
@@ -87,6 +90,7 @@ pub fn run(tag: &str) -> io::Result<()> {
         let keeper = Keeper::new()?;
         let reports = Rc::new(Reports(platform::raw_stdout()?));
         let mut kills: HashMap<u64, Rc<Notify>> = HashMap::new();
+        let mut inputs: HashMap<u64, SyncSender<String>> = HashMap::new();
         let mut dismissed = pin!(platform::dismissed());
         loop {
             let order = tokio::select! {
@@ -96,10 +100,22 @@ pub fn run(tag: &str) -> io::Result<()> {
             match order {
                 Some(Order::Run(run)) => {
                     kills.retain(|_, kill| Rc::strong_count(kill) > 1);
-                    let (id, kill) = (run.id, kills.entry(run.id).or_default().clone());
-                    match Command::start(&keeper, run, &format!("{tag}.{id}"), &terms, reports.clone()) {
+                    inputs.retain(|id, _| kills.contains_key(id));
+                    let (id, kill) = (run.id, Rc::new(Notify::new()));
+                    kills.insert(id, kill.clone());
+                    let started = run.listens.then(input).transpose().and_then(|input| {
+                        let (sender, pipe) = input.unzip();
+                        inputs.extend(sender.map(|sender| (id, sender)));
+                        Command::start(&keeper, run, &format!("{tag}.{id}"), pipe, &terms, reports.clone())
+                    });
+                    match started {
                         Ok(command) => drop(spawn_local(async move { command.follow(&kill).await })),
                         Err(error) => reports.send(&Report::Failed { id, error: error.to_string() }, &[]),
+                    }
+                }
+                Some(Order::Tell { id, text }) => {
+                    if let Some(Err(TrySendError::Full(_))) = inputs.get(&id).map(|it| it.try_send(text)) {
+                        kills.get(&id).iter().for_each(|kill| kill.notify_one());
                     }
                 }
                 Some(Order::Kill { id }) => kills.get(&id).iter().for_each(|kill| kill.notify_one()),
@@ -111,6 +127,14 @@ pub fn run(tag: &str) -> io::Result<()> {
     });
     runtime.shutdown_background();
     result
+}
+
+/// A way to a command's input that never blocks, and the end that it reads.
+fn input() -> io::Result<(SyncSender<String>, io::PipeReader)> {
+    let ((reader, mut writer), (sender, texts)) = (io::pipe()?, sync_channel::<String>(MAX_UNREAD));
+    std::thread::Builder::new()
+        .spawn(move || texts.iter().try_for_each(|it| writer.write_all(it.as_bytes())))?;
+    Ok((sender, reader))
 }
 
 /// Writes block, which holds a command back when the daemon can't keep up with its output.
@@ -136,12 +160,13 @@ impl Command {
         keeper: &Rc<Keeper>,
         run: Run,
         marker: &str,
+        input: Option<io::PipeReader>,
         terms: &Terms,
         reports: Rc<Reports>,
     ) -> io::Result<Self> {
         let mut bash = bash::command(&run, marker, &terms.wrapper)?;
         bash.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (tree, output, state) = keeper.spawn(bash, marker)?;
+        let (tree, output, state) = keeper.spawn(bash, marker, input)?;
         let pipe = Some(ChildStdout::from_std(output)?);
         let output = Output { id: run.id, pipe, buffer: Vec::with_capacity(64 << 10), sent: 0, reports };
         Ok(Self { run, tree, output, state: ChildStderr::from_std(state)?, limits: terms.limits })

@@ -11,6 +11,7 @@ use crate::ShellState;
 pub(crate) enum Order {
     Run(Run),
     Kill { id: u64 },
+    Tell { id: u64, text: String },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -21,6 +22,8 @@ pub(crate) struct Run {
     pub(crate) env: BTreeMap<String, String>,
     /// Set or unset on top of those, for this command alone.
     pub(crate) fixed: BTreeMap<String, Option<String>>,
+    /// Whether it is told things, on descriptor 98.
+    pub(crate) listens: bool,
 }
 
 #[derive(Serialize, Deserialize)]

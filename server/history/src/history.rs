@@ -269,7 +269,8 @@ fn beyond_undo(access: &Access, roots: &[String]) -> Option<String> {
         Access::Vcs { command, .. } => {
             format!("git's index, commits and remotes: {}", text::one_line(command, 80))
         }
-        Access::Network { host, .. } => format!("anything sent to {host}"),
+        Access::Network { host, .. } | Access::Submit { host } => format!("anything sent to {host}"),
+        Access::Memory { .. } => "what was remembered or forgotten: see `coder memory`".to_owned(),
         Access::Mcp { server, tool, read_only: false } => {
             format!("all that {tool} did on the MCP server {server}")
         }

@@ -22,6 +22,12 @@ macro_rules! bundled {
 const TOOLS: &[(&str, &[&str])] = &[
     ("bash", &["shell", "jobs"]), ("shell", &["shell", "jobs"]), ("multiedit", &["edit"]), ("ls", &["read"]),
     ("todowrite", &["todo"]), ("askuserquestion", &["ask"]), ("agent", &["task"]),
+    ("webfetch", &["fetch"]), ("websearch", &["web_search"]),
+];
+/// An agent that is denied a tool is denied those that can do its work.
+#[rustfmt::skip]
+const STAND_INS: &[(&str, &[&str])] = &[
+    ("shell", &["git", "project", "python"]), ("edit", &["patch", "lsp"]), ("write", &["patch", "files"]), ("fetch", &["browser"]),
 ];
 /// Of its front matter. Other agents write `color`, which is of no consequence.
 #[rustfmt::skip]
@@ -99,7 +105,10 @@ impl Persona {
     /// Whether its lists of tools let one through.
     pub fn has_tool(&self, name: &str) -> bool {
         let is_listed = self.tools.as_ref().is_none_or(|only| matches_any(only, name));
-        (is_listed || ALWAYS.contains(&name)) && !matches_any(&self.withheld, name)
+        let others =
+            STAND_INS.iter().filter(|(_, stand_ins)| stand_ins.contains(&name)).map(|(tool, _)| *tool);
+        (is_listed || ALWAYS.contains(&name))
+            && !others.chain([name]).any(|it| matches_any(&self.withheld, it))
     }
 
     /// What trusting it would do.

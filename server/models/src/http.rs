@@ -27,6 +27,8 @@ pub struct Http {
     pools: Pools,
     /// By address and model.
     pub(crate) listed: Mutex<HashMap<String, ModelInfo>>,
+    /// Held while a model's file is fetched.
+    pub(crate) fetching: Mutex<()>,
     /// What each key command printed, and when.
     pub(crate) commands: Mutex<HashMap<String, (std::time::Instant, String)>>,
 }

@@ -55,6 +55,10 @@ impl Route {
         }
     }
 
+    async fn connect(self) -> Result<Client, Problem> {
+        tokio::task::spawn_blocking(move || self.build()).await.map_err(|error| refusal(error.to_string()))?
+    }
+
     /// It follows no redirect, which could carry a key to another host. Blocks.
     fn build(&self) -> Result<Client, Problem> {
         let mut builder = Client::builder()
@@ -94,6 +98,16 @@ impl Route {
     }
 }
 
+/// A client of its own that sends everything through a proxy, even what is for this machine.
+pub async fn client_through(
+    proxy: String,
+    url: &Url,
+    settings: &Requests,
+    env: &Env,
+) -> Result<Client, Problem> {
+    Route { proxy: Some((proxy, String::new())), ..Route::to(url, settings, env) }.connect().await
+}
+
 #[derive(Default)]
 pub(crate) struct Pools(tokio::sync::Mutex<HashMap<Route, Client>>);
 
@@ -105,10 +119,7 @@ impl Pools {
         } else if pools.len() >= MAX_POOLS {
             pools.clear();
         }
-        let own = route.clone();
-        let client = tokio::task::spawn_blocking(move || own.build())
-            .await
-            .map_err(|error| refusal(error.to_string()))??;
+        let client = route.clone().connect().await?;
         Ok(pools.entry(route.clone()).or_insert(client).clone())
     }
 }

@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use coderd_config::{Rule, RuleKind};
-use coderd_protocol::event::{Access, Decider, Mode, PermissionSet, Ruling, VcsChange, Verdict};
+use coderd_protocol::event::{Access, Decider, MemoryScope, Mode, PermissionSet, Ruling, VcsChange, Verdict};
 use coderd_protocol::text;
 
 use crate::commands::{self, Match};
@@ -193,6 +193,30 @@ impl Case<'_> {
                 Thing::Exact(RuleKind::Tool, self.tool),
                 Change::Anything,
             ),
+            // If that is not the sandbox's own server, the connection to it takes a person.
+            Access::Submit { host } if hosts::is_loopback(host) => plain(
+                Some(Mode::Auto),
+                "it acts on a local site",
+                Thing::Exact(RuleKind::Tool, self.tool),
+                Change::Contained,
+            ),
+            Access::Submit { host } => plain(
+                Some(Mode::Full),
+                &format!("it may change things on {host}"),
+                Thing::Exact(RuleKind::Tool, self.tool),
+                Change::Anything,
+            ),
+            Access::Memory { scope } => {
+                let (mode, reason) = match scope {
+                    _ if self.situation.exposure.outside_content => (
+                        Mode::Full,
+                        "it changes what later sessions are told, after the turn took in outside content",
+                    ),
+                    MemoryScope::Project => (Mode::Edit, "it changes what later sessions are told"),
+                    _ => (Mode::Full, "it changes what sessions in every project are told"),
+                };
+                plain(Some(mode), reason, Thing::Exact(RuleKind::Tool, self.tool), Change::Anything)
+            }
             _ => Err(denial(Decider::BuiltIn, "it declares an access that this version does not know")),
         };
         vec![need.map_or_else(|denial| denial, |need| self.answer(&need))]
@@ -267,9 +291,10 @@ impl Case<'_> {
             return Err(denial(Decider::Permissions, "the permission set `read-only` allows no network"));
         }
         let (mode, reason) = match () {
-            () if hosts::is_local(host) => {
-                (None, "it reaches a service on this machine, which only a person can allow".to_owned())
-            }
+            () if hosts::is_local(host) => (
+                None,
+                "it reaches this machine or a private network, which only a person can allow".to_owned(),
+            ),
             () if hosts::is_registry(host, port) => {
                 (Some(Mode::Full), format!("it connects to a package registry, {host}"))
             }
@@ -420,6 +445,8 @@ impl Case<'_> {
             (RuleKind::Unsandboxed, Thing::Exact(RuleKind::Unsandboxed, _)) if rule.pattern == "*" => {
                 Match::Yes
             }
+            // Whoever restricts the shell means every tool that runs a command.
+            (RuleKind::Tool, _) if self.is_command && rule.pattern == "shell" => Match::Yes,
             _ if self.names(rule, thing) || self.names_tool(rule) => Match::Yes,
             _ => Match::No,
         }

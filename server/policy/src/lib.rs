@@ -15,7 +15,7 @@ use std::path::Path;
 
 use coderd_config::{Rule, RuleKind, Settings};
 use coderd_protocol::event::{Decider, Mode, PermissionSet, Ruling, Verdict};
-pub use hosts::subject as host_subject;
+pub use hosts::{is_loopback, is_private, matches as host_matches, subject as host_subject};
 pub use paths::{HOME_CONTROLS, HOME_CREDENTIALS, Layout, PROJECT_CONTROLS, is_credential_name};
 pub use script::{CheckPart, Effect, Script, has_own_runner, is_steering};
 

@@ -65,3 +65,18 @@ CREATE TABLE spending (
     cache_write INTEGER NOT NULL,
     cost REAL
 ) STRICT;
+
+-- What is remembered from one session to the next.
+CREATE TABLE facts (
+    id TEXT NOT NULL UNIQUE,
+    scope TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    json TEXT NOT NULL
+) STRICT;
+
+-- Each session's latest checklist, which is a cache like `sessions`.
+CREATE TABLE checklists (
+    session INTEGER PRIMARY KEY,
+    json TEXT NOT NULL
+) STRICT;

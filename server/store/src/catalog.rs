@@ -144,6 +144,7 @@ impl Store {
                 "DELETE FROM search WHERE rowid IN (SELECT key FROM events WHERE session = ?)",
                 "DELETE FROM events WHERE session = ?",
                 "DELETE FROM blobs WHERE session = ?",
+                "DELETE FROM checklists WHERE session = ?",
                 "DELETE FROM commands WHERE session = ?",
             ] {
                 transaction.prepare_cached(sql)?.execute([key])?;

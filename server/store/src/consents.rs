@@ -1,4 +1,4 @@
-//! What a person has agreed to for a whole workspace: grants, and the hashes of trusted files.
+//! What a person has agreed to for a whole workspace: grants, the hashes of trusted files, and documents.
 
 use rusqlite::Connection;
 
@@ -11,6 +11,8 @@ pub enum Consent {
     Grant,
     /// The hash of a project's file.
     Trust,
+    /// A file or folder that is searched as documents.
+    Document,
 }
 
 impl Consent {
@@ -18,6 +20,7 @@ impl Consent {
         match self {
             Self::Grant => "grant",
             Self::Trust => "trust",
+            Self::Document => "document",
         }
     }
 }

@@ -4,9 +4,11 @@
 //! its own, one for writes and one for reads, so that no reader holds up a turn.
 
 mod catalog;
+mod checklists;
 mod commands;
 mod consents;
 mod contents;
+mod facts;
 mod log;
 mod open;
 mod spending;
@@ -21,6 +23,7 @@ pub use commands::Receipt;
 pub use consents::Consent;
 pub use contents::{Contents, Deposit};
 pub use log::{Commit, Durability, Page};
+pub use open::cache;
 use sha2::{Digest, Sha256};
 
 use self::open::Reserve;

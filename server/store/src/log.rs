@@ -118,6 +118,7 @@ fn write(connection: &mut Connection, commit: &Commit) -> Result<()> {
         for (_, model) in commit.spent.iter().filter(|(seq, _)| *seq == event.seq) {
             spending::insert(&transaction, summary.session_id.as_str(), event, model)?;
         }
+        crate::checklists::follow(&transaction, session, event)?;
         if let Some(text) = searchable(event) {
             transaction
                 .prepare_cached("INSERT INTO search (rowid, text) VALUES (?, ?)")?

@@ -47,6 +47,17 @@ pub(crate) fn for_writing(path: &Path, migrations: &[&str]) -> Result<Connection
     Ok(connection)
 }
 
+/// A database that holds nothing that can't be made again. Its name must change when its schema does. Blocks.
+pub fn cache(path: &Path, schema: &str) -> Result<Connection> {
+    let connection = if path.exists() { Connection::open(path)? } else { for_writing(path, &[schema])? };
+    connection.busy_timeout(LOCK_WAIT)?;
+    if connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == 0 {
+        return for_writing(path, &[schema]);
+    }
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")?;
+    Ok(connection)
+}
+
 pub(crate) fn for_reading(path: &Path) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, flags)?;

@@ -8,6 +8,8 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("write", &["write_file", "create_file"]),
     ("edit", &["edit_file", "str_replace", "multiedit"]),
     ("shell", &["bash", "sh", "run_command", "run_shell_command", "execute_command", "terminal"]),
+    ("patch", &["apply_patch", "apply_diff"]),
+    ("fetch", &["web_fetch", "fetch_url"]),
 ];
 
 #[rustfmt::skip]
@@ -23,6 +25,7 @@ const ARGUMENTS: &[(&str, &[&str])] = &[
     ("glob", &["include"]),
     ("offset", &["start_line"]),
     ("items", &["todos"]),
+    ("patch", &["input", "diff", "patch_text"]),
     ("text", &["content"]),
     ("arguments", &["args", "parameters"]),
 ];

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use coderd_exec::Shell;
-use coderd_workspace::SaveError;
+use coderd_protocol::CallId;
+use coderd_workspace::{Replacement, SaveError};
 
 /// This machine's files, and the session's shell. The functions on files block.
 pub struct Backend {
@@ -14,9 +15,46 @@ pub struct Backend {
     pub shell: Arc<Shell>,
     /// Where commands start when the shell's own folder has gone.
     pub start_dir: PathBuf,
+    pub(crate) interpreter: tokio::sync::Mutex<Option<crate::python::Interpreter>>,
+    /// The rename that a call has worked out, and has yet to be allowed.
+    pub(crate) rename: Mutex<Option<(CallId, crate::lsp::Proposal)>>,
+    /// The URL that was fetched last, and its text, for the rest of that.
+    pub(crate) page: Mutex<Option<(String, Arc<str>)>>,
 }
 
 impl Backend {
+    /// One that has kept nothing yet.
+    pub fn new(shell: Arc<Shell>, start_dir: PathBuf) -> Arc<Self> {
+        let (interpreter, rename, page) = Default::default();
+        Arc::new(Self { shell, start_dir, interpreter, rename, page })
+    }
+
+    /// What is at a path, without following it if it is a link.
+    pub(crate) fn stat(&self, path: &Path) -> io::Result<std::fs::Metadata> {
+        path.symlink_metadata()
+    }
+
+    /// The permission bits of that.
+    pub(crate) fn mode(&self, path: &Path) -> io::Result<u32> {
+        let permissions = self.stat(path)?.permissions();
+        #[cfg(unix)]
+        return Ok(std::os::unix::fs::PermissionsExt::mode(&permissions) & 0o7777);
+        #[cfg(not(unix))]
+        Ok(if permissions.readonly() { 0o444 } else { 0o644 })
+    }
+
+    pub(crate) fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
+        path.read_link()
+    }
+
+    pub(crate) fn replace(&self, path: &Path, replacement: Replacement<'_>) -> io::Result<()> {
+        coderd_workspace::replace_entry(path, replacement)
+    }
+
+    pub(crate) fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        coderd_workspace::rename(from, to)
+    }
+
     pub(crate) fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         coderd_workspace::resolve(path)
     }

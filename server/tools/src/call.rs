@@ -8,6 +8,7 @@ use coderd_exec::{Admission, OnOutput, ShellState};
 use coderd_policy::{CheckPart, Script};
 use coderd_protocol::api::Selection;
 use coderd_protocol::event::{Access, Image, Question, SeenFile, Source, Todo, ToolErrorCode};
+use coderd_protocol::{Problem, ProblemKind};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
@@ -118,6 +119,24 @@ impl Action {
         Self::new(title, Vec::new(), |_| async { Ok(outcome) })
     }
 
+    /// An action that policy is known to refuse, so that nothing need be looked at to plan it.
+    pub(crate) fn refused(title: impl Into<String>, accesses: Vec<Access>) -> Self {
+        Self::new(title, accesses, |_| async { Err(Failure::cancelled()) })
+    }
+
+    /// The same, with more done to its outcome. That gets the call's number too.
+    pub(crate) fn then<F>(self, more: impl FnOnce(Outcome, u64) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Outcome> + Send,
+    {
+        let inner = self.run;
+        let run = move |handle: Handle| async move {
+            let id = handle.id;
+            more(inner(handle).await, id).await
+        };
+        Self { run: Box::new(|handle| run(handle).boxed()), ..self }
+    }
+
     /// The same, stopped after a time.
     pub(crate) fn within(self, limit: Duration) -> Self {
         let inner = self.run;
@@ -178,6 +197,8 @@ pub struct Outcome {
     pub diff: Option<String>,
     /// The file that it read or wrote.
     pub seen: Option<SeenFile>,
+    /// For a call that wrote several files, those whose new contents the model knows.
+    pub also_seen: Vec<SeenFile>,
     /// Where its output came from, if from outside.
     pub source: Option<Source>,
     /// The checks in a command, each with its own status if it ran to its end.
@@ -226,6 +247,14 @@ impl Failure {
         Self::new(ToolErrorCode::InvalidArguments, message)
     }
 
+    pub(crate) fn server(message: impl Into<String>) -> Self {
+        Self::new(ToolErrorCode::Server, message)
+    }
+
+    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(ToolErrorCode::Unsupported, message)
+    }
+
     pub(crate) fn cancelled() -> Self {
         Self::new(ToolErrorCode::Interrupted, "Interrupted before it finished.")
     }
@@ -242,6 +271,44 @@ impl Failure {
             ),
             _ => Self::new(ToolErrorCode::Io, format!("Can't use {shown}: {error}.")),
         }
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        let code = match problem.kind {
+            ProblemKind::InvalidParams | ProblemKind::TooLarge => ToolErrorCode::InvalidArguments,
+            ProblemKind::NotFound => ToolErrorCode::NotFound,
+            _ => ToolErrorCode::Io,
+        };
+        Self::new(code, format!("Not done: {problem}"))
+    }
+}
+
+/// An argument that only some actions take.
+pub(crate) fn needed(name: &str, value: Option<String>) -> Result<String, Failure> {
+    value.filter(|it| !it.is_empty()).ok_or_else(|| Failure::invalid(format!("This action needs `{name}`.")))
+}
+
+/// A stretch of a long text from a byte on, and how to get the rest.
+pub(crate) fn page(text: &str, offset: usize) -> String {
+    const PAGE_BYTES: usize = 24 << 10;
+    let start = text.floor_char_boundary(offset);
+    let rest = text.split_at(start).1;
+    let head = coderd_protocol::text::head(rest, PAGE_BYTES);
+    let end = head
+        .rfind('\n')
+        .filter(|at| head.len() < rest.len() && *at > PAGE_BYTES / 2)
+        .map_or(head.len(), |at| at + 1);
+    match start + end {
+        _ if text.is_empty() => "(empty)".to_owned(),
+        _ if rest.is_empty() => format!("[There are only {} bytes.]", text.len()),
+        next if next < text.len() => format!(
+            "{}\n[Showing bytes {start}-{next} of {}. Go on with offset={next}.]",
+            rest.split_at(end).0.trim_end(),
+            text.len()
+        ),
+        _ => rest.to_owned(),
     }
 }
 

@@ -7,10 +7,11 @@ use coderd_protocol::text;
 use coderd_workspace::{Format, SaveError, Text, diff, hash};
 
 use crate::context::Target;
+use crate::diagnostics::Watch;
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 /// The model wrote the change itself, so it is shown only enough to see that it landed well.
-const MAX_SHOWN_DIFF: usize = 4 << 10;
+pub(crate) const MAX_SHOWN_DIFF: usize = 4 << 10;
 
 /// A file that is about to be changed.
 pub(crate) struct Original {
@@ -22,9 +23,9 @@ pub(crate) struct Original {
 /// If policy refuses a change to a file outright, an action that only declares it, so that nothing of the
 /// file is looked at.
 pub(crate) fn refused(target: &Target, tool: &str, context: &Context) -> Option<Plan> {
-    let action =
-        Action::new(target.shown.clone(), target.write_access(), |_| async { Err(Failure::cancelled()) });
-    (context.judge(tool, &action).ruling.verdict == Verdict::Deny).then_some(Plan::Act(action))
+    let accesses = target.write_access();
+    (context.verdict(tool, &accesses) == Verdict::Deny)
+        .then(|| Plan::Act(Action::refused(&target.shown, accesses)))
 }
 
 /// The file, provided that the model has seen it as it is now. `None` if there is no such file.
@@ -45,7 +46,7 @@ pub(crate) fn original(target: &Target, context: &Context) -> Result<Option<Orig
     }
 }
 
-fn changed(target: &Target) -> Failure {
+pub(crate) fn changed(target: &Target) -> Failure {
     let message =
         format!("{} has changed since you read it, so nothing was written. Read it again.", target.shown);
     Failure::new(ToolErrorCode::StaleRead, message)
@@ -61,27 +62,12 @@ pub(crate) fn plan(
 ) -> Result<Plan, Failure> {
     let old = original.as_ref().and_then(|original| original.text.as_ref());
     let format = old.map_or_else(Format::default, |text| text.format);
-    let bytes = format.encode(content).map_err(|character| {
-        let (shown, encoding) = (&target.shown, format.name());
-        let message = format!(
-            "{shown} is in {encoding}, which has no `{character}`. Use an escape or another character."
-        );
-        Failure::new(ToolErrorCode::Unsupported, message)
-    })?;
-    // Each side is masked whole, since a few lines of a key don't look like one.
-    let (before, after) = (old.map(|text| context.masker.mask(&text.content)), context.masker.mask(content));
-    let patch = format.show(&diff(&target.shown, before.as_deref(), &after)).into_owned();
+    let (bytes, patch) = (encode(&target, format, content)?, masked_diff(&target, old, content, context));
+    let watch = Watch::over([(&target, old.map(|it| &*it.content), Some(content))], context);
     let output = match &original {
         None => format!("Created {} ({} lines).", target.shown, content.lines().count()),
         Some(_) if patch.is_empty() => format!("{} already had this content.", target.shown),
-        Some(_) => {
-            let cut = if patch.len() > MAX_SHOWN_DIFF { "\n[diff cut]" } else { "" };
-            format!(
-                "Changed {}.{remark}\n{}{cut}",
-                target.shown,
-                text::head(&patch, MAX_SHOWN_DIFF).replace('\r', "")
-            )
-        }
+        Some(_) => format!("Changed {}.{remark}\n{}", target.shown, shortened(&patch, MAX_SHOWN_DIFF)),
     };
     let patch = Some(patch).filter(|patch| !patch.is_empty());
     let seen = SeenFile::new(target.key(), hash(&bytes));
@@ -97,5 +83,27 @@ pub(crate) fn plan(
         }
     });
     action.diff = patch;
-    Ok(Plan::Act(action))
+    Ok(Plan::Act(watch.report_on(action)))
+}
+
+pub(crate) fn encode(target: &Target, format: Format, content: &str) -> Result<Vec<u8>, Failure> {
+    format.encode(content).map_err(|character| {
+        let (shown, encoding) = (&target.shown, format.name());
+        Failure::unsupported(format!(
+            "{shown} is in {encoding}, which has no `{character}`. Use an escape or another character."
+        ))
+    })
+}
+
+pub(crate) fn masked_diff(target: &Target, old: Option<&Text>, content: &str, context: &Context) -> String {
+    // Each side is masked whole, since a few lines of a key don't look like one.
+    let (before, after) = (old.map(|text| context.masker.mask(&text.content)), context.masker.mask(content));
+    old.map_or_else(Format::default, |text| text.format)
+        .show(&diff(&target.shown, before.as_deref(), &after))
+        .into_owned()
+}
+
+/// A diff as the model is shown it.
+pub(crate) fn shortened(diff: &str, bytes: usize) -> String {
+    text::head(diff, bytes).replace('\r', "") + if diff.len() > bytes { "\n[diff cut]" } else { "" }
 }

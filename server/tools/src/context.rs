@@ -8,13 +8,22 @@ use std::sync::Arc;
 use coderd_config::{Masker, Settings};
 use coderd_exec::{Profile, ShellState};
 use coderd_policy::{Containment, Judgement, Policy, Situation};
-use coderd_protocol::event::{Access, ToolErrorCode};
+use coderd_protocol::event::{Access, ToolErrorCode, Verdict};
+use coderd_protocol::{CallId, SessionId};
 
 use crate::{Action, Backend, Failure};
 
 /// What a call is planned against.
 #[derive(Clone)]
 pub struct Context {
+    /// The session.
+    pub session: SessionId,
+    /// The call.
+    pub call: CallId,
+    /// What the daemon keeps for tools.
+    pub toolbox: Arc<crate::Toolbox>,
+    /// The session's index and facts.
+    pub desk: coderd_knowledge::Desk,
     /// The session's files and processes.
     pub backend: Arc<Backend>,
     /// The shell's folder, which relative paths start from, and its variables.
@@ -108,6 +117,36 @@ impl Context {
     /// What a file tool would declare for a path. Blocks.
     pub fn accesses_of(&self, path: &str, writes: bool) -> Result<Vec<Access>, Failure> {
         self.locate(path).map(|target| if writes { target.write_access() } else { target.read_access() })
+    }
+
+    /// Policy's answer to some accesses, for a plan that must not look at what it may not.
+    pub(crate) fn verdict(&self, tool: &str, accesses: &[Access]) -> Verdict {
+        self.policy.judge(&self.situation, tool, accesses, None).ruling.verdict
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.policy.layout.roots[0]
+    }
+
+    /// The folders of a `PATH`.
+    pub(crate) fn path_of(env: &BTreeMap<String, String>) -> Vec<PathBuf> {
+        std::env::split_paths(env.get("PATH").map_or("", String::as_str)).collect()
+    }
+
+    /// Like [`Self::locate`], but a link in the last place is meant itself.
+    pub(crate) fn locate_entry(&self, path: &str) -> Result<Target, Failure> {
+        let name = Path::new(path).file_name().filter(|_| path != "~");
+        let Some((name, folder)) = name.zip(Path::new(path).parent()) else { return self.locate(path) };
+        let entry = self.locate(&folder.to_string_lossy())?.path.join(name);
+        match self.backend.link_at(&entry) {
+            Some(link) => Ok(self.target(link)),
+            None => self.locate(path),
+        }
+    }
+
+    /// A path that is known to lead through no link.
+    pub(crate) fn target(&self, path: PathBuf) -> Target {
+        Target { shown: self.show(&path), path, denied_link: None }
     }
 
     pub(crate) fn home(&self) -> &Path {

@@ -1,7 +1,6 @@
 //! `find_tools` and `call_tool`, through which the other tools cost nothing until they are needed.
 
-use std::fmt::Display;
-
+use coderd_knowledge::Desk;
 use coderd_protocol::api::McpState;
 use coderd_protocol::text;
 use serde::Deserialize;
@@ -9,7 +8,7 @@ use serde_json::Value;
 
 use crate::call::Tool;
 use crate::registry::DEFERRED;
-use crate::{Action, Context, Failure, Outcome, Plan, Servers, deferred_summary, unblock};
+use crate::{Action, Context, Failure, Outcome, Plan, Servers, deferred_summary};
 
 const MAX_MATCHES: usize = 5;
 const MAX_NAMED: usize = 40;
@@ -29,54 +28,58 @@ impl Tool for FindTools {
     type Arguments = Self;
 
     fn plan(Self { query }: Self, context: &Context) -> Result<Plan, Failure> {
-        let servers = context.servers.clone();
+        let (servers, desk) = (context.servers.clone(), context.desk.clone());
         Ok(Plan::Act(Action::new(query.clone(), Vec::new(), async move |handle| {
-            handle
-                .cancel
-                .run_until_cancelled(servers.settle_briefly())
-                .await
-                .ok_or_else(Failure::cancelled)?;
-            Ok(Outcome::text(unblock(move || search(&query, &servers)).await))
+            let work = async {
+                servers.settle_briefly().await;
+                Outcome::text(search(&query, &servers, &desk).await)
+            };
+            handle.cancel.run_until_cancelled(work).await.ok_or_else(Failure::cancelled)
         })))
     }
 }
 
-/// How well a name and a text fit a query. A whole name counts most, and then words of the name.
-pub(crate) fn score(query: &str, name: &str, text: &str) -> usize {
-    let (query, name, text) = (query.to_lowercase(), name.to_lowercase(), text.to_lowercase());
-    let is_named = |word: &str| !word.is_empty() && (name == word || name.ends_with(&format!("__{word}")));
-    let words =
-        query.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty() && *word != "mcp");
-    let weigh = |word: &str| {
-        let is_long = word.len() > 2;
-        let in_name = name.split(['_', '-']).any(|part| part == word) || (is_long && name.contains(word));
-        3 * usize::from(in_name) + usize::from(is_long && text.contains(word))
+/// The positions of the names and texts that fit a query, the best first. One that is named in full comes before all.
+pub(crate) async fn rank(query: &str, items: Vec<(String, String)>, desk: &Desk) -> Vec<usize> {
+    let query = query.to_lowercase();
+    let is_named = |name: &str| {
+        query.split([' ', ',', ':']).any(|word| name == word || name.ends_with(&format!("__{word}")))
     };
-    words.map(weigh).sum::<usize>() + 100 * usize::from(query.split([' ', ',', ':']).any(is_named))
+    let mut found: Vec<_> = (0..items.len()).filter(|nth| is_named(&items[*nth].0.to_lowercase())).collect();
+    let items =
+        items.into_iter().map(|(name, text)| (name.trim_start_matches("mcp__").to_owned(), text)).collect();
+    for nth in desk.rank(&query, items).await {
+        found.extend((!found.contains(&nth)).then_some(nth));
+    }
+    found
 }
 
-fn search(query: &str, servers: &Servers) -> String {
-    let describe =
-        |name: &str, about: &str, schema: &dyn Display| format!("{name}: {about}\nArguments: {schema}\n");
-    let own = DEFERRED.iter().map(|(it, topic)| {
-        let score = score(query, it.name, &format!("{topic} {}", it.description));
-        (score, it.name.to_owned(), describe(it.name, it.description, &it.parameters))
-    });
-    let tools = servers.iter().flat_map(|server| server.tools());
-    let scored =
-        tools.map(|it| (score(query, &it.name, &it.description), it)).filter(|(score, _)| *score > 0);
-    let theirs =
-        scored.map(|(score, it)| (score, it.name.clone(), describe(&it.name, &it.description, &it.schema)));
-    let mut matches: Vec<_> = own.filter(|(score, ..)| *score > 0).chain(theirs).collect();
-    matches.sort_by_key(|(score, ..)| std::cmp::Reverse(*score));
+async fn search(query: &str, servers: &Servers, desk: &Desk) -> String {
+    let own = DEFERRED
+        .iter()
+        .map(|(it, topic)| (it.name.to_owned(), *topic, it.description.to_owned(), it.parameters.to_owned()));
+    let theirs = servers.iter().flat_map(|server| server.tools());
+    let all: Vec<_> = own
+        .chain(theirs.map(|it| (it.name.clone(), "", it.description.clone(), it.schema.to_string())))
+        .collect();
+    let ranking = rank(
+        query,
+        all.iter().map(|(name, topic, about, _)| (name.clone(), format!("{topic} {about}"))).collect(),
+        desk,
+    )
+    .await;
+    let describe = |(name, _, about, schema): &(String, &str, String, String)| {
+        (name.clone(), format!("{name}: {about}\nArguments: {schema}\n"))
+    };
+    let matches: Vec<_> = ranking.into_iter().map(|nth| describe(&all[nth])).collect();
     let (shown, rest) = matches.split_at(matches.len().min(MAX_MATCHES));
-    let mut output: String = shown.iter().map(|(.., text)| text.as_str()).collect();
+    let mut output: String = shown.iter().map(|(_, text)| text.as_str()).collect();
     if !rest.is_empty() {
-        let names: Vec<_> = rest.iter().take(MAX_NAMED).map(|(_, name, _)| name.as_str()).collect();
+        let names: Vec<_> = rest.iter().take(MAX_NAMED).map(|(name, _)| name.as_str()).collect();
         output += &format!("{} more match, such as: {}\n", rest.len(), names.join(", "));
     }
     for server in servers.iter() {
-        let is_shown = shown.iter().any(|(_, name, _)| name.starts_with(&server.prefix()));
+        let is_shown = shown.iter().any(|(name, _)| name.starts_with(&server.prefix()));
         let advice = server.instructions().filter(|_| is_shown);
         output.extend(
             advice.map(|it| format!("The server {} says: {}\n", server.name(), text::one_line(&it, 1000))),

@@ -7,27 +7,44 @@
 mod aliases;
 mod ask;
 mod backend;
+mod batch;
+mod browser;
 mod call;
 mod change;
 mod context;
 mod deferred;
+mod diagnostics;
 mod edit;
+mod fetch;
+mod files;
+mod git;
 mod glob;
 mod grep;
 mod handoff;
 mod history;
 mod jobs;
+mod lsp;
 mod mcp;
+mod memory;
+mod patch;
 mod pin;
+mod project;
+mod python;
 mod read;
 mod registry;
+mod search;
 mod shell;
 mod skill;
 mod small;
+mod sources;
+mod symbols;
 mod task;
 mod todo;
+mod toolbox;
+mod traffic;
 mod undo;
 mod walk;
+mod web_search;
 mod write;
 
 pub use ask::answered;
@@ -38,10 +55,12 @@ pub use history::Recall;
 pub use mcp::{Servers, content as mcp_content};
 pub use pin::MAX_PINS;
 pub use registry::{
-    catalogue, deferred_summary, delegates, identify, is_tool, offered, prepare, runs_alongside, runs_command,
+    catalogue, deferred_summary, delegates, identify, is_tool, offered, prepare, runs_alongside,
+    runs_command, stands_in_for,
 };
 pub use shell::cut_off;
 pub use small::offered_to_small;
 pub use task::Task;
+pub use toolbox::Toolbox;
 pub use undo::Scope as UndoScope;
 pub use walk::files;

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use coderd_config::Masker;
 use coderd_protocol::event::{Image, SeenFile, ToolErrorCode};
 use coderd_protocol::text;
 use coderd_workspace::{Text, hash, lines};
@@ -30,7 +29,7 @@ pub(crate) struct Read {
 impl Tool for Read {
     const NAME: &str = "read";
     const DESCRIPTION: &str =
-        "Read a text file as numbered lines (up to 2000), see a picture, or list a folder.";
+        "Read a text file or PDF as numbered lines (up to 2000), see a picture, or list a folder.";
     const PARAMETERS: &str = concat!(
         r#"{"type":"object","properties":{"path":{"type":"string"},"#,
         r#""offset":{"type":"integer","description":"First line, from 1"},"limit":{"type":"integer"}},"required":["path"]}"#,
@@ -39,16 +38,15 @@ impl Tool for Read {
     type Arguments = Self;
 
     fn plan(Self { path, offset, limit }: Self, context: &Context) -> Result<Plan, Failure> {
-        let (target, backend) = (context.locate(&path)?, context.backend.clone());
-        let masker = context.masker.clone();
+        let (target, context) = (context.locate(&path)?, context.clone());
         let first = offset.unwrap_or(1).saturating_sub(1);
         let window =
             first..first.saturating_add(limit.filter(|it| *it > 0).unwrap_or(MAX_LINES).min(MAX_LINES));
         Ok(Plan::Act(Action::blocking(target.shown.clone(), target.read_access(), move |_| {
-            if backend.is_dir(&target.path) {
-                folder(&backend, &target, window)
+            if context.backend.is_dir(&target.path) {
+                folder(&context.backend, &target, window)
             } else {
-                file(&backend, &masker, &target, window)
+                file(&context, &target, window)
             }
         })))
     }
@@ -61,18 +59,21 @@ fn folder(backend: &Backend, target: &Target, window: Range<usize>) -> Result<Ou
     Ok(Outcome::text(listing + &footer("entries", window.start..end, names.len())))
 }
 
-fn file(
-    backend: &Backend,
-    masker: &Masker,
-    target: &Target,
-    window: Range<usize>,
-) -> Result<Outcome, Failure> {
-    let bytes = backend.load(&target.path).map_err(|error| target.failure(&error))?;
+fn file(context: &Context, target: &Target, window: Range<usize>) -> Result<Outcome, Failure> {
+    let Context { backend, masker, toolbox, .. } = context;
+    let mut bytes = backend.load(&target.path).map_err(|error| target.failure(&error))?;
     let seen = Some(SeenFile::new(target.key(), hash(&bytes)));
     if Image::media_type(&BASE64_STANDARD.encode(&bytes[..bytes.len().min(12)])).is_some()
         && bytes.contains(&0)
     {
         return picture(target, &bytes).map(|outcome| Outcome { seen, ..outcome });
+    }
+    if coderd_convert::is_pdf(&bytes) {
+        let text = tokio::runtime::Handle::current().block_on(toolbox.converter.pdf(&bytes));
+        bytes = text
+            .map_err(|why| Failure::unsupported(format!("Can't read {}: {why}.", target.shown)))?
+            .replace('\0', "")
+            .into();
     }
     let Some(text) = Text::decode(&bytes) else {
         let output =

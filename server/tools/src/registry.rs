@@ -2,7 +2,7 @@
 
 use coderd_models::ToolSpec;
 use coderd_protocol::api::ToolInfo;
-use coderd_protocol::event::{ToolCall, ToolErrorCode};
+use coderd_protocol::event::{Access, ToolCall, ToolErrorCode};
 use coderd_protocol::text;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -10,8 +10,9 @@ use serde_json::{Map, Value};
 use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
 use crate::{
-    Context, Failure, Plan, Prepared, aliases, ask, edit, glob, grep, handoff, history, jobs, mcp, pin, read,
-    shell, skill, task, todo, undo, write,
+    Context, Failure, Plan, Prepared, aliases, ask, browser, edit, fetch, files, git, glob, grep, handoff,
+    history, jobs, lsp, mcp, memory, patch, pin, project, python, read, search, shell, skill, symbols, task,
+    todo, undo, web_search, write,
 };
 
 pub(crate) struct Entry {
@@ -56,6 +57,18 @@ pub(crate) const DEFERRED: &[(Entry, &str)] = &[
     (entry::<history::History>(), "search earlier steps"),
     (entry::<pin::Pin>(), "keep a file in context"),
     (entry::<mcp::Mcp>(), "MCP servers and resources"),
+    (entry::<symbols::Symbols>(), "definitions, outline, repo map"),
+    (entry::<lsp::Lsp>(), "references, rename"),
+    (entry::<search::Search>(), "ask about code and documents"),
+    (entry::<patch::Patch>(), "multi-file diffs"),
+    (entry::<files::Files>(), "move, copy, delete"),
+    (entry::<git::Git>(), ""),
+    (entry::<project::Project>(), "test, lint, format, packages"),
+    (entry::<python::Python>(), "REPL"),
+    (entry::<memory::Memory>(), "facts across sessions"),
+    (entry::<fetch::Fetch>(), "URLs"),
+    (entry::<web_search::WebSearch>(), ""),
+    (entry::<browser::Browser>(), ""),
 ];
 
 /// The tools that every request lists, with the deferred ones that the settings promote.
@@ -81,7 +94,10 @@ pub fn catalogue() -> Vec<ToolInfo> {
 
 /// The deferred tools in a line, for the system prompt.
 pub fn deferred_summary() -> String {
-    DEFERRED.iter().map(|(entry, topic)| format!("{} ({topic})", entry.name)).collect::<Vec<_>>().join(", ")
+    let mention = |(it, topic): &(Entry, &str)| {
+        if topic.is_empty() { it.name.to_owned() } else { format!("{} ({topic})", it.name) }
+    };
+    DEFERRED.iter().map(mention).collect::<Vec<_>>().join(", ")
 }
 
 /// Whether a call changes nothing, so that it may run at the same time as others that don't.
@@ -101,14 +117,30 @@ pub fn is_tool(name: &str) -> bool {
 
 /// Whether a call may start a process, so that the sandbox must be ready before it is planned.
 pub fn runs_command(call: &ToolCall) -> bool {
+    const RUNNERS: [&str; 5] =
+        [shell::Shell::NAME, git::Git::NAME, project::Project::NAME, python::Python::NAME, lsp::Lsp::NAME];
     match named(&call.name).map(|entry| entry.name) {
-        Some(CallTool::NAME) => resolve(call).is_ok_and(|(name, _)| name == shell::Shell::NAME),
-        name => name == Some(shell::Shell::NAME),
+        Some(CallTool::NAME) => resolve(call).is_ok_and(|(name, _)| RUNNERS.contains(&name.as_str())),
+        name => name.is_some_and(|name| RUNNERS.contains(&name)),
+    }
+}
+
+/// The everyday tools whose work a deferred one is about to do, so that what guards those is not got round.
+pub fn stands_in_for(prepared: &Prepared) -> &'static [&'static str] {
+    let (Plan::Act(action), true) = (&prepared.plan, DEFERRED.iter().any(|(it, _)| it.name == prepared.name))
+    else {
+        return &[];
+    };
+    match action.accesses.iter().find(|it| it.mutates()) {
+        Some(Access::Process { .. }) => &[shell::Shell::NAME],
+        Some(Access::FileWrite { .. } | Access::FileDelete { .. }) => &[edit::Edit::NAME, write::Write::NAME],
+        _ => &[],
     }
 }
 
 /// Checks a call and says what it will do. Blocks.
 pub fn prepare(call: &ToolCall, context: &Context) -> Result<Prepared, Failure> {
+    let context = &Context { call: call.call_id.clone(), ..context.clone() };
     match resolve(call)? {
         (name, arguments) if name.starts_with(mcp::PREFIX) => mcp::prepare(&name, arguments, context),
         (name, arguments) => Ok(Prepared { plan: (find(&name)?.plan)(arguments, context)?, name }),

@@ -1,7 +1,7 @@
 //! `shell`: one bash command.
 
-mod confine;
-mod declare;
+pub(crate) mod confine;
+pub(crate) mod declare;
 mod proof;
 
 use std::collections::BTreeMap;
@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use self::declare::{Declaration, declare};
 use crate::call::{Tool, unblock};
+use crate::traffic::Gate;
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, Sandbox};
 
 const MAX_TIMEOUT_SECS: f64 = 3600.0;
@@ -120,6 +121,40 @@ impl Tool for Shell {
     }
 }
 
+/// How long a command may take, given what its call says.
+pub(crate) fn seconds(timeout: Option<f64>, context: &Context) -> f64 {
+    timeout
+        .filter(|seconds| *seconds > 0.0)
+        .unwrap_or(context.settings.timeouts.shell.into())
+        .min(MAX_TIMEOUT_SECS)
+}
+
+/// Words as a command in which each stays one word.
+pub(crate) fn quoted<'w>(words: impl IntoIterator<Item = &'w str>) -> Result<String, Failure> {
+    shlex::try_join(words).map_err(|_| Failure::invalid("An argument has a NUL character in it."))
+}
+
+/// A command of another tool's making, which takes the road of any other. It leaves the shell where it was.
+pub(crate) fn on_behalf(
+    command: String,
+    timeout: Option<f64>,
+    unsandboxed: bool,
+    context: &Context,
+) -> Result<Action, Failure> {
+    match Shell::plan(Shell { command, timeout, background: false, unsandboxed, expose: None }, context)? {
+        // One that has no accesses only reports that its folder has gone.
+        Plan::Act(action) if action.accesses.is_empty() => Ok(action),
+        Plan::Act(action) => Ok(action.then(async |mut outcome, _| {
+            let moved = outcome.shell.take().map(|state| format!("[Now in {}.]", state.cwd.display()));
+            Outcome {
+                output: moved.iter().fold(outcome.output, |output, it| output.replace(it, "")),
+                ..outcome
+            }
+        })),
+        _ => Err(Failure::cancelled()),
+    }
+}
+
 /// A command that has been planned.
 struct Job {
     call: Shell,
@@ -143,8 +178,8 @@ impl Job {
         let (shell, masker, cwd) = (&context.backend.shell, context.masker.clone(), state.cwd.clone());
         let on_output = if background { Box::new(|_: &[u8]| {}) } else { on_output };
         let filter = Box::new(move |buffer: &mut Vec<u8>, is_end| masker.release(buffer, is_end));
-        let (confinement, traffic) =
-            sandbox.as_ref().map(|it| confine::confinement(it, expose, further, &context)).unzip();
+        let gate = Gate::for_command(further);
+        let confinement = sandbox.as_ref().map(|it| it.confinement(&gate, expose, &context));
         let started = shell
             .start(Launch { id, command, state, fixed, confinement, filter, background, on_output })
             .await;
@@ -156,15 +191,12 @@ impl Job {
                 format!("Started job {id}. {} {}", how_to_manage(id), exposed.unwrap_or_default()).trim_end(),
             ));
         }
-        let seconds = timeout
-            .filter(|seconds| *seconds > 0.0)
-            .unwrap_or(context.settings.timeouts.shell.into())
-            .min(MAX_TIMEOUT_SECS);
+        let seconds = seconds(timeout, &context);
         let ending = tokio::select! {
             biased;
             finished = running.finished() => Ok(finished),
             () = cancel.cancelled() => Err((ToolErrorCode::Interrupted, "Interrupted: the command was killed.".to_owned())),
-            () = confine::countdown(Duration::from_secs_f64(seconds), traffic.clone()) => Err((
+            () = gate.countdown(Duration::from_secs_f64(seconds)) => Err((
                 ToolErrorCode::Timeout,
                 format!("Timed out after {seconds} s and was killed. Give it a longer timeout, or run it in the background."),
             )),
@@ -188,9 +220,8 @@ impl Job {
             }
         };
         outcome.checks = checks;
-        let remarks = sandbox.zip(traffic).map(|(it, traffic)| {
-            confine::remarks(&it, &traffic.borrow(), &outcome.output, outcome.error.is_some())
-        });
+        let remarks = sandbox
+            .map(|it| confine::remarks(&it, gate.take_refusals(), &outcome.output, outcome.error.is_some()));
         remarks.into_iter().flatten().chain(exposed).for_each(|remark| outcome.remark(&remark));
         Ok(outcome)
     }

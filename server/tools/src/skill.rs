@@ -5,7 +5,7 @@ use coderd_protocol::text;
 use serde::Deserialize;
 
 use crate::call::Tool;
-use crate::deferred::score;
+use crate::deferred::rank;
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 const MAX_MATCHES: usize = 10;
@@ -32,15 +32,23 @@ impl Tool for Skill {
     fn plan(Self { name, file, query }: Self, context: &Context) -> Result<Plan, Failure> {
         let (name, file) = (name.filter(|it| !it.is_empty()), file.filter(|it| !it.is_empty()));
         let Some(name) = name else {
-            let query = query.unwrap_or_default();
-            return Ok(Plan::Act(Action::report(&query, Outcome::text(search(&query, context)))));
+            let (query, context) = (query.unwrap_or_default(), context.clone());
+            return Ok(Plan::Act(Action::new(query.clone(), Vec::new(), async move |handle| {
+                handle
+                    .cancel
+                    .run_until_cancelled(search(&query, &context))
+                    .await
+                    .map(Outcome::text)
+                    .ok_or_else(Failure::cancelled)
+            })));
         };
         // The files of a skill that only the user may start are needed once they have.
         let skill =
             context.library.skills.iter().find(|it| it.name == name && (it.is_offered() || file.is_some()));
         let missing = |why: String| Failure::new(ToolErrorCode::NotFound, why);
         let skill = skill.ok_or_else(|| {
-            missing(format!("There is no skill `{name}` for you. {}", search(&name, context)))
+            let nearest = tokio::runtime::Handle::current().block_on(search(&name, context));
+            missing(format!("There is no skill `{name}` for you. {nearest}"))
         })?;
         let (title, output) = match file {
             Some(file) => {
@@ -55,14 +63,18 @@ impl Tool for Skill {
     }
 }
 
-fn search(query: &str, context: &Context) -> String {
-    let offered = context.library.skills.iter().filter(|it| it.is_offered());
-    let mut matches: Vec<_> = offered.map(|it| (score(query, &it.name, &it.description), it)).collect();
-    matches.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
-    let best = matches.iter().take(MAX_MATCHES).filter(|(score, _)| *score > 0);
-    match best.map(|(_, it)| format!("\n- {}: {}", it.name, it.description)).collect::<String>() {
+async fn search(query: &str, context: &Context) -> String {
+    let offered: Vec<_> = context.library.skills.iter().filter(|it| it.is_offered()).collect();
+    let ranking = rank(
+        query,
+        offered.iter().map(|it| (it.name.clone(), it.description.clone())).collect(),
+        &context.desk,
+    )
+    .await;
+    let best = ranking.into_iter().take(MAX_MATCHES).map(|nth| offered[nth]);
+    match best.map(|it| format!("\n- {}: {}", it.name, it.description)).collect::<String>() {
         found if found.is_empty() => {
-            let names: Vec<_> = matches.iter().map(|(_, it)| it.name.as_str()).collect();
+            let names: Vec<_> = offered.iter().map(|it| it.name.as_str()).collect();
             format!("The skills are: {}", text::one_line(&names.join(", "), 4000))
         }
         found => format!("These match:{found}"),

@@ -1,6 +1,6 @@
 //! `todo`: the model's checklist.
 
-use coderd_protocol::event::{Todo, TodoStatus};
+use coderd_protocol::event::{Priority, Todo, TodoStatus};
 use serde::Deserialize;
 
 use crate::call::Tool;
@@ -21,7 +21,7 @@ impl Tool for Todos {
         "Replace your checklist, which the user sees. Use it for work of several steps.";
     const PARAMETERS: &str = concat!(
         r#"{"type":"object","properties":{"items":{"type":"array","items":{"type":"object","properties":{"text":{"type":"string"},"#,
-        r#""status":{"type":"string","enum":["pending","active","done"]}},"required":["text","status"]}}},"required":["items"]}"#,
+        r#""status":{"type":"string","enum":["pending","active","done"]},"priority":{"type":"string","enum":["high","medium","low"]}},"required":["text","status"]}}},"required":["items"]}"#,
     );
     /// Of two lists in one step, the later must win.
     const READS_ONLY: bool = false;
@@ -30,6 +30,8 @@ impl Tool for Todos {
     fn plan(Self { items }: Self, _: &Context) -> Result<Plan, Failure> {
         if items.iter().any(|item| item.status == TodoStatus::Unknown) {
             return Err(Failure::invalid("Each status must be pending, active or done."));
+        } else if items.iter().any(|item| item.priority == Some(Priority::Unknown)) {
+            return Err(Failure::invalid("Each priority must be high, medium or low."));
         } else if items.len() > MAX_ITEMS || items.iter().any(|item| item.text.len() > MAX_ITEM_BYTES) {
             return Err(Failure::invalid(format!(
                 "Keep to {MAX_ITEMS} items of at most {MAX_ITEM_BYTES} bytes."

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use coderd_workspace::walker;
 use globset::{GlobBuilder, GlobMatcher};
-use ignore::{WalkBuilder, WalkState};
+use ignore::WalkState;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::Target;
 use crate::{Context, Failure};
 
-const VERSION_CONTROL: &[&str] = &[".git", ".hg", ".jj", ".svn"];
 const MAX_BYTES: usize = 32 << 10;
 
 /// Picks paths relative to a search's root.
@@ -88,16 +88,9 @@ impl Listing {
     }
 }
 
-fn walker(root: &Path) -> WalkBuilder {
-    let mut walk = WalkBuilder::new(root);
-    walk.hidden(false).require_git(root.ancestors().any(|dir| dir.join(".git").exists()));
-    walk
-}
-
 /// The files under a folder that are not ignored, by their paths from it. Blocks.
 pub fn files(root: &Path) -> impl Iterator<Item = String> {
-    let walk =
-        walker(root).filter_entry(|entry| VERSION_CONTROL.iter().all(|it| entry.file_name() != *it)).build();
+    let walk = walker(root, |_, _| false).build();
     let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
     files.filter_map(move |entry| Some(entry.path().strip_prefix(root).ok()?.to_str()?.to_owned()))
 }
@@ -116,11 +109,8 @@ impl Context {
         root.path.metadata().map_err(|error| root.failure(&error))?;
         let listing = Mutex::new(Listing { files: BTreeMap::new(), kept: 0, limit, total: 0 });
         let (policy, was_asked) = (self.policy.clone(), self.policy.asks_to_read(&root.path));
-        let mut walk = walker(&root.path);
-        walk.filter_entry(move |entry| {
-            let is_closed = policy.hides(entry.path(), entry.file_type().is_some_and(|kind| kind.is_dir()))
-                || (!was_asked && policy.asks_to_read(entry.path()));
-            !is_closed && VERSION_CONTROL.iter().all(|it| entry.file_name() != *it)
+        let walk = walker(&root.path, move |path, is_dir| {
+            policy.hides(path, is_dir) || (!was_asked && policy.asks_to_read(path))
         });
         walk.build_parallel().run(|| {
             let (mut visit, listing) = (visitor(), &listing);

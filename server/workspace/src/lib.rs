@@ -4,10 +4,12 @@
 //! Every function here blocks.
 
 mod edit;
+pub mod patch;
 mod paths;
 mod pin;
 mod save;
 mod text;
+mod walk;
 mod watch;
 pub mod worktree;
 
@@ -18,9 +20,10 @@ use std::time::Duration;
 pub use edit::{EditError, Edited, replace, rewrite};
 pub use paths::{find_root, resolve};
 pub use pin::open;
-pub use save::{Replacement, SaveError, recover, replace_entry, save};
+pub use save::{Replacement, SaveError, recover, rename, replace_entry, save};
 use sha2::{Digest, Sha256};
 pub use text::{Format, Text, lines};
+pub use walk::walker;
 pub use watch::{Interest, Watch};
 
 /// The largest file that is read whole.

@@ -123,6 +123,16 @@ pub fn replace_entry(path: &Path, replacement: Replacement<'_>) -> io::Result<()
     }
 }
 
+/// Moves an entry to a path at which there is nothing, following no link.
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    let (from, to) = (pin(from, false)?, pin(to, true)?);
+    if to.path.symlink_metadata().is_ok() {
+        Err(ErrorKind::AlreadyExists.into())
+    } else {
+        fs::rename(&from.path, &to.path)
+    }
+}
+
 /// Cleans up after a crash during [`save`]. The file is touched only if it is half old and half new.
 pub fn recover(path: &Path) -> io::Result<()> {
     let (_alone, pinned) = (lock(path), pin(path, false)?);

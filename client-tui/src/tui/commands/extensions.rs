@@ -9,7 +9,7 @@ use crate::tui::menu::{Item, Picker};
 use crate::tui::text::{Block, Colour};
 use crate::{browser, words};
 
-fn warn(app: &mut App, warnings: &[Problem]) {
+pub(super) fn warn(app: &mut App, warnings: &[Problem]) {
     app.notice.extend(
         warnings.iter().take(3).map(|it| Block::text(Colour::Warning, words::sentence(&it.to_string()))),
     );

@@ -13,6 +13,7 @@ use super::Occasion;
 const TOOLS: &[(&str, &str)] = &[
     ("shell", "Bash"), ("read", "Read"), ("write", "Write"), ("edit", "Edit"), ("grep", "Grep"), ("glob", "Glob"),
     ("todo", "TodoWrite"), ("ask", "AskUserQuestion"), ("skill", "Skill"), ("task", "Task"),
+    ("fetch", "WebFetch"), ("web_search", "WebSearch"),
 ];
 
 /// A tool, our name for an argument, and theirs.
@@ -33,6 +34,11 @@ pub(super) fn mode(mode: Mode) -> &'static str {
         Mode::Full => "bypassPermissions",
         other => other.as_str(),
     }
+}
+
+/// Our name for a tool, and theirs.
+pub(super) fn names(tool: &str) -> [String; 2] {
+    [tool, TOOLS.iter().find(|(ours, _)| *ours == tool).map_or(tool, |(_, theirs)| theirs)].map(str::to_owned)
 }
 
 fn rename(value: Value, name_for: &dyn Fn(&str) -> Option<&'static str>) -> Value {
@@ -73,8 +79,8 @@ pub(super) fn outward(tool: &str, arguments: Value, cwd: &Path, home: &Path) -> 
                 edits.iter().filter_map(|edit| edit[key].as_str()).collect::<Vec<_>>().join("\n").into();
         }
     }
-    let name = TOOLS.iter().find(|(ours, _)| *ours == tool).map_or(tool, |(_, theirs)| theirs);
-    (if name == "Edit" && input["edits"].is_array() { "MultiEdit" } else { name }.to_owned(), input)
+    let [_, name] = names(tool);
+    (if name == "Edit" && input["edits"].is_array() { "MultiEdit".to_owned() } else { name }, input)
 }
 
 /// A script's input, as a tool's arguments.

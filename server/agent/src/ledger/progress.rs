@@ -15,6 +15,7 @@ pub(crate) struct Progress {
     pub(crate) steps: u32,
     pub(crate) spent: Spent,
     pub(crate) has_compacted: bool,
+    pub(crate) has_reflected: bool,
     pub(crate) has_pictures: bool,
     /// The model's latest reply, if nothing has followed it.
     pub(crate) last_word: Option<StopReason>,

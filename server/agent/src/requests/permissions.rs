@@ -52,8 +52,8 @@ impl Drop for Scratch {
 
 impl Agent {
     pub(super) fn scratch(&self, cwd: &str) -> Scratch {
-        let backend = Arc::new(Backend { shell: self.own_shell().0, start_dir: cwd.into() });
-        Scratch { backend, folder: self.passing_sandbox_dir().join(random_id()) }
+        let backend = Backend::new(self.own_shell().0, cwd.into());
+        Scratch { backend, folder: self.setup.passing_sandbox_dir().join(random_id()) }
     }
 
     pub(super) async fn rehearse(self: &Arc<Self>, setting: Setting) -> Result<Rehearsal, Problem> {
@@ -147,11 +147,15 @@ impl Agent {
 
     /// `permission/explain`
     pub async fn explain(self: &Arc<Self>, request: ExplainPermission) -> Result<Explanation, Problem> {
-        let Rehearsal { guard, mut situation, shell, env, scratch, .. } =
+        let Rehearsal { guard, mut situation, shell, env, scratch, session, client, .. } =
             self.rehearse(request.setting).await?;
         let held = guard.hold(&scratch.backend.shell, situation.mode, &env).await?;
         situation.containment = held.containment;
         let context = Context {
+            session: session.into(),
+            call: Default::default(),
+            toolbox: self.toolbox.clone(),
+            desk: self.desk(&guard, &client, None, Arc::default()),
             backend: scratch.backend.clone(),
             shell: Arc::new(shell),
             client_env: env,

@@ -223,6 +223,7 @@ async fn delete_all(
     let mut folders = Vec::new();
     for (nth, session) in family.iter().enumerate() {
         folders.extend(session.delete(receipt.take_if(|_| nth + 1 == family.len())).await?);
+        session.agent.toolbox.forget(&session.id);
     }
     Ok((family.iter().map(|it| it.id.clone()).collect(), folders))
 }

@@ -62,9 +62,12 @@ impl Turn {
             (held.warning(), held.sandbox.is_some(), calls.first().and_then(|open| open.check.clone()));
         let context = self.context(means, &guard, held, check.as_ref(), &session.writer().await?.ledger);
         let limits = Some(guard.clone()).filter(|_| self.open.request.has_model());
+        let watchers = hooks.clone();
         let (mut plans, context) = unblock(move || {
-            let plan =
-                |open: &OpenCall| plan(open, &context, limits.as_deref().filter(|_| open.check.is_none()));
+            let plan = |open: &OpenCall| {
+                let prepared = plan(open, &context, limits.as_deref().filter(|_| open.check.is_none()))?;
+                watchers.iter().try_for_each(|hooks| hooks.check_stand_in(&prepared)).map(|()| prepared)
+            };
             (calls.into_iter().map(|open| (plan(&open), open)).collect::<Vec<_>>(), context)
         })
         .await;
@@ -248,7 +251,12 @@ impl Turn {
                 env: env.clone(),
             })
         };
+        let masker = Arc::new(means.masker(guard));
         Context {
+            session: self.session.id.clone(),
+            call: CallId::default(),
+            toolbox: self.session.agent.toolbox.clone(),
+            desk: self.desk(means, guard, masker.clone()),
             backend: self.backend.clone(),
             shell: check.map_or_else(|| means.shell.clone(), for_check),
             is_check: check.is_some(),
@@ -261,7 +269,7 @@ impl Turn {
             policy: guard.policy.clone(),
             situation: Arc::new(ledger.situation(held.containment)),
             sandbox: held.sandbox,
-            masker: Arc::new(means.masker(guard)),
+            masker,
             can_ask: self.open.request.on_ask != OnAsk::Deny,
         }
     }
@@ -320,6 +328,12 @@ pub(super) fn finish(batch: &mut Batch, call_id: &CallId, outcome: Outcome, dura
     let finished =
         ToolFinished::new(call_id, outcome.output).error(outcome.error).exit_code(outcome.exit_code);
     batch.push(
-        finished.duration_ms(duration_ms).diff(diff).image(image).seen(outcome.seen).source(outcome.source),
+        finished
+            .duration_ms(duration_ms)
+            .diff(diff)
+            .image(image)
+            .seen(outcome.seen)
+            .also_seen(Some(outcome.also_seen).filter(|it| !it.is_empty()))
+            .source(outcome.source),
     );
 }

@@ -113,17 +113,8 @@ impl Turn {
         stretch: Range<u64>,
         cut: &Cut,
     ) -> Result<(), Problem> {
-        let (session, agent, mut endpoint, mut window) =
-            (&self.session, &self.session.agent, means.endpoint.clone()?, started.window);
-        if let Some(name) = &endpoint.tuning.summariser {
-            let mut other = agent
-                .models(&means.guard.settings, &means.environment.client)
-                .await?
-                .beside(name, &endpoint.choice)
-                .await?;
-            agent.http.complete(&mut other, true).await;
-            (window, endpoint) = (other.facts.window.or(window), Arc::new(other));
-        }
+        let (session, endpoint) = (&self.session, self.summariser(means).await?);
+        let window = endpoint.facts.window.or(started.window);
         // Three bytes a token is on the safe side, and the rest of the window is for the reply.
         let room = window.unwrap_or(compacted.tokens_before).saturating_mul(3) as usize / 2;
         let room = room.saturating_sub(compacted.summary.len()).clamp(1000, MAX_DIGEST_BYTES);
@@ -134,7 +125,10 @@ impl Turn {
         if let Some(focus) = self.open.request.compact.as_ref().filter(|focus| !focus.trim().is_empty()) {
             let _ = write!(request, " The user asks that they dwell on: {focus}");
         }
-        let reply = self.ask_aside(means, &endpoint, &request).await.map_err(|failure| failure.problem)?;
+        let reply = self
+            .ask_aside(means, &endpoint, prompt::SUMMARY, &request)
+            .await
+            .map_err(|failure| failure.problem)?;
         (compacted.model, compacted.usage) = (Some(endpoint.choice.clone()), reply.usage);
         compacted.cost_usd = reply.cost.or(endpoint.facts.cost(reply.usage));
         if reply.text.trim().is_empty() {
@@ -146,11 +140,28 @@ impl Turn {
         Ok(())
     }
 
-    async fn ask_aside(&self, means: &Means, endpoint: &Endpoint, request: &str) -> Result<Reply, Failure> {
-        let (prefix, settings) = (
-            Prefix { system: prompt::SUMMARY.to_owned(), tools: Vec::new() },
-            &means.guard.settings.requests,
-        );
+    /// The model for requests that are no part of the conversation.
+    pub(super) async fn summariser(&self, means: &Means) -> Result<Arc<Endpoint>, Problem> {
+        let (agent, main) = (&self.session.agent, means.endpoint.clone()?);
+        let Some(name) = &main.tuning.summariser else { return Ok(main) };
+        let mut other = agent
+            .models(&means.guard.settings, &means.environment.client)
+            .await?
+            .beside(name, &main.choice)
+            .await?;
+        agent.http.complete(&mut other, true).await;
+        Ok(Arc::new(other))
+    }
+
+    pub(super) async fn ask_aside(
+        &self,
+        means: &Means,
+        endpoint: &Endpoint,
+        system: &str,
+        request: &str,
+    ) -> Result<Reply, Failure> {
+        let (prefix, settings) =
+            (Prefix { system: system.to_owned(), tools: Vec::new() }, &means.guard.settings.requests);
         let (mut transcript, mut attempt) = (Transcript::new(endpoint, &prefix, self.session.id.as_str()), 0);
         transcript.push_user(request, &[]);
         loop {
@@ -213,6 +224,6 @@ impl Turn {
     }
 }
 
-fn section(name: &str, text: &str) -> String {
+pub(super) fn section(name: &str, text: &str) -> String {
     if text.is_empty() { String::new() } else { format!("<{name}>\n{text}\n</{name}>\n") }
 }

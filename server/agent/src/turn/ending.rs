@@ -48,15 +48,15 @@ async fn unknown_outcome(backend: &Arc<Backend>, open: &OpenCall, cause: &'stati
         for (id, access) in started.iter().flat_map(|(id, started)| started.accesses.iter().map(move |it| (*id, it))) {
             match access {
                 Access::Process { .. } => return coderd_tools::cut_off(id, &backend.shell.spool().excerpt(id), cause),
-                Access::Mcp { .. } => {
-                    let message = format!("Outcome unknown: {cause} while the server ran this. Check before you call it again.");
+                Access::Mcp { .. } | Access::Submit { .. } | Access::Memory { .. } => {
+                    let message = format!("Outcome unknown: {cause} while this was being done. Check before you call it again.");
                     return Failure::new(ToolErrorCode::OutcomeUnknown, message).into();
                 }
                 Access::FileWrite { path } => drop(backend.recover(Path::new(path))),
                 _ => {}
             }
         }
-        let message = format!("Outcome unknown: {cause} while this ran. The file is either as it was or wholly changed: read it.");
+        let message = format!("Outcome unknown: {cause} while this ran. Each file is either as it was or wholly changed: read it.");
         Failure::new(ToolErrorCode::OutcomeUnknown, message).into()
     })
     .await

@@ -161,7 +161,9 @@ impl Turn {
     ) -> Result<ContextStarted, Problem> {
         let (summary, servers) = (writer.ledger.state.summary.clone(), means.servers.clone());
         let guard = self.session.guard(writer).await?;
-        let prefix = unblock(move || prompt::prefix(&summary, &guard, &servers, promoted, is_small)).await;
+        let facts = self.desk(means, &guard, Arc::default()).facts().await?;
+        let prefix =
+            unblock(move || prompt::prefix(&summary, &guard, &servers, &facts, promoted, is_small)).await;
         let prefix = serde_json::to_string(&prefix);
         Ok(ContextStarted::new(
             means.endpoint.clone()?.choice.clone(),

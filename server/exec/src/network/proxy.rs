@@ -16,6 +16,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::Shell;
+
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -28,6 +30,14 @@ pub struct Egress {
     gate: Arc<dyn Fn(String, u16) -> Admission + Send + Sync>,
     pub(super) password: String,
     upstream: Arc<Matcher>,
+    tool: Option<Arc<Tool>>,
+}
+
+/// What differs for a tool of the daemon's own.
+struct Tool {
+    is_private: fn(IpAddr) -> bool,
+    shell: Box<dyn Fn() -> Option<Arc<Shell>> + Send + Sync>,
+    on_failure: Box<dyn Fn(String) + Send + Sync>,
 }
 
 impl Egress {
@@ -43,7 +53,26 @@ impl Egress {
             .http(get("http_proxy"))
             .https(get("https_proxy"))
             .no(get("no_proxy"));
-        Self { gate: Arc::new(gate), password, upstream: Arc::new(upstream.build()) }
+        Self { gate: Arc::new(gate), password, upstream: Arc::new(upstream.build()), tool: None }
+    }
+
+    /// The same for an [`crate::Outlet`]. A private address that a name leads to is judged too, `localhost` is first
+    /// of all the shell's, and `on_failure` hears why a host that was allowed could not be reached.
+    #[must_use]
+    pub fn for_tool(
+        self,
+        is_private: fn(IpAddr) -> bool,
+        shell: impl Fn() -> Option<Arc<Shell>> + Send + Sync + 'static,
+        on_failure: impl Fn(String) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            tool: Some(Arc::new(Tool {
+                is_private,
+                shell: Box::new(shell),
+                on_failure: Box::new(on_failure),
+            })),
+            ..self
+        }
     }
 }
 
@@ -104,31 +133,53 @@ impl Proxy {
         })?;
         let denied =
             |reason| Refusal("403 Forbidden", format!("The sandbox blocked {host}:{port}: {reason}."));
-        let failed =
-            |error: io::Error| Refusal("502 Bad Gateway", format!("Can't reach {host}:{port}: {error}."));
-        (egress.gate)(host.clone(), port).await.map_err(denied)?;
-
+        let failed = |error: io::Error| {
+            let words = format!("Can't reach {host}:{port}: {error}.");
+            egress.tool.iter().for_each(|tool| (tool.on_failure)(words.clone()));
+            Refusal("502 Bad Gateway", words)
+        };
+        let is_loopback = host == "localhost"
+            || host.ends_with(".localhost")
+            || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        let own = match egress.tool.as_ref().filter(|_| is_loopback).and_then(|tool| (tool.shell)()) {
+            Some(shell) => shell.connect_own(port).await,
+            None => None,
+        };
         let authority =
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let url =
             format!("{}://{authority}/", if plain.is_some() { "http" } else { "https" }).parse::<Uri>().ok();
         let upstream = url
             .and_then(|url| egress.upstream.intercept(&url))
-            .filter(|it| it.uri().scheme_str() == Some("http"));
-        let next = upstream.as_ref().map_or((host.as_str(), port), |it| {
-            (it.uri().host().unwrap_or_default(), it.uri().port_u16().unwrap_or(80))
-        });
-        let addresses: Vec<SocketAddr> = tokio::net::lookup_host(next).await.map_err(failed)?.collect();
-        // Any name can be pointed at this machine, and allowing the name does not allow that.
-        if let Some(local) = addresses
-            .iter()
-            .find_map(|it| local_form(it.ip()))
-            .filter(|it| upstream.is_none() && host != "localhost" && it.to_string() != host)
-        {
-            (egress.gate)(local.to_string(), port).await.map_err(denied)?;
-        }
-        let connected = timeout(PATIENCE, TcpStream::connect(&addresses[..])).await;
-        let mut server = connected.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(failed)?;
+            .filter(|it| it.uri().scheme_str() == Some("http") && !(is_loopback && egress.tool.is_some()));
+        let reach = async {
+            (egress.gate)(host.clone(), port).await.map_err(denied)?;
+            let next = upstream.as_ref().map_or((host.as_str(), port), |it| {
+                (it.uri().host().unwrap_or_default(), it.uri().port_u16().unwrap_or(80))
+            });
+            let addresses: Vec<SocketAddr> = tokio::net::lookup_host(next).await.map_err(failed)?.collect();
+            let mut error = io::ErrorKind::NotFound.into();
+            for address in addresses {
+                // Any name can be pointed at this machine, and allowing the name does not allow that.
+                let is_private = egress.tool.as_ref().is_some_and(|tool| (tool.is_private)(address.ip()));
+                let guarded = local_form(address.ip()).or(is_private.then(|| address.ip().to_canonical()));
+                if let Some(it) =
+                    guarded.filter(|it| upstream.is_none() && host != "localhost" && it.to_string() != host)
+                {
+                    (egress.gate)(it.to_string(), port).await.map_err(denied)?;
+                }
+                match timeout(PATIENCE, TcpStream::connect(address)).await.unwrap_or_else(|it| Err(it.into()))
+                {
+                    Ok(server) => return Ok(server),
+                    Err(cause) => error = cause,
+                }
+            }
+            Err(failed(error))
+        };
+        let mut server = match own {
+            Some(server) => server,
+            None => reach.await?,
+        };
 
         let authorization = upstream.as_ref().and_then(|it| it.basic_auth()?.to_str().ok());
         let authorization =

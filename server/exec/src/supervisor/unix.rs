@@ -68,10 +68,13 @@ impl Keeper {
         self: &Rc<Self>,
         mut bash: Command,
         marker: &str,
+        input: Option<io::PipeReader>,
     ) -> io::Result<(Tree, ChildStdout, ChildStderr)> {
         let (wire, tripwire) = io::pipe()?;
+        // A program that listens learns of the supervisor's death from the end of its input.
+        let input = input.map_or_else(|| wire.try_clone(), Ok)?;
         #[allow(clippy::zombie_processes, reason = "`reap` waits for every child")]
-        let mut child = bash.stdin(wire.try_clone()?).process_group(0).spawn()?;
+        let mut child = bash.stdin(input).process_group(0).spawn()?;
         let pid = child.id().cast_signed();
         #[cfg(target_os = "linux")]
         arm(&wire, pid);

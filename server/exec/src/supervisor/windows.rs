@@ -42,9 +42,13 @@ impl Keeper {
         &self,
         mut bash: Command,
         _marker: &str,
+        input: Option<io::PipeReader>,
     ) -> io::Result<(Tree, ChildStdout, ChildStderr)> {
         let job = job()?;
-        let mut child = bash.stdin(Stdio::null()).creation_flags(CREATE_NO_WINDOW).spawn()?;
+        let mut child = bash
+            .stdin(input.map_or_else(Stdio::null, Stdio::from))
+            .creation_flags(CREATE_NO_WINDOW)
+            .spawn()?;
         job.assign_process(child.as_raw_handle() as isize).map_err(io::Error::other)?;
         let (output, state) =
             child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;

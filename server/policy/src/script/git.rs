@@ -38,6 +38,8 @@ const ADDING: &[&str] = &[
     "stash",
     "reset",
     "pull",
+    "fetch",
+    "remote",
 ];
 const FORCING: &[&str] = &["-f", "-d", "--force", "--force-with-lease", "--delete", "--mirror", "--prune"];
 /// Options with which a push, or a commit, would run a program or send a file of the model's choosing.

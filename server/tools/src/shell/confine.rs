@@ -1,16 +1,13 @@
 //! A command in the sandbox: its connections, and telling the model what was in its way.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::Arc;
 
-use coderd_exec::{Confinement, Egress};
-use coderd_protocol::event::Access;
-use tokio::sync::watch;
-use tokio::time::Instant;
+use coderd_exec::Confinement;
 
-use crate::{Context, Further, Sandbox};
+use crate::traffic::Gate;
+use crate::{Context, Sandbox};
 
-const MAX_REFUSALS: usize = 5;
 /// How programs report what a sandbox does to them. Git reports these, and still exits with 0.
 const SURE_SYMPTOMS: &[&str] =
     &["read-only file system", "device or resource busy", "could not write config"];
@@ -22,69 +19,34 @@ const SYMPTOMS: &[&str] = &[
     "connection refused", "econnrefused", "couldn't connect", "failed to connect", "could not read username",
 ];
 
-/// What has come of a command's connections.
-#[derive(Default)]
-pub(super) struct Traffic {
-    waiting: usize,
-    refusals: Vec<String>,
-}
-
-pub(super) fn confinement(
-    sandbox: &Sandbox,
-    expose: Option<u16>,
-    further: Further,
-    context: &Context,
-) -> (Confinement, watch::Receiver<Traffic>) {
-    let (traffic, observed) = watch::channel(Traffic::default());
-    let password = uuid::Uuid::new_v4().simple().to_string();
-    let egress =
-        Egress::new(password, &context.client_env, move |host, port| {
-            let (traffic, answer) = (traffic.clone(), further(Access::Network { host: host.clone(), port }));
-            Box::pin(async move {
-                traffic.send_modify(|traffic| traffic.waiting += 1);
-                let answer = answer.await;
-                traffic.send_modify(|traffic| {
-                    traffic.waiting -= 1;
-                    let refusal = answer
-                        .as_ref()
-                        .err()
-                        .map(|reason| format!("The sandbox blocked {host}:{port}: {reason}."));
-                    traffic.refusals.extend(refusal.filter(|it| {
-                        traffic.refusals.len() < MAX_REFUSALS && !traffic.refusals.contains(it)
-                    }));
-                });
-                answer
-            })
-        });
-    (Confinement { profile: sandbox.profile.clone(), egress, expose }, observed)
-}
-
-/// Sleeps, not counting the time in which a connection waits for a person.
-pub(super) async fn countdown(mut left: Duration, traffic: Option<watch::Receiver<Traffic>>) {
-    if let Some(mut traffic) = traffic {
-        while traffic.wait_for(|traffic| traffic.waiting == 0).await.is_ok() {
-            let start = Instant::now();
-            if tokio::time::timeout(left, traffic.wait_for(|traffic| traffic.waiting > 0)).await.is_err() {
-                return;
-            }
-            left = left.saturating_sub(start.elapsed());
-        }
+impl Sandbox {
+    pub(crate) fn confinement(
+        &self,
+        gate: &Arc<Gate>,
+        expose: Option<u16>,
+        context: &Context,
+    ) -> Confinement {
+        Confinement { profile: self.profile.clone(), egress: gate.egress(context), expose }
     }
-    tokio::time::sleep(left).await;
 }
 
 /// What the model is told of the sandbox, after a command that it may have got in the way of.
-pub(super) fn remarks(sandbox: &Sandbox, traffic: &Traffic, output: &str, has_failed: bool) -> Vec<String> {
+pub(crate) fn remarks(
+    sandbox: &Sandbox,
+    refusals: Vec<String>,
+    output: &str,
+    has_failed: bool,
+) -> Vec<String> {
     let output = output.to_ascii_lowercase();
-    if !has_failed && traffic.refusals.is_empty() && output.contains("packed-refs.lock") {
+    if !has_failed && refusals.is_empty() && output.contains("packed-refs.lock") {
         return vec![
             "The error about packed-refs.lock is harmless: git may move only this worktree's own branch."
                 .to_owned(),
         ];
     }
     let mut symptoms = SURE_SYMPTOMS.iter().chain(if has_failed { SYMPTOMS } else { &[] });
-    if !traffic.refusals.is_empty() || !symptoms.any(|symptom| output.contains(symptom)) {
-        return traffic.refusals.clone();
+    if !refusals.is_empty() || !symptoms.any(|symptom| output.contains(symptom)) {
+        return refusals;
     }
     let servers = match sandbox.profile.backend.has_own_network() {
         true => "localhost is the sandbox's own",
@@ -98,7 +60,7 @@ pub(super) fn remarks(sandbox: &Sandbox, traffic: &Traffic, output: &str, has_fa
 }
 
 /// Gives git some settings for one command, after any that the environment gives it.
-pub(super) fn configure_git(
+pub(crate) fn configure_git(
     settings: &[(String, String)],
     env: &BTreeMap<String, String>,
     fixed: &mut BTreeMap<String, Option<String>>,

@@ -7,14 +7,14 @@ use coderd_protocol::event::{Access, Verdict};
 
 use crate::Context;
 
-pub(super) struct Declaration {
-    pub(super) script: Script,
-    pub(super) accesses: Vec<Access>,
-    pub(super) is_outside: bool,
+pub(crate) struct Declaration {
+    pub(crate) script: Script,
+    pub(crate) accesses: Vec<Access>,
+    pub(crate) is_outside: bool,
 }
 
 /// Blocks.
-pub(super) fn declare(command: &str, wants_out: bool, context: &Context) -> Declaration {
+pub(crate) fn declare(command: &str, wants_out: bool, context: &Context) -> Declaration {
     let has_sandbox = matches!(context.situation.containment, Containment::Enforced { .. });
     let inside = read(command, has_sandbox, context);
     let signs =
@@ -37,7 +37,7 @@ pub(super) fn declare(command: &str, wants_out: bool, context: &Context) -> Decl
     if wants_out || context.can_ask || is_allowed() { outside } else { inside }
 }
 
-fn read(command: &str, is_sandboxed: bool, context: &Context) -> Declaration {
+pub(crate) fn read(command: &str, is_sandboxed: bool, context: &Context) -> Declaration {
     let has_own_tmp =
         is_sandboxed && context.sandbox.as_ref().is_some_and(|it| it.profile.backend.has_own_network());
     let view = |path: &Path| if has_own_tmp { context.outside_view(path) } else { path.to_owned() };

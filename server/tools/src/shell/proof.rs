@@ -21,9 +21,7 @@ pub(super) fn checks(command: &str, script: &Script, context: &Context) -> Vec<C
             folder.is_absolute() && !real(folder).starts_with(&layout.temp) && !folder.starts_with("/tmp")
         }
     };
-    let path_of = |env: &std::collections::BTreeMap<String, String>| {
-        std::env::split_paths(env.get("PATH").map_or("", String::as_str)).collect::<Vec<_>>()
-    };
+    let path_of = Context::path_of;
     let (given, exported) = (path_of(&context.client_env), &context.shell.env);
     let is_steered =
         exported.iter().any(|(name, value)| {

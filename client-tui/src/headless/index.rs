@@ -1,0 +1,121 @@
+//! `coder index` and `coder search`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use coderd_protocol::Problem;
+use coderd_protocol::api::{GetIndex, IndexStage, IndexStatus, SearchIndex, UpdateIndex};
+
+use crate::console::Tone;
+use crate::invocation::Invocation;
+use crate::words;
+
+const LONGEST_POLL: Duration = Duration::from_millis(250);
+
+#[derive(Args)]
+pub(crate) struct Index {
+    /// Search this file or folder too, from now on: text, Markdown or PDF. May be repeated
+    #[arg(long, value_name = "PATH")]
+    add: Vec<PathBuf>,
+    /// Stop searching one that was added
+    #[arg(long, value_name = "PATH")]
+    remove: Vec<PathBuf>,
+    /// Throw the index away first
+    #[arg(long)]
+    rebuild: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Waits until an update has ended, with a bar. Leaving does not stop it.
+async fn follow(here: &Invocation, request: UpdateIndex) -> Result<IndexStatus, Problem> {
+    let (client, bar, mut wait) = (here.daemon().await?, here.console.progress(), Duration::from_millis(5));
+    client.call(request).await?;
+    loop {
+        tokio::time::sleep(wait).await;
+        let status = client.call(GetIndex::new(here.setting()?)).await?;
+        if status.stage == IndexStage::Idle {
+            return Ok(status);
+        } else if bar.message() != status.stage.as_str() {
+            bar.reset();
+            bar.set_message(status.stage.as_str());
+        }
+        bar.set_length(status.total.max(1));
+        bar.set_position(status.done);
+        wait = LONGEST_POLL.min(2 * wait);
+    }
+}
+
+impl Index {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let absolute =
+            |paths: &[PathBuf]| paths.iter().map(|it| here.absolute(it)).collect::<Result<Vec<_>, _>>();
+        let request = UpdateIndex::new(here.setting()?)
+            .add(absolute(&self.add)?)
+            .remove(absolute(&self.remove)?)
+            .rebuild(self.rebuild);
+        let status = follow(here, request).await?;
+        here.console.warn(&status.warnings);
+        status.error.clone().map_or(Ok(()), Err)?;
+        if self.json {
+            return here.console.json(&status);
+        }
+        let (files, passages) =
+            (words::count(status.files, "file"), words::count(status.passages, "passage"));
+        let embedded = if status.embedded > 0 {
+            format!("{} embedded", status.embedded)
+        } else {
+            "searched by words".to_owned()
+        };
+        here.console.line(&format!(
+            "{files}, {passages}, {embedded}. {} changed.",
+            words::count(status.changed, "file")
+        ))?;
+        status.documents.iter().try_for_each(|path| here.console.line(&format!("Documents: {path}")))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Search {
+    /// Words, or a question
+    #[arg(required = true)]
+    query: Vec<String>,
+    /// Only what is under this file or folder
+    #[arg(long, value_name = "PATH")]
+    path: Option<PathBuf>,
+    /// The most results
+    #[arg(short = 'n', long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=100))]
+    limit: u32,
+    /// Use no embeddings
+    #[arg(long)]
+    words: bool,
+    /// Print JSON, with each passage whole
+    #[arg(long)]
+    json: bool,
+}
+
+impl Search {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let (query, path) = (self.query.join(" "), self.path.map(|it| here.absolute(&it)).transpose()?);
+        let request =
+            SearchIndex::new(here.setting()?, &query).path(path).limit(self.limit).words_only(self.words);
+        let (found, cwd) = (here.daemon().await?.call(request).await?, here.cwd()?);
+        here.console.warn(&found.warnings);
+        if self.json {
+            here.console.json(&found)?;
+        } else if found.passages.is_empty() {
+            here.console.tell(Tone::Plain, "Nothing matches.");
+        }
+        for it in found.passages.iter().filter(|_| !self.json) {
+            here.console.line(&format!(
+                "{}  {}\n    {}",
+                words::place(it, &cwd),
+                it.title,
+                words::excerpt(it, &query)
+            ))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! `coder memory`
+
+use clap::{Args, Subcommand};
+use coderd_protocol::Problem;
+use coderd_protocol::api::{DeleteFact, ListFacts, SaveFact};
+use coderd_protocol::event::{Fact, MemoryScope};
+
+use crate::console::Tone;
+use crate::invocation::Invocation;
+use crate::words;
+
+#[derive(Args)]
+pub(crate) struct Memory {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List your facts, this project's and every agent's, with those that are only proposed (the default)
+    List {
+        /// Only those that fit these words
+        query: Vec<String>,
+    },
+    /// Remember a fact
+    Add {
+        /// The fact
+        text: String,
+        #[command(flatten)]
+        owner: Owner,
+    },
+    /// Change a fact's text or scope
+    Edit {
+        /// Its id
+        id: String,
+        /// Its new text
+        #[arg(required_unless_present_any = ["scope", "agent"])]
+        text: Option<String>,
+        #[command(flatten)]
+        owner: Owner,
+    },
+    /// Keep facts that were proposed
+    Accept {
+        /// Their ids
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
+    /// Forget facts, or turn down proposed ones
+    Delete {
+        /// Their ids
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+struct Owner {
+    /// Who is told it: project (the default), user or agent
+    #[arg(long)]
+    scope: Option<MemoryScope>,
+    /// The agent whose it is
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+}
+
+impl Memory {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let (client, console, setting) = (here.daemon().await?, here.console, here.setting()?);
+        let save = |Owner { scope, agent }| SaveFact::new(setting.clone()).scope(scope).agent(agent);
+        let report = |verb: &str, fact: Fact| match self.json {
+            true => console.json(&fact),
+            false => {
+                console.line(&format!("{verb} {} ({}): {}", fact.fact_id, words::scope(&fact), fact.text))
+            }
+        };
+        match self.command.unwrap_or(Command::List { query: Vec::new() }) {
+            Command::Add { text, owner } => report("Saved", client.call(save(owner).text(text)).await?)?,
+            Command::Edit { id, text, owner } => {
+                report("Saved", client.call(save(owner).fact_id(id).text(text)).await?)?
+            }
+            Command::Accept { ids } => {
+                for id in ids {
+                    report("Accepted", client.call(SaveFact::new(setting.clone()).fact_id(id)).await?)?;
+                }
+            }
+            Command::Delete { ids } => {
+                for id in ids {
+                    report("Deleted", client.call(DeleteFact::new(setting.clone(), id)).await?)?;
+                }
+            }
+            Command::List { query } => {
+                let list = client
+                    .call(ListFacts::new(setting).query(Some(query.join(" ")).filter(|it| !it.is_empty())))
+                    .await?;
+                let row =
+                    |it: &Fact| [it.fact_id.clone(), words::scope(it), words::time(it.at), it.text.clone()];
+                match &list.facts[..] {
+                    _ if self.json => console.json(&list)?,
+                    [] => console.tell(Tone::Plain, "No facts. `coder memory add TEXT` remembers one."),
+                    facts => console
+                        .table(["ID", "FOR", "SAVED", "FACT"], &facts.iter().map(row).collect::<Vec<_>>())?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! `coder tools` and `coder tasks`
+
+use clap::Args;
+use coderd_protocol::api::{ListMcpServers, ListTodos, ListTools, OpenTodo, ToolInfo};
+use coderd_protocol::{Problem, text};
+
+use crate::console::Tone;
+use crate::invocation::Invocation;
+use crate::words;
+
+#[derive(Args)]
+pub(crate) struct Tools {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Tools {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let client = here.daemon().await?;
+        let mut list = client.call(ListTools::new()).await?;
+        let servers = client.call(ListMcpServers::new(here.setting()?).connect(true)).await?;
+        here.console.warn(&servers.warnings);
+        for server in servers.servers {
+            if server.tools.is_empty() {
+                here.console.tell(
+                    Tone::Quiet,
+                    &format!(
+                        "The MCP server {} has no tools now: {}",
+                        server.name,
+                        words::server_state(&server)
+                    ),
+                );
+            }
+            list.tools
+                .extend(server.tools.into_iter().map(|it| ToolInfo::new(it.name, it.description, true)));
+        }
+        let row = |it: &ToolInfo| {
+            [
+                it.name.clone(),
+                if it.is_deferred { "on demand" } else { "always" }.to_owned(),
+                text::one_line(&it.description, 90),
+            ]
+        };
+        if self.json {
+            here.console.json(&list)
+        } else {
+            here.console.table(["TOOL", "OFFERED", "FOR"], &list.tools.iter().map(row).collect::<Vec<_>>())
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Tasks {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Tasks {
+    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+        let list = here.daemon().await?.call(ListTodos::new(here.cwd()?)).await?;
+        let row = |OpenTodo { session_id, todo, .. }: &OpenTodo| {
+            [
+                todo.priority.unwrap_or_default().to_string(),
+                todo.status.to_string(),
+                session_id.to_string(),
+                text::one_line(&todo.text, 200),
+            ]
+        };
+        match &list.todos[..] {
+            _ if self.json => here.console.json(&list),
+            [] => here.console.line("No session of this project has anything left on its checklist."),
+            todos => here
+                .console
+                .table(["PRIORITY", "STATUS", "SESSION", "TASK"], &todos.iter().map(row).collect::<Vec<_>>()),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The search index.
+
+use coderd_proto_tests::*;
+use serde_json::{Value, json};
+
+use super::using;
+
+/// OpenAI's embeddings API, for a model that knows three topics.
+pub(crate) fn embedder() -> Site {
+    Site::answering(|visit| {
+        let topics = [["retry", "again"], ["invoice", "bill"], ["chromium", "homepage"]];
+        let vector = |text: &Value| {
+            topics
+                .map(|words| u8::from(words.iter().any(|it| text.to_string().to_lowercase().contains(it))))
+                .into_iter()
+                .map(f32::from)
+                .chain([0.1])
+                .collect::<Vec<_>>()
+        };
+        let data: Vec<_> = visit.json()["input"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(index, it)| json!({"index": index, "embedding": vector(it)}))
+            .collect();
+        respond("200 OK\ncontent-type: application/json", json!({"object": "list", "data": data}).to_string())
+    })
+}
+
+fn found(world: &World, words: &[&str]) -> Vec<String> {
+    let lines = world.ok(&[&["search"], words].concat());
+    lines.lines().step_by(2).map(str::to_owned).collect()
+}
+
+fn project(world: &World) {
+    world.write(
+        "src/net.rs",
+        format!(
+            "/// Backs off.\nfn retryRequest() {{\n{}}}\n\nfn parse_header() {{\n{0}}}\n",
+            "    step();\n".repeat(80)
+        ),
+    );
+    world.write("billing.py", "def send_invoice():\n    pass\n");
+}
+
+#[test]
+fn the_index_follows_the_files_and_leaves_out_what_it_must() {
+    let world = using("search", [json!({"query": "where are requests retried?", "limit": 1})]);
+    project(&world);
+    let token = format!("ghp_{}", "a1B2".repeat(9));
+    world.write("deploy.sh", format!("TOKEN={token} # zebra"));
+    ["ignored/a", ".env", "key.pem", "denied/b", "Cargo.lock"]
+        .iter()
+        .for_each(|path| drop(world.write(path, "zebra unicorn")));
+    world.write(".gitignore", "ignored");
+    world.settings("sandbox.deny_read = ['denied']");
+    assert_eq!(world.ok(&["index"]), "4 files, 5 passages, searched by words. 4 files changed.");
+    assert_eq!(found(&world, &["zebra"]), ["deploy.sh:1-1  "]);
+    assert!(world.state_files_with("unicorn").is_empty() && world.state_files_with(&token).is_empty());
+    assert_eq!(found(&world, &["parsing", "headers"]), ["src/net.rs:85-166  parse_header"]);
+    assert!(world.results_in("plan")[0].starts_with("src/net.rs:1-83 retryRequest\n/// Backs off."));
+    assert_has!(world.ok(&["index"]), "0 files changed");
+    std::fs::rename(world.work.join("billing.py"), world.work.join("src/pay.py")).unwrap();
+    assert_eq!(found(&world, &["invoice\" OR (", "--path", "src"]), ["src/pay.py:1-2  send_invoice"]);
+    assert!(found(&world, &["invoice", "--path", "sr"]).is_empty());
+    assert_has!(world.coder(&["search", "?*"]).exits(2).stderr, "no word");
+}
+
+#[test]
+fn documents_are_added_and_a_corrupt_pdf_is_named() {
+    let world = using("read", ["docs/manual.pdf", "docs/broken.pdf"].map(|path| json!({"path": path})));
+    let manual = pdf(&["Welcome aboard", "Bleed the radiator"]);
+    world.write("docs/broken.pdf", &manual[..200]);
+    world.write("docs/manual.pdf", manual);
+    let notes = world.write_in_home("notes.md", b"# Heating\r\n\r\nThe boiler's caf\xe9.\r\n");
+    assert!(found(&world, &["radiator"]).is_empty());
+    let added = world.coder(&["index", "--add", "docs", "--add", notes.to_str().unwrap()]).exits(0);
+    assert_has!(added.stderr, "broken.pdf was left out: it is not a readable PDF");
+    assert_eq!(found(&world, &["radiator"]), ["docs/manual.pdf:1-4  Page 1, Page 2"]);
+    assert_eq!(found(&world, &["cafe"]), [format!("{}:1-3  Heating", notes.display())]);
+    assert_has!(world.results().join("|"), "4\tBleed the radiator", "Can't read docs/broken.pdf");
+    world.ok(&["index", "--remove", "docs"]);
+    assert!(found(&world, &["radiator"]).is_empty());
+    assert_has!(world.coder(&["index", "--add", "nowhere"]).stderr, "there is no file or folder");
+}
+
+#[test]
+fn a_damaged_index_is_rebuilt() {
+    let world = World::new([]);
+    project(&world);
+    world.ok(&["index"]);
+    let database = world
+        .state_files()
+        .into_iter()
+        .find(|it| it.to_string_lossy().contains("index/") && it.extension().unwrap() == "db");
+    world.write(database.unwrap(), "x".repeat(5000));
+    assert_has!(world.coder(&["search", "invoice"]).stderr, "coder index --rebuild");
+    assert_has!(world.ok(&["index", "--rebuild"]), "2 files, 3 passages");
+}
+
+#[test]
+fn with_embeddings_meaning_is_found_and_a_passage_is_embedded_once() {
+    let (world, site) = (using("find_tools", [json!({"query": "homepage"})]), embedder());
+    project(&world);
+    let settings = |url: &str| {
+        world.settings(&format!(
+            "search.embeddings = 'own:m'\nproviders.own = {{ api = 'chat', base_url = '{url}/v1' }}"
+        ))
+    };
+    settings(&site.url());
+    assert_has!(world.ok(&["index"]), "3 embedded");
+    assert_eq!(site.visits(), ["POST /v1/embeddings"]);
+    assert!(!site.requests()[0].head.contains(&Model::KEY.to_lowercase()));
+    assert_eq!(found(&world, &["try", "again", "-n", "1"]), ["src/net.rs:1-83  retryRequest"]);
+    assert!(found(&world, &["try", "again", "--words"]).is_empty());
+    world.write("src/net.rs", world.read("src/net.rs").replace("parse_header", "parse_bill"));
+    world.ok(&["index"]);
+    assert_eq!(site.requests().last().unwrap().json()["input"].as_array().unwrap().len(), 1);
+    assert!(world.results()[0].starts_with("browser:"));
+
+    settings(
+        &Site::answering(|_| respond("404 Not Found", r#"{"error":{"message":"no such model"}}"#)).url(),
+    );
+    let degraded = world.coder(&["search", "invoice"]).exits(0);
+    assert!(
+        degraded.stdout.starts_with("billing.py") && degraded.stderr.contains("only words were searched"),
+        "{}",
+        degraded.stderr
+    );
+}
+
+#[test]
+fn the_ui_searches_and_mentions_a_result() {
+    let world = World::new([]);
+    project(&world);
+    let ui = world.ui(&[]);
+    ui.enter("/search invoices");
+    ui.sees("billing.py:1-2");
+    ui.press("\r");
+    ui.sees("Mention this file");
+    ui.press("1");
+    ui.sees("@billing.py");
+}

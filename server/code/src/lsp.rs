@@ -1,0 +1,124 @@
+//! Language servers. Sessions in one workspace with the same limits share each, and it stops when it is idle.
+
+mod queries;
+mod server;
+mod wire;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use coderd_config::LanguageFamily;
+use coderd_exec::{Profile, Shell, ShellState, Spool};
+pub use queries::{Diagnostic, Document, Edits, Place, Query, Session};
+pub use server::Server;
+
+/// Past this many, the one that has been idle longest is stopped.
+const MAX_SERVERS: usize = 8;
+
+/// Which server is meant.
+#[derive(Clone, PartialEq)]
+pub struct Key {
+    /// The workspace.
+    pub root: PathBuf,
+    /// What it serves.
+    pub family: LanguageFamily,
+    /// Differs between sessions that may not read the same files.
+    pub limits: String,
+}
+
+/// How to start one.
+pub struct Spec {
+    /// Which.
+    pub key: Key,
+    /// Its command line, which has been quoted.
+    pub command: String,
+    /// Its folder and variables.
+    pub state: ShellState,
+    /// The session's sandbox. The server's is the same, less all that may be written or reached.
+    pub profile: Option<Arc<Profile>>,
+    /// How long it is kept with nothing to do.
+    pub idle: Duration,
+}
+
+/// One daemon's servers.
+pub struct Pool {
+    supervisor: PathBuf,
+    tag: String,
+    folder: PathBuf,
+    /// The last is the one that was needed last.
+    servers: Mutex<(u64, Vec<Arc<Server>>)>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Spec {
+    /// Its own sandbox, without the folders that are new for each.
+    fn confinement(&self) -> Option<Profile> {
+        let mut own = Profile::clone(self.profile.as_ref()?);
+        let session = std::mem::take(&mut own.temp);
+        own.readable.retain(|it| !it.path.starts_with(session.with_file_name("")));
+        (own.writable, own.protected, own.sockets, own.ports, own.private) = Default::default();
+        Some(own)
+    }
+}
+
+impl Pool {
+    /// `supervisor` and `tag` are as for a [`Shell`]. `folder` holds the servers' temporary files.
+    pub fn new(supervisor: PathBuf, tag: String, folder: PathBuf) -> Arc<Self> {
+        Arc::new(Self { supervisor, tag, folder, servers: Mutex::default() })
+    }
+
+    /// The server that is running for a key, if one is.
+    pub fn running(&self, key: &Key) -> Option<Arc<Server>> {
+        lock(&self.servers).1.iter().find(|it| it.spec.key == *key && it.is_alive()).cloned()
+    }
+
+    /// The server for a spec. One is started if none is running, or if the one that is can see what it no longer may.
+    pub fn get(self: &Arc<Self>, spec: Spec) -> Arc<Server> {
+        let (started, servers) = &mut *lock(&self.servers);
+        let is_current = |it: &Arc<Server>| {
+            it.is_alive() && it.spec.command == spec.command && it.spec.confinement() == spec.confinement()
+        };
+        let earlier = servers
+            .extract_if(.., |it| it.spec.key == spec.key)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .find(is_current);
+        let server = earlier.unwrap_or_else(|| {
+            *started += 1;
+            let (name, idle) = (format!("lsp-{started}"), spec.idle);
+            let folder = self.folder.join(&name);
+            let shell = Shell::new(
+                self.supervisor.clone(),
+                format!("{}.{name}", self.tag),
+                Spool::new(folder.join("output")),
+            );
+            let server = Server::start(spec, shell, folder);
+            tokio::spawn(retire_when_idle(Arc::downgrade(self), Arc::downgrade(&server), idle));
+            server
+        });
+        servers.push(server.clone());
+        servers.drain(..servers.len().saturating_sub(MAX_SERVERS));
+        server
+    }
+}
+
+async fn retire_when_idle(pool: Weak<Pool>, server: Weak<Server>, idle: Duration) {
+    while let Some(unused) = server.upgrade().map(|it| lock(&it.used_at).elapsed()).filter(|it| *it < idle) {
+        tokio::time::sleep(idle - unused).await;
+    }
+    if let Some(pool) = pool.upgrade() {
+        lock(&pool.servers).1.retain(|it| Arc::as_ptr(it) != server.as_ptr());
+    }
+}
+
+fn uri(path: &Path) -> String {
+    url::Url::from_file_path(path).map(String::from).unwrap_or_default()
+}
+
+fn path_of(uri: &str) -> Option<PathBuf> {
+    url::Url::parse(uri).ok().filter(|it| it.scheme() == "file")?.to_file_path().ok()
+}

@@ -1,0 +1,113 @@
+//! HTML as Markdown, and PDFs as text.
+//!
+//! Their parsers panic, recurse and inflate without limit on the wrong input, so none runs in the daemon: each
+//! document gets a process of its own, with a cap on its memory and time.
+
+mod charset;
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+pub use charset::decode;
+use htmd::options::{BulletListMarker, Options};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
+
+/// The first argument with which the daemon's program converts its standard input. The second is the kind.
+pub const FLAG: &str = "--convert";
+const MAX_MEMORY: u64 = 1 << 30;
+const MAX_SECONDS: u64 = 20;
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const STACK_BYTES: usize = 64 << 20;
+const NOT_CONTENT: [&str; 9] =
+    ["script", "style", "noscript", "template", "svg", "canvas", "iframe", "head", "nav"];
+
+/// Whether some bytes start as a PDF does.
+pub fn is_pdf(bytes: &[u8]) -> bool {
+    bytes.trim_ascii_start().starts_with(b"%PDF-")
+}
+
+/// Runs conversions. An error is a clause that says what is wrong with the document.
+#[derive(Clone)]
+pub struct Converter {
+    /// It must call [`run`] when it is given [`FLAG`].
+    pub program: PathBuf,
+}
+
+impl Converter {
+    /// A PDF's text, with a line `[Page N]` before each page.
+    pub async fn pdf(&self, bytes: &[u8]) -> Result<String, String> {
+        self.convert("pdf", bytes).await
+    }
+
+    /// A page's content as Markdown.
+    pub async fn html(&self, html: &str) -> Result<String, String> {
+        self.convert("html", html.as_bytes()).await
+    }
+
+    async fn convert(&self, kind: &str, bytes: &[u8]) -> Result<String, String> {
+        static AT_ONCE: Semaphore = Semaphore::const_new(4);
+        let (_turn, mut command) = (AT_ONCE.acquire().await, tokio::process::Command::new(&self.program));
+        command.args([FLAG, kind]).env_clear().kill_on_drop(true);
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+        let mut child = child.map_err(|error| format!("its converter could not be started: {error}"))?;
+        let work = async {
+            if let Some(mut input) = child.stdin.take() {
+                // If it has died, its status says so.
+                let _ = input.write_all(bytes).await;
+            }
+            child.wait_with_output().await.ok().filter(|output| output.status.code().is_some())
+        };
+        let output = tokio::time::timeout(Duration::from_secs(3 * MAX_SECONDS), work).await.ok().flatten();
+        let output = output.ok_or("it is too large or too deeply nested to convert")?;
+        // A parser may have printed remarks of its own before the mark.
+        let text = String::from_utf8_lossy(output.stdout.splitn(2, |it| *it == 0).nth(1).unwrap_or_default());
+        if output.status.success() { Ok(text.into_owned()) } else { Err(text.into_owned()) }
+    }
+}
+
+/// The converter's side: prints a zero byte, and then the text or what is wrong.
+pub fn run(kind: &str) -> ExitCode {
+    coderd_exec::os::limit_self(MAX_MEMORY, MAX_SECONDS);
+    let convert = if kind == "pdf" { pdf } else { html };
+    let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        let mut bytes = Vec::new();
+        std::io::stdin().read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+        convert(&bytes)
+    });
+    let (text, code) = match worker.ok().and_then(|worker| worker.join().ok()) {
+        Some(Ok(text)) if text.len() <= MAX_TEXT_BYTES => (text, ExitCode::SUCCESS),
+        Some(Ok(_)) => (format!("its text is over {} MiB", MAX_TEXT_BYTES >> 20), ExitCode::FAILURE),
+        Some(Err(cause)) => (cause, ExitCode::FAILURE),
+        None => ("it is damaged, or uses a feature that can't be read".to_owned(), ExitCode::FAILURE),
+    };
+    write!(std::io::stdout(), "\0{text}")
+        .and_then(|()| std::io::stdout().flush())
+        .map_or(ExitCode::FAILURE, |()| code)
+}
+
+fn pdf(bytes: &[u8]) -> Result<String, String> {
+    let pages = pdf_extract::extract_text_from_mem_by_pages(bytes);
+    let pages = pages.map_err(|error| format!("it is not a readable PDF ({error})"))?;
+    if pages.iter().all(|page| page.trim().is_empty()) {
+        return Err(
+            "the PDF has no text that can be read: it is damaged, locked, or only pictures".to_owned()
+        );
+    }
+    Ok(pages.iter().zip(1..).map(|(page, number)| format!("[Page {number}]\n{}\n", page.trim())).collect())
+}
+
+fn html(bytes: &[u8]) -> Result<String, String> {
+    let options = Options {
+        bullet_list_marker: BulletListMarker::Dash,
+        ul_bullet_spacing: 1,
+        ol_number_spacing: 1,
+        ..Options::default()
+    };
+    let converter = htmd::HtmlToMarkdown::builder().options(options).skip_tags(NOT_CONTENT.into()).build();
+    let markdown = converter.convert(&*String::from_utf8_lossy(bytes)).map_err(|error| error.to_string())?;
+    let inlined = regex::Regex::new(r"\(data:[^)\s]{100,}").map_err(|error| error.to_string())?;
+    Ok(inlined.replace_all(&markdown, "(data:…").into_owned())
+}

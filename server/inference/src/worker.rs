@@ -1,0 +1,48 @@
+//! The process that holds the models.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::Order;
+use crate::network::{Network, Result};
+
+const IDLE: Duration = Duration::from_secs(60);
+
+/// Answers orders until there has been none for a while, or the daemon has gone.
+pub fn run() -> ExitCode {
+    let ((sender, lines), mut loaded) = (std::sync::mpsc::sync_channel(1), HashMap::new());
+    std::thread::spawn(move || {
+        std::io::stdin().lines().map_while(|it| it.ok()).try_for_each(|it| sender.send(it))
+    });
+    while let Ok(line) = lines.recv_timeout(IDLE) {
+        let mut answer = || -> Result<Vec<Vec<f32>>> {
+            let Order { folder, texts } = serde_json::from_str(&line)?;
+            let network = match loaded.entry(folder.clone()) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(Network::load(&folder)?),
+            };
+            each_in_parallel(&texts, |text| network.embed(text))
+        };
+        let answer = serde_json::to_string(&answer().map_err(|error| error.to_string()));
+        if writeln!(std::io::stdout(), "{}", answer.unwrap_or_default()).is_err() {
+            break;
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+/// Most of a small network's operations use one core.
+fn each_in_parallel<T: Send>(texts: &[String], work: impl Fn(&str) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let share = texts.len().div_ceil(std::thread::available_parallelism().map_or(1, |it| it.get().min(8)));
+    std::thread::scope(|scope| {
+        let start = |part| scope.spawn(|| <[String]>::iter(part).map(|it| work(it)).collect::<Vec<_>>());
+        let threads: Vec<_> = texts.chunks(share.max(1)).map(start).collect();
+        threads
+            .into_iter()
+            .flat_map(|it| it.join().unwrap_or_else(|_| vec![Err("it panicked".into())]))
+            .collect()
+    })
+}

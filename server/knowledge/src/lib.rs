@@ -1,0 +1,98 @@
+//! What sessions know beyond their conversation: a search index over code and documents, and remembered facts.
+//!
+//! An index is a cache, and may be deleted at any time. It never holds an ignored file or a credential file, and what
+//! it holds is masked. No file is opened, and no model is loaded, until something is searched.
+
+mod chunks;
+mod memory;
+mod search;
+mod shelf;
+mod sqlite;
+mod update;
+mod words;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use coderd_config::Masker;
+use coderd_convert::Converter;
+use coderd_policy::Policy;
+use coderd_protocol::Problem;
+use coderd_store::Store;
+pub use memory::Draft;
+pub use search::Query;
+
+use self::shelf::Shelf;
+use self::sqlite::Sqlite;
+
+/// Turns texts into vectors.
+#[async_trait]
+pub trait Embedder: Send + Sync {
+    /// Differs whenever the vectors do.
+    fn name(&self) -> &str;
+
+    /// A vector for each text.
+    async fn embed(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Problem>;
+}
+
+/// One daemon's indexes and facts.
+pub struct Knowledge {
+    /// Holds the indexes.
+    folder: PathBuf,
+    store: Store,
+    converter: Converter,
+    /// The latest update of each workspace's index.
+    updates: Mutex<HashMap<PathBuf, update::Updates>>,
+}
+
+impl Knowledge {
+    /// It touches nothing yet.
+    pub fn new(folder: PathBuf, store: Store, converter: Converter) -> Arc<Self> {
+        Arc::new(Self { folder, store, converter, updates: Mutex::default() })
+    }
+
+    fn local_shelf(&self, name: &str) -> Sqlite {
+        Sqlite::at(&self.folder, name)
+    }
+}
+
+/// All of that as one session sees it.
+#[derive(Clone)]
+pub struct Desk {
+    /// The daemon's.
+    pub knowledge: Arc<Knowledge>,
+    /// The workspace, or for a worktree the one that it was made from.
+    pub project: String,
+    /// The agent that it acts as.
+    pub agent: Option<String>,
+    /// Has its folders, and says what it may not read.
+    pub policy: Arc<Policy>,
+    /// Knows its secrets.
+    pub masker: Arc<Masker>,
+    /// What the settings name.
+    pub embedder: Option<Arc<dyn Embedder>>,
+}
+
+impl Desk {
+    /// A project's worktrees share its shelf, so a passage is embedded once.
+    fn shelf(&self) -> Arc<dyn Shelf> {
+        Arc::new(
+            self.knowledge.local_shelf(&format!("{:.16}", coderd_store::digest(self.project.as_bytes()))),
+        )
+    }
+}
+
+/// Runs blocking work off the runtime's threads. A panic is an error.
+async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
+    let defect =
+        |error| coderd_protocol::ProblemKind::Internal.because(format!("the index hit a defect: {error}"));
+    tokio::task::spawn_blocking(work).await.map_err(defect)
+}
+
+/// Names some bytes, in a form that SQL sorts quickly.
+fn fingerprint(bytes: &[u8]) -> i64 {
+    use sha2::Digest;
+    sha2::Sha256::digest(bytes).iter().take(8).fold(0, |sum, byte| sum << 8 | i64::from(*byte))
+}

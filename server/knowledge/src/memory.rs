@@ -1,0 +1,122 @@
+//! Facts that outlast a session.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
+
+use coderd_protocol::event::{Fact, MemoryScope};
+use coderd_protocol::{Problem, ProblemKind, SessionId, text};
+
+use crate::Desk;
+
+const MAX_FACT_BYTES: usize = 1000;
+/// Of one user, project or agent.
+const MAX_FACTS: usize = 1000;
+
+/// A new fact, or what is to change in one.
+#[derive(Default)]
+pub struct Draft {
+    /// The fact to change.
+    pub id: Option<String>,
+    /// Its text.
+    pub text: Option<String>,
+    /// Its scope.
+    pub scope: Option<MemoryScope>,
+    /// The agent for that scope, if not the session's.
+    pub agent: Option<String>,
+    /// Whether it waits for a person.
+    pub is_proposed: bool,
+    /// The session whose model wrote it.
+    pub session: Option<SessionId>,
+}
+
+fn invalid(message: impl Into<String>) -> Problem {
+    ProblemKind::InvalidParams.because(message)
+}
+
+impl Desk {
+    /// What a person is shown: the user's facts, the project's and every agent's, with those that are only proposed.
+    pub async fn all_facts(&self) -> Result<Vec<Fact>, Problem> {
+        Ok(self.knowledge.store.facts(&self.project).await?)
+    }
+
+    /// What this session's model may know, the latest first.
+    pub async fn facts(&self) -> Result<Vec<Fact>, Problem> {
+        let mut facts = self.all_facts().await?;
+        facts.retain(|it| {
+            !it.is_proposed && (it.scope != MemoryScope::Agent || self.agent.as_ref() == Some(&it.owner))
+        });
+        Ok(facts)
+    }
+
+    /// Those of some facts that fit a query, the best first.
+    pub async fn recall(&self, query: &str, facts: Vec<Fact>) -> Vec<Fact> {
+        let ranking =
+            self.rank(query, facts.iter().map(|it| (String::new(), it.text.clone())).collect()).await;
+        ranking.into_iter().map(|nth| facts[nth].clone()).collect()
+    }
+
+    /// Saves a fact. One that is there already is not saved twice.
+    pub async fn save_fact(&self, draft: Draft) -> Result<Fact, Problem> {
+        let all = self.all_facts().await?;
+        let old = draft.id.as_deref().map(|id| find(&all, id)).transpose()?;
+        let text = draft.text.as_deref().or(old.map(|it| &*it.text)).unwrap_or_default();
+        let text = text::one_line(&self.masker.mask(text), usize::MAX - 1);
+        let scope = draft
+            .scope
+            .or(draft.agent.as_ref().map(|_| MemoryScope::Agent))
+            .or(old.map(|it| it.scope))
+            .unwrap_or_default();
+        let owner = match scope {
+            MemoryScope::User => String::new(),
+            MemoryScope::Project => self.project.clone(),
+            MemoryScope::Agent => {
+                let agent = draft
+                    .agent
+                    .or(old.filter(|it| it.scope == scope).map(|it| it.owner.clone()))
+                    .or(self.agent.clone());
+                agent.ok_or_else(|| invalid("that scope needs an agent, and none is acting or named"))?
+            }
+            _ => return Err(invalid("the scope must be user, project or agent")),
+        };
+        let others: Vec<_> =
+            all.iter().filter(|it| it.scope == scope && it.owner == owner && Some(*it) != old).collect();
+        let twin =
+            others.iter().copied().find(|it| it.text.to_lowercase() == text.to_lowercase() && old.is_none());
+        if text.is_empty() || text.len() > MAX_FACT_BYTES {
+            return Err(invalid(format!(
+                "a fact has from 1 to {MAX_FACT_BYTES} bytes, and this has {}",
+                text.len()
+            )));
+        } else if let Some(twin) = twin.filter(|it| draft.is_proposed || !it.is_proposed) {
+            return Ok(twin.clone());
+        } else if others.len() >= MAX_FACTS && twin.is_none() {
+            let problem = ProblemKind::TooLarge
+                .because(format!("the {scope} has {MAX_FACTS} facts, which is the limit"));
+            return Err(problem.advise("Delete some first."));
+        }
+        let id = old.or(twin).map_or_else(
+            || format!("{:08x}", RandomState::new().hash_one(&text) as u32),
+            |it| it.fact_id.clone(),
+        );
+        let at = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+        let fact = Fact::new(id, scope, owner, text, at).is_proposed(draft.is_proposed);
+        let fact = fact.session_id(draft.session.or(old.and_then(|it| it.session_id.clone())));
+        self.knowledge.store.set_fact(&fact.fact_id, Some(fact.clone())).await?;
+        Ok(fact)
+    }
+
+    /// Deletes a fact, and gives it.
+    pub async fn delete_fact(&self, id: &str) -> Result<Fact, Problem> {
+        let fact = find(&self.all_facts().await?, id)?.clone();
+        self.knowledge.store.set_fact(id, None).await?;
+        Ok(fact)
+    }
+}
+
+fn find<'f>(facts: &'f [Fact], id: &str) -> Result<&'f Fact, Problem> {
+    facts.iter().find(|it| it.fact_id == id).ok_or_else(|| {
+        ProblemKind::NotFound
+            .because(format!("there is no fact `{}` here", text::one_line(id, 40)))
+            .advise("`coder memory` lists them.")
+    })
+}

@@ -1,0 +1,275 @@
+//! Bringing an index up to date. An update belongs to no client, and what it has done survives its end.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError};
+
+use coderd_protocol::api::{IndexStage, IndexStatus};
+use coderd_protocol::{Problem, ProblemKind};
+use coderd_store::Consent;
+use coderd_workspace::Text;
+use futures_util::{StreamExt, stream};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::chunks::chunks;
+use crate::shelf::{Filed, Shelf};
+use crate::{Desk, Embedder, fingerprint, unblock};
+
+const MAX_FILES: usize = 200_000;
+/// A larger file of the workspace is taken to be data.
+const MAX_CODE_BYTES: u64 = 1 << 20;
+/// A file of the workspace whose lines are longer than this on average is taken to be generated.
+const MAX_MEAN_LINE: usize = 1000;
+const BATCH_BYTES: u64 = 2 << 20;
+const BATCH_FILES: usize = 500;
+const BATCH_PASSAGES: u32 = 32;
+const MAX_WARNINGS: usize = 20;
+const LOCK_FILES: [&str; 4] = [".lock", "-lock.json", "-lock.yaml", "go.sum"];
+
+/// The latest update of one workspace's index.
+#[derive(Default)]
+pub(crate) struct Updates {
+    status: watch::Sender<IndexStatus>,
+    task: Option<JoinHandle<()>>,
+}
+
+/// A folder of the workspace, or something that the user has added.
+#[derive(Clone)]
+struct Source {
+    path: String,
+    is_document: bool,
+}
+
+/// A file's path from its source, its stamp and its size.
+type Listed = (String, i64, u64);
+
+struct Update {
+    desk: Desk,
+    shelf: Arc<dyn Shelf>,
+    status: watch::Sender<IndexStatus>,
+}
+
+impl Desk {
+    fn root(&self) -> &PathBuf {
+        &self.policy.layout.roots[0]
+    }
+
+    pub(crate) async fn documents(&self) -> Result<Vec<String>, Problem> {
+        Ok(self.knowledge.store.consents(&self.project, Consent::Document).await?)
+    }
+
+    /// The folders of the workspace, and then some documents.
+    pub(crate) fn sources(&self, documents: &[String]) -> Vec<String> {
+        self.policy
+            .layout
+            .roots
+            .iter()
+            .map(|it| it.to_string_lossy().into_owned())
+            .chain(documents.iter().cloned())
+            .collect()
+    }
+
+    /// Starts an update, in place of any that is under way. One that is still reading is left to go on, unless
+    /// `restarts`, since the next would only begin with the same files.
+    pub fn update(&self, restarts: bool, rebuilds: bool) -> watch::Receiver<IndexStatus> {
+        let mut all = self.knowledge.updates.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|root, it| {
+            root == self.root() || it.task.as_ref().is_some_and(|it| !it.is_finished()) || root.exists()
+        });
+        let updates = all.entry(self.root().clone()).or_default();
+        if restarts || !matches!(updates.status.borrow().stage, IndexStage::Scanning | IndexStage::Reading) {
+            let (earlier, status) = (updates.task.take(), updates.status.clone());
+            earlier.iter().for_each(JoinHandle::abort);
+            status.send_replace(IndexStatus::new().stage(IndexStage::Scanning));
+            let update = Update { desk: self.clone(), shelf: self.shelf(), status };
+            updates.task = Some(tokio::spawn(async move {
+                futures_util::future::join_all(earlier).await;
+                update.status.send_replace(IndexStatus::new().stage(IndexStage::Scanning));
+                let error = update.run(rebuilds).await.err();
+                update.status.send_modify(|it| (it.stage, it.error) = (IndexStage::Idle, error));
+                let _ = unblock(coderd_exec::os::release_memory).await;
+            }));
+        }
+        updates.status.subscribe()
+    }
+
+    /// How far the latest update has come.
+    pub async fn status(&self) -> Result<IndexStatus, Problem> {
+        let latest = self
+            .knowledge
+            .updates
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(self.root())
+            .map(|it| it.status.borrow().clone());
+        let mut status = latest.unwrap_or_default().documents(self.documents().await?);
+        if status.stage == IndexStage::Idle && status.error.is_none() {
+            let model = self.embedder.as_ref().map_or("", |it| it.name());
+            [status.files, status.passages, status.embedded] =
+                self.shelf().counts(&self.sources(&status.documents), model).await?;
+        }
+        Ok(status)
+    }
+}
+
+impl Update {
+    async fn run(&self, rebuilds: bool) -> Result<(), Problem> {
+        if rebuilds {
+            self.shelf.clear().await?;
+        }
+        let documents = self.desk.documents().await?;
+        let sources = self.desk.sources(&documents);
+        // What is left of a worktree, or of a document that has been taken out.
+        for path in self.shelf.sources().await?.into_iter().filter(|it| !sources.contains(it)) {
+            if !Path::new(&path).join(".git").exists() {
+                self.forget(&path, self.shelf.stamps(&path).await?).await?;
+            }
+        }
+        for path in &sources {
+            self.follow(Source { path: path.clone(), is_document: documents.contains(path) }).await?;
+        }
+        if self.status.borrow().changed > 0 {
+            self.shelf.tidy().await?;
+        }
+        match &self.desk.embedder {
+            Some(embedder) => self.embed(&**embedder, &sources).await,
+            None => Ok(()),
+        }
+    }
+
+    fn warn(&self, message: String) {
+        let warning = ProblemKind::InvalidParams.because(message);
+        self.status
+            .send_modify(|it| it.warnings.extend((it.warnings.len() < MAX_WARNINGS).then_some(warning)));
+    }
+
+    async fn forget(&self, source: &str, stamps: HashMap<String, i64>) -> Result<(), Problem> {
+        let gone: Vec<_> =
+            stamps.into_keys().map(|path| Filed { path, stamp: None, chunks: Vec::new() }).collect();
+        self.status.send_modify(|it| it.changed += gone.len() as u64);
+        if gone.is_empty() { Ok(()) } else { self.shelf.file(source, gone).await }
+    }
+
+    async fn follow(&self, source: Source) -> Result<(), Problem> {
+        let (desk, own) = (self.desk.clone(), source.clone());
+        let (stamps, files) = tokio::join!(self.shelf.stamps(&source.path), unblock(move || own.list(&desk)));
+        let (mut stamps, mut files) = (stamps?, files?);
+        if files.len() == MAX_FILES {
+            self.warn(format!("only {MAX_FILES} files of {} are indexed", source.path));
+        } else if files.is_empty() && source.is_document {
+            self.warn(format!("{} has gone, or has nothing that may be read", source.path));
+        }
+        files.retain(|(path, stamp, _)| stamps.remove(path) != Some(*stamp));
+        self.forget(&source.path, stamps).await?;
+        self.status
+            .send_modify(|it| (it.stage, it.total) = (IndexStage::Reading, it.total + files.len() as u64));
+        let mut files = files.into_iter();
+        let batches = std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let next = || (bytes < BATCH_BYTES).then(|| files.next()).flatten().inspect(|it| bytes += it.2);
+            Some(std::iter::from_fn(next).take(BATCH_FILES).collect::<Vec<_>>()).filter(|it| !it.is_empty())
+        });
+        let threads = std::thread::available_parallelism().map_or(2, |it| it.get().clamp(2, 4));
+        let read = |batch: Vec<Listed>| {
+            let (desk, source) = (self.desk.clone(), source.clone());
+            unblock(move || batch.into_iter().map(|file| source.read(file, &desk)).collect::<Vec<_>>())
+        };
+        let mut read = stream::iter(batches).map(read).buffered(threads + 1).boxed();
+        while let Some(batch) = read.next().await {
+            let (files, warnings): (Vec<_>, Vec<_>) = batch?.into_iter().unzip();
+            warnings.into_iter().flatten().for_each(|warning| self.warn(warning));
+            let count = files.len() as u64;
+            self.shelf.file(&source.path, files).await?;
+            self.status.send_modify(|it| (it.done, it.changed) = (it.done + count, it.changed + count));
+        }
+        Ok(())
+    }
+
+    async fn embed(&self, embedder: &dyn Embedder, sources: &[String]) -> Result<(), Problem> {
+        let ([_, passages, embedded], mut after) = (self.shelf.counts(sources, embedder.name()).await?, 0);
+        self.status
+            .send_modify(|it| (it.stage, it.done, it.total) = (IndexStage::Embedding, embedded, passages));
+        while embedded < passages
+            && let (ids, gists) = self
+                .shelf
+                .unembedded(sources, embedder.name(), after, BATCH_PASSAGES)
+                .await?
+                .into_iter()
+                .unzip::<_, _, Vec<_>, Vec<_>>()
+            && let Some(last) = ids.last()
+        {
+            let hashes: Vec<_> = gists.iter().map(|it| fingerprint(it.as_bytes())).collect();
+            self.shelf
+                .keep_vectors(embedder.name(), hashes.into_iter().zip(embedder.embed(gists).await?).collect())
+                .await?;
+            self.status.send_modify(|it| it.done += ids.len() as u64);
+            after = *last;
+        }
+        Ok(())
+    }
+}
+
+impl Source {
+    /// Blocks.
+    fn list(&self, desk: &Desk) -> Vec<Listed> {
+        let policy = desk.policy.clone();
+        let is_closed = move |path: &Path, is_dir: bool| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let is_unwanted =
+                coderd_policy::is_credential_name(&name) || LOCK_FILES.iter().any(|it| name.ends_with(it));
+            (is_unwanted && !is_dir) || policy.hides(path, is_dir) || policy.asks_to_read(path)
+        };
+        let root = Path::new(&self.path);
+        let is_open = !is_closed(root, root.is_dir());
+        let entries = coderd_workspace::walker(root, is_closed).build().flatten().take_while(|_| is_open);
+        let list = |path: PathBuf| {
+            let metadata = path
+                .symlink_metadata()
+                .ok()
+                .filter(|it| it.is_file() && (self.is_document || it.len() <= MAX_CODE_BYTES))?;
+            #[cfg(unix)]
+            let touched = {
+                use std::os::unix::fs::MetadataExt;
+                (metadata.ctime(), metadata.ctime_nsec())
+            };
+            #[cfg(not(unix))]
+            let touched = metadata.modified().ok();
+            let stamp =
+                fingerprint(format!("{} {touched:?} {}", metadata.len(), self.is_document).as_bytes());
+            Some((path.strip_prefix(root).ok()?.to_str()?.to_owned(), stamp, metadata.len()))
+        };
+        entries.filter_map(|entry| list(entry.into_path())).take(MAX_FILES).collect()
+    }
+
+    /// The file, and what the user should hear of it. One that can't be read is filed with no passages. Blocks.
+    fn read(&self, (path, stamp, _): Listed, desk: &Desk) -> (Filed, Option<String>) {
+        let whole: PathBuf = Path::new(&self.path).join(&path).components().collect();
+        let text = coderd_workspace::load(&whole).map_err(|error| error.to_string()).and_then(|bytes| {
+            if coderd_convert::is_pdf(&bytes)
+                || whole.extension().is_some_and(|it| it.eq_ignore_ascii_case("pdf"))
+            {
+                let convert =
+                    || tokio::runtime::Handle::current().block_on(desk.knowledge.converter.pdf(&bytes));
+                return if self.is_document { convert() } else { Ok(String::new()) };
+            }
+            let text = Text::decode(&bytes).ok_or("it is neither text nor a PDF")?;
+            let is_wanted = self.is_document
+                || bytes.len() <= MAX_MEAN_LINE * coderd_workspace::lines(&text.content).count();
+            Ok(if is_wanted { text.format.show(&text.content).into_owned() } else { String::new() })
+        });
+        let warning = text
+            .as_ref()
+            .err()
+            .filter(|_| self.is_document)
+            .map(|why| format!("{} was left out: {why}", whole.display()));
+        (
+            Filed {
+                path,
+                stamp: Some(stamp),
+                chunks: chunks(&whole, &desk.masker.mask(&text.unwrap_or_default())),
+            },
+            warning,
+        )
+    }
+}

@@ -1,0 +1,102 @@
+//! Each session's browser, which outlasts a turn and is closed when it has been idle for a while.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use coderd_exec::os;
+use coderd_protocol::SessionId;
+use coderd_protocol::event::ToolErrorCode;
+use coderd_web::browser::{Browser, Launch, PROGRAMS};
+
+use crate::toolbox::lock;
+use crate::traffic::Gate;
+use crate::{Context, Failure, Further};
+
+const IDLE: Duration = Duration::from_secs(30 * 60);
+/// Past this many, the one that has been idle longest is closed.
+const MAX_BROWSERS: usize = 8;
+
+pub(crate) struct Browsers {
+    tag: String,
+    folder: PathBuf,
+    open: Mutex<HashMap<SessionId, (Instant, Arc<Open>)>>,
+}
+
+pub(super) struct Open {
+    pub(super) browser: tokio::sync::Mutex<Browser>,
+    pub(super) gate: Arc<Gate>,
+    /// The host of the page that the model was last shown.
+    pub(super) host: Mutex<String>,
+}
+
+/// It runs outside the sandbox, so it never comes from a folder that a command could write. Blocks.
+pub(super) fn program(context: &Context) -> Result<PathBuf, Failure> {
+    let (layout, mut folders) = (&context.policy.layout, Context::path_of(&context.client_env));
+    folders.retain(|folder| {
+        context
+            .backend
+            .resolve(folder)
+            .is_ok_and(|it| !layout.roots.iter().any(|root| it.starts_with(root) && root != Path::new("/")))
+    });
+    let on_a_mac = Some(PathBuf::from("/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"))
+        .filter(|it| it.exists());
+    context.settings.browser.program.clone().or_else(|| os::find_program(&PROGRAMS, &folders)).or(on_a_mac).ok_or_else(|| {
+        Failure::new(ToolErrorCode::NotFound, "Chromium is not on the PATH. The user can install it, or set browser.program. Meanwhile use fetch.")
+    })
+}
+
+impl Browsers {
+    pub(crate) fn new(tag: String, folder: PathBuf) -> Self {
+        Self { tag, folder, open: Mutex::default() }
+    }
+
+    pub(super) fn get(&self, session: &SessionId) -> Option<Arc<Open>> {
+        let mut all = lock(&self.open);
+        let (used_at, open) = all
+            .get_mut(session)
+            .filter(|(_, it)| it.browser.try_lock().ok().is_none_or(|it| it.is_alive()))?;
+        *used_at = Instant::now();
+        Some(open.clone())
+    }
+
+    /// Says whether there was one.
+    pub(crate) fn close(&self, session: &SessionId) -> bool {
+        lock(&self.open).remove(session).is_some()
+    }
+
+    pub(super) async fn start(
+        self: &Arc<Self>,
+        program: PathBuf,
+        further: Further,
+        context: &Context,
+    ) -> Result<Arc<Open>, Failure> {
+        let (gate, name) =
+            (Gate::for_tool(further, None, true), format!("browser-{}", uuid::Uuid::new_v4().simple()));
+        let launch = Launch {
+            program,
+            keeper: context.toolbox.converter.program.clone(),
+            tag: format!("{}.{name}", self.tag),
+            folder: self.folder.join(name),
+            env: (*context.client_env).clone(),
+            is_visible: context.settings.browser.visible,
+        };
+        let browser = Browser::start(launch, gate.outlet(context).await?).await.map_err(Failure::server)?;
+        let (open, mut all) =
+            (Arc::new(Open { browser: browser.into(), gate, host: Mutex::default() }), lock(&self.open));
+        let idlest = all.iter().min_by_key(|(_, (used_at, _))| *used_at).map(|(id, _)| id.clone());
+        idlest.filter(|_| all.len() >= MAX_BROWSERS).and_then(|id| all.remove(&id));
+        all.insert(context.session.clone(), (Instant::now(), open.clone()));
+        let (this, session) = (self.clone(), context.session.clone());
+        tokio::spawn(async move {
+            while let Some(left) = {
+                lock(&this.open).get(&session).and_then(|(used_at, _)| IDLE.checked_sub(used_at.elapsed()))
+            } {
+                tokio::time::sleep(left).await;
+            }
+            this.close(&session);
+        });
+        Ok(open)
+    }
+}

@@ -1,0 +1,65 @@
+//! `git`: one git command from a list of words. It is judged, and runs, as the same command in the shell would.
+
+use serde::Deserialize;
+
+use crate::call::Tool;
+use crate::{Context, Failure, Plan, shell};
+
+/// Each action, and the arguments that it has if it is given none.
+#[rustfmt::skip]
+const ACTIONS: &[(&str, &[&str])] = &[
+    ("status", &["--short", "--branch"]), ("diff", &[]), ("log", &["--oneline", "-20"]), ("show", &[]), ("blame", &[]), ("add", &[]),
+    ("commit", &[]), ("branch", &["-vv"]), ("checkout", &[]), ("stash", &[]), ("merge", &[]), ("rebase", &[]), ("cherry-pick", &[]),
+    ("revert", &[]), ("reset", &[]), ("tag", &[]), ("remote", &["-v"]), ("fetch", &[]), ("pull", &[]), ("push", &[]),
+];
+/// These write the repository's settings, which no sandboxed command may.
+const CONFIGURING: [&str; 5] = ["add", "remove", "rm", "rename", "set-url"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Git {
+    action: String,
+    #[serde(default)]
+    args: Vec<String>,
+    message: Option<String>,
+    #[serde(default)]
+    unsandboxed: bool,
+}
+
+impl Tool for Git {
+    const NAME: &str = "git";
+    const DESCRIPTION: &str = "Run git, with no quoting: status, diff, log (history), show, blame, add, commit, branch, checkout, stash, \
+        merge, rebase, cherry-pick, revert, reset, tag, remote, fetch, pull, push.";
+    const PARAMETERS: &str = concat!(
+        r#"{"type":"object","properties":{"action":{"type":"string"},"args":{"type":"array","items":{"type":"string"}},"#,
+        r#""message":{"type":"string","description":"For commit, tag, merge or stash"},"#,
+        r#""unsandboxed":{"type":"boolean","description":"If a fetch or pull needs the user's credentials. Asks them"}},"required":["action"]}"#,
+    );
+    const READS_ONLY: bool = false;
+    type Arguments = Self;
+
+    fn plan(Self { action, args, message, unsandboxed }: Self, context: &Context) -> Result<Plan, Failure> {
+        let (action, usual) =
+            ACTIONS.iter().find(|(name, _)| *name == action.replace('_', "-")).ok_or_else(|| {
+                let names: Vec<_> = ACTIONS.iter().map(|(name, _)| *name).collect();
+                Failure::invalid(format!(
+                    "`action` must be one of: {}. For any other, use the shell.",
+                    names.join(", ")
+                ))
+            })?;
+        let (mut words, message) =
+            (args.iter().map(String::as_str).collect::<Vec<_>>(), message.filter(|it| !it.is_empty()));
+        let configures = *action == "remote" && words.first().is_some_and(|it| CONFIGURING.contains(it));
+        match (*action, &message) {
+            ("stash", Some(message)) => {
+                drop(words.splice(..usize::from(words.first() == Some(&"push")), ["push", "-m", message]))
+            }
+            ("commit" | "tag" | "merge", Some(message)) => drop(words.splice(..0, ["-m", message])),
+            (_, Some(_)) => return Err(Failure::invalid(format!("`{action}` takes no `message`."))),
+            _ if words.is_empty() => words.extend(*usual),
+            _ => {}
+        }
+        let command = shell::quoted(["git", action].into_iter().chain(words))?;
+        shell::on_behalf(command, None, unsandboxed || configures, context).map(Plan::Act)
+    }
+}

@@ -1,0 +1,111 @@
+//! `memory`: facts that later sessions are told. Each change is a call like any other, which the user sees.
+
+use coderd_knowledge::Draft;
+use coderd_protocol::event::{Access, Fact, MemoryScope, ToolErrorCode};
+use serde::Deserialize;
+
+use crate::call::{Tool, needed, page};
+use crate::{Action, Context, Failure, Outcome, Plan};
+
+const MAX_RECALLED: usize = 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Memory {
+    action: Verb,
+    text: Option<String>,
+    query: Option<String>,
+    id: Option<String>,
+    scope: Option<MemoryScope>,
+    #[serde(default)]
+    offset: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Verb {
+    Save,
+    Recall,
+    List,
+    Delete,
+}
+
+impl Tool for Memory {
+    const NAME: &str = "memory";
+    const DESCRIPTION: &str = "Remember a short fact for later sessions (save), search what is remembered (recall), list it, or forget \
+        one (delete). Save what the user asks you to, and lasting facts that the code does not show.";
+    const PARAMETERS: &str = concat!(
+        r#"{"type":"object","properties":{"action":{"type":"string","enum":["save","recall","list","delete"]},"text":{"type":"string"},"#,
+        r#""query":{"type":"string"},"id":{"type":"string"},"scope":{"type":"string","enum":["project","user","agent"]},"#,
+        r#""offset":{"type":"integer"}},"required":["action"]}"#,
+    );
+    const READS_ONLY: bool = false;
+    type Arguments = Self;
+
+    fn plan(
+        Self { action, text, query, id, scope, offset }: Self,
+        context: &Context,
+    ) -> Result<Plan, Failure> {
+        let (desk, session) = (context.desk.clone(), context.session.clone());
+        let known = || {
+            let mut facts = tokio::runtime::Handle::current().block_on(desk.facts())?;
+            facts.retain(|it| scope.is_none_or(|scope| it.scope == scope));
+            Ok::<_, Failure>(facts)
+        };
+        Ok(Plan::Act(match action {
+            _ if scope == Some(MemoryScope::Unknown) => {
+                return Err(Failure::invalid("`scope` must be project, user or agent."));
+            }
+            Verb::Save => {
+                let (text, scope) = (needed("text", text)?, scope.unwrap_or_default());
+                Action::new(
+                    format!("save for the {scope}: {text}"),
+                    vec![Access::Memory { scope }],
+                    async move |_| {
+                        let fact = desk
+                            .save_fact(Draft {
+                                text: Some(text),
+                                scope: Some(scope),
+                                session: Some(session),
+                                ..Draft::default()
+                            })
+                            .await?;
+                        Ok(Outcome::text(format!("Saved as {}.", fact.fact_id)))
+                    },
+                )
+            }
+            Verb::Delete => {
+                let id = needed("id", id)?;
+                let fact = known()?.into_iter().find(|it| it.fact_id == id);
+                let fact = fact.ok_or_else(|| {
+                    Failure::new(ToolErrorCode::NotFound, "No fact has that id. List them to see theirs.")
+                })?;
+                Action::new(
+                    format!("forget: {}", fact.text),
+                    vec![Access::Memory { scope: fact.scope }],
+                    async move |_| Ok(desk.delete_fact(&id).await.map(|_| Outcome::text("Forgotten."))?),
+                )
+            }
+            Verb::List => Action::report("list", Outcome::text(page(&listing(&known()?), offset))),
+            Verb::Recall => {
+                let (query, facts) = (needed("query", query.or(text))?, known()?);
+                Action::new(format!("recall {query}"), Vec::new(), async move |handle| {
+                    let mut found = handle
+                        .cancel
+                        .run_until_cancelled(desk.recall(&query, facts))
+                        .await
+                        .ok_or_else(Failure::cancelled)?;
+                    found.truncate(MAX_RECALLED);
+                    Ok(Outcome::text(listing(&found)))
+                })
+            }
+        }))
+    }
+}
+
+fn listing(facts: &[Fact]) -> String {
+    match facts {
+        [] => "No facts.".to_owned(),
+        _ => facts.iter().map(|it| format!("{} ({}): {}\n", it.fact_id, it.scope, it.text)).collect(),
+    }
+}

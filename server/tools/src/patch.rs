@@ -1,0 +1,115 @@
+//! `patch`: a diff of several files, all or none.
+
+use coderd_protocol::event::{ToolErrorCode, Verdict};
+use coderd_workspace::patch::{self, FilePatch};
+use coderd_workspace::{Format, Text};
+use serde::Deserialize;
+
+use crate::batch::{self, Rewrite};
+use crate::call::Tool;
+use crate::{Action, Context, Failure, Plan, change};
+
+const MAX_FILES: usize = 500;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Patch {
+    patch: String,
+}
+
+impl Tool for Patch {
+    const NAME: &str = "patch";
+    const DESCRIPTION: &str = "Apply a unified diff, or a `*** Begin Patch` block, to several files: all or nothing. It can create, \
+        delete and move them. Hunks are placed by their context, so line counts need not be right.";
+    const PARAMETERS: &str =
+        r#"{"type":"object","properties":{"patch":{"type":"string"}},"required":["patch"]}"#;
+    const READS_ONLY: bool = false;
+    type Arguments = Self;
+
+    fn plan(Self { patch }: Self, context: &Context) -> Result<Plan, Failure> {
+        let files = patch::parse(&patch)
+            .map_err(|why| Failure::invalid(format!("The patch can't be read: {why}.")))?;
+        if files.len() > MAX_FILES {
+            return Err(Failure::invalid(format!("A patch may have {MAX_FILES} files. Send it in parts.")));
+        }
+        let mut rewrites = Vec::<Rewrite>::new();
+        for name in files.iter().flat_map(|it| it.from.iter().chain(&it.to)) {
+            let target = context.locate(name)?;
+            if context.verdict(Self::NAME, &target.write_access()) == Verdict::Deny {
+                return Ok(Plan::Act(Action::refused(&target.shown, target.write_access())));
+            } else if context.verdict("read", &target.read_access()) != Verdict::Allow {
+                // A hunk that misses would show what is there.
+                change::original(&target, context)?;
+            }
+            if rewrites.iter().all(|it| it.target.path != target.path) {
+                rewrites.push(Rewrite::of(target, &context.backend)?);
+            }
+        }
+        let lines = files
+            .into_iter()
+            .map(|file| apply(file, &mut rewrites, context))
+            .collect::<Result<Vec<_>, _>>()?;
+        let title = rewrites.iter().map(|it| it.target.shown.as_str()).collect::<Vec<_>>().join(", ");
+        Ok(Plan::Act(batch::action(title, rewrites, lines.join("\n"), context)))
+    }
+}
+
+/// Changes the plan for one file, and says how.
+fn apply(
+    FilePatch { from, to, mode, mut hunks }: FilePatch,
+    rewrites: &mut [Rewrite],
+    context: &Context,
+) -> Result<String, Failure> {
+    let refusal =
+        |code, name: &str, why: &str| Failure::new(code, format!("Nothing was changed. {name}: {why}."));
+    let find = |name: &String| {
+        context
+            .locate(name)
+            .map(|target| rewrites.iter().position(|it| it.target.path == target.path).unwrap_or(0))
+    };
+    let (source, destination) = (from.as_ref().map(find).transpose()?, to.as_ref().map(find).transpose()?);
+    let (name, mut bytes) = (from.as_ref().or(to.as_ref()).map_or("", String::as_str), Vec::new());
+    if let Some(source) = source {
+        if source != destination.unwrap_or(usize::MAX)
+            && context.locate_entry(name)?.path != rewrites[source].target.path
+        {
+            return Err(refusal(
+                ToolErrorCode::Unsupported,
+                name,
+                "it is a link, which the files tool can move or delete",
+            ));
+        }
+        bytes = rewrites[source]
+            .after
+            .take()
+            .ok_or_else(|| refusal(ToolErrorCode::NotFound, name, "there is no such file"))?;
+    }
+    if !hunks.is_empty() {
+        let Text { content, format } = match source {
+            Some(_) => Text::decode(&bytes)
+                .ok_or_else(|| refusal(ToolErrorCode::Unsupported, name, "it is a binary file"))?,
+            None => Text { content: String::new(), format: Format::default() },
+        };
+        for (_, line) in hunks.iter_mut().flat_map(|hunk| &mut hunk.lines) {
+            *line = context.unmask(line.trim_start_matches('\u{feff}'), &content)?;
+        }
+        let patched = patch::apply(&content, &hunks)
+            .map_err(|why| refusal(ToolErrorCode::NoMatch, name, &context.masker.mask(&why)))?;
+        bytes = change::encode(&rewrites[source.or(destination).unwrap_or(0)].target, format, &patched)?;
+    }
+    let Some((destination, to)) = destination.zip(to.as_deref()) else {
+        return Ok(format!("Deleted {name}."));
+    };
+    if rewrites[destination].after.is_some() {
+        return Err(refusal(ToolErrorCode::StaleRead, to, "it exists already"));
+    }
+    let moved_from = source.filter(|it| *it != destination);
+    let kept = moved_from.and_then(|it| context.backend.mode(&rewrites[it].target.path).ok());
+    (rewrites[destination].after, rewrites[destination].mode) =
+        (Some(bytes), mode.or(kept).or(rewrites[destination].mode));
+    Ok(match (source, moved_from) {
+        (None, _) => format!("Created {to}."),
+        (_, None) => format!("Changed {to}."),
+        _ => format!("Moved {name} to {to}."),
+    })
+}

@@ -1,0 +1,63 @@
+//! `search`: passages of the code and of the user's documents, ranked for a question.
+
+use std::fmt::Write;
+
+use coderd_knowledge::Query;
+use serde::Deserialize;
+
+use crate::call::Tool;
+use crate::{Action, Context, Failure, Outcome, Plan};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Search {
+    query: String,
+    path: Option<String>,
+    limit: Option<u32>,
+}
+
+impl Tool for Search {
+    const NAME: &str = "search";
+    const DESCRIPTION: &str = "Find the passages of the code, and of documents that the user has added, that best answer a question \
+        or some keywords (semantic, ranked). For an exact name or pattern, use grep.";
+    const PARAMETERS: &str = concat!(
+        r#"{"type":"object","properties":{"query":{"type":"string"},"path":{"type":"string"},"#,
+        r#""limit":{"type":"integer","description":"5 unless given, 20 at most"}},"required":["query"]}"#,
+    );
+    const READS_ONLY: bool = true;
+    type Arguments = Self;
+
+    fn plan(Self { query, path, limit }: Self, context: &Context) -> Result<Plan, Failure> {
+        let path =
+            path.filter(|it| !it.is_empty()).map(|it| context.locate(&it).map(|it| it.path)).transpose()?;
+        let (accesses, context) = (context.target(context.root().to_owned()).read_access(), context.clone());
+        let (title, limit) = (query.clone(), limit.filter(|it| *it > 0).unwrap_or(5).min(20));
+        let query = Query { text: query, path, limit, patience: context.settings.timeouts.index };
+        Ok(Plan::Act(Action::new(title, accesses, async move |handle| {
+            let found = handle
+                .cancel
+                .run_until_cancelled(context.desk.search(query))
+                .await
+                .ok_or_else(Failure::cancelled)??;
+            let mut output = String::from(if found.passages.is_empty() {
+                "Nothing matches. Try other words."
+            } else {
+                ""
+            });
+            for it in found.passages {
+                let _ = writeln!(
+                    output,
+                    "{}:{}-{} {}\n{}\n",
+                    context.show(it.path.as_ref()),
+                    it.first_line,
+                    it.last_line,
+                    it.title,
+                    it.text
+                );
+            }
+            let mut outcome = Outcome::text(output.trim_end());
+            found.warnings.iter().take(3).for_each(|warning| outcome.remark(&warning.to_string()));
+            Ok(outcome)
+        })))
+    }
+}

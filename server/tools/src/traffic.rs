@@ -1,0 +1,177 @@
+//! The connections of a command or a tool: each is put to policy, and what comes of that is kept for the model.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use coderd_exec::{Egress, Outlet, Shell};
+use coderd_protocol::event::{Access, ToolErrorCode};
+use coderd_web::Url;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::toolbox::lock;
+use crate::{Context, Failure, Further};
+
+const MAX_REFUSALS: usize = 5;
+
+/// It may serve one call after another.
+pub(crate) struct Gate {
+    /// What the model is told did the blocking.
+    name: &'static str,
+    caller: Mutex<Caller>,
+    traffic: watch::Sender<Traffic>,
+}
+
+struct Caller {
+    further: Further,
+    /// Whose `localhost` comes before the machine's.
+    shell: Weak<Shell>,
+    /// If present, no other host is even asked about.
+    only: Option<Vec<String>>,
+}
+
+#[derive(Default)]
+struct Traffic {
+    waiting: usize,
+    refusals: Vec<String>,
+    failure: Option<String>,
+    /// The hosts that have been allowed, where that lasts from one call to the next.
+    passed: Option<HashSet<(String, u16)>>,
+}
+
+/// A URL's host as policy knows it.
+pub(crate) fn host_of(url: &Url) -> String {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.').to_owned()
+}
+
+/// What going to a URL declares. Whose `localhost` it means is known only when it connects.
+pub(crate) fn access_to(url: &Url) -> Option<Access> {
+    let (host, port) = (host_of(url), url.port_or_known_default().unwrap_or(80));
+    (!coderd_policy::is_loopback(&host)).then_some(Access::Network { host, port })
+}
+
+impl Gate {
+    fn new(name: &'static str, caller: Caller) -> Arc<Self> {
+        Arc::new(Self { name, caller: Mutex::new(caller), traffic: watch::Sender::default() })
+    }
+
+    pub(crate) fn for_command(further: Further) -> Arc<Self> {
+        Self::new("The sandbox", Caller { further, shell: Weak::new(), only: None })
+    }
+
+    /// `shell` is there if its servers may be reached. With `remembers`, a host is asked about once.
+    pub(crate) fn for_tool(further: Further, shell: Option<&Arc<Shell>>, remembers: bool) -> Arc<Self> {
+        let gate = Self::new(
+            "Policy",
+            Caller { further, shell: shell.map(Arc::downgrade).unwrap_or_default(), only: None },
+        );
+        gate.traffic.send_modify(|traffic| traffic.passed = remembers.then(HashSet::new));
+        gate
+    }
+
+    /// From now on, connections are another call's.
+    pub(crate) fn serve(&self, further: Further, shell: &Arc<Shell>, only: Option<Vec<String>>) {
+        *lock(&self.caller) = Caller { further, shell: Arc::downgrade(shell), only };
+    }
+
+    pub(crate) fn egress(self: &Arc<Self>, context: &Context) -> Egress {
+        let (gate, password) = (self.clone(), uuid::Uuid::new_v4().simple().to_string());
+        Egress::new(password, &context.client_env, move |host, port| Box::pin(gate.clone().admit(host, port)))
+    }
+
+    pub(crate) async fn outlet(self: &Arc<Self>, context: &Context) -> Result<Outlet, Failure> {
+        let (gate, traffic) = (self.clone(), self.traffic.clone());
+        let on_failure = move |words| traffic.send_modify(|traffic| traffic.failure = Some(words));
+        let egress = self.egress(context).for_tool(
+            coderd_policy::is_private,
+            move || lock(&gate.caller).shell.upgrade(),
+            on_failure,
+        );
+        Outlet::open(egress).await.map_err(|error| {
+            Failure::new(ToolErrorCode::Io, format!("No connection could be made: {error}."))
+        })
+    }
+
+    async fn admit(self: Arc<Self>, host: String, port: u16) -> Result<(), String> {
+        let (further, only, has_shell) = {
+            let caller = lock(&self.caller);
+            (caller.further.clone(), caller.only.clone(), caller.shell.strong_count() > 0)
+        };
+        let key = (host.clone(), port);
+        self.traffic.send_modify(|traffic| traffic.waiting += 1);
+        let answer = match only {
+            _ if host == coderd_web::browser::FIRST_HOST => Err(String::new()),
+            Some(only) if !only.iter().any(|it| coderd_policy::host_matches(it, &host, port)) => {
+                Err("it is not in browser.hosts".to_owned())
+            }
+            _ if self.traffic.borrow().passed.as_ref().is_some_and(|it| it.contains(&key)) => Ok(()),
+            _ => further(Access::Network { host: host.clone(), port }).await,
+        };
+        self.traffic.send_modify(|traffic| {
+            traffic.waiting -= 1;
+            traffic
+                .passed
+                .iter_mut()
+                .filter(|_| answer.is_ok())
+                .for_each(|passed| _ = passed.insert(key.clone()));
+            let aside = if has_shell && coderd_policy::is_loopback(&host) {
+                " No command of yours is known to serve that port."
+            } else {
+                ""
+            };
+            let refusal = answer.as_ref().err().filter(|it| !it.is_empty());
+            let refusal =
+                refusal.map(|reason| format!("{} blocked {host}:{port}: {reason}.{aside}", self.name));
+            traffic.refusals.extend(
+                refusal.filter(|it| traffic.refusals.len() < MAX_REFUSALS && !traffic.refusals.contains(it)),
+            );
+        });
+        answer
+    }
+
+    /// Those since this was last called.
+    pub(crate) fn take_refusals(&self) -> Vec<String> {
+        let mut refusals = Vec::new();
+        self.traffic.send_modify(|traffic| {
+            (refusals, traffic.failure) = (std::mem::take(&mut traffic.refusals), None)
+        });
+        refusals
+    }
+
+    /// Fails if a connection has been refused or has failed, whatever the outlet then answered in the server's place.
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        match (self.traffic.borrow().failure.clone(), &self.traffic.borrow().refusals[..]) {
+            (failure, []) => failure.map_or(Ok(()), |words| Err(Failure::server(words))),
+            (_, refusals) => Err(Failure::new(ToolErrorCode::Denied, refusals.join(" "))),
+        }
+    }
+
+    /// Sleeps, not counting the time in which a connection waits for a person.
+    pub(crate) async fn countdown(&self, mut left: Duration) {
+        let mut traffic = self.traffic.subscribe();
+        while traffic.wait_for(|traffic| traffic.waiting == 0).await.is_ok() {
+            let start = Instant::now();
+            if tokio::time::timeout(left, traffic.wait_for(|traffic| traffic.waiting > 0)).await.is_err() {
+                return;
+            }
+            left = left.saturating_sub(start.elapsed());
+        }
+    }
+
+    /// Does some work, unless the call is stopped or the time runs out first.
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        cancel: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        tokio::select! {
+            biased;
+            value = work => Ok(value),
+            () = cancel.cancelled() => Err(Failure::cancelled()),
+            () = self.countdown(limit) => Err(Failure::new(ToolErrorCode::Timeout, format!("Timed out after {} s.", limit.as_secs_f64()))),
+        }
+    }
+}
