@@ -96,6 +96,15 @@ impl World {
         self
     }
 
+    /// Models can be fetched from Hugging Face, by whatever way the test's own environment has.
+    #[must_use]
+    pub fn with_hub(mut self) -> Self {
+        for name in ["HF_ENDPOINT", "SSL_CERT_FILE", "https_proxy"] {
+            std::env::var(name).into_iter().for_each(|value| self.env.set(name, value));
+        }
+        self
+    }
+
     /// Runs git in the workspace, and gives its output.
     pub fn git(&self, arguments: &[&str]) -> String {
         let arguments = [&["-c", "user.name=T", "-c", "user.email=t@example.test"], arguments].concat();

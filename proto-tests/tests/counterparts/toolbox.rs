@@ -166,10 +166,7 @@ fn packages_are_added_listed_and_removed_and_code_is_formatted_and_linted() {
 /// The model comes from Hugging Face, as it would for a user.
 #[test]
 fn the_model_on_the_machine_finds_what_shares_no_word_with_the_question() {
-    let mut world = World::new([]);
-    for name in ["HF_ENDPOINT", "SSL_CERT_FILE", "https_proxy"] {
-        std::env::var(name).into_iter().for_each(|value| world.env.set(name, value));
-    }
+    let world = World::new([]).with_hub();
     world.settings("search.embeddings = 'local'");
     for (path, text) in [
         ("a.md", "Puppies need walks and a kennel."),
