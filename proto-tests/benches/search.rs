@@ -57,22 +57,33 @@ fn recall(sources: &[(PathBuf, String)]) {
         let is_answered = |(question, files): &&(&str, &str)| {
             let found = world.ok(&[&["search", "--json", "-n", "5", question], flags].concat());
             let found: Value = serde_json::from_str(&found).unwrap();
-            let is_labelled = |it: &Value| files.split(' ').any(|file| it["path"] == json!(world.work.join(file)));
+            let is_labelled =
+                |it: &Value| files.split(' ').any(|file| it["path"] == json!(world.work.join(file)));
             found["passages"].as_array().unwrap().iter().any(is_labelled)
         };
-        println!("  recall at 5, {name}: {} of {}", questions.iter().filter(is_answered).count(), questions.len());
+        println!(
+            "  recall at 5, {name}: {} of {}",
+            questions.iter().filter(is_answered).count(),
+            questions.len()
+        );
     }
 }
 
 /// Each file is one of pip's top-level definitions.
 fn scale(sources: &[(PathBuf, String)], files: usize) {
     const RUNS: usize = 9;
-    let world = World::doing((0..RUNS).map(|nth| call("grep", json!({"pattern": format!("{PATTERN}|x{nth}y{nth}z")}))));
+    let world = World::doing(
+        (0..RUNS).map(|nth| call("grep", json!({"pattern": format!("{PATTERN}|x{nth}y{nth}z")}))),
+    );
     let pieces = sources.iter().flat_map(|(_, text)| text.split("\n\n\n")).cycle();
-    let write = |(piece, nth): (&str, usize)| world.write(format!("p{}/m{nth}.py", nth / 100), piece).metadata().unwrap().len();
+    let write = |(piece, nth): (&str, usize)| {
+        world.write(format!("p{}/m{nth}.py", nth / 100), piece).metadata().unwrap().len()
+    };
     println!("{files} files, {} MB", pieces.zip(0..files).map(write).sum::<u64>() / 1_000_000);
     world.write("p0/needle.py", "def fn_the_needle(): pass\n");
-    let ripgrep = median(RUNS, || drop(world.command("rg", &["--hidden", "-n", &format!("{PATTERN}|x0y0z"), "."]).output().unwrap()));
+    let ripgrep = median(RUNS, || {
+        drop(world.command("rg", &["--hidden", "-n", &format!("{PATTERN}|x0y0z"), "."]).output().unwrap())
+    });
     world.ok(&["daemon", "start"]);
     let memory = |field| process::status(world.daemon(), field).unwrap() as f64 / 1024.0;
     let idle = memory("VmRSS");
@@ -83,7 +94,8 @@ fn scale(sources: &[(PathBuf, String)], files: usize) {
     compare("after one change", timed(&world, &["index"]), "the first", first);
     compare("a search", median(5, || drop(world.ok(&["search", "wheel cache key"]))), "ripgrep", ripgrep);
     assert_has!(world.results_in("ask")[0], "needle.py");
-    let mut times: Vec<_> = data_of(&world.log(), "tool.finished", "durationMs").iter().flat_map(Value::as_u64).collect();
+    let mut times: Vec<_> =
+        data_of(&world.log(), "tool.finished", "durationMs").iter().flat_map(Value::as_u64).collect();
     times.sort_unstable();
     compare("grep", Duration::from_millis(times[times.len() / 2]), "ripgrep", ripgrep);
 }
