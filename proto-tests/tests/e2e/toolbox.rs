@@ -17,7 +17,7 @@ fn using(tool: &str, calls: impl IntoIterator<Item = Value>) -> World {
 #[test]
 fn every_tool_is_listed_and_found_and_none_starts_anything_unused() {
     let queries = [
-        "rename a symbol",
+        "rename a function everywhere",
         "download a file",
         "install a package",
         "remember this",
@@ -62,7 +62,7 @@ fn tasks_are_what_is_left_in_a_projects_sessions_by_priority() {
         world.ok(&["tasks"]).lines().skip(1).map(cells).collect::<Vec<_>>(),
         ["high pending ship", "medium active test", "low pending tidy"]
     );
-    world.ok(&["sessions", "delete", "--yes", &world.latest()]);
+    world.ok(&["sessions", "delete", &world.latest()]);
     assert!(!world.ok(&["tasks"]).contains("active"));
 }
 

@@ -108,7 +108,11 @@ impl<'t> Syntax<'t> {
                     || (kind.ends_with("_specifier") && body.is_none());
             let Some((name, owner)) = name_of(node).filter(|_| !is_stray) else { continue };
             let (name, at) = (self.source(name.byte_range()).to_owned(), name.start_byte());
-            let opening = self.source(node.start_byte()..body.map_or(node.end_byte(), |it| it.start_byte()));
+            // A comment on the first line of a Python block comes before the body.
+            let comment =
+                node.named_children(&mut node.walk()).find(Node::is_extra).filter(|_| body.is_some());
+            let end = comment.iter().chain(&body).map(Node::start_byte).min().unwrap_or(node.end_byte());
+            let opening = self.source(node.start_byte()..end);
             let opening = if body.is_some() { opening } else { opening.lines().next().unwrap_or_default() };
             let end = node.end_position();
             symbols.push(Symbol {

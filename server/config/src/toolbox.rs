@@ -14,6 +14,7 @@ use crate::settings::{as_seconds, http_url, positive, seconds};
 #[serde(default, deny_unknown_fields)]
 pub struct LspSettings {
     /// A server's command line for `rust`, `python`, `typescript`, `go`, `java` or `c`, or `""` for none.
+    #[schemars(with = "BTreeMap<String, String>")]
     pub servers: BTreeMap<LanguageFamily, String>,
     /// Seconds for which an edit waits to hear of the errors that it caused.
     #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
@@ -33,7 +34,7 @@ impl Default for LspSettings {
 }
 
 /// Languages that one server serves.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum LanguageFamily {

@@ -68,18 +68,19 @@ async fn new_errors(
 ) -> Result<Vec<Diagnostic>, String> {
     let (mut session, paths) =
         (server.session().await?, before.iter().map(|it| it.path.clone()).collect::<Vec<PathBuf>>());
+    let limit = context.settings.lsp.edit_timeout;
     let others = session.shown().into_iter().filter(|it| !paths.contains(it)).collect();
     session.show(&lsp::load(others, context).await);
     session.show(&before);
     // By message, since an edit moves the lines of old errors.
     let mut known = HashMap::<_, usize>::new();
     session
-        .errors(&paths)
+        .errors(&paths, limit / 4)
         .await?
         .into_iter()
         .for_each(|it| *known.entry((it.place.path, it.message)).or_default() += 1);
     session.show(&after);
-    let mut errors = session.errors(&paths).await?;
+    let mut errors = session.errors(&paths, limit).await?;
     errors.retain(|it| {
         let left = known.entry((it.place.path.clone(), it.message.clone())).or_default();
         std::mem::replace(left, left.saturating_sub(1)) == 0

@@ -62,7 +62,7 @@ struct Subject {
 impl Tool for Lsp {
     const NAME: &str = "lsp";
     const DESCRIPTION: &str = "Ask a language server for the definition of a name in a file, or all its references (callers, usages), \
-        or rename it across files, all or nothing. Once it runs, edits report the errors that they cause.";
+        or rename it everywhere, all or nothing. Once it runs, edits report the errors that they cause.";
     const PARAMETERS: &str = concat!(
         r#"{"type":"object","properties":{"action":{"type":"string","enum":["definition","references","rename"]},"#,
         r#""path":{"type":"string"},"name":{"type":"string"},"line":{"type":"integer","description":"Which use of it, if they differ"},"#,

@@ -35,7 +35,7 @@ fn show(app: &mut App, passage: Passage) {
         if answer.is_some_and(|it| it.picked[0] == 0) {
             app.composer.restore(&mention(words::relative(&passage.path, &cwd)));
         }
-    }));
+    }).starting_at_the_top());
 }
 
 pub(super) fn memory(app: &mut App, query: &str) {
@@ -64,5 +64,5 @@ fn decide(app: &mut App, fact: Fact) {
             Some(2) => app.call(DeleteFact::new(app.setting(), fact.fact_id), again),
             _ => memory(app, ""),
         }
-    }));
+    }).starting_at_the_top());
 }

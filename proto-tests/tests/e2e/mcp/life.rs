@@ -66,7 +66,7 @@ fn a_call_that_a_crash_cuts_off_is_not_repeated() {
     run.wait().exits(0);
     assert_has!(
         world.model.last().results()[0],
-        "Outcome unknown: the daemon died while the server ran this"
+        "Outcome unknown: the daemon died while this was being done"
     );
     assert_eq!(server.heard("tools/call").len(), 1);
 }

@@ -140,6 +140,6 @@ fn the_ui_searches_and_mentions_a_result() {
     ui.sees("billing.py:1-2");
     ui.press("\r");
     ui.sees("Mention this file");
-    ui.press("1");
+    ui.press("\r");
     ui.sees("@billing.py");
 }

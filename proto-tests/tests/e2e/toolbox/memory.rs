@@ -88,7 +88,7 @@ fn reflection_only_proposes_and_only_when_it_is_on() {
     ui.sees("project, proposed");
     ui.press("\r");
     ui.sees("Accept");
-    ui.press("1");
+    ui.press("\r");
     eventually("it is accepted", || facts(&world)[0]["isProposed"] == false);
     assert_has!(prompt(&world, &[]), "- Tests need Redis");
 }

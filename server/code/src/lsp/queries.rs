@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use coderd_protocol::text;
 use serde_json::{Value, json};
@@ -32,8 +32,8 @@ pub(super) struct Opened {
     /// The last is the one that was needed last.
     files: Vec<(PathBuf, String)>,
     version: u64,
-    /// For each file, how many lists of diagnostics had been published when it last changed.
-    changed_at: HashMap<PathBuf, u64>,
+    /// For each file, how many lists of diagnostics had been published when it last changed, and when that was.
+    changed_at: HashMap<PathBuf, (u64, Instant)>,
 }
 
 /// A question about a name.
@@ -117,7 +117,7 @@ impl Session<'_> {
             let old = opened.files.iter().position(|it| it.0 == *path).map(|nth| opened.files.remove(nth).1);
             if old != *text {
                 opened.version += 1;
-                opened.changed_at.insert(path.clone(), published);
+                opened.changed_at.insert(path.clone(), (published, Instant::now()));
                 let mut document = json!({"uri": uri(path), "version": opened.version});
                 let kind = match (old, text) {
                     (_, None) => {
@@ -224,8 +224,9 @@ impl Session<'_> {
         Ok(files)
     }
 
-    /// The errors in some files that it has been shown, and in those that it was shown last.
-    pub async fn errors(&self, paths: &[PathBuf]) -> Result<Vec<Diagnostic>, String> {
+    /// The errors in some files that it has been shown, and in those that it was shown last. Some servers don't say
+    /// again that a file has none, so silence for `patience` after a change is taken for that.
+    pub async fn errors(&self, paths: &[PathBuf], patience: Duration) -> Result<Vec<Diagnostic>, String> {
         let (server, mut all) = (self.server, Vec::new());
         let mut files = self.shown();
         files.drain(..files.len().saturating_sub(paths.len() + MAX_NEIGHBOURS));
@@ -244,10 +245,18 @@ impl Session<'_> {
             let is_fresh = |state: &super::server::State| {
                 awaited
                     .iter()
-                    .all(|(path, since)| state.diagnostics.get(*path).is_some_and(|it| it.0 > **since))
+                    .all(|(path, since)| state.diagnostics.get(*path).is_some_and(|it| it.0 > since.0))
             };
             let mut seen = Some(server.state.borrow()).filter(|it| is_fresh(it)).map(|it| it.published);
-            server.until(is_fresh).await?;
+            let waited = awaited.iter().map(|(_, since)| since.1.elapsed()).min().unwrap_or_default();
+            let is_clean = |state: &super::server::State| {
+                awaited
+                    .iter()
+                    .all(|(path, _)| state.diagnostics.get(*path).is_some_and(|it| it.1 == json!([])))
+            };
+            if tokio::time::timeout(patience.saturating_sub(waited), server.until(is_fresh)).await.is_err() {
+                server.until(|state| is_fresh(state) || is_clean(state)).await?;
+            }
             // Errors of syntax, of types and in other files may each come by themselves.
             let published = || Some(server.state.borrow().published);
             while seen != published() {
