@@ -35,6 +35,10 @@ pub(crate) fn mentioned(text: &str, cwd: &Path, env: &Env) -> Vec<PathBuf> {
     found
 }
 
+pub(crate) fn text_file(path: &str, text: &str) -> Input {
+    Input::Text { text: format!("<file path=\"{path}\">\n{}\n</file>", text.trim_end()) }
+}
+
 pub(crate) fn read(path: &Path) -> Result<Input, Problem> {
     let refusal = |why: &dyn std::fmt::Display| usage(format!("can't attach {}: {why}", path.display()));
     let mut bytes = Vec::new();
@@ -51,9 +55,7 @@ pub(crate) fn read(path: &Path) -> Result<Input, Problem> {
     );
     match encoding_rs::UTF_8.decode(&bytes) {
         _ if Image::media_type(&data).is_some() => Ok(Input::Image(Image::new(name).data(data))),
-        (text, _, false) if !text.contains('\0') && !is_picture(&name) => Ok(Input::Text {
-            text: format!("<file path=\"{}\">\n{}\n</file>", path.display(), text.trim_end()),
-        }),
+        (text, _, false) if !text.contains('\0') && !is_picture(&name) => Ok(text_file(&path.to_string_lossy(), &text)),
         _ => Err(refusal(&"it is neither Unicode text nor a PNG, JPEG, GIF or WebP picture")),
     }
 }

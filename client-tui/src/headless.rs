@@ -30,3 +30,5 @@ mod stop;
 pub(crate) mod tools;
 pub(crate) mod trust;
 pub(crate) mod turns;
+pub(crate) mod web;
+mod timeline;

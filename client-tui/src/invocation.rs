@@ -15,7 +15,10 @@ use crate::exit::usage;
 #[derive(Clone)]
 pub(crate) struct Invocation {
     pub(crate) places: Places,
+    /// The environment for sessions, which is that of the daemon's machine.
     pub(crate) env: Env,
+    /// This process's, for the terminal and the user's programs.
+    pub(crate) own_env: Env,
     pub(crate) console: Console,
     /// Not yet introduced to the daemon: see [`Self::daemon`].
     pub(crate) client: Client,
@@ -34,7 +37,20 @@ impl Invocation {
         let started_in = std::env::current_dir().unwrap_or_default();
         let connector = Connector::new(&env, &started_in)?.program(daemon_program());
         let client = Client::new(if is_private { connector.private() } else { connector });
-        Ok(Self { places: Places::locate(&env, &started_in)?, env, console, client, started_in, cwd })
+        Ok(Self { places: Places::locate(&env, &started_in)?, own_env: env.clone(), env, console, client, started_in, cwd })
+    }
+
+    /// The same, as if it had been run on another machine. Of this one's variables, only `given` go there.
+    pub(crate) async fn on_host(self, host: &str, given: &Env) -> Result<Self, Problem> {
+        let ssh = crate::ssh::to(host, &self.own_env, self.places.state_dir())?;
+        let client = Client::new(Connector::new(&self.own_env, &self.started_in)?.through(ssh));
+        client.handshake(Program::new("coder", VERSION)).await?;
+        let env = client.connector().greeting().iter().flat_map(|it| it.env.iter()).chain(given.iter()).collect();
+        Ok(Self { client, env, ..self })
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.client.connector().greeting().is_some()
     }
 
     /// The same, as if it had been run in another folder.
@@ -63,11 +79,17 @@ impl Invocation {
 
     /// A client that fails rather than start a daemon.
     pub(crate) fn running_daemon(&self) -> Result<Client, Problem> {
+        if self.is_remote() {
+            return Ok(self.client.clone());
+        }
         Ok(Client::new(Connector::new(&self.env, &self.started_in)?.never_start()))
     }
 
     /// Has `coderd` answer one request about settings and exit. No daemon is started, and none is needed.
     pub(crate) async fn once<R: Request>(&self, request: R) -> Result<R::Response, Problem> {
+        if self.is_remote() {
+            return self.client.call(request).await;
+        }
         let (mut command, params) = (
             tokio::process::Command::new(daemon_program()),
             serde_json::to_vec(&request).unwrap_or_default(),
@@ -121,7 +143,8 @@ impl Invocation {
 
     /// A path from the command line, as the daemon takes it.
     pub(crate) fn absolute(&self, path: &Path) -> Result<String, Problem> {
-        let path = self.started_in.join(self.cwd.as_deref().unwrap_or(Path::new(""))).join(path);
+        let start = self.client.connector().greeting().map_or(&*self.started_in, |it| it.cwd.as_ref());
+        let path = start.join(self.cwd.as_deref().unwrap_or(Path::new(""))).join(path);
         if !path.is_absolute() {
             let problem = ProblemKind::NotFound.because("the current folder no longer exists");
             return Err(problem.advise("Change to another, or pass one with --cwd."));
@@ -130,6 +153,11 @@ impl Invocation {
         path.to_str()
             .map(str::to_owned)
             .ok_or_else(|| usage(format!("the path {} is not Unicode", path.display())))
+    }
+
+    /// A path from the command line, of a file that this program reads or writes itself.
+    pub(crate) fn own_file(&self, path: &Path) -> Result<String, Problem> {
+        if self.is_remote() { Ok(self.started_in.join(path).display().to_string()) } else { self.absolute(path) }
     }
 
     /// The session with this id, else this workspace's latest.

@@ -3,6 +3,7 @@
 //! It depends on `protocol` alone, so whatever it does a script can do. It owns no work: killing it stops
 //! nothing. Text from users, models and tools reaches a terminal only through [`console::inert`].
 
+mod acp;
 mod attachments;
 mod browser;
 mod console;
@@ -13,6 +14,7 @@ mod export;
 mod headless;
 mod invocation;
 mod keyboard;
+mod ssh;
 mod tui;
 mod words;
 
@@ -27,7 +29,7 @@ use self::console::Console;
 use self::exit::{Exit, usage};
 use self::headless::{
     agents, audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, index, land, mcp,
-    memory, models, permissions, race, rpc, run, sessions, skills, tools, trust, turns,
+    memory, models, permissions, race, rpc, run, sessions, skills, tools, trust, turns, web,
 };
 use self::invocation::Invocation;
 use self::tui::{Manner, Start};
@@ -44,6 +46,9 @@ struct Flags {
     /// Read more variables, such as keys, from this file
     #[arg(long, global = true, value_name = "FILE")]
     env_file: Option<PathBuf>,
+    /// Use the daemon of this machine, through ssh. -C is then a folder there
+    #[arg(long, global = true, value_name = "USER@MACHINE")]
+    host: Option<String>,
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
@@ -179,7 +184,15 @@ enum Command {
     #[command(subcommand)]
     Daemon(daemon::Command),
     /// Join standard input and output to the daemon's socket: JSON-RPC, one message per line
-    Rpc,
+    Rpc {
+        /// First print this machine's folder and environment, for a client on another
+        #[arg(long)]
+        greet: bool,
+    },
+    /// Be an editor's agent: the Agent Client Protocol on standard input and output
+    Acp(Box<headless::choices::Choices>),
+    /// Turn the HTTP gateway on, and open its page
+    Web(web::Web),
 }
 
 /// The whole program.
@@ -197,13 +210,30 @@ fn execute(flags: Flags, mut env: Env, console: Console) -> Result<Exit, Problem
     if flags.command.is_some() && flags.ui != Ui::default() {
         return Err(usage("a command's flags go after it").advise("As in: coder run --mode auto PROMPT"));
     }
-    flags.env_file.iter().try_for_each(|path| env_file::load(path, &mut env))?;
+    let mut given = Env::default();
+    for target in [&mut env, &mut given] {
+        flags.env_file.iter().try_for_each(|path| env_file::load(path, target))?;
+    }
     let is_private = matches!(&flags.command, Some(Command::Run(run)) if run.private_daemon);
+    if flags.host.is_some() && (is_private || flags.command.as_ref().is_some_and(Command::is_local)) {
+        return Err(usage("that works on one machine alone, and not with --host").advise("Log in there, and run it."));
+    }
     let here = Invocation::new(env, flags.cwd, console, is_private)?;
     // This thread may block on its output. The worker goes on hearing signals and the daemon meanwhile.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let runtime = runtime.map_err(|error| ProblemKind::Internal.because(format!("can't start: {error}")))?;
     let result = runtime.block_on(async {
+        let here = match &flags.host {
+            Some(host) => here.on_host(host, &given).await?,
+            None => here,
+        };
+        if let Some(mut outages) = here.client.connector().outages().filter(|_| flags.command.as_ref().is_some_and(|it| !it.has_ui())) {
+            tokio::spawn(async move {
+                while outages.changed().await.is_ok() {
+                    console.tell(console::Tone::Urgent, &words::outage(outages.borrow_and_update().as_ref()));
+                }
+            });
+        }
         let result = match flags.command {
             Some(command) => command.execute(&here).await,
             None => flags.ui.execute(&here).await,
@@ -216,6 +246,16 @@ fn execute(flags: Flags, mut env: Env, console: Console) -> Result<Exit, Problem
 }
 
 impl Command {
+    /// Whether it needs the files or the ports of the daemon's machine.
+    fn is_local(&self) -> bool {
+        use daemon::Command::{Install, Logs};
+        matches!(self, Self::Demo(_) | Self::Doctor(_) | Self::Eval(_) | Self::Web(_) | Self::Daemon(Logs { .. } | Install { .. }))
+    }
+
+    fn has_ui(&self) -> bool {
+        matches!(self, Self::Attach { .. } | Self::Setup)
+    }
+
     async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
         let done = match self {
             Self::Run(command) => return command.execute(here).await,
@@ -258,7 +298,9 @@ impl Command {
             Self::Answer(command) => command.execute(here).await,
             Self::Sessions(command) => command.execute(here).await,
             Self::Daemon(command) => command.execute(here).await,
-            Self::Rpc => rpc::bridge(here).await,
+            Self::Rpc { greet } => rpc::bridge(here, greet).await,
+            Self::Acp(choices) => acp::serve(here, *choices).await,
+            Self::Web(command) => command.execute(here).await,
         };
         done.map(|()| Exit::Done)
     }

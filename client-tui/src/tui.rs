@@ -67,7 +67,7 @@ pub(crate) enum Start {
 impl Manner {
     /// Whether the UI is a line at a time. It fails if there is no way to show it.
     pub(crate) fn is_plain(&self, here: &Invocation) -> Result<bool, Problem> {
-        let is_plain = self.plain || here.env.get("TERM") == Some("dumb");
+        let is_plain = self.plain || here.own_env.get("TERM") == Some("dumb");
         if self.plain || (std::io::stdin().is_terminal() && here.console.is_live) {
             return Ok(is_plain);
         }
@@ -118,7 +118,7 @@ impl Manner {
             }
             _ => {}
         }
-        let mut link = link::Link::default();
+        let mut link = link::Link::new(here);
         let shown = if is_plain {
             plain::run(&mut app, &mut link).await
         } else {
@@ -138,7 +138,7 @@ pub(crate) async fn set_up(here: &Invocation) -> Result<Exit, Problem> {
     let mut app = App::new(here.clone(), Choices::default())?;
     (app.is_plain, app.only_sets_up, app.outcome) = (true, true, Exit::Incomplete);
     setup::begin(&mut app, "");
-    plain::run(&mut app, &mut link::Link::default()).await.map_err(failed)?;
+    plain::run(&mut app, &mut link::Link::new(here)).await.map_err(failed)?;
     if app.outcome != Exit::Done {
         here.console.tell(Tone::Plain, "Set-up was not finished.");
     }

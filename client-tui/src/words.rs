@@ -198,6 +198,11 @@ pub(crate) fn excerpt(passage: &Passage, query: &str) -> String {
     coderd_protocol::text::one_line(passage.text.lines().rev().max_by_key(fit).unwrap_or_default(), 140)
 }
 
+/// What has become of the link to another machine.
+pub(crate) fn outage(problem: Option<&coderd_protocol::Problem>) -> String {
+    problem.map_or("The link is back.".to_owned(), |it| format!("The link dropped, and work goes on there. Reconnecting… ({})", it.message))
+}
+
 /// What a reader should know of a turn's course.
 pub(crate) fn warning(data: &EventData) -> Option<String> {
     Some(match data {
@@ -273,7 +278,7 @@ pub(crate) fn totals(ended: &TurnEnded) -> String {
     parts.join(" · ")
 }
 
-fn seconds(milliseconds: u64) -> String {
+pub(crate) fn seconds(milliseconds: u64) -> String {
     format!("{:.1} s", milliseconds as f64 / 1e3)
 }
 

@@ -22,14 +22,16 @@
 
 mod connector;
 mod follow;
+mod relay;
 mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use connector::{Connector, Socket, connect_to, is_same_user};
+pub use connector::{Connection, Connector, Duplex, Socket, connect_to, is_same_user};
 pub use follow::{Attachment, Watcher};
 use jsonrpsee::core::client::{ClientT, Error as RpcError};
+pub use relay::Greeting;
 use tokio::sync::Mutex;
 
 use self::transport::{Calls, Named};
@@ -75,7 +77,8 @@ impl Client {
         let running = self.call(hello).await?.server.version;
         let versions =
             semver::Version::parse(&running).ok().zip(semver::Version::parse(&client.version).ok());
-        if versions.is_none_or(|(daemon, client)| daemon >= client) {
+        // Another machine would only start the same program again.
+        if self.connector.greeting().is_some() || versions.is_none_or(|(daemon, client)| daemon >= client) {
             return Ok(Handshake::Current);
         }
         match self.stop(StopDaemon::new().if_idle(true).restart(true)).await {

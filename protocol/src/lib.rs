@@ -20,6 +20,7 @@ mod places;
 mod problem;
 mod state;
 pub mod text;
+mod timeline;
 mod view;
 
 pub use env::Env;
@@ -31,6 +32,7 @@ pub use ids::{ApprovalId, BlobId, CallId, InputId, QuestionId, SessionId, TurnId
 pub use places::{Address, Places};
 pub use problem::{Problem, ProblemKind};
 pub use state::{OpenTurn, PendingApproval, PendingQuestion, SessionState, SessionStatus, SessionSummary};
+pub use timeline::{Activity, Stretch, Timeline};
 pub use view::{Entry, ToolEntry, View};
 
 /// The version of the wire protocol that this crate speaks.

@@ -81,7 +81,7 @@ pub(crate) struct Add {
 impl Add {
     fn text(&self, here: &Invocation) -> Result<String, Problem> {
         if let Some(file) = &self.file {
-            let bytes = std::fs::read(here.absolute(file)?)
+            let bytes = std::fs::read(here.own_file(file)?)
                 .map_err(|error| usage(format!("can't read {}: {error}", file.display())))?;
             return Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned());
         }

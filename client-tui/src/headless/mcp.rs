@@ -244,7 +244,7 @@ async fn log_in(here: &Invocation, server: &str, on_device: bool) -> Result<(), 
     here.console.tell(Tone::Plain, &words::login(&login));
     if !on_device {
         here.console.tell(Tone::Quiet, "If the browser is on another machine, use --device.");
-        browser::open(&login.url, &here.env);
+        browser::open(&login.url, &here.own_env);
     }
     loop {
         let request = ListMcpServers::new(here.setting()?).server(server.to_owned()).connect(true);

@@ -1,13 +1,19 @@
 //! `coder rpc`: the daemon's socket on standard input and output, for programs that can only start a process.
 
+use coderd_protocol::client::Greeting;
 use coderd_protocol::{Problem, ProblemKind};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::invocation::Invocation;
 
 /// Passes bytes both ways unchanged. It ends once standard input has, and every request has its answer.
-pub(crate) async fn bridge(here: &Invocation) -> Result<(), Problem> {
+pub(crate) async fn bridge(here: &Invocation, greets: bool) -> Result<(), Problem> {
     let (from_daemon, mut to_daemon) = tokio::io::split(here.daemon().await?.connector().connect().await?);
+    if greets {
+        // A login script may have left a line open.
+        here.console.raw(b"\n")?;
+        here.console.json(&Greeting::new(here.cwd()?, here.env.clone()))?;
+    }
     // A named pipe can't be half closed. The daemon answers in order, so one last request marks the end.
     let last = format!(r#"{{"jsonrpc":"2.0","id":"coder-rpc-{}-end","#, std::process::id());
     let last_request = format!("\n{last}\"method\":\"daemon/status\"}}\n");

@@ -72,7 +72,7 @@ impl Run {
             }
         }
         for path in &self.choices.attach {
-            input.push(crate::attachments::read(here.absolute(path)?.as_ref())?);
+            input.push(crate::attachments::read(here.own_file(path)?.as_ref())?);
         }
         let (session, is_new) = self.open_session(here).await?;
         let (client, id) = (&here.client, &session.session_id);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use coderd_protocol::api::{
-    DeleteSession, ForkSession, ImportSession, ListSessions, PruneSessions, SearchSessions, UpdateSession,
+    DeleteSession, ForkSession, ImportSession, ListSessions, PruneSessions, SearchSessions, UpdateSession, ListTeamSessions, TakeSession, TeamSession,
 };
 use coderd_protocol::{Problem, ProblemKind, SessionStatus, SessionSummary, TurnId, text};
 
@@ -26,6 +26,9 @@ pub(crate) enum Command {
         /// Only those with this status
         #[arg(long, value_parser = one_of(SessionStatus::ALL, SessionStatus::as_str))]
         status: Option<SessionStatus>,
+        /// Those in the team store, from every machine
+        #[arg(long, conflicts_with_all = ["tag", "status"])]
+        team: bool,
         #[command(flatten)]
         listing: Listing,
     },
@@ -40,6 +43,15 @@ pub(crate) enum Command {
     Show {
         /// The session [default: this workspace's latest]
         id: Option<String>,
+    },
+    /// Show where a turn's time and tokens went
+    Timeline(super::timeline::Show),
+    /// Bring a session from the team store to this folder, to go on with it. Files are not moved
+    Take {
+        id: String,
+        /// Even if another machine is at work on it
+        #[arg(long)]
+        force: bool,
     },
     /// Give a session a title
     Rename { id: String, title: String },
@@ -108,7 +120,15 @@ impl Command {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
         let console = here.console;
         match self {
-            Self::List { tag, status, listing } => {
+            Self::List { team: true, listing, .. } => listing.list_team(here).await,
+            Self::Timeline(command) => command.execute(here).await,
+            Self::Take { id, force } => {
+                let taken = here.daemon().await?.call(TakeSession::new(&*id, here.cwd()?).force(force)).await?;
+                let aside = taken.set_aside.map(|other| format!(" What was done here meanwhile is now the session {other}."));
+                console.tell(Tone::Plain, &format!("It is this machine's now: `coder attach {id}` goes on.{}", aside.unwrap_or_default()));
+                Ok(())
+            }
+            Self::List { tag, status, listing, .. } => {
                 listing.list(here, ListSessions::new().tag(tag).status(status)).await
             }
             Self::Search { words, listing } => listing.search(here, words.join(" ")).await,
@@ -148,7 +168,7 @@ impl Command {
                 let document =
                     export::render(here, &here.session(id.as_deref()).await?.session_id, format).await?;
                 match file {
-                    Some(file) => create(&here.absolute(&file)?, &document),
+                    Some(file) => create(&here.own_file(&file)?, &document),
                     None => console.raw(document.as_bytes()).map(drop),
                 }
             }
@@ -188,6 +208,19 @@ impl Listing {
         page.next_cursor
             .inspect(|_| here.console.tell(Tone::Quiet, "There are more: raise --limit, or search."));
         Ok(())
+    }
+
+    async fn list_team(&self, here: &Invocation) -> Result<(), Problem> {
+        let list = here.daemon().await?.call(ListTeamSessions::new().cwd(self.workspace(here)?).limit(self.limit)).await?;
+        if self.json {
+            return here.console.json(&list);
+        }
+        let label = |it: &TeamSession| {
+            let place = if it.is_held_here { "here".to_owned() } else { format!("{}@{}", it.user, it.holder) };
+            format!("[{place}{}] {}", if it.is_leased { ", leased" } else { "" }, it.session.title)
+        };
+        let labels: Vec<_> = list.sessions.iter().map(label).collect();
+        self.print(here, "HOLDER AND TITLE", list.sessions.iter().map(|it| &it.session).zip(labels.iter().map(String::as_str)))
     }
 
     async fn search(&self, here: &Invocation, query: String) -> Result<(), Problem> {

@@ -144,7 +144,7 @@ impl App {
 
     /// Says whether the theme could be loaded.
     pub(super) fn use_theme(&mut self, name: &str) -> bool {
-        let loaded = Theme::load(name, &self.own_file("themes"), Depth::of(&self.here.env));
+        let loaded = Theme::load(name, &self.own_file("themes"), Depth::of(&self.here.own_env));
         loaded.map(|theme| self.theme = theme).map_err(|problem| self.complain(&problem)).is_ok()
     }
 

@@ -282,10 +282,10 @@ impl App {
         } else if let Some(command) = text.strip_prefix('!').filter(|_| typed.starts_with('!')) {
             self.run_command(command.trim().to_owned(), text.clone());
         } else {
-            let pictures = attachments::mentioned(&typed, cwd.as_ref(), &self.here.env);
+            let pictures = attachments::mentioned(&typed, cwd.as_ref(), &self.here.own_env);
             let files: Vec<_> = std::mem::take(&mut self.choices.attach)
                 .iter()
-                .filter_map(|it| self.here.absolute(it).ok())
+                .filter_map(|it| self.here.own_file(it).ok())
                 .map(PathBuf::from)
                 .collect();
             match files

@@ -21,7 +21,7 @@ pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
         let mut signals = signals::listen()?;
         match hold(app, link, &mut signals).await? {
             Effect::Suspend => signals::suspend(),
-            Effect::Edit(text, then) => match terminal::edit(&text, &app.here.env) {
+            Effect::Edit(text, then) => match terminal::edit(&text, &app.here.own_env) {
                 Ok(text) => then(app, text),
                 Err(problem) => {
                     then(app, text);
@@ -46,8 +46,8 @@ async fn hold(
         app.now = link::now();
         for effect in link.absorb(app) {
             match effect {
-                Effect::Copy(text) => terminal::copy(text, &app.here.env)?,
-                Effect::Alert(text) => terminal::alert(app.preferences.alert, &text, &app.here.env)?,
+                Effect::Copy(text) => terminal::copy(text, &app.here.own_env)?,
+                Effect::Alert(text) => terminal::alert(app.preferences.alert, &text, &app.here.own_env)?,
                 other => return Ok(other),
             }
         }

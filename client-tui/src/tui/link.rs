@@ -10,15 +10,15 @@ use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{FutureExt, StreamExt};
 
 use super::app::{App, Effect, Then};
+use crate::invocation::Invocation;
 
 /// How long calls that are still under way may hold up the exit.
 const LAST_CALLS: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
 pub(super) struct Link {
     calls: VecDeque<LocalBoxFuture<'static, Then>>,
-    /// The session's frames, and the board's.
-    feeds: [Option<LocalBoxStream<'static, Then>>; 2],
+    /// The session's frames, the board's, and news of the link to another machine.
+    feeds: [Option<LocalBoxStream<'static, Then>>; 3],
 }
 
 pub(super) fn now() -> u64 {
@@ -53,6 +53,17 @@ fn feed<S: 'static, F: 'static>(
 }
 
 impl Link {
+    pub(super) fn new(here: &Invocation) -> Self {
+        let news = |outages| {
+            stream::unfold(outages, async |mut outages: tokio::sync::watch::Receiver<Option<Problem>>| {
+                outages.changed().await.ok()?;
+                let words = crate::words::outage(outages.borrow_and_update().as_ref());
+                Some((Box::new(move |app: &mut App| app.say(words)) as Then, outages))
+            })
+        };
+        Self { calls: VecDeque::new(), feeds: [None, None, here.client.connector().outages().map(|it| news(it).boxed_local())] }
+    }
+
     /// Takes on the effects that are for the daemon, and gives the rest.
     pub(super) fn absorb(&mut self, app: &mut App) -> Vec<Effect> {
         app.settle_state();

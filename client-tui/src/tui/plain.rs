@@ -197,14 +197,14 @@ pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
         app.now = link::now();
         for effect in link.absorb(app) {
             match effect {
-                Effect::Copy(text) if app.here.console.is_live => terminal::copy(text, &app.here.env)?,
+                Effect::Copy(text) if app.here.console.is_live => terminal::copy(text, &app.here.own_env)?,
                 Effect::Copy(_) => app.say("Nothing was copied, since there is no terminal."),
                 Effect::Alert(text) if is_typed => {
-                    terminal::alert(app.preferences.alert, &text, &app.here.env)?
+                    terminal::alert(app.preferences.alert, &text, &app.here.own_env)?
                 }
                 Effect::Edit(text, then) => {
                     let edited =
-                        terminal::edit(&text, &app.here.env).inspect_err(|problem| app.complain(problem));
+                        terminal::edit(&text, &app.here.own_env).inspect_err(|problem| app.complain(problem));
                     then(app, edited.unwrap_or(text));
                 }
                 Effect::Quit => return Ok(()),

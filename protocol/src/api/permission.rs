@@ -173,7 +173,7 @@ records! {
 
     /// One thing that may be enforced.
     pub struct Dimension {
-        /// `files`, `network`, `privileges`, `environment`, `fileTools`, `hostAllowlist` or `mcpEffects`.
+        /// `files`, `network`, `privileges`, `environment`, `fileTools`, `hostAllowlist` or `mcpEffects`; and `undo`, for a container, ssh or a launcher.
         name: String,
         /// How well.
         level: Level,

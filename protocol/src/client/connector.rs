@@ -7,14 +7,23 @@ use std::time::Duration;
 
 use interprocess::local_socket::tokio::prelude::*;
 use interprocess::local_socket::{GenericFilePath, ToFsName};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::process::{Child, Command};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use super::Failures;
+use super::relay::{Greeting, Relay};
 use crate::{Address, Env, Places, Problem, ProblemKind};
 
-/// A connection to the daemon: JSON-RPC 2.0, one message per line.
+/// What can be read and written.
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
+
+/// A connection to a daemon: JSON-RPC 2.0, one message per line.
+pub type Connection = Box<dyn Duplex>;
+
+/// One on this machine.
 pub type Socket = interprocess::local_socket::tokio::Stream;
 
 /// All that a daemon started on demand inherits, in either case. Sessions bring their own environment.
@@ -38,6 +47,7 @@ pub struct Connector {
     starts: bool,
     /// The daemon that belongs to this connector alone, if it is private.
     private: Option<Mutex<Option<(Child, Address)>>>,
+    relay: Option<Relay>,
 }
 
 impl Connector {
@@ -49,7 +59,7 @@ impl Connector {
             daemon_env.set("CODERD_HOME", cwd.join(home).to_string_lossy());
         }
         let places = Places::locate(env, cwd)?;
-        Ok(Self { places, program: "coderd".into(), daemon_env, starts: true, private: None })
+        Ok(Self { places, program: "coderd".into(), daemon_env, starts: true, private: None, relay: None })
     }
 
     /// Starts this `coderd` binary instead.
@@ -70,13 +80,34 @@ impl Connector {
         Self { private: Some(Mutex::default()), ..self }
     }
 
+    /// Reaches another machine's daemon instead, through a command that runs `coder rpc --greet` there, once for each
+    /// connection. It is told whether the link has worked before. One that has is tried again for 15 minutes.
+    #[must_use]
+    pub fn through(self, command: impl Fn(bool) -> Command + Send + Sync + 'static) -> Self {
+        let (greeting, outage) = Default::default();
+        Self { relay: Some(Relay { command: Box::new(command), greeting, outage }), ..self }
+    }
+
+    /// What that machine said of itself, once it has been reached.
+    pub fn greeting(&self) -> Option<&Greeting> {
+        self.relay.as_ref()?.greeting.get()
+    }
+
+    /// Why the link to that machine is down, for as long as it is being tried again.
+    pub fn outages(&self) -> Option<watch::Receiver<Option<Problem>>> {
+        self.relay.as_ref().map(|it| it.outage.subscribe())
+    }
+
     /// The home's folders.
     pub fn places(&self) -> &Places {
         &self.places
     }
 
     /// Opens a connection.
-    pub async fn connect(&self) -> Result<Socket, Problem> {
+    pub async fn connect(&self) -> Result<Connection, Problem> {
+        if let Some(relay) = &self.relay {
+            return relay.connect().await;
+        }
         let mut private = match &self.private {
             Some(private) => Some(private.lock().await),
             None => None,
@@ -90,7 +121,7 @@ impl Connector {
         loop {
             if let Some(address) = &address {
                 match connect_to(&address.socket).await {
-                    Ok(socket) => return Ok(socket),
+                    Ok(socket) => return Ok(Box::new(socket)),
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                         return Err(foreign(address, &error));
                     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::transport::Named;
-use super::{Connector, Failures, Socket, unreadable};
+use super::{Connector, Failures, Connection, unreadable};
 use crate::api::{Attach, Watch};
 use crate::{CloseReason, Closed, Frame, Problem, ProblemKind, WatchFrame};
 
@@ -70,7 +70,7 @@ impl Watcher {
 struct Feed {
     connector: Arc<Connector>,
     method: &'static str,
-    socket: Option<BufReader<Socket>>,
+    socket: Option<BufReader<Connection>>,
     line: Vec<u8>,
     failures: Failures,
 }
@@ -156,7 +156,7 @@ impl Feed {
     }
 }
 
-async fn read_line(socket: &mut BufReader<Socket>, line: &mut Vec<u8>) -> io::Result<()> {
+async fn read_line(socket: &mut BufReader<Connection>, line: &mut Vec<u8>) -> io::Result<()> {
     socket.read_until(b'\n', line).await?;
     if line.ends_with(b"\n") { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }

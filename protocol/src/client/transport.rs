@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 
-use super::{Socket, too_large, unreadable};
+use super::{Connection, too_large, unreadable};
 use crate::{MAX_REQUEST_BYTES, Problem};
 
 pub(super) type Calls = jsonrpsee::core::client::Client;
@@ -18,7 +18,7 @@ pub(super) type Calls = jsonrpsee::core::client::Client;
 const ENVELOPE_BYTES: usize = 256;
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub(super) fn calls(socket: Socket) -> Calls {
+pub(super) fn calls(socket: Connection) -> Calls {
     let (reader, writer) = tokio::io::split(socket);
     let receiver = Receiver(BufReader::new(reader));
     ClientBuilder::new().request_timeout(CALL_TIMEOUT).build_with_tokio(Sender(writer), receiver)
@@ -43,7 +43,7 @@ impl ToRpcParams for Named {
     }
 }
 
-struct Sender(WriteHalf<Socket>);
+struct Sender(WriteHalf<Connection>);
 
 impl TransportSenderT for Sender {
     type Error = io::Error;
@@ -54,7 +54,7 @@ impl TransportSenderT for Sender {
     }
 }
 
-struct Receiver(BufReader<ReadHalf<Socket>>);
+struct Receiver(BufReader<ReadHalf<Connection>>);
 
 impl TransportReceiverT for Receiver {
     type Error = io::Error;

@@ -197,6 +197,12 @@ open_enums! {
         Seatbelt = "seatbelt",
         /// Job objects, on Windows. They hold processes, but not files or the network.
         Job = "job",
+        /// A container of Podman or Docker, on Linux.
+        Container = "container",
+        /// Another host, whose files the file tools use too.
+        Ssh = "ssh",
+        /// Whatever a command in the settings leads to.
+        Launcher = "launcher",
         /// Nothing.
         None = "none",
     }

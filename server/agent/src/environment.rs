@@ -20,7 +20,7 @@ const QUEUED: &str = "queued-";
 const SHELL_FILE: &str = "shell.json";
 
 /// Set for every command, so that none waits for a pager, an editor or a password, or holds its output back.
-const UNATTENDED: &[(&str, &str)] = &[
+pub(crate) const UNATTENDED: &[(&str, &str)] = &[
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
     ("GH_PAGER", "cat"),
@@ -34,6 +34,8 @@ const UNATTENDED: &[(&str, &str)] = &[
     ("NO_COLOR", "1"),
     ("PYTHONUNBUFFERED", "1"),
 ];
+/// Holds a client's own MCP servers, as a `.mcp.json` would. No command gets it, or the secrets that are named after it.
+pub(crate) const SERVERS: &str = "CODERD_SERVERS";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What is never written down, by session. It outlasts a session's time in memory, but not the daemon.
@@ -119,7 +121,7 @@ impl Environment {
             .filter(|key| key.len() >= 16)
             .collect();
         let client = self.client.iter().filter(|(name, value)| {
-            coderd_models::key_variables().all(|key| key != *name) && !keys.contains(value)
+            coderd_models::key_variables().all(|key| key != *name) && !keys.contains(value) && !name.starts_with(SERVERS)
         });
         let pairs = cfg!(unix)
             .then_some(("PATH", DEFAULT_PATH))

@@ -4,6 +4,7 @@
 pub(crate) mod additions;
 mod backends;
 mod git;
+mod launchers;
 mod personas;
 mod profile;
 mod project;

@@ -48,6 +48,7 @@ impl Agent {
             policy: guard.policy.clone(),
             masker,
             embedder,
+            database: self.team.database(),
         }
     }
 }

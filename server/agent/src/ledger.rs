@@ -100,6 +100,7 @@ impl Ledger {
             }
             EventData::TurnStarted(started) => {
                 (self.known_mode, self.untold, *turn) = (Some(started.mode), Vec::new(), Progress::default());
+                turn.first_seq = event.seq;
                 self.failing_at_start.clone_from(&self.failing);
                 self.state
                     .queue

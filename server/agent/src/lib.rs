@@ -24,10 +24,12 @@ mod models;
 mod neighbours;
 mod prompt;
 mod recorder;
+mod replication;
 mod requests;
 mod servers;
 mod session;
 mod slots;
+mod traces;
 mod turn;
 mod undo;
 mod worktrees;
@@ -49,6 +51,7 @@ use coderd_models::Http;
 use coderd_protocol::api::InterruptTurn;
 use coderd_protocol::{CloseReason, Closed, Env, Places, Problem, ProblemKind, SessionId, SessionStatus};
 use coderd_store::{Contents, Store};
+pub use coderd_tools::{FILES_FLAG, serve_files};
 use coderd_tools::{Toolbox, unblock};
 pub use live::{Following, Update};
 pub use requests::Command;
@@ -65,6 +68,9 @@ use self::slots::Slots;
 const STOP_GRACE: Duration = Duration::from_secs(3);
 /// How long everything may then take to wind down.
 const STOP_DEADLINE: Duration = Duration::from_secs(15);
+
+/// How long a collector and the team's database then get to hear the last of it.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// What the agent is built from.
 pub struct Setup {
@@ -108,6 +114,7 @@ pub struct Agent {
     slots: Slots,
     board: Board,
     neighbours: neighbours::Neighbours,
+    team: replication::Team,
     vault: Vault,
     contents: Arc<Contents>,
     /// By folder, for as long as a session holds each.
@@ -122,6 +129,8 @@ pub struct Agent {
     drivers: TaskTracker,
     /// Hooks that no turn waits for.
     chores: TaskTracker,
+    /// Traces that are being sent.
+    exports: TaskTracker,
     /// Fires when the daemon begins to stop: nothing new starts.
     stopping: CancellationToken,
     /// Fires once the grace is over: running calls are cancelled.
@@ -155,12 +164,14 @@ impl Agent {
             slots: Slots::new(coderd_config::Limits::default().concurrent_turns),
             board: Board::default(),
             neighbours: Default::default(),
+            team: Default::default(),
             vault: Vault::default(),
             consent_changes: AtomicU64::new(0),
             editing: tokio::sync::Mutex::default(),
             sessions: Mutex::default(),
             drivers: TaskTracker::new(),
             chores: TaskTracker::new(),
+            exports: TaskTracker::new(),
             stopping: CancellationToken::new(),
             halting: CancellationToken::new(),
         })
@@ -192,6 +203,7 @@ impl Agent {
         let (path, client) = (self.setup.places.settings_file(), client.clone());
         let settings = unblock(move || Settings::load(&path, &client)).await?;
         self.slots.resize(settings.limits.concurrent_turns);
+        self.join_team(&settings).await?;
         Ok(settings)
     }
 
@@ -243,7 +255,7 @@ impl Agent {
     }
 
     /// Suspends every turn, kills every process, and then ends every subscription.
-    pub async fn stop(&self, reason: CloseReason) {
+    pub async fn stop(self: &Arc<Self>, reason: CloseReason) {
         self.stopping.cancel();
         self.drivers.close();
         let _ = tokio::time::timeout(STOP_GRACE, self.drivers.wait()).await;
@@ -253,7 +265,9 @@ impl Agent {
         }
         self.present().iter().for_each(|session| session.leave());
         self.chores.close();
-        let _ = tokio::join!(tokio::time::timeout(STOP_GRACE, self.chores.wait()), self.mcp.stop());
+        self.exports.close();
+        let last_words = tokio::time::timeout(LAST_WORDS, async { tokio::join!(self.exports.wait(), self.send_all()) });
+        let _ = tokio::join!(tokio::time::timeout(STOP_GRACE, self.chores.wait()), self.mcp.stop(), last_words);
         self.board.close(Closed::new(reason));
         self.present().iter().for_each(|session| session.live.close(Closed::new(reason)));
     }

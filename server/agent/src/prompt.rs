@@ -50,9 +50,13 @@ pub(crate) fn prefix(
     tools.retain(|it| guard.withholder_of(&it.name).is_none() && (may_delegate || it.name != "task"));
     let has = |name| tools.iter().any(|it| it.name == name);
     system.extend(has("task").then(|| agent_index(guard)));
-    let _ =
-        writeln!(system, "Working directory: {} ({}). Started on {date}.", session.cwd, std::env::consts::OS);
-    for root in [&session.workspace].into_iter().chain(&session.add_dirs).filter(|root| **root != session.cwd)
+    let (cwd, system_name) = match guard.far_folder() {
+        Some(folder) => (session.cwd.replacen(&session.workspace, folder, 1), "another host"),
+        None => (session.cwd.clone(), std::env::consts::OS),
+    };
+    let _ = writeln!(system, "Working directory: {cwd} ({system_name}). Started on {date}.");
+    let roots = [guard.far_folder().unwrap_or(&session.workspace)].into_iter();
+    for root in roots.chain(session.add_dirs.iter().map(String::as_str)).filter(|root| *root != cwd)
     {
         let _ = writeln!(system, "Also in the workspace: {root}");
     }

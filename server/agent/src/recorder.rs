@@ -22,6 +22,8 @@ pub(crate) struct Recorder {
     trackers: Vec<Option<Arc<Tracker>>>,
     /// `None` for a session that keeps no history.
     contents: Option<Arc<Contents>>,
+    /// Whether the session's files are another host's.
+    is_far: bool,
 }
 
 /// A call that is being recorded.
@@ -64,7 +66,8 @@ impl Session {
         let envs = [&self.environment().await.client, &self.agent.setup.service_env];
         let homes = envs.map(|env| PathBuf::from(env.get("HOME").or(env.get("USERPROFILE")).unwrap_or("/")));
         let homes = unblock(move || homes.map(|home| coderd_workspace::resolve(&home).unwrap_or(home))).await;
-        let recorder = self.track(&writer.ledger.state.summary, &homes);
+        let is_far = self.guard(writer).await.is_ok_and(|guard| guard.far_folder().is_some());
+        let recorder = self.track(&writer.ledger.state.summary, &homes, is_far);
         writer.recorder.insert(recorder).clone()
     }
 
@@ -96,7 +99,7 @@ impl Session {
     }
 
     /// A home folder is never copied.
-    fn track(&self, summary: &SessionSummary, homes: &[PathBuf]) -> Arc<Recorder> {
+    fn track(&self, summary: &SessionSummary, homes: &[PathBuf], is_far: bool) -> Arc<Recorder> {
         let all: Vec<_> =
             [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect();
         let roots: Vec<_> = all
@@ -109,7 +112,7 @@ impl Session {
         let mut shared = lock(&self.agent.trackers);
         shared.retain(|_, tracker| tracker.strong_count() > 0);
         let mut track = |root: &PathBuf| match shared.get(root).and_then(std::sync::Weak::upgrade) {
-            _ if homes.iter().any(|home| home.starts_with(root)) => None,
+            _ if is_far || homes.iter().any(|home| home.starts_with(root)) => None,
             None => {
                 let tracker = Tracker::start(
                     root.clone(),
@@ -123,7 +126,7 @@ impl Session {
             tracker => tracker,
         };
         let trackers = roots.iter().map(&mut track).collect();
-        Arc::new(Recorder { session: self.id.to_string(), roots, trackers, contents })
+        Arc::new(Recorder { session: self.id.to_string(), roots, trackers, contents, is_far })
     }
 }
 
@@ -165,6 +168,7 @@ impl Recorder {
         let mut paths = Vec::new();
         for access in accesses {
             match access {
+                _ if self.is_far => return None,
                 Access::Process { .. } | Access::Mcp { .. } => return None,
                 Access::FileWrite { path } | Access::FileDelete { path }
                     if self.roots.iter().any(|root| Path::new(path).starts_with(root)) =>

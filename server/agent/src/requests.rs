@@ -18,6 +18,7 @@ mod permissions;
 mod reading;
 mod sessions;
 mod setup;
+mod team;
 
 use std::path::Path;
 

@@ -247,6 +247,18 @@ impl Session {
         Ok(page.ok_or_else(|| no_such_session(&self.id))?.parse()?)
     }
 
+    /// The log after one `seq` and through another.
+    pub(crate) async fn events_between(&self, after: u64, through: u64) -> Result<Vec<Event>, Problem> {
+        let mut events = Vec::new();
+        while let cursor = after + events.len() as u64
+            && cursor < through
+            && let page @ [_, ..] = &self.events_after(cursor).await?[..]
+        {
+            events.extend(page.iter().filter(|it| it.seq <= through).cloned());
+        }
+        Ok(events)
+    }
+
     pub(crate) async fn event(&self, seq: u64) -> Result<Option<Event>, Problem> {
         let page = self.store.page(&self.id, seq.saturating_sub(1), 1, FOLD_PAGE_BYTES).await?;
         Ok(page.ok_or_else(|| no_such_session(&self.id))?.parse()?.pop())

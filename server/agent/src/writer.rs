@@ -96,6 +96,10 @@ impl<'s> Writer<'s> {
         let Batch { at, events: drafts, blobs, durability, receipt, .. } = batch;
         let (session, mut events, mut spent) = (self.session, copied, Vec::new());
         let (was, is_copy) = (self.ledger.state.summary.status, !events.is_empty());
+        let was_running = self.ledger.state.running.is_some();
+        if self.ledger.state.summary.turns > 0 && drafts.iter().any(|(_, data)| matches!(data, EventData::TurnQueued(_))) {
+            session.check_lease().await?;
+        }
         // The summary is stored with the events, so the fold runs first and is redone if they don't land.
         self.is_stale = true;
         for (turn_id, data) in drafts {
@@ -118,6 +122,10 @@ impl<'s> Writer<'s> {
 
         let state = &self.ledger.state;
         session.agent.board.publish(state);
+        session.replicate();
+        if was_running && state.running.is_none() && !is_copy {
+            session.trace(self);
+        }
         session.agent.neighbours.note(&session.id, if is_copy { &[] } else { &events });
         let notice = match (was, state.summary.status) {
             _ if is_copy || session.live.0.borrow().attached > 0 => None,

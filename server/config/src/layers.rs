@@ -21,7 +21,9 @@ const SHORT: &[(&str, &str)] = &[
     ("CODERD_EFFORT", "model.effort"),
 ];
 /// These are the daemon's, and no one session's.
-const SHARED: &[&str] = &["notify.", "limits.concurrent_turns"];
+const SHARED: &[&str] = &["notify.", "limits.concurrent_turns", "database_url", "team.", "gateway."];
+/// These may hold a password, and are never shown.
+const SECRET: &[&str] = &["database_url", "traces.headers."];
 /// These are about the programs themselves.
 const NO_SETTINGS: &[&str] = &["CODERD_HOME", "CODERD_API_KEY", "CODERD_LOG"];
 
@@ -114,9 +116,9 @@ impl Settings {
         let mut entries = Vec::new();
         for key in KEYS.iter() {
             let mut add = |name: &str, origin, value: Option<&Value>| {
-                entries.push(
-                    ConfigEntry::new(name, origin, &key.description).value(value.map(ToString::to_string)),
-                )
+                let is_secret = SECRET.iter().any(|it| name.starts_with(it));
+                let value = value.map(|it| if is_secret { "\"(hidden)\"".to_owned() } else { it.to_string() });
+                entries.push(ConfigEntry::new(name, origin, &key.description).value(value))
             };
             if let Some((section, rest)) = key.name.split_once(&format!(".{ANY}")) {
                 for (name, own) in at(&users, section).and_then(Value::as_table).into_iter().flatten() {

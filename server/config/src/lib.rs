@@ -5,6 +5,7 @@
 pub mod claude;
 mod credentials;
 mod edit;
+mod elsewhere;
 mod extensions;
 mod hooks;
 mod json;
@@ -24,6 +25,7 @@ mod toolbox;
 
 pub use credentials::Credentials;
 pub use edit::{append, replace, set};
+pub use elsewhere::{ContainerSettings, GatewaySettings, LauncherSettings, SshSettings, TeamSettings, TraceSettings};
 pub use extensions::{ClaudeSettings, McpSettings, SkillSettings, ToolSettings, matches_any};
 pub use hooks::{Hook, Matcher};
 pub use keys::schema;

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::settings::{known, positive, seconds};
-use crate::{Rule, RuleKind};
+use crate::{ContainerSettings, LauncherSettings, Rule, RuleKind, SshSettings};
 
 /// `[permissions]`
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -69,6 +69,14 @@ pub struct Sandbox {
     pub bubblewrap: Option<PathBuf>,
     /// Use no newer version of Landlock than this.
     pub landlock_abi: Option<u8>,
+    /// The only variables of yours that commands get in a container, over ssh or through a launcher.
+    pub pass_env: Vec<String>,
+    /// For `container`.
+    pub container: ContainerSettings,
+    /// For `ssh`.
+    pub ssh: SshSettings,
+    /// For `launcher`.
+    pub launcher: LauncherSettings,
 }
 
 impl Default for Sandbox {
@@ -85,6 +93,10 @@ impl Default for Sandbox {
             max_memory: None,
             bubblewrap: None,
             landlock_abi: None,
+            pass_env: Vec::new(),
+            container: ContainerSettings::default(),
+            ssh: SshSettings::default(),
+            launcher: LauncherSettings::default(),
         }
     }
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::models::{ContextSettings, ModelFacts, ModelSettings, ProviderSettings, some_amount};
 use crate::{
-    AgentSettings, BrowserSettings, ClaudeSettings, Hook, LspSettings, McpSettings, MemorySettings,
+    GatewaySettings, TeamSettings, TraceSettings, AgentSettings, BrowserSettings, ClaudeSettings, Hook, LspSettings, McpSettings, MemorySettings,
     Permissions, Sandbox, SearchSettings, SkillSettings, ToolSettings, WebSettings, WorktreeSettings,
 };
 
@@ -74,6 +74,15 @@ pub struct Settings {
     pub worktree: WorktreeSettings,
     /// What is taken from Claude Code's files.
     pub claude: ClaudeSettings,
+    /// Keep memory, the search index and copies of sessions in this PostgreSQL database.
+    #[serde(deserialize_with = "crate::elsewhere::database_url")]
+    pub database_url: Option<String>,
+    /// How sessions are shared through that.
+    pub team: TeamSettings,
+    /// The HTTP gateway.
+    pub gateway: GatewaySettings,
+    /// OpenTelemetry.
+    pub traces: TraceSettings,
     /// The keys that the environment has set, which a project's settings leave alone.
     #[serde(skip)]
     pub(crate) from_environment: Vec<String>,

@@ -71,6 +71,11 @@ impl Dispatcher {
         Self { methods, connection: ConnectionId(connection), outgoing, subscriptions }
     }
 
+    /// For a transport that can only answer, and so has no subscriptions.
+    pub(crate) fn for_calls(methods: Arc<Methods>) -> Self {
+        Self::new(methods, 0, mpsc::channel(1).0)
+    }
+
     /// Answers one line, unless it holds only notifications or a subscription has answered it already.
     pub(crate) async fn handle(&self, line: &[u8]) -> Option<Box<RawValue>> {
         let message = match parse(line) {
@@ -161,6 +166,9 @@ impl Dispatcher {
             }
             MethodCallback::Unsubscription(run) => {
                 run(Id::Null, params, self.connection, usize::MAX, extensions)
+            }
+            MethodCallback::Subscription(_) if self.outgoing.is_closed() => {
+                return Err(ProblemKind::InvalidRequest.because("a subscription needs a WebSocket or the socket"));
             }
             MethodCallback::Subscription(run) => {
                 // A subscription sends its own response, ahead of its first frame, so it needs the real id.

@@ -20,10 +20,11 @@ use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
 use self::once::Commands;
-use crate::VERSION;
+use crate::{VERSION, gateway};
 
 pub(crate) struct Handlers {
     agent: Arc<Agent>,
+    gateway: Arc<gateway::Gateway>,
     commands: Commands,
     address: Address,
     started_at: u64,
@@ -34,6 +35,7 @@ pub(crate) struct Handlers {
 impl Handlers {
     pub(crate) fn new(
         agent: Arc<Agent>,
+        gateway: Arc<gateway::Gateway>,
         store: Store,
         address: Address,
         stop: mpsc::Sender<CloseReason>,
@@ -41,6 +43,7 @@ impl Handlers {
     ) -> Self {
         Self {
             agent,
+            gateway,
             commands: Commands::new(store),
             address,
             started_at: coderd_agent::now(),
@@ -139,6 +142,22 @@ impl ApiServer for Handlers {
 
     async fn session_prune(&self, params: PruneSessions) -> Result<Pruned, Problem> {
         once!(self.prune(params))
+    }
+
+    async fn team_list(&self, params: ListTeamSessions) -> Result<TeamSessions, Problem> {
+        self.agent.team_sessions(params).await
+    }
+
+    async fn team_take(&self, params: TakeSession) -> Result<Taken, Problem> {
+        once!(self.take(params))
+    }
+
+    async fn gateway_open(&self, params: OpenGateway) -> Result<Gateway, Problem> {
+        self.gateway.open(params).await
+    }
+
+    async fn gateway_close(&self, _: CloseGateway) -> Result<Done, Problem> {
+        self.gateway.close().await.map(|()| Done::new())
     }
 
     async fn blob_get(&self, params: GetBlob) -> Result<Blob, Problem> {

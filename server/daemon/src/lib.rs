@@ -5,6 +5,7 @@
 mod connection;
 mod dispatch;
 mod framing;
+mod gateway;
 mod handlers;
 mod home;
 mod logging;
@@ -67,7 +68,8 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
     if let [_, flag, tag] = &arguments[..]
         && flag == supervisor::FLAG
     {
-        return supervisor::run(&tag.to_string_lossy()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        let env = env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        return supervisor::run(&tag.to_string_lossy(), env).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     } else if let [_, flag, command @ ..] = &arguments[..]
         && flag == keeper::FLAG
     {
@@ -76,6 +78,9 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
         && flag == coderd_convert::FLAG
     {
         return coderd_convert::run(&kind.to_string_lossy());
+    }
+    if arguments.get(1).is_some_and(|flag| flag == coderd_agent::FILES_FLAG) {
+        return coderd_agent::serve_files(env.get("HOME"));
     }
     #[cfg(feature = "local-models")]
     if arguments.get(1).is_some_and(|flag| flag == coderd_inference::FLAG) {

@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::gateway::Gateway;
 use crate::handlers::Handlers;
 use crate::home::{self, Contest};
 use crate::{Role, VERSION, connection, logging, notify, tell_parent};
@@ -117,9 +118,13 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
         });
     }
     let subscriptions = TaskTracker::new();
-    let handlers = Handlers::new(agent.clone(), store, address, stop, subscriptions.clone());
+    let gateway = Gateway::new(agent.clone(), lock.is_some().then(|| places.state_dir().join("gateway.json")));
+    let handlers = Handlers::new(agent.clone(), gateway.clone(), store, address, stop, subscriptions.clone());
+    let methods = gateway.methods.get_or_init(|| Arc::new(handlers.into_rpc().into())).clone();
+    tokio::spawn(gateway.resume());
+    tokio::spawn(agent.clone().replicate());
     let reason = tokio::select! {
-        never = accept(listener, handlers.into_rpc().into(), &tasks, &ending) => match never {},
+        never = accept(listener, methods, &tasks, &ending) => match never {},
         () = stop_signal => CloseReason::Stopping,
         Some(reason) = stop_requests.recv() => reason,
     };
@@ -143,11 +148,11 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
 
 async fn accept(
     listener: Listener,
-    methods: Methods,
+    methods: Arc<Methods>,
     tasks: &TaskTracker,
     ending: &CancellationToken,
 ) -> std::convert::Infallible {
-    let (methods, mut id) = (Arc::new(methods), 0);
+    let mut id = 0;
     loop {
         id += 1;
         match listener.accept().await {

@@ -20,7 +20,8 @@ mod wire;
 
 pub use bash::{ShellState, find_bash};
 pub use network::{Admission, Egress, Outlet};
-pub use sandbox::{Backend, Caches, Entry, Profile};
+pub use sandbox::launcher::{Mapping, Opened, READY};
+pub use sandbox::{Backend, Caches, Container, Entry, Launcher, Profile};
 pub use shell::{
     Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,
 };

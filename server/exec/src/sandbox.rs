@@ -5,7 +5,12 @@
 pub(crate) mod bubblewrap;
 mod caches;
 #[cfg(target_os = "linux")]
+pub(crate) mod container;
+#[cfg(target_os = "linux")]
 mod landlock;
+pub(crate) mod launcher;
+#[cfg(target_os = "linux")]
+mod mounts;
 mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
@@ -16,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use caches::Caches;
+pub use launcher::Launcher;
 use serde::{Deserialize, Serialize};
 
 /// A way to hold commands.
@@ -34,6 +40,19 @@ pub enum Backend {
     Seatbelt,
     /// A job object, which holds processes alone.
     Job,
+    /// A container.
+    Container(Box<Container>),
+    /// Wherever a launcher leads. Nothing is enforced there.
+    Launched(Box<Launcher>),
+}
+
+/// Which container.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    /// Podman or Docker, and further options for its `run`.
+    pub engine: Launcher,
+    /// The image.
+    pub image: String,
 }
 
 impl Backend {
@@ -47,7 +66,21 @@ impl Backend {
 
     /// Whether commands have a loopback of their own.
     pub fn has_own_network(&self) -> bool {
-        matches!(self, Self::Bubblewrap { .. })
+        matches!(self, Self::Bubblewrap { .. } | Self::Container(_))
+    }
+
+    /// Whether their connections go through the proxy.
+    pub fn has_proxy(&self) -> bool {
+        !matches!(self, Self::Job | Self::Launched(_))
+    }
+
+    /// The program that leads to them, if they have other programs and variables than this machine's.
+    pub fn launcher(&self) -> Option<&Launcher> {
+        match self {
+            Self::Container(container) => Some(&container.engine),
+            Self::Launched(launcher) => Some(launcher),
+            _ => None,
+        }
     }
 }
 
@@ -162,11 +195,18 @@ impl Setup {
         match &self.profile.backend {
             #[cfg(target_os = "linux")]
             backend @ (Backend::Bubblewrap { .. } | Backend::Landlock(_)) => {
-                bubblewrap::verify(&self.mounts)?;
+                mounts::verify(&self.mounts)?;
                 crate::os::give_up_privileges(self.profile.max_processes)?;
                 landlock::restrict(self)?;
                 seccomp::restrict(backend).map(|()| Vec::new())
             }
+            #[cfg(target_os = "linux")]
+            backend @ Backend::Container(_) => {
+                mounts::verify(&self.mounts)?;
+                crate::os::give_up_privileges(self.profile.max_processes)?;
+                seccomp::restrict(backend).map(|()| Vec::new())
+            }
+            Backend::Launched(_) => Ok(Vec::new()),
             Backend::Seatbelt if cfg!(target_os = "macos") => {
                 let words = ["/usr/bin/sandbox-exec".to_owned(), "-p".to_owned(), seatbelt::policy(self)];
                 let tried =

@@ -16,7 +16,7 @@ use crate::network::{Network, Side};
 use crate::spawn::{Site, Spawned, spawn};
 use crate::spool::{Excerpt, Spool};
 use crate::wire::{self, Order, Run, Status};
-use crate::{Backend, Egress, Profile, ShellState};
+use crate::{Egress, Profile, ShellState};
 
 /// Linux takes no longer argument than 128 KiB.
 pub const MAX_COMMAND_BYTES: usize = 120 << 10;
@@ -119,13 +119,22 @@ pub struct Finished {
 }
 
 /// A command that has been started.
-pub struct Running(oneshot::Receiver<Finished>);
+pub struct Running {
+    finished: oneshot::Receiver<Finished>,
+    /// The variables that stayed on this machine, and are still part of the shell's state.
+    withheld: BTreeMap<String, String>,
+}
 
 impl Running {
     /// Waits for its bash to end. Dropping this future loses nothing, but it finishes only once.
     pub async fn finished(&mut self) -> Finished {
         let lost = |_| Finished { ending: Ending::Lost, output: Excerpt::default(), spool_error: None };
-        (&mut self.0).await.unwrap_or_else(lost)
+        let mut finished = (&mut self.finished).await.unwrap_or_else(lost);
+        if let Ending::Exited { state: Some(state), .. } = &mut finished.ending {
+            self.withheld.append(&mut state.env);
+            state.env = std::mem::take(&mut self.withheld);
+        }
+        finished
     }
 }
 
@@ -215,7 +224,7 @@ impl Shell {
         let Launch {
             id,
             command,
-            state: ShellState { cwd, env },
+            mut state,
             mut fixed,
             background,
             confinement,
@@ -224,6 +233,8 @@ impl Shell {
         } = launch;
         let mut links = self.links.lock().await;
         let profile = confinement.as_ref().map(|it| it.profile.clone());
+        let launcher = profile.as_ref().and_then(|it| it.backend.launcher());
+        let withheld = launcher.map(|it| it.withhold(&mut state)).unwrap_or_default();
         if let Some(port) = confinement.as_ref().and_then(|it| it.expose) {
             self.link(&mut links, profile.as_ref()).await?;
             if let Some(network) = &mut links.network {
@@ -246,7 +257,7 @@ impl Shell {
         );
 
         let job = Job { command: command.clone(), status: None, alive: true, listed: background };
-        let order = wire::line(&Order::Run(Run { id, command, cwd, env, fixed, listens }))?;
+        let order = wire::line(&Order::Run(Run { id, command, cwd: state.cwd, env: state.env, fixed, listens }))?;
         let (done, running) = oneshot::channel();
         self.jobs.send_modify(|jobs| drop(jobs.insert(id, job)));
         link.jobs.push(id);
@@ -255,7 +266,7 @@ impl Shell {
         }
         // If this fails the supervisor has died, and the command is reported as lost.
         let _ = link.orders.write_all(&order).await;
-        Ok(Running(running))
+        Ok(Running { finished: running, withheld })
     }
 
     /// Has a job's whole tree killed.
@@ -309,9 +320,9 @@ impl Shell {
         let backend = profile.map(|profile| &profile.backend);
         if let Some(backend) = backend {
             links.network.take_if(|network| {
-                network.is_private() != backend.has_own_network() || *backend == Backend::Job
+                network.is_private() != backend.has_own_network() || !backend.has_proxy()
             });
-            if links.network.is_none() && !backend.has_own_network() && *backend != Backend::Job {
+            if links.network.is_none() && !backend.has_own_network() && backend.has_proxy() {
                 links.network = Some(Network::open(Side::Host).await?);
             }
         }
@@ -334,7 +345,7 @@ impl Shell {
             spare.close().await;
         }
         let link = match self.connect(links, site.clone()).await {
-            // Some systems let only bubblewrap into a namespace. Then earlier jobs keep their network to themselves.
+            // Some systems let only bubblewrap into a namespace, and none a container. Then earlier jobs keep their network to themselves.
             Err(_) if links.network.take_if(|network| network.is_private() && site.is_some()).is_some() => {
                 self.connect(links, site).await?
             }

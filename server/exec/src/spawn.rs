@@ -7,7 +7,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use crate::network::Side;
 use crate::sandbox::Setup;
-use crate::{Backend, Profile, os, supervisor, wire};
+use crate::{Backend, Opened, Profile, READY, os, supervisor, wire};
 
 /// What a sandboxed supervisor is started with.
 #[derive(Clone)]
@@ -32,6 +32,12 @@ pub(crate) struct Spawned {
     pub(crate) lock: Option<std::fs::File>,
 }
 
+impl From<Opened> for Spawned {
+    fn from(Opened { child, input, output }: Opened) -> Self {
+        Self { child, orders: input, reports: output, side: Side::Host, env: Vec::new(), lock: None }
+    }
+}
+
 pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Result<Spawned> {
     let Some(site) = site else { return start(direct(program), tag, None, Stdio::null()) };
     let Site { profile, proxy, exposed, .. } = site.clone();
@@ -44,6 +50,11 @@ pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Resul
                 |with_overlays| in_bubblewrap(bwrap, program, tag, site, &mut setup, with_overlays);
             // Overlays need a recent bubblewrap and kernel, and a file system that can hold them.
             (attempt(true).or_else(|_| attempt(false))?, Path::new("/tmp"))
+        }
+        #[cfg(target_os = "linux")]
+        Backend::Container(container) => (in_container(container, program, tag, site, &mut setup)?, Path::new("/tmp")),
+        Backend::Launched(launcher) => {
+            return launcher.open(&[supervisor::FLAG, tag], &setup, &site.profile.private).map(Spawned::from);
         }
         _ => (start(direct(program), tag, Some(&setup), Stdio::piped())?, site.profile.temp.as_path()),
     };
@@ -98,6 +109,17 @@ fn in_bubblewrap(
     Ok(Spawned { side: Side::Inside(inside), lock: wrapped.lock, ..spawned })
 }
 
+#[cfg(target_os = "linux")]
+fn in_container(container: &crate::Container, program: &Path, tag: &str, site: &Site, setup: &mut Setup) -> io::Result<Spawned> {
+    if let Some(Side::Inside(_)) = site.side {
+        return Err(io::Error::other("a container can't join another's network"));
+    }
+    let mut wrapped = crate::sandbox::container::wrap(&container.engine, &container.image, program, &site.profile)?;
+    setup.mounts = std::mem::take(&mut wrapped.mounts);
+    let opened = crate::sandbox::launcher::open(wrapped.command.args([supervisor::FLAG, tag]), setup, &site.profile.private)?;
+    Ok(Spawned { side: Side::Inside(crate::network::inside::Inside::new(wrapped.channel()?)?.into()), ..opened.into() })
+}
+
 fn start(mut command: Command, tag: &str, setup: Option<&Setup>, errors: Stdio) -> io::Result<Spawned> {
     command.args([supervisor::FLAG, tag]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors);
     #[cfg(unix)]
@@ -109,7 +131,7 @@ fn start(mut command: Command, tag: &str, setup: Option<&Setup>, errors: Stdio) 
     let (mut reports, mut ready) = (BufReader::new(reports), String::new());
     let _ = orders.write_all(&wire::line(&setup)?);
     // Without a sandbox nothing can go wrong, so the first order need not wait.
-    if setup.is_some() && (reports.read_line(&mut ready).is_err() || ready != supervisor::READY) {
+    if setup.is_some() && (reports.read_line(&mut ready).is_err() || ready != READY) {
         let _ = child.kill();
         let error = io::Error::other(format!("it ended with {}", child.wait()?));
         return Err(match child.stderr.take() {
@@ -117,7 +139,7 @@ fn start(mut command: Command, tag: &str, setup: Option<&Setup>, errors: Stdio) 
             None => error,
         });
     }
-    Ok(Spawned { child, orders, reports, side: Side::Host, env: Vec::new(), lock: None })
+    Ok(Opened { child, input: orders, output: reports }.into())
 }
 
 /// What the program said as it failed, if it said anything.

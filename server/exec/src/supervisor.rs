@@ -7,7 +7,7 @@
 #[cfg_attr(windows, path = "supervisor/windows.rs")]
 mod platform;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufRead, Write};
 use std::pin::pin;
 use std::process::Stdio;
@@ -22,7 +22,8 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::platform::{Keeper, Tree};
-use crate::bash;
+use crate::sandbox::launcher::Surroundings;
+use crate::{READY, bash};
 use crate::sandbox::Setup;
 use crate::wire::{self, Order, Report, Run};
 
@@ -38,8 +39,6 @@ const MAX_STATE_BYTES: usize = 4 << 20;
 /// A command that leaves this many messages unread is killed.
 const MAX_UNREAD: usize = 4096;
 
-/// A sandboxed supervisor's first line, once the sandbox is in place.
-pub(crate) const READY: &str = "ready\n";
 /// How often a running command is held against its limits.
 const LIMIT_POLL: Duration = Duration::from_millis(250);
 
@@ -49,34 +48,42 @@ struct Terms {
     wrapper: Vec<String>,
     /// The most processes, and the most bytes of memory.
     limits: Option<(usize, u64)>,
+    surroundings: Rc<Surroundings>,
 }
 
 /// Reads the first line, and enters the sandbox that it describes.
-fn settle() -> io::Result<Terms> {
+fn settle(env: BTreeMap<String, String>) -> io::Result<Terms> {
     crate::os::close_inherited();
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     let Some(setup) = serde_json::from_str::<Option<Setup>>(&line)? else { return Ok(Terms::default()) };
+    let (backend, mut surroundings) = (&setup.profile.backend, Surroundings::default());
+    if let Some(launcher) = backend.launcher() {
+        bash::find_bash(env.get("PATH").map(String::as_str)).ok_or_else(|| io::Error::other("bash is not installed there"))?;
+        let home = env.get("HOME").map(String::as_str);
+        surroundings = Surroundings { mapping: launcher.mapping.clone().map(|it| it.settle(home)).transpose()?, env };
+    }
     #[cfg(target_os = "linux")]
-    let namespace = setup
-        .profile
-        .backend
-        .has_own_network()
-        .then(|| std::fs::File::open("/proc/self/ns/net"))
-        .transpose()?;
+    let network = backend.has_own_network().then(|| {
+        let channel = match backend {
+            crate::Backend::Container(_) => std::os::unix::net::UnixStream::connect(crate::sandbox::container::CHANNEL)?,
+            _ => std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?.into(),
+        };
+        io::Result::Ok((std::fs::File::open("/proc/self/ns/net")?, channel))
+    }).transpose()?;
     let wrapper = setup.enter()?;
     #[cfg(target_os = "linux")]
-    if let Some(namespace) = namespace {
-        std::thread::spawn(move || crate::network::inside::serve(&namespace));
+    if let Some((namespace, channel)) = network {
+        std::thread::spawn(move || crate::network::inside::serve(&namespace, channel));
     }
     platform::raw_stdout()?.write_all(READY.as_bytes())?;
     let memory = setup.profile.max_memory.map_or(u64::MAX, |mib| u64::from(mib) << 20);
-    Ok(Terms { wrapper, limits: Some((setup.profile.max_processes as usize, memory)) })
+    Ok(Terms { wrapper, limits: Some((setup.profile.max_processes as usize, memory)), surroundings: Rc::new(surroundings) })
 }
 
-/// Runs until standard input ends.
-pub fn run(tag: &str) -> io::Result<()> {
-    let terms = settle().inspect_err(|error| drop(writeln!(io::stderr(), "{error}")))?;
+/// Runs until standard input ends. `env` is its own, which commands get only behind a launcher.
+pub fn run(tag: &str, env: BTreeMap<String, String>) -> io::Result<()> {
+    let terms = settle(env).inspect_err(|error| drop(writeln!(io::stderr(), "{error}")))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (sender, mut orders) = mpsc::channel(16);
     std::thread::spawn(move || {
@@ -152,32 +159,34 @@ struct Command {
     tree: Tree,
     output: Output,
     state: ChildStderr,
+    surroundings: Rc<Surroundings>,
     limits: Option<(usize, u64)>,
 }
 
 impl Command {
     fn start(
         keeper: &Rc<Keeper>,
-        run: Run,
+        mut run: Run,
         marker: &str,
         input: Option<io::PipeReader>,
         terms: &Terms,
         reports: Rc<Reports>,
     ) -> io::Result<Self> {
+        terms.surroundings.enter(&mut run);
         let mut bash = bash::command(&run, marker, &terms.wrapper)?;
         bash.stdout(Stdio::piped()).stderr(Stdio::piped());
         let (tree, output, state) = keeper.spawn(bash, marker, input)?;
         let pipe = Some(ChildStdout::from_std(output)?);
         let output = Output { id: run.id, pipe, buffer: Vec::with_capacity(64 << 10), sent: 0, reports };
-        Ok(Self { run, tree, output, state: ChildStderr::from_std(state)?, limits: terms.limits })
+        Ok(Self { run, tree, output, state: ChildStderr::from_std(state)?, surroundings: terms.surroundings.clone(), limits: terms.limits })
     }
 
     async fn follow(self, kill: &Notify) {
-        let Self { run, tree, mut output, state, limits } = self;
+        let Self { run, tree, mut output, state, surroundings, limits } = self;
         let (id, reports) = (run.id, output.reports.clone());
         let mut saved = pin!(async {
             let report = read_state(state).await;
-            (bash::parse_state(&report, &run), bash::parse_marks(&report))
+            (bash::parse_state(&report, &run).map(|it| surroundings.leave(it)), bash::parse_marks(&report))
         });
         let mut state = None;
         let mut watch = tokio::time::interval_at(Instant::now() + LIMIT_POLL, LIMIT_POLL);

@@ -5,7 +5,9 @@
 
 mod chunks;
 mod memory;
+mod postgres;
 mod search;
+mod shared;
 mod shelf;
 mod sqlite;
 mod update;
@@ -45,12 +47,14 @@ pub struct Knowledge {
     converter: Converter,
     /// The latest update of each workspace's index.
     updates: Mutex<HashMap<PathBuf, update::Updates>>,
+    /// Held while facts are sent to the team's database.
+    exchanging: tokio::sync::Mutex<()>,
 }
 
 impl Knowledge {
     /// It touches nothing yet.
     pub fn new(folder: PathBuf, store: Store, converter: Converter) -> Arc<Self> {
-        Arc::new(Self { folder, store, converter, updates: Mutex::default() })
+        Arc::new(Self { folder, store, converter, updates: Mutex::default(), exchanging: Default::default() })
     }
 
     fn local_shelf(&self, name: &str) -> Sqlite {
@@ -73,14 +77,21 @@ pub struct Desk {
     pub masker: Arc<Masker>,
     /// What the settings name.
     pub embedder: Option<Arc<dyn Embedder>>,
+    /// The team's, if that holds the index and the facts.
+    pub database: Option<Arc<coderd_team::Database>>,
 }
 
 impl Desk {
     /// A project's worktrees share its shelf, so a passage is embedded once.
+    fn shelf_name(&self) -> String {
+        format!("{:.16}", coderd_store::digest(self.project.as_bytes()))
+    }
+
     fn shelf(&self) -> Arc<dyn Shelf> {
-        Arc::new(
-            self.knowledge.local_shelf(&format!("{:.16}", coderd_store::digest(self.project.as_bytes()))),
-        )
+        match self.database.clone() {
+            Some(database) => Arc::new(postgres::Postgres { shelf: format!("{} {}", database.machine.id, self.shelf_name()), database }),
+            None => Arc::new(self.knowledge.local_shelf(&self.shelf_name())),
+        }
     }
 }
 

@@ -36,7 +36,10 @@ fn invalid(message: impl Into<String>) -> Problem {
 impl Desk {
     /// What a person is shown: the user's facts, the project's and every agent's, with those that are only proposed.
     pub async fn all_facts(&self) -> Result<Vec<Fact>, Problem> {
-        Ok(self.knowledge.store.facts(&self.project).await?)
+        match &self.database {
+            Some(database) => self.shared_facts(database).await,
+            None => Ok(self.knowledge.store.facts(&self.project).await?),
+        }
     }
 
     /// What this session's model may know, the latest first.
@@ -102,13 +105,19 @@ impl Desk {
         let fact = Fact::new(id, scope, owner, text, at).is_proposed(draft.is_proposed);
         let fact = fact.session_id(draft.session.or(old.and_then(|it| it.session_id.clone())));
         self.knowledge.store.set_fact(&fact.fact_id, Some(fact.clone())).await?;
+        if let Some(database) = &self.database {
+            self.shared_facts(database).await?;
+        }
         Ok(fact)
     }
 
     /// Deletes a fact, and gives it.
     pub async fn delete_fact(&self, id: &str) -> Result<Fact, Problem> {
         let fact = find(&self.all_facts().await?, id)?.clone();
-        self.knowledge.store.set_fact(id, None).await?;
+        match &self.database {
+            Some(database) => self.delete_shared(database, id).await?,
+            None => self.knowledge.store.set_fact(id, None).await?,
+        }
         Ok(fact)
     }
 }

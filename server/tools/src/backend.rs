@@ -4,12 +4,19 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
-use coderd_exec::Shell;
+use coderd_exec::{Launcher, Shell};
+use coderd_protocol::event::FileKind;
 use coderd_protocol::CallId;
 use coderd_workspace::{Replacement, SaveError};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-/// This machine's files, and the session's shell. The functions on files block.
+use crate::remote::{Bytes, Op, Remote};
+use crate::toolbox::lock;
+
+/// The session's files and its shell. The functions on files block.
 pub struct Backend {
     /// Runs the session's commands.
     pub shell: Arc<Shell>,
@@ -20,61 +27,81 @@ pub struct Backend {
     pub(crate) rename: Mutex<Option<(CallId, crate::lsp::Proposal)>>,
     /// The URL that was fetched last, and its text, for the rest of that.
     pub(crate) page: Mutex<Option<(String, Arc<str>)>>,
+    remote: Mutex<Option<Arc<Remote>>>,
 }
 
 impl Backend {
     /// One that has kept nothing yet.
     pub fn new(shell: Arc<Shell>, start_dir: PathBuf) -> Arc<Self> {
-        let (interpreter, rename, page) = Default::default();
-        Arc::new(Self { shell, start_dir, interpreter, rename, page })
+        let (interpreter, rename, page, remote) = Default::default();
+        Arc::new(Self { shell, start_dir, interpreter, rename, page, remote })
+    }
+
+    /// From now on the files are those of the place that a launcher leads to or, with none, this machine's.
+    pub fn reach(&self, launcher: Option<Launcher>, folder: PathBuf) {
+        let mut remote = lock(&self.remote);
+        if remote.as_ref().map(|it| &it.launcher) != launcher.as_ref() {
+            *remote = launcher.map(|it| Arc::new(Remote::new(it, folder)));
+        }
+    }
+
+    pub(crate) fn remote(&self) -> Option<Arc<Remote>> {
+        lock(&self.remote).clone()
+    }
+
+    fn either<T: DeserializeOwned>(&self, path: &Path, op: Op, here: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        self.remote().map_or_else(|| here(path), |remote| remote.ask(path, op))
     }
 
     /// What is at a path, without following it if it is a link.
-    pub(crate) fn stat(&self, path: &Path) -> io::Result<std::fs::Metadata> {
-        path.symlink_metadata()
+    pub(crate) fn stat(&self, path: &Path) -> io::Result<Stat> {
+        self.either(path, Op::Stat, Stat::of)
     }
 
     /// The permission bits of that.
     pub(crate) fn mode(&self, path: &Path) -> io::Result<u32> {
-        let permissions = self.stat(path)?.permissions();
-        #[cfg(unix)]
-        return Ok(std::os::unix::fs::PermissionsExt::mode(&permissions) & 0o7777);
-        #[cfg(not(unix))]
-        Ok(if permissions.readonly() { 0o444 } else { 0o644 })
+        self.stat(path).map(|it| it.mode)
     }
 
     pub(crate) fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
-        path.read_link()
+        self.either(path, Op::ReadLink, Path::read_link)
     }
 
     pub(crate) fn replace(&self, path: &Path, replacement: Replacement<'_>) -> io::Result<()> {
-        coderd_workspace::replace_entry(path, replacement)
+        match self.remote() {
+            Some(remote) => remote.ask(path, replacement.into()),
+            None => coderd_workspace::replace_entry(path, replacement),
+        }
     }
 
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        coderd_workspace::rename(from, to)
+        self.either(from, Op::Rename(to.to_owned()), |from| coderd_workspace::rename(from, to))
     }
 
     pub(crate) fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        coderd_workspace::resolve(path)
+        self.either(path, Op::Resolve, coderd_workspace::resolve)
     }
 
     pub(crate) fn is_dir(&self, path: &Path) -> bool {
-        path.is_dir()
+        self.either(path, Op::IsDir, |it| Ok(it.is_dir())).unwrap_or(false)
     }
 
     pub(crate) fn exists(&self, path: &Path) -> bool {
-        path.symlink_metadata().is_ok()
+        self.stat(path).is_ok()
+    }
+
+    fn is_link(&self, path: &Path) -> bool {
+        self.stat(path).is_ok_and(|it| it.kind == FileKind::Link)
     }
 
     /// Whether a path leads to a folder, and through no link.
     pub(crate) fn is_real_dir(&self, path: &Path) -> bool {
-        path.is_dir() && !path.ancestors().any(Path::is_symlink)
+        self.is_dir(path) && !path.ancestors().any(|it| self.is_link(it))
     }
 
     /// The path of a link itself, with the folders above it resolved. `None` if it is no link.
     pub(crate) fn link_at(&self, path: &Path) -> Option<PathBuf> {
-        Some(self.resolve(path.parent().filter(|_| path.is_symlink())?).ok()?.join(path.file_name()?))
+        Some(self.resolve(path.parent().filter(|_| self.is_link(path))?).ok()?.join(path.file_name()?))
     }
 
     /// Reading git's settings runs nothing that they name.
@@ -92,24 +119,51 @@ impl Backend {
             .is_some_and(|output| output.starts_with(b"true"))
     }
 
-    /// The name of each entry of a folder, with `/` after those of folders.
     pub(crate) fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        let name = |(name, is_dir): (std::ffi::OsString, bool)| {
-            format!("{}{}", name.to_string_lossy(), if is_dir { "/" } else { "" })
-        };
-        Ok(coderd_workspace::list(path)?.into_iter().map(name).collect())
+        self.either(path, Op::List, names_in)
     }
 
     pub(crate) fn load(&self, path: &Path) -> io::Result<Vec<u8>> {
-        coderd_workspace::load(path)
+        self.either(path, Op::Load, |it| coderd_workspace::load(it).map(Bytes)).map(|it| it.0)
     }
 
     pub(crate) fn save(&self, path: &Path, bytes: &[u8], expected: Option<&str>) -> Result<(), SaveError> {
-        coderd_workspace::save(path, bytes, expected)
+        let Some(remote) = self.remote() else { return coderd_workspace::save(path, bytes, expected) };
+        let is_saved: bool = remote.ask(path, Op::Save(Bytes(bytes.into()), expected.map(str::to_owned)))?;
+        is_saved.then_some(()).ok_or(SaveError::Changed)
     }
 
     /// Cleans up after a write that a crash cut off.
     pub fn recover(&self, path: &Path) -> io::Result<()> {
         coderd_workspace::recover(path)
     }
+}
+
+/// What is at a path.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Stat {
+    /// `Unknown` for a device, socket or pipe.
+    pub(crate) kind: FileKind,
+    pub(crate) bytes: u64,
+    pub(crate) mode: u32,
+    pub(crate) modified: SystemTime,
+}
+
+impl Stat {
+    pub(crate) fn of(path: &Path) -> io::Result<Self> {
+        let it = path.symlink_metadata()?;
+        let kinds = [(it.is_file(), FileKind::File), (it.is_dir(), FileKind::Folder), (it.is_symlink(), FileKind::Link)];
+        let kind = kinds.into_iter().find_map(|(is, kind)| is.then_some(kind)).unwrap_or(FileKind::Unknown);
+        #[cfg(unix)]
+        let mode = std::os::unix::fs::MetadataExt::mode(&it) & 0o7777;
+        #[cfg(not(unix))]
+        let mode = if it.permissions().readonly() { 0o444 } else { 0o644 };
+        Ok(Self { kind, bytes: it.len(), mode, modified: it.modified()?.max(SystemTime::UNIX_EPOCH) })
+    }
+}
+
+/// The name of each entry of a folder, with `/` after those of folders.
+pub(crate) fn names_in(path: &Path) -> io::Result<Vec<String>> {
+    let name = |(name, is_dir): (std::ffi::OsString, bool)| format!("{}{}", name.to_string_lossy(), if is_dir { "/" } else { "" });
+    Ok(coderd_workspace::list(path)?.into_iter().map(name).collect())
 }

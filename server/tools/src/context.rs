@@ -8,7 +8,7 @@ use std::sync::Arc;
 use coderd_config::{Masker, Settings};
 use coderd_exec::{Profile, ShellState};
 use coderd_policy::{Containment, Judgement, Policy, Situation};
-use coderd_protocol::event::{Access, ToolErrorCode, Verdict};
+use coderd_protocol::event::{Access, SandboxKind, ToolErrorCode, Verdict};
 use coderd_protocol::{CallId, SessionId};
 
 use crate::{Action, Backend, Failure};
@@ -124,6 +124,12 @@ impl Context {
         self.policy.judge(&self.situation, tool, accesses, None).ruling.verdict
     }
 
+    /// Whether a tool needs this machine's files or programs, and the session has another's.
+    pub(crate) fn is_unfit(&self, tool: &str) -> bool {
+        let is_launched = self.sandbox.as_ref().is_some_and(|it| it.profile.backend.launcher().is_some());
+        (tool == "lsp" && is_launched) || (["symbols", "search", "pin", "undo"].contains(&tool) && self.backend.remote().is_some())
+    }
+
     pub(crate) fn root(&self) -> &Path {
         &self.policy.layout.roots[0]
     }
@@ -177,8 +183,8 @@ impl Context {
     /// that only the machine's /tmp has is still the machine's.
     pub(crate) fn outside_view(&self, path: &Path) -> PathBuf {
         let layout = &self.policy.layout;
-        let Some(relative) =
-            path.strip_prefix("/tmp").ok().filter(|_| self.situation.containment != Containment::Off)
+        let has_own = self.situation.containment != Containment::Off && !matches!(self.settings.sandbox.kind, SandboxKind::Ssh | SandboxKind::Launcher);
+        let Some(relative) = path.strip_prefix("/tmp").ok().filter(|_| has_own)
         else {
             return path.to_owned();
         };

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use coderd_protocol::event::{Access, Verdict};
+use coderd_protocol::event::{Access, FileKind, Verdict};
 use coderd_workspace::Replacement;
 use serde::Deserialize;
 
@@ -107,13 +107,13 @@ fn describe(backend: &Backend, target: &Target, link: Option<PathBuf>, is_stat: 
     let kind = match link {
         Some(link) => format!("a link to {}", link.display()),
         None if !is_stat => "not a link".to_owned(),
-        None if metadata.is_dir() => "a folder".to_owned(),
-        None if metadata.is_file() => format!("a file of {} bytes", metadata.len()),
+        None if metadata.kind == FileKind::Folder => "a folder".to_owned(),
+        None if metadata.kind == FileKind::File => format!("a file of {} bytes", metadata.bytes),
         None => "a device, socket or pipe".to_owned(),
     };
-    let changed = jiff::Timestamp::try_from(metadata.modified()?).unwrap_or_default().strftime("%F %T UTC");
+    let changed = jiff::Timestamp::try_from(metadata.modified).unwrap_or_default().strftime("%F %T UTC");
     Ok(if is_stat {
-        format!("{shown} is {kind}, with the mode {:o}, last changed {changed}.", backend.mode(&target.path)?)
+        format!("{shown} is {kind}, with the mode {:o}, last changed {changed}.", metadata.mode)
     } else {
         format!("{shown} is {kind}.")
     })
@@ -130,7 +130,7 @@ fn vacant(backend: &Backend, target: &Target) -> Result<(), Failure> {
 fn entries(backend: &Backend, root: &Target) -> Result<Vec<PathBuf>, Failure> {
     let (mut all, mut next) = (vec![root.path.clone()], 0);
     while let Some(path) = all.get(next).cloned() {
-        if backend.stat(&path).map_err(|error| root.failure(&error))?.is_dir() {
+        if backend.stat(&path).map_err(|error| root.failure(&error))?.kind == FileKind::Folder {
             let mut names = backend.list(&path).map_err(|error| root.failure(&error))?;
             names.sort();
             all.extend(names.iter().map(|name| path.join(name.trim_end_matches('/'))));
@@ -147,9 +147,9 @@ fn entries(backend: &Backend, root: &Target) -> Result<Vec<PathBuf>, Failure> {
 }
 
 fn copy(backend: &Backend, from: &Path, to: &Path, mode: u32) -> io::Result<()> {
-    match backend.stat(from)? {
-        it if it.is_dir() => backend.replace(to, Replacement::Folder(mode)),
-        it if it.is_symlink() => {
+    match backend.stat(from)?.kind {
+        FileKind::Folder => backend.replace(to, Replacement::Folder(mode)),
+        FileKind::Link => {
             backend.replace(to, Replacement::Link(backend.read_link(from)?.as_os_str().as_encoded_bytes()))
         }
         _ => backend.replace(to, Replacement::File(&backend.load(from)?, mode)),

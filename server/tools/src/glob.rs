@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::call::Tool;
-use crate::walk::{self, Found};
-use crate::{Action, Context, Failure, Outcome, Plan};
+use crate::walk::Survey;
+use crate::{Context, Failure, Plan};
 
 const MAX_FILES: usize = 500;
 
@@ -32,15 +32,8 @@ impl Tool for Glob {
             }
             None => (path.unwrap_or_default().into(), pattern.clone()),
         };
-        let (root, only, context) =
-            (context.locate(&folder.to_string_lossy())?, walk::matcher(&rest)?, context.clone());
-        let limit = context.settings.timeouts.glob;
-        let search = Action::blocking(pattern, root.read_access(), move |cancel| {
-            let visitor =
-                || |entry: &ignore::DirEntry| Found { lines: vec![context.show(entry.path())], count: 1 };
-            Ok(Outcome::text(context.search(&root, Some(&only), MAX_FILES, cancel, visitor)?.render("files")))
-        });
-        Ok(Plan::Act(search.within(limit)))
+        let survey = Survey { glob: Some(rest), scan: None, limit: context.settings.timeouts.glob };
+        survey.plan(pattern, context.locate(&folder.to_string_lossy())?, MAX_FILES, context)
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::io;
 
+use coderd_config::Masker;
 use coderd_protocol::text;
-use grep_regex::RegexMatcherBuilder;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::call::Tool;
-use crate::walk::{self, Found};
-use crate::{Action, Context, Failure, Outcome, Plan};
+use crate::walk::Survey;
+use crate::{Context, Failure, Plan};
 
 const MAX_LINES: usize = 300;
 const MAX_LINE_BYTES: usize = 300;
@@ -44,73 +45,82 @@ impl Tool for Grep {
     const READS_ONLY: bool = true;
     type Arguments = Self;
 
-    fn plan(grep: Self, context: &Context) -> Result<Plan, Failure> {
-        let regex = RegexMatcherBuilder::new()
-            .case_insensitive(grep.ignore_case)
-            .multi_line(true)
-            .crlf(true)
-            .line_terminator(Some(b'\n'))
-            .build(&grep.pattern);
-        let regex = regex.map_err(|error| {
-            Failure::invalid(format!(
-                "The pattern is not a valid regex: {error}\nPut \\ before characters that you mean literally."
-            ))
-        })?;
-        let only = grep.glob.as_deref().filter(|glob| !glob.is_empty()).map(walk::matcher).transpose()?;
-        let (root, context) = (context.locate(grep.path.as_deref().unwrap_or(""))?, context.clone());
-        let (around, files_only) = (grep.context.min(MAX_CONTEXT), grep.files_only);
-        let limit = context.settings.timeouts.grep;
-        let search = Action::blocking(grep.pattern, root.read_access(), move |cancel| {
-            let visitor = || {
-                let mut builder = SearcherBuilder::new();
-                builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_BUFFER));
-                let mut searcher = builder.before_context(around).after_context(around).build();
-                let (regex, context) = (regex.clone(), &context);
-                move |entry: &ignore::DirEntry| {
-                    let name = context.show(entry.path());
-                    let mut sink = Collector {
-                        name,
-                        masker: &context.masker,
-                        files_only,
-                        cancel,
-                        found: Found::default(),
-                    };
-                    if entry.file_type().is_some_and(|kind| kind.is_file())
-                        && let Ok(file) = coderd_workspace::open(entry.path())
-                    {
-                        // A file that can't be read has no matches, and must not hide those of the others.
-                        let _ = searcher.search_file(&regex, &file, &mut sink);
-                    }
-                    sink.found
-                }
-            };
-            let listing = context.search(&root, only.as_ref(), MAX_LINES, cancel, visitor)?;
-            Ok(Outcome::text(listing.render("matches")))
-        });
-        Ok(Plan::Act(search.within(limit)))
+    fn plan(Self { pattern, path, glob, ignore_case, context: around, files_only }: Self, context: &Context) -> Result<Plan, Failure> {
+        let scan = Scan { pattern: pattern.clone(), ignore_case, around: around.min(MAX_CONTEXT), files_only };
+        let survey = Survey { glob: glob.filter(|it| !it.is_empty()), scan: Some(scan), limit: context.settings.timeouts.grep };
+        survey.plan(pattern, context.locate(path.as_deref().unwrap_or(""))?, MAX_LINES, context)
+    }
+}
+
+/// What is looked for in each file.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Scan {
+    pattern: String,
+    ignore_case: bool,
+    around: usize,
+    pub(crate) files_only: bool,
+}
+
+/// What one file has, as yet unmasked.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Hits {
+    /// The first lines, each with its number and whether it matches.
+    pub(crate) lines: Vec<(u64, bool, String)>,
+    pub(crate) count: usize,
+}
+
+impl Scan {
+    pub(crate) fn regex(&self) -> Result<RegexMatcher, Failure> {
+        let mut builder = RegexMatcherBuilder::new();
+        builder.case_insensitive(self.ignore_case).multi_line(true).crlf(true).line_terminator(Some(b'\n'));
+        builder.build(&self.pattern).map_err(|error| {
+            Failure::invalid(format!("The pattern is not a valid regex: {error}\nPut \\ before characters that you mean literally."))
+        })
+    }
+
+    /// Searches one file after another.
+    pub(crate) fn scanner(&self, regex: RegexMatcher, cancel: &CancellationToken) -> impl FnMut(&ignore::DirEntry) -> Hits + Send {
+        let mut builder = SearcherBuilder::new();
+        builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_BUFFER));
+        let mut searcher = builder.before_context(self.around).after_context(self.around).build();
+        move |entry| {
+            let mut sink = Collector { files_only: self.files_only, cancel, hits: Hits::default() };
+            if entry.file_type().is_some_and(|kind| kind.is_file())
+                && let Ok(file) = coderd_workspace::open(entry.path())
+            {
+                // A file that can't be read has no matches, and must not hide those of the others.
+                let _ = searcher.search_file(&regex, &file, &mut sink);
+            }
+            sink.hits
+        }
+    }
+}
+
+impl Hits {
+    /// Each line is masked before it is cut, since the start of a secret is not known for one.
+    pub(crate) fn show(&self, name: &str, masker: &Masker) -> Vec<String> {
+        let show = |(number, is_match, line): &(u64, bool, String)| {
+            let (line, separator) = (masker.mask(line), if *is_match { ':' } else { '-' });
+            let cut = if line.len() > MAX_LINE_BYTES { "…" } else { "" };
+            format!("{name}{separator}{number}{separator}{}{cut}", text::head(&line, MAX_LINE_BYTES))
+        };
+        self.lines.iter().map(show).collect()
     }
 }
 
 struct Collector<'a> {
-    name: String,
-    masker: &'a coderd_config::Masker,
     files_only: bool,
     cancel: &'a CancellationToken,
-    found: Found,
+    hits: Hits,
 }
 
 impl Collector<'_> {
-    fn keep(&mut self, number: Option<u64>, separator: char, line: &[u8]) -> io::Result<bool> {
-        if self.found.lines.len() <= MAX_LINES && !self.files_only {
-            // Masked before it is cut, since the start of a secret is not known for one.
-            let line =
-                String::from_utf8_lossy(line.get(..MAX_LINE_BYTES + 4096).unwrap_or(line).trim_ascii_end());
-            let line = self.masker.mask(&line);
-            let cut = if line.len() > MAX_LINE_BYTES { "…" } else { "" };
-            let (name, number, shown) = (&self.name, number.unwrap_or(0), text::head(&line, MAX_LINE_BYTES));
-            self.found.lines.push(format!("{name}{separator}{number}{separator}{shown}{cut}"));
+    fn keep(&mut self, number: Option<u64>, is_match: bool, line: &[u8]) -> io::Result<bool> {
+        if self.hits.lines.len() <= MAX_LINES && !self.files_only {
+            let line = String::from_utf8_lossy(line.get(..MAX_LINE_BYTES + 4096).unwrap_or(line).trim_ascii_end());
+            self.hits.lines.push((number.unwrap_or(0), is_match, line.into_owned()));
         }
-        Ok(!self.cancel.is_cancelled())
+        Ok(!(self.cancel.is_cancelled() || (is_match && self.files_only)))
     }
 }
 
@@ -118,15 +128,11 @@ impl Sink for Collector<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, line: &SinkMatch<'_>) -> io::Result<bool> {
-        self.found.count += 1;
-        if self.files_only {
-            self.found.lines.push(self.name.clone());
-            return Ok(false);
-        }
-        self.keep(line.line_number(), ':', line.bytes())
+        self.hits.count += 1;
+        self.keep(line.line_number(), true, line.bytes())
     }
 
     fn context(&mut self, _: &Searcher, line: &SinkContext<'_>) -> io::Result<bool> {
-        self.keep(line.line_number(), '-', line.bytes())
+        self.keep(line.line_number(), false, line.bytes())
     }
 }

@@ -32,6 +32,7 @@ mod project;
 mod python;
 mod read;
 mod registry;
+mod remote;
 mod search;
 mod shell;
 mod skill;
@@ -58,6 +59,7 @@ pub use registry::{
     catalogue, deferred_summary, delegates, identify, is_tool, offered, prepare, runs_alongside,
     runs_command, stands_in_for,
 };
+pub use remote::{FLAG as FILES_FLAG, serve as serve_files};
 pub use shell::cut_off;
 pub use small::offered_to_small;
 pub use task::Task;

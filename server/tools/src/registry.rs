@@ -143,6 +143,9 @@ pub fn prepare(call: &ToolCall, context: &Context) -> Result<Prepared, Failure> 
     let context = &Context { call: call.call_id.clone(), ..context.clone() };
     match resolve(call)? {
         (name, arguments) if name.starts_with(mcp::PREFIX) => mcp::prepare(&name, arguments, context),
+        (name, _) if context.is_unfit(&name) => Err(Failure::unsupported(format!(
+            "`{name}` works on the user's own machine, and this session's work is elsewhere. Use grep, read and the shell."
+        ))),
         (name, arguments) => Ok(Prepared { plan: (find(&name)?.plan)(arguments, context)?, name }),
     }
 }

@@ -26,7 +26,7 @@ pub(crate) fn language_of(target: &Target) -> Result<&'static Language, Failure>
 impl Context {
     /// A file's text. `None` if it has gone, is binary, or is too large to be source. Blocks.
     pub(crate) fn source(&self, path: &Path) -> Option<String> {
-        self.backend.stat(path).ok().filter(|it| it.len() <= Syntax::MAX_BYTES as u64)?;
+        self.backend.stat(path).ok().filter(|it| it.bytes <= Syntax::MAX_BYTES as u64)?;
         Some(Text::decode(&self.backend.load(path).ok()?)?.content)
     }
 

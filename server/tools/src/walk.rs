@@ -1,18 +1,92 @@
 //! What `grep` and `glob` share: a parallel walk that honours ignore files, and a bounded, sorted result.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use coderd_workspace::walker;
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::WalkState;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::context::Target;
-use crate::{Context, Failure};
+use crate::grep::{Hits, Scan};
+use crate::remote::Op;
+use crate::{Action, Context, Failure, Outcome, Plan};
 
 const MAX_BYTES: usize = 32 << 10;
+/// What another host sends of one survey: more than is shown, since policy may leave some out.
+const MAX_SENT_FILES: usize = 50_000;
+const MAX_SENT_LINES: usize = 3000;
+
+/// A search of the files under a root.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Survey {
+    /// Picks the files.
+    pub(crate) glob: Option<String>,
+    /// Without this, each is only named.
+    pub(crate) scan: Option<Scan>,
+    pub(crate) limit: Duration,
+}
+
+impl Survey {
+    /// It keeps `most` lines.
+    pub(crate) fn plan(self, title: String, root: Target, most: usize, context: &Context) -> Result<Plan, Failure> {
+        let (regex, only) = (self.scan.as_ref().map(Scan::regex).transpose()?, self.glob.as_deref().map(matcher).transpose()?);
+        let (context, limit, unit) = (context.clone(), self.limit, if self.scan.is_some() { "matches" } else { "files" });
+        let only_names = self.scan.as_ref().is_none_or(|it| it.files_only);
+        let search = Action::blocking(title, root.read_access(), move |cancel| {
+            let show = |path: &Path, hits: Hits| match hits.count {
+                0 => Found::default(),
+                count if only_names => Found { lines: vec![context.show(path)], count },
+                count => Found { lines: hits.show(&context.show(path), &context.masker), count },
+            };
+            let listing = match context.backend.remote() {
+                Some(remote) => {
+                    let all: Vec<(PathBuf, Hits)> = remote.ask(&root.path, Op::Survey(self)).map_err(|error| root.failure(&error))?;
+                    let (mut listing, is_closed) = (Listing::new(most), context.closer(&root));
+                    let is_open = |path: &Path| !path.ancestors().take_while(|it| *it != root.path).any(|it| is_closed(it, it != path));
+                    all.into_iter().filter(|it| is_open(&it.0)).for_each(|(path, hits)| listing.add(&path, show(&path, hits)));
+                    listing
+                }
+                None => context.search(&root, only.as_ref(), most, cancel, || {
+                    let (mut visit, show) = (self.visitor(regex.clone(), cancel), &show);
+                    move |entry: &ignore::DirEntry| show(entry.path(), visit(entry))
+                })?,
+            };
+            Ok(Outcome::text(listing.render(unit)))
+        });
+        Ok(Plan::Act(search.within(limit)))
+    }
+
+    fn visitor(&self, regex: Option<grep_regex::RegexMatcher>, cancel: &CancellationToken) -> impl FnMut(&ignore::DirEntry) -> Hits + Send {
+        let mut scanner = self.scan.as_ref().zip(regex).map(|(scan, regex)| scan.scanner(regex, cancel));
+        move |entry| scanner.as_mut().map_or(Hits { lines: Vec::new(), count: 1 }, |scan| scan(entry))
+    }
+
+    /// With no policy, for a daemon on another machine to judge. Blocks.
+    pub(crate) fn of_all(&self, root: &Path) -> io::Result<Vec<(PathBuf, Hits)>> {
+        let (only, regex) = (self.glob.as_deref().and_then(|it| matcher(it).ok()), self.scan.as_ref().and_then(|it| it.regex().ok()));
+        let (deadline, cancel, mut room) = (Instant::now() + self.limit, CancellationToken::new(), MAX_SENT_LINES);
+        let mut visit = root.metadata().map(|_| self.visitor(regex, &cancel))?;
+        let walk = walker(root, |_, _| false).sort_by_file_name(Ord::cmp).build().flatten().take_while(|_| Instant::now() < deadline);
+        let found = walk.filter(|it| it.path().to_str().is_some() && is_picked(it, root, only.as_ref())).filter_map(|entry| {
+            let mut hits = Some(visit(&entry)).filter(|it| it.count > 0)?;
+            hits.lines.truncate(room);
+            room -= hits.lines.len();
+            Some((entry.into_path(), hits))
+        });
+        Ok(found.take(MAX_SENT_FILES).collect())
+    }
+}
+
+fn is_picked(entry: &ignore::DirEntry, root: &Path, only: Option<&Matcher>) -> bool {
+    let name = || entry.path().strip_prefix(root).ok().filter(|_| entry.depth() > 0).unwrap_or(entry.path());
+    entry.file_type().is_some_and(|kind| !kind.is_dir()) && only.is_none_or(|only| only.is_match(name()))
+}
 
 /// Picks paths relative to a search's root.
 pub(crate) struct Matcher {
@@ -27,7 +101,7 @@ impl Matcher {
 }
 
 /// A pattern without a slash matches a name at any depth. One that starts with `!` picks all other files.
-pub(crate) fn matcher(pattern: &str) -> Result<Matcher, Failure> {
+fn matcher(pattern: &str) -> Result<Matcher, Failure> {
     let (excludes, pattern) = (pattern.starts_with('!'), pattern.strip_prefix('!').unwrap_or(pattern));
     let anchored = if pattern.contains('/') {
         pattern.trim_start_matches("./").to_owned()
@@ -58,6 +132,10 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
+    fn new(limit: usize) -> Self {
+        Self { files: BTreeMap::new(), kept: 0, limit, total: 0 }
+    }
+
     fn add(&mut self, path: &Path, found: Found) {
         self.total += found.count;
         self.kept += found.lines.len();
@@ -96,6 +174,12 @@ pub fn files(root: &Path) -> impl Iterator<Item = String> {
 }
 
 impl Context {
+    /// Whether a search of a root must leave out a path, which may be a folder's.
+    fn closer(&self, root: &Target) -> impl Fn(&Path, bool) -> bool + Send + Sync + 'static {
+        let (policy, was_asked) = (self.policy.clone(), self.policy.asks_to_read(&root.path));
+        move |path, is_dir| policy.hides(path, is_dir) || (!was_asked && policy.asks_to_read(path))
+    }
+
     /// Shows each file under a root to one of several visitors, and keeps `limit` lines. Links are listed
     /// and never followed.
     pub(crate) fn search<V: FnMut(&ignore::DirEntry) -> Found + Send>(
@@ -107,20 +191,12 @@ impl Context {
         visitor: impl Fn() -> V,
     ) -> Result<Listing, Failure> {
         root.path.metadata().map_err(|error| root.failure(&error))?;
-        let listing = Mutex::new(Listing { files: BTreeMap::new(), kept: 0, limit, total: 0 });
-        let (policy, was_asked) = (self.policy.clone(), self.policy.asks_to_read(&root.path));
-        let walk = walker(&root.path, move |path, is_dir| {
-            policy.hides(path, is_dir) || (!was_asked && policy.asks_to_read(path))
-        });
-        walk.build_parallel().run(|| {
+        let listing = Mutex::new(Listing::new(limit));
+        walker(&root.path, self.closer(root)).build_parallel().run(|| {
             let (mut visit, listing) = (visitor(), &listing);
             Box::new(move |entry| {
                 if let Ok(entry) = entry
-                    && entry.file_type().is_some_and(|kind| !kind.is_dir())
-                    && let Ok(relative) = entry.path().strip_prefix(&root.path)
-                    && only.is_none_or(|only| {
-                        only.is_match(if entry.depth() == 0 { entry.path() } else { relative })
-                    })
+                    && is_picked(&entry, &root.path, only)
                     && let found @ Found { count: 1.., .. } = visit(&entry)
                 {
                     listing.lock().unwrap_or_else(PoisonError::into_inner).add(entry.path(), found);

@@ -1,4 +1,4 @@
-//! The hooks and MCP servers of a session: the user's own, and then a trusted project's.
+//! The hooks and MCP servers of a session: the user's own, a trusted project's, and then its client's.
 
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,7 @@ use coderd_protocol::api::Origin;
 use coderd_protocol::{Env, Problem, ProblemKind};
 
 use super::project::Heeded;
+use crate::environment::SERVERS;
 
 pub(crate) struct Server {
     pub(crate) definition: Definition,
@@ -66,6 +67,10 @@ impl Additions {
             servers.into_iter().for_each(|it| this.add(it, Origin::User));
         }
         project.servers.iter().for_each(|it| this.add(it.clone(), Origin::Project));
+        if let Some(json) = env.get(SERVERS) {
+            let servers = mcp::parse(SERVERS.as_ref(), json.as_bytes(), None, &mut this.faults);
+            servers.into_iter().for_each(|it| this.add(it, Origin::Environment));
+        }
         this.faults.extend_from_slice(&project.faults);
         this
     }

@@ -1,12 +1,12 @@
 //! Choosing a sandbox by trying it, and keeping it ready for each command.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use coderd_exec::{Backend, Profile, Shell};
 use coderd_policy::Containment;
-use coderd_protocol::event::{Mode, SandboxKind};
+use coderd_protocol::event::{Mode, PermissionSet, SandboxKind};
 use coderd_protocol::{Problem, ProblemKind};
 use coderd_tools::Sandbox;
 
@@ -69,9 +69,10 @@ impl Guard {
         let choose = async || {
             let mut failures = Vec::new();
             for kind in self.wanted() {
-                let tried = match self.backend(kind).await {
+                let tried = match self.backend(kind, env).await {
                     Ok(backend) => match start(backend.clone()).await {
                         Ok(drawn) => Ok((backend, Some(drawn))),
+                        Err(error) if backend.launcher().is_some() => Err(error.to_string()),
                         Err(_) => self.probe(shell, backend.clone()).await.map(|()| (backend, None)),
                     },
                     Err(why) => Err(why),
@@ -112,18 +113,22 @@ impl Guard {
             Backend::Job => {
                 Containment::Missing("a job object holds neither files nor the network".to_owned())
             }
+            Backend::Launched(_) if self.is_isolated() && mode != Mode::Plan && self.policy.set() == PermissionSet::Workspace => {
+                Containment::Enforced { hides_credentials: false }
+            }
+            Backend::Launched(_) => Containment::Missing(format!("coderd enforces nothing behind sandbox.{kind}, unless that is `isolated`")),
             _ => Containment::Enforced { hides_credentials: drawn.hides_credentials },
         };
         Ok(Held { sandbox: Some(drawn.sandbox), containment, failures: failures.clone(), gap: drawn.gap })
     }
 
     /// Fails if a backend was named and can't start.
-    pub(crate) async fn check_named(&self, shell: &Shell) -> Result<(), Problem> {
+    pub(crate) async fn check_named(self: &Arc<Self>, shell: &Shell, env: &Arc<BTreeMap<String, String>>) -> Result<(), Problem> {
         let kind = self.settings.sandbox.kind;
         if matches!(kind, SandboxKind::Auto | SandboxKind::None) {
             return Ok(());
         }
-        async { self.probe(shell, self.backend(kind).await?).await }
+        async { self.probe(shell, self.backend(kind, env).await?).await }
             .await
             .map_err(|why| unavailable(&format!("{kind}: {why}")))
     }
@@ -138,25 +143,14 @@ impl Guard {
         }
     }
 
-    async fn backend(&self, kind: SandboxKind) -> Result<Backend, String> {
+    async fn backend(self: &Arc<Self>, kind: SandboxKind, env: &Arc<BTreeMap<String, String>>) -> Result<Backend, String> {
         let landlock = Backend::landlock_version().min(self.settings.sandbox.landlock_abi.unwrap_or(u8::MAX));
         Ok(match kind {
             SandboxKind::Bubblewrap => {
-                // Never from a folder that a command could write.
-                let folders = ["/usr/bin", "/usr/local/bin"]
-                    .map(PathBuf::from)
-                    .into_iter()
-                    .chain(std::env::split_paths(&self.path));
-                let is_safe = |folder: &PathBuf| {
-                    folder.is_absolute()
-                        && self
-                            .charge
-                            .roots
-                            .iter()
-                            .all(|root| root == "/" || !folder.starts_with(Path::new(root)))
-                };
+                let usual = ["/usr/bin", "/usr/local/bin"].map(PathBuf::from);
+                let folders = self.safe_folders(usual.into_iter().chain(std::env::split_paths(&self.path)));
                 let places: Vec<_> = self.settings.sandbox.bubblewrap.clone().map_or_else(
-                    || folders.filter(is_safe).map(|it| it.join("bwrap")).collect(),
+                    || folders.iter().map(|it| it.join("bwrap")).collect(),
                     |it| vec![it],
                 );
                 let program = unblock(move || places.into_iter().find(|path| path.is_file())).await;
@@ -164,7 +158,11 @@ impl Guard {
             }
             SandboxKind::Landlock => Backend::Landlock(landlock),
             SandboxKind::Seatbelt => Backend::Seatbelt,
-            _ => Backend::Job,
+            SandboxKind::Job => Backend::Job,
+            _ => {
+                let (guard, env) = (self.clone(), env.clone());
+                unblock(move || guard.launched(&env)).await?
+            }
         })
     }
 
@@ -176,7 +174,7 @@ impl Guard {
     }
 }
 
-fn unavailable(why: &str) -> Problem {
+pub(super) fn unavailable(why: &str) -> Problem {
     ProblemKind::Unavailable
         .because(format!("the sandbox can't start: {why}"))
         .advise("Fix that, or choose another with --sandbox: `auto` takes the best that works, and `none` turns it off.")

@@ -100,6 +100,11 @@ impl Guard {
         env: &BTreeMap<String, String>,
     ) -> io::Result<Drawn> {
         let (policy, layout, limits) = (&*self.policy, &self.policy.layout, &self.settings.sandbox);
+        if let Backend::Launched(_) = backend {
+            let profile = Arc::new(Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("launcher")));
+            let sandbox = Sandbox { profile, env: BTreeMap::new(), git: Vec::new() };
+            return Ok(Drawn { sandbox, hides_credentials: false, gap: None });
+        }
         let mut survey = lock(&self.survey);
         survey.iter_mut().for_each(|survey| survey.update(policy));
         let survey = survey.get_or_insert_with(|| Survey::new(policy));
@@ -134,7 +139,8 @@ impl Guard {
         let may_write = mode != Mode::Plan && policy.set() == PermissionSet::Workspace;
 
         let mut profile = Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("stand-ins"));
-        profile.caches = Some(Caches::find(self.caches.clone(), workspace, &layout.home, env));
+        let has_own_programs = profile.backend.launcher().is_some();
+        profile.caches = (!has_own_programs).then(|| Caches::find(self.caches.clone(), workspace, &layout.home, env));
         (profile.max_processes, profile.max_memory) =
             (limits.max_processes, limits.max_memory.map(u32::from));
         profile.ports = policy.allowed(RuleKind::Port).filter_map(|port| port.parse().ok()).collect();
@@ -158,7 +164,7 @@ impl Guard {
             [
                 holes,
                 places.clone(),
-                tool_folders(&layout.home, env),
+                if has_own_programs { Vec::new() } else { tool_folders(&layout.home, env) },
                 Vec::from_iter(worktree.map(|it| it.0.to_owned())),
             ]
             .concat(),

@@ -31,6 +31,7 @@ impl Guard {
             Some(Backend::Landlock(version)) => (SandboxKind::Landlock, *version),
             Some(Backend::Seatbelt) => (SandboxKind::Seatbelt, 0),
             Some(Backend::Job) => (SandboxKind::Job, 0),
+            Some(Backend::Container(_) | Backend::Launched(_)) => (self.settings.sandbox.kind, 0),
             None => (SandboxKind::None, 0),
         };
         let (is_landlock, is_bubblewrap) = (kind == SandboxKind::Landlock, kind == SandboxKind::Bubblewrap);
@@ -59,7 +60,7 @@ impl Guard {
                     "outside it they can list names, change modes and times, and write /dev/shm",
                 ),
                 when(
-                    is_bubblewrap && denies_writes,
+                    (is_bubblewrap || kind == SandboxKind::Container) && denies_writes,
                     "a command can create a denied path that does not exist yet",
                 ),
                 held.gap.clone(),
@@ -132,7 +133,9 @@ impl Guard {
             ("hostAllowlist", or_none(hosts, "Only the URLs in a curl or wget command are judged.")),
             ("mcpEffects", (Level::None, mcp.to_owned())),
         ];
-        let dimensions = dimensions.map(|(name, (level, detail))| Dimension::new(name, level, detail));
+        let findings = dimensions.into_iter().map(|(name, usual)| (name, Some(usual))).chain([("undo", None)]);
+        let dimension = |(name, usual)| self.finding_elsewhere(name).or(usual).map(|(level, detail)| Dimension::new(name, level, detail));
+        let dimensions: Vec<_> = findings.filter_map(dimension).collect();
         let failures = held.failures.iter().map(|failure| format!("Can't use {failure}"));
         let notes: Vec<_> =
             failures.chain(self.all_warnings().iter().map(|warning| format!("Warning: {warning}"))).collect();

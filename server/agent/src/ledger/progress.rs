@@ -12,6 +12,8 @@ use crate::hooks;
 /// How far the running turn has come.
 #[derive(Default)]
 pub(crate) struct Progress {
+    /// That of its `turn.started`.
+    pub(crate) first_seq: u64,
     pub(crate) steps: u32,
     pub(crate) spent: Spent,
     pub(crate) has_compacted: bool,

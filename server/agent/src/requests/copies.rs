@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use coderd_protocol::api::{Archive, ForkSession, ImportSession};
 use coderd_protocol::event::{SessionForked, SessionImported};
-use coderd_protocol::{BlobId, Event, EventData, Problem, ProblemKind, SessionSummary};
+use coderd_protocol::{BlobId, Event, EventData, Problem, ProblemKind, SessionId, SessionSummary};
 use serde::Deserialize;
 
 use super::{Command, invalid, locate};
@@ -29,10 +29,7 @@ impl Agent {
         if source.is_ephemeral {
             return Err(invalid("an ephemeral session can't be forked, since the fork would be stored"));
         }
-        let mut events = Vec::new();
-        while let page @ [_, ..] = &mut source.events_after(events.len() as u64).await?[..] {
-            events.extend_from_slice(page);
-        }
+        let mut events = source.events_between(0, u64::MAX).await?;
         let wanted = |event: &Event| match (&event.data, &request.turn_id) {
             (EventData::TurnEnded(_), Some(turn_id)) => event.turn_id.as_ref() == Some(turn_id),
             (EventData::TurnEnded(ended), None) => {
@@ -47,12 +44,9 @@ impl Agent {
                     .advise(format!("`coder sessions show {}` lists its turns.", source.id))
             })?;
         events.truncate(last + 1);
-        let mut blobs = BTreeMap::new();
-        for id in events.iter().flat_map(Archive::blobs_of) {
-            blobs.insert(id.clone(), context::blob(&source, id).await?);
-        }
+        let blobs = blobs_of(&source, &events).await?;
         let forked = SessionForked::new(&source.id).turn_id(events[last].turn_id.clone());
-        self.adopt(events, blobs, forked.into(), Some(&source), command).await
+        self.adopt(random_id().into(), events, blobs, forked.into(), Some(&source), command).await
     }
 
     /// `session/import`
@@ -65,18 +59,19 @@ impl Agent {
         let imported =
             SessionImported::new(cwd, workspace, self.settings(&coderd_protocol::Env::default()).await?.mode);
         let archive = unblock(move || read_archive(Path::new(&request.path))).await?;
-        self.adopt(archive.events, archive.blobs, imported.into(), None, command).await
+        self.adopt(random_id().into(), archive.events, archive.blobs, imported.into(), None, command).await
     }
 
-    async fn adopt(
+    pub(super) async fn adopt(
         self: &Arc<Self>,
+        id: SessionId,
         events: Vec<Event>,
         blobs: BTreeMap<BlobId, String>,
         marker: EventData,
         source: Option<&Session>,
         command: Option<&Command>,
     ) -> Result<SessionSummary, Problem> {
-        let session = self.register(random_id().into(), None);
+        let session = self.register(id, None);
         let claim = session.claim().await?;
         if let Some(source) = source {
             session.inherit_environment(source).await?;
@@ -129,15 +124,27 @@ fn read_archive(path: &Path) -> Result<Archive, Problem> {
         return Err(ProblemKind::UnsupportedVersion.because(message).advise("Upgrade coderd."));
     }
     let archive: Archive = serde_json::from_str(&json).map_err(|error| unusable(&error))?;
+    check_log(&archive).map_err(|cause| unusable(&cause)).map(|()| archive)
+}
+
+pub(super) fn check_log(archive: &Archive) -> Result<(), String> {
     if !matches!(archive.events.first(), Some(Event { data: EventData::SessionCreated(_), .. })) {
-        return Err(unusable(&"its first event is not session.created"));
+        return Err("its first event is not session.created".to_owned());
     }
     for (event, seq) in archive.events.iter().zip(1..) {
         if event.seq != seq {
-            return Err(unusable(&format!("event {seq} is missing")));
+            return Err(format!("event {seq} is missing"));
         } else if Archive::blobs_of(event).any(|id| !archive.blobs.contains_key(id)) {
-            return Err(unusable(&format!("the blob of event {seq} is missing")));
+            return Err(format!("the blob of event {seq} is missing"));
         }
     }
-    Ok(archive)
+    Ok(())
+}
+
+pub(super) async fn blobs_of(source: &Session, events: &[Event]) -> Result<BTreeMap<BlobId, String>, Problem> {
+    let mut blobs = BTreeMap::new();
+    for id in events.iter().flat_map(Archive::blobs_of) {
+        blobs.insert(id.clone(), context::blob(source, id).await?);
+    }
+    Ok(blobs)
 }

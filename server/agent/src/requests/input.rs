@@ -15,6 +15,7 @@ use coderd_protocol::{
 };
 
 use super::{Command, check_env, invalid, known, locate, receipt, within};
+use crate::environment::Environment;
 use crate::guard::Charge;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
@@ -139,8 +140,8 @@ impl Agent {
         if request.trust == Some(true) {
             charge.trusted = self.project_hashes(state.summary.project(), &env).await;
         }
-        let (trusted, guard) = (charge.trusted.clone(), self.guard(charge, &env, Vec::new()).await?);
-        guard.check_named(&scratch.backend.shell).await?;
+        let (trusted, guard) = (charge.trusted.clone(), Arc::new(self.guard(charge, &env, Vec::new()).await?));
+        guard.check_named(&scratch.backend.shell, &Arc::new(Environment::of(env.clone()).for_commands())).await?;
         let settings = &guard.settings;
         let verifies = request.verify != Some(false);
         let checks =

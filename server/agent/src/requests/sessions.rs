@@ -209,7 +209,7 @@ impl Agent {
     }
 }
 
-fn at_work(id: &SessionId) -> Problem {
+pub(super) fn at_work(id: &SessionId) -> Problem {
     ProblemKind::Busy
         .because(format!("the session {id} has an open turn"))
         .advise(format!("Stop it first: coder interrupt {id}"))
@@ -262,8 +262,16 @@ impl Writer<'_> {
 }
 
 impl Session {
-    /// Works without loading the session, so that even a damaged one can be deleted. Gives the folders that it had.
+    /// Gives the folders that it had.
     async fn delete(&self, receipt: Option<Receipt>) -> Result<Vec<String>, Problem> {
+        let summary = self.summary().await?;
+        self.erase(receipt, true).await?;
+        self.withdraw_copy().await;
+        Ok([summary.workspace].into_iter().chain(summary.add_dirs).collect())
+    }
+
+    /// Works without loading the session, so that even a damaged one can be deleted.
+    pub(super) async fn erase(&self, receipt: Option<Receipt>, with_worktree: bool) -> Result<(), Problem> {
         let loaded = self.loaded.lock().await;
         let claim = if loaded.is_none() { self.claim().await? } else { None };
         let summary = self.summary().await?;
@@ -273,7 +281,9 @@ impl Session {
         if let Some(loaded) = &*loaded {
             loaded.backend.shell.close().await;
         }
-        worktrees::remove(&summary, &self.environment().await.client).await?;
+        if with_worktree {
+ worktrees::remove(&summary, &self.environment().await.client).await?;
+}
         self.store.delete(&self.id, receipt).await?;
         self.agent.vault.forget(&self.id);
         self.agent.board.forget(&self.id);
@@ -282,7 +292,7 @@ impl Session {
         drop(({ loaded }.take(), claim));
         let folders = [self.dir.clone(), self.sandbox_folder()];
         let _ = unblock(move || folders.map(std::fs::remove_dir_all)).await;
-        Ok([summary.workspace].into_iter().chain(summary.add_dirs).collect())
+        Ok(())
     }
 
     /// Holds an ephemeral session, which nothing could load again, until nobody has a use for it.

@@ -63,14 +63,16 @@ impl Turn {
         let context = self.context(means, &guard, held, check.as_ref(), &session.writer().await?.ledger);
         let limits = Some(guard.clone()).filter(|_| self.open.request.has_model());
         let watchers = hooks.clone();
+        let aimed = guard.clone();
         let (mut plans, context) = unblock(move || {
+            aimed.aim(&context.backend, &context.client_env)?;
             let plan = |open: &OpenCall| {
                 let prepared = plan(open, &context, limits.as_deref().filter(|_| open.check.is_none()))?;
                 watchers.iter().try_for_each(|hooks| hooks.check_stand_in(&prepared)).map(|()| prepared)
             };
-            (calls.into_iter().map(|open| (plan(&open), open)).collect::<Vec<_>>(), context)
+            Ok::<_, Problem>((calls.into_iter().map(|open| (plan(&open), open)).collect::<Vec<_>>(), context))
         })
-        .await;
+        .await?;
         self.plan_tasks(&mut plans, means, &guard).await?;
         let (mut batch, mut recorder) = (self.batch(), None);
         if let Some((plan, _)) = plans.first_mut() {

@@ -1,4 +1,4 @@
-//! Sockets that belong to a sandbox's own network. The supervisor's standard error is a Unix socket: for
+//! Sockets that belong to a sandbox's own network. The supervisor has a Unix socket to the daemon: for
 //! each byte that the daemon sends there, it sends a descriptor back.
 
 use std::fs::File;
@@ -71,8 +71,8 @@ fn request(mut channel: &UnixStream, what: u8) -> io::Result<OwnedFd> {
 }
 
 /// The supervisor's side. It runs until the daemon stops asking.
-pub(crate) fn serve(namespace: &File) -> io::Result<()> {
-    let (mut channel, mut what) = (UnixStream::from(io::stderr().as_fd().try_clone_to_owned()?), [0]);
+pub(crate) fn serve(namespace: &File, mut channel: UnixStream) -> io::Result<()> {
+    let mut what = [0];
     loop {
         channel.read_exact(&mut what)?;
         let socket = |family| {

@@ -19,7 +19,8 @@ pub(crate) fn declare(command: &str, wants_out: bool, context: &Context) -> Decl
     let inside = read(command, has_sandbox, context);
     let signs =
         || context.backend.git_signs_commits(&context.outside_view(&context.shell.cwd), &context.client_env);
-    if !has_sandbox || !(wants_out || inside.script.only_needs_credentials(signs)) {
+    // This machine has other files, so there is nowhere to be let out to.
+    if !has_sandbox || context.backend.remote().is_some() || !(wants_out || inside.script.only_needs_credentials(signs)) {
         return inside;
     }
     let mut outside = Declaration { is_outside: true, ..read(command, false, context) };

@@ -1,0 +1,146 @@
+//! `coder acp`: an agent of the Agent Client Protocol, version 1, for editors.
+//!
+//! It is a client of the daemon like any other, so a session outlives the editor, and shows what other clients do to it.
+
+mod approvals;
+mod peer;
+mod prompt;
+mod servers;
+mod session;
+mod updates;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use coderd_protocol::api::{CreateSession, GetSession, ListSessions, UpdateSession};
+use coderd_protocol::event::Mode;
+use coderd_protocol::{Problem, ProblemKind, SessionId, SessionSummary};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use self::peer::{Incoming, Peer};
+use self::session::{Order, Session};
+use crate::exit::usage;
+use crate::headless::choices::Choices;
+use crate::invocation::Invocation;
+
+/// The params of the methods that open a session.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Opening {
+    cwd: String,
+    session_id: Option<SessionId>,
+    #[serde(default)]
+    additional_directories: Vec<String>,
+    #[serde(default)]
+    mcp_servers: Vec<servers::Server>,
+}
+
+struct Bridge {
+    here: Invocation,
+    peer: Arc<Peer>,
+    choices: Arc<Choices>,
+    /// The mode of new sessions. It is no part of each turn, since the editor may change it.
+    mode: Option<Mode>,
+    sessions: HashMap<SessionId, mpsc::Sender<Order>>,
+}
+
+/// Runs until standard input ends. No turn ends with it.
+pub(crate) async fn serve(here: &Invocation, mut choices: Choices) -> Result<(), Problem> {
+    let (peer, mode) = (Arc::new(Peer::new(here.console)), choices.rights.mode.take());
+    let mut bridge = Bridge { here: here.clone(), peer: peer.clone(), choices: Arc::new(choices), mode, sessions: HashMap::new() };
+    let mut input = tokio::io::BufReader::new(tokio::io::stdin());
+    while let Some(Incoming { id, method, params }) = peer.next(&mut input).await {
+        if let Some(answer) = bridge.handle(&id, &method, params).await.transpose() {
+            peer.answer(id, answer);
+        }
+    }
+    Ok(())
+}
+
+fn parse<T: serde::de::DeserializeOwned>(params: Value) -> Result<T, Problem> {
+    serde_json::from_value(params).map_err(|error| usage(format!("invalid params: {error}")))
+}
+
+impl Bridge {
+    /// `None` if a session's own task will answer.
+    async fn handle(&mut self, id: &Option<Value>, method: &str, mut params: Value) -> Result<Option<Value>, Problem> {
+        let session = SessionId::from(params["sessionId"].as_str().unwrap_or_default());
+        Ok(Some(match method {
+            "initialize" => json!({
+                "protocolVersion": 1,
+                "agentInfo": {"name": "coder", "version": crate::VERSION},
+                "authMethods": [],
+                "agentCapabilities": {
+                    "loadSession": true,
+                    "promptCapabilities": {"image": true, "embeddedContext": true},
+                    "mcpCapabilities": {"http": true, "sse": true},
+                    "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "additionalDirectories": {}},
+                },
+            }),
+            "session/new" | "session/load" | "session/resume" => {
+                return self.open(id.clone(), method, parse(params)?).await.map(|()| None);
+            }
+            "session/list" => self.list(params).await?,
+            "session/prompt" => {
+                let input = prompt::input(parse(params.get_mut("prompt").map(Value::take).unwrap_or_default())?)?;
+                return self.order(&session, Order::Prompt(id.clone(), input)).await.map(|()| None);
+            }
+            "session/cancel" => self.order(&session, Order::Cancel).await.map(|()| json!({}))?,
+            "session/close" => {
+                self.order(&session, Order::Close).await?;
+                self.sessions.remove(&session);
+                json!({})
+            }
+            "session/set_mode" => {
+                let mode: Mode = params["modeId"].as_str().unwrap_or_default().parse().map_err(usage)?;
+                self.here.client.call(UpdateSession::new(session).mode(mode)).await.map(|_| json!({}))?
+            }
+            _ => return Err(ProblemKind::MethodNotFound.because(format!("there is no method `{method}`"))),
+        }))
+    }
+
+    async fn order(&self, id: &SessionId, order: Order) -> Result<(), Problem> {
+        let closed = || ProblemKind::NotFound.because(format!("the session `{id}` is not open here")).advise("Load it first.");
+        self.sessions.get(id).ok_or_else(closed)?.send(order).await.map_err(|_| closed())
+    }
+
+    async fn open(&mut self, request: Option<Value>, method: &str, opening: Opening) -> Result<(), Problem> {
+        let (mut here, choices) = (self.here.within(Path::new(&opening.cwd)), &self.choices);
+        servers::put_in(&mut here.env, opening.mcp_servers);
+        let own = choices.add_dir.iter().map(|it| here.absolute(it)).collect::<Result<Vec<_>, _>>()?;
+        let (client, folders) = (here.daemon().await?, [own, opening.additional_directories].concat());
+        let summary = match opening.session_id.filter(|_| method != "session/new") {
+            Some(id) if folders.is_empty() => client.call(GetSession::new(id)).await?,
+            Some(id) => client.call(UpdateSession::new(id).add_dirs(folders)).await?,
+            None if method != "session/new" => return Err(usage("invalid params: `sessionId` is missing")),
+            None => {
+                let create = CreateSession::new(opening.cwd).env(here.env.clone()).add_dirs(folders).mode(self.mode);
+                client.call(create.worktree(choices.worktree).trust(choices.trust)).await?
+            }
+        };
+        let ((sender, orders), id) = (mpsc::channel(64), summary.session_id.clone());
+        let session = Session::open(here, self.peer.clone(), choices.clone(), &summary, method == "session/load").await?;
+        let describe = |mode: &Mode| json!({"id": mode, "name": crate::words::sentence(mode.as_str()).trim_end_matches('.'), "description": crate::words::mode(*mode)});
+        let mut result = json!({"modes": {"currentModeId": summary.mode, "availableModes": Mode::ALL.iter().map(describe).collect::<Value>()}});
+        if method == "session/new" {
+            result["sessionId"] = json!(id);
+        }
+        self.peer.answer(request, Ok(result));
+        self.sessions.insert(id, sender);
+        tokio::spawn(session.run(orders));
+        Ok(())
+    }
+
+    async fn list(&self, params: Value) -> Result<Value, Problem> {
+        let text = |key: &str| params[key].as_str().map(str::to_owned);
+        let page = self.here.daemon().await?.call(ListSessions::new().top_level(true).workspace(text("cwd")).cursor(text("cursor"))).await?;
+        let info = |it: &SessionSummary| {
+            let at = jiff::Timestamp::from_millisecond(it.updated_at as i64).unwrap_or_default().to_string();
+            json!({"sessionId": it.session_id, "cwd": it.cwd, "title": crate::words::title(it), "updatedAt": at})
+        };
+        Ok(json!({"sessions": page.sessions.iter().map(info).collect::<Value>(), "nextCursor": page.next_cursor}))
+    }
+}

@@ -1,0 +1,56 @@
+//! Approvals as permission requests. One that another client answers is taken back from the editor.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use coderd_protocol::api::ResolveApproval;
+use coderd_protocol::client::Client;
+use coderd_protocol::event::{ApprovalRequested, Decision, Scope};
+use coderd_protocol::{ApprovalId, PendingApproval, SessionId};
+use serde_json::{Value, json};
+
+use super::peer::Peer;
+use super::updates::describe;
+
+/// The approvals that the editor has been asked about, for one of its sessions.
+pub(super) struct Asked {
+    pub(super) client: Client,
+    pub(super) peer: Arc<Peer>,
+    pub(super) session: SessionId,
+    pub(super) open: HashSet<ApprovalId>,
+}
+
+impl Asked {
+    /// Makes them those that are pending.
+    pub(super) fn follow<'a>(&mut self, pending: impl Iterator<Item = &'a PendingApproval>) {
+        let mut gone = std::mem::take(&mut self.open);
+        for PendingApproval { request, .. } in pending {
+            if self.open.insert(request.approval_id.clone()) && !gone.remove(&request.approval_id) {
+                self.ask(request);
+            }
+        }
+        gone.iter().for_each(|id| self.peer.withdraw(id.as_str()));
+    }
+
+    fn ask(&self, request: &ApprovalRequested) {
+        let ApprovalRequested { approval_id, call_id, name, title, accesses, diff, reason, subjects, .. } = request;
+        let option = |id: &str, name: &str, kind: &str| json!({"optionId": id, "name": name, "kind": kind});
+        let lasting = [("session", "for this session"), ("always", "always, in this project")]
+            .map(|(scope, when)| option(scope, &format!("Allow {} {when}", subjects.join(", ")), "allow_always"));
+        let lasting = lasting.into_iter().filter(|_| !subjects.is_empty());
+        let options: Value = [option("once", "Allow", "allow_once")].into_iter().chain(lasting).chain([option("deny", "Deny", "reject_once")]).collect();
+        let mut call = describe(call_id, name, title, accesses, diff.as_ref());
+        let why = json!({"type": "content", "content": {"type": "text", "text": format!("It asks because {reason}.")}});
+        call["content"].as_array_mut().into_iter().for_each(|content| content.push(why.clone()));
+        let params = json!({"sessionId": self.session, "toolCall": call, "options": options});
+        let (answer, client, id) = (self.peer.ask(approval_id.as_str(), "session/request_permission", params), self.client.clone(), approval_id.clone());
+        // With no choice it stays open, for an interrupt or another client.
+        tokio::spawn(async move {
+            let resolve = match answer.await.ok()?["outcome"]["optionId"].as_str()? {
+                "deny" => ResolveApproval::new(id, Decision::Deny),
+                scope => ResolveApproval::new(id, Decision::Allow).scope(scope.parse::<Scope>().ok()?),
+            };
+            client.call(resolve).await.ok()
+        });
+    }
+}

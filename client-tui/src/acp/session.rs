@@ -1,0 +1,197 @@
+//! One session that an editor has open: its frames go to the editor, and the editor's orders to the daemon.
+
+use std::sync::Arc;
+
+use coderd_protocol::api::{AnswerQuestion, Attach, CommandInfo, ExpandCommand, InterruptTurn, ListCommands, ListSessions, SubmitTurn, WhenBusy};
+use coderd_protocol::client::{Attachment, Watcher};
+use coderd_protocol::event::{EndReason, Input, TurnEnded};
+use coderd_protocol::{EventData, Frame, PendingApproval, Problem, ProblemKind, SessionId, SessionState, SessionSummary, TurnId, WatchFrame};
+use futures_util::future::OptionFuture;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::approvals::Asked;
+use super::peer::Peer;
+use super::updates::{Translator, aside};
+use crate::headless::choices::Choices;
+use crate::invocation::Invocation;
+
+pub(super) enum Order {
+    /// With the id of the request, which is answered when the turn ends.
+    Prompt(Option<Value>, Vec<Input>),
+    Cancel,
+    /// Lets go of the session, and stops what this editor started in it.
+    Close,
+}
+
+pub(super) struct Session {
+    here: Invocation,
+    peer: Arc<Peer>,
+    choices: Arc<Choices>,
+    state: SessionState,
+    /// `None` once the daemon has been stopped, until the next prompt starts it.
+    frames: Option<Attachment>,
+    /// The inbox, from the first subagent on, and what it has for those.
+    inbox: (Option<Watcher>, Vec<PendingApproval>),
+    translator: Translator,
+    asked: Asked,
+    /// The prompts that have no answer yet.
+    prompts: Vec<(TurnId, Option<Value>)>,
+}
+
+impl Session {
+    /// Reads the log, and with `replays` shows it to the editor.
+    pub(super) async fn open(here: Invocation, peer: Arc<Peer>, choices: Arc<Choices>, summary: &SessionSummary, replays: bool) -> Result<Self, Problem> {
+        let id = summary.session_id.clone();
+        let mut frames = here.client.attach(Attach::new(&id).env(here.env.clone())).await?;
+        let asked = Asked { client: here.client.clone(), peer: peer.clone(), session: id.clone(), open: Default::default() };
+        let (inbox, translator, prompts) = Default::default();
+        let mut this = Self { here, peer, choices, state: SessionState::new(id), frames: None, inbox, translator, asked, prompts };
+        loop {
+            let frame = frames.next().await?;
+            this.fold(&frame).into_iter().filter(|_| replays).for_each(|it| this.update(it));
+            if let Frame::Synced(_) = frame {
+                return Ok(Self { frames: Some(frames), ..this });
+            }
+        }
+    }
+
+    fn id(&self) -> &SessionId {
+        &self.state.summary.session_id
+    }
+
+    fn update(&self, update: Value) {
+        self.peer.notify("session/update", json!({"sessionId": self.id(), "update": update}));
+    }
+
+    fn fold(&mut self, frame: &Frame) -> Vec<Value> {
+        let (mode, title) = (self.state.summary.mode, self.state.summary.title.clone());
+        if let Frame::Event(event) = frame {
+            self.state.apply(event);
+        }
+        let (mut updates, now) = (self.translator.translate(frame, &self.state), &self.state.summary);
+        updates.extend((now.mode != mode).then(|| json!({"sessionUpdate": "current_mode_update", "currentModeId": now.mode})));
+        updates.extend((now.title != title).then(|| json!({"sessionUpdate": "session_info_update", "title": now.title})));
+        updates
+    }
+
+    pub(super) async fn run(mut self, mut orders: mpsc::Receiver<Order>) {
+        self.offer_commands().await;
+        if self.state.running.is_some() {
+            self.inbox.0 = self.here.client.watch().await.ok();
+        }
+        loop {
+            self.asked.follow(self.state.approvals.iter().chain(&self.inbox.1));
+            tokio::select! {
+                order = orders.recv() => match order {
+                    Some(Order::Prompt(id, input)) => match self.prompt(input).await {
+                        Ok(turn) => self.prompts.push((turn, id)),
+                        Err(problem) => self.peer.answer(id, Err(problem)),
+                    },
+                    Some(Order::Cancel) => self.cancel(true).await,
+                    Some(Order::Close) => break self.cancel(false).await,
+                    None => break,
+                },
+                Some(frame) = OptionFuture::from(self.frames.as_mut().map(Attachment::next)) => self.hear(frame).await,
+                Some(frame) = OptionFuture::from(self.inbox.0.as_mut().map(Watcher::next)) => self.watch(frame).await,
+            }
+        }
+        self.asked.follow([].into_iter());
+        self.answer(None, Ok("cancelled"));
+    }
+
+    async fn offer_commands(&self) {
+        let Ok(setting) = self.here.setting() else { return };
+        let Ok(list) = self.here.client.call(ListCommands::new(setting.trust(self.choices.trust))).await else { return };
+        let command = |it: &CommandInfo| json!({"name": it.name, "description": it.description, "input": {"hint": it.arguments}});
+        self.update(json!({"sessionUpdate": "available_commands_update", "availableCommands": list.commands.iter().map(command).collect::<Value>()}));
+    }
+
+    /// Answers the prompts of one turn, or all.
+    fn answer(&mut self, turn: Option<&TurnId>, reason: Result<&str, Problem>) {
+        for (_, id) in self.prompts.extract_if(.., |it| turn.is_none_or(|turn| *turn == it.0)) {
+            self.peer.answer(id, reason.clone().map(|it| json!({"stopReason": it})));
+        }
+    }
+
+    async fn hear(&mut self, frame: Result<Frame, Problem>) {
+        let frame = match frame {
+            Ok(frame) => frame,
+            Err(problem) => {
+                self.frames = None;
+                return self.answer(None, Err(problem));
+            }
+        };
+        self.fold(&frame).into_iter().for_each(|it| self.update(it));
+        let Frame::Event(event) = frame else { return };
+        match event.data {
+            EventData::TaskStarted(_) if self.inbox.0.is_none() => self.inbox.0 = self.here.client.watch().await.ok(),
+            // An editor takes no text while a prompt is open. Its next one is the answer.
+            EventData::QuestionAsked(_) => self.answer(event.turn_id.as_ref(), Ok("end_turn")),
+            EventData::TurnEnded(ended) => {
+                if self.prompts.iter().all(|it| Some(&it.0) != event.turn_id.as_ref()) {
+                    ended.error.iter().for_each(|problem| self.update(aside(&problem.to_string())));
+                }
+                self.asked.follow(self.state.approvals.iter());
+                self.answer(event.turn_id.as_ref(), stop_reason(ended));
+            }
+            _ => {}
+        }
+    }
+
+    async fn watch(&mut self, frame: Result<WatchFrame, Problem>) {
+        let mut approvals = match frame {
+            Ok(WatchFrame::Inbox(inbox)) => inbox.approvals,
+            Ok(WatchFrame::Snapshot(snapshot)) => snapshot.inbox.approvals,
+            Ok(_) => return,
+            Err(_) => return self.inbox = Default::default(),
+        };
+        if let Ok(under) = self.here.client.call(ListSessions::new().under(self.id().clone()).limit(1000)).await {
+            approvals.retain(|it| under.sessions.iter().any(|agent| agent.session_id == it.session_id));
+            self.inbox.1 = approvals;
+        }
+    }
+
+    async fn prompt(&mut self, mut input: Vec<Input>) -> Result<TurnId, Problem> {
+        let (here, client, typed) = (&self.here, &self.here.client, Input::join(&input[..1]));
+        if self.frames.is_none() {
+            self.frames = Some(client.attach(Attach::new(self.id()).after(self.state.summary.head).env(here.env.clone())).await?);
+        }
+        if let Some((pending, turn)) = self.state.questions.first().zip(self.state.running.as_ref()) {
+            let (count, text) = (pending.request.questions.len(), Input::join(&input));
+            let lines: Vec<_> = text.lines().filter(|it| !it.trim().is_empty()).map(|it| vec![it.to_owned()]).collect();
+            let answers = if lines.len() == count { lines } else { vec![vec![text]; count] };
+            return client.call(AnswerQuestion::new(&pending.request.question_id, answers)).await.map(|_| turn.turn_id.clone());
+        } else if typed.starts_with('/') {
+            match client.call(ExpandCommand::new(here.setting()?.trust(self.choices.trust), typed)).await {
+                Err(problem) if problem.kind == ProblemKind::NotFound => {}
+                expansion => drop(input.splice(..1, expansion?.input)),
+            }
+        }
+        for path in self.choices.attach.iter().filter(|_| self.state.summary.turns == 0) {
+            input.push(crate::attachments::read(here.own_file(path)?.as_ref())?);
+        }
+        let submit = SubmitTurn::new(self.id(), input).when_busy(WhenBusy::Queue).env(here.env.clone());
+        let submitted = client.call(self.choices.apply(submit)).await?;
+        self.translator.own.push(submitted.input_id);
+        Ok(submitted.turn_id)
+    }
+
+    /// With `any`, a turn that another client began is stopped too, if the editor has none.
+    async fn cancel(&self, any: bool) {
+        let running = self.state.running.iter().filter(|_| any && self.prompts.is_empty()).map(|it| &it.turn_id);
+        for turn in self.prompts.iter().rev().map(|it| &it.0).chain(running).cloned().collect::<Vec<_>>() {
+            let _ = self.here.client.call(InterruptTurn::new(self.id()).turn_id(turn)).await;
+        }
+    }
+}
+
+fn stop_reason(ended: TurnEnded) -> Result<&'static str, Problem> {
+    Ok(match ended.reason {
+        EndReason::Interrupted | EndReason::Withdrawn => "cancelled",
+        EndReason::Refusal => "refusal",
+        EndReason::OutputLimit | EndReason::ContextOverflow => "max_tokens",
+        EndReason::StepLimit | EndReason::CostLimit | EndReason::TimeLimit => "max_turn_requests",
+        _ => return ended.error.map_or(Ok("end_turn"), Err),
+    })
+}

@@ -1,0 +1,209 @@
+//! From a session's frames to the editor's `session/update`s.
+
+use std::collections::HashMap;
+
+use coderd_protocol::event::{Access, Diff, Input, Message, Role, Todo, TodoStatus, ToolFinished, TurnEnded, Verification};
+use coderd_protocol::{CallId, Delta, DeltaKind, Event, EventData, Frame, InputId, SessionState, text};
+use serde_json::{Value, json};
+
+use crate::words;
+
+/// Each update of a running command repeats all of its output that is shown.
+const OUTPUT_BYTES: usize = 8 << 10;
+
+#[derive(Default)]
+pub(super) struct Translator {
+    /// The messages that the editor sent, and has shown already.
+    pub(super) own: Vec<InputId>,
+    /// How much of the reply and of its reasoning has been sent.
+    sent: [usize; 2],
+    /// The open calls that the editor knows of: the files that each changes, and its output so far.
+    calls: HashMap<CallId, (Vec<String>, String)>,
+}
+
+fn chunk(kind: &str, text: &str) -> Value {
+    json!({"sessionUpdate": format!("{kind}_chunk"), "content": {"type": "text", "text": text}})
+}
+
+/// Words of ours, apart from the model's.
+pub(super) fn aside(text: &str) -> Value {
+    chunk("agent_message", &format!("\n\n> {}\n\n", text.replace('\n', "\n> ")))
+}
+
+/// Text that an editor is not to read as Markdown.
+fn verbatim(output: &str) -> Value {
+    let fence = "`".repeat(output.split(|it| it != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    json!({"type": "content", "content": {"type": "text", "text": format!("{fence}\n{}\n{fence}", output.trim_end())}})
+}
+
+fn changed(accesses: &[Access]) -> Vec<String> {
+    let path = |it: &Access| if let Access::FileWrite { path } | Access::FileDelete { path } = it { Some(path.clone()) } else { None };
+    accesses.iter().filter_map(path).collect()
+}
+
+/// Each hunk as an old text and a new. A diff has paths as the model wrote them, and `paths` are the whole ones.
+fn hunks(diff: &Diff, paths: &[String]) -> Vec<Value> {
+    let (mut all, mut names, mut left) = (Vec::<(&str, Option<String>, String)>::new(), ["", ""], [0usize; 2]);
+    for line in diff.text.split_inclusive('\n') {
+        match (line.split_at_checked(1).unwrap_or_default(), all.last_mut()) {
+            ((sign @ (" " | "-" | "+"), text), Some((_, old, new))) if left != [0, 0] => {
+                old.iter_mut().filter(|_| sign != "+").for_each(|old| old.push_str(text));
+                new.extend((sign != "-").then_some(text));
+                left = [left[0].saturating_sub(usize::from(sign != "+")), left[1].saturating_sub(usize::from(sign != "-"))];
+            }
+            _ if let Some(name) = line.strip_prefix("--- ") => names[0] = name.trim_end(),
+            _ if let Some(name) = line.strip_prefix("+++ ") => names[1] = name.trim_end(),
+            _ if line.starts_with("@@ ") => {
+                let count = |nth| line.split(' ').nth(nth).and_then(|it| it.split_once(',')?.1.parse().ok()).unwrap_or(1);
+                let name = names[1].strip_prefix("b/").or(names[0].strip_prefix("a/")).unwrap_or_default();
+                let path = paths.iter().filter(|it| std::path::Path::new(it).ends_with(name)).min_by_key(|it| it.len());
+                all.push((path.map_or(name, String::as_str), (names[0] != "/dev/null").then(String::new), String::new()));
+                left = [count(1), count(2)];
+            }
+            _ => {}
+        }
+    }
+    all.into_iter().map(|(path, old, new)| json!({"type": "diff", "path": path, "oldText": old, "newText": new})).collect()
+}
+
+/// A call, as far as it is known before it acts.
+pub(super) fn describe(id: &CallId, name: &str, title: &str, accesses: &[Access], diff: Option<&Diff>) -> Value {
+    let has = |is: fn(&Access) -> bool| accesses.iter().any(is);
+    let kind = match name {
+        "grep" | "glob" | "search" | "symbols" | "web_search" => "search",
+        "fetch" | "browser" => "fetch",
+        "todo" | "task" => "think",
+        _ if has(|it| matches!(it, Access::Process { .. })) => "execute",
+        _ if has(|it| matches!(it, Access::FileWrite { .. })) => "edit",
+        _ if has(|it| matches!(it, Access::FileDelete { .. })) => "delete",
+        _ if has(|it| matches!(it, Access::FileRead { .. })) => "read",
+        _ => "other",
+    };
+    let read = accesses.iter().filter_map(|it| if let Access::FileRead { path } = it { Some(path.clone()) } else { None });
+    let paths = changed(accesses);
+    let locations: Value = paths.iter().cloned().chain(read.filter(|_| kind == "read")).take(20).map(|path| json!({"path": path})).collect();
+    let (title, content) = (crate::console::inert(&format!("{name} {title}")).into_owned(), diff.map(|it| hunks(it, &paths)));
+    json!({"toolCallId": id, "title": title, "kind": kind, "locations": locations, "content": content.unwrap_or_default()})
+}
+
+fn with(mut update: Value, kind: &str, status: &str) -> Value {
+    (update["sessionUpdate"], update["status"]) = (kind.into(), status.into());
+    update
+}
+
+fn plan(todos: &[Todo]) -> Value {
+    let entry = |it: &Todo| {
+        let status = match it.status {
+            TodoStatus::Done => "completed",
+            TodoStatus::Active => "in_progress",
+            _ => "pending",
+        };
+        json!({"content": it.text, "priority": it.priority.unwrap_or_default(), "status": status})
+    };
+    json!({"sessionUpdate": "plan", "entries": todos.iter().map(entry).collect::<Value>()})
+}
+
+fn verdict(ended: &TurnEnded) -> Option<Value> {
+    let mut lines = Vec::from_iter(words::shortfall(ended.reason).map(words::sentence));
+    lines.extend((ended.verification != Verification::NotNeeded).then(|| words::ending(ended)));
+    lines.extend(ended.summary.receipts.iter().map(words::receipt));
+    (!lines.is_empty()).then(|| aside(&lines.join("\n\n")))
+}
+
+impl Translator {
+    /// `state` has the frame in it already.
+    pub(super) fn translate(&mut self, frame: &Frame, state: &SessionState) -> Vec<Value> {
+        match frame {
+            Frame::Delta(delta) => self.stream(delta).into_iter().collect(),
+            Frame::Synced(synced) => synced.items.iter().filter_map(|it| self.stream(it)).collect(),
+            Frame::Event(event) => self.event(event, state),
+            _ => Vec::new(),
+        }
+    }
+
+    fn stream(&mut self, delta: &Delta) -> Option<Value> {
+        if delta.kind != DeltaKind::Output {
+            return self.rest(usize::from(delta.kind == DeltaKind::Reasoning), delta.offset as usize, &delta.text);
+        }
+        let (_, output) = self.calls.get_mut(&delta.item.as_str().into())?;
+        *output = text::tail(&[if delta.offset == 0 { "" } else { output.as_str() }, &delta.text].concat(), OUTPUT_BYTES).to_owned();
+        Some(json!({"sessionUpdate": "tool_call_update", "toolCallId": delta.item, "content": [verbatim(output)]}))
+    }
+
+    /// What has not been sent of a piece of the reply (0) or its reasoning (1).
+    fn rest(&mut self, nth: usize, offset: usize, text: &str) -> Option<Value> {
+        let new = text.get(self.sent[nth].saturating_sub(offset)..).filter(|it| !it.is_empty())?;
+        self.sent[nth] = offset + text.len();
+        Some(chunk(["agent_message", "agent_thought"][nth], new))
+    }
+
+    fn begin(&mut self, call: Value, id: &CallId, accesses: &[Access], status: &str) -> Vec<Value> {
+        let is_known = self.calls.insert(id.clone(), (changed(accesses), String::new())).is_some();
+        vec![with(call, if is_known { "tool_call_update" } else { "tool_call" }, status)]
+    }
+
+    fn finish(&mut self, finished: &ToolFinished) -> Vec<Value> {
+        let (known, ToolFinished { call_id, output, error, diff, .. }) = (self.calls.remove(&finished.call_id), finished);
+        let hunks = diff.as_ref().zip(known.as_ref()).map(|(diff, (paths, _))| hunks(diff, paths)).filter(|it| !it.is_empty());
+        let mut update = json!({"toolCallId": call_id, "content": hunks.unwrap_or_else(|| vec![verbatim(output)])});
+        if known.is_none() {
+            update["title"] = text::one_line(output, 80).into();
+        }
+        vec![with(update, if known.is_some() { "tool_call_update" } else { "tool_call" }, if error.is_some() { "failed" } else { "completed" })]
+    }
+
+    fn message(&mut self, message: &Message, state: &SessionState) -> Vec<Value> {
+        let is_own = self.own.extract_if(.., |it| Some(&*it) == message.input_id.as_ref()).count() > 0;
+        if message.role == Role::User && !is_own {
+            return vec![chunk("user_message", Input::typed(&message.text))];
+        } else if message.role != Role::Assistant {
+            return Vec::new();
+        }
+        let (summary, texts) = (&state.summary, [self.rest(1, 0, message.reasoning.as_deref().unwrap_or_default()), self.rest(0, 0, &message.text)]);
+        let cost = summary.cost_usd.map(|amount| json!({"amount": amount, "currency": "USD"}));
+        let usage = summary.context_window.map(|size| json!({"sessionUpdate": "usage_update", "used": summary.context_tokens, "size": size, "cost": cost}));
+        self.sent = [0, 0];
+        texts.into_iter().chain([usage]).flatten().collect()
+    }
+
+    fn event(&mut self, event: &Event, state: &SessionState) -> Vec<Value> {
+        if let EventData::ModelRetrying(_) | EventData::TurnResumed(_) | EventData::TurnStarted(_) = event.data {
+            self.sent = [0, 0];
+        }
+        match &event.data {
+            EventData::Message(message) => self.message(message, state),
+            EventData::ToolStarted(it) => self.begin(describe(&it.call_id, &it.name, &it.title, &it.accesses, None), &it.call_id, &it.accesses, "in_progress"),
+            EventData::ToolDenied(it) => self.begin(describe(&it.call_id, &it.name, &it.title, &it.accesses, None), &it.call_id, &[], "pending"),
+            EventData::ApprovalRequested(it) if !self.calls.contains_key(&it.call_id) => {
+                self.begin(describe(&it.call_id, &it.name, &it.title, &it.accesses, it.diff.as_ref()), &it.call_id, &it.accesses, "pending")
+            }
+            EventData::ToolFinished(finished) => self.finish(finished),
+            EventData::TodosUpdated(updated) => vec![plan(&updated.todos)],
+            EventData::QuestionAsked(asked) => {
+                let options = |all: &[String]| all.iter().map(|it| format!("\n- {it}")).collect::<String>();
+                let questions: String = asked.questions.iter().map(|it| format!("\n\n{}{}", it.text, options(&it.options))).collect();
+                vec![chunk("agent_message", &questions)]
+            }
+            EventData::SecretsRequested(it) => vec![aside(&format!("The turn waits for {} again: run `coder wait` where they are set.", it.names.join(", ")))],
+            EventData::TurnEnded(ended) => verdict(ended).into_iter().collect(),
+            data => words::warning(data).map(|it| aside(&it)).into_iter().collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_diff_becomes_texts_though_its_lines_look_like_headers() {
+        let diff = "--- a/a.sql\n+++ b/a.sql\n@@ -1,2 +1,2 @@\n keep\n--- old\n+++ new\n--- /dev/null\n+++ b/b\n@@ -0,0 +1 @@\n+銀\n";
+        assert_eq!(
+            hunks(&Diff::new(diff), &["/w/x/a.sql", "/w/a.sql", "/w/b"].map(str::to_owned)),
+            [
+                json!({"type": "diff", "path": "/w/a.sql", "oldText": "keep\n-- old\n", "newText": "keep\n++ new\n"}),
+                json!({"type": "diff", "path": "/w/b", "oldText": null, "newText": "銀\n"}),
+            ]
+        );
+    }
+}

@@ -1,0 +1,75 @@
+//! Facts in the team's database. A new one is stored on this machine until the database has it, and the database's
+//! latest answer is kept for when it is away.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coderd_protocol::Problem;
+use coderd_protocol::event::{Fact, MemoryScope};
+use coderd_team::{Database, project_key};
+
+use crate::{Desk, unblock};
+
+/// A turn that is starting waits no longer for the database.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+impl Desk {
+    fn memo(&self) -> PathBuf {
+        self.knowledge.folder.join(format!("facts-{}.json", self.shelf_name()))
+    }
+
+    async fn key(&self) -> Result<String, Problem> {
+        let root = self.project.clone();
+        unblock(move || project_key(&root)).await
+    }
+
+    pub(crate) async fn shared_facts(&self, database: &Arc<Database>) -> Result<Vec<Fact>, Problem> {
+        let (desk, own, is_down) = (self.clone(), database.clone(), database.is_down());
+        let exchange = tokio::spawn(async move { desk.exchange(&own).await });
+        let _ = tokio::time::timeout(if is_down { Duration::ZERO } else { PATIENCE }, exchange).await;
+        // In this order, a fact that is on its way is in one or both.
+        let (mut facts, memo) = (self.knowledge.store.facts(&self.project).await?, self.memo());
+        for mut fact in unblock(move || read(&memo)).await? {
+            if fact.scope == MemoryScope::Project {
+                fact.owner.clone_from(&self.project);
+            }
+            facts.extend(facts.iter().all(|it| it.fact_id != fact.fact_id).then_some(fact));
+        }
+        facts.sort_by_key(|it| std::cmp::Reverse(it.at));
+        Ok(facts)
+    }
+
+    async fn exchange(&self, database: &Database) -> Result<(), Problem> {
+        let Ok(_alone) = tokio::time::timeout(PATIENCE, self.knowledge.exchanging.lock()).await else { return Ok(()) };
+        let store = &self.knowledge.store;
+        let waiting = store.facts(&self.project).await?;
+        self.memorise(database.exchange_facts(&self.key().await?, &waiting).await?).await?;
+        for fact in store.facts(&self.project).await?.iter().filter(|it| waiting.contains(it)) {
+            store.set_fact(&fact.fact_id, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn memorise(&self, facts: Vec<Fact>) -> Result<(), Problem> {
+        let memo = self.memo();
+        let write = move || {
+            coderd_exec::os::private_dir(&memo.with_file_name(""))?;
+            coderd_exec::os::replace_private(&memo, &serde_json::to_vec(&facts)?)
+        };
+        Ok(unblock(write).await?.map_err(coderd_store::Error::from)?)
+    }
+
+    /// Fails while the database is away, since the fact would come back.
+    pub(crate) async fn delete_shared(&self, database: &Database, id: &str) -> Result<(), Problem> {
+        let (_alone, memo) = (self.knowledge.exchanging.lock().await, self.memo());
+        database.delete_fact(&self.key().await?, id).await?;
+        self.knowledge.store.set_fact(id, None).await?;
+        self.memorise(unblock(move || read(&memo)).await?.into_iter().filter(|it| it.fact_id != id).collect()).await
+    }
+}
+
+/// Blocks.
+fn read(memo: &std::path::Path) -> Vec<Fact> {
+    serde_json::from_slice(&std::fs::read(memo).unwrap_or_default()).unwrap_or_default()
+}
