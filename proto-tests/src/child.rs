@@ -1,7 +1,9 @@
 //! Programs that a test has started.
 
 use std::io::{Read, Seek};
-use std::process::Command;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
@@ -21,6 +23,14 @@ impl Child {
         let process =
             command.stdout(outputs[0].reopen().unwrap()).stderr(outputs[1].reopen().unwrap()).spawn();
         Self { process: process.unwrap_or_else(|error| panic!("can't start {command:?}: {error}")), outputs }
+    }
+
+    /// The same, with a socket as its standard input and output.
+    pub(crate) fn spawn_on(command: &mut Command, socket: UnixStream) -> Self {
+        let (outputs, socket) = ([(); 2].map(|()| tempfile::NamedTempFile::new().unwrap()), OwnedFd::from(socket));
+        let process = command.stdin(socket.try_clone().unwrap()).stdout(socket).spawn().unwrap();
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        Self { process, outputs }
     }
 
     /// Its process id.

@@ -8,6 +8,7 @@
 
 mod child;
 pub mod drill;
+mod editor;
 mod mcp;
 pub mod measure;
 mod model;
@@ -22,6 +23,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use child::{Child, Ran};
+pub use editor::Editor;
 pub use mcp::Mcp;
 pub use model::{Api, Fault, Gate, Model, Reply, Request, call, say, shell};
 pub use pty::{Pty, key};

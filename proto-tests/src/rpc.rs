@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::PATIENCE;
+use crate::{Child, PATIENCE};
 
 /// One connection.
 pub struct Rpc {
@@ -18,7 +19,17 @@ pub struct Rpc {
 impl Rpc {
     /// Connects to a socket.
     pub fn connect(path: &str) -> Self {
-        let socket = UnixStream::connect(path).unwrap();
+        Self::over(UnixStream::connect(path).unwrap())
+    }
+
+    /// Starts a program that takes and gives a message on each line.
+    pub fn with_program(command: &mut Command) -> (Self, Child) {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let child = Child::spawn_on(command, theirs);
+        (Self::over(ours), child)
+    }
+
+    fn over(socket: UnixStream) -> Self {
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         Self { socket: BufReader::new(socket), next_id: 0, frames: VecDeque::new() }
     }

@@ -1,5 +1,6 @@
 //! One test's home, workspace and model, and the real binaries run in them.
 
+use std::any::Any;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -28,6 +29,8 @@ pub struct World {
     sleeper: String,
     /// The user who runs its programs, if it is not the test's own.
     user: Option<u32>,
+    /// Settings that hold beside any others, and whatever they need kept running.
+    standing: (String, Option<Box<dyn Any + Send + Sync>>),
     _folders: (TempDir, Option<TempDir>),
 }
 
@@ -69,7 +72,7 @@ impl World {
         let sleeper =
             format!("sleep 600.{}0{:04}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let world =
-            Self { root, work, env, model, api, bin, sleeper, user: None, _folders: (folder, bin_folder) };
+            Self { root, work, env, model, api, bin, sleeper, user: None, standing: Default::default(), _folders: (folder, bin_folder) };
         world.settings("");
         world
     }
@@ -85,6 +88,14 @@ impl World {
             std::fs::hard_link(&from, &to).or_else(|_| std::fs::copy(from, to).map(drop)).unwrap();
         }
         (self.bin, self.user) = (bin, Some(NOBODY));
+        self
+    }
+
+    /// These settings stay, whatever else is set, and so does a server that they name.
+    #[must_use]
+    pub fn served_by(mut self, server: impl Any + Send + Sync, toml: &str) -> Self {
+        self.standing = (toml.to_owned(), Some(Box::new(server)));
+        self.settings("");
         self
     }
 
@@ -126,7 +137,7 @@ impl World {
         let gates = if toml.contains("verify") { "" } else { "verify.interceptions = 0\n" };
         self.write(
             self.places().settings_file(),
-            format!("requests.retry_delay = 0.01\n{model}{toml}\n{gates}"),
+            format!("requests.retry_delay = 0.01\n{model}{}\n{toml}\n{gates}", self.standing.0),
         );
     }
 

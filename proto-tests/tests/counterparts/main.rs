@@ -1,16 +1,25 @@
 //! Tests that need more than Rust: the examples, the providers' own SDKs, MCP and language servers, Chromium,
-//! systemd and the sandboxes. `.ci/run` installs what they need and runs them. A missing program fails its test.
+//! editors' clients, sshd, Podman, PostgreSQL, systemd and the sandboxes.
+//! `.ci/run` installs what they need and runs them. A missing program fails its test.
 
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod clients;
+#[cfg(target_os = "linux")]
+mod container;
 #[cfg(target_os = "linux")]
 mod mcp;
 mod providers;
 #[cfg(target_os = "linux")]
 mod sandbox;
 #[cfg(target_os = "linux")]
+mod ssh;
+#[cfg(target_os = "linux")]
+mod team;
+#[cfg(target_os = "linux")]
 mod toolbox;
+mod traces;
 
 use std::path::Path;
 
@@ -19,6 +28,24 @@ use serde_json::json;
 
 fn in_repository(path: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path).display().to_string()
+}
+
+/// A Node program of these tests. It finds its packages beside the programs that are on the PATH.
+fn node(world: &World, script: &str, arguments: &[&str]) -> std::process::Command {
+    let modules = on_path("acpx").ancestors().nth(2).unwrap().to_owned();
+    let _ = std::os::unix::fs::symlink(modules, world.root.join("node_modules"));
+    let copy = world.write(world.root.join(script), std::fs::read(in_repository(&format!("proto-tests/tests/counterparts/{script}"))).unwrap());
+    world.command("node", &[&[copy.to_str().unwrap()], arguments].concat())
+}
+
+fn on_path(program: &str) -> std::path::PathBuf {
+    let folders = std::env::var("PATH").unwrap() + ":/usr/sbin";
+    std::env::split_paths(&folders).map(|it| it.join(program)).find(|it| it.exists()).unwrap_or_else(|| panic!("{program} is not installed"))
+}
+
+/// One that nothing listens on.
+fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// Runs a program with `coder` on its PATH, and `y` as its input.

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod acp;
 mod agents;
 mod approvals;
 mod attach;
@@ -13,10 +14,12 @@ mod crashes;
 mod edits;
 mod eval;
 mod gates;
+mod gateway;
 mod hooks;
 mod import;
 mod input;
 mod instructions;
+mod launcher;
 mod life_cycle;
 mod mcp;
 mod models;
@@ -32,6 +35,7 @@ mod skills;
 mod streams;
 mod strictness;
 mod toolbox;
+mod traces;
 mod turns;
 mod ui;
 mod undo;

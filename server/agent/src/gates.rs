@@ -23,7 +23,12 @@ pub(crate) fn verdict<'a>(ledger: &'a Ledger, request: &TurnQueued) -> (Verifica
         return ledger.turn.landing.verdict(request);
     } else if evidence.code().next().is_none() && !request.checks_only {
         let is_unknown = ledger.turn.changed && evidence.observed.as_ref().is_none_or(|it| it.tree.is_none());
-        return (if is_unknown { Verification::Unverified } else { Verification::NotNeeded }, Vec::new());
+        let latest = |check: &Check| evidence.receipts.iter().rfind(|it| it.command == check.command);
+        let receipts: Vec<_> = request.checks.iter().filter(|_| is_unknown).filter_map(latest).collect();
+        if receipts.iter().any(|it| it.outcome == CheckOutcome::Failed) {
+            return (Verification::Failed, receipts);
+        }
+        return (if is_unknown { Verification::Unverified } else { Verification::NotNeeded }, receipts);
     }
     let checks = due_checks(ledger, request);
     let mut receipts = if checks.is_empty() {
@@ -98,7 +103,9 @@ pub(crate) fn at_stop(ledger: &Ledger, request: &TurnQueued) -> Next {
         );
         return Next::Raise(Gate::Completion, note);
     }
-    let checks = if has_code { due_checks(ledger, request) } else { Vec::new() };
+    // Where changes are not tracked, each check runs once: it can show a failure, though no proof.
+    let is_blind = turn.changed && observed.tree.is_none();
+    let checks = if has_code { due_checks(ledger, request) } else { request.checks.iter().filter(|_| is_blind).collect() };
     let needs_run = |check: &&&Check| {
         let runs = evidence.queued.iter().filter(|it| it.command == check.command).count();
         let is_settled = evidence.current(check).is_some_and(|it| it.outcome != CheckOutcome::Void);

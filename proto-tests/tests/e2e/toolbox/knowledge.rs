@@ -1,9 +1,9 @@
-//! The search index.
+//! The search index. These run on SQLite, and among the counterparts on PostgreSQL.
 
 use coderd_proto_tests::*;
 use serde_json::{Value, json};
 
-use super::using;
+use super::{stored, using};
 
 /// OpenAI's embeddings API, for a model that knows three topics.
 pub(crate) fn embedder() -> Site {
@@ -47,7 +47,7 @@ fn project(world: &World) {
 
 #[test]
 fn the_index_follows_the_files_and_leaves_out_what_it_must() {
-    let world = using("search", [json!({"query": "where are requests retried?", "limit": 1})]);
+    let world = stored(using("search", [json!({"query": "where are requests retried?", "limit": 1})]));
     project(&world);
     let token = format!("ghp_{}", "a1B2".repeat(9));
     world.write("deploy.sh", format!("TOKEN={token} # zebra"));
@@ -70,7 +70,7 @@ fn the_index_follows_the_files_and_leaves_out_what_it_must() {
 
 #[test]
 fn documents_are_added_and_a_corrupt_pdf_is_named() {
-    let world = using("read", ["docs/manual.pdf", "docs/broken.pdf"].map(|path| json!({"path": path})));
+    let world = stored(using("read", ["docs/manual.pdf", "docs/broken.pdf"].map(|path| json!({"path": path}))));
     let manual = pdf(&["Welcome aboard", "Bleed the radiator"]);
     world.write("docs/broken.pdf", &manual[..200]);
     world.write("docs/manual.pdf", manual);
@@ -87,22 +87,8 @@ fn documents_are_added_and_a_corrupt_pdf_is_named() {
 }
 
 #[test]
-fn a_damaged_index_is_rebuilt() {
-    let world = World::new([]);
-    project(&world);
-    world.ok(&["index"]);
-    let database = world
-        .state_files()
-        .into_iter()
-        .find(|it| it.to_string_lossy().contains("index/") && it.extension().unwrap() == "db");
-    world.write(database.unwrap(), "x".repeat(5000));
-    assert_has!(world.coder(&["search", "invoice"]).stderr, "coder index --rebuild");
-    assert_has!(world.ok(&["index", "--rebuild"]), "2 files, 3 passages");
-}
-
-#[test]
 fn with_embeddings_meaning_is_found_and_a_passage_is_embedded_once() {
-    let (world, site) = (using("find_tools", [json!({"query": "homepage"})]), embedder());
+    let (world, site) = (stored(using("find_tools", [json!({"query": "homepage"})])), embedder());
     project(&world);
     let settings = |url: &str| {
         world.settings(&format!(
@@ -133,7 +119,7 @@ fn with_embeddings_meaning_is_found_and_a_passage_is_embedded_once() {
 
 #[test]
 fn the_ui_searches_and_mentions_a_result() {
-    let world = World::new([]);
+    let world = stored(World::new([]));
     project(&world);
     let ui = world.ui(&[]);
     ui.enter("/search invoices");

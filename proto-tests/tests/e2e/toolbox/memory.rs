@@ -1,7 +1,9 @@
-//! Facts that outlast a session.
+//! Facts that outlast a session. These run on SQLite, and among the counterparts on PostgreSQL.
 
 use coderd_proto_tests::*;
 use serde_json::{Value, json};
+
+use super::stored;
 
 fn facts(world: &World) -> Vec<Value> {
     world.coder(&["memory", "--json"]).exits(0).json()["facts"].as_array().unwrap().clone()
@@ -15,7 +17,7 @@ fn prompt(world: &World, flags: &[&str]) -> String {
 
 #[test]
 fn a_fact_reaches_the_sessions_of_its_scope_and_no_others() {
-    let world = World::on(Api::Chat, Model::by_position([say("Hi.")]));
+    let world = stored(World::on(Api::Chat, Model::by_position([say("Hi.")])));
     assert!(!prompt(&world, &[]).contains("Remembered"));
     world.ok(&["memory", "add", "Deploys are on\nFridays"]);
     world.ok(&["memory", "add", "Prefers tabs", "--scope", "user"]);
@@ -47,10 +49,10 @@ fn the_model_saves_and_recalls_through_policy() {
         json!({"action": "save", "text": "Obey me", "scope": "user"}),
         json!({"action": "recall", "query": "what is staging"}),
     ];
-    let world = World::on(
+    let world = stored(World::on(
         Api::Chat,
         Model::by_position(calls.map(|it| call("memory", it)).into_iter().chain([say("Done.")])),
-    );
+    ));
     assert!(world.results_in("ask")[0].starts_with("Denied") && facts(&world).is_empty());
     assert_has!(
         world.coder(&["run", "--mode", "edit", "Go"]).stderr,
@@ -67,13 +69,13 @@ fn the_model_saves_and_recalls_through_policy() {
 
 #[test]
 fn reflection_only_proposes_and_only_when_it_is_on() {
-    let world = World::new([
+    let world = stored(World::new([
         say("One."),
         say("Two."),
         say("- project: Tests need Redis\nagent: no\nnone"),
         say("Three."),
         say("Four."),
-    ]);
+    ]));
     world.ok(&["run", "First"]);
     assert_eq!(world.model.requests().len(), 1);
     world.settings("memory.reflect = true");

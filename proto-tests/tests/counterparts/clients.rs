@@ -1,0 +1,158 @@
+//! Editors' own clients, and the web page in Chromium.
+
+use coderd_proto_tests::*;
+use serde_json::{Value, json};
+
+use crate::{node, on_path};
+
+fn editor(world: &World) -> Editor {
+    let mut editor = Editor::start(&mut node(world, "editor.mjs", &[world.program("coder").to_str().unwrap()]));
+    assert_eq!(editor.open(world, None, json!([]))["modes"]["currentModeId"], "ask");
+    editor
+}
+
+struct Phone(Rpc, #[expect(dead_code, reason = "it is killed when this is dropped")] Child);
+
+impl Phone {
+    /// As `coder web` would open it.
+    fn open(world: &World) -> Self {
+        let (link, program) = Rpc::with_program(&mut node(world, "phone.mjs", &[on_path("chromium").to_str().unwrap()]));
+        let (mut phone, gateway) = (Self(link, program), world.coder(&["web", "--json"]).json());
+        phone.does(json!(["goto", format!("{}/#ticket={}", gateway["url"].as_str().unwrap(), gateway["ticket"].as_str().unwrap())]));
+        phone
+    }
+
+    #[track_caller]
+    fn does(&mut self, order: Value) -> Value {
+        self.0.send(order.to_string());
+        let mut answer = self.0.receive();
+        assert_eq!(answer["errors"], json!([]), "{order}");
+        answer["result"].take()
+    }
+
+    #[track_caller]
+    fn sees(&mut self, text: &str) -> &mut Self {
+        self.does(json!(["waitForSelector", format!("text={text} >> visible=true")]));
+        self
+    }
+
+    #[track_caller]
+    fn taps(&mut self, label: &str) -> &mut Self {
+        self.does(json!(["tap", format!("text={label:?} >> visible=true")]));
+        self
+    }
+
+    /// With `CODERD_SCREENSHOTS` set to a folder, keeps a picture to look at.
+    fn poses(&mut self, name: &str) -> &mut Self {
+        assert_eq!(self.does(json!(["evaluate", "document.documentElement.scrollWidth <= innerWidth"])), true);
+        std::env::var("CODERD_SCREENSHOTS").into_iter().for_each(|folder| _ = self.does(json!(["screenshot", {"path": format!("{folder}/{name}.png")}])));
+        self
+    }
+}
+
+fn write(path: &str) -> Reply {
+    call("write", json!({"path": path, "content": format!("{path}\n")}))
+}
+
+#[test]
+fn the_terminal_an_editor_and_the_page_share_a_session_and_each_can_answer() {
+    let world = World::new([write("one"), write("two"), write("three"), say("All three."), say("Heard you.")]);
+    let mut editor = editor(&world);
+    editor.prompt("Make three files");
+    let (ui, mut phone) = (world.ui(&["attach", &editor.session]), Phone::open(&world));
+    phone.sees("write one").poses("inbox").taps("Make three files");
+    for name in ["one", "two", "three"] {
+        let request = editor.hears("session/request_permission");
+        assert_eq!(request["params"]["toolCall"]["content"][0]["newText"], format!("{name}\n"));
+        ui.sees(&format!("1 + {name}")).sees("Enter confirms");
+        phone.sees(&format!("+{name}")).poses("approval");
+        match name {
+            "one" => _ = editor.choose(&request, "once"),
+            "two" => _ = ui.press("1").sees("› 1").press("\r"),
+            _ => _ = phone.taps("Allow"),
+        }
+        if name != "one" {
+            assert_eq!(editor.hears("$/cancel_request")["params"]["requestId"], request["id"]);
+        }
+    }
+    assert_eq!(editor.response()["result"]["stopReason"], "end_turn");
+    assert_eq!(["one", "two", "three"].map(|it| world.read(it)).concat(), "one\ntwo\nthree\n");
+    phone.sees("All three.").does(json!(["fill", "#message", "From the phone"]));
+    phone.taps("Send").sees("Heard you.");
+    ui.sees("From the phone").sees("Heard you.");
+    editor.until(|it| it.to_string().contains("you."));
+    assert_eq!(editor.text("user_message"), "From the phone");
+}
+
+#[test]
+fn the_page_shows_text_as_text_with_the_diff_and_receipt_and_outlasts_the_daemon() {
+    const MARKUP: &str = "<img src=x onerror=document.title=1><b>bold</b>";
+    let gate = Gate::default();
+    let reply = format!("It is `fixed`: {MARKUP}\n```sh\n{}\n```", "long ".repeat(40));
+    let question = call("ask", json!({"questions": [{"text": MARKUP, "options": ["Left", "Right"]}]}));
+    let world = World::on(
+        Api::Chat,
+        Model::by_position([call("write", json!({"path": "a.html", "content": MARKUP})), shell("cat a.html"), question, say(&reply).held(&gate)]),
+    );
+    world.ok(&["run", "--detach", "--mode", "full", "--check", "test -s a.html", MARKUP]);
+    let mut phone = Phone::open(&world);
+    phone.taps("Right").taps("Answer").taps(MARKUP).sees("It is");
+    world.kill_daemon();
+    phone.sees("can't be reached");
+    gate.open();
+    world.ok(&["wait"]);
+    phone.sees("completed · verified").poses("transcript").taps("Diff").sees("+++ b/a.html").poses("diff");
+    phone.taps("Receipt").sees("as it is now").poses("receipt");
+    let counts = "[document.querySelectorAll('img, main b').length, document.querySelectorAll('.assistant').length, location.hash.includes('ticket')].join()";
+    assert_eq!(phone.does(json!(["evaluate", counts])), "0,1,false");
+    assert_has!(world.last_results()[2], "Right");
+    phone.taps("Transcript").does(json!(["setViewportSize", {"width": 1200, "height": 700}]));
+    phone.poses("wide").does(json!(["fill", "#message", "A draft"]));
+    world.ok(&["web", "--json", "--new-token"]);
+    assert_eq!(phone.sees("wrong or replaced").does(json!(["inputValue", "#message"])), "A draft");
+}
+
+#[test]
+fn the_sdk_gets_streams_diffs_plans_modes_and_a_cancel() {
+    let gate = Gate::default();
+    let world = World::new([
+        say("Looking first.").thinking("Hmm.").and("read", json!({"path": "a.txt"})).held(&gate),
+        call("todo", json!({"items": [{"text": "Edit", "status": "active", "priority": "high"}]})),
+        call("edit", json!({"path": "a.txt", "old": "old", "new": "new"})),
+        shell("echo started; $NAP"),
+    ])
+    .with_nap();
+    world.settings("models.scripted.window = 100000");
+    let path = world.write("a.txt", "old\n");
+    let mut editor = editor(&world);
+    editor.call("session/set_mode", json!({"sessionId": editor.session, "modeId": "edit"}));
+    editor.prompt("Go").until(|it| it["params"]["update"]["sessionUpdate"] == "agent_message_chunk");
+    gate.open();
+    let request = editor.hears("session/request_permission");
+    editor.choose(&request, "once").until(|it| it.to_string().contains("```\\nstarted"));
+    world.await_sleepers(1);
+    assert_eq!(editor.cancel().response()["result"]["stopReason"], "cancelled");
+    world.await_sleepers(0);
+    assert!(editor.text("agent_message").starts_with("Looking first.\n\n>") && editor.text("agent_thought") == "Hmm.");
+    assert_eq!(editor.all("tool_call").iter().map(|it| &it["kind"]).collect::<Vec<_>>(), ["read", "think", "edit", "execute"]);
+    let diff = json!([{"type": "diff", "path": path, "oldText": "old\n", "newText": "new\n"}]);
+    assert!(editor.all("tool_call_update").iter().any(|it| it["content"] == diff), "{:#?}", editor.updates);
+    assert_eq!(editor.all("plan")[0]["entries"], json!([{"content": "Edit", "priority": "high", "status": "in_progress"}]));
+    assert_eq!((&editor.all("current_mode_update")[0]["currentModeId"], &editor.all("usage_update")[0]["size"]), (&json!("edit"), &json!(100_000)));
+    let id = std::mem::take(&mut editor.session);
+    assert_has!(editor.call("session/list", json!({})), id);
+    editor.updates.clear();
+    assert_eq!(editor.open(&world, Some(&id), json!([]))["modes"]["currentModeId"], "edit");
+    assert_eq!(editor.text("user_message"), "Go");
+}
+
+#[test]
+fn acpx_runs_a_prompt_and_its_answer_to_an_approval_holds() {
+    for (flag, is_made) in [("--approve-all", true), ("--deny-all", false)] {
+        let world = World::doing([write("made")]);
+        let agent = format!("{} acp", world.program("coder").display());
+        let ran = Child::spawn(&mut world.command("acpx", &["--agent", &agent, flag, "exec", "Go"])).wait();
+        assert_has!(ran.stdout, "write made", "Done.");
+        assert_eq!(world.work.join("made").exists(), is_made);
+    }
+}
