@@ -50,7 +50,13 @@ struct Bridge {
 /// Runs until standard input ends. No turn ends with it.
 pub(crate) async fn serve(here: &Invocation, mut choices: Choices) -> Result<(), Problem> {
     let (peer, mode) = (Arc::new(Peer::new(here.console)), choices.rights.mode.take());
-    let mut bridge = Bridge { here: here.clone(), peer: peer.clone(), choices: Arc::new(choices), mode, sessions: HashMap::new() };
+    let mut bridge = Bridge {
+        here: here.clone(),
+        peer: peer.clone(),
+        choices: Arc::new(choices),
+        mode,
+        sessions: HashMap::new(),
+    };
     let mut input = tokio::io::BufReader::new(tokio::io::stdin());
     while let Some(Incoming { id, method, params }) = peer.next(&mut input).await {
         if let Some(answer) = bridge.handle(&id, &method, params).await.transpose() {
@@ -66,7 +72,12 @@ fn parse<T: serde::de::DeserializeOwned>(params: Value) -> Result<T, Problem> {
 
 impl Bridge {
     /// `None` if a session's own task will answer.
-    async fn handle(&mut self, id: &Option<Value>, method: &str, mut params: Value) -> Result<Option<Value>, Problem> {
+    async fn handle(
+        &mut self,
+        id: &Option<Value>,
+        method: &str,
+        mut params: Value,
+    ) -> Result<Option<Value>, Problem> {
         let session = SessionId::from(params["sessionId"].as_str().unwrap_or_default());
         Ok(Some(match method {
             "initialize" => json!({
@@ -85,7 +96,8 @@ impl Bridge {
             }
             "session/list" => self.list(params).await?,
             "session/prompt" => {
-                let input = prompt::input(parse(params.get_mut("prompt").map(Value::take).unwrap_or_default())?)?;
+                let input =
+                    prompt::input(parse(params.get_mut("prompt").map(Value::take).unwrap_or_default())?)?;
                 return self.order(&session, Order::Prompt(id.clone(), input)).await.map(|()| None);
             }
             "session/cancel" => self.order(&session, Order::Cancel).await.map(|()| json!({}))?,
@@ -103,7 +115,11 @@ impl Bridge {
     }
 
     async fn order(&self, id: &SessionId, order: Order) -> Result<(), Problem> {
-        let closed = || ProblemKind::NotFound.because(format!("the session `{id}` is not open here")).advise("Load it first.");
+        let closed = || {
+            ProblemKind::NotFound
+                .because(format!("the session `{id}` is not open here"))
+                .advise("Load it first.")
+        };
         self.sessions.get(id).ok_or_else(closed)?.send(order).await.map_err(|_| closed())
     }
 
@@ -117,12 +133,15 @@ impl Bridge {
             Some(id) => client.call(UpdateSession::new(id).add_dirs(folders)).await?,
             None if method != "session/new" => return Err(usage("invalid params: `sessionId` is missing")),
             None => {
-                let create = CreateSession::new(opening.cwd).env(here.env.clone()).add_dirs(folders).mode(self.mode);
+                let create =
+                    CreateSession::new(opening.cwd).env(here.env.clone()).add_dirs(folders).mode(self.mode);
                 client.call(create.worktree(choices.worktree).trust(choices.trust)).await?
             }
         };
         let ((sender, orders), id) = (mpsc::channel(64), summary.session_id.clone());
-        let session = Session::open(here, self.peer.clone(), choices.clone(), &summary, method == "session/load").await?;
+        let session =
+            Session::open(here, self.peer.clone(), choices.clone(), &summary, method == "session/load")
+                .await?;
         let describe = |mode: &Mode| json!({"id": mode, "name": crate::words::sentence(mode.as_str()).trim_end_matches('.'), "description": crate::words::mode(*mode)});
         let mut result = json!({"modes": {"currentModeId": summary.mode, "availableModes": Mode::ALL.iter().map(describe).collect::<Value>()}});
         if method == "session/new" {
@@ -136,11 +155,18 @@ impl Bridge {
 
     async fn list(&self, params: Value) -> Result<Value, Problem> {
         let text = |key: &str| params[key].as_str().map(str::to_owned);
-        let page = self.here.daemon().await?.call(ListSessions::new().top_level(true).workspace(text("cwd")).cursor(text("cursor"))).await?;
+        let page = self
+            .here
+            .daemon()
+            .await?
+            .call(ListSessions::new().top_level(true).workspace(text("cwd")).cursor(text("cursor")))
+            .await?;
         let info = |it: &SessionSummary| {
             let at = jiff::Timestamp::from_millisecond(it.updated_at as i64).unwrap_or_default().to_string();
             json!({"sessionId": it.session_id, "cwd": it.cwd, "title": crate::words::title(it), "updatedAt": at})
         };
-        Ok(json!({"sessions": page.sessions.iter().map(info).collect::<Value>(), "nextCursor": page.next_cursor}))
+        Ok(
+            json!({"sessions": page.sessions.iter().map(info).collect::<Value>(), "nextCursor": page.next_cursor}),
+        )
     }
 }

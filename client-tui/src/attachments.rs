@@ -55,7 +55,9 @@ pub(crate) fn read(path: &Path) -> Result<Input, Problem> {
     );
     match encoding_rs::UTF_8.decode(&bytes) {
         _ if Image::media_type(&data).is_some() => Ok(Input::Image(Image::new(name).data(data))),
-        (text, _, false) if !text.contains('\0') && !is_picture(&name) => Ok(text_file(&path.to_string_lossy(), &text)),
+        (text, _, false) if !text.contains('\0') && !is_picture(&name) => {
+            Ok(text_file(&path.to_string_lossy(), &text))
+        }
         _ => Err(refusal(&"it is neither Unicode text nor a PNG, JPEG, GIF or WebP picture")),
     }
 }

@@ -37,7 +37,15 @@ impl Invocation {
         let started_in = std::env::current_dir().unwrap_or_default();
         let connector = Connector::new(&env, &started_in)?.program(daemon_program());
         let client = Client::new(if is_private { connector.private() } else { connector });
-        Ok(Self { places: Places::locate(&env, &started_in)?, own_env: env.clone(), env, console, client, started_in, cwd })
+        Ok(Self {
+            places: Places::locate(&env, &started_in)?,
+            own_env: env.clone(),
+            env,
+            console,
+            client,
+            started_in,
+            cwd,
+        })
     }
 
     /// The same, as if it had been run on another machine. Of this one's variables, only `given` go there.
@@ -45,7 +53,8 @@ impl Invocation {
         let ssh = crate::ssh::to(host, &self.own_env, self.places.state_dir())?;
         let client = Client::new(Connector::new(&self.own_env, &self.started_in)?.through(ssh));
         client.handshake(Program::new("coder", VERSION)).await?;
-        let env = client.connector().greeting().iter().flat_map(|it| it.env.iter()).chain(given.iter()).collect();
+        let env =
+            client.connector().greeting().iter().flat_map(|it| it.env.iter()).chain(given.iter()).collect();
         Ok(Self { client, env, ..self })
     }
 
@@ -157,7 +166,11 @@ impl Invocation {
 
     /// A path from the command line, of a file that this program reads or writes itself.
     pub(crate) fn own_file(&self, path: &Path) -> Result<String, Problem> {
-        if self.is_remote() { Ok(self.started_in.join(path).display().to_string()) } else { self.absolute(path) }
+        if self.is_remote() {
+            Ok(self.started_in.join(path).display().to_string())
+        } else {
+            self.absolute(path)
+        }
     }
 
     /// The session with this id, else this workspace's latest.

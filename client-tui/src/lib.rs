@@ -216,7 +216,9 @@ fn execute(flags: Flags, mut env: Env, console: Console) -> Result<Exit, Problem
     }
     let is_private = matches!(&flags.command, Some(Command::Run(run)) if run.private_daemon);
     if flags.host.is_some() && (is_private || flags.command.as_ref().is_some_and(Command::is_local)) {
-        return Err(usage("that works on one machine alone, and not with --host").advise("Log in there, and run it."));
+        return Err(
+            usage("that works on one machine alone, and not with --host").advise("Log in there, and run it.")
+        );
     }
     let here = Invocation::new(env, flags.cwd, console, is_private)?;
     // This thread may block on its output. The worker goes on hearing signals and the daemon meanwhile.
@@ -227,7 +229,12 @@ fn execute(flags: Flags, mut env: Env, console: Console) -> Result<Exit, Problem
             Some(host) => here.on_host(host, &given).await?,
             None => here,
         };
-        if let Some(mut outages) = here.client.connector().outages().filter(|_| flags.command.as_ref().is_some_and(|it| !it.has_ui())) {
+        if let Some(mut outages) = here
+            .client
+            .connector()
+            .outages()
+            .filter(|_| flags.command.as_ref().is_some_and(|it| !it.has_ui()))
+        {
             tokio::spawn(async move {
                 while outages.changed().await.is_ok() {
                     console.tell(console::Tone::Urgent, &words::outage(outages.borrow_and_update().as_ref()));
@@ -249,7 +256,14 @@ impl Command {
     /// Whether it needs the files or the ports of the daemon's machine.
     fn is_local(&self) -> bool {
         use daemon::Command::{Install, Logs};
-        matches!(self, Self::Demo(_) | Self::Doctor(_) | Self::Eval(_) | Self::Web(_) | Self::Daemon(Logs { .. } | Install { .. }))
+        matches!(
+            self,
+            Self::Demo(_)
+                | Self::Doctor(_)
+                | Self::Eval(_)
+                | Self::Web(_)
+                | Self::Daemon(Logs { .. } | Install { .. })
+        )
     }
 
     fn has_ui(&self) -> bool {

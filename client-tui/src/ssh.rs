@@ -16,7 +16,11 @@ const REMOTE: &str = r#"exec sh -lc 'PATH="$PATH:$HOME/.cargo/bin" exec coder rp
 const MAX_CONTROL_PATH: usize = 84;
 
 /// Makes the command for each connection, given whether the link has worked before.
-pub(crate) fn to(host: &str, env: &Env, state_dir: &Path) -> Result<impl Fn(bool) -> Command + use<>, Problem> {
+pub(crate) fn to(
+    host: &str,
+    env: &Env,
+    state_dir: &Path,
+) -> Result<impl Fn(bool) -> Command + use<>, Problem> {
     let own = shlex::split(env.get("CODERD_SSH").unwrap_or("ssh")).filter(|it| !it.is_empty());
     let mut words = own.ok_or_else(|| usage("CODERD_SSH is not a command line"))?;
     words.extend(OPTIONS.split(' ').map(str::to_owned));
@@ -27,8 +31,14 @@ pub(crate) fn to(host: &str, env: &Env, state_dir: &Path) -> Result<impl Fn(bool
     let mut folder = std::fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-    if cfg!(unix) && control.len() <= MAX_CONTROL_PATH && !control.contains(['%', '$']) && folder.recursive(true).create(state_dir).is_ok() {
-        words.extend(["-o", "ControlMaster=auto", "-o", "ControlPersist=10", "-S", &control].map(str::to_owned));
+    if cfg!(unix)
+        && control.len() <= MAX_CONTROL_PATH
+        && !control.contains(['%', '$'])
+        && folder.recursive(true).create(state_dir).is_ok()
+    {
+        words.extend(
+            ["-o", "ControlMaster=auto", "-o", "ControlPersist=10", "-S", &control].map(str::to_owned),
+        );
     }
     let host = host.to_owned();
     Ok(move |has_worked: bool| {

@@ -200,7 +200,9 @@ pub(crate) fn excerpt(passage: &Passage, query: &str) -> String {
 
 /// What has become of the link to another machine.
 pub(crate) fn outage(problem: Option<&coderd_protocol::Problem>) -> String {
-    problem.map_or("The link is back.".to_owned(), |it| format!("The link dropped, and work goes on there. Reconnecting… ({})", it.message))
+    problem.map_or("The link is back.".to_owned(), |it| {
+        format!("The link dropped, and work goes on there. Reconnecting… ({})", it.message)
+    })
 }
 
 /// What a reader should know of a turn's course.

@@ -27,7 +27,8 @@ impl Child {
 
     /// The same, with a socket as its standard input and output.
     pub(crate) fn spawn_on(command: &mut Command, socket: UnixStream) -> Self {
-        let (outputs, socket) = ([(); 2].map(|()| tempfile::NamedTempFile::new().unwrap()), OwnedFd::from(socket));
+        let (outputs, socket) =
+            ([(); 2].map(|()| tempfile::NamedTempFile::new().unwrap()), OwnedFd::from(socket));
         let process = command.stdin(socket.try_clone().unwrap()).stdout(socket).spawn().unwrap();
         command.stdin(Stdio::null()).stdout(Stdio::null());
         Self { process, outputs }

@@ -22,7 +22,8 @@ impl Editor {
     /// Starts a program, and says hello.
     pub fn start(command: &mut Command) -> Self {
         let (link, program) = Rpc::with_program(command);
-        let mut editor = Self { link, updates: Vec::new(), session: String::new(), last_id: 0, _program: program };
+        let mut editor =
+            Self { link, updates: Vec::new(), session: String::new(), last_id: 0, _program: program };
         assert_eq!(editor.call("initialize", json!({"protocolVersion": 1}))["result"]["protocolVersion"], 1);
         editor
     }
@@ -41,13 +42,18 @@ impl Editor {
     /// Sends a request, and does not wait.
     pub fn ask(&mut self, method: &str, params: Value) -> &mut Self {
         self.last_id += 1;
-        self.link.send(json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}).to_string());
+        self.link.send(
+            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}).to_string(),
+        );
         self
     }
 
     /// Sends a prompt, and does not wait.
     pub fn prompt(&mut self, text: &str) -> &mut Self {
-        self.ask("session/prompt", json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]}))
+        self.ask(
+            "session/prompt",
+            json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]}),
+        )
     }
 
     /// A request's response.
@@ -58,7 +64,10 @@ impl Editor {
 
     /// Stops the session's turn.
     pub fn cancel(&mut self) -> &mut Self {
-        self.link.send(json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session}}).to_string());
+        self.link.send(
+            json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session}})
+                .to_string(),
+        );
         self
     }
 

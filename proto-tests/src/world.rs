@@ -71,8 +71,18 @@ impl World {
         address.into_iter().for_each(|(name, path)| env.set(name, format!("{}{path}", model.url)));
         let sleeper =
             format!("sleep 600.{}0{:04}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let world =
-            Self { root, work, env, model, api, bin, sleeper, user: None, standing: Default::default(), _folders: (folder, bin_folder) };
+        let world = Self {
+            root,
+            work,
+            env,
+            model,
+            api,
+            bin,
+            sleeper,
+            user: None,
+            standing: Default::default(),
+            _folders: (folder, bin_folder),
+        };
         world.settings("");
         world
     }

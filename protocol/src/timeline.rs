@@ -69,45 +69,66 @@ impl Timeline {
                 turns.push(Self::new(id, event.at, event.at));
                 (model, open) = (started.model.label(), Vec::new());
             }
-            let Some(turn) = turns.last_mut().filter(|it| event.turn_id.as_ref() == Some(&it.turn_id)) else { continue };
+            let Some(turn) = turns.last_mut().filter(|it| event.turn_id.as_ref() == Some(&it.turn_id)) else {
+                continue;
+            };
             let request = |activity, name: &str| Stretch::new(activity, name, since, event.at, event.seq);
-            let begin = |activity, name: &str, call: &CallId| Stretch::new(activity, name, event.at, event.at, event.seq).call_id(call.clone());
+            let begin = |activity, name: &str, call: &CallId| {
+                Stretch::new(activity, name, event.at, event.at, event.seq).call_id(call.clone())
+            };
             let (usage, cost) = event.data.spent().unwrap_or_default();
             turn.to = event.at;
             open.iter().for_each(|nth| turn.stretches[*nth].to = event.at);
             let mut close = |ends: &dyn Fn(&Stretch) -> bool, error: Option<String>| {
                 for nth in open.extract_if(.., |nth| ends(&turn.stretches[*nth])).collect::<Vec<_>>() {
                     let stretch = &mut turn.stretches[nth];
-                    (stretch.seq, stretch.error) = (event.seq, error.clone().filter(|_| stretch.activity == Activity::Tool));
+                    (stretch.seq, stretch.error) =
+                        (event.seq, error.clone().filter(|_| stretch.activity == Activity::Tool));
                 }
             };
             let new = match &event.data {
-                EventData::TurnSteered(_) | EventData::InputWithdrawn(_) | EventData::TurnInterrupting(_) => continue,
+                EventData::TurnSteered(_) | EventData::InputWithdrawn(_) | EventData::TurnInterrupting(_) => {
+                    continue;
+                }
                 EventData::ContextStarted(started) => {
                     model = started.model.label();
                     None
                 }
-                EventData::Message(it) if it.role == Role::Assistant => Some(request(Activity::Model, &model)),
-                EventData::ModelRetrying(_) => Some(request(Activity::Model, &model).error("retried".to_owned())),
-                EventData::MemoryProposed(it) => it.model.as_ref().map(|it| request(Activity::Model, &it.label())),
-                EventData::ContextCompacted(it) => it.model.as_ref().map(|it| request(Activity::Compaction, &it.label())),
+                EventData::Message(it) if it.role == Role::Assistant => {
+                    Some(request(Activity::Model, &model))
+                }
+                EventData::ModelRetrying(_) => {
+                    Some(request(Activity::Model, &model).error("retried".to_owned()))
+                }
+                EventData::MemoryProposed(it) => {
+                    it.model.as_ref().map(|it| request(Activity::Model, &it.label()))
+                }
+                EventData::ContextCompacted(it) => {
+                    it.model.as_ref().map(|it| request(Activity::Compaction, &it.label()))
+                }
                 EventData::ToolStarted(it) => {
                     // A call may start twice: a rename does, and so does a read that a crash cut off.
                     close(&|open| open.call_id.as_ref() == Some(&it.call_id), None);
                     Some(begin(Activity::Tool, &it.name, &it.call_id).title(&it.title))
                 }
-                EventData::ApprovalRequested(it) => Some(begin(Activity::Waiting, &it.name, &it.call_id).title(&it.title)),
+                EventData::ApprovalRequested(it) => {
+                    Some(begin(Activity::Waiting, &it.name, &it.call_id).title(&it.title))
+                }
                 EventData::QuestionAsked(it) => Some(begin(Activity::Waiting, "ask", &it.call_id)),
                 EventData::ApprovalResolved(_) | EventData::QuestionAnswered(_) => {
                     close(&|open| open.activity == Activity::Waiting, None);
                     None
                 }
                 EventData::ToolFinished(it) => {
-                    close(&|open| open.call_id.as_ref() == Some(&it.call_id), it.error.map(|it| it.to_string()));
+                    close(
+                        &|open| open.call_id.as_ref() == Some(&it.call_id),
+                        it.error.map(|it| it.to_string()),
+                    );
                     None
                 }
                 EventData::TaskFollowed(it) => {
-                    let call = turn.stretches.iter_mut().rfind(|call| call.call_id.as_ref() == Some(&it.call_id));
+                    let call =
+                        turn.stretches.iter_mut().rfind(|call| call.call_id.as_ref() == Some(&it.call_id));
                     if let Some(call) = call.filter(|_| it.requests > 0) {
                         let before = if call.usage == Usage::new() { Some(0.0) } else { call.cost_usd };
                         call.cost_usd = before.zip(cost).map(|(before, cost)| before + cost);

@@ -33,17 +33,28 @@ impl Asked {
     }
 
     fn ask(&self, request: &ApprovalRequested) {
-        let ApprovalRequested { approval_id, call_id, name, title, accesses, diff, reason, subjects, .. } = request;
+        let ApprovalRequested { approval_id, call_id, name, title, accesses, diff, reason, subjects, .. } =
+            request;
         let option = |id: &str, name: &str, kind: &str| json!({"optionId": id, "name": name, "kind": kind});
-        let lasting = [("session", "for this session"), ("always", "always, in this project")]
-            .map(|(scope, when)| option(scope, &format!("Allow {} {when}", subjects.join(", ")), "allow_always"));
+        let lasting =
+            [("session", "for this session"), ("always", "always, in this project")].map(|(scope, when)| {
+                option(scope, &format!("Allow {} {when}", subjects.join(", ")), "allow_always")
+            });
         let lasting = lasting.into_iter().filter(|_| !subjects.is_empty());
-        let options: Value = [option("once", "Allow", "allow_once")].into_iter().chain(lasting).chain([option("deny", "Deny", "reject_once")]).collect();
+        let options: Value = [option("once", "Allow", "allow_once")]
+            .into_iter()
+            .chain(lasting)
+            .chain([option("deny", "Deny", "reject_once")])
+            .collect();
         let mut call = describe(call_id, name, title, accesses, diff.as_ref());
         let why = json!({"type": "content", "content": {"type": "text", "text": format!("It asks because {reason}.")}});
         call["content"].as_array_mut().into_iter().for_each(|content| content.push(why.clone()));
         let params = json!({"sessionId": self.session, "toolCall": call, "options": options});
-        let (answer, client, id) = (self.peer.ask(approval_id.as_str(), "session/request_permission", params), self.client.clone(), approval_id.clone());
+        let (answer, client, id) = (
+            self.peer.ask(approval_id.as_str(), "session/request_permission", params),
+            self.client.clone(),
+            approval_id.clone(),
+        );
         // With no choice it stays open, for an interrupt or another client.
         tokio::spawn(async move {
             let resolve = match answer.await.ok()?["outcome"]["optionId"].as_str()? {

@@ -80,14 +80,21 @@ impl Peer {
         let mut is_too_long = false;
         loop {
             let mut line = Vec::new();
-            (&mut *input).take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line).await.ok().filter(|count| *count > 0)?;
+            (&mut *input)
+                .take(MAX_REQUEST_BYTES as u64)
+                .read_until(b'\n', &mut line)
+                .await
+                .ok()
+                .filter(|count| *count > 0)?;
             let is_cut = line.len() == MAX_REQUEST_BYTES && !line.ends_with(b"\n");
             let problem = match serde_json::from_slice::<Value>(&line) {
                 _ if std::mem::replace(&mut is_too_long, is_cut) || line.trim_ascii().is_empty() => continue,
-                _ if is_cut => ProblemKind::InvalidRequest.because(format!("the line is over the limit of {MAX_REQUEST_BYTES} bytes")),
+                _ if is_cut => ProblemKind::InvalidRequest
+                    .because(format!("the line is over the limit of {MAX_REQUEST_BYTES} bytes")),
                 Err(error) => ProblemKind::Parse.because(format!("the line is not JSON: {error}")),
                 Ok(Value::Object(mut message)) => {
-                    let [id, method, params, result] = ["id", "method", "params", "result"].map(|key| message.remove(key));
+                    let [id, method, params, result] =
+                        ["id", "method", "params", "result"].map(|key| message.remove(key));
                     if let Some(Value::String(method)) = method {
                         return Some(Incoming { id, method, params: params.unwrap_or_default() });
                     } else if let Some(waiter) = id.and_then(|id| self.asked().remove(id.as_str()?)) {

@@ -24,7 +24,9 @@ pub(super) struct Resource {
 
 /// A file's path, or any other address as it is.
 fn place(uri: &str) -> String {
-    let path = uri.strip_prefix("file://").and_then(|path| percent_encoding::percent_decode_str(path).decode_utf8().ok());
+    let path = uri
+        .strip_prefix("file://")
+        .and_then(|path| percent_encoding::percent_decode_str(path).decode_utf8().ok());
     path.map_or_else(|| uri.to_owned(), Into::into)
 }
 
@@ -32,7 +34,9 @@ fn place(uri: &str) -> String {
 pub(super) fn input(blocks: Vec<Block>) -> Result<Vec<Input>, Problem> {
     let (mut typed, mut attached) = (String::new(), Vec::new());
     let add = |typed: &mut String, text: &str| {
-        let joins = typed.is_empty() || typed.ends_with(char::is_whitespace) || text.starts_with(|it: char| !it.is_alphanumeric() && it != '@');
+        let joins = typed.is_empty()
+            || typed.ends_with(char::is_whitespace)
+            || text.starts_with(|it: char| !it.is_alphanumeric() && it != '@');
         typed.extend([if joins { "" } else { " " }, text]);
     };
     for block in blocks {

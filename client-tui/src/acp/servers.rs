@@ -28,7 +28,9 @@ pub(super) fn put_in(env: &mut Env, servers: Vec<Server>) {
     let mut all = Map::new();
     for (nth, Server { name, env: variables, headers, mut rest }) in servers.into_iter().enumerate() {
         rest.retain(|key, _| ["type", "command", "args", "url"].contains(&key.as_str()));
-        for (key, pairs) in [("env", variables), ("headers", headers)].into_iter().filter(|it| !it.1.is_empty()) {
+        for (key, pairs) in
+            [("env", variables), ("headers", headers)].into_iter().filter(|it| !it.1.is_empty())
+        {
             // Each value gets a variable whose name is as secret as its own.
             let refer = |(place, Pair { name, value }): (usize, Pair)| {
                 let own = name.to_uppercase().replace(|it: char| !it.is_ascii_alphanumeric(), "_");

@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 
-use coderd_protocol::api::{AnswerQuestion, Attach, CommandInfo, ExpandCommand, InterruptTurn, ListCommands, ListSessions, SubmitTurn, WhenBusy};
+use coderd_protocol::api::{
+    AnswerQuestion, Attach, CommandInfo, ExpandCommand, InterruptTurn, ListCommands, ListSessions,
+    SubmitTurn, WhenBusy,
+};
 use coderd_protocol::client::{Attachment, Watcher};
 use coderd_protocol::event::{EndReason, Input, TurnEnded};
-use coderd_protocol::{EventData, Frame, PendingApproval, Problem, ProblemKind, SessionId, SessionState, SessionSummary, TurnId, WatchFrame};
+use coderd_protocol::{
+    EventData, Frame, PendingApproval, Problem, ProblemKind, SessionId, SessionState, SessionSummary, TurnId,
+    WatchFrame,
+};
 use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -41,12 +47,33 @@ pub(super) struct Session {
 
 impl Session {
     /// Reads the log, and with `replays` shows it to the editor.
-    pub(super) async fn open(here: Invocation, peer: Arc<Peer>, choices: Arc<Choices>, summary: &SessionSummary, replays: bool) -> Result<Self, Problem> {
+    pub(super) async fn open(
+        here: Invocation,
+        peer: Arc<Peer>,
+        choices: Arc<Choices>,
+        summary: &SessionSummary,
+        replays: bool,
+    ) -> Result<Self, Problem> {
         let id = summary.session_id.clone();
         let mut frames = here.client.attach(Attach::new(&id).env(here.env.clone())).await?;
-        let asked = Asked { client: here.client.clone(), peer: peer.clone(), session: id.clone(), open: Default::default() };
+        let asked = Asked {
+            client: here.client.clone(),
+            peer: peer.clone(),
+            session: id.clone(),
+            open: Default::default(),
+        };
         let (inbox, translator, prompts) = Default::default();
-        let mut this = Self { here, peer, choices, state: SessionState::new(id), frames: None, inbox, translator, asked, prompts };
+        let mut this = Self {
+            here,
+            peer,
+            choices,
+            state: SessionState::new(id),
+            frames: None,
+            inbox,
+            translator,
+            asked,
+            prompts,
+        };
         loop {
             let frame = frames.next().await?;
             this.fold(&frame).into_iter().filter(|_| replays).for_each(|it| this.update(it));
@@ -70,8 +97,13 @@ impl Session {
             self.state.apply(event);
         }
         let (mut updates, now) = (self.translator.translate(frame, &self.state), &self.state.summary);
-        updates.extend((now.mode != mode).then(|| json!({"sessionUpdate": "current_mode_update", "currentModeId": now.mode})));
-        updates.extend((now.title != title).then(|| json!({"sessionUpdate": "session_info_update", "title": now.title})));
+        updates.extend(
+            (now.mode != mode)
+                .then(|| json!({"sessionUpdate": "current_mode_update", "currentModeId": now.mode})),
+        );
+        updates.extend(
+            (now.title != title).then(|| json!({"sessionUpdate": "session_info_update", "title": now.title})),
+        );
         updates
     }
 
@@ -102,7 +134,10 @@ impl Session {
 
     async fn offer_commands(&self) {
         let Ok(setting) = self.here.setting() else { return };
-        let Ok(list) = self.here.client.call(ListCommands::new(setting.trust(self.choices.trust))).await else { return };
+        let Ok(list) = self.here.client.call(ListCommands::new(setting.trust(self.choices.trust))).await
+        else {
+            return;
+        };
         let command = |it: &CommandInfo| json!({"name": it.name, "description": it.description, "input": {"hint": it.arguments}});
         self.update(json!({"sessionUpdate": "available_commands_update", "availableCommands": list.commands.iter().map(command).collect::<Value>()}));
     }
@@ -125,7 +160,9 @@ impl Session {
         self.fold(&frame).into_iter().for_each(|it| self.update(it));
         let Frame::Event(event) = frame else { return };
         match event.data {
-            EventData::TaskStarted(_) if self.inbox.0.is_none() => self.inbox.0 = self.here.client.watch().await.ok(),
+            EventData::TaskStarted(_) if self.inbox.0.is_none() => {
+                self.inbox.0 = self.here.client.watch().await.ok()
+            }
             // An editor takes no text while a prompt is open. Its next one is the answer.
             EventData::QuestionAsked(_) => self.answer(event.turn_id.as_ref(), Ok("end_turn")),
             EventData::TurnEnded(ended) => {
@@ -146,7 +183,9 @@ impl Session {
             Ok(_) => return,
             Err(_) => return self.inbox = Default::default(),
         };
-        if let Ok(under) = self.here.client.call(ListSessions::new().under(self.id().clone()).limit(1000)).await {
+        if let Ok(under) =
+            self.here.client.call(ListSessions::new().under(self.id().clone()).limit(1000)).await
+        {
             approvals.retain(|it| under.sessions.iter().any(|agent| agent.session_id == it.session_id));
             self.inbox.1 = approvals;
         }
@@ -155,13 +194,21 @@ impl Session {
     async fn prompt(&mut self, mut input: Vec<Input>) -> Result<TurnId, Problem> {
         let (here, client, typed) = (&self.here, &self.here.client, Input::join(&input[..1]));
         if self.frames.is_none() {
-            self.frames = Some(client.attach(Attach::new(self.id()).after(self.state.summary.head).env(here.env.clone())).await?);
+            self.frames = Some(
+                client
+                    .attach(Attach::new(self.id()).after(self.state.summary.head).env(here.env.clone()))
+                    .await?,
+            );
         }
         if let Some((pending, turn)) = self.state.questions.first().zip(self.state.running.as_ref()) {
             let (count, text) = (pending.request.questions.len(), Input::join(&input));
-            let lines: Vec<_> = text.lines().filter(|it| !it.trim().is_empty()).map(|it| vec![it.to_owned()]).collect();
+            let lines: Vec<_> =
+                text.lines().filter(|it| !it.trim().is_empty()).map(|it| vec![it.to_owned()]).collect();
             let answers = if lines.len() == count { lines } else { vec![vec![text]; count] };
-            return client.call(AnswerQuestion::new(&pending.request.question_id, answers)).await.map(|_| turn.turn_id.clone());
+            return client
+                .call(AnswerQuestion::new(&pending.request.question_id, answers))
+                .await
+                .map(|_| turn.turn_id.clone());
         } else if typed.starts_with('/') {
             match client.call(ExpandCommand::new(here.setting()?.trust(self.choices.trust), typed)).await {
                 Err(problem) if problem.kind == ProblemKind::NotFound => {}
@@ -179,7 +226,8 @@ impl Session {
 
     /// With `any`, a turn that another client began is stopped too, if the editor has none.
     async fn cancel(&self, any: bool) {
-        let running = self.state.running.iter().filter(|_| any && self.prompts.is_empty()).map(|it| &it.turn_id);
+        let running =
+            self.state.running.iter().filter(|_| any && self.prompts.is_empty()).map(|it| &it.turn_id);
         for turn in self.prompts.iter().rev().map(|it| &it.0).chain(running).cloned().collect::<Vec<_>>() {
             let _ = self.here.client.call(InterruptTurn::new(self.id()).turn_id(turn)).await;
         }

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use coderd_protocol::event::{Access, Diff, Input, Message, Role, Todo, TodoStatus, ToolFinished, TurnEnded, Verification};
+use coderd_protocol::event::{
+    Access, Diff, Input, Message, Role, Todo, TodoStatus, ToolFinished, TurnEnded, Verification,
+};
 use coderd_protocol::{CallId, Delta, DeltaKind, Event, EventData, Frame, InputId, SessionState, text};
 use serde_json::{Value, json};
 
@@ -37,37 +39,64 @@ fn verbatim(output: &str) -> Value {
 }
 
 fn changed(accesses: &[Access]) -> Vec<String> {
-    let path = |it: &Access| if let Access::FileWrite { path } | Access::FileDelete { path } = it { Some(path.clone()) } else { None };
+    let path = |it: &Access| {
+        if let Access::FileWrite { path } | Access::FileDelete { path } = it {
+            Some(path.clone())
+        } else {
+            None
+        }
+    };
     accesses.iter().filter_map(path).collect()
 }
 
 /// Each hunk as an old text and a new. A diff has paths as the model wrote them, and `paths` are the whole ones.
 fn hunks(diff: &Diff, paths: &[String]) -> Vec<Value> {
-    let (mut all, mut names, mut left) = (Vec::<(&str, Option<String>, String)>::new(), ["", ""], [0usize; 2]);
+    let (mut all, mut names, mut left) =
+        (Vec::<(&str, Option<String>, String)>::new(), ["", ""], [0usize; 2]);
     for line in diff.text.split_inclusive('\n') {
         match (line.split_at_checked(1).unwrap_or_default(), all.last_mut()) {
             ((sign @ (" " | "-" | "+"), text), Some((_, old, new))) if left != [0, 0] => {
                 old.iter_mut().filter(|_| sign != "+").for_each(|old| old.push_str(text));
                 new.extend((sign != "-").then_some(text));
-                left = [left[0].saturating_sub(usize::from(sign != "+")), left[1].saturating_sub(usize::from(sign != "-"))];
+                left = [
+                    left[0].saturating_sub(usize::from(sign != "+")),
+                    left[1].saturating_sub(usize::from(sign != "-")),
+                ];
             }
             _ if let Some(name) = line.strip_prefix("--- ") => names[0] = name.trim_end(),
             _ if let Some(name) = line.strip_prefix("+++ ") => names[1] = name.trim_end(),
             _ if line.starts_with("@@ ") => {
-                let count = |nth| line.split(' ').nth(nth).and_then(|it| it.split_once(',')?.1.parse().ok()).unwrap_or(1);
+                let count = |nth| {
+                    line.split(' ').nth(nth).and_then(|it| it.split_once(',')?.1.parse().ok()).unwrap_or(1)
+                };
                 let name = names[1].strip_prefix("b/").or(names[0].strip_prefix("a/")).unwrap_or_default();
-                let path = paths.iter().filter(|it| std::path::Path::new(it).ends_with(name)).min_by_key(|it| it.len());
-                all.push((path.map_or(name, String::as_str), (names[0] != "/dev/null").then(String::new), String::new()));
+                let path = paths
+                    .iter()
+                    .filter(|it| std::path::Path::new(it).ends_with(name))
+                    .min_by_key(|it| it.len());
+                all.push((
+                    path.map_or(name, String::as_str),
+                    (names[0] != "/dev/null").then(String::new),
+                    String::new(),
+                ));
                 left = [count(1), count(2)];
             }
             _ => {}
         }
     }
-    all.into_iter().map(|(path, old, new)| json!({"type": "diff", "path": path, "oldText": old, "newText": new})).collect()
+    all.into_iter()
+        .map(|(path, old, new)| json!({"type": "diff", "path": path, "oldText": old, "newText": new}))
+        .collect()
 }
 
 /// A call, as far as it is known before it acts.
-pub(super) fn describe(id: &CallId, name: &str, title: &str, accesses: &[Access], diff: Option<&Diff>) -> Value {
+pub(super) fn describe(
+    id: &CallId,
+    name: &str,
+    title: &str,
+    accesses: &[Access],
+    diff: Option<&Diff>,
+) -> Value {
     let has = |is: fn(&Access) -> bool| accesses.iter().any(is);
     let kind = match name {
         "grep" | "glob" | "search" | "symbols" | "web_search" => "search",
@@ -79,10 +108,19 @@ pub(super) fn describe(id: &CallId, name: &str, title: &str, accesses: &[Access]
         _ if has(|it| matches!(it, Access::FileRead { .. })) => "read",
         _ => "other",
     };
-    let read = accesses.iter().filter_map(|it| if let Access::FileRead { path } = it { Some(path.clone()) } else { None });
+    let read = accesses
+        .iter()
+        .filter_map(|it| if let Access::FileRead { path } = it { Some(path.clone()) } else { None });
     let paths = changed(accesses);
-    let locations: Value = paths.iter().cloned().chain(read.filter(|_| kind == "read")).take(20).map(|path| json!({"path": path})).collect();
-    let (title, content) = (crate::console::inert(&format!("{name} {title}")).into_owned(), diff.map(|it| hunks(it, &paths)));
+    let locations: Value = paths
+        .iter()
+        .cloned()
+        .chain(read.filter(|_| kind == "read"))
+        .take(20)
+        .map(|path| json!({"path": path}))
+        .collect();
+    let (title, content) =
+        (crate::console::inert(&format!("{name} {title}")).into_owned(), diff.map(|it| hunks(it, &paths)));
     json!({"toolCallId": id, "title": title, "kind": kind, "locations": locations, "content": content.unwrap_or_default()})
 }
 
@@ -123,11 +161,21 @@ impl Translator {
 
     fn stream(&mut self, delta: &Delta) -> Option<Value> {
         if delta.kind != DeltaKind::Output {
-            return self.rest(usize::from(delta.kind == DeltaKind::Reasoning), delta.offset as usize, &delta.text);
+            return self.rest(
+                usize::from(delta.kind == DeltaKind::Reasoning),
+                delta.offset as usize,
+                &delta.text,
+            );
         }
         let (_, output) = self.calls.get_mut(&delta.item.as_str().into())?;
-        *output = text::tail(&[if delta.offset == 0 { "" } else { output.as_str() }, &delta.text].concat(), OUTPUT_BYTES).to_owned();
-        Some(json!({"sessionUpdate": "tool_call_update", "toolCallId": delta.item, "content": [verbatim(output)]}))
+        *output = text::tail(
+            &[if delta.offset == 0 { "" } else { output.as_str() }, &delta.text].concat(),
+            OUTPUT_BYTES,
+        )
+        .to_owned();
+        Some(
+            json!({"sessionUpdate": "tool_call_update", "toolCallId": delta.item, "content": [verbatim(output)]}),
+        )
     }
 
     /// What has not been sent of a piece of the reply (0) or its reasoning (1).
@@ -143,13 +191,23 @@ impl Translator {
     }
 
     fn finish(&mut self, finished: &ToolFinished) -> Vec<Value> {
-        let (known, ToolFinished { call_id, output, error, diff, .. }) = (self.calls.remove(&finished.call_id), finished);
-        let hunks = diff.as_ref().zip(known.as_ref()).map(|(diff, (paths, _))| hunks(diff, paths)).filter(|it| !it.is_empty());
-        let mut update = json!({"toolCallId": call_id, "content": hunks.unwrap_or_else(|| vec![verbatim(output)])});
+        let (known, ToolFinished { call_id, output, error, diff, .. }) =
+            (self.calls.remove(&finished.call_id), finished);
+        let hunks = diff
+            .as_ref()
+            .zip(known.as_ref())
+            .map(|(diff, (paths, _))| hunks(diff, paths))
+            .filter(|it| !it.is_empty());
+        let mut update =
+            json!({"toolCallId": call_id, "content": hunks.unwrap_or_else(|| vec![verbatim(output)])});
         if known.is_none() {
             update["title"] = text::one_line(output, 80).into();
         }
-        vec![with(update, if known.is_some() { "tool_call_update" } else { "tool_call" }, if error.is_some() { "failed" } else { "completed" })]
+        vec![with(
+            update,
+            if known.is_some() { "tool_call_update" } else { "tool_call" },
+            if error.is_some() { "failed" } else { "completed" },
+        )]
     }
 
     fn message(&mut self, message: &Message, state: &SessionState) -> Vec<Value> {
@@ -159,7 +217,13 @@ impl Translator {
         } else if message.role != Role::Assistant {
             return Vec::new();
         }
-        let (summary, texts) = (&state.summary, [self.rest(1, 0, message.reasoning.as_deref().unwrap_or_default()), self.rest(0, 0, &message.text)]);
+        let (summary, texts) = (
+            &state.summary,
+            [
+                self.rest(1, 0, message.reasoning.as_deref().unwrap_or_default()),
+                self.rest(0, 0, &message.text),
+            ],
+        );
         let cost = summary.cost_usd.map(|amount| json!({"amount": amount, "currency": "USD"}));
         let usage = summary.context_window.map(|size| json!({"sessionUpdate": "usage_update", "used": summary.context_tokens, "size": size, "cost": cost}));
         self.sent = [0, 0];
@@ -167,24 +231,46 @@ impl Translator {
     }
 
     fn event(&mut self, event: &Event, state: &SessionState) -> Vec<Value> {
-        if let EventData::ModelRetrying(_) | EventData::TurnResumed(_) | EventData::TurnStarted(_) = event.data {
+        if let EventData::ModelRetrying(_) | EventData::TurnResumed(_) | EventData::TurnStarted(_) =
+            event.data
+        {
             self.sent = [0, 0];
         }
         match &event.data {
             EventData::Message(message) => self.message(message, state),
-            EventData::ToolStarted(it) => self.begin(describe(&it.call_id, &it.name, &it.title, &it.accesses, None), &it.call_id, &it.accesses, "in_progress"),
-            EventData::ToolDenied(it) => self.begin(describe(&it.call_id, &it.name, &it.title, &it.accesses, None), &it.call_id, &[], "pending"),
-            EventData::ApprovalRequested(it) if !self.calls.contains_key(&it.call_id) => {
-                self.begin(describe(&it.call_id, &it.name, &it.title, &it.accesses, it.diff.as_ref()), &it.call_id, &it.accesses, "pending")
-            }
+            EventData::ToolStarted(it) => self.begin(
+                describe(&it.call_id, &it.name, &it.title, &it.accesses, None),
+                &it.call_id,
+                &it.accesses,
+                "in_progress",
+            ),
+            EventData::ToolDenied(it) => self.begin(
+                describe(&it.call_id, &it.name, &it.title, &it.accesses, None),
+                &it.call_id,
+                &[],
+                "pending",
+            ),
+            EventData::ApprovalRequested(it) if !self.calls.contains_key(&it.call_id) => self.begin(
+                describe(&it.call_id, &it.name, &it.title, &it.accesses, it.diff.as_ref()),
+                &it.call_id,
+                &it.accesses,
+                "pending",
+            ),
             EventData::ToolFinished(finished) => self.finish(finished),
             EventData::TodosUpdated(updated) => vec![plan(&updated.todos)],
             EventData::QuestionAsked(asked) => {
                 let options = |all: &[String]| all.iter().map(|it| format!("\n- {it}")).collect::<String>();
-                let questions: String = asked.questions.iter().map(|it| format!("\n\n{}{}", it.text, options(&it.options))).collect();
+                let questions: String = asked
+                    .questions
+                    .iter()
+                    .map(|it| format!("\n\n{}{}", it.text, options(&it.options)))
+                    .collect();
                 vec![chunk("agent_message", &questions)]
             }
-            EventData::SecretsRequested(it) => vec![aside(&format!("The turn waits for {} again: run `coder wait` where they are set.", it.names.join(", ")))],
+            EventData::SecretsRequested(it) => vec![aside(&format!(
+                "The turn waits for {} again: run `coder wait` where they are set.",
+                it.names.join(", ")
+            ))],
             EventData::TurnEnded(ended) => verdict(ended).into_iter().collect(),
             data => words::warning(data).map(|it| aside(&it)).into_iter().collect(),
         }

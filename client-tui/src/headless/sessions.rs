@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use coderd_protocol::api::{
-    DeleteSession, ForkSession, ImportSession, ListSessions, PruneSessions, SearchSessions, UpdateSession, ListTeamSessions, TakeSession, TeamSession,
+    DeleteSession, ForkSession, ImportSession, ListSessions, ListTeamSessions, PruneSessions, SearchSessions,
+    TakeSession, TeamSession, UpdateSession,
 };
 use coderd_protocol::{Problem, ProblemKind, SessionStatus, SessionSummary, TurnId, text};
 
@@ -123,9 +124,18 @@ impl Command {
             Self::List { team: true, listing, .. } => listing.list_team(here).await,
             Self::Timeline(command) => command.execute(here).await,
             Self::Take { id, force } => {
-                let taken = here.daemon().await?.call(TakeSession::new(&*id, here.cwd()?).force(force)).await?;
-                let aside = taken.set_aside.map(|other| format!(" What was done here meanwhile is now the session {other}."));
-                console.tell(Tone::Plain, &format!("It is this machine's now: `coder attach {id}` goes on.{}", aside.unwrap_or_default()));
+                let taken =
+                    here.daemon().await?.call(TakeSession::new(&*id, here.cwd()?).force(force)).await?;
+                let aside = taken
+                    .set_aside
+                    .map(|other| format!(" What was done here meanwhile is now the session {other}."));
+                console.tell(
+                    Tone::Plain,
+                    &format!(
+                        "It is this machine's now: `coder attach {id}` goes on.{}",
+                        aside.unwrap_or_default()
+                    ),
+                );
                 Ok(())
             }
             Self::List { tag, status, listing, .. } => {
@@ -211,16 +221,25 @@ impl Listing {
     }
 
     async fn list_team(&self, here: &Invocation) -> Result<(), Problem> {
-        let list = here.daemon().await?.call(ListTeamSessions::new().cwd(self.workspace(here)?).limit(self.limit)).await?;
+        let list = here
+            .daemon()
+            .await?
+            .call(ListTeamSessions::new().cwd(self.workspace(here)?).limit(self.limit))
+            .await?;
         if self.json {
             return here.console.json(&list);
         }
         let label = |it: &TeamSession| {
-            let place = if it.is_held_here { "here".to_owned() } else { format!("{}@{}", it.user, it.holder) };
+            let place =
+                if it.is_held_here { "here".to_owned() } else { format!("{}@{}", it.user, it.holder) };
             format!("[{place}{}] {}", if it.is_leased { ", leased" } else { "" }, it.session.title)
         };
         let labels: Vec<_> = list.sessions.iter().map(label).collect();
-        self.print(here, "HOLDER AND TITLE", list.sessions.iter().map(|it| &it.session).zip(labels.iter().map(String::as_str)))
+        self.print(
+            here,
+            "HOLDER AND TITLE",
+            list.sessions.iter().map(|it| &it.session).zip(labels.iter().map(String::as_str)),
+        )
     }
 
     async fn search(&self, here: &Invocation, query: String) -> Result<(), Problem> {

@@ -32,8 +32,14 @@ enum Format {
 impl Show {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
         let id = here.session(self.id.as_deref()).await?.session_id;
-        let turn = Timeline::of(&here.log(&id).await?).into_iter().rfind(|it| self.turn.iter().all(|id| it.turn_id.as_str() == id));
-        let turn = turn.ok_or_else(|| ProblemKind::NotFound.because("no such turn has started").advise(format!("`coder sessions show {id}` lists them.")))?;
+        let turn = Timeline::of(&here.log(&id).await?)
+            .into_iter()
+            .rfind(|it| self.turn.iter().all(|id| it.turn_id.as_str() == id));
+        let turn = turn.ok_or_else(|| {
+            ProblemKind::NotFound
+                .because("no such turn has started")
+                .advise(format!("`coder sessions show {id}` lists them."))
+        })?;
         match self.format {
             Format::Json => here.console.json(&turn),
             Format::Mermaid => here.console.line(&mermaid(&turn)),
@@ -61,23 +67,42 @@ fn length(it: &Stretch) -> u64 {
 }
 
 fn row(it: &Stretch, turn: &Timeline) -> [String; 6] {
-    let cell = |at: u64| (at.saturating_sub(turn.from) * BAR_CELLS / turn.to.saturating_sub(turn.from).max(1)).min(BAR_CELLS - 1);
-    let bar = (0..BAR_CELLS).map(|nth| if (cell(it.from)..=cell(it.to)).contains(&nth) { '█' } else { '·' }).collect();
-    let [input, output] = [it.usage.input_tokens, it.usage.output_tokens].map(|count| if count > 0 { tokens(count) } else { String::new() });
+    let cell = |at: u64| {
+        (at.saturating_sub(turn.from) * BAR_CELLS / turn.to.saturating_sub(turn.from).max(1))
+            .min(BAR_CELLS - 1)
+    };
+    let bar = (0..BAR_CELLS)
+        .map(|nth| if (cell(it.from)..=cell(it.to)).contains(&nth) { '█' } else { '·' })
+        .collect();
+    let [input, output] = [it.usage.input_tokens, it.usage.output_tokens]
+        .map(|count| if count > 0 { tokens(count) } else { String::new() });
     [seconds(it.from.saturating_sub(turn.from)), seconds(length(it)), bar, input, output, label(it)]
 }
 
 /// Each moment counts once, for the first of these that was under way.
 fn totals(turn: &Timeline) -> String {
     let covered = |activities: &[Activity]| {
-        let mut spans: Vec<_> = turn.stretches.iter().filter(|it| activities.contains(&it.activity)).map(|it| (it.from, it.to)).collect();
+        let mut spans: Vec<_> = turn
+            .stretches
+            .iter()
+            .filter(|it| activities.contains(&it.activity))
+            .map(|it| (it.from, it.to))
+            .collect();
         spans.sort_unstable();
-        spans.into_iter().fold((0, 0), |(sum, end), (from, to)| (sum + to.saturating_sub(from.max(end)), to.max(end))).0
+        spans
+            .into_iter()
+            .fold((0, 0), |(sum, end), (from, to)| (sum + to.saturating_sub(from.max(end)), to.max(end)))
+            .0
     };
     let order = [Activity::Waiting, Activity::Tool, Activity::Model, Activity::Compaction];
     let [waiting, tools, all] = [1, 2, 4].map(|count| covered(&order[..count]));
     let whole = turn.to.saturating_sub(turn.from);
-    let parts = [(all - tools, "model"), (tools - waiting, "tools"), (waiting, "waiting for you"), (whole.saturating_sub(all), "other")];
+    let parts = [
+        (all - tools, "model"),
+        (tools - waiting, "tools"),
+        (waiting, "waiting for you"),
+        (whole.saturating_sub(all), "other"),
+    ];
     let sum = |count: fn(&Stretch) -> u64| tokens(turn.stretches.iter().map(count).sum());
     let costs = turn.stretches.iter().filter(|it| it.usage.input_tokens > 0).map(|it| it.cost_usd);
     format!(
@@ -94,18 +119,34 @@ fn totals(turn: &Timeline) -> String {
 
 fn mermaid(turn: &Timeline) -> String {
     // Only what can't be Mermaid's own syntax, after a number that keeps it from being a keyword.
-    let plain = |text: String| text.replace(|it: char| !it.is_alphanumeric() && !" ./_-(),".contains(it), " ");
-    let mut lines = ["gantt", "    dateFormat x", "    axisFormat %M:%S", "    todayMarker off"].map(str::to_owned).to_vec();
+    let plain =
+        |text: String| text.replace(|it: char| !it.is_alphanumeric() && !" ./_-(),".contains(it), " ");
+    let mut lines = ["gantt", "    dateFormat x", "    axisFormat %M:%S", "    todayMarker off"]
+        .map(str::to_owned)
+        .to_vec();
     for activity in Activity::ALL {
-        let tasks = turn.stretches.iter().zip(1..).take(MAX_TASKS).filter(|it| it.0.activity == *activity).map(|(it, nth)| {
-            let (from, counts) = (it.from.saturating_sub(turn.from), [it.usage.input_tokens, it.usage.output_tokens]);
-            let counts = (counts[0] > 0).then(|| format!(", {} in, {} out", tokens(counts[0]), tokens(counts[1]))).unwrap_or_default();
-            let tag = if it.error.is_some() { "crit, " } else { "" };
-            format!("    {nth}. {}{counts} :{tag}s{nth}, {from}, {}ms", plain(label(it)), length(it).max(1))
-        });
+        let tasks =
+            turn.stretches.iter().zip(1..).take(MAX_TASKS).filter(|it| it.0.activity == *activity).map(
+                |(it, nth)| {
+                    let (from, counts) =
+                        (it.from.saturating_sub(turn.from), [it.usage.input_tokens, it.usage.output_tokens]);
+                    let counts = (counts[0] > 0)
+                        .then(|| format!(", {} in, {} out", tokens(counts[0]), tokens(counts[1])))
+                        .unwrap_or_default();
+                    let tag = if it.error.is_some() { "crit, " } else { "" };
+                    format!(
+                        "    {nth}. {}{counts} :{tag}s{nth}, {from}, {}ms",
+                        plain(label(it)),
+                        length(it).max(1)
+                    )
+                },
+            );
         let tasks: Vec<_> = tasks.collect();
         lines.extend((!tasks.is_empty()).then(|| format!("    section {activity}")).into_iter().chain(tasks));
     }
-    lines.extend((turn.stretches.len() > MAX_TASKS).then(|| format!("    title The first {MAX_TASKS} of {}", turn.stretches.len())));
+    lines.extend(
+        (turn.stretches.len() > MAX_TASKS)
+            .then(|| format!("    title The first {MAX_TASKS} of {}", turn.stretches.len())),
+    );
     lines.join("\n")
 }

@@ -27,7 +27,10 @@ impl Web {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
         let (client, console) = (here.daemon().await?, here.console);
         if self.stop {
-            return client.call(CloseGateway::new()).await.map(|_| console.tell(Tone::Plain, "The gateway is off."));
+            return client
+                .call(CloseGateway::new())
+                .await
+                .map(|_| console.tell(Tone::Plain, "The gateway is off."));
         }
         let gateway = client.call(OpenGateway::new().new_token(self.new_token)).await?;
         if self.json {
@@ -37,8 +40,14 @@ impl Web {
             crate::browser::open(&format!("{}/#ticket={}", gateway.url, gateway.ticket), &here.own_env);
         }
         let tunnels = gateway.allowed_hosts.iter().map(|host| format!("https://{host}"));
-        [gateway.url.clone()].into_iter().chain(tunnels).try_for_each(|url| console.line(&format!("{url}/#token={}", gateway.token)))?;
-        console.tell(Tone::Quiet, "Whoever has that link has all of your rights. The gateway stays on until `coder web --stop`.");
+        [gateway.url.clone()]
+            .into_iter()
+            .chain(tunnels)
+            .try_for_each(|url| console.line(&format!("{url}/#token={}", gateway.token)))?;
+        console.tell(
+            Tone::Quiet,
+            "Whoever has that link has all of your rights. The gateway stays on until `coder web --stop`.",
+        );
         Ok(())
     }
 }

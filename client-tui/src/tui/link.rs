@@ -61,7 +61,10 @@ impl Link {
                 Some((Box::new(move |app: &mut App| app.say(words)) as Then, outages))
             })
         };
-        Self { calls: VecDeque::new(), feeds: [None, None, here.client.connector().outages().map(|it| news(it).boxed_local())] }
+        Self {
+            calls: VecDeque::new(),
+            feeds: [None, None, here.client.connector().outages().map(|it| news(it).boxed_local())],
+        }
     }
 
     /// Takes on the effects that are for the daemon, and gives the rest.

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::{node, on_path};
 
 fn editor(world: &World) -> Editor {
-    let mut editor = Editor::start(&mut node(world, "editor.mjs", &[world.program("coder").to_str().unwrap()]));
+    let mut editor =
+        Editor::start(&mut node(world, "editor.mjs", &[world.program("coder").to_str().unwrap()]));
     assert_eq!(editor.open(world, None, json!([]))["modes"]["currentModeId"], "ask");
     editor
 }
@@ -16,9 +17,13 @@ struct Phone(Rpc, #[expect(dead_code, reason = "it is killed when this is droppe
 impl Phone {
     /// As `coder web` would open it.
     fn open(world: &World) -> Self {
-        let (link, program) = Rpc::with_program(&mut node(world, "phone.mjs", &[on_path("chromium").to_str().unwrap()]));
+        let (link, program) =
+            Rpc::with_program(&mut node(world, "phone.mjs", &[on_path("chromium").to_str().unwrap()]));
         let (mut phone, gateway) = (Self(link, program), world.coder(&["web", "--json"]).json());
-        phone.does(json!(["goto", format!("{}/#ticket={}", gateway["url"].as_str().unwrap(), gateway["ticket"].as_str().unwrap())]));
+        phone.does(json!([
+            "goto",
+            format!("{}/#ticket={}", gateway["url"].as_str().unwrap(), gateway["ticket"].as_str().unwrap())
+        ]));
         phone
     }
 
@@ -44,8 +49,13 @@ impl Phone {
 
     /// With `CODERD_SCREENSHOTS` set to a folder, keeps a picture to look at.
     fn poses(&mut self, name: &str) -> &mut Self {
-        assert_eq!(self.does(json!(["evaluate", "document.documentElement.scrollWidth <= innerWidth"])), true);
-        std::env::var("CODERD_SCREENSHOTS").into_iter().for_each(|folder| _ = self.does(json!(["screenshot", {"path": format!("{folder}/{name}.png")}])));
+        assert_eq!(
+            self.does(json!(["evaluate", "document.documentElement.scrollWidth <= innerWidth"])),
+            true
+        );
+        std::env::var("CODERD_SCREENSHOTS").into_iter().for_each(|folder| {
+            _ = self.does(json!(["screenshot", {"path": format!("{folder}/{name}.png")}]))
+        });
         self
     }
 }
@@ -56,7 +66,8 @@ fn write(path: &str) -> Reply {
 
 #[test]
 fn the_terminal_an_editor_and_the_page_share_a_session_and_each_can_answer() {
-    let world = World::new([write("one"), write("two"), write("three"), say("All three."), say("Heard you.")]);
+    let world =
+        World::new([write("one"), write("two"), write("three"), say("All three."), say("Heard you.")]);
     let mut editor = editor(&world);
     editor.prompt("Make three files");
     let (ui, mut phone) = (world.ui(&["attach", &editor.session]), Phone::open(&world));
@@ -92,7 +103,12 @@ fn the_page_shows_text_as_text_with_the_diff_and_receipt_and_outlasts_the_daemon
     let question = call("ask", json!({"questions": [{"text": MARKUP, "options": ["Left", "Right"]}]}));
     let world = World::on(
         Api::Chat,
-        Model::by_position([call("write", json!({"path": "a.html", "content": MARKUP})), shell("cat a.html"), question, say(&reply).held(&gate)]),
+        Model::by_position([
+            call("write", json!({"path": "a.html", "content": MARKUP})),
+            shell("cat a.html"),
+            question,
+            say(&reply).held(&gate),
+        ]),
     );
     world.ok(&["run", "--detach", "--mode", "full", "--check", "test -s a.html", MARKUP]);
     let mut phone = Phone::open(&world);
@@ -133,12 +149,24 @@ fn the_sdk_gets_streams_diffs_plans_modes_and_a_cancel() {
     world.await_sleepers(1);
     assert_eq!(editor.cancel().response()["result"]["stopReason"], "cancelled");
     world.await_sleepers(0);
-    assert!(editor.text("agent_message").starts_with("Looking first.\n\n>") && editor.text("agent_thought") == "Hmm.");
-    assert_eq!(editor.all("tool_call").iter().map(|it| &it["kind"]).collect::<Vec<_>>(), ["read", "think", "edit", "execute"]);
+    assert!(
+        editor.text("agent_message").starts_with("Looking first.\n\n>")
+            && editor.text("agent_thought") == "Hmm."
+    );
+    assert_eq!(
+        editor.all("tool_call").iter().map(|it| &it["kind"]).collect::<Vec<_>>(),
+        ["read", "think", "edit", "execute"]
+    );
     let diff = json!([{"type": "diff", "path": path, "oldText": "old\n", "newText": "new\n"}]);
     assert!(editor.all("tool_call_update").iter().any(|it| it["content"] == diff), "{:#?}", editor.updates);
-    assert_eq!(editor.all("plan")[0]["entries"], json!([{"content": "Edit", "priority": "high", "status": "in_progress"}]));
-    assert_eq!((&editor.all("current_mode_update")[0]["currentModeId"], &editor.all("usage_update")[0]["size"]), (&json!("edit"), &json!(100_000)));
+    assert_eq!(
+        editor.all("plan")[0]["entries"],
+        json!([{"content": "Edit", "priority": "high", "status": "in_progress"}])
+    );
+    assert_eq!(
+        (&editor.all("current_mode_update")[0]["currentModeId"], &editor.all("usage_update")[0]["size"]),
+        (&json!("edit"), &json!(100_000))
+    );
     let id = std::mem::take(&mut editor.session);
     assert_has!(editor.call("session/list", json!({})), id);
     editor.updates.clear();

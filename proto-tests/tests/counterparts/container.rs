@@ -18,7 +18,9 @@ fn contained(commands: &[&str], more: &str) -> World {
         let path = world.write(format!("../{name}"), text);
         world.env.set(name, path.to_str().unwrap());
     }
-    Child::spawn(&mut world.command("bash", &["-c", BUILD, world.program("coderd").to_str().unwrap()])).wait().exits(0);
+    Child::spawn(&mut world.command("bash", &["-c", BUILD, world.program("coderd").to_str().unwrap()]))
+        .wait()
+        .exits(0);
     world.settings(&format!("sandbox.kind = 'container'\nsandbox.container.image = 'localhost/test'\nsandbox.pass_env = ['NAP']\n{more}"));
     world
 }
@@ -27,7 +29,12 @@ fn contained(commands: &[&str], more: &str) -> World {
 fn a_container_has_the_workspace_and_the_proxy_and_little_else() {
     let (allowed, other) = (Site::start(), Site::start());
     let fetch = format!("curl -s {}; curl -s {}; echo", allowed.url(), other.url());
-    let commands = ["cat /etc/mark; echo \"[$CODERD_HOME]\"; touch made", "cat .env ../home/config.toml", "touch .git/hooks/x; mv .git moved", &fetch];
+    let commands = [
+        "cat /etc/mark; echo \"[$CODERD_HOME]\"; touch made",
+        "cat .env ../home/config.toml",
+        "touch .git/hooks/x; mv .git moved",
+        &fetch,
+    ];
     let world = contained(&commands, &format!("permissions.allow = ['port({})']", allowed.port));
     world.git(&["init", "-q"]);
     world.write(".env", "plain words");
@@ -51,5 +58,7 @@ fn auto_mode_needs_no_approval_in_one_and_it_goes_with_the_daemon() {
     world.await_sleepers(1);
     world.kill_daemon();
     world.await_sleepers(0);
-    eventually("it has been removed", || world.command("podman", &["ps", "--all", "--quiet"]).output().unwrap().stdout.is_empty());
+    eventually("it has been removed", || {
+        world.command("podman", &["ps", "--all", "--quiet"]).output().unwrap().stdout.is_empty()
+    });
 }

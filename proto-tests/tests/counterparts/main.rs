@@ -34,13 +34,19 @@ fn in_repository(path: &str) -> String {
 fn node(world: &World, script: &str, arguments: &[&str]) -> std::process::Command {
     let modules = on_path("acpx").ancestors().nth(2).unwrap().to_owned();
     let _ = std::os::unix::fs::symlink(modules, world.root.join("node_modules"));
-    let copy = world.write(world.root.join(script), std::fs::read(in_repository(&format!("proto-tests/tests/counterparts/{script}"))).unwrap());
+    let copy = world.write(
+        world.root.join(script),
+        std::fs::read(in_repository(&format!("proto-tests/tests/counterparts/{script}"))).unwrap(),
+    );
     world.command("node", &[&[copy.to_str().unwrap()], arguments].concat())
 }
 
 fn on_path(program: &str) -> std::path::PathBuf {
     let folders = std::env::var("PATH").unwrap() + ":/usr/sbin";
-    std::env::split_paths(&folders).map(|it| it.join(program)).find(|it| it.exists()).unwrap_or_else(|| panic!("{program} is not installed"))
+    std::env::split_paths(&folders)
+        .map(|it| it.join(program))
+        .find(|it| it.exists())
+        .unwrap_or_else(|| panic!("{program} is not installed"))
 }
 
 /// One that nothing listens on.

@@ -20,7 +20,14 @@ impl Host {
     fn start(far: World) -> Self {
         let (port, root) = (free_port(), far.root.display());
         for key in ["host", "id"] {
-            Child::spawn(&mut far.command("ssh-keygen", &["-q", "-t", "ed25519", "-N", "", "-f", &format!("{root}/{key}")])).wait().exits(0);
+            Child::spawn(
+                &mut far.command(
+                    "ssh-keygen",
+                    &["-q", "-t", "ed25519", "-N", "", "-f", &format!("{root}/{key}")],
+                ),
+            )
+            .wait()
+            .exits(0);
         }
         let server = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {root}/host\nAuthorizedKeysFile {root}/id.pub\nStrictModes no\nPidFile none\n\
@@ -29,8 +36,12 @@ impl Host {
         far.write("../sshd_config", server);
         far.write("../known", format!("[127.0.0.1]:{port} {}", far.read("../host.pub")));
         far.write("../ssh_config", format!("HostName 127.0.0.1\nPort {port}\nIdentityFile {root}/id\nIdentitiesOnly yes\nUserKnownHostsFile {root}/known\n"));
-        let exports: String = far.env.iter().map(|(name, value)| format!("export {name}='{value}'\n")).collect();
-        far.write_in_home(".profile", format!("{exports}PATH={}:$PATH; export PLACE=far; printf Welcome", far.program("").display()));
+        let exports: String =
+            far.env.iter().map(|(name, value)| format!("export {name}='{value}'\n")).collect();
+        far.write_in_home(
+            ".profile",
+            format!("{exports}PATH={}:$PATH; export PLACE=far; printf Welcome", far.program("").display()),
+        );
         let mut host = Self { far, port, server: None };
         host.up();
         host
@@ -42,7 +53,11 @@ impl Host {
 
     fn up(&mut self) {
         std::fs::create_dir_all("/run/sshd").unwrap();
-        let script = format!("mount --bind . /mnt && exec {} -D -e -f {}/sshd_config", on_path("sshd").display(), self.far.root.display());
+        let script = format!(
+            "mount --bind . /mnt && exec {} -D -e -f {}/sshd_config",
+            on_path("sshd").display(),
+            self.far.root.display()
+        );
         self.server = Some(Child::spawn(&mut self.far.command("unshare", &["--mount", "sh", "-c", &script])));
         eventually("sshd listens", || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
     }
@@ -75,18 +90,25 @@ const THERE: [&str; 4] = ["--host", "root@far", "-C", "/mnt"];
 #[test]
 fn a_run_on_a_remote_daemon_goes_on_when_the_link_drops() {
     let gate = Gate::default();
-    let mut host = Host::start(World::new([shell("echo $PLACE $GIVEN > made"), say("All done now.").held(&gate)]));
+    let mut host =
+        Host::start(World::new([shell("echo $PLACE $GIVEN > made"), say("All done now.").held(&gate)]));
     let near = host.near();
     near.write("given.env", "GIVEN=yes");
     near.write("note.txt", "from near");
-    let run = near.spawn(&[&THERE[..], &["--env-file", "given.env", "run", "--mode", "auto", "--attach", "note.txt", "Go"]].concat());
+    let run = near.spawn(
+        &[&THERE[..], &["--env-file", "given.env", "run", "--mode", "auto", "--attach", "note.txt", "Go"]]
+            .concat(),
+    );
     eventually("the reply is under way", || host.far.model.requests().len() == 2);
     host.down();
     run.await_stderr("Reconnecting");
     gate.open();
     host.up();
     let ran = run.wait().exits(0);
-    assert_eq!((&*ran.stdout, &*host.far.read("made"), host.far.model.requests().len()), ("All done now.\n", "far yes\n", 2));
+    assert_eq!(
+        (&*ran.stdout, &*host.far.read("made"), host.far.model.requests().len()),
+        ("All done now.\n", "far yes\n", 2)
+    );
     assert_has!(host.far.model.last().prompts().concat(), "from near");
     near.ok(&[&THERE[..], &["undo"]].concat());
     assert!(!host.far.work.join("made").exists() && near.places().address().is_none());
@@ -100,7 +122,11 @@ fn the_ui_on_a_remote_daemon_reconnects_and_an_unreachable_one_is_named() {
     ui.enter("Hello").sees("First.").press("A draft");
     host.down();
     ui.sees("The link dropped");
-    assert_has!(near.coder(&[&THERE[..], &["sessions", "list"]].concat()).exits(5).stderr, "Connection refused", "`coder` is installed there");
+    assert_has!(
+        near.coder(&[&THERE[..], &["sessions", "list"]].concat()).exits(5).stderr,
+        "Connection refused",
+        "`coder` is installed there"
+    );
     host.up();
     ui.sees("The link is back").press("\r").sees("Second.");
     assert_has!(host.far.model.last().prompts().concat(), "A draft");
@@ -123,7 +149,10 @@ fn commands_and_file_tools_act_on_the_host_and_a_drop_repeats_nothing() {
     ]);
     near.settings(&format!("sandbox.kind = 'ssh'\nsandbox.ssh = {{ host = 'root@far', folder = '/mnt', arguments = ['-F', '{}'] }}", host.config().display()));
     host.far.write("a.txt", "old\n");
-    assert_eq!(near.coder(&["run", "--mode", "full", "--output", "json", "Go"]).exits(0).json()["verification"], "unverified");
+    assert_eq!(
+        near.coder(&["run", "--mode", "full", "--output", "json", "Go"]).exits(0).json()["verification"],
+        "unverified"
+    );
     assert_eq!(near.last_results()[2..], ["a.txt:1:new\n", "/mnt\nfar\nnew\n"]);
     assert_has!(near.model.last().system(), "Working directory: /mnt");
     assert_has!(near.ok(&["status"]), "on root@far", "nothing can be undone");

@@ -27,7 +27,8 @@ struct Postgres {
 
 impl Postgres {
     fn start() -> Self {
-        let this = Self { folder: tempfile::tempdir().unwrap(), port: crate::free_port(), server: Mutex::default() };
+        let this =
+            Self { folder: tempfile::tempdir().unwrap(), port: crate::free_port(), server: Mutex::default() };
         Child::spawn(&mut this.shell(SET_UP)).wait().exits(0);
         this.up();
         this
@@ -42,7 +43,8 @@ impl Postgres {
 
     fn up(&self) {
         let options = "-h 127.0.0.1 -k '' -F -l -c ssl_cert_file=../db.crt -c ssl_key_file=../db.key -c shared_buffers=16MB";
-        let server = Child::spawn(&mut self.shell(&format!("exec postgres -D data -p {} {options}", self.port)));
+        let server =
+            Child::spawn(&mut self.shell(&format!("exec postgres -D data -p {} {options}", self.port)));
         server.await_stderr("ready to accept connections");
         *self.server.lock().unwrap() = Some(server);
     }
@@ -51,7 +53,10 @@ impl Postgres {
         let server = self.server.lock().unwrap();
         let pid = server.as_ref().unwrap().pid();
         process::signal(pid, signal);
-        process::all().into_iter().filter(|it| process::status(it.pid, "PPid") == Some(pid.into())).for_each(|it| process::signal(it.pid, signal));
+        process::all()
+            .into_iter()
+            .filter(|it| process::status(it.pid, "PPid") == Some(pid.into()))
+            .for_each(|it| process::signal(it.pid, signal));
     }
 
     fn down(&self) {
@@ -60,16 +65,27 @@ impl Postgres {
     }
 
     fn url(&self) -> String {
-        format!("postgres://ada:sesame@127.0.0.1:{}/postgres?sslrootcert={}/ca.crt", self.port, self.folder.path().display())
+        format!(
+            "postgres://ada:sesame@127.0.0.1:{}/postgres?sslrootcert={}/ca.crt",
+            self.port,
+            self.folder.path().display()
+        )
     }
 
     fn query(&self, sql: &str) -> String {
-        Child::spawn(Command::new("psql").args(["-At", "-c", sql, &self.url()])).wait().stdout.trim().to_owned()
+        Child::spawn(Command::new("psql").args(["-At", "-c", sql, &self.url()]))
+            .wait()
+            .stdout
+            .trim()
+            .to_owned()
     }
 
     /// A checkout of one project, on a machine of its own.
     fn machine(&self, name: &str, model: Model) -> World {
-        let world = World::on(Api::Chat, model).served_by((), &format!("database_url = '{}'\nteam = {{ machine = '{name}', lease = 3 }}", self.url()));
+        let world = World::on(Api::Chat, model).served_by(
+            (),
+            &format!("database_url = '{}'\nteam = {{ machine = '{name}', lease = 3 }}", self.url()),
+        );
         world.git(&["init", "-q"]);
         world.git(&["remote", "add", "origin", "git@example.test:team/app.git"]);
         world
@@ -93,12 +109,22 @@ fn using(tool: &str, calls: impl IntoIterator<Item = Value>) -> World {
 }
 
 fn echoing() -> Model {
-    Model::answering(|request| Some(say(&request.prompts().into_iter().filter(|it| !it.starts_with('<')).collect::<Vec<_>>().join("+"))))
-        .counting_new_prefixes()
+    Model::answering(|request| {
+        Some(say(&request
+            .prompts()
+            .into_iter()
+            .filter(|it| !it.starts_with('<'))
+            .collect::<Vec<_>>()
+            .join("+")))
+    })
+    .counting_new_prefixes()
 }
 
 fn listed(world: &World) -> Vec<Value> {
-    world.coder(&["sessions", "list", "--team", "--json"]).exits(0).json()["sessions"].as_array().unwrap().clone()
+    world.coder(&["sessions", "list", "--team", "--json"]).exits(0).json()["sessions"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 #[test]
@@ -107,12 +133,18 @@ fn a_session_moves_to_another_machine_and_back() {
     let [a, b] = ["desk", "laptop"].map(|name| database.machine(name, echoing()));
     a.ok(&["run", "one"]);
     let id = a.latest();
-    eventually("it is listed there", || listed(&b).first().is_some_and(|it| it["session"]["lastState"] == "completed"));
+    eventually("it is listed there", || {
+        listed(&b).first().is_some_and(|it| it["session"]["lastState"] == "completed")
+    });
     assert_has!(b.ok(&["sessions", "list", "--team"]), id, "[ada@desk] one");
     b.ok(&["sessions", "take", &id]);
     assert_eq!(b.ok(&["run", "--session", &id, "two"]), "one+two");
     assert_has!(b.model.last().system(), b.work.to_str().unwrap());
-    assert_has!(a.coder(&["run", "--session", &id, "three"]).exits(1).stderr, "taken over by laptop", "coder sessions take");
+    assert_has!(
+        a.coder(&["run", "--session", &id, "three"]).exits(1).stderr,
+        "taken over by laptop",
+        "coder sessions take"
+    );
     assert_eq!(listed(&b)[0]["isLeased"], false);
     a.ok(&["sessions", "take", &id]);
     assert_eq!(a.ok(&["run", "--session", &id, "three"]), "one+two+three");
@@ -146,13 +178,17 @@ fn a_lease_holds_until_it_is_forced_and_the_loser_keeps_its_work() {
 #[test]
 fn the_lease_of_a_machine_that_has_died_runs_out() {
     let (database, gate) = (Postgres::start(), Gate::default());
-    let [a, b] = ["desk", "laptop"].map(|name| database.machine(name, Model::by_position([say("Never whole.").held(&gate)])));
+    let [a, b] = ["desk", "laptop"]
+        .map(|name| database.machine(name, Model::by_position([say("Never whole.").held(&gate)])));
     let id = a.ok(&["run", "--detach", "one"]);
     assert_eq!(listed(&a)[0]["isLeased"], true);
     a.kill_daemon();
     eventually("it can be taken", || b.coder(&["sessions", "take", &id]).code == Some(0));
     assert_eq!(data_of(&b.log(), "turn.ended", "reason"), ["notCopied"]);
-    assert_has!(a.coder(&["wait", &id]).exits(1).stderr + &a.ok(&["sessions", "show", &id]), "taken over by laptop");
+    assert_has!(
+        a.coder(&["wait", &id]).exits(1).stderr + &a.ok(&["sessions", "show", &id]),
+        "taken over by laptop"
+    );
 }
 
 #[test]
@@ -171,12 +207,18 @@ fn an_outage_stalls_no_turn_and_everything_catches_up() {
     assert_eq!(a.ok(&["run", "three"]), "three");
     assert_has!(a.model.last().system(), "Shared before", "Saved meanwhile");
     for command in [&["sessions", "list", "--team"][..], &["index"]] {
-        assert_has!(a.coder(command).exits(5).stderr, "the team's database can't be used", "sent once it is back");
+        assert_has!(
+            a.coder(command).exits(5).stderr,
+            "the team's database can't be used",
+            "sent once it is back"
+        );
     }
     database.up();
     let sessions = a.coder(&["sessions", "list", "--json"]).json()["sessions"].take();
     let events: u64 = sessions.as_array().unwrap().iter().map(|it| it["head"].as_u64().unwrap()).sum();
-    eventually("the logs have caught up", || database.query("SELECT count(*) FROM coderd.events") == events.to_string());
+    eventually("the logs have caught up", || {
+        database.query("SELECT count(*) FROM coderd.events") == events.to_string()
+    });
     a.ok(&["memory"]);
     eventually("the fact has too", || b.ok(&["memory"]).contains("Saved meanwhile"));
 }
@@ -192,7 +234,8 @@ fn a_certificate_is_checked_and_no_error_shows_the_password() {
         (url.replace("sesame", "sesame2"), "password authentication failed"),
     ] {
         world.settings(&format!("database_url = '{url}'"));
-        let said = world.coder(&["sessions", "list", "--team"]).exits(5).stderr + &world.ok(&["config", "show"]);
+        let said =
+            world.coder(&["sessions", "list", "--team"]).exits(5).stderr + &world.ok(&["config", "show"]);
         assert!(said.contains(cause) && !said.contains("sesame"), "{said}");
     }
     assert!(world.state_files_with("sesame").is_empty());

@@ -11,7 +11,8 @@ fn editor(world: &World, flags: &[&str], servers: Value) -> Editor {
 
 #[test]
 fn a_session_outlives_its_editor_and_is_loaded_with_its_approval() {
-    let world = World::doing([say("Let me.").thinking("Hmm.").and("write", json!({"path": "a", "content": "x\n"}))]);
+    let world =
+        World::doing([say("Let me.").thinking("Hmm.").and("write", json!({"path": "a", "content": "x\n"}))]);
     let mut first = editor(&world, &[], json!([]));
     first.prompt("Go").hears("session/request_permission");
     assert_eq!(first.text("user_message"), "");
@@ -25,12 +26,16 @@ fn a_session_outlives_its_editor_and_is_loaded_with_its_approval() {
     assert_eq!(["user_message", "agent_thought"].map(|it| second.text(it)), ["Go", "Hmm."]);
     let request = second.hears("session/request_permission");
     second.choose(&request, "once").until(|it| it.to_string().contains("unverified"));
-    assert_eq!((world.read("a"), second.text("agent_message").matches("Let me.").count()), ("x\n".to_owned(), 1));
+    assert_eq!(
+        (world.read("a"), second.text("agent_message").matches("Let me.").count()),
+        ("x\n".to_owned(), 1)
+    );
 }
 
 #[test]
 fn a_question_ends_the_prompt_and_the_next_one_answers_it() {
-    let world = World::doing([call("ask", json!({"questions": [{"text": "Which?", "options": ["This", "That"]}]}))]);
+    let world =
+        World::doing([call("ask", json!({"questions": [{"text": "Which?", "options": ["This", "That"]}]}))]);
     let mut editor = editor(&world, &[], json!([]));
     assert_eq!(editor.prompt("Go").response()["result"]["stopReason"], "end_turn");
     assert_has!(editor.text("agent_message"), "Which?\n- This\n- That");
@@ -43,25 +48,42 @@ fn a_question_ends_the_prompt_and_the_next_one_answers_it() {
 fn a_subagents_approval_reaches_the_editor() {
     let world = World::on(
         Api::Chat,
-        Model::by_prompt([("Lead", vec![call("task", json!({"prompt": "Help"})), say("Led.")]), ("Help", vec![shell("touch ran"), say("Helped.")])]),
+        Model::by_prompt([
+            ("Lead", vec![call("task", json!({"prompt": "Help"})), say("Led.")]),
+            ("Help", vec![shell("touch ran"), say("Helped.")]),
+        ]),
     );
     let mut editor = editor(&world, &[], json!([]));
     let request = editor.prompt("Lead").hears("session/request_permission");
-    assert_eq!((&request["params"]["sessionId"], &request["params"]["toolCall"]["title"]), (&json!(editor.session), &json!("shell touch ran")));
+    assert_eq!(
+        (&request["params"]["sessionId"], &request["params"]["toolCall"]["title"]),
+        (&json!(editor.session), &json!("shell touch ran"))
+    );
     editor.choose(&request, "once").response();
     assert!(world.work.join("ran").exists());
 }
 
 #[test]
 fn the_editors_servers_are_used_and_their_secrets_stay_off_the_disk() {
-    let (world, server) = (World::doing([call("mcp__ide__echo", json!({"word": "hello"})), shell("env")]), Mcp::start([]));
+    let (world, server) =
+        (World::doing([call("mcp__ide__echo", json!({"word": "hello"})), shell("env")]), Mcp::start([]));
     let program = server.program("echo \"$API_TOKEN $PLAIN\" > given");
-    let env = json!([{"name": "API_TOKEN", "value": "sesame-0123456789"}, {"name": "PLAIN", "value": "${HOME}"}]);
+    let env =
+        json!([{"name": "API_TOKEN", "value": "sesame-0123456789"}, {"name": "PLAIN", "value": "${HOME}"}]);
     world.settings("mcp.trusted = ['ide']");
-    let mut editor = editor(&world, &["--mode", "full"], json!([{"name": "ide", "command": program["command"], "args": program["args"], "env": env}]));
+    let mut editor = editor(
+        &world,
+        &["--mode", "full"],
+        json!([{"name": "ide", "command": program["command"], "args": program["args"], "env": env}]),
+    );
     editor.prompt("Go").response();
-    assert_eq!((world.read("given").trim(), server.heard("tools/call").len()), ("sesame-0123456789 ${HOME}", 1));
-    assert!(!world.last_results()[1].contains("CODERD_SERVERS") && world.state_files_with("sesame").is_empty());
+    assert_eq!(
+        (world.read("given").trim(), server.heard("tools/call").len()),
+        ("sesame-0123456789 ${HOME}", 1)
+    );
+    assert!(
+        !world.last_results()[1].contains("CODERD_SERVERS") && world.state_files_with("sesame").is_empty()
+    );
 }
 
 #[test]
@@ -77,7 +99,11 @@ fn mentions_attachments_and_commands_become_a_message() {
     ]);
     editor.call("session/prompt", json!({"sessionId": editor.session, "prompt": prompt}));
     editor.prompt("/greet Ada").response();
-    assert_has!(world.model.last().prompts().concat(), "Compare @/w/a b.rs with @/w/c.rs\n\n<file path=\"/w/c.rs\">\nunsaved", "Greet Ada warmly");
+    assert_has!(
+        world.model.last().prompts().concat(),
+        "Compare @/w/a b.rs with @/w/c.rs\n\n<file path=\"/w/c.rs\">\nunsaved",
+        "Greet Ada warmly"
+    );
     assert_eq!(editor.all("available_commands_update")[0]["availableCommands"][0]["name"], "greet");
 }
 
@@ -85,7 +111,8 @@ fn mentions_attachments_and_commands_become_a_message() {
 fn bad_requests_get_errors_and_the_bridge_goes_on() {
     let world = World::doing([]);
     let mut editor = editor(&world, &[], json!([]));
-    for (line, code) in [("{".to_owned(), -32700), ("[]".to_owned(), -32600), ("x".repeat(17 << 20), -32600)] {
+    for (line, code) in [("{".to_owned(), -32700), ("[]".to_owned(), -32600), ("x".repeat(17 << 20), -32600)]
+    {
         editor.link.send(line);
         assert_eq!(editor.response()["error"]["code"], code);
     }

@@ -24,10 +24,18 @@ fn open(world: &World, flags: &[&str]) -> Gateway {
 impl Gateway {
     /// The whole response.
     fn send(&self, line: &str, headers: &[&str], body: &str) -> String {
-        let host = headers.iter().all(|it| !it.starts_with("host")).then(|| format!("host: {}\r\n", self.address));
-        let head = host.unwrap_or_default() + &headers.iter().map(|it| format!("{it}\r\n")).collect::<String>();
+        let host =
+            headers.iter().all(|it| !it.starts_with("host")).then(|| format!("host: {}\r\n", self.address));
+        let head =
+            host.unwrap_or_default() + &headers.iter().map(|it| format!("{it}\r\n")).collect::<String>();
         let (mut stream, mut response) = (TcpStream::connect(&self.address).unwrap(), String::new());
-        let _ = stream.write_all(format!("{line} HTTP/1.1\r\n{head}connection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes());
+        let _ = stream.write_all(
+            format!(
+                "{line} HTTP/1.1\r\n{head}connection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            )
+            .as_bytes(),
+        );
         let _ = stream.read_to_string(&mut response);
         response
     }
@@ -38,7 +46,10 @@ impl Gateway {
 
     fn call(&self, method: &str, params: Value) -> Value {
         let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        serde_json::from_str(self.send("POST /rpc", &[&self.bearer], &request.to_string()).split_once("\r\n\r\n").unwrap().1).unwrap()
+        serde_json::from_str(
+            self.send("POST /rpc", &[&self.bearer], &request.to_string()).split_once("\r\n\r\n").unwrap().1,
+        )
+        .unwrap()
     }
 }
 
@@ -61,7 +72,8 @@ fn only_the_token_from_its_own_site_gets_through() {
     ] {
         assert_eq!(it.status(headers), status, "{headers:?}");
     }
-    let upgrade = ["upgrade: websocket", "connection: upgrade", "sec-websocket-protocol: coderd, bearer.wrong"];
+    let upgrade =
+        ["upgrade: websocket", "connection: upgrade", "sec-websocket-protocol: coderd, bearer.wrong"];
     assert_has!(it.send("GET /rpc", &upgrade, ""), "401", "`coder web` gives the current one");
     assert_has!(it.send("GET /", &[], ""), "200 OK", "frame-ancestors 'none'");
     let token = it.bearer.rsplit(' ').next().unwrap();
@@ -73,7 +85,8 @@ fn only_the_token_from_its_own_site_gets_through() {
 fn it_has_the_same_methods_and_the_same_limits() {
     let world = World::doing([]);
     let it = open(&world, &[]);
-    let id = it.call("session/create", json!({"cwd": world.work, "env": world.env}))["result"]["sessionId"].clone();
+    let id = it.call("session/create", json!({"cwd": world.work, "env": world.env}))["result"]["sessionId"]
+        .clone();
     it.call("turn/submit", json!({"sessionId": id, "input": [{"type": "text", "text": "Go"}]}));
     assert_eq!(world.ok(&["wait"]), "Done.");
     assert_has!(it.call("session/attach", json!({"sessionId": id})), "needs a WebSocket");

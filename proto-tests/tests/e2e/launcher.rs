@@ -6,7 +6,13 @@ use serde_json::json;
 /// One whose commands have a home and variables of their own.
 fn launched(calls: impl IntoIterator<Item = Reply>, more: &str) -> World {
     let mut world = World::doing(calls);
-    let far = world.write("../far/home/.aws/credentials", "plain words").ancestors().nth(2).unwrap().display().to_string();
+    let far = world
+        .write("../far/home/.aws/credentials", "plain words")
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .display()
+        .to_string();
     [("MINE", "1"), ("PASSED", "2")].into_iter().for_each(|(name, value)| world.env.set(name, value));
     world.settings(&format!(
         "sandbox.kind = 'launcher'\nsandbox.pass_env = ['PASS*']\n{more}\n\
@@ -21,7 +27,10 @@ fn with_shared_files_it_asks_unless_it_is_isolated_and_is_undone() {
     assert!(launched(calls(), "").results_in("auto")[0].starts_with("Denied"));
     let world = launched(calls(), "sandbox.launcher.isolated = true");
     assert_eq!(world.results_in("auto")[1], "3\n");
-    assert_eq!(world.read("made"), format!("|2|{}|{}/far/home\n", world.work.display(), world.root.display()));
+    assert_eq!(
+        world.read("made"),
+        format!("|2|{}|{}/far/home\n", world.work.display(), world.root.display())
+    );
     assert_has!(world.ok(&["status"]), "which you have said is isolated", "can be undone");
     world.ok(&["undo"]);
     assert!(!world.work.join("made").exists());
@@ -49,7 +58,9 @@ fn with_files_of_its_own_every_file_tool_goes_there_under_policy() {
     world.write(far.join("src/a.txt"), "far\r\n");
     world.write(far.join(".env"), "plain words");
     std::os::unix::fs::symlink("../.aws/credentials", far.join("link")).unwrap();
-    let ran = world.coder(&["run", "--mode", "full", "--check", "test -e nothing", "--output", "json", "Go"]).exits(1);
+    let ran = world
+        .coder(&["run", "--mode", "full", "--check", "test -e nothing", "--output", "json", "Go"])
+        .exits(1);
     let results = world.last_results();
     assert_eq!([&results[0], &results[2], &results[5]], ["1\tfar\n", "src/a.txt:1:farther\n", "a.txt\n"]);
     assert_has!(results[4], format!("{}/copy\nfarther", far.display()));

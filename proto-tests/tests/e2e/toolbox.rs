@@ -98,7 +98,8 @@ fn a_damaged_index_is_rebuilt() {
     let world = World::new([]);
     world.write("billing.py", "def send_invoice(): pass\n");
     world.ok(&["index"]);
-    let is_index = |it: &std::path::PathBuf| it.to_string_lossy().contains("index/") && it.extension().unwrap() == "db";
+    let is_index =
+        |it: &std::path::PathBuf| it.to_string_lossy().contains("index/") && it.extension().unwrap() == "db";
     world.write(world.state_files().into_iter().find(is_index).unwrap(), "x".repeat(5000));
     assert_has!(world.coder(&["search", "invoice"]).stderr, "coder index --rebuild");
     assert_has!(world.ok(&["index", "--rebuild"]), "1 file, 1 passage");

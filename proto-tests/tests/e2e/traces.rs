@@ -12,19 +12,39 @@ fn a_timeline_has_each_request_wait_and_call() {
     rpc.next("turn.ended");
     let timeline = world.coder(&["sessions", "timeline", &id, "--format", "json"]).json();
     let stretches = timeline["stretches"].as_array().unwrap();
-    assert_eq!(stretches.iter().map(|it| &it["activity"]).collect::<Vec<_>>(), ["model", "waiting", "tool", "model"]);
+    assert_eq!(
+        stretches.iter().map(|it| &it["activity"]).collect::<Vec<_>>(),
+        ["model", "waiting", "tool", "model"]
+    );
     assert!(stretches.windows(2).all(|it| it[0]["to"].as_u64() <= it[1]["from"].as_u64()), "{timeline}");
-    assert_has!(world.ok(&["sessions", "timeline"]), "1.2k", "waiting for you: shell echo", "(commandFailed)", ", tools ");
-    assert_has!(world.ok(&["sessions", "timeline", "--format", "mermaid"]), "gantt\n", "3. shell echo  a b  c    f  false (commandFailed) :crit, s3, ");
+    assert_has!(
+        world.ok(&["sessions", "timeline"]),
+        "1.2k",
+        "waiting for you: shell echo",
+        "(commandFailed)",
+        ", tools "
+    );
+    assert_has!(
+        world.ok(&["sessions", "timeline", "--format", "mermaid"]),
+        "gantt\n",
+        "3. shell echo  a b  c    f  false (commandFailed) :crit, s3, "
+    );
     assert_has!(world.coder(&["sessions", "timeline", "--turn", "none"]).exits(2).stderr, "no such turn");
 }
 
 #[test]
 fn a_collector_that_never_answers_holds_up_no_turn_and_no_stop() {
     let world = World::new([say("One."), say("Two."), say("Three.")]);
-    let collector = Site::answering(|_| loop { std::thread::park() });
+    let collector = Site::answering(|_| {
+        loop {
+            std::thread::park()
+        }
+    });
     world.ok(&["run", "Not sent"]);
-    world.settings(&format!("traces = {{ endpoint = '{}/v1/traces', headers = {{ x-api-key = 'sesame' }} }}", collector.url()));
+    world.settings(&format!(
+        "traces = {{ endpoint = '{}/v1/traces', headers = {{ x-api-key = 'sesame' }} }}",
+        collector.url()
+    ));
     assert_eq!([world.ok(&["run", "Go"]), world.ok(&["run", "-c", "Go on"])], ["Two.", "Three."]);
     eventually("both are being sent", || collector.requests().len() >= 2);
     world.ok(&["daemon", "stop"]);

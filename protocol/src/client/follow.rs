@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::transport::Named;
-use super::{Connector, Failures, Connection, unreadable};
+use super::{Connection, Connector, Failures, unreadable};
 use crate::api::{Attach, Watch};
 use crate::{CloseReason, Closed, Frame, Problem, ProblemKind, WatchFrame};
 

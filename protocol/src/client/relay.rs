@@ -55,17 +55,27 @@ impl Relay {
         let mut command = (self.command)(has_worked);
         let name = command.as_std().get_program().to_string_lossy().into_owned();
         let failed = |cause: &str| {
-            let problem = ProblemKind::Unavailable.because(format!("can't reach the daemon through {name}: {}", crate::text::one_line(cause, 400)));
+            let problem = ProblemKind::Unavailable.because(format!(
+                "can't reach the daemon through {name}: {}",
+                crate::text::one_line(cause, 400)
+            ));
             problem.advise("Check that ssh reaches that host, and that `coder` is installed there. Its sessions go on meanwhile.")
         };
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().map_err(|error| failed(&error.to_string()))?;
-        let ((input, output), mut errors) = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).ok_or_else(|| failed("no pipe"))?;
+        let ((input, output), mut errors) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .zip(child.stderr.take())
+            .ok_or_else(|| failed("no pipe"))?;
         let (said, heard) = watch::channel(Vec::new());
         let listening = tokio::spawn(async move {
             let mut chunk = [0; 1024];
             while let Ok(count @ 1..) = errors.read(&mut chunk).await {
-                said.send_modify(|all| *all = [&all[all.len().saturating_sub(1024)..], &chunk[..count]].concat());
+                said.send_modify(|all| {
+                    *all = [&all[all.len().saturating_sub(1024)..], &chunk[..count]].concat()
+                });
             }
         });
         let (mut output, mut line) = (BufReader::new(output).take(MAX_GREETING_BYTES), Vec::new());

@@ -121,7 +121,9 @@ impl Environment {
             .filter(|key| key.len() >= 16)
             .collect();
         let client = self.client.iter().filter(|(name, value)| {
-            coderd_models::key_variables().all(|key| key != *name) && !keys.contains(value) && !name.starts_with(SERVERS)
+            coderd_models::key_variables().all(|key| key != *name)
+                && !keys.contains(value)
+                && !name.starts_with(SERVERS)
         });
         let pairs = cfg!(unix)
             .then_some(("PATH", DEFAULT_PATH))

@@ -105,7 +105,11 @@ pub(crate) fn at_stop(ledger: &Ledger, request: &TurnQueued) -> Next {
     }
     // Where changes are not tracked, each check runs once: it can show a failure, though no proof.
     let is_blind = turn.changed && observed.tree.is_none();
-    let checks = if has_code { due_checks(ledger, request) } else { request.checks.iter().filter(|_| is_blind).collect() };
+    let checks = if has_code {
+        due_checks(ledger, request)
+    } else {
+        request.checks.iter().filter(|_| is_blind).collect()
+    };
     let needs_run = |check: &&&Check| {
         let runs = evidence.queued.iter().filter(|it| it.command == check.command).count();
         let is_settled = evidence.current(check).is_some_and(|it| it.outcome != CheckOutcome::Void);

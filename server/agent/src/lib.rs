@@ -266,8 +266,10 @@ impl Agent {
         self.present().iter().for_each(|session| session.leave());
         self.chores.close();
         self.exports.close();
-        let last_words = tokio::time::timeout(LAST_WORDS, async { tokio::join!(self.exports.wait(), self.send_all()) });
-        let _ = tokio::join!(tokio::time::timeout(STOP_GRACE, self.chores.wait()), self.mcp.stop(), last_words);
+        let last_words =
+            tokio::time::timeout(LAST_WORDS, async { tokio::join!(self.exports.wait(), self.send_all()) });
+        let _ =
+            tokio::join!(tokio::time::timeout(STOP_GRACE, self.chores.wait()), self.mcp.stop(), last_words);
         self.board.close(Closed::new(reason));
         self.present().iter().for_each(|session| session.live.close(Closed::new(reason)));
     }

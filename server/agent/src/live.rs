@@ -50,7 +50,9 @@ impl Live {
         self.0.send_modify(|live| {
             live.head = state.summary.head;
             live.has_open_turn = state.summary.status != SessionStatus::Idle;
-            live.closed.take_if(|closed| (closed.error.is_some() || closed.reason == CloseReason::Deleted) && !events.is_empty());
+            live.closed.take_if(|closed| {
+                (closed.error.is_some() || closed.reason == CloseReason::Deleted) && !events.is_empty()
+            });
             for event in events {
                 match &event.data {
                     EventData::Message(message) if message.role == Role::Assistant => live.items.clear(),

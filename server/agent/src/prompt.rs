@@ -56,8 +56,7 @@ pub(crate) fn prefix(
     };
     let _ = writeln!(system, "Working directory: {cwd} ({system_name}). Started on {date}.");
     let roots = [guard.far_folder().unwrap_or(&session.workspace)].into_iter();
-    for root in roots.chain(session.add_dirs.iter().map(String::as_str)).filter(|root| *root != cwd)
-    {
+    for root in roots.chain(session.add_dirs.iter().map(String::as_str)).filter(|root| *root != cwd) {
         let _ = writeln!(system, "Also in the workspace: {root}");
     }
     system.extend(has("skill").then(|| guard.library.skill_index(guard.settings.skills.prompt_bytes.into())));

@@ -108,7 +108,9 @@ impl Agent {
             *progress = Progress { compared: Some(database.clone()), ..Progress::default() };
         }
         let deleted = self.team_folder().join("deleted");
-        for entry in unblock(move || deleted.read_dir().into_iter().flatten().flatten().collect::<Vec<_>>()).await {
+        for entry in
+            unblock(move || deleted.read_dir().into_iter().flatten().flatten().collect::<Vec<_>>()).await
+        {
             database.delete(&entry.file_name().to_string_lossy()).await?;
             let _ = unblock(move || std::fs::remove_file(entry.path())).await;
         }
@@ -132,9 +134,16 @@ impl Agent {
     /// Marks each session whose copy is behind.
     async fn compare(&self, database: &Database) -> Result<(), Problem> {
         let mut before = None;
-        while let page @ [.., last] = &self.setup.store.list(Filter { before: before.take(), limit: 1000, ..Filter::default() }).await?[..] {
-            let held = database.holdings(&page.iter().map(|it| it.session_id.as_str()).collect::<Vec<_>>()).await?;
-            let behind = page.iter().filter(|it| it.status != SessionStatus::Idle || held.get(&it.session_id).is_none_or(|copy| copy.head != it.head));
+        while let page @ [.., last] =
+            &self.setup.store.list(Filter { before: before.take(), limit: 1000, ..Filter::default() }).await?
+                [..]
+        {
+            let held =
+                database.holdings(&page.iter().map(|it| it.session_id.as_str()).collect::<Vec<_>>()).await?;
+            let behind = page.iter().filter(|it| {
+                it.status != SessionStatus::Idle
+                    || held.get(&it.session_id).is_none_or(|copy| copy.head != it.head)
+            });
             lock(&self.team.marked).extend(behind.map(|it| it.session_id.clone()));
             before = Some((last.updated_at, last.session_id.clone()));
         }
@@ -148,7 +157,8 @@ fn machine_id(folder: &Path) -> std::io::Result<String> {
     let mut file = os::private_dir(folder).and_then(|()| os::private_options().open(&path))?;
     file.lock()?;
     if file.metadata()?.len() == 0 {
-        std::io::Write::write_all(&mut file, (random_id() + &random_id()).as_bytes()).and_then(|()| file.sync_all())?;
+        std::io::Write::write_all(&mut file, (random_id() + &random_id()).as_bytes())
+            .and_then(|()| file.sync_all())?;
     }
     std::io::Seek::rewind(&mut file).and_then(|()| std::io::read_to_string(file))
 }
@@ -167,7 +177,10 @@ impl Session {
         let _ = self.agent.settings(&Default::default()).await;
         if !self.is_ephemeral && self.agent.team.database().is_some() {
             let note = self.agent.team_folder().join("deleted").join(self.id.as_str());
-            let _ = unblock(move || os::private_dir(&note.with_file_name("")).and_then(|()| os::private_file(&note))).await;
+            let _ = unblock(move || {
+                os::private_dir(&note.with_file_name("")).and_then(|()| os::private_file(&note))
+            })
+            .await;
             self.agent.team.wake.notify_one();
         }
     }
@@ -179,16 +192,33 @@ impl Session {
         loop {
             let summary = self.summary().await?;
             // With the last event that was sent, by which the database knows that it has the same log.
-            let last = self.store.page(&self.id, sent.saturating_sub(1), sent.min(1) as u32, 1).await?.and_then(|mut it| it.events.pop());
-            let Some(page) = self.store.page(&self.id, sent, u32::MAX, BATCH_BYTES).await? else { return Ok(None) };
+            let last = self
+                .store
+                .page(&self.id, sent.saturating_sub(1), sent.min(1) as u32, 1)
+                .await?
+                .and_then(|mut it| it.events.pop());
+            let Some(page) = self.store.page(&self.id, sent, u32::MAX, BATCH_BYTES).await? else {
+                return Ok(None);
+            };
             let (mut blobs, head) = (Vec::new(), sent + page.events.len() as u64);
             for id in page.parse()?.iter().flat_map(Archive::blobs_of).cloned().collect::<Vec<_>>() {
                 blobs.extend(self.store.blob(&self.id, &id).await?.map(|text| (id, text)));
             }
-            match database.extend(coderd_team::Batch { summary: &summary, project: &project, after: (sent, last), events: page.events, blobs }).await? {
+            match database
+                .extend(coderd_team::Batch {
+                    summary: &summary,
+                    project: &project,
+                    after: (sent, last),
+                    events: page.events,
+                    blobs,
+                })
+                .await?
+            {
                 Sent::Extended if head < summary.head => sent = head,
                 Sent::Extended => return Ok((summary.status != SessionStatus::Idle).then_some(head)),
-                Sent::Refused(Holding { rival: None, head }) if head != sent && head <= page.head => sent = head,
+                Sent::Refused(Holding { rival: None, head }) if head != sent && head <= page.head => {
+                    sent = head
+                }
                 Sent::Refused(holding) => return self.give_up(holding).await.map(|()| None),
             }
         }
@@ -199,7 +229,13 @@ impl Session {
         let problem = self.note_move(holding).await;
         if self.summary().await?.status != SessionStatus::Idle {
             let mut writer = self.writer().await?;
-            if let Some(turn) = writer.ledger.state.running.clone().filter(|_| !writer.ledger.turn.warnings.contains(&problem)) {
+            if let Some(turn) = writer
+                .ledger
+                .state
+                .running
+                .clone()
+                .filter(|_| !writer.ledger.turn.warnings.contains(&problem))
+            {
                 writer.commit(Batch::new(Some(&turn.turn_id)).with(TurnWarned::new(problem))).await?;
             }
             drop(writer);
@@ -209,7 +245,8 @@ impl Session {
     }
 
     async fn note_move(&self, holding: Holding) -> Problem {
-        let (path, holder) = (self.dir.join(MOVED), holding.rival.unwrap_or_else(|| "another machine".to_owned()));
+        let (path, holder) =
+            (self.dir.join(MOVED), holding.rival.unwrap_or_else(|| "another machine".to_owned()));
         let problem = self.moved(&holder);
         let _ = unblock(move || os::replace_private(&path, holder.as_bytes())).await;
         problem
@@ -233,9 +270,13 @@ impl Session {
         let patience = if database.is_down() { Duration::ZERO } else { CHECK_PATIENCE };
         let (path, head) = (self.dir.join(MOVED), self.summary().await?.head);
         match timeout(patience, database.lease(&self.id)).await {
-            Ok(Ok(Some(holding))) if holding.rival.is_some() || holding.head > head => Err(self.note_move(holding).await),
+            Ok(Ok(Some(holding))) if holding.rival.is_some() || holding.head > head => {
+                Err(self.note_move(holding).await)
+            }
             Ok(Ok(None)) => Ok(()),
-            _ => unblock(move || std::fs::read_to_string(path)).await.map_or(Ok(()), |holder| Err(self.moved(&holder))),
+            _ => unblock(move || std::fs::read_to_string(path))
+                .await
+                .map_or(Ok(()), |holder| Err(self.moved(&holder))),
         }
     }
 }

@@ -97,7 +97,9 @@ impl<'s> Writer<'s> {
         let (session, mut events, mut spent) = (self.session, copied, Vec::new());
         let (was, is_copy) = (self.ledger.state.summary.status, !events.is_empty());
         let was_running = self.ledger.state.running.is_some();
-        if self.ledger.state.summary.turns > 0 && drafts.iter().any(|(_, data)| matches!(data, EventData::TurnQueued(_))) {
+        if self.ledger.state.summary.turns > 0
+            && drafts.iter().any(|(_, data)| matches!(data, EventData::TurnQueued(_)))
+        {
             session.check_lease().await?;
         }
         // The summary is stored with the events, so the fold runs first and is redone if they don't land.

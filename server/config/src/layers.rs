@@ -117,7 +117,8 @@ impl Settings {
         for key in KEYS.iter() {
             let mut add = |name: &str, origin, value: Option<&Value>| {
                 let is_secret = SECRET.iter().any(|it| name.starts_with(it));
-                let value = value.map(|it| if is_secret { "\"(hidden)\"".to_owned() } else { it.to_string() });
+                let value =
+                    value.map(|it| if is_secret { "\"(hidden)\"".to_owned() } else { it.to_string() });
                 entries.push(ConfigEntry::new(name, origin, &key.description).value(value))
             };
             if let Some((section, rest)) = key.name.split_once(&format!(".{ANY}")) {

@@ -25,7 +25,9 @@ mod toolbox;
 
 pub use credentials::Credentials;
 pub use edit::{append, replace, set};
-pub use elsewhere::{ContainerSettings, GatewaySettings, LauncherSettings, SshSettings, TeamSettings, TraceSettings};
+pub use elsewhere::{
+    ContainerSettings, GatewaySettings, LauncherSettings, SshSettings, TeamSettings, TraceSettings,
+};
 pub use extensions::{ClaudeSettings, McpSettings, SkillSettings, ToolSettings, matches_any};
 pub use hooks::{Hook, Matcher};
 pub use keys::schema;

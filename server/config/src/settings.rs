@@ -13,8 +13,9 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::models::{ContextSettings, ModelFacts, ModelSettings, ProviderSettings, some_amount};
 use crate::{
-    GatewaySettings, TeamSettings, TraceSettings, AgentSettings, BrowserSettings, ClaudeSettings, Hook, LspSettings, McpSettings, MemorySettings,
-    Permissions, Sandbox, SearchSettings, SkillSettings, ToolSettings, WebSettings, WorktreeSettings,
+    AgentSettings, BrowserSettings, ClaudeSettings, GatewaySettings, Hook, LspSettings, McpSettings,
+    MemorySettings, Permissions, Sandbox, SearchSettings, SkillSettings, TeamSettings, ToolSettings,
+    TraceSettings, WebSettings, WorktreeSettings,
 };
 
 /// The user's settings.

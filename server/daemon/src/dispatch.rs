@@ -168,7 +168,9 @@ impl Dispatcher {
                 run(Id::Null, params, self.connection, usize::MAX, extensions)
             }
             MethodCallback::Subscription(_) if self.outgoing.is_closed() => {
-                return Err(ProblemKind::InvalidRequest.because("a subscription needs a WebSocket or the socket"));
+                return Err(
+                    ProblemKind::InvalidRequest.because("a subscription needs a WebSocket or the socket")
+                );
             }
             MethodCallback::Subscription(run) => {
                 // A subscription sends its own response, ahead of its first frame, so it needs the real id.

@@ -73,16 +73,24 @@ impl Gateway {
     }
 
     pub(crate) async fn open(&self, request: api::OpenGateway) -> Result<api::Gateway, Problem> {
-        let (file, methods) = self.file.clone().zip(self.methods.get()).ok_or_else(|| ProblemKind::Unavailable.because("a private daemon has no gateway"))?;
-        let (mut slot, settings) = (self.open.lock().await, self.agent.settings(&Env::default()).await?.gateway);
-        let is_repeat = request.command_id.is_some() && slot.as_ref().is_some_and(|it| it.made_by == request.command_id);
+        let (file, methods) = self
+            .file
+            .clone()
+            .zip(self.methods.get())
+            .ok_or_else(|| ProblemKind::Unavailable.because("a private daemon has no gateway"))?;
+        let (mut slot, settings) =
+            (self.open.lock().await, self.agent.settings(&Env::default()).await?.gateway);
+        let is_repeat =
+            request.command_id.is_some() && slot.as_ref().is_some_and(|it| it.made_by == request.command_id);
         let mut record = self.record().await.unwrap_or_default();
         if record.token.is_empty() || (request.new_token && !is_repeat) {
             record.token = secret();
         }
         let (kept, wanted) = (record.port, settings.port.map(u16::from));
         record.port = wanted.unwrap_or(kept);
-        if let Some(stale) = slot.take_if(|it| !it.gate.is(record.port, &record.token, &settings.allowed_hosts)) {
+        if let Some(stale) =
+            slot.take_if(|it| !it.gate.is(record.port, &record.token, &settings.allowed_hosts))
+        {
             stale.close().await;
         }
         let gate = match &*slot {
@@ -96,11 +104,21 @@ impl Gateway {
                     }
                     bound => bound,
                 };
-                let unusable = |error| ProblemKind::Unavailable.because(format!("the gateway can't open on port {}: {error}", record.port));
-                let (port, listener) = listener.and_then(|it| Ok((it.local_addr()?.port(), it))).map_err(|it| unusable(it).advise("Choose another in gateway.port."))?;
+                let unusable = |error| {
+                    ProblemKind::Unavailable
+                        .because(format!("the gateway can't open on port {}: {error}", record.port))
+                };
+                let (port, listener) = listener
+                    .and_then(|it| Ok((it.local_addr()?.port(), it)))
+                    .map_err(|it| unusable(it).advise("Choose another in gateway.port."))?;
                 let json = serde_json::to_vec(&Record { port, ..record.clone() }).unwrap_or_default();
                 tokio::task::block_in_place(|| os::replace_private(&file, &json)).map_err(unusable)?;
-                let gate = Arc::new(Gate::new(port, record.token, settings.allowed_hosts.clone(), CancellationToken::new()));
+                let gate = Arc::new(Gate::new(
+                    port,
+                    record.token,
+                    settings.allowed_hosts.clone(),
+                    CancellationToken::new(),
+                ));
                 let task = tokio::spawn(routes::serve(listener, gate.clone(), methods.clone()));
                 slot.insert(Open { gate, task, made_by: request.command_id }).gate.clone()
             }

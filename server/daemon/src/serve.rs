@@ -118,7 +118,8 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
         });
     }
     let subscriptions = TaskTracker::new();
-    let gateway = Gateway::new(agent.clone(), lock.is_some().then(|| places.state_dir().join("gateway.json")));
+    let gateway =
+        Gateway::new(agent.clone(), lock.is_some().then(|| places.state_dir().join("gateway.json")));
     let handlers = Handlers::new(agent.clone(), gateway.clone(), store, address, stop, subscriptions.clone());
     let methods = gateway.methods.get_or_init(|| Arc::new(handlers.into_rpc().into())).clone();
     tokio::spawn(gateway.resume());

@@ -239,5 +239,7 @@ pub fn host_name() -> Option<String> {
     #[cfg(unix)]
     return rustix::system::uname().nodename().to_str().ok().map(str::to_owned);
     #[cfg(not(unix))]
-    String::from_utf8(output_soon(&mut std::process::Command::new("hostname"))?).ok().map(|it| it.trim().to_owned())
+    String::from_utf8(output_soon(&mut std::process::Command::new("hostname"))?)
+        .ok()
+        .map(|it| it.trim().to_owned())
 }

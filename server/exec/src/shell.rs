@@ -221,16 +221,7 @@ impl Shell {
     }
 
     async fn launch(&self, launch: Launch, listens: bool) -> io::Result<Running> {
-        let Launch {
-            id,
-            command,
-            mut state,
-            mut fixed,
-            background,
-            confinement,
-            filter,
-            on_output,
-        } = launch;
+        let Launch { id, command, mut state, mut fixed, background, confinement, filter, on_output } = launch;
         let mut links = self.links.lock().await;
         let profile = confinement.as_ref().map(|it| it.profile.clone());
         let launcher = profile.as_ref().and_then(|it| it.backend.launcher());
@@ -257,7 +248,8 @@ impl Shell {
         );
 
         let job = Job { command: command.clone(), status: None, alive: true, listed: background };
-        let order = wire::line(&Order::Run(Run { id, command, cwd: state.cwd, env: state.env, fixed, listens }))?;
+        let order =
+            wire::line(&Order::Run(Run { id, command, cwd: state.cwd, env: state.env, fixed, listens }))?;
         let (done, running) = oneshot::channel();
         self.jobs.send_modify(|jobs| drop(jobs.insert(id, job)));
         link.jobs.push(id);
@@ -319,9 +311,9 @@ impl Shell {
     async fn link(&self, links: &mut Links, profile: Option<&Arc<Profile>>) -> io::Result<usize> {
         let backend = profile.map(|profile| &profile.backend);
         if let Some(backend) = backend {
-            links.network.take_if(|network| {
-                network.is_private() != backend.has_own_network() || !backend.has_proxy()
-            });
+            links
+                .network
+                .take_if(|network| network.is_private() != backend.has_own_network() || !backend.has_proxy());
             if links.network.is_none() && !backend.has_own_network() && backend.has_proxy() {
                 links.network = Some(Network::open(Side::Host).await?);
             }

@@ -52,7 +52,9 @@ pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Resul
             (attempt(true).or_else(|_| attempt(false))?, Path::new("/tmp"))
         }
         #[cfg(target_os = "linux")]
-        Backend::Container(container) => (in_container(container, program, tag, site, &mut setup)?, Path::new("/tmp")),
+        Backend::Container(container) => {
+            (in_container(container, program, tag, site, &mut setup)?, Path::new("/tmp"))
+        }
         Backend::Launched(launcher) => {
             return launcher.open(&[supervisor::FLAG, tag], &setup, &site.profile.private).map(Spawned::from);
         }
@@ -110,14 +112,28 @@ fn in_bubblewrap(
 }
 
 #[cfg(target_os = "linux")]
-fn in_container(container: &crate::Container, program: &Path, tag: &str, site: &Site, setup: &mut Setup) -> io::Result<Spawned> {
+fn in_container(
+    container: &crate::Container,
+    program: &Path,
+    tag: &str,
+    site: &Site,
+    setup: &mut Setup,
+) -> io::Result<Spawned> {
     if let Some(Side::Inside(_)) = site.side {
         return Err(io::Error::other("a container can't join another's network"));
     }
-    let mut wrapped = crate::sandbox::container::wrap(&container.engine, &container.image, program, &site.profile)?;
+    let mut wrapped =
+        crate::sandbox::container::wrap(&container.engine, &container.image, program, &site.profile)?;
     setup.mounts = std::mem::take(&mut wrapped.mounts);
-    let opened = crate::sandbox::launcher::open(wrapped.command.args([supervisor::FLAG, tag]), setup, &site.profile.private)?;
-    Ok(Spawned { side: Side::Inside(crate::network::inside::Inside::new(wrapped.channel()?)?.into()), ..opened.into() })
+    let opened = crate::sandbox::launcher::open(
+        wrapped.command.args([supervisor::FLAG, tag]),
+        setup,
+        &site.profile.private,
+    )?;
+    Ok(Spawned {
+        side: Side::Inside(crate::network::inside::Inside::new(wrapped.channel()?)?.into()),
+        ..opened.into()
+    })
 }
 
 fn start(mut command: Command, tag: &str, setup: Option<&Setup>, errors: Stdio) -> io::Result<Spawned> {

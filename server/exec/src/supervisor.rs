@@ -22,10 +22,10 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::platform::{Keeper, Tree};
-use crate::sandbox::launcher::Surroundings;
-use crate::{READY, bash};
 use crate::sandbox::Setup;
+use crate::sandbox::launcher::Surroundings;
 use crate::wire::{self, Order, Report, Run};
+use crate::{READY, bash};
 
 /// The first argument with which the daemon's program runs as a supervisor. The second is its tag.
 pub const FLAG: &str = "--supervise";
@@ -59,18 +59,25 @@ fn settle(env: BTreeMap<String, String>) -> io::Result<Terms> {
     let Some(setup) = serde_json::from_str::<Option<Setup>>(&line)? else { return Ok(Terms::default()) };
     let (backend, mut surroundings) = (&setup.profile.backend, Surroundings::default());
     if let Some(launcher) = backend.launcher() {
-        bash::find_bash(env.get("PATH").map(String::as_str)).ok_or_else(|| io::Error::other("bash is not installed there"))?;
+        bash::find_bash(env.get("PATH").map(String::as_str))
+            .ok_or_else(|| io::Error::other("bash is not installed there"))?;
         let home = env.get("HOME").map(String::as_str);
-        surroundings = Surroundings { mapping: launcher.mapping.clone().map(|it| it.settle(home)).transpose()?, env };
+        surroundings =
+            Surroundings { mapping: launcher.mapping.clone().map(|it| it.settle(home)).transpose()?, env };
     }
     #[cfg(target_os = "linux")]
-    let network = backend.has_own_network().then(|| {
-        let channel = match backend {
-            crate::Backend::Container(_) => std::os::unix::net::UnixStream::connect(crate::sandbox::container::CHANNEL)?,
-            _ => std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?.into(),
-        };
-        io::Result::Ok((std::fs::File::open("/proc/self/ns/net")?, channel))
-    }).transpose()?;
+    let network = backend
+        .has_own_network()
+        .then(|| {
+            let channel = match backend {
+                crate::Backend::Container(_) => {
+                    std::os::unix::net::UnixStream::connect(crate::sandbox::container::CHANNEL)?
+                }
+                _ => std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?.into(),
+            };
+            io::Result::Ok((std::fs::File::open("/proc/self/ns/net")?, channel))
+        })
+        .transpose()?;
     let wrapper = setup.enter()?;
     #[cfg(target_os = "linux")]
     if let Some((namespace, channel)) = network {
@@ -78,7 +85,11 @@ fn settle(env: BTreeMap<String, String>) -> io::Result<Terms> {
     }
     platform::raw_stdout()?.write_all(READY.as_bytes())?;
     let memory = setup.profile.max_memory.map_or(u64::MAX, |mib| u64::from(mib) << 20);
-    Ok(Terms { wrapper, limits: Some((setup.profile.max_processes as usize, memory)), surroundings: Rc::new(surroundings) })
+    Ok(Terms {
+        wrapper,
+        limits: Some((setup.profile.max_processes as usize, memory)),
+        surroundings: Rc::new(surroundings),
+    })
 }
 
 /// Runs until standard input ends. `env` is its own, which commands get only behind a launcher.
@@ -178,7 +189,14 @@ impl Command {
         let (tree, output, state) = keeper.spawn(bash, marker, input)?;
         let pipe = Some(ChildStdout::from_std(output)?);
         let output = Output { id: run.id, pipe, buffer: Vec::with_capacity(64 << 10), sent: 0, reports };
-        Ok(Self { run, tree, output, state: ChildStderr::from_std(state)?, surroundings: terms.surroundings.clone(), limits: terms.limits })
+        Ok(Self {
+            run,
+            tree,
+            output,
+            state: ChildStderr::from_std(state)?,
+            surroundings: terms.surroundings.clone(),
+            limits: terms.limits,
+        })
     }
 
     async fn follow(self, kill: &Notify) {

@@ -38,7 +38,10 @@ pub fn run() -> ExitCode {
 fn each_in_parallel<T: Send>(texts: &[String], work: impl Fn(&str) -> Result<T> + Sync) -> Result<Vec<T>> {
     let share = texts.len().div_ceil(std::thread::available_parallelism().map_or(1, |it| it.get().min(8)));
     std::thread::scope(|scope| {
-        let threads: Vec<_> = texts.chunks(share.max(1)).map(|part| scope.spawn(|| part.iter().map(|it| work(it)).collect::<Vec<_>>())).collect();
+        let threads: Vec<_> = texts
+            .chunks(share.max(1))
+            .map(|part| scope.spawn(|| part.iter().map(|it| work(it)).collect::<Vec<_>>()))
+            .collect();
         threads
             .into_iter()
             .flat_map(|it| it.join().unwrap_or_else(|_| vec![Err("it panicked".into())]))

@@ -89,7 +89,10 @@ impl Desk {
 
     fn shelf(&self) -> Arc<dyn Shelf> {
         match self.database.clone() {
-            Some(database) => Arc::new(postgres::Postgres { shelf: format!("{} {}", database.machine.id, self.shelf_name()), database }),
+            Some(database) => Arc::new(postgres::Postgres {
+                shelf: format!("{} {}", database.machine.id, self.shelf_name()),
+                database,
+            }),
             None => Arc::new(self.knowledge.local_shelf(&self.shelf_name())),
         }
     }

@@ -30,13 +30,20 @@ impl Postgres {
     }
 
     /// `scores` gives the `id` and `score` of passages, and `$5` and on are its own.
-    async fn best(&self, scores: &str, range: Range, more: &[Parameter<'_>]) -> Result<Vec<Passage>, Problem> {
+    async fn best(
+        &self,
+        scores: &str,
+        range: Range,
+        more: &[Parameter<'_>],
+    ) -> Result<Vec<Passage>, Problem> {
         let sql = format!(
             "SELECT {FULL_PATH}, first_line, last_line, title, text FROM ({scores}) AS scores JOIN coderd.chunks USING (id)
              JOIN coderd.files ON files.id = file WHERE starts_with({FULL_PATH} || '/', $3) ORDER BY score DESC, 1, 2 LIMIT $4"
         );
         let limit = i64::from(range.limit);
-        let rows = self.rows(&sql, &[&[&range.sources as Parameter<'_>, &range.prefix, &limit], more].concat()).await?;
+        let rows = self
+            .rows(&sql, &[&[&range.sources as Parameter<'_>, &range.prefix, &limit], more].concat())
+            .await?;
         let passage = |row: &Row| {
             let (text, line) = (|nth| row.get::<usize, String>(nth), |nth| row.get::<usize, i64>(nth) as u32);
             Passage::new(text(0), line(1), line(2), text(3), text(4))
@@ -48,11 +55,18 @@ impl Postgres {
 #[async_trait]
 impl Shelf for Postgres {
     async fn sources(&self) -> Result<Vec<String>, Problem> {
-        Ok(self.rows("SELECT DISTINCT source FROM coderd.files WHERE shelf = $1", &[]).await?.iter().map(|row| row.get(0)).collect())
+        Ok(self
+            .rows("SELECT DISTINCT source FROM coderd.files WHERE shelf = $1", &[])
+            .await?
+            .iter()
+            .map(|row| row.get(0))
+            .collect())
     }
 
     async fn stamps(&self, source: &str) -> Result<HashMap<String, i64>, Problem> {
-        let rows = self.rows("SELECT path, stamp FROM coderd.files WHERE shelf = $1 AND source = $2", &[&source]).await?;
+        let rows = self
+            .rows("SELECT path, stamp FROM coderd.files WHERE shelf = $1 AND source = $2", &[&source])
+            .await?;
         Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 
@@ -93,7 +107,13 @@ impl Shelf for Postgres {
         Ok([0, 1, 2].map(|nth| rows.first().map_or(0, |row| row.get::<usize, i64>(nth) as u64)))
     }
 
-    async fn unembedded(&self, sources: &[String], model: &str, after: i64, limit: u32) -> Result<Vec<(i64, String)>, Problem> {
+    async fn unembedded(
+        &self,
+        sources: &[String],
+        model: &str,
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<(i64, String)>, Problem> {
         let sql = format!(
             "SELECT chunks.id, path, title, text FROM {OURS} WHERE chunks.id > $4
              AND NOT EXISTS (SELECT FROM coderd.vectors WHERE hash = chunks.hash AND model = $3) ORDER BY chunks.id LIMIT $5"
@@ -105,8 +125,11 @@ impl Shelf for Postgres {
     async fn keep_vectors(&self, model: &str, vectors: Vec<(i64, Vec<f32>)>) -> Result<(), Problem> {
         let sql = "INSERT INTO coderd.vectors SELECT hash, $1, text::vector FROM unnest($2::bigint[], $3::text[]) AS it (hash, text)
                    ORDER BY hash ON CONFLICT DO NOTHING";
-        let (hashes, texts): (Vec<_>, Vec<_>) = vectors.iter().map(|(hash, vector)| (*hash, format!("{vector:?}"))).unzip();
-        self.database.with(async |client| client.execute(sql, &[&model, &hashes, &texts]).await.map(drop)).await
+        let (hashes, texts): (Vec<_>, Vec<_>) =
+            vectors.iter().map(|(hash, vector)| (*hash, format!("{vector:?}"))).unzip();
+        self.database
+            .with(async |client| client.execute(sql, &[&model, &hashes, &texts]).await.map(drop))
+            .await
     }
 
     async fn tidy(&self) -> Result<(), Problem> {

@@ -41,7 +41,9 @@ impl Desk {
     }
 
     async fn exchange(&self, database: &Database) -> Result<(), Problem> {
-        let Ok(_alone) = tokio::time::timeout(PATIENCE, self.knowledge.exchanging.lock()).await else { return Ok(()) };
+        let Ok(_alone) = tokio::time::timeout(PATIENCE, self.knowledge.exchanging.lock()).await else {
+            return Ok(());
+        };
         let store = &self.knowledge.store;
         let waiting = store.facts(&self.project).await?;
         self.memorise(database.exchange_facts(&self.key().await?, &waiting).await?).await?;
@@ -65,7 +67,8 @@ impl Desk {
         let (_alone, memo) = (self.knowledge.exchanging.lock().await, self.memo());
         database.delete_fact(&self.key().await?, id).await?;
         self.knowledge.store.set_fact(id, None).await?;
-        self.memorise(unblock(move || read(&memo)).await?.into_iter().filter(|it| it.fact_id != id).collect()).await
+        self.memorise(unblock(move || read(&memo)).await?.into_iter().filter(|it| it.fact_id != id).collect())
+            .await
     }
 }
 

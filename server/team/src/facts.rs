@@ -14,10 +14,15 @@ impl Database {
             for fact in new {
                 let sql = "INSERT INTO coderd.facts (id, project, json) VALUES ($1, $2, $3)
                            ON CONFLICT (id) DO UPDATE SET project = $2, json = $3, author = current_user";
-                let (project, json) = (Some(project).filter(|_| fact.scope == MemoryScope::Project), serde_json::json!(fact).to_string());
+                let (project, json) = (
+                    Some(project).filter(|_| fact.scope == MemoryScope::Project),
+                    serde_json::json!(fact).to_string(),
+                );
                 client.execute(sql, &[&fact.fact_id, &project, &json]).await?;
             }
-            let rows = client.query(&format!("SELECT json FROM coderd.facts WHERE {IS_VISIBLE}"), &[&project]).await?;
+            let rows = client
+                .query(&format!("SELECT json FROM coderd.facts WHERE {IS_VISIBLE}"), &[&project])
+                .await?;
             Ok(rows.iter().filter_map(|row| serde_json::from_str(row.get(0)).ok()).collect())
         })
         .await

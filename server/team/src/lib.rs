@@ -59,19 +59,28 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// An error with its causes, which have the server's own words.
 fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |it| it.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    std::iter::successors(Some(error), |it| it.source())
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 fn unreachable(cause: &str) -> Problem {
-    ProblemKind::Unavailable
-        .because(format!("the team's database can't be used: {cause}"))
-        .advise("Check that server, and database_url. Sessions go on meanwhile, and are sent once it is back.")
+    ProblemKind::Unavailable.because(format!("the team's database can't be used: {cause}")).advise(
+        "Check that server, and database_url. Sessions go on meanwhile, and are sent once it is back.",
+    )
 }
 
 impl Database {
     /// It touches nothing yet.
     pub fn new(url: String, machine: Machine) -> Self {
-        Self { url, machine, idle: Mutex::default(), permits: Semaphore::new(MAX_CONNECTIONS), outage: Mutex::default() }
+        Self {
+            url,
+            machine,
+            idle: Mutex::default(),
+            permits: Semaphore::new(MAX_CONNECTIONS),
+            outage: Mutex::default(),
+        }
     }
 
     /// Whether the latest attempt to reach it failed, so that a turn should not wait for it at all.
@@ -85,12 +94,16 @@ impl Database {
     }
 
     /// Does some work on a connection, which is used again only if the work ran to its end.
-    pub async fn with<T>(&self, work: impl AsyncFnOnce(&mut Client) -> Result<T, Error>) -> Result<T, Problem> {
+    pub async fn with<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Client) -> Result<T, Error>,
+    ) -> Result<T, Problem> {
         let attempt = async {
             let (_permit, mut client) = self.connection().await?;
             let done = work(&mut client).await;
             let problem = |error: Error| match error.as_db_error().filter(|it| it.severity() == "ERROR") {
-                Some(refusal) => ProblemKind::Storage.because(format!("the team's database refused: {}", refusal.message())),
+                Some(refusal) => ProblemKind::Storage
+                    .because(format!("the team's database refused: {}", refusal.message())),
                 None => self.fail(unreachable(&explain(&error))),
             };
             let value = done.map_err(problem)?;
@@ -98,7 +111,8 @@ impl Database {
             lock(&self.outage).take();
             Ok(value)
         };
-        let silent = |_| Err(self.fail(unreachable(&format!("it did not answer in {} s", TIMEOUT.as_secs()))));
+        let silent =
+            |_| Err(self.fail(unreachable(&format!("it did not answer in {} s", TIMEOUT.as_secs()))));
         tokio::time::timeout(TIMEOUT, attempt).await.unwrap_or_else(silent)
     }
 
@@ -115,15 +129,21 @@ impl Database {
         let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|it| !it.is_closed());
         let client = match idle {
             Some(client) => client,
-            None => tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await.unwrap_or_else(|_| Err(unreachable("it does not answer"))).map_err(|it| self.fail(it))?,
+            None => tokio::time::timeout(CONNECT_TIMEOUT, self.connect())
+                .await
+                .unwrap_or_else(|_| Err(unreachable("it does not answer")))
+                .map_err(|it| self.fail(it))?,
         };
         Ok((permit, client))
     }
 
     async fn connect(&self) -> Result<Client, Problem> {
         let url = self.url.clone();
-        let address = tokio::task::spawn_blocking(move || Address::parse(&url)).await.map_err(|it| unreachable(&it.to_string()))?;
-        let Address { config, tls } = address.map_err(|why| ProblemKind::Settings.because(format!("database_url can't be used: {why}")))?;
+        let address = tokio::task::spawn_blocking(move || Address::parse(&url))
+            .await
+            .map_err(|it| unreachable(&it.to_string()))?;
+        let Address { config, tls } = address
+            .map_err(|why| ProblemKind::Settings.because(format!("database_url can't be used: {why}")))?;
         let set_up = async {
             let (mut client, connection) = config.connect(tls).await?;
             tokio::spawn(connection);
@@ -134,7 +154,8 @@ impl Database {
             if transaction.query_opt(exists, &[]).await?.is_none() {
                 transaction.batch_execute(SCHEMA).await?;
             }
-            let format: i32 = transaction.query_one("SELECT version FROM coderd.format", &[]).await?.try_get(0)?;
+            let format: i32 =
+                transaction.query_one("SELECT version FROM coderd.format", &[]).await?.try_get(0)?;
             transaction.commit().await.map(|()| (client, format))
         };
         match set_up.await.map_err(|error| unreachable(&explain(&error)))? {

@@ -51,7 +51,10 @@ pub struct Log {
 impl Database {
     /// From the holder, its name and the head.
     fn holding(&self, row: &Row) -> Holding {
-        Holding { rival: (row.get::<_, &str>(0) != self.machine.id).then(|| row.get(1)), head: row.get::<_, i64>(2) as u64 }
+        Holding {
+            rival: (row.get::<_, &str>(0) != self.machine.id).then(|| row.get(1)),
+            head: row.get::<_, i64>(2) as u64,
+        }
     }
 
     /// Where those of some sessions stand that have a copy.
@@ -66,13 +69,17 @@ impl Database {
         let sql = "UPDATE coderd.sessions SET leased_until = CASE holder WHEN $2 THEN now() + make_interval(secs => $3) ELSE leased_until END
                    WHERE id = $1 RETURNING holder, holder_name, head";
         let (id, seconds) = (id.as_str(), self.machine.lease.as_secs_f64());
-        Ok(self.with(async |client| client.query_opt(sql, &[&id, &self.machine.id, &seconds]).await).await?.map(|row| self.holding(&row)))
+        Ok(self
+            .with(async |client| client.query_opt(sql, &[&id, &self.machine.id, &seconds]).await)
+            .await?
+            .map(|row| self.holding(&row)))
     }
 
     /// Appends a batch, all or nothing. The session stays leased until it is idle and all of it has been sent.
     pub async fn extend(&self, batch: Batch<'_>) -> Result<Sent, Problem> {
         let Batch { summary, project, after: (after, last), events, blobs } = batch;
-        let (id, json, machine) = (summary.session_id.as_str(), serde_json::json!(summary).to_string(), &self.machine);
+        let (id, json, machine) =
+            (summary.session_id.as_str(), serde_json::json!(summary).to_string(), &self.machine);
         let (after, head) = (after as i64, after as i64 + events.len() as i64);
         let is_done = summary.status == SessionStatus::Idle && head as u64 >= summary.head;
         let lease = if is_done { 0.0 } else { machine.lease.as_secs_f64() };
@@ -110,9 +117,15 @@ impl Database {
     pub async fn sessions(&self, project: Option<&str>, limit: u32) -> Result<Vec<TeamSession>, Problem> {
         let sql = "SELECT summary, holder_name, holder_user, holder = $1, leased_until > now() FROM coderd.sessions
                    WHERE NOT is_subagent AND ($2::text IS NULL OR project = $2) ORDER BY updated_at DESC LIMIT $3";
-        let rows = self.with(async |client| client.query(sql, &[&self.machine.id, &project, &i64::from(limit)]).await).await?;
+        let rows = self
+            .with(async |client| client.query(sql, &[&self.machine.id, &project, &i64::from(limit)]).await)
+            .await?;
         let read = |row: &Row| {
-            let (summary, text, flag) = (serde_json::from_str::<SessionSummary>(row.get(0)).ok()?, |nth| row.get::<usize, String>(nth), |nth| row.get::<usize, bool>(nth));
+            let (summary, text, flag) = (
+                serde_json::from_str::<SessionSummary>(row.get(0)).ok()?,
+                |nth| row.get::<usize, String>(nth),
+                |nth| row.get::<usize, bool>(nth),
+            );
             Some(TeamSession::new(summary, text(1), text(2), flag(3), flag(4)))
         };
         Ok(rows.iter().filter_map(read).collect())
@@ -140,15 +153,21 @@ impl Database {
         let mut log = Log::default();
         let sql = "SELECT json FROM coderd.events WHERE session = $1 AND seq > $2 ORDER BY seq LIMIT $3";
         while let after = log.events.len() as i64
-            && let rows @ [_, ..] = &self.with(async |client| client.query(sql, &[&id, &after, &PAGE]).await).await?[..]
+            && let rows @ [_, ..] =
+                &self.with(async |client| client.query(sql, &[&id, &after, &PAGE]).await).await?[..]
         {
             log.events.extend(rows.iter().map(|row| row.get(0)));
         }
         let sql = "SELECT id, bytes FROM coderd.blobs WHERE session = $1 AND id > $2 ORDER BY id LIMIT 16";
         while let after = log.blobs.last().map_or("", |it| it.0.as_str()).to_owned()
-            && let rows @ [_, ..] = &self.with(async |client| client.query(sql, &[&id, &after]).await).await?[..]
+            && let rows @ [_, ..] =
+                &self.with(async |client| client.query(sql, &[&id, &after]).await).await?[..]
         {
-            log.blobs.extend(rows.iter().map(|row| (row.get::<_, &str>(0).into(), String::from_utf8_lossy(row.get(1)).into_owned())));
+            log.blobs.extend(
+                rows.iter().map(|row| {
+                    (row.get::<_, &str>(0).into(), String::from_utf8_lossy(row.get(1)).into_owned())
+                }),
+            );
         }
         Ok(log)
     }

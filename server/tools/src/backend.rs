@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use coderd_exec::{Launcher, Shell};
-use coderd_protocol::event::FileKind;
 use coderd_protocol::CallId;
+use coderd_protocol::event::FileKind;
 use coderd_workspace::{Replacement, SaveError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,12 @@ impl Backend {
         lock(&self.remote).clone()
     }
 
-    fn either<T: DeserializeOwned>(&self, path: &Path, op: Op, here: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    fn either<T: DeserializeOwned>(
+        &self,
+        path: &Path,
+        op: Op,
+        here: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> io::Result<T> {
         self.remote().map_or_else(|| here(path), |remote| remote.ask(path, op))
     }
 
@@ -152,7 +157,11 @@ pub(crate) struct Stat {
 impl Stat {
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
         let it = path.symlink_metadata()?;
-        let kinds = [(it.is_file(), FileKind::File), (it.is_dir(), FileKind::Folder), (it.is_symlink(), FileKind::Link)];
+        let kinds = [
+            (it.is_file(), FileKind::File),
+            (it.is_dir(), FileKind::Folder),
+            (it.is_symlink(), FileKind::Link),
+        ];
         let kind = kinds.into_iter().find_map(|(is, kind)| is.then_some(kind)).unwrap_or(FileKind::Unknown);
         #[cfg(unix)]
         let mode = std::os::unix::fs::MetadataExt::mode(&it) & 0o7777;
@@ -164,6 +173,8 @@ impl Stat {
 
 /// The name of each entry of a folder, with `/` after those of folders.
 pub(crate) fn names_in(path: &Path) -> io::Result<Vec<String>> {
-    let name = |(name, is_dir): (std::ffi::OsString, bool)| format!("{}{}", name.to_string_lossy(), if is_dir { "/" } else { "" });
+    let name = |(name, is_dir): (std::ffi::OsString, bool)| {
+        format!("{}{}", name.to_string_lossy(), if is_dir { "/" } else { "" })
+    };
     Ok(coderd_workspace::list(path)?.into_iter().map(name).collect())
 }

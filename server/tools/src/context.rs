@@ -127,7 +127,8 @@ impl Context {
     /// Whether a tool needs this machine's files or programs, and the session has another's.
     pub(crate) fn is_unfit(&self, tool: &str) -> bool {
         let is_launched = self.sandbox.as_ref().is_some_and(|it| it.profile.backend.launcher().is_some());
-        (tool == "lsp" && is_launched) || (["symbols", "search", "pin", "undo"].contains(&tool) && self.backend.remote().is_some())
+        (tool == "lsp" && is_launched)
+            || (["symbols", "search", "pin", "undo"].contains(&tool) && self.backend.remote().is_some())
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -183,9 +184,9 @@ impl Context {
     /// that only the machine's /tmp has is still the machine's.
     pub(crate) fn outside_view(&self, path: &Path) -> PathBuf {
         let layout = &self.policy.layout;
-        let has_own = self.situation.containment != Containment::Off && !matches!(self.settings.sandbox.kind, SandboxKind::Ssh | SandboxKind::Launcher);
-        let Some(relative) = path.strip_prefix("/tmp").ok().filter(|_| has_own)
-        else {
+        let has_own = self.situation.containment != Containment::Off
+            && !matches!(self.settings.sandbox.kind, SandboxKind::Ssh | SandboxKind::Launcher);
+        let Some(relative) = path.strip_prefix("/tmp").ok().filter(|_| has_own) else {
             return path.to_owned();
         };
         let first = relative.iter().next().unwrap_or_default();

@@ -45,9 +45,17 @@ impl Tool for Grep {
     const READS_ONLY: bool = true;
     type Arguments = Self;
 
-    fn plan(Self { pattern, path, glob, ignore_case, context: around, files_only }: Self, context: &Context) -> Result<Plan, Failure> {
-        let scan = Scan { pattern: pattern.clone(), ignore_case, around: around.min(MAX_CONTEXT), files_only };
-        let survey = Survey { glob: glob.filter(|it| !it.is_empty()), scan: Some(scan), limit: context.settings.timeouts.grep };
+    fn plan(
+        Self { pattern, path, glob, ignore_case, context: around, files_only }: Self,
+        context: &Context,
+    ) -> Result<Plan, Failure> {
+        let scan =
+            Scan { pattern: pattern.clone(), ignore_case, around: around.min(MAX_CONTEXT), files_only };
+        let survey = Survey {
+            glob: glob.filter(|it| !it.is_empty()),
+            scan: Some(scan),
+            limit: context.settings.timeouts.grep,
+        };
         survey.plan(pattern, context.locate(path.as_deref().unwrap_or(""))?, MAX_LINES, context)
     }
 }
@@ -74,12 +82,18 @@ impl Scan {
         let mut builder = RegexMatcherBuilder::new();
         builder.case_insensitive(self.ignore_case).multi_line(true).crlf(true).line_terminator(Some(b'\n'));
         builder.build(&self.pattern).map_err(|error| {
-            Failure::invalid(format!("The pattern is not a valid regex: {error}\nPut \\ before characters that you mean literally."))
+            Failure::invalid(format!(
+                "The pattern is not a valid regex: {error}\nPut \\ before characters that you mean literally."
+            ))
         })
     }
 
     /// Searches one file after another.
-    pub(crate) fn scanner(&self, regex: RegexMatcher, cancel: &CancellationToken) -> impl FnMut(&ignore::DirEntry) -> Hits + Send {
+    pub(crate) fn scanner(
+        &self,
+        regex: RegexMatcher,
+        cancel: &CancellationToken,
+    ) -> impl FnMut(&ignore::DirEntry) -> Hits + Send {
         let mut builder = SearcherBuilder::new();
         builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_BUFFER));
         let mut searcher = builder.before_context(self.around).after_context(self.around).build();
@@ -117,7 +131,8 @@ struct Collector<'a> {
 impl Collector<'_> {
     fn keep(&mut self, number: Option<u64>, is_match: bool, line: &[u8]) -> io::Result<bool> {
         if self.hits.lines.len() <= MAX_LINES && !self.files_only {
-            let line = String::from_utf8_lossy(line.get(..MAX_LINE_BYTES + 4096).unwrap_or(line).trim_ascii_end());
+            let line =
+                String::from_utf8_lossy(line.get(..MAX_LINE_BYTES + 4096).unwrap_or(line).trim_ascii_end());
             self.hits.lines.push((number.unwrap_or(0), is_match, line.into_owned()));
         }
         Ok(!(self.cancel.is_cancelled() || (is_match && self.files_only)))

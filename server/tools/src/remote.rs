@@ -26,7 +26,17 @@ const MAX_LINE_BYTES: u64 = 2 * coderd_workspace::MAX_FILE_BYTES;
 /// The errors that tools tell apart. Each is sent as its position.
 const KINDS: [ErrorKind; 9] = {
     use ErrorKind::*;
-    [NotFound, PermissionDenied, AlreadyExists, IsADirectory, NotADirectory, DirectoryNotEmpty, FileTooLarge, Unsupported, CrossesDevices]
+    [
+        NotFound,
+        PermissionDenied,
+        AlreadyExists,
+        IsADirectory,
+        NotADirectory,
+        DirectoryNotEmpty,
+        FileTooLarge,
+        Unsupported,
+        CrossesDevices,
+    ]
 };
 
 /// What is done to a path.
@@ -100,14 +110,22 @@ impl Remote {
         let unreachable = |error| io::Error::other(format!("its host can't be reached: {error}"));
         let mut link = match slot.take() {
             Some(link) => link,
-            None => Link(self.launcher.open(&[FLAG], &self.launcher.mapping, &self.folder).map_err(unreachable)?),
+            None => {
+                Link(self.launcher.open(&[FLAG], &self.launcher.mapping, &self.folder).map_err(unreachable)?)
+            }
         };
         let mut line = Vec::new();
-        let _ = link.0.input.write_all(request.as_bytes()).and_then(|()| link.0.output.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line));
+        let _ = link
+            .0
+            .input
+            .write_all(request.as_bytes())
+            .and_then(|()| link.0.output.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line));
         let lost = |_| io::Error::other("the link to its host dropped, so whether this was done is unknown");
         let answer: Result<T, (Option<usize>, String)> = serde_json::from_slice(&line).map_err(lost)?;
         *slot = Some(link);
-        answer.map_err(|(kind, message)| io::Error::new(*kind.and_then(|it| KINDS.get(it)).unwrap_or(&ErrorKind::Other), message))
+        answer.map_err(|(kind, message)| {
+            io::Error::new(*kind.and_then(|it| KINDS.get(it)).unwrap_or(&ErrorKind::Other), message)
+        })
     }
 }
 
@@ -115,16 +133,20 @@ impl Remote {
 pub fn serve(home: Option<&str>) -> ExitCode {
     let serve = || -> io::Result<()> {
         let (mut lines, mut output) = (io::stdin().lock().lines(), io::stdout().lock());
-        let mapping = serde_json::from_str::<Mapping>(&lines.next().ok_or(ErrorKind::UnexpectedEof)??)?.settle(home)?;
+        let mapping =
+            serde_json::from_str::<Mapping>(&lines.next().ok_or(ErrorKind::UnexpectedEof)??)?.settle(home)?;
         output.write_all(READY.as_bytes())?;
         lines.try_for_each(|line| {
             let (path, op): (PathBuf, Op) = serde_json::from_str(&line?)?;
             let answer = perform(&mapping.there(&path), op, &mapping);
-            let answer = answer.map_err(|error| (KINDS.iter().position(|it| *it == error.kind()), error.to_string()));
+            let answer =
+                answer.map_err(|error| (KINDS.iter().position(|it| *it == error.kind()), error.to_string()));
             writeln!(output, "{}", json!(answer))
         })
     };
-    serve().inspect_err(|error| drop(writeln!(io::stderr(), "{error}"))).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    serve()
+        .inspect_err(|error| drop(writeln!(io::stderr(), "{error}")))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn perform(path: &Path, op: Op, mapping: &Mapping) -> io::Result<Value> {
@@ -148,6 +170,12 @@ fn perform(path: &Path, op: Op, mapping: &Mapping) -> io::Result<Value> {
         Op::MakeLink(target) => replace(Replacement::Link(&target.0)),
         Op::MakeFile(bytes, mode) => replace(Replacement::File(&bytes.0, *mode)),
         Op::Rename(to) => answer(coderd_workspace::rename(path, &mapping.there(to))?),
-        Op::Survey(survey) => answer(survey.of_all(path)?.into_iter().map(|(path, hits)| (mapping.here(&path), hits)).collect::<Vec<_>>()),
+        Op::Survey(survey) => answer(
+            survey
+                .of_all(path)?
+                .into_iter()
+                .map(|(path, hits)| (mapping.here(&path), hits))
+                .collect::<Vec<_>>(),
+        ),
     }
 }

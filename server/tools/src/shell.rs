@@ -78,7 +78,9 @@ impl Tool for Shell {
         let Declaration { script, mut accesses, is_outside } =
             declare(&call.command, call.unsandboxed, context);
         let sandbox = context.sandbox.clone().filter(|_| !is_outside);
-        let expose = call.expose.filter(|port| *port > 0 && sandbox.as_ref().is_some_and(|it| it.profile.backend.has_proxy()));
+        let expose = call
+            .expose
+            .filter(|port| *port > 0 && sandbox.as_ref().is_some_and(|it| it.profile.backend.has_proxy()));
         accesses.extend(expose.map(|port| Access::Expose { port }));
         let (mut fixed, mut git) =
             sandbox.as_ref().map(|it| (it.env.clone(), it.git.clone())).unwrap_or_default();

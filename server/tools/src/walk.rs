@@ -34,9 +34,19 @@ pub(crate) struct Survey {
 
 impl Survey {
     /// It keeps `most` lines.
-    pub(crate) fn plan(self, title: String, root: Target, most: usize, context: &Context) -> Result<Plan, Failure> {
-        let (regex, only) = (self.scan.as_ref().map(Scan::regex).transpose()?, self.glob.as_deref().map(matcher).transpose()?);
-        let (context, limit, unit) = (context.clone(), self.limit, if self.scan.is_some() { "matches" } else { "files" });
+    pub(crate) fn plan(
+        self,
+        title: String,
+        root: Target,
+        most: usize,
+        context: &Context,
+    ) -> Result<Plan, Failure> {
+        let (regex, only) = (
+            self.scan.as_ref().map(Scan::regex).transpose()?,
+            self.glob.as_deref().map(matcher).transpose()?,
+        );
+        let (context, limit, unit) =
+            (context.clone(), self.limit, if self.scan.is_some() { "matches" } else { "files" });
         let only_names = self.scan.as_ref().is_none_or(|it| it.files_only);
         let search = Action::blocking(title, root.read_access(), move |cancel| {
             let show = |path: &Path, hits: Hits| match hits.count {
@@ -46,10 +56,18 @@ impl Survey {
             };
             let listing = match context.backend.remote() {
                 Some(remote) => {
-                    let all: Vec<(PathBuf, Hits)> = remote.ask(&root.path, Op::Survey(self)).map_err(|error| root.failure(&error))?;
+                    let all: Vec<(PathBuf, Hits)> =
+                        remote.ask(&root.path, Op::Survey(self)).map_err(|error| root.failure(&error))?;
                     let (mut listing, is_closed) = (Listing::new(most), context.closer(&root));
-                    let is_open = |path: &Path| !path.ancestors().take_while(|it| *it != root.path).any(|it| is_closed(it, it != path));
-                    all.into_iter().filter(|it| is_open(&it.0)).for_each(|(path, hits)| listing.add(&path, show(&path, hits)));
+                    let is_open = |path: &Path| {
+                        !path
+                            .ancestors()
+                            .take_while(|it| *it != root.path)
+                            .any(|it| is_closed(it, it != path))
+                    };
+                    all.into_iter()
+                        .filter(|it| is_open(&it.0))
+                        .for_each(|(path, hits)| listing.add(&path, show(&path, hits)));
                     listing
                 }
                 None => context.search(&root, only.as_ref(), most, cancel, || {
@@ -62,23 +80,37 @@ impl Survey {
         Ok(Plan::Act(search.within(limit)))
     }
 
-    fn visitor(&self, regex: Option<grep_regex::RegexMatcher>, cancel: &CancellationToken) -> impl FnMut(&ignore::DirEntry) -> Hits + Send {
+    fn visitor(
+        &self,
+        regex: Option<grep_regex::RegexMatcher>,
+        cancel: &CancellationToken,
+    ) -> impl FnMut(&ignore::DirEntry) -> Hits + Send {
         let mut scanner = self.scan.as_ref().zip(regex).map(|(scan, regex)| scan.scanner(regex, cancel));
         move |entry| scanner.as_mut().map_or(Hits { lines: Vec::new(), count: 1 }, |scan| scan(entry))
     }
 
     /// With no policy, for a daemon on another machine to judge. Blocks.
     pub(crate) fn of_all(&self, root: &Path) -> io::Result<Vec<(PathBuf, Hits)>> {
-        let (only, regex) = (self.glob.as_deref().and_then(|it| matcher(it).ok()), self.scan.as_ref().and_then(|it| it.regex().ok()));
-        let (deadline, cancel, mut room) = (Instant::now() + self.limit, CancellationToken::new(), MAX_SENT_LINES);
+        let (only, regex) = (
+            self.glob.as_deref().and_then(|it| matcher(it).ok()),
+            self.scan.as_ref().and_then(|it| it.regex().ok()),
+        );
+        let (deadline, cancel, mut room) =
+            (Instant::now() + self.limit, CancellationToken::new(), MAX_SENT_LINES);
         let mut visit = root.metadata().map(|_| self.visitor(regex, &cancel))?;
-        let walk = walker(root, |_, _| false).sort_by_file_name(Ord::cmp).build().flatten().take_while(|_| Instant::now() < deadline);
-        let found = walk.filter(|it| it.path().to_str().is_some() && is_picked(it, root, only.as_ref())).filter_map(|entry| {
-            let mut hits = Some(visit(&entry)).filter(|it| it.count > 0)?;
-            hits.lines.truncate(room);
-            room -= hits.lines.len();
-            Some((entry.into_path(), hits))
-        });
+        let walk = walker(root, |_, _| false)
+            .sort_by_file_name(Ord::cmp)
+            .build()
+            .flatten()
+            .take_while(|_| Instant::now() < deadline);
+        let found = walk
+            .filter(|it| it.path().to_str().is_some() && is_picked(it, root, only.as_ref()))
+            .filter_map(|entry| {
+                let mut hits = Some(visit(&entry)).filter(|it| it.count > 0)?;
+                hits.lines.truncate(room);
+                room -= hits.lines.len();
+                Some((entry.into_path(), hits))
+            });
         Ok(found.take(MAX_SENT_FILES).collect())
     }
 }

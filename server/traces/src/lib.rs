@@ -26,13 +26,22 @@ pub fn encode(session: &SessionSummary, events: &[Event], with_content: bool) ->
     let steps = timeline.stretches.iter().zip(1..).filter_map(|(it, nth)| match it.activity {
         Activity::Tool => Some(trace.call(it, nth)),
         Activity::Waiting => None,
-        _ => Some(trace.request(it, nth, if it.error.is_some() { asked_at } else { std::mem::replace(&mut asked_at, it.seq) })),
+        _ => Some(trace.request(
+            it,
+            nth,
+            if it.error.is_some() { asked_at } else { std::mem::replace(&mut asked_at, it.seq) },
+        )),
     });
     let spans: Vec<_> = steps.chain([trace.turn()]).collect();
     let export = |spans: &[Span]| {
-        let attributes = vec![Attribute::text("service.name", "coderd"), Attribute::text("service.version", env!("CARGO_PKG_VERSION"))];
-        let scope_spans = vec![ScopeSpans { scope: Scope { name: "coderd".to_owned() }, spans: spans.to_vec() }];
-        Export { resource_spans: vec![ResourceSpans { resource: Resource { attributes }, scope_spans }] }.encode_to_vec()
+        let attributes = vec![
+            Attribute::text("service.name", "coderd"),
+            Attribute::text("service.version", env!("CARGO_PKG_VERSION")),
+        ];
+        let scope_spans =
+            vec![ScopeSpans { scope: Scope { name: "coderd".to_owned() }, spans: spans.to_vec() }];
+        Export { resource_spans: vec![ResourceSpans { resource: Resource { attributes }, scope_spans }] }
+            .encode_to_vec()
     };
     spans.chunks(SPANS_PER_REQUEST).map(export).collect()
 }
@@ -46,10 +55,21 @@ struct Trace<'a> {
 
 impl Trace<'_> {
     /// The turn's own is number 0. Ids come from the turn's, so a request that is sent twice adds nothing.
-    fn span(&self, nth: u32, operation: &str, subject: &str, [from, to]: [u64; 2], error: Option<&str>) -> Span {
-        let id = |nth: u32| Sha256::digest(format!("{} {} {nth}", self.session.session_id, self.timeline.turn_id));
+    fn span(
+        &self,
+        nth: u32,
+        operation: &str,
+        subject: &str,
+        [from, to]: [u64; 2],
+        error: Option<&str>,
+    ) -> Span {
+        let id =
+            |nth: u32| Sha256::digest(format!("{} {} {nth}", self.session.session_id, self.timeline.turn_id));
         let mut attributes = vec![Attribute::text("gen_ai.operation.name", operation)];
-        attributes.extend(["gen_ai.conversation.id", "session.id"].map(|key| Attribute::text(key, &self.session.session_id)));
+        attributes.extend(
+            ["gen_ai.conversation.id", "session.id"]
+                .map(|key| Attribute::text(key, &self.session.session_id)),
+        );
         attributes.extend(error.map(|it| Attribute::text("error.type", it)));
         Span {
             trace_id: id(0)[16..].into(),
@@ -71,17 +91,28 @@ impl Trace<'_> {
 
     fn turn(&self) -> Span {
         let all = || self.between(0, u64::MAX);
-        let ended = if let Some(EventData::TurnEnded(ended)) = all().next_back() { Some(ended) } else { None };
-        let (agent, error) = (self.session.agent.as_deref().unwrap_or("coderd"), ended.filter(|it| it.state == TurnState::Failed));
+        let ended =
+            if let Some(EventData::TurnEnded(ended)) = all().next_back() { Some(ended) } else { None };
+        let (agent, error) = (
+            self.session.agent.as_deref().unwrap_or("coderd"),
+            ended.filter(|it| it.state == TurnState::Failed),
+        );
         let error = error.map(|it| it.error.as_ref().map_or(it.reason.as_str(), |it| it.kind.as_str()));
         let mut span = self.span(0, "invoke_agent", agent, [self.timeline.from, self.timeline.to], error);
         let attributes = &mut span.attributes;
-        attributes.extend([Attribute::text("gen_ai.agent.name", agent), Attribute::text("coderd.turn.id", &self.timeline.turn_id)]);
+        attributes.extend([
+            Attribute::text("gen_ai.agent.name", agent),
+            Attribute::text("coderd.turn.id", &self.timeline.turn_id),
+        ]);
         attributes.extend(self.session.model.iter().flat_map(|it| &it.provider).map(|it| provider(it)));
         attributes.extend(self.session.parent_id().map(|it| Attribute::text("coderd.parent.session.id", it)));
         attributes.extend(ended.into_iter().flat_map(|it| {
-            [("state", it.state.as_str()), ("reason", it.reason.as_str()), ("verification", it.verification.as_str())]
-                .map(|(key, value)| Attribute::text(&format!("coderd.turn.{key}"), value))
+            [
+                ("state", it.state.as_str()),
+                ("reason", it.reason.as_str()),
+                ("verification", it.verification.as_str()),
+            ]
+            .map(|(key, value)| Attribute::text(&format!("coderd.turn.{key}"), value))
         }));
         if self.with_content {
             let by = |role| move |it: &&EventData| matches!(it, EventData::Message(it) if it.role == role);
@@ -93,14 +124,26 @@ impl Trace<'_> {
     /// Its input is what was added to the conversation after the request that ended at `after`.
     fn request(&self, it: &Stretch, nth: u32, after: u64) -> Span {
         let (name, model) = it.name.split_once(':').unwrap_or(("unknown", &it.name));
-        let mut span = Span { kind: CLIENT, ..self.span(nth, "chat", model, [it.from, it.to], it.error.as_deref()) };
+        let mut span =
+            Span { kind: CLIENT, ..self.span(nth, "chat", model, [it.from, it.to], it.error.as_deref()) };
         span.attributes.extend([provider(name), Attribute::text("gen_ai.request.model", model)]);
         let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, .. } = it.usage;
-        let counts = [("input", input_tokens), ("output", output_tokens), ("cache_read.input", cache_read_tokens), ("cache_creation.input", cache_write_tokens)];
-        span.attributes.extend(counts.map(|(key, count)| Attribute::new(&format!("gen_ai.usage.{key}_tokens"), Value::Count(count))));
-        span.attributes.extend(it.cost_usd.map(|cost| Attribute::new("gen_ai.usage.cost", Value::Amount(cost))));
+        let counts = [
+            ("input", input_tokens),
+            ("output", output_tokens),
+            ("cache_read.input", cache_read_tokens),
+            ("cache_creation.input", cache_write_tokens),
+        ];
+        span.attributes.extend(
+            counts.map(|(key, count)| {
+                Attribute::new(&format!("gen_ai.usage.{key}_tokens"), Value::Count(count))
+            }),
+        );
+        span.attributes
+            .extend(it.cost_usd.map(|cost| Attribute::new("gen_ai.usage.cost", Value::Amount(cost))));
         if self.with_content {
-            span.attributes.extend(messages(self.between(after, it.seq - 1), self.between(it.seq - 1, it.seq).next()));
+            span.attributes
+                .extend(messages(self.between(after, it.seq - 1), self.between(it.seq - 1, it.seq).next()));
         }
         span
     }
@@ -110,8 +153,14 @@ impl Trace<'_> {
         span.attributes.push(Attribute::text("gen_ai.tool.name", &it.name));
         span.attributes.extend(it.call_id.iter().map(|id| Attribute::text("gen_ai.tool.call.id", id)));
         if self.with_content {
-            let mut calls = self.between(0, it.seq).rev().filter_map(|it| if let EventData::Message(it) = it { Some(&it.calls) } else { None }).flatten();
-            let arguments = calls.find(|call| it.call_id.as_ref() == Some(&call.call_id)).map_or(&it.title, |it| &it.arguments);
+            let mut calls = self
+                .between(0, it.seq)
+                .rev()
+                .filter_map(|it| if let EventData::Message(it) = it { Some(&it.calls) } else { None })
+                .flatten();
+            let arguments = calls
+                .find(|call| it.call_id.as_ref() == Some(&call.call_id))
+                .map_or(&it.title, |it| &it.arguments);
             span.attributes.push(Attribute::text("gen_ai.tool.call.arguments", cut(arguments)));
             if let Some(EventData::ToolFinished(finished)) = self.between(it.seq - 1, it.seq).next() {
                 span.attributes.push(Attribute::text("gen_ai.tool.call.result", cut(&finished.output)));
@@ -132,16 +181,20 @@ fn provider(name: &str) -> Attribute {
 fn messages<'e>(input: impl Iterator<Item = &'e EventData>, output: Option<&EventData>) -> [Attribute; 2] {
     let said = |Message { text, calls, .. }: &Message| {
         let calls = calls.iter().map(|it| json!({"type": "tool_call", "id": it.call_id, "name": it.name, "arguments": cut(&it.arguments)}));
-        (!text.is_empty()).then(|| json!({"type": "text", "content": cut(text)})).into_iter().chain(calls).collect::<Json>()
+        (!text.is_empty())
+            .then(|| json!({"type": "text", "content": cut(text)}))
+            .into_iter()
+            .chain(calls)
+            .collect::<Json>()
     };
     let message = |data: &EventData| match data {
-        EventData::Message(it) if it.role == Role::Assistant => {
-            Some(json!({"role": "assistant", "parts": said(it), "finish_reason": if it.calls.is_empty() { "stop" } else { "tool_call" }}))
-        }
+        EventData::Message(it) if it.role == Role::Assistant => Some(
+            json!({"role": "assistant", "parts": said(it), "finish_reason": if it.calls.is_empty() { "stop" } else { "tool_call" }}),
+        ),
         EventData::Message(it) => Some(json!({"role": "user", "parts": said(it)})),
-        EventData::ToolFinished(it) => {
-            Some(json!({"role": "tool", "parts": [{"type": "tool_call_response", "id": it.call_id, "response": cut(&it.output)}]}))
-        }
+        EventData::ToolFinished(it) => Some(
+            json!({"role": "tool", "parts": [{"type": "tool_call_response", "id": it.call_id, "response": cut(&it.output)}]}),
+        ),
         _ => None,
     };
     [

@@ -31,11 +31,14 @@ fn show(app: &mut App, passage: Passage) {
     let (cwd, options) =
         (app.talk.view.state.summary.cwd.clone(), ["Mention this file", "Close"].map(str::to_owned));
     let body = vec![Block::text(Colour::Text, &passage.text)];
-    app.open(Dialog::new(words::place(&passage, &cwd), body, options.into(), move |app, answer| {
-        if answer.is_some_and(|it| it.picked[0] == 0) {
-            app.composer.restore(&mention(words::relative(&passage.path, &cwd)));
-        }
-    }).starting_at_the_top());
+    app.open(
+        Dialog::new(words::place(&passage, &cwd), body, options.into(), move |app, answer| {
+            if answer.is_some_and(|it| it.picked[0] == 0) {
+                app.composer.restore(&mention(words::relative(&passage.path, &cwd)));
+            }
+        })
+        .starting_at_the_top(),
+    );
 }
 
 pub(super) fn memory(app: &mut App, query: &str) {
@@ -55,14 +58,15 @@ fn decide(app: &mut App, fact: Fact) {
         (format!("For the {}", words::scope(&fact)), vec![Block::text(Colour::Text, &fact.text)]);
     let (save, again) =
         (SaveFact::new(app.setting()).fact_id(fact.fact_id.clone()), |app: &mut App, _| memory(app, ""));
-    app.open(Dialog::new(title, body, options.into(), move |app, answer| {
-        match answer.map(|it| it.picked[0]) {
+    app.open(
+        Dialog::new(title, body, options.into(), move |app, answer| match answer.map(|it| it.picked[0]) {
             Some(0) if fact.is_proposed => app.call(save, again),
             Some(1) => app.open(Dialog::prompt("Fact", Vec::new(), &fact.text, move |app, text| {
                 app.call(save.text(text), again)
             })),
             Some(2) => app.call(DeleteFact::new(app.setting(), fact.fact_id), again),
             _ => memory(app, ""),
-        }
-    }).starting_at_the_top());
+        })
+        .starting_at_the_top(),
+    );
 }

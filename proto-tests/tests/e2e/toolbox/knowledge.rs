@@ -70,7 +70,8 @@ fn the_index_follows_the_files_and_leaves_out_what_it_must() {
 
 #[test]
 fn documents_are_added_and_a_corrupt_pdf_is_named() {
-    let world = stored(using("read", ["docs/manual.pdf", "docs/broken.pdf"].map(|path| json!({"path": path}))));
+    let world =
+        stored(using("read", ["docs/manual.pdf", "docs/broken.pdf"].map(|path| json!({"path": path}))));
     let manual = pdf(&["Welcome aboard", "Bleed the radiator"]);
     world.write("docs/broken.pdf", &manual[..200]);
     world.write("docs/manual.pdf", manual);

@@ -14,7 +14,11 @@ fn the_model_effort_and_profile_are_switched_from_the_next_message_on() {
         .sees("From the next message on")
         .enter("/effort high")
         .sees("scripted-two · high effort");
-    ui.enter("/profile small").loses("/profile").sees("profile small").enter("Again").sees("I am scripted-two.");
+    ui.enter("/profile small")
+        .loses("/profile")
+        .sees("profile small")
+        .enter("Again")
+        .sees("I am scripted-two.");
     let last = world.model.last();
     assert_eq!(
         (&last.body["reasoning_effort"], last.replies(), last.body["tools"].as_array().unwrap().len()),

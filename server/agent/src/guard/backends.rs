@@ -113,17 +113,27 @@ impl Guard {
             Backend::Job => {
                 Containment::Missing("a job object holds neither files nor the network".to_owned())
             }
-            Backend::Launched(_) if self.is_isolated() && mode != Mode::Plan && self.policy.set() == PermissionSet::Workspace => {
+            Backend::Launched(_)
+                if self.is_isolated()
+                    && mode != Mode::Plan
+                    && self.policy.set() == PermissionSet::Workspace =>
+            {
                 Containment::Enforced { hides_credentials: false }
             }
-            Backend::Launched(_) => Containment::Missing(format!("coderd enforces nothing behind sandbox.{kind}, unless that is `isolated`")),
+            Backend::Launched(_) => Containment::Missing(format!(
+                "coderd enforces nothing behind sandbox.{kind}, unless that is `isolated`"
+            )),
             _ => Containment::Enforced { hides_credentials: drawn.hides_credentials },
         };
         Ok(Held { sandbox: Some(drawn.sandbox), containment, failures: failures.clone(), gap: drawn.gap })
     }
 
     /// Fails if a backend was named and can't start.
-    pub(crate) async fn check_named(self: &Arc<Self>, shell: &Shell, env: &Arc<BTreeMap<String, String>>) -> Result<(), Problem> {
+    pub(crate) async fn check_named(
+        self: &Arc<Self>,
+        shell: &Shell,
+        env: &Arc<BTreeMap<String, String>>,
+    ) -> Result<(), Problem> {
         let kind = self.settings.sandbox.kind;
         if matches!(kind, SandboxKind::Auto | SandboxKind::None) {
             return Ok(());
@@ -143,16 +153,22 @@ impl Guard {
         }
     }
 
-    async fn backend(self: &Arc<Self>, kind: SandboxKind, env: &Arc<BTreeMap<String, String>>) -> Result<Backend, String> {
+    async fn backend(
+        self: &Arc<Self>,
+        kind: SandboxKind,
+        env: &Arc<BTreeMap<String, String>>,
+    ) -> Result<Backend, String> {
         let landlock = Backend::landlock_version().min(self.settings.sandbox.landlock_abi.unwrap_or(u8::MAX));
         Ok(match kind {
             SandboxKind::Bubblewrap => {
                 let usual = ["/usr/bin", "/usr/local/bin"].map(PathBuf::from);
                 let folders = self.safe_folders(usual.into_iter().chain(std::env::split_paths(&self.path)));
-                let places: Vec<_> = self.settings.sandbox.bubblewrap.clone().map_or_else(
-                    || folders.iter().map(|it| it.join("bwrap")).collect(),
-                    |it| vec![it],
-                );
+                let places: Vec<_> = self
+                    .settings
+                    .sandbox
+                    .bubblewrap
+                    .clone()
+                    .map_or_else(|| folders.iter().map(|it| it.join("bwrap")).collect(), |it| vec![it]);
                 let program = unblock(move || places.into_iter().find(|path| path.is_file())).await;
                 Backend::Bubblewrap { program: program.ok_or("bwrap is not installed")?, landlock }
             }

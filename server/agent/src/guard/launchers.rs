@@ -34,8 +34,16 @@ impl Guard {
     }
 
     /// Has a session's file tools use the files that its commands do. Blocks.
-    pub(crate) fn aim(&self, backend: &coderd_tools::Backend, env: &BTreeMap<String, String>) -> Result<(), coderd_protocol::Problem> {
-        let far = self.far_folder().map(|_| self.launched(env)).transpose().map_err(|why| super::backends::unavailable(&why))?;
+    pub(crate) fn aim(
+        &self,
+        backend: &coderd_tools::Backend,
+        env: &BTreeMap<String, String>,
+    ) -> Result<(), coderd_protocol::Problem> {
+        let far = self
+            .far_folder()
+            .map(|_| self.launched(env))
+            .transpose()
+            .map_err(|why| super::backends::unavailable(&why))?;
         backend.reach(far.as_ref().and_then(Backend::launcher).cloned(), self.charge.folder.join("files"));
         Ok(())
     }
@@ -43,38 +51,61 @@ impl Guard {
     /// `env` is the client's. Blocks.
     pub(super) fn launched(&self, env: &BTreeMap<String, String>) -> Result<Backend, String> {
         let (settings, workspace) = (&self.settings.sandbox, &self.charge.roots[0]);
-        let needed = |value: &Option<String>, key: &str| value.clone().filter(|it| !it.is_empty()).ok_or(format!("sandbox.{key} is not set"));
-        let is_passed = |name: &&String| matches_any(&settings.pass_env, name) || UNATTENDED.iter().any(|it| it.0 == *name);
+        let needed = |value: &Option<String>, key: &str| {
+            value.clone().filter(|it| !it.is_empty()).ok_or(format!("sandbox.{key} is not set"))
+        };
+        let is_passed = |name: &&String| {
+            matches_any(&settings.pass_env, name) || UNATTENDED.iter().any(|it| it.0 == *name)
+        };
         let launcher = |names: &[&str], arguments: Vec<String>| {
-            let folders = self.safe_folders(std::env::split_paths(env.get("PATH").map_or("", String::as_str)));
+            let folders =
+                self.safe_folders(std::env::split_paths(env.get("PATH").map_or("", String::as_str)));
             let named = names.iter().map(PathBuf::from).find(|it| it.is_absolute() && it.is_file());
-            let program = named.or_else(|| os::find_program(names, &folders)).ok_or(format!("{} is not installed", names.join(" or ")))?;
+            let program = named
+                .or_else(|| os::find_program(names, &folders))
+                .ok_or(format!("{} is not installed", names.join(" or ")))?;
             let home = [self.policy.layout.home.clone(), PathBuf::new()];
             Ok::<_, String>(Launcher {
                 words: [vec![program.display().to_string()], arguments].concat(),
                 env: env.clone(),
                 passed: env.keys().filter(is_passed).cloned().collect(),
-                mapping: self.far_folder().map(|folder| Mapping { workspace: [workspace, folder].map(PathBuf::from), home }),
+                mapping: self
+                    .far_folder()
+                    .map(|folder| Mapping { workspace: [workspace, folder].map(PathBuf::from), home }),
             })
         };
         Ok(match settings.kind {
-            SandboxKind::Container if !cfg!(target_os = "linux") => return Err("it needs Linux; use a launcher".to_owned()),
+            SandboxKind::Container if !cfg!(target_os = "linux") => {
+                return Err("it needs Linux; use a launcher".to_owned());
+            }
             SandboxKind::Container => {
-                let (own, image) = (&settings.container, needed(&settings.container.image, "container.image")?);
+                let (own, image) =
+                    (&settings.container, needed(&settings.container.image, "container.image")?);
                 let engines = own.engine.as_deref().map_or(vec!["podman", "docker"], |it| vec![it]);
-                Backend::Container(Box::new(Container { engine: launcher(&engines, own.arguments.clone())?, image }))
+                Backend::Container(Box::new(Container {
+                    engine: launcher(&engines, own.arguments.clone())?,
+                    image,
+                }))
             }
             SandboxKind::Ssh => {
-                let program = shlex::try_quote(settings.ssh.program.as_deref().unwrap_or("coderd")).map_err(|it| it.to_string())?;
-                let last = ["--".to_owned(), needed(&settings.ssh.host, "ssh.host")?, format!("{LOGIN} {program}")];
+                let program = shlex::try_quote(settings.ssh.program.as_deref().unwrap_or("coderd"))
+                    .map_err(|it| it.to_string())?;
+                let last =
+                    ["--".to_owned(), needed(&settings.ssh.host, "ssh.host")?, format!("{LOGIN} {program}")];
                 // Of two values for an option, ssh takes the first.
-                let options = settings.ssh.arguments.iter().cloned().chain(SSH_OPTIONS.split_whitespace().map(str::to_owned));
+                let options = settings
+                    .ssh
+                    .arguments
+                    .iter()
+                    .cloned()
+                    .chain(SSH_OPTIONS.split_whitespace().map(str::to_owned));
                 Backend::Launched(Box::new(launcher(&["ssh"], options.chain(last).collect())?))
             }
             _ => {
                 let own = std::env::current_exe().unwrap_or_default().display().to_string();
                 let fill = |word: &String| word.replace("{coderd}", &own).replace("{workspace}", workspace);
-                let (name, arguments) = settings.launcher.command.split_first().ok_or("sandbox.launcher.command is not set")?;
+                let (name, arguments) =
+                    settings.launcher.command.split_first().ok_or("sandbox.launcher.command is not set")?;
                 Backend::Launched(Box::new(launcher(&[name], arguments.iter().map(fill).collect())?))
             }
         })
@@ -82,13 +113,17 @@ impl Guard {
 
     /// Those of some folders that no command could write a program to.
     pub(super) fn safe_folders(&self, folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-        let is_ours = |folder: &Path| self.charge.roots.iter().any(|root| root != "/" && folder.starts_with(root));
+        let is_ours =
+            |folder: &Path| self.charge.roots.iter().any(|root| root != "/" && folder.starts_with(root));
         folders.filter(|it| it.is_absolute() && !is_ours(it)).collect()
     }
 
     /// What a launcher means for one of the things that may be enforced. `None` if nothing.
     pub(super) fn finding_elsewhere(&self, dimension: &str) -> Option<(Level, String)> {
-        let (kind, word) = (self.settings.sandbox.kind, if self.is_isolated() { ", which you have said is isolated" } else { "" });
+        let (kind, word) = (
+            self.settings.sandbox.kind,
+            if self.is_isolated() { ", which you have said is isolated" } else { "" },
+        );
         let place = match (kind, &self.settings.sandbox.ssh.host) {
             (SandboxKind::Ssh, Some(host)) => format!("on {host}{word}"),
             (SandboxKind::Launcher, _) => format!("behind the launcher{word}"),
@@ -96,11 +131,22 @@ impl Guard {
             _ => return None,
         };
         Some(match (dimension, self.far_folder()) {
-            ("undo", Some(folder)) => (Level::None, format!("The files in {folder} there are not tracked: nothing can be undone or verified.")),
-            ("undo", None) => (Level::Enforced, "Changes to this machine's workspace are recorded, and can be undone.".to_owned()),
-            ("environment", _) => (Level::Enforced, "Commands get none of your variables but those in sandbox.pass_env.".to_owned()),
+            ("undo", Some(folder)) => (
+                Level::None,
+                format!("The files in {folder} there are not tracked: nothing can be undone or verified."),
+            ),
+            ("undo", None) => (
+                Level::Enforced,
+                "Changes to this machine's workspace are recorded, and can be undone.".to_owned(),
+            ),
+            ("environment", _) => (
+                Level::Enforced,
+                "Commands get none of your variables but those in sandbox.pass_env.".to_owned(),
+            ),
             _ if kind == SandboxKind::Container => return None,
-            ("files" | "network" | "privileges" | "hostAllowlist", _) => (Level::None, format!("Commands run {place}. coderd enforces nothing there.")),
+            ("files" | "network" | "privileges" | "hostAllowlist", _) => {
+                (Level::None, format!("Commands run {place}. coderd enforces nothing there."))
+            }
             _ => return None,
         })
     }

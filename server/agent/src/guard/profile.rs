@@ -101,7 +101,8 @@ impl Guard {
     ) -> io::Result<Drawn> {
         let (policy, layout, limits) = (&*self.policy, &self.policy.layout, &self.settings.sandbox);
         if let Backend::Launched(_) = backend {
-            let profile = Arc::new(Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("launcher")));
+            let profile =
+                Arc::new(Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("launcher")));
             let sandbox = Sandbox { profile, env: BTreeMap::new(), git: Vec::new() };
             return Ok(Drawn { sandbox, hides_credentials: false, gap: None });
         }
@@ -140,7 +141,8 @@ impl Guard {
 
         let mut profile = Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("stand-ins"));
         let has_own_programs = profile.backend.launcher().is_some();
-        profile.caches = (!has_own_programs).then(|| Caches::find(self.caches.clone(), workspace, &layout.home, env));
+        profile.caches =
+            (!has_own_programs).then(|| Caches::find(self.caches.clone(), workspace, &layout.home, env));
         (profile.max_processes, profile.max_memory) =
             (limits.max_processes, limits.max_memory.map(u32::from));
         profile.ports = policy.allowed(RuleKind::Port).filter_map(|port| port.parse().ok()).collect();

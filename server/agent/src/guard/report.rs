@@ -133,8 +133,11 @@ impl Guard {
             ("hostAllowlist", or_none(hosts, "Only the URLs in a curl or wget command are judged.")),
             ("mcpEffects", (Level::None, mcp.to_owned())),
         ];
-        let findings = dimensions.into_iter().map(|(name, usual)| (name, Some(usual))).chain([("undo", None)]);
-        let dimension = |(name, usual)| self.finding_elsewhere(name).or(usual).map(|(level, detail)| Dimension::new(name, level, detail));
+        let findings =
+            dimensions.into_iter().map(|(name, usual)| (name, Some(usual))).chain([("undo", None)]);
+        let dimension = |(name, usual)| {
+            self.finding_elsewhere(name).or(usual).map(|(level, detail)| Dimension::new(name, level, detail))
+        };
         let dimensions: Vec<_> = findings.filter_map(dimension).collect();
         let failures = held.failures.iter().map(|failure| format!("Can't use {failure}"));
         let notes: Vec<_> =

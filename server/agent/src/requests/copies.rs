@@ -141,7 +141,10 @@ pub(super) fn check_log(archive: &Archive) -> Result<(), String> {
     Ok(())
 }
 
-pub(super) async fn blobs_of(source: &Session, events: &[Event]) -> Result<BTreeMap<BlobId, String>, Problem> {
+pub(super) async fn blobs_of(
+    source: &Session,
+    events: &[Event],
+) -> Result<BTreeMap<BlobId, String>, Problem> {
     let mut blobs = BTreeMap::new();
     for id in events.iter().flat_map(Archive::blobs_of) {
         blobs.insert(id.clone(), context::blob(source, id).await?);

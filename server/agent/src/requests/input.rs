@@ -140,8 +140,11 @@ impl Agent {
         if request.trust == Some(true) {
             charge.trusted = self.project_hashes(state.summary.project(), &env).await;
         }
-        let (trusted, guard) = (charge.trusted.clone(), Arc::new(self.guard(charge, &env, Vec::new()).await?));
-        guard.check_named(&scratch.backend.shell, &Arc::new(Environment::of(env.clone()).for_commands())).await?;
+        let (trusted, guard) =
+            (charge.trusted.clone(), Arc::new(self.guard(charge, &env, Vec::new()).await?));
+        guard
+            .check_named(&scratch.backend.shell, &Arc::new(Environment::of(env.clone()).for_commands()))
+            .await?;
         let settings = &guard.settings;
         let verifies = request.verify != Some(false);
         let checks =

@@ -282,8 +282,8 @@ impl Session {
             loaded.backend.shell.close().await;
         }
         if with_worktree {
- worktrees::remove(&summary, &self.environment().await.client).await?;
-}
+            worktrees::remove(&summary, &self.environment().await.client).await?;
+        }
         self.store.delete(&self.id, receipt).await?;
         self.agent.vault.forget(&self.id);
         self.agent.board.forget(&self.id);

@@ -18,22 +18,30 @@ impl Agent {
     /// A person is waiting, so it is tried however lately it failed.
     async fn team_database(&self) -> Result<Arc<Database>, Problem> {
         self.settings(&Env::default()).await?;
-        let missing = || ProblemKind::Settings.because("there is no team store").advise("Set database_url in the settings.");
+        let missing = || {
+            ProblemKind::Settings
+                .because("there is no team store")
+                .advise("Set database_url in the settings.")
+        };
         self.team.database().inspect(|it| it.retry_now()).ok_or_else(missing)
     }
 
     /// `team/list`
     pub async fn team_sessions(self: &Arc<Self>, request: ListTeamSessions) -> Result<TeamSessions, Problem> {
         let database = self.team_database().await?;
-        let root = futures_util::future::OptionFuture::from(request.cwd.as_deref().map(locate)).await.transpose()?;
+        let root =
+            futures_util::future::OptionFuture::from(request.cwd.as_deref().map(locate)).await.transpose()?;
         let project = unblock(move || root.map(|(_, root)| coderd_team::project_key(&root))).await;
         self.send_all().await?;
-        Ok(TeamSessions::new(database.sessions(project.as_deref(), request.limit.unwrap_or(50).clamp(1, 1000)).await?))
+        Ok(TeamSessions::new(
+            database.sessions(project.as_deref(), request.limit.unwrap_or(50).clamp(1, 1000)).await?,
+        ))
     }
 
     /// `team/take`. Anyone in the team may have written the log, so it is trusted no more than an archive.
     pub async fn take(self: &Arc<Self>, request: TakeSession, _: Option<&Command>) -> Result<Taken, Problem> {
-        let (database, (cwd, workspace), id) = (self.team_database().await?, locate(&request.cwd).await?, request.session_id);
+        let (database, (cwd, workspace), id) =
+            (self.team_database().await?, locate(&request.cwd).await?, request.session_id);
         let own = self.session(&id).await.ok();
         // It will name a folder.
         if id.as_str().len() > 40 || !id.as_str().bytes().all(|it| it.is_ascii_alphanumeric()) {
@@ -44,9 +52,17 @@ impl Agent {
         self.send_all().await?;
         let _alone = self.team.progress.lock().await;
         let log = database.take(&id, request.force).await?;
-        let damaged = |cause: &dyn std::fmt::Display| ProblemKind::Storage.because(format!("the team's copy of {id} can't be used: {cause}"));
-        let events = log.events.iter().map(|it| serde_json::from_str(it)).collect::<Result<Vec<Event>, _>>().map_err(|it| damaged(&it))?;
-        let mut archive = Archive::new(Archive::FORMAT, Archive::VERSION, events).blobs(log.blobs.into_iter().collect::<std::collections::BTreeMap<_, _>>());
+        let damaged = |cause: &dyn std::fmt::Display| {
+            ProblemKind::Storage.because(format!("the team's copy of {id} can't be used: {cause}"))
+        };
+        let events = log
+            .events
+            .iter()
+            .map(|it| serde_json::from_str(it))
+            .collect::<Result<Vec<Event>, _>>()
+            .map_err(|it| damaged(&it))?;
+        let mut archive = Archive::new(Archive::FORMAT, Archive::VERSION, events)
+            .blobs(log.blobs.into_iter().collect::<std::collections::BTreeMap<_, _>>());
         check_log(&archive).map_err(|it| damaged(&it))?;
         let imported = SessionImported::new(cwd, workspace, self.settings(&Env::default()).await?.mode);
         let set_aside = match &own {
@@ -54,7 +70,8 @@ impl Agent {
             None => None,
         };
         let Some(own) = own.filter(|_| set_aside.is_none()) else {
-            let session = self.adopt(id.clone(), archive.events, archive.blobs, imported.into(), None, None).await?;
+            let session =
+                self.adopt(id.clone(), archive.events, archive.blobs, imported.into(), None, None).await?;
             return Ok(Taken::new(session).set_aside(set_aside));
         };
         let (mut writer, mut batch) = (own.writer().await?, Batch::new(None));
@@ -81,7 +98,8 @@ impl Session {
             return Ok(None);
         }
         let (blobs, forked) = (blobs_of(self, &ours).await?, SessionForked::new(&self.id));
-        let copy = self.agent.adopt(crate::random_id().into(), ours, blobs, forked.into(), Some(self), None).await?;
+        let copy =
+            self.agent.adopt(crate::random_id().into(), ours, blobs, forked.into(), Some(self), None).await?;
         self.erase(None, false).await.map(|()| Some(copy.session_id))
     }
 }

@@ -33,7 +33,12 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    pub(super) fn new(port: u16, token: String, allowed_hosts: Vec<String>, closing: CancellationToken) -> Self {
+    pub(super) fn new(
+        port: u16,
+        token: String,
+        allowed_hosts: Vec<String>,
+        closing: CancellationToken,
+    ) -> Self {
         Self { port, token, allowed_hosts, ticket: Mutex::default(), closing }
     }
 
@@ -52,7 +57,10 @@ impl Gate {
 
     /// Any port of the loopback will do for a `Host`, since `ssh -L` may have another.
     fn answers_to(&self, authority: &str) -> bool {
-        let name = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(authority, |it| it.0);
+        let name = authority
+            .rsplit_once(':')
+            .filter(|(_, port)| port.parse::<u16>().is_ok())
+            .map_or(authority, |it| it.0);
         ["127.0.0.1", "localhost", "[::1]"].contains(&name) || self.is_allowed(authority)
     }
 
@@ -69,14 +77,20 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
 fn bears(headers: &HeaderMap, secret: &str) -> bool {
     let protocols = text(headers, header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default().split(',');
     let offered = protocols.filter_map(|it| it.trim().strip_prefix("bearer."));
-    let mut all = text(headers, header::AUTHORIZATION).and_then(|it| it.strip_prefix("Bearer ")).into_iter().chain(offered);
+    let mut all = text(headers, header::AUTHORIZATION)
+        .and_then(|it| it.strip_prefix("Bearer "))
+        .into_iter()
+        .chain(offered);
     all.any(|it| it.as_bytes().ct_eq(secret.as_bytes()).into())
 }
 
 /// Keeps out other sites' pages, and names that have been pointed at the loopback.
 pub(super) async fn check_site(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    let (host, origin) = (text(request.headers(), header::HOST).unwrap_or_default(), text(request.headers(), header::ORIGIN));
-    let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| authority == host || gate.is_allowed(authority));
+    let (host, origin) =
+        (text(request.headers(), header::HOST).unwrap_or_default(), text(request.headers(), header::ORIGIN));
+    let is_own = |origin: &str| {
+        origin.split_once("://").is_some_and(|(_, authority)| authority == host || gate.is_allowed(authority))
+    };
     let mut response = match gate.answers_to(host) && origin.is_none_or(is_own) {
         true => next.run(request).await,
         false => (StatusCode::FORBIDDEN, "That Host or Origin is not this gateway's. For a tunnel, add its name to gateway.allowed_hosts, and run `coder web`.\n").into_response(),
@@ -86,12 +100,17 @@ pub(super) async fn check_site(State(gate): State<Arc<Gate>>, request: Request, 
 }
 
 pub(super) async fn check_token(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    if bears(request.headers(), &gate.token) && !gate.closing.is_cancelled() { next.run(request).await } else { unauthorised() }
+    if bears(request.headers(), &gate.token) && !gate.closing.is_cancelled() {
+        next.run(request).await
+    } else {
+        unauthorised()
+    }
 }
 
 /// Gives the token for the ticket.
 pub(super) async fn log_in(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> Response {
-    let ticket = gate.ticket().take_if(|(ticket, made)| made.elapsed() < TICKET_LIFE && bears(&headers, ticket));
+    let ticket =
+        gate.ticket().take_if(|(ticket, made)| made.elapsed() < TICKET_LIFE && bears(&headers, ticket));
     ticket.map_or_else(unauthorised, |_| gate.token.clone().into_response())
 }
 

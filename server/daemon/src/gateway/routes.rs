@@ -52,10 +52,20 @@ struct Shared {
 pub(super) async fn serve(listener: TcpListener, gate: Arc<Gate>, methods: Arc<Methods>) {
     let api = Router::new()
         .route("/rpc", get(upgrade).post(call))
-        .layer((from_fn_with_state(gate.clone(), gate::check_token), GlobalConcurrencyLimitLayer::new(MAX_AT_ONCE), DefaultBodyLimit::max(MAX_REQUEST_BYTES)))
+        .layer((
+            from_fn_with_state(gate.clone(), gate::check_token),
+            GlobalConcurrencyLimitLayer::new(MAX_AT_ONCE),
+            DefaultBodyLimit::max(MAX_REQUEST_BYTES),
+        ))
         .with_state(Shared { gate: gate.clone(), methods, sockets: Arc::new(Semaphore::new(MAX_AT_ONCE)) });
-    let open = FILES.into_iter().fold(Router::new(), |router, (path, kind, text)| router.route(path, get(([(header::CONTENT_TYPE, kind)], text))));
-    let router = open.route("/login", post(gate::log_in)).with_state(gate.clone()).merge(api).layer(from_fn_with_state(gate.clone(), gate::check_site));
+    let open = FILES.into_iter().fold(Router::new(), |router, (path, kind, text)| {
+        router.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
+    });
+    let router = open
+        .route("/login", post(gate::log_in))
+        .with_state(gate.clone())
+        .merge(api)
+        .layer(from_fn_with_state(gate.clone(), gate::check_site));
     let connections = Arc::new(Semaphore::new(MAX_AT_ONCE));
     let accept = async || (connections.clone().acquire_owned().await, listener.accept().await);
     while let Some((permit, accepted)) = gate.closing.run_until_cancelled(accept()).await {
@@ -66,7 +76,9 @@ pub(super) async fn serve(listener: TcpListener, gate: Arc<Gate>, methods: Arc<M
         };
         let (mut http, _) = (hyper::server::conn::http1::Builder::new(), stream.set_nodelay(true));
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-        let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())).with_upgrades();
+        let connection = http
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()))
+            .with_upgrades();
         tokio::spawn(async move { (connection.await, permit) });
     }
 }
@@ -74,23 +86,28 @@ pub(super) async fn serve(listener: TcpListener, gate: Arc<Gate>, methods: Arc<M
 /// In a task of its own, since a request that has begun must finish though its client leaves.
 async fn call(State(shared): State<Shared>, body: Bytes) -> Response {
     match tokio::spawn(async move { Dispatcher::for_calls(shared.methods).handle(&body).await }).await {
-        Ok(Some(json)) => ([(header::CONTENT_TYPE, "application/json")], json.get().to_owned()).into_response(),
+        Ok(Some(json)) => {
+            ([(header::CONTENT_TYPE, "application/json")], json.get().to_owned()).into_response()
+        }
         _ => StatusCode::NO_CONTENT.into_response(),
     }
 }
 
 async fn upgrade(State(shared): State<Shared>, request: WebSocketUpgrade) -> Response {
     let Ok(permit) = shared.sockets.clone().try_acquire_owned() else {
-        return (StatusCode::SERVICE_UNAVAILABLE, format!("{MAX_AT_ONCE} WebSockets are open already.\n")).into_response();
+        return (StatusCode::SERVICE_UNAVAILABLE, format!("{MAX_AT_ONCE} WebSockets are open already.\n"))
+            .into_response();
     };
-    let request = request.protocols(["coderd"]).max_message_size(MAX_REQUEST_BYTES).max_frame_size(MAX_REQUEST_BYTES);
+    let request =
+        request.protocols(["coderd"]).max_message_size(MAX_REQUEST_BYTES).max_frame_size(MAX_REQUEST_BYTES);
     request.on_upgrade(async move |socket| drop((converse(socket, shared).await, permit)))
 }
 
 /// As on the socket, with a message in place of a line.
 async fn converse(socket: WebSocket, shared: Shared) {
     let ((mut writer, mut reader), (sender, mut outgoing)) = (socket.split(), mpsc::channel(QUEUE));
-    let dispatcher = Dispatcher::new(shared.methods, NEXT_CONNECTION.fetch_add(1, Ordering::Relaxed), sender.clone());
+    let dispatcher =
+        Dispatcher::new(shared.methods, NEXT_CONNECTION.fetch_add(1, Ordering::Relaxed), sender.clone());
     let finished = shared.gate.closing.child_token();
     let read = async {
         while let Some(Some(Ok(message))) = finished.run_until_cancelled(reader.next()).await {

@@ -123,4 +123,3 @@ impl Arguments {
         self.add("--bind", [root, root]);
     }
 }
-

@@ -32,7 +32,12 @@ pub(crate) struct Wrapped {
 }
 
 /// Blocks.
-pub(crate) fn wrap(engine: &Launcher, image: &str, supervisor: &Path, profile: &Profile) -> io::Result<Wrapped> {
+pub(crate) fn wrap(
+    engine: &Launcher,
+    image: &str,
+    supervisor: &Path,
+    profile: &Profile,
+) -> io::Result<Wrapped> {
     let mut command = engine.bare_command();
     command.args(OPTIONS.split_whitespace());
     if getuid().is_root() {
@@ -45,7 +50,8 @@ pub(crate) fn wrap(engine: &Launcher, image: &str, supervisor: &Path, profile: &
     let (folder, layers, mut mounts) = (profile.private.join("run"), layers(profile, false), Vec::new());
     let mut mount = |from: &Path, to: &Path, mode: &str| {
         let [from, to] = [from, to].map(|path| path.to_str().filter(|it| !it.contains(':')).ok_or(path));
-        let refusal = |path: &Path| io::Error::other(format!("{} can't be mounted: rename it", path.display()));
+        let refusal =
+            |path: &Path| io::Error::other(format!("{} can't be mounted: rename it", path.display()));
         command.arg(format!("--volume={}:{}:{mode}", from.map_err(refusal)?, to.map_err(refusal)?));
         io::Result::Ok(())
     };
@@ -90,7 +96,9 @@ fn shell_of(hidden: &Path, layers: &[(Entry, Layer)], folder: &Path) -> io::Resu
     for (entry, _) in layers.iter().filter(|(it, _)| it.path != hidden) {
         match entry.path.strip_prefix(hidden).map(|relative| folder.join(relative)) {
             Ok(place) if entry.is_dir => os::private_dir(&place)?,
-            Ok(place) => drop(os::private_dir(&place.with_file_name("")).and_then(|()| os::private_file(&place))?),
+            Ok(place) => {
+                drop(os::private_dir(&place.with_file_name("")).and_then(|()| os::private_file(&place))?)
+            }
             Err(_) => {}
         }
     }

@@ -71,7 +71,9 @@ impl Mapping {
     }
 
     fn carry(&self, path: &Path, from: usize, to: usize) -> PathBuf {
-        let carry = |pair: &[PathBuf; 2]| Some(pair[to].join(path.strip_prefix(&pair[from]).ok()?).components().collect());
+        let carry = |pair: &[PathBuf; 2]| {
+            Some(pair[to].join(path.strip_prefix(&pair[from]).ok()?).components().collect())
+        };
         carry(&self.workspace).or_else(|| carry(&self.home)).unwrap_or_else(|| path.to_owned())
     }
 }
@@ -102,25 +104,35 @@ impl Launcher {
 
     /// Takes out of a state the client's variables that stay on this machine, and gives them.
     pub(crate) fn withhold(&self, state: &mut ShellState) -> BTreeMap<String, String> {
-        state.env.extract_if(.., |name, value| self.env.get(name) == Some(value) && !self.passed.contains(name)).collect()
+        state
+            .env
+            .extract_if(.., |name, value| self.env.get(name) == Some(value) && !self.passed.contains(name))
+            .collect()
     }
 }
 
 pub(crate) fn open(command: &mut Command, first: &impl Serialize, folder: &Path) -> io::Result<Opened> {
     let errors = folder.join("errors");
     let file = os::private_dir(folder).and_then(|()| os::private_file(&errors))?;
-    let mut child = command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(file).spawn()?;
+    let mut child =
+        command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(file).spawn()?;
     let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let (first, (sender, greeted)) = (crate::wire::line(first)?, mpsc::channel());
     std::thread::Builder::new().spawn(move || {
         let (mut output, _) = (BufReader::new(output), input.write_all(&first));
         let lines = output.by_ref().take(MAX_NOISE).split(b'\n').map_while(Result::ok);
-        let greeting = lines.map(|it| String::from_utf8_lossy(&it).into_owned() + "\n").find(|it| it.ends_with(" is ready\n"));
+        let greeting = lines
+            .map(|it| String::from_utf8_lossy(&it).into_owned() + "\n")
+            .find(|it| it.ends_with(" is ready\n"));
         sender.send((greeting, input, output)).is_ok()
     })?;
     let why = match greeted.recv_timeout(START_TIMEOUT) {
-        Ok((Some(greeting), input, output)) if greeting.ends_with(READY) => return Ok(Opened { child, input, output }),
-        Ok((Some(greeting), ..)) => Some(format!("it said `{}`, and is another version than this", greeting.trim())),
+        Ok((Some(greeting), input, output)) if greeting.ends_with(READY) => {
+            return Ok(Opened { child, input, output });
+        }
+        Ok((Some(greeting), ..)) => {
+            Some(format!("it said `{}`, and is another version than this", greeting.trim()))
+        }
         Ok(_) => None,
         Err(_) => Some(format!("it did not start in {} s", START_TIMEOUT.as_secs())),
     };
@@ -131,8 +143,13 @@ pub(crate) fn open(command: &mut Command, first: &impl Serialize, folder: &Path)
     }
     let _ = child.kill();
     let (status, said) = (child.wait()?, std::fs::read(&errors).unwrap_or_default());
-    let said = String::from_utf8_lossy(&said[said.len().saturating_sub(600)..]).split_whitespace().collect::<Vec<_>>().join(" ");
-    Err(io::Error::other(why.or(Some(said).filter(|it| !it.is_empty())).unwrap_or(format!("it ended with {status}"))))
+    let said = String::from_utf8_lossy(&said[said.len().saturating_sub(600)..])
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    Err(io::Error::other(
+        why.or(Some(said).filter(|it| !it.is_empty())).unwrap_or(format!("it ended with {status}")),
+    ))
 }
 
 /// What a far supervisor does to each command: it has the variables of that place, and the paths.
@@ -144,7 +161,9 @@ pub(crate) struct Surroundings {
 
 impl Surroundings {
     pub(crate) fn enter(&self, run: &mut crate::wire::Run) {
-        self.env.iter().for_each(|(name, value)| _ = run.env.entry(name.clone()).or_insert_with(|| value.clone()));
+        self.env
+            .iter()
+            .for_each(|(name, value)| _ = run.env.entry(name.clone()).or_insert_with(|| value.clone()));
         self.mapping.iter().for_each(|it| run.cwd = it.there(&run.cwd));
     }
 

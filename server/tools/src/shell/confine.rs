@@ -45,7 +45,10 @@ pub(crate) fn remarks(
         ];
     }
     let mut symptoms = SURE_SYMPTOMS.iter().chain(if has_failed { SYMPTOMS } else { &[] });
-    if !refusals.is_empty() || !sandbox.profile.backend.has_proxy() || !symptoms.any(|symptom| output.contains(symptom)) {
+    if !refusals.is_empty()
+        || !sandbox.profile.backend.has_proxy()
+        || !symptoms.any(|symptom| output.contains(symptom))
+    {
         return refusals;
     }
     let servers = match sandbox.profile.backend.has_own_network() {

@@ -20,7 +20,10 @@ pub(crate) fn declare(command: &str, wants_out: bool, context: &Context) -> Decl
     let signs =
         || context.backend.git_signs_commits(&context.outside_view(&context.shell.cwd), &context.client_env);
     // This machine has other files, so there is nowhere to be let out to.
-    if !has_sandbox || context.backend.remote().is_some() || !(wants_out || inside.script.only_needs_credentials(signs)) {
+    if !has_sandbox
+        || context.backend.remote().is_some()
+        || !(wants_out || inside.script.only_needs_credentials(signs))
+    {
         return inside;
     }
     let mut outside = Declaration { is_outside: true, ..read(command, false, context) };
