@@ -47,7 +47,10 @@ impl Asked {
             .chain([option("deny", "Deny", "reject_once")])
             .collect();
         let mut call = describe(call_id, name, title, accesses, diff.as_ref());
-        let why = json!({"type": "content", "content": {"type": "text", "text": format!("It asks because {reason}.")}});
+        // A title may be cut short, and what is approved must be shown whole.
+        let all: String = accesses.iter().map(|it| format!("\n{it}").replace('\n', "\n    ")).collect();
+        let why = crate::console::inert(&format!("It asks because {reason}. It would:\n{all}")).into_owned();
+        let why = json!({"type": "content", "content": {"type": "text", "text": why}});
         call["content"].as_array_mut().into_iter().for_each(|content| content.push(why.clone()));
         let params = json!({"sessionId": self.session, "toolCall": call, "options": options});
         let (answer, client, id) = (

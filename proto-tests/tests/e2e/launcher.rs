@@ -29,7 +29,7 @@ fn with_shared_files_it_asks_unless_it_is_isolated_and_is_undone() {
     assert_eq!(world.results_in("auto")[1], "3\n");
     assert_eq!(
         world.read("made"),
-        format!("|2|{}|{}/far/home\n", world.work.display(), world.root.display())
+        format!("|2|{0}|{0}/../far/home\n", world.work.display())
     );
     assert_has!(world.ok(&["status"]), "which you have said is isolated", "can be undone");
     world.ok(&["undo"]);

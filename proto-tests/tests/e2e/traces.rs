@@ -19,7 +19,7 @@ fn a_timeline_has_each_request_wait_and_call() {
     assert!(stretches.windows(2).all(|it| it[0]["to"].as_u64() <= it[1]["from"].as_u64()), "{timeline}");
     assert_has!(
         world.ok(&["sessions", "timeline"]),
-        "1.2k",
+        "1200",
         "waiting for you: shell echo",
         "(commandFailed)",
         ", tools "

@@ -58,7 +58,9 @@ function approval(it) {
   const deny = button("Deny", "", () => resolve({ decision: "deny", message: words.value || undefined })());
   const actions = make("div", "", button("Allow", "primary", resolve({ decision: "allow" })), deny, ...lasting);
   const change = it.diff ? [diff(it.diff.text + (it.diff.whole ? "\n… and more, which `coder attach` shows" : ""))] : [];
-  return [make("code", "", `${it.name} ${it.title}`), make("p", "note", `It asks because ${it.reason}.`), ...change, words, actions];
+  // A title may be cut short, and what is approved must be shown whole.
+  const whole = it.accesses.map((/** @type {Json} */ access) => access.command ?? access.action).find(Boolean) ?? it.title;
+  return [make("code", "", `${it.name} ${whole}`), make("p", "note", `It asks because ${it.reason}.`), ...change, words, actions];
 }
 
 /** @param {Json} it */

@@ -1,5 +1,7 @@
 //! Text as the words that are indexed, and a question as those that are looked for.
 
+use unicode_normalization::UnicodeNormalization;
+
 #[rustfmt::skip]
 const STOP_WORDS: &[&str] = &[
     "a", "an", "and", "are", "as", "at", "be", "by", "can", "do", "does", "for", "from", "how", "i", "in", "is", "it", "its", "of",
@@ -13,9 +15,11 @@ fn stands_alone(character: char) -> bool {
     matches!(character, '\u{0e00}'..='\u{0eff}' | '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}')
 }
 
-/// The words of a text with spaces between them. `parseHTTPHeader` gives its three parts, and itself.
+/// The words of a text, without accents and with spaces between them. `parseHTTPHeader` gives its three parts, and itself.
 pub(crate) fn words(text: &str) -> String {
-    let mut all = String::with_capacity(text.len());
+    let is_accent = |it: &char| ('\u{300}'..='\u{36f}').contains(it);
+    let bare = (!text.is_ascii()).then(|| text.nfd().filter(|it| !is_accent(it)).nfc().collect::<String>());
+    let (text, mut all) = (bare.as_deref().unwrap_or(text), String::with_capacity(text.len()));
     for word in text.split(|it: char| !it.is_alphanumeric()).filter(|it| !it.is_empty()) {
         if word.is_ascii() && word.len() > MAX_WORD_BYTES {
             continue;
@@ -54,7 +58,7 @@ mod tests {
             terms("Where is parseHTTPHeader \"NEAR(a_b)*\"?").join(" "),
             "parse http header parsehttpheader near b"
         );
-        assert_eq!(terms("設定 is").join(" "), "設 定");
+        assert_eq!(terms("設定 is Café").join(" "), "設 定 cafe");
         assert_eq!(terms("it"), ["it"]);
     }
 }

@@ -18,6 +18,19 @@ fn swapped() -> io::Error {
 
 /// Opens a resolved path for reading, without waiting for a pipe's writer.
 pub fn open(path: &Path) -> io::Result<File> {
+    // In one call, since a search opens every file.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+        use rustix::io::Errno;
+
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+            Err(Errno::NOSYS | Errno::PERM) => {}
+            Err(Errno::LOOP) => return Err(swapped()),
+            opened => return Ok(opened?.into()),
+        }
+    }
     options().read(true).open(&pin(path, false)?.path)
 }
 
