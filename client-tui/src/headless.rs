@@ -31,4 +31,5 @@ mod timeline;
 pub(crate) mod tools;
 pub(crate) mod trust;
 pub(crate) mod turns;
+pub(crate) mod voice;
 pub(crate) mod web;

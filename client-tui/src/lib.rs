@@ -5,6 +5,7 @@
 
 mod acp;
 mod attachments;
+mod audio;
 mod browser;
 mod console;
 mod demo;
@@ -176,6 +177,9 @@ enum Command {
     Search(index::Search),
     /// List, add, edit, accept and delete what is remembered between sessions
     Memory(memory::Memory),
+    /// Set up speaking to it, and hearing its replies
+    #[command(subcommand)]
+    Voice(headless::voice::Command),
     /// Show your permission rules and MCP servers in Claude Code's files, and copy them
     Import(import::Import),
     /// Run a folder of tasks with a model, and score it by their hidden checks
@@ -289,6 +293,7 @@ impl Command {
             Self::Tools(command) => command.execute(here).await,
             Self::Tasks(command) => command.execute(here).await,
             Self::Index(command) => command.execute(here).await,
+            Self::Voice(command) => command.execute(here).await,
             Self::Memory(command) => command.execute(here).await,
             Self::Agents(command) => command.execute(here).await,
             Self::Skills(command) => command.execute(here).await,

@@ -33,6 +33,7 @@ mod tests;
 mod text;
 mod theme;
 mod transcript;
+mod voice;
 
 use std::io::IsTerminal;
 

@@ -13,6 +13,7 @@ mod sharing;
 mod team;
 mod tool;
 mod turn;
+mod voice;
 mod workspace;
 
 pub use consent::*;
@@ -30,6 +31,7 @@ pub use sharing::*;
 pub use team::*;
 pub use tool::*;
 pub use turn::*;
+pub use voice::*;
 pub use workspace::*;
 
 use crate::event::Fact;
@@ -147,6 +149,10 @@ methods! {
     "session/context" => session_context(GetContext) -> ContextReport;
     "team/list" => team_list(ListTeamSessions) -> TeamSessions;
     "team/take" => team_take(TakeSession, command_id) -> Taken;
+    "voice/status" => voice_status(GetVoice) -> VoiceStatus;
+    "voice/setup" => voice_setup(SetUpVoice, command_id) -> Done;
+    "voice/transcribe" => voice_transcribe(Transcribe) -> Transcription;
+    "voice/speak" => voice_speak(Speak) -> Speech;
     "gateway/open" => gateway_open(OpenGateway, command_id) -> Gateway;
     "gateway/close" => gateway_close(CloseGateway, command_id) -> Done;
     "blob/get" => blob_get(GetBlob) -> Blob;

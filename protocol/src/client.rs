@@ -66,6 +66,11 @@ impl Client {
         Self { connector: Arc::new(connector), calls: Arc::default() }
     }
 
+    /// A client of the same daemon with a connection of its own, so that a slow request holds no other up.
+    pub fn apart(&self) -> Self {
+        Self { connector: self.connector.clone(), calls: Arc::default() }
+    }
+
     /// How it reaches the daemon.
     pub fn connector(&self) -> &Connector {
         &self.connector

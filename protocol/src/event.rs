@@ -3,6 +3,7 @@
 mod access;
 mod change;
 mod consent;
+mod guardrail;
 mod hook;
 mod memory;
 mod message;
@@ -17,6 +18,7 @@ use std::borrow::Cow;
 pub use access::*;
 pub use change::*;
 pub use consent::*;
+pub use guardrail::*;
 pub use hook::*;
 pub use memory::*;
 pub use message::*;
@@ -146,6 +148,7 @@ event_types! {
     "hooks.finished" => HooksFinished,
     "instructions.loaded" => InstructionsLoaded,
     "memory.proposed" => MemoryProposed,
+    "guardrail.decided" => GuardrailDecided,
 }
 
 impl EventData {
@@ -162,6 +165,7 @@ impl EventData {
             Self::MemoryProposed(it) if it.model.is_some() => {
                 Some((it.usage.unwrap_or_default(), it.cost_usd))
             }
+            Self::GuardrailDecided(it) if it.model.is_some() => Some((it.usage.unwrap_or_default(), it.cost_usd)),
             Self::TaskFollowed(it) if it.requests > 0 => Some((it.usage, it.cost_usd)),
             _ => None,
         }

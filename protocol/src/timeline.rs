@@ -1,5 +1,8 @@
 //! The fold from events to where each turn's time and tokens went.
 
+use std::collections::HashMap;
+
+use crate::event::EndReason;
 use crate::event::{Role, Usage};
 use crate::{CallId, Event, EventData, TurnId};
 
@@ -40,7 +43,7 @@ records! {
         call_id: CallId,
         /// What the request cost.
         cost_usd: f64,
-        /// How it failed: a tool's error code, or `retried`.
+        /// How it failed: a tool's error code, `retried` or `failed`.
         error: String,
     }
 
@@ -64,6 +67,8 @@ impl Timeline {
         let (mut turns, mut model, mut open) = (Vec::<Self>::new(), String::new(), Vec::<usize>::new());
         // When the daemon last finished something. What a client sends meanwhile does not count.
         let mut since = 0;
+        // The calls that have been asked for and have not started, and whether a reply is what the turn waits for.
+        let (mut unstarted, mut is_asking) = (HashMap::<CallId, &str>::new(), false);
         for event in events {
             if let (EventData::TurnStarted(started), Some(id)) = (&event.data, &event.turn_id) {
                 turns.push(Self::new(id, event.at, event.at));
@@ -95,6 +100,7 @@ impl Timeline {
                     None
                 }
                 EventData::Message(it) if it.role == Role::Assistant => {
+                    unstarted.extend(it.calls.iter().map(|call| (call.call_id.clone(), call.name.as_str())));
                     Some(request(Activity::Model, &model))
                 }
                 EventData::ModelRetrying(_) => {
@@ -107,6 +113,7 @@ impl Timeline {
                     it.model.as_ref().map(|it| request(Activity::Compaction, &it.label()))
                 }
                 EventData::ToolStarted(it) => {
+                    unstarted.remove(&it.call_id);
                     // A call may start twice: a rename does, and so does a read that a crash cut off.
                     close(&|open| open.call_id.as_ref() == Some(&it.call_id), None);
                     Some(begin(Activity::Tool, &it.name, &it.call_id).title(&it.title))
@@ -114,9 +121,20 @@ impl Timeline {
                 EventData::ApprovalRequested(it) => {
                     Some(begin(Activity::Waiting, &it.name, &it.call_id).title(&it.title))
                 }
-                EventData::QuestionAsked(it) => Some(begin(Activity::Waiting, "ask", &it.call_id)),
+                EventData::QuestionAsked(it) => {
+                    unstarted.remove(&it.call_id);
+                    Some(begin(Activity::Waiting, "ask", &it.call_id))
+                }
                 EventData::ApprovalResolved(_) | EventData::QuestionAnswered(_) => {
                     close(&|open| open.activity == Activity::Waiting, None);
+                    None
+                }
+                EventData::GuardrailDecided(it) if let Some(judge) = &it.model => Some(request(Activity::Model, &judge.label())),
+                EventData::TurnEnded(it) if it.reason == EndReason::Error && is_asking => Some(request(Activity::Model, &model).error("failed".to_owned())),
+                // It was refused, or made no sense, and so never started.
+                EventData::ToolFinished(it) if let Some(name) = unstarted.remove(&it.call_id) => {
+                    close(&|open| open.call_id.as_ref() == Some(&it.call_id), None);
+                    turn.stretches.push(begin(Activity::Tool, name, &it.call_id).error(it.error.map(|it| it.to_string())));
                     None
                 }
                 EventData::ToolFinished(it) => {
@@ -141,6 +159,7 @@ impl Timeline {
             open.extend(new.as_ref().and_then(|it| it.call_id.as_ref()).map(|_| turn.stretches.len()));
             turn.stretches.extend(new.map(|it| it.usage(usage).cost_usd(cost)));
             since = event.at;
+            is_asking = open.is_empty() && unstarted.is_empty() && !matches!(&event.data, EventData::Message(it) if it.role == Role::Assistant);
         }
         turns
     }

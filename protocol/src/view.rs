@@ -116,6 +116,9 @@ impl View {
             EventData::MemoryProposed(it) if !it.facts.is_empty() => {
                 self.entries.push(Entry::Notice(Box::new(it.into())))
             }
+            EventData::GuardrailDecided(it) if it.outcome != crate::event::GuardrailOutcome::Passed => {
+                self.entries.push(Entry::Notice(Box::new(it.into())))
+            }
             EventData::HooksFinished(hooks) if hooks.is_news() => {
                 self.entries.push(Entry::Notice(Box::new(hooks.into())))
             }

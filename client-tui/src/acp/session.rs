@@ -32,6 +32,8 @@ pub(super) enum Order {
 
 pub(super) struct Session {
     here: Invocation,
+    /// The editor's own turn, once a question has ended its prompt.
+    asking: Option<TurnId>,
     peer: Arc<Peer>,
     choices: Arc<Choices>,
     state: SessionState,
@@ -73,6 +75,7 @@ impl Session {
             translator,
             asked,
             prompts,
+            asking: None,
         };
         loop {
             let frame = frames.next().await?;
@@ -164,7 +167,10 @@ impl Session {
                 self.inbox.0 = self.here.client.watch().await.ok()
             }
             // An editor takes no text while a prompt is open. Its next one is the answer.
-            EventData::QuestionAsked(_) => self.answer(event.turn_id.as_ref(), Ok("end_turn")),
+            EventData::QuestionAsked(_) => {
+                self.asking = event.turn_id.clone().filter(|turn| self.prompts.iter().any(|it| it.0 == *turn));
+                self.answer(event.turn_id.as_ref(), Ok("end_turn"))
+            }
             EventData::TurnEnded(ended) => {
                 if self.prompts.iter().all(|it| Some(&it.0) != event.turn_id.as_ref()) {
                     ended.error.iter().for_each(|problem| self.update(aside(&problem.to_string())));
@@ -227,7 +233,7 @@ impl Session {
     /// With `any`, a turn that another client began is stopped too, if the editor has none.
     async fn cancel(&self, any: bool) {
         let running =
-            self.state.running.iter().filter(|_| any && self.prompts.is_empty()).map(|it| &it.turn_id);
+            self.state.running.iter().map(|it| &it.turn_id).filter(|it| (any && self.prompts.is_empty()) || self.asking.as_ref() == Some(it));
         for turn in self.prompts.iter().rev().map(|it| &it.0).chain(running).cloned().collect::<Vec<_>>() {
             let _ = self.here.client.call(InterruptTurn::new(self.id()).turn_id(turn)).await;
         }

@@ -25,6 +25,9 @@ const MAX_STDIN_BYTES: u64 = 5 << 20;
 pub(crate) struct Run {
     /// What to do. `-` stands for standard input, which is also read when there is no prompt
     prompt: Vec<String>,
+    /// Transcribe this WAV, MP3, FLAC or Ogg file, and send its words after any prompt
+    #[arg(long, value_name = "FILE")]
+    audio: Option<std::path::PathBuf>,
     /// Continue this session
     #[arg(long, value_name = "ID")]
     session: Option<String>,
@@ -59,7 +62,10 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
         let stopper = Stopper::start(here, self.timeout)?;
-        let mut input = read_prompt(&self.prompt)?;
+        let mut input = if self.audio.is_some() && self.prompt.is_empty() { Vec::new() } else { read_prompt(&self.prompt)? };
+        if let Some(path) = &self.audio {
+            input.extend(Input::text(super::voice::hear(here, path).await?));
+        }
         if let Some(Input::Text { text }) =
             input.first().filter(|_| self.prompt.first().is_some_and(|it| it.starts_with('/')))
         {

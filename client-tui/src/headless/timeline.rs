@@ -113,7 +113,7 @@ fn totals(turn: &Timeline) -> String {
         sum(|it| it.usage.input_tokens),
         sum(|it| it.usage.cache_read_tokens),
         sum(|it| it.usage.output_tokens),
-        costs.sum::<Option<f64>>().map_or("cost unknown".to_owned(), money),
+        costs.reduce(|a, b| Some(a? + b?)).flatten().map_or("cost unknown".to_owned(), money),
     )
 }
 

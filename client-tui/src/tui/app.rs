@@ -36,6 +36,8 @@ pub(super) type With<T> = Box<dyn FnOnce(&mut App, T)>;
 pub(super) enum Effect {
     /// Work with the daemon. Each waits for the one before.
     Call(LocalBoxFuture<'static, Then>),
+    /// Work that nothing waits for, and that ends with the UI.
+    Aside(LocalBoxFuture<'static, Then>),
     /// Follow this session, or none.
     Follow(Option<Attach>),
     /// Follow all sessions.
@@ -78,6 +80,7 @@ pub(super) struct App {
     pub(super) talk: Conversation,
     pub(super) composer: Composer,
     pub(super) board: Board,
+    pub(super) voice: super::voice::Voice,
     pub(super) screen: Screen,
     pub(super) overlay: Option<Overlay>,
     /// Shown until the next key.
@@ -113,6 +116,7 @@ impl App {
             theme: Theme::default(),
             talk: Conversation::new(None),
             board: Board::default(),
+            voice: Default::default(),
             screen: Screen::Conversation,
             overlay: None,
             notice: Vec::new(),
@@ -225,6 +229,7 @@ impl App {
     /// What follows from anything that has happened, or from the time alone.
     pub(super) fn settle_state(&mut self) {
         self.follow_consents();
+        self.show_listening();
         if !self.talk.jobs.is_empty() && self.now >= self.jobs_checked_at + JOBS_POLL_MS {
             self.check_jobs();
         }

@@ -70,6 +70,7 @@ pub(super) const ALL: &[Command] = &[
     command("skills", "List the skills, and start one", extensions::skills),
     command("hooks", "List the hooks", extensions::hooks),
     command("copy", "Copy the last reply, or a code block of it", display::copy),
+    command("voice", "Talk in place of typing, and hear the replies; /voice off ends that", super::voice::command),
     command("think", "Unfold or fold the model's reasoning", display::think),
     command("verbose", "Unfold or fold every tool card", display::verbose),
     command("theme", "Change the colours", display::theme),

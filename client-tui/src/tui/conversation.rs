@@ -238,6 +238,9 @@ impl App {
         if looks_at_jobs {
             self.check_jobs();
         }
+        if has_ended {
+            self.read_aloud();
+        }
         if has_ended && self.is_away {
             self.effects.push(Effect::Alert(format!("Finished: {}", self.talk.view.state.summary.title)));
         }

@@ -24,6 +24,7 @@ pub(super) const KEYS: &[(&str, &str)] = &[
     ("↑ ↓", "Earlier messages. ↑ first takes back one that is waiting"),
     ("Ctrl+R", "Search earlier messages"),
     ("Ctrl+G", "Write in $VISUAL or $EDITOR"),
+    ("Ctrl+Space", "Talk; again to stop. Esc silences a reply that is read aloud"),
     ("PgUp PgDn", "Scroll; the wheel too. Ctrl+Home and Ctrl+End go to the ends"),
     ("Ctrl+F", "Find in the conversation"),
     ("Shift+↑ ↓", "Pick a card or a message: Enter unfolds it, c copies it"),
@@ -72,6 +73,7 @@ impl App {
                 Some(Overlay::Dialog(dialog)) => dialog.key(self, key),
                 Some(Overlay::Search(query, _)) => self.search(query, key),
                 None => match std::mem::replace(&mut self.screen, Screen::Conversation) {
+                    Screen::Conversation if self.voice_key(key) => {}
                     Screen::Conversation => self.converse(key),
                     Screen::Dashboard(dashboard) => dashboard.key(self, key),
                     Screen::Review(review) => review.key(self, key),

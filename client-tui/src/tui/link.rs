@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use coderd_protocol::Problem;
 use futures_util::future::LocalBoxFuture;
-use futures_util::stream::{self, LocalBoxStream};
+use futures_util::stream::{self, FuturesUnordered, LocalBoxStream};
 use futures_util::{FutureExt, StreamExt};
 
 use super::app::{App, Effect, Then};
@@ -17,6 +17,7 @@ const LAST_CALLS: Duration = Duration::from_secs(3);
 
 pub(super) struct Link {
     calls: VecDeque<LocalBoxFuture<'static, Then>>,
+    asides: FuturesUnordered<LocalBoxFuture<'static, Then>>,
     /// The session's frames, the board's, and news of the link to another machine.
     feeds: [Option<LocalBoxStream<'static, Then>>; 3],
 }
@@ -63,6 +64,7 @@ impl Link {
         };
         Self {
             calls: VecDeque::new(),
+            asides: FuturesUnordered::new(),
             feeds: [None, None, here.client.connector().outages().map(|it| news(it).boxed_local())],
         }
     }
@@ -75,6 +77,7 @@ impl Link {
             let client = app.here.client.clone();
             match effect {
                 Effect::Call(call) => self.calls.push_back(call),
+                Effect::Aside(work) => self.asides.push(work),
                 Effect::Follow(attach) => {
                     self.feeds[0] = attach.map(|it| {
                         feed(async move { client.attach(it).await }, async |it| it.next().await, App::frame)
@@ -102,6 +105,9 @@ impl Link {
         std::future::poll_fn(|context| {
             if let Some(Poll::Ready(then)) = self.calls.front_mut().map(|call| call.poll_unpin(context)) {
                 self.calls.pop_front();
+                return Poll::Ready(then);
+            }
+            if let Poll::Ready(Some(then)) = self.asides.poll_next_unpin(context) {
                 return Poll::Ready(then);
             }
             for feed in &mut self.feeds {

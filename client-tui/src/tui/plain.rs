@@ -181,6 +181,9 @@ fn obey(app: &mut App, line: &str) {
             }
         }
         Some(Overlay::Dialog(dialog)) => answer(app, dialog, line.trim()),
+        _ if line.is_empty() && app.stop_listening() => {}
+        // What was heard waits in the composer.
+        _ if line.is_empty() => app.enter(WhenBusy::Steer),
         _ => {
             app.composer.editor.replace(line);
             app.enter(WhenBusy::Steer);

@@ -14,6 +14,9 @@ pub(super) struct Preferences {
     pub(super) alert: Alert,
     /// Whether the UI takes the mouse, to scroll and select.
     pub(super) mouse: bool,
+    /// Command lines, in place of the usual programs.
+    pub(super) recorder: Option<String>,
+    pub(super) player: Option<String>,
 }
 
 /// How a person is told that a session needs them.
@@ -27,7 +30,7 @@ pub(super) enum Alert {
 
 impl Default for Preferences {
     fn default() -> Self {
-        Self { theme: super::theme::DEFAULT.to_owned(), alert: Alert::Bell, mouse: true }
+        Self { theme: super::theme::DEFAULT.to_owned(), alert: Alert::Bell, mouse: true, recorder: None, player: None }
     }
 }
 

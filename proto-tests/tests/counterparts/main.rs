@@ -11,6 +11,7 @@ mod container;
 #[cfg(target_os = "linux")]
 mod mcp;
 mod providers;
+mod senses;
 #[cfg(target_os = "linux")]
 mod sandbox;
 #[cfg(target_os = "linux")]

@@ -22,6 +22,14 @@ fn launched(calls: impl IntoIterator<Item = Reply>, more: &str) -> World {
 }
 
 #[test]
+fn a_launcher_that_passes_every_variable_on_still_gives_commands_only_the_named_ones() {
+    let mut world = World::doing([shell("echo \"$MINE|$PASSED\"")]);
+    [("MINE", "1"), ("PASSED", "2")].into_iter().for_each(|(name, value)| world.env.set(name, value));
+    world.settings("sandbox = {kind = 'launcher', pass_env = ['PASSED'], launcher.command = ['env', '{coderd}']}");
+    assert_eq!(world.results_in("full"), ["|2\n"]);
+}
+
+#[test]
 fn with_shared_files_it_asks_unless_it_is_isolated_and_is_undone() {
     let calls = || [shell("export KEPT=3; echo \"$MINE|$PASSED|$FROM|$HOME\" > made"), shell("echo $KEPT")];
     assert!(launched(calls(), "").results_in("auto")[0].starts_with("Denied"));

@@ -87,6 +87,11 @@ pub enum Access {
         /// Which sessions.
         scope: MemoryScope,
     },
+    /// Controls the desktop, outside the sandbox.
+    Desktop {
+        /// All that it does, in words and with any script.
+        action: String,
+    },
     /// A kind that this version does not know.
     #[serde(other)]
     #[schemars(skip)]
@@ -125,6 +130,7 @@ impl std::fmt::Display for Access {
             Self::Mcp { server, tool, .. } => write!(f, "call {tool} on the MCP server {server}"),
             Self::Submit { host } => write!(f, "act on the site {host}"),
             Self::Memory { scope } => write!(f, "change what is remembered for the {scope}"),
+            Self::Desktop { action } => write!(f, "control the desktop: {action}"),
             Self::Unknown => f.write_str("do something that this version does not know"),
         }
     }

@@ -46,7 +46,7 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         return Next::End(EndReason::Interrupted);
     } else if turn.crashes_without_progress > MAX_CRASHES_WITHOUT_PROGRESS || turn.crashes > MAX_CRASHES {
         return Next::End(EndReason::CrashLimit);
-    } else if turn.hooks.halt.is_some() {
+    } else if turn.hooks.halt.is_some() || turn.refusal.is_some() {
         return Next::End(EndReason::Blocked);
     } else if state.summary.status == SessionStatus::Waiting {
         return Next::Wait;

@@ -134,6 +134,9 @@ impl Ledger {
                 turn.warnings.push(warned.problem.clone());
             }
             EventData::MemoryProposed(_) => turn.has_reflected = true,
+            EventData::GuardrailDecided(it) if it.on == coderd_protocol::event::Screened::Reply => {
+                turn.refusal.clone_from(&it.message)
+            }
             EventData::TurnInterrupting(_) => turn.interrupting = true,
             EventData::TurnSuspended(_) => turn.suspended = true,
             EventData::TurnResumed(resumed) => {

@@ -15,6 +15,7 @@ mod environment;
 mod further;
 mod gates;
 mod guard;
+mod guardrails;
 mod hooks;
 mod knowledge;
 mod landing;
@@ -111,6 +112,7 @@ pub struct Agent {
     toolbox: Arc<Toolbox>,
     knowledge: Arc<Knowledge>,
     local: Local,
+    voice: coderd_voice::Voice,
     slots: Slots,
     board: Board,
     neighbours: neighbours::Neighbours,
@@ -149,6 +151,7 @@ impl Agent {
         );
         Arc::new(Self {
             knowledge: Knowledge::new(state_dir.join("index"), store.clone(), toolbox.converter.clone()),
+            voice: coderd_voice::Voice::new(state_dir.join("models").join("voice")),
             local: Local::new(supervisor.clone(), state_dir.join("models")),
             toolbox,
             contents: Arc::new(Contents::at(setup.state_dir.join("contents.db"))),

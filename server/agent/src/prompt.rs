@@ -37,10 +37,10 @@ pub(crate) fn prefix(
         false => (
             format!(
                 "{SYSTEM}\nMore tools, through find_tools: {}.{}\n",
-                coderd_tools::deferred_summary(),
+                coderd_tools::deferred_summary(&guard.settings),
                 servers.summary()
             ),
-            coderd_tools::offered(&guard.settings.tools.promote),
+            coderd_tools::offered(&guard.settings),
             MAX_INSTRUCTION_BYTES,
         ),
     };

@@ -42,7 +42,7 @@ pub(crate) struct Team {
 #[derive(Default)]
 pub(crate) struct Progress {
     /// The database that has been compared with the whole store.
-    compared: Option<Arc<Database>>,
+    pub(crate) compared: Option<Arc<Database>>,
     /// The sessions that are at work, and how far each has been sent.
     leased: HashMap<SessionId, u64>,
 }

@@ -11,6 +11,7 @@ mod prepare;
 mod proof;
 mod reflect;
 mod revert;
+mod screening;
 mod secrets;
 
 use std::collections::BTreeMap;

@@ -110,6 +110,7 @@ impl<'s> Writer<'s> {
             let model = match &event.data {
                 EventData::ContextCompacted(compacted) => compacted.model.as_ref(),
                 EventData::MemoryProposed(proposed) => proposed.model.as_ref(),
+                EventData::GuardrailDecided(decided) => decided.model.as_ref(),
                 _ => self.ledger.extent.started.as_ref().map(|started| &started.model),
             };
             // A subagent's spending has rows of its own.

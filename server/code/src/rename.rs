@@ -76,7 +76,7 @@ impl Rename {
             (*definitions > 1, format!("`{old}` is defined {definitions} times")),
             (*members > 0, format!("{members} of its uses are members, which may be of another type")),
             (*clashes > 0, format!("`{new}` is in use in the same files")),
-            (*unparsed > 0, format!("{unparsed} of the files could not be wholly parsed")),
+            (*unparsed > 0, format!("{unparsed} of the files are too large, or could not be wholly parsed")),
         ];
         let doubts: Vec<_> = doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt)).collect();
         let trust = match &doubts[..] {

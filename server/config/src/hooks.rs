@@ -26,7 +26,7 @@ pub struct Hook {
     pub timeout: Option<f64>,
 }
 
-fn some_seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Option<f64>, D::Error> {
+pub(crate) fn some_seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Option<f64>, D::Error> {
     seconds(value).map(|time| Some(time.as_secs_f64()))
 }
 

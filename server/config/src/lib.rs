@@ -7,6 +7,7 @@ mod credentials;
 mod edit;
 mod elsewhere;
 mod extensions;
+mod guardrails;
 mod hooks;
 mod json;
 mod keys;
@@ -19,6 +20,7 @@ mod permissions;
 mod project;
 mod rule;
 mod secrets;
+mod senses;
 mod settings;
 mod team;
 mod toolbox;
@@ -29,6 +31,8 @@ pub use elsewhere::{
     ContainerSettings, GatewaySettings, LauncherSettings, SshSettings, TeamSettings, TraceSettings,
 };
 pub use extensions::{ClaudeSettings, McpSettings, SkillSettings, ToolSettings, matches_any};
+pub use guardrails::{Guardrail, GuardrailAction, GuardrailBackend, OnError};
+pub use senses::{DesktopSettings, VoiceSettings};
 pub use hooks::{Hook, Matcher};
 pub use keys::schema;
 pub use mask::Masker;

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use crate::settings::explain;
-use crate::{Project, Settings};
+use crate::{Guardrail, Project, Settings};
 
 /// The sections that are replaced key by key.
 const FREE: [&str; 4] = ["context", "timeouts", "skills", "tools"];
@@ -18,6 +18,7 @@ const TUNING: [&str; 5] = ["temperature", "max_output_tokens", "stream", "small"
 #[derive(Clone, Debug)]
 pub struct Overrides {
     free: Table,
+    guardrails: Vec<Guardrail>,
     /// The rest, which are treated as a project's are.
     pub narrowing: Project,
 }
@@ -27,9 +28,13 @@ impl Overrides {
     pub fn parse(settings: &serde_json::Value) -> Result<Self, String> {
         let whole =
             Table::try_from(settings).map_err(|_| "`settings` must map sections to keys".to_owned())?;
-        whole.clone().try_into::<Settings>().map_err(|error| explain(error.message().trim()))?;
+        let Settings { guardrails, .. } = whole.clone().try_into().map_err(|error| explain(error.message().trim()))?;
+        if guardrails.iter().any(|it| it.url.is_some()) {
+            return Err("an agent's own guardrail can't have a `url`: put it in your settings, with `agents`".to_owned());
+        }
         let (mut free, mut rest): (Table, Table) =
             whole.into_iter().partition(|(it, _)| FREE.contains(&it.as_str()));
+        rest.remove("guardrails");
         let model = rest.remove("model").and_then(|it| it.as_table().cloned()).unwrap_or_default();
         let stray =
             model.keys().find(|key| !TUNING.contains(&key.as_str())).map(|key| format!("model.{key}"));
@@ -41,7 +46,7 @@ impl Overrides {
             .or(rest.contains_key("hooks").then(|| "hooks".to_owned()))
         {
             Some(key) => Err(format!("an agent can't set `{key}`")),
-            None => Ok(Self { free, narrowing }),
+            None => Ok(Self { free, guardrails, narrowing }),
         }
     }
 
@@ -53,6 +58,7 @@ impl Overrides {
         merge(&mut settings.skills, skills);
         merge(&mut settings.tools, tools);
         merge(&mut settings.model, self.free.get("model"));
+        settings.guardrails.extend_from_slice(&self.guardrails);
     }
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::models::{ContextSettings, ModelFacts, ModelSettings, ProviderSettings, some_amount};
 use crate::{
-    AgentSettings, BrowserSettings, ClaudeSettings, GatewaySettings, Hook, LspSettings, McpSettings,
+    AgentSettings, DesktopSettings, Guardrail, VoiceSettings, BrowserSettings, ClaudeSettings, GatewaySettings, Hook, LspSettings, McpSettings,
     MemorySettings, Permissions, Sandbox, SearchSettings, SkillSettings, TeamSettings, ToolSettings,
     TraceSettings, WebSettings, WorktreeSettings,
 };
@@ -84,6 +84,13 @@ pub struct Settings {
     pub gateway: GatewaySettings,
     /// OpenTelemetry.
     pub traces: TraceSettings,
+    /// Filters on input, outside content and replies, each with `on`, a `backend` and an `action`.
+    #[serde(deserialize_with = "crate::guardrails::checked")]
+    pub guardrails: Vec<Guardrail>,
+    /// What hears and what speaks.
+    pub voice: VoiceSettings,
+    /// Control of the desktop.
+    pub desktop: DesktopSettings,
     /// The keys that the environment has set, which a project's settings leave alone.
     #[serde(skip)]
     pub(crate) from_environment: Vec<String>,

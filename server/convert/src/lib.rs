@@ -99,6 +99,24 @@ fn pdf(bytes: &[u8]) -> Result<String, String> {
     Ok(pages.iter().zip(1..).map(|(page, number)| format!("[Page {number}]\n{}\n", page.trim())).collect())
 }
 
+/// htmd takes a row's `th` cells or its `td` cells, and drops the others. So a row with both gets `td` alone, under a
+/// heading that is made for it if the table has none.
+fn with_whole_rows(page: &str) -> Result<String, String> {
+    let pattern = |it: &str| regex::Regex::new(it).map_err(|error| error.to_string());
+    let (bound, heading, datum) = (pattern(r"(?i)<(?:tr|/?table)\b")?, pattern(r"(?i)<(/?)th\b")?, pattern(r"(?i)<td\b")?);
+    let starts: Vec<_> = [0].into_iter().chain(bound.find_iter(page).map(|it| it.start())).chain([page.len()]).collect();
+    let (mut whole, mut is_first) = (String::new(), false);
+    for part in starts.array_windows().filter_map(|[start, end]| page.get(*start..*end)) {
+        let row = if datum.is_match(part) { heading.replace_all(part, "<${1}td") } else { part.into() };
+        if is_first && row != part {
+            whole += &format!("<tr>{}</tr>", "<th></th>".repeat(datum.find_iter(&row).count()));
+        }
+        whole += &row;
+        is_first = part.get(..3).is_some_and(|it| it.eq_ignore_ascii_case("<ta"));
+    }
+    Ok(whole)
+}
+
 fn html(bytes: &[u8]) -> Result<String, String> {
     let options = Options {
         bullet_list_marker: BulletListMarker::Dash,
@@ -107,7 +125,18 @@ fn html(bytes: &[u8]) -> Result<String, String> {
         ..Options::default()
     };
     let converter = htmd::HtmlToMarkdown::builder().options(options).skip_tags(NOT_CONTENT.into()).build();
-    let markdown = converter.convert(&*String::from_utf8_lossy(bytes)).map_err(|error| error.to_string())?;
+    let markdown = converter.convert(&with_whole_rows(&String::from_utf8_lossy(bytes))?).map_err(|error| error.to_string())?;
     let inlined = regex::Regex::new(r"\(data:[^)\s]{100,}").map_err(|error| error.to_string())?;
     Ok(inlined.replace_all(&markdown, "(data:…").into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_row_with_a_heading_of_its_own_keeps_every_cell() {
+        let cells = |page: &str| super::html(page.as_bytes()).unwrap().replace([' ', '-'], "");
+        let plans = "<table><thead><tr><th>Plan<th>Price</thead><tbody><tr><th scope=row>Free<td>0</table>";
+        assert_eq!(cells(plans), "|Plan|Price|\n|||\n|Free|0|");
+        assert_eq!(cells("<table><tr><th>Born<td>1912<tr><th>Died<td>1954</table>"), "|||\n|||\n|Born|1912|\n|Died|1954|");
+    }
 }

@@ -133,6 +133,8 @@ export class Transcript {
         return data.reason && note(`Retrying: ${data.reason}`);
       case "turn.warned":
         return note(`${data.problem.message} ${data.problem.hint ?? ""}`, "note warning");
+      case "guardrail.decided":
+        return data.outcome !== "passed" && note(`Guardrail ${data.rule} (${data.backend}) on ${data.on}, ${data.outcome}: ${data.failure ?? data.found.join(", ")}`, "note warning");
       case "undo.finished":
         return data.applied && note("Changes were undone or redone.");
       case "session.rewound":

@@ -288,6 +288,22 @@ impl ApiServer for Handlers {
         once!(self.update_index(params))
     }
 
+    async fn voice_status(&self, params: GetVoice) -> Result<VoiceStatus, Problem> {
+        self.agent.voice_status(params).await
+    }
+
+    async fn voice_setup(&self, params: SetUpVoice) -> Result<Done, Problem> {
+        once!(self.set_up_voice(params))
+    }
+
+    async fn voice_transcribe(&self, params: Transcribe) -> Result<Transcription, Problem> {
+        self.agent.transcribe(params).await
+    }
+
+    async fn voice_speak(&self, params: Speak) -> Result<Speech, Problem> {
+        self.agent.speak(params).await
+    }
+
     async fn index_status(&self, params: GetIndex) -> Result<IndexStatus, Problem> {
         self.agent.index_status(params).await
     }

@@ -62,8 +62,8 @@ fn settle(env: BTreeMap<String, String>) -> io::Result<Terms> {
         bash::find_bash(env.get("PATH").map(String::as_str))
             .ok_or_else(|| io::Error::other("bash is not installed there"))?;
         let home = env.get("HOME").map(String::as_str);
-        surroundings =
-            Surroundings { mapping: launcher.mapping.clone().map(|it| it.settle(home)).transpose()?, env };
+        let mapping = launcher.mapping.clone().map(|it| it.settle(home)).transpose()?;
+        surroundings = Surroundings { mapping, env: launcher.without_withheld(env) };
     }
     #[cfg(target_os = "linux")]
     let network = backend

@@ -270,6 +270,7 @@ fn beyond_undo(access: &Access, roots: &[String]) -> Option<String> {
             format!("git's index, commits and remotes: {}", text::one_line(command, 80))
         }
         Access::Network { host, .. } | Access::Submit { host } => format!("anything sent to {host}"),
+        Access::Desktop { action } => format!("what this did on the desktop: {}", text::one_line(action, 80)),
         Access::Memory { .. } => "what was remembered or forgotten: see `coder memory`".to_owned(),
         Access::Mcp { server, tool, read_only: false } => {
             format!("all that {tool} did on the MCP server {server}")

@@ -4,6 +4,8 @@
 //! holds their memory.
 
 #[cfg(feature = "local-models")]
+mod classifier;
+#[cfg(feature = "local-models")]
 mod network;
 #[cfg(feature = "local-models")]
 mod worker;
@@ -14,6 +16,7 @@ use std::process::Stdio;
 use coderd_config::Requests;
 use coderd_models::Http;
 use coderd_protocol::{Env, Problem, ProblemKind};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
@@ -25,11 +28,20 @@ pub use worker::run;
 pub const FLAG: &str = "--infer";
 const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
 
-/// One line to the worker. Its answer is a line with a `Result` that has a list of numbers for each text.
+/// What older models have in place of `tokenizer.json`.
+const VOCABULARY: [&str; 2] = ["vocab.txt", "tokenizer_config.json"];
+
+/// One line to the worker. Its answer is a line with a `Result`.
 #[derive(Deserialize, Serialize)]
 struct Order {
     folder: PathBuf,
-    texts: Vec<String>,
+    work: Work,
+}
+
+#[derive(Deserialize, Serialize)]
+enum Work {
+    Embed(Vec<String>),
+    Classify(String),
 }
 
 /// The daemon's side.
@@ -63,21 +75,38 @@ impl Local {
             return Ok(name.into());
         }
         let folder = self.folder.join(name.replace(['/', '\\'], "--"));
-        for file in FILES {
-            http.fetch_from_hub(name, file, &folder.join(file), settings, env, |_, _| {}).await?;
+        let fetch = async |file: &'static str| http.fetch_from_hub(name, file, &folder.join(file), settings, env, |_, _| {}).await;
+        let [config, tokenizer, weights] = FILES;
+        // The weights come last, so with them all is there.
+        if !tokio::fs::try_exists(folder.join(weights)).await.unwrap_or(false) {
+            fetch(config).await?;
+            if let Err(problem) = fetch(tokenizer).await {
+                fetch(VOCABULARY[0]).await.and(fetch(VOCABULARY[1]).await).map_err(|_| problem)?;
+            }
+            fetch(weights).await?;
         }
         Ok(folder)
     }
 
     /// A vector for each text, from its first 256 tokens.
     pub async fn embed(&self, folder: PathBuf, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Problem> {
+        self.order(folder, Work::Embed(texts)).await
+    }
+
+    /// Each of a classifier's labels, with its highest score over the stretches of a text that the model can read at once.
+    pub async fn classify(&self, folder: PathBuf, text: String) -> Result<Vec<(String, f32)>, Problem> {
+        self.order(folder, Work::Classify(text)).await
+    }
+
+    async fn order<T: DeserializeOwned>(&self, folder: PathBuf, work: Work) -> Result<T, Problem> {
         let name = folder.display().to_string();
-        let line = serde_json::to_string(&Order { folder, texts }).unwrap_or_default() + "\n";
+        let line = serde_json::to_string(&Order { folder, work }).unwrap_or_default() + "\n";
         // It may have been leaving just as it was asked.
         let answer = match self.exchange(&line).await {
             Err(_) => self.exchange(&line).await,
             answer => answer,
         };
+        let answer = answer.map(|it| it.and_then(|it| serde_json::from_value(it).map_err(|error| error.to_string())));
         answer.unwrap_or_else(|error| Err(format!("its process ended: {error}"))).map_err(|cause| {
             let problem = ProblemKind::Unavailable.because(format!("the model in {name} failed: {cause}"));
             problem.advise(format!(
@@ -87,7 +116,7 @@ impl Local {
         })
     }
 
-    async fn exchange(&self, line: &str) -> std::io::Result<Result<Vec<Vec<f32>>, String>> {
+    async fn exchange(&self, line: &str) -> std::io::Result<Result<serde_json::Value, String>> {
         let mut slot = self.worker.lock().await;
         // Taken out, so that a request that is dropped halfway leaves no answer for the next.
         let (mut input, mut output) = slot.take().map_or_else(|| self.start(), Ok)?;

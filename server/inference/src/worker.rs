@@ -3,28 +3,32 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::Order;
+use crate::{Order, Work};
+use crate::classifier::Classifier;
 use crate::network::{Network, Result};
 
 const IDLE: Duration = Duration::from_secs(60);
 
 /// Answers orders until there has been none for a while, or the daemon has gone.
 pub fn run() -> ExitCode {
-    let ((sender, lines), mut loaded) = (std::sync::mpsc::sync_channel(1), HashMap::new());
+    let ((sender, lines), mut embedders, mut classifiers) = (std::sync::mpsc::sync_channel(1), HashMap::new(), HashMap::new());
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(|it| it.ok()).try_for_each(|it| sender.send(it))
     });
     while let Ok(line) = lines.recv_timeout(IDLE) {
-        let mut answer = || -> Result<Vec<Vec<f32>>> {
-            let Order { folder, texts } = serde_json::from_str(&line)?;
-            let network = match loaded.entry(folder.clone()) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(Network::load(&folder)?),
-            };
-            each_in_parallel(&texts, |text| network.embed(text))
+        let mut answer = || -> Result<serde_json::Value> {
+            let Order { folder, work } = serde_json::from_str(&line)?;
+            Ok(match work {
+                Work::Embed(texts) => {
+                    let network = kept(&mut embedders, folder, Network::load)?;
+                    each_in_parallel(&texts, |text| network.embed(text))?.into()
+                }
+                Work::Classify(text) => serde_json::to_value(kept(&mut classifiers, folder, Classifier::load)?.scores(&text)?)?,
+            })
         };
         let answer = serde_json::to_string(&answer().map_err(|error| error.to_string()));
         if writeln!(std::io::stdout(), "{}", answer.unwrap_or_default()).is_err() {
@@ -32,6 +36,13 @@ pub fn run() -> ExitCode {
         }
     }
     ExitCode::SUCCESS
+}
+
+fn kept<T>(loaded: &mut HashMap<PathBuf, T>, folder: PathBuf, load: fn(&Path) -> Result<T>) -> Result<&T> {
+    Ok(match loaded.entry(folder.clone()) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => entry.insert(load(&folder)?),
+    })
 }
 
 /// Most of a small network's operations use one core.

@@ -39,7 +39,9 @@ pub(crate) fn opening(endpoint: &Endpoint, prefix: &Prefix) -> String {
     }));
     let tools =
         prefix.tools_as("tools", |it| format!(r#"{{"type":"function","function":{{{it}}}}}"#), "parameters");
-    format!(r#"{{{options},{tools}"messages":[{{"role":"system","content":{}}}"#, quote(&prefix.system))
+    // Llama Guard's template refuses a system message, even an empty one.
+    let system = (!prefix.system.is_empty()).then(|| format!(r#"{{"role":"system","content":{}}}"#, quote(&prefix.system)));
+    format!(r#"{{{options},{tools}"messages":[{}"#, system.unwrap_or_default())
 }
 
 pub(crate) fn user(text: &str, images: &[&str]) -> String {

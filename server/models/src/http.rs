@@ -163,7 +163,8 @@ impl Http {
     }
 }
 
-pub(crate) async fn read_up_to(response: &mut Response, limit: usize) -> String {
+/// The start of a body, as text. It stops soon after `limit` bytes.
+pub async fn read_up_to(response: &mut Response, limit: usize) -> String {
     let mut body = Vec::new();
     while body.len() < limit
         && let Ok(Some(chunk)) = response.chunk().await

@@ -3,6 +3,7 @@
 //! Each request extends the one before it, and a stream that was cut is never taken as complete. This
 //! crate makes one attempt at a time and knows nothing of sessions: the caller logs, waits and retries.
 
+mod audio;
 mod catalogue;
 mod chat;
 mod choice;
@@ -31,7 +32,7 @@ pub use choice::{Sources, check};
 use coderd_config::Api;
 pub use endpoint::Endpoint;
 pub use failure::{Failure, FailureKind};
-pub use http::Http;
+pub use http::{Http, read_up_to};
 pub use keys::check_key;
 pub use presets::{ANY_KEY, key_variables, key_variables_of};
 pub use reply::{Call, Reply};

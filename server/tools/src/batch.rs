@@ -47,6 +47,9 @@ impl Rewrite {
         let (path, expected) = (&self.target.path, self.before.as_deref().map(hash));
         let written = match (&self.after, self.mode) {
             (Some(bytes), None) => backend.save(path, bytes, expected.as_deref()),
+            (Some(bytes), Some(mode)) if self.before.is_some() => backend
+                .save(path, bytes, expected.as_deref())
+                .and_then(|()| backend.replace(path, Replacement::Mode(mode)).map_err(SaveError::Io)),
             (Some(bytes), Some(mode)) => {
                 backend.replace(path, Replacement::File(bytes, mode)).map_err(SaveError::Io)
             }

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::call::Tool;
-use crate::registry::DEFERRED;
-use crate::{Action, Context, Failure, Outcome, Plan, Servers, deferred_summary};
+use crate::registry::deferred;
+use crate::{Action, Context, Failure, Outcome, Plan, deferred_summary};
 
 const MAX_MATCHES: usize = 5;
 const MAX_NAMED: usize = 40;
@@ -28,11 +28,11 @@ impl Tool for FindTools {
     type Arguments = Self;
 
     fn plan(Self { query }: Self, context: &Context) -> Result<Plan, Failure> {
-        let (servers, desk) = (context.servers.clone(), context.desk.clone());
+        let context = context.clone();
         Ok(Plan::Act(Action::new(query.clone(), Vec::new(), async move |handle| {
             let work = async {
-                servers.settle_briefly().await;
-                Outcome::text(search(&query, &servers, &desk).await)
+                context.servers.settle_briefly().await;
+                Outcome::text(search(&query, &context).await)
             };
             handle.cancel.run_until_cancelled(work).await.ok_or_else(Failure::cancelled)
         })))
@@ -54,9 +54,8 @@ pub(crate) async fn rank(query: &str, items: Vec<(String, String)>, desk: &Desk)
     found
 }
 
-async fn search(query: &str, servers: &Servers, desk: &Desk) -> String {
-    let own = DEFERRED
-        .iter()
+async fn search(query: &str, Context { servers, desk, settings, .. }: &Context) -> String {
+    let own = deferred(settings)
         .map(|(it, topic)| (it.name.to_owned(), *topic, it.description.to_owned(), it.parameters.to_owned()));
     let theirs = servers.iter().flat_map(|server| server.tools());
     let all: Vec<_> = own
@@ -90,7 +89,7 @@ async fn search(query: &str, servers: &Servers, desk: &Desk) -> String {
         );
     }
     match shown {
-        [] => format!("{output}No tool matches. There are: {}.{}", deferred_summary(), servers.summary()),
+        [] => format!("{output}No tool matches. There are: {}.{}", deferred_summary(settings), servers.summary()),
         _ => output + "Run one with call_tool.",
     }
 }

@@ -40,7 +40,7 @@ enum Verb {
 impl Tool for Files {
     const NAME: &str = "files";
     const DESCRIPTION: &str = "Move (rename), copy or delete a file or folder, make a folder (mkdir), or stat, chmod or readlink. \
-        It never overwrites, and can be undone.";
+        It never overwrites, and can be undone, but for ignored files and those over 8 MiB.";
     const PARAMETERS: &str = concat!(
         r#"{"type":"object","properties":{"action":{"type":"string","enum":["move","copy","delete","mkdir","stat","chmod","readlink"]},"#,
         r#""path":{"type":"string"},"to":{"type":"string","description":"The new path itself"},"#,
@@ -89,7 +89,7 @@ impl Tool for Files {
                     let done = backend
                         .mode(&target.path)
                         .map(change)
-                        .and_then(|mode| copy(&backend, &target.path, &target.path, mode).map(|()| mode));
+                        .and_then(|mode| backend.replace(&target.path, Replacement::Mode(mode)).map(|()| mode));
                     done.map(|mode| Outcome::text(format!("{} now has the mode {mode:o}.", target.shown)))
                         .map_err(|error| target.failure(&error))
                 })

@@ -49,7 +49,12 @@ impl Tool for Git {
             })?;
         let (mut words, message) =
             (args.iter().map(String::as_str).collect::<Vec<_>>(), message.filter(|it| !it.is_empty()));
-        let configures = *action == "remote" && words.first().is_some_and(|it| CONFIGURING.contains(it));
+        // No sandbox lets git write its config.
+        let configures = match *action {
+            "remote" => words.first().is_some_and(|it| CONFIGURING.contains(it)),
+            "branch" => words.iter().any(|it| ["-u", "-m", "-M", "--move", "--unset-upstream"].contains(it) || it.starts_with("--set-upstream-to")),
+            _ => false,
+        };
         match (*action, &message) {
             ("stash", Some(message)) => {
                 drop(words.splice(..usize::from(words.first() == Some(&"push")), ["push", "-m", message]))
@@ -60,6 +65,12 @@ impl Tool for Git {
             _ => {}
         }
         let command = shell::quoted(["git", action].into_iter().chain(words))?;
-        shell::on_behalf(command, None, unsandboxed || configures, context).map(Plan::Act)
+        let action = shell::on_behalf(command, None, unsandboxed || configures, context)?;
+        Ok(Plan::Act(action.then(async |mut outcome, _| {
+            if outcome.output.contains("could not write config file") {
+                outcome.remark("The sandbox protects git's config, so no upstream was set. `branch` with `-u` asks the user to set one.");
+            }
+            outcome
+        })))
     }
 }

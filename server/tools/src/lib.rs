@@ -14,6 +14,7 @@ mod change;
 mod context;
 mod deferred;
 mod diagnostics;
+mod desktop;
 mod edit;
 mod fetch;
 mod files;

@@ -206,7 +206,7 @@ impl Subject {
     fn gather(&self, cancel: &CancellationToken) -> Result<(Vec<Document>, usize), Failure> {
         let Self { target, language, name, line, context } = self;
         context.backend.stat(&target.path).map_err(|error| target.failure(&error))?;
-        let text = context.source(&target.path).unwrap_or_default();
+        let text = context.text(&target.path).unwrap_or_default();
         let syntax = Syntax::parse(language, &text);
         let defined = syntax.iter().flat_map(Syntax::symbols).filter(|it| it.name == *name).map(|it| it.at);
         let used = syntax.iter().flat_map(Syntax::identifiers).filter(|it| it.0 == name).map(|it| it.1);

@@ -91,10 +91,16 @@ fn apply(
             None => Text { content: String::new(), format: Format::default() },
         };
         for (_, line) in hunks.iter_mut().flat_map(|hunk| &mut hunk.lines) {
-            *line = context.unmask(line.trim_start_matches('\u{feff}'), &content)?;
+            // A file that is there keeps its byte order mark by itself.
+            *line = context.unmask(if source.is_some() { line.trim_start_matches('\u{feff}') } else { line }, &content)?;
         }
         let patched = patch::apply(&content, &hunks)
             .map_err(|why| refusal(ToolErrorCode::NoMatch, name, &context.masker.mask(&why)))?;
+        if destination.is_none() && !patched.trim().is_empty() {
+            return Err(refusal(ToolErrorCode::NoMatch, name, "it would be deleted, but has lines that the patch does not remove"));
+        } else if source == destination && patched == content && mode.is_none() {
+            return Err(refusal(ToolErrorCode::NoMatch, name, "it would be as it is. A patch can't change line endings"));
+        }
         bytes = change::encode(&rewrites[source.or(destination).unwrap_or(0)].target, format, &patched)?;
     }
     let Some((destination, to)) = destination.zip(to.as_deref()) else {

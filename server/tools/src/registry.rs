@@ -1,5 +1,6 @@
 //! The table of tools, and the way from a model's call to one of them.
 
+use coderd_config::Settings;
 use coderd_models::ToolSpec;
 use coderd_protocol::api::ToolInfo;
 use coderd_protocol::event::{Access, ToolCall, ToolErrorCode};
@@ -10,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
 use crate::{
-    Context, Failure, Plan, Prepared, aliases, ask, browser, edit, fetch, files, git, glob, grep, handoff,
+    Context, Failure, Plan, Prepared, aliases, ask, browser, desktop, edit, fetch, files, git, glob, grep, handoff,
     history, jobs, lsp, mcp, memory, patch, pin, project, python, read, search, shell, skill, symbols, task,
     todo, undo, web_search, write,
 };
@@ -50,7 +51,7 @@ const OFFERED: &[Entry] = &[
 ];
 
 /// Behind `find_tools`, each with the words that stand for it in the system prompt.
-pub(crate) const DEFERRED: &[(Entry, &str)] = &[
+const DEFERRED: &[(Entry, &str)] = &[
     (entry::<jobs::Jobs>(), "background jobs and long output"),
     (entry::<handoff::Handoff>(), "wait while the user does something"),
     (entry::<undo::Undo>(), "take your changes back"),
@@ -69,18 +70,25 @@ pub(crate) const DEFERRED: &[(Entry, &str)] = &[
     (entry::<fetch::Fetch>(), "URLs"),
     (entry::<web_search::WebSearch>(), ""),
     (entry::<browser::Browser>(), ""),
+    (entry::<desktop::Desktop>(), "macOS apps"),
 ];
 
+/// Those that are turned on.
+pub(crate) fn deferred(settings: &Settings) -> impl Iterator<Item = &'static (Entry, &'static str)> + use<> {
+    let has_desktop = desktop::program(settings).is_some();
+    DEFERRED.iter().filter(move |(it, _)| has_desktop || it.name != desktop::Desktop::NAME)
+}
+
 /// The tools that every request lists, with the deferred ones that the settings promote.
-pub fn offered(promoted: &[String]) -> Vec<ToolSpec> {
+pub fn offered(settings: &Settings) -> Vec<ToolSpec> {
     let spec = |entry: &Entry| {
         let parameters = RawValue::from_string(entry.parameters.to_owned()).ok()?;
         Some(ToolSpec { name: entry.name.to_owned(), description: entry.description.to_owned(), parameters })
     };
-    let deferred = DEFERRED.iter().map(|(entry, _)| entry);
+    let deferred = deferred(settings).map(|(entry, _)| entry);
     OFFERED
         .iter()
-        .chain(deferred.filter(|it| coderd_config::matches_any(promoted, it.name)))
+        .chain(deferred.filter(|it| coderd_config::matches_any(&settings.tools.promote, it.name)))
         .filter_map(spec)
         .collect()
 }
@@ -93,11 +101,11 @@ pub fn catalogue() -> Vec<ToolInfo> {
 }
 
 /// The deferred tools in a line, for the system prompt.
-pub fn deferred_summary() -> String {
+pub fn deferred_summary(settings: &Settings) -> String {
     let mention = |(it, topic): &(Entry, &str)| {
         if topic.is_empty() { it.name.to_owned() } else { format!("{} ({topic})", it.name) }
     };
-    DEFERRED.iter().map(mention).collect::<Vec<_>>().join(", ")
+    deferred(settings).map(mention).collect::<Vec<_>>().join(", ")
 }
 
 /// Whether a call changes nothing, so that it may run at the same time as others that don't.

@@ -54,6 +54,7 @@ pub(crate) enum Op {
     MakeFolder(u32),
     MakeLink(Bytes),
     MakeFile(Bytes, u32),
+    SetMode(u32),
     Rename(PathBuf),
     Survey(Survey),
 }
@@ -77,6 +78,7 @@ impl From<Replacement<'_>> for Op {
         match replacement {
             Replacement::Nothing => Self::Remove,
             Replacement::Folder(mode) => Self::MakeFolder(mode),
+            Replacement::Mode(mode) => Self::SetMode(mode),
             Replacement::Link(target) => Self::MakeLink(Bytes(target.into())),
             Replacement::File(bytes, mode) => Self::MakeFile(Bytes(bytes.into()), mode),
         }
@@ -167,6 +169,7 @@ fn perform(path: &Path, op: Op, mapping: &Mapping) -> io::Result<Value> {
         },
         Op::Remove => replace(Replacement::Nothing),
         Op::MakeFolder(mode) => replace(Replacement::Folder(*mode)),
+        Op::SetMode(mode) => replace(Replacement::Mode(*mode)),
         Op::MakeLink(target) => replace(Replacement::Link(&target.0)),
         Op::MakeFile(bytes, mode) => replace(Replacement::File(&bytes.0, *mode)),
         Op::Rename(to) => answer(coderd_workspace::rename(path, &mapping.there(to))?),

@@ -27,6 +27,11 @@ impl Context {
     /// A file's text. `None` if it has gone, is binary, or is too large to be source. Blocks.
     pub(crate) fn source(&self, path: &Path) -> Option<String> {
         self.backend.stat(path).ok().filter(|it| it.bytes <= Syntax::MAX_BYTES as u64)?;
+        self.text(path)
+    }
+
+    /// The same, even if it is too large to be parsed.
+    pub(crate) fn text(&self, path: &Path) -> Option<String> {
         Some(Text::decode(&self.backend.load(path).ok()?)?.content)
     }
 
@@ -41,9 +46,11 @@ impl Context {
         let all = Mutex::new(Vec::new());
         let visitor = |entry: &ignore::DirEntry| {
             let made = Language::of(entry.path()).and_then(|language| {
-                let text = self
-                    .source(entry.path())
-                    .filter(|text| word.is_none_or(|it| whole_words(text, it).next().is_some()))?;
+                // A rename must know of every file that has the word.
+                let text = match word {
+                    Some(word) => self.text(entry.path()).filter(|text| whole_words(text, word).next().is_some())?,
+                    None => self.source(entry.path())?,
+                };
                 visit(entry.path(), language, text)
             });
             lock(&all).extend(made.map(|it| (entry.path().to_owned(), it)));

@@ -6,6 +6,8 @@
 mod begin;
 mod unified;
 
+use std::collections::HashSet;
+
 use crate::lines;
 
 /// What a patch does to one file.
@@ -31,6 +33,8 @@ pub struct Hunk {
     /// Lines that come somewhere before it, in order.
     anchors: Vec<String>,
     is_at_end: bool,
+    /// Whether it makes a new file whose lines end in CRLF.
+    is_crlf: bool,
     /// Whether the file is to end in a line break, if it says.
     ends_in_break: Option<bool>,
 }
@@ -38,14 +42,23 @@ pub struct Hunk {
 /// Reads either format. An error says what is wrong, in a clause.
 pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
     let all: Vec<_> = lines(patch.trim_start_matches('\u{feff}')).map(|(body, _)| body).collect();
-    let files = match all
+    let mut files = match all
         .iter()
         .position(|line| line.starts_with("*** ") || line.starts_with("--- ") || line.starts_with("diff "))
     {
         Some(first) if all[first].starts_with("*** ") => begin::parse(&all[first..])?,
+        Some(_) if all.contains(&"*** Begin Patch") => return Err("it mixes two formats: send each by itself".to_owned()),
         Some(first) => unified::parse(&all[first..])?,
         None => Vec::new(),
     };
+    // git puts a CR only on the lines that have one. If the headers do too, it is the patch's own ending.
+    let has_cr: Vec<_> = lines(patch).filter(|it| it.1 == "\r\n").map(|it| it.0).collect();
+    if !has_cr.iter().any(|it| it.starts_with("@@") || it.starts_with("*** ")) {
+        let added: HashSet<_> = has_cr.iter().filter_map(|it| it.strip_prefix('+')).collect();
+        for hunk in files.iter_mut().filter(|it| it.from.is_none()).flat_map(|it| &mut it.hunks) {
+            hunk.is_crlf = hunk.lines.iter().all(|it| added.contains(it.1.as_str()));
+        }
+    }
     let is_idle = |it: &&FilePatch| {
         it.from == it.to
             && it.mode.is_none()
@@ -89,7 +102,10 @@ impl Hunk {
     fn place(&self, file: &[&str], after: usize) -> Result<usize, String> {
         let (old, mut from) = (self.old(), after);
         for anchor in &self.anchors {
-            let is_it = |line: &&str| line.trim_start().starts_with(anchor.trim());
+            // `def f` does not name `def f_g`, unless it was cut short and nothing else fits.
+            let rest = |line: &str| line.trim_start().strip_prefix(anchor.trim()).map(|it| it.starts_with(|it: char| it.is_alphanumeric() || it == '_'));
+            let is_cut = !file.iter().any(|line| rest(line) == Some(false));
+            let is_it = |line: &&str| rest(line).is_some_and(|runs_on| is_cut || !runs_on);
             let found = file[from..]
                 .iter()
                 .position(is_it)
@@ -163,8 +179,9 @@ pub fn apply(text: &str, hunks: &[Hunk]) -> Result<String, String> {
         placed.push((at, hunk));
     }
     placed.sort_by_key(|(at, _)| *at);
+    let usual = if hunks.iter().any(|it| it.is_crlf) { "\r\n" } else { "\n" };
     let ending_near = |nth: usize| {
-        endings[..endings.len().min(nth + 1)].iter().rfind(|it| !it.is_empty()).copied().unwrap_or("\n")
+        endings[..endings.len().min(nth + 1)].iter().rfind(|it| !it.is_empty()).copied().unwrap_or(usual)
     };
     let (keep, mut result, mut done) = (|nth: usize| [bodies[nth], ending_near(nth)], Vec::new(), 0);
     let mut ends_in_break = endings.last().is_none_or(|it| !it.is_empty());
@@ -229,6 +246,16 @@ mod tests {
         assert_eq!(update("-  x\n*** End of File\n").unwrap(), "def f():\n  x\ndef g():\n");
         assert!(update("-  x\n+  y\n").unwrap_err().contains("2 times"));
         assert!(update(" def g():\n-  z\n").unwrap_err().contains(r#"expects "  z" where line 4 is "  x""#));
+    }
+
+    #[test]
+    fn a_patch_that_could_be_taken_for_another_is_not() {
+        let anchored = "*** Update File: f\n@@ def f\n-  x\n+  y\n*** End Patch";
+        assert_eq!(patched("def f_g():\n  x\ndef f():\n  x\n", anchored).unwrap(), "def f_g():\n  x\ndef f():\n  y\n");
+        assert_eq!(patched("", "--- /dev/null\n+++ b/f\n@@ -0,0 +1,2 @@\n+a\r\n+b\r\n").unwrap(), "a\r\nb\r\n");
+        assert!(patched("", "--- /dev/null\n+++ b/f\n@@ -0,0 +1,2 @@\n+a\nb\n").unwrap_err().contains("has no +"));
+        assert!(parse("--- f\n+++ f\n@@\n-a\n*** Begin Patch\n*** Delete File: g").unwrap_err().contains("two formats"));
+        assert_eq!(parse("--- f\n+++ f.new\n@@\n-a\n").unwrap()[0].to.as_deref(), Some("f"));
     }
 
     #[test]

@@ -73,11 +73,13 @@ pub enum Replacement<'a> {
     Link(&'a [u8]),
     /// A file.
     File(&'a [u8], u32),
+    /// The same file or folder, with its links and attributes.
+    Mode(u32),
 }
 
 /// Replaces whatever is at a path in one step, following no link. The caller has checked what that is.
 pub fn replace_entry(path: &Path, replacement: Replacement<'_>) -> io::Result<()> {
-    let (_alone, pinned) = (lock(path), pin(path, !matches!(replacement, Replacement::Nothing))?);
+    let (_alone, pinned) = (lock(path), pin(path, !matches!(replacement, Replacement::Nothing | Replacement::Mode(_)))?);
     let (path, old) = (&*pinned.path, pinned.path.symlink_metadata().ok());
     let permissions = |_like: &Metadata, mode: u32| {
         #[cfg(unix)]
@@ -96,6 +98,12 @@ pub fn replace_entry(path: &Path, replacement: Replacement<'_>) -> io::Result<()
         Replacement::Folder(mode) => {
             old.map_or_else(|| fs::create_dir(path), |_| Ok(())).and_then(|()| set_mode(path, mode))
         }
+        Replacement::Mode(mode) => match crate::pin::options().read(true).open(path) {
+            Ok(file) if cfg!(unix) => file.set_permissions(permissions(&file.metadata()?, mode)),
+            // One that can't be read can't be opened.
+            _ if old.is_some_and(|it| !it.is_symlink()) => set_mode(path, mode),
+            opened => opened.map(drop),
+        },
         Replacement::Link(target) => {
             let staged = beside(path, "new");
             #[cfg(unix)]

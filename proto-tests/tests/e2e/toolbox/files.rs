@@ -143,3 +143,16 @@ fn a_projects_tests_give_a_receipt_and_their_failures_come_first() {
     assert!(!first.contains("fine_") && whole.contains("fine_79") && !whole.contains("Now in"));
     assert_eq!(data_of(&world.log(), "check.finished", "outcome"), ["failed"]);
 }
+
+#[test]
+fn a_deletion_that_leaves_lines_is_refused_and_a_new_mode_keeps_hard_links() {
+    use std::os::unix::fs::MetadataExt;
+
+    let world = World::doing([
+        call("patch", json!({"patch": "--- d\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n"})),
+        call("files", json!({"action": "chmod", "path": "d", "mode": "600"})),
+    ]);
+    std::fs::hard_link(world.write("d", "keep\nx\n"), world.work.join("twin")).unwrap();
+    assert_has!(world.results_in("full")[0], "lines that the patch does not remove");
+    assert_eq!(world.work.join("twin").metadata().unwrap().mode() & 0o777, 0o600);
+}

@@ -51,6 +51,9 @@ impl Guard {
     /// `env` is the client's. Blocks.
     pub(super) fn launched(&self, env: &BTreeMap<String, String>) -> Result<Backend, String> {
         let (settings, workspace) = (&self.settings.sandbox, &self.charge.roots[0]);
+        if self.far_folder().is_some() && self.charge.worktree.is_some() {
+            return Err("its files are on another host, and a worktree is on this one".to_owned());
+        }
         let needed = |value: &Option<String>, key: &str| {
             value.clone().filter(|it| !it.is_empty()).ok_or(format!("sandbox.{key} is not set"))
         };
@@ -65,14 +68,12 @@ impl Guard {
                 .or_else(|| os::find_program(names, &folders))
                 .ok_or(format!("{} is not installed", names.join(" or ")))?;
             let home = [self.policy.layout.home.clone(), PathBuf::new()];
-            Ok::<_, String>(Launcher {
-                words: [vec![program.display().to_string()], arguments].concat(),
-                env: env.clone(),
-                passed: env.keys().filter(is_passed).cloned().collect(),
-                mapping: self
-                    .far_folder()
-                    .map(|folder| Mapping { workspace: [workspace, folder].map(PathBuf::from), home }),
-            })
+            let mapping = self.far_folder().map(|folder| Mapping { workspace: [workspace, folder].map(PathBuf::from), home });
+            let (words, passed) = ([vec![program.display().to_string()], arguments].concat(), env.keys().filter(is_passed).cloned().collect());
+            let mut launcher = Launcher::new(words, env.clone(), passed, mapping);
+            // Neither ssh nor a container passes any on, and a variable that is equal there is the far side's own.
+            launcher.withheld.retain(|_, _| settings.kind == SandboxKind::Launcher);
+            Ok::<_, String>(launcher)
         };
         Ok(match settings.kind {
             SandboxKind::Container if !cfg!(target_os = "linux") => {
@@ -112,7 +113,7 @@ impl Guard {
     }
 
     /// Those of some folders that no command could write a program to.
-    pub(super) fn safe_folders(&self, folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    pub(crate) fn safe_folders(&self, folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
         let is_ours =
             |folder: &Path| self.charge.roots.iter().any(|root| root != "/" && folder.starts_with(root));
         folders.filter(|it| it.is_absolute() && !is_ours(it)).collect()

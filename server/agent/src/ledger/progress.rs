@@ -19,6 +19,8 @@ pub(crate) struct Progress {
     pub(crate) has_compacted: bool,
     pub(crate) has_reflected: bool,
     pub(crate) has_pictures: bool,
+    /// What a guardrail said when it blocked a reply.
+    pub(crate) refusal: Option<String>,
     /// The model's latest reply, if nothing has followed it.
     pub(crate) last_word: Option<StopReason>,
     /// The calls of that reply that have no result yet.

@@ -12,6 +12,11 @@ use crate::writer::Batch;
 
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
+/// The session that an approval or a question belongs to.
+fn session_of(id: &str) -> coderd_protocol::SessionId {
+    id.split('-').next().unwrap_or_default().into()
+}
+
 impl Agent {
     /// `approval/list`
     pub async fn inbox(self: &Arc<Self>, request: ListApprovals) -> Result<Inbox, Problem> {
@@ -24,13 +29,14 @@ impl Agent {
     /// `approval/resolve`
     pub async fn resolve(
         self: &Arc<Self>,
-        request: ResolveApproval,
+        mut request: ResolveApproval,
         command: Option<&Command>,
     ) -> Result<Settled, Problem> {
         known("decision", Some(request.decision), Decision::ALL)?;
         let scope = known("scope", request.scope, Scope::ALL)?.unwrap_or_default();
         within("the message", request.message.as_ref().map_or(0, String::len), MAX_ANSWER_BYTES)?;
         let id = &request.approval_id;
+        self.screen_words(&session_of(id.as_str()), request.message.iter_mut().collect()).await?;
         let answer = async |state: &SessionState| {
             let Some(pending) = state.approvals.iter().find(|it| it.request.approval_id == *id) else {
                 return Ok(None);
@@ -60,7 +66,7 @@ impl Agent {
     /// `question/answer`
     pub async fn answer(
         self: &Arc<Self>,
-        request: AnswerQuestion,
+        mut request: AnswerQuestion,
         command: Option<&Command>,
     ) -> Result<Settled, Problem> {
         within(
@@ -69,6 +75,7 @@ impl Agent {
             MAX_ANSWER_BYTES,
         )?;
         let (id, count) = (&request.question_id, request.answers.len());
+        self.screen_words(&session_of(id.as_str()), request.answers.iter_mut().flatten().collect()).await?;
         let answer = async |state: &SessionState| match state
             .questions
             .iter()

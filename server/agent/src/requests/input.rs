@@ -7,7 +7,7 @@ use coderd_protocol::api::{
     Done, InterruptTurn, Interrupted, SubmitTurn, Submitted, WhenBusy, WithdrawInput,
 };
 use coderd_protocol::event::{
-    Check, EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind,
+    Check, EndReason, Input, InputWithdrawn, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind, Screened,
     TurnInterrupting, TurnQueued, TurnSteered, Usage,
 };
 use coderd_protocol::{
@@ -17,6 +17,7 @@ use coderd_protocol::{
 use super::{Command, check_env, invalid, known, locate, receipt, within};
 use crate::environment::Environment;
 use crate::guard::Charge;
+use crate::guardrails::{Ruling, Screen, refused};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, random_id, turn};
@@ -31,6 +32,14 @@ pub(crate) struct Accepted {
     /// The command that its worktree needs first.
     setup: Option<String>,
     warnings: Vec<Problem>,
+    /// The guardrails on its input.
+    screen: Option<Screen>,
+}
+
+/// How a message joins a session.
+enum Way {
+    Steer(TurnId),
+    Queue(Box<Accepted>),
 }
 
 impl Accepted {
@@ -58,34 +67,59 @@ impl Agent {
         check_input(&request)?;
         let when_busy = known("whenBusy", request.when_busy, WhenBusy::ALL)?.unwrap_or_default();
         let session = self.session(&request.session_id).await?;
-        let mut writer = session.writer().await?;
-        let (state, input_id) = (&writer.ledger.state, InputId::from(random_id()));
-        if when_busy == WhenBusy::Reject && state.summary.status != SessionStatus::Idle {
-            return Err(ProblemKind::Busy
-                .because(format!("the session {} has an open turn", session.id))
-                .advise("Wait for it to end, or send the message to queue or steer."));
-        }
-        check_room(state)?;
-        // A turn that is being interrupted takes no more steps, so the message gets a turn of its own.
-        let steered = state.running.as_ref().filter(|turn| {
-            when_busy == WhenBusy::Steer && turn.request.has_model() && !writer.ledger.turn.interrupting
-        });
-        let turn_id = steered.map_or_else(|| TurnId::from(random_id()), |turn| turn.turn_id.clone());
-        let mut batch = Batch::new(Some(&turn_id));
-        let mut warnings = Vec::new();
-        super::images::set_aside(&mut request.input, &mut batch)?;
-        match steered {
-            Some(turn) => {
-                check_steering(&request, turn, &state.summary)?;
-                batch.push(TurnSteered::new(&input_id, request.input));
+        let (input_id, mut batch, mut ruling) = (InputId::from(random_id()), Batch::new(None), None::<Ruling>);
+        let mut input = std::mem::take(&mut request.input);
+        super::images::set_aside(&mut input, &mut batch)?;
+        // Guardrails run without the writer, so the session is looked at again after them.
+        let (mut writer, way) = loop {
+            let mut writer = session.writer().await?;
+            let state = &writer.ledger.state;
+            if when_busy == WhenBusy::Reject && state.summary.status != SessionStatus::Idle {
+                return Err(ProblemKind::Busy
+                    .because(format!("the session {} has an open turn", session.id))
+                    .advise("Wait for it to end, or send the message to queue or steer."));
             }
-            None => {
-                let mut accepted = self.accept(&session, &writer, request, &input_id, Vec::new()).await?;
-                warnings = std::mem::take(&mut accepted.warnings);
-                accepted.queue(&turn_id, &mut batch, |_| {});
-            }
+            check_room(state)?;
+            // A turn that is being interrupted takes no more steps, so the message gets a turn of its own, as one that is blocked does.
+            let may_steer = when_busy == WhenBusy::Steer && ruling.as_ref().is_none_or(|it| it.refusal().is_none());
+            let steered = state.running.as_ref().filter(|it| may_steer && it.request.has_model() && !writer.ledger.turn.interrupting);
+            let (way, screen) = match steered {
+                Some(turn) => {
+                    check_steering(&request, turn, &state.summary)?;
+                    (Way::Steer(turn.turn_id.clone()), session.input_screen(&mut writer).await?)
+                }
+                None => {
+                    let mut accepted = self.accept(&session, &writer, request.clone(), &input_id, Vec::new()).await?;
+                    let screen = accepted.screen.take();
+                    (Way::Queue(Box::new(accepted)), screen)
+                }
+            };
+            let Some(screen) = screen.filter(|_| ruling.is_none()) else { break (writer, way) };
+            drop(writer);
+            let texts = input.iter_mut().filter_map(|it| if let Input::Text { text } = it { Some(text) } else { None });
+            ruling = Some(screen.apply(texts.collect()).await);
+        };
+        let (refusal, ruling) = (ruling.as_ref().and_then(Ruling::refusal), ruling.unwrap_or_default());
+        if refusal.is_some() {
+            (input, batch) = (Vec::new(), Batch::new(None));
         }
-        let submitted = Submitted::new(turn_id, input_id).warnings(warnings);
+        batch.at = crate::now();
+        let submitted = match way {
+            Way::Steer(turn_id) => {
+                batch.turn_id = Some(turn_id.clone());
+                batch.push(TurnSteered::new(&input_id, input));
+                Submitted::new(turn_id, input_id)
+            }
+            Way::Queue(mut accepted) => {
+                let submitted = Submitted::new(random_id(), input_id).warnings(std::mem::take(&mut accepted.warnings));
+                accepted.queue(&submitted.turn_id, &mut batch, |turn| turn.input = input);
+                submitted
+            }
+        };
+        ruling.log(&mut batch);
+        if let Some(refusal) = refusal {
+            turn::end_unstarted(&mut batch, &submitted.turn_id, EndReason::Blocked, Some(refused(&refusal)));
+        }
         writer.commit(batch.answering(receipt(command, &submitted))).await?;
         session.wake.notify_one();
         Ok(submitted)
@@ -191,6 +225,7 @@ impl Agent {
                 .verifies(verifies)
                 .interceptions(settings.verify.interceptions);
         Ok(Accepted {
+            screen: session.agent.screen(Screened::Input, &guard, &env, Some(&turn.model)),
             turn,
             setup: settings.worktree.setup.clone().filter(|_| is_new),
             warnings: guard.warnings.clone(),

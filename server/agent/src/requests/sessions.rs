@@ -82,7 +82,7 @@ impl Agent {
     /// `session/update`
     pub async fn update(
         self: &Arc<Self>,
-        request: UpdateSession,
+        mut request: UpdateSession,
         command: Option<&Command>,
     ) -> Result<SessionSummary, Problem> {
         let title = request.title.as_deref().map(|title| text::one_line(title, MAX_TITLE_BYTES + 1));
@@ -97,6 +97,7 @@ impl Agent {
                 return Err(invalid(format!("the tag {tag:?} is not one word")));
             }
         }
+        self.screen_words(&request.session_id, request.goal.iter_mut().collect()).await?;
         let session = self.session(&request.session_id).await?;
         let mut writer = session.writer().await?;
         let pins = session.pins_after(&mut writer, &request).await?;

@@ -32,6 +32,8 @@ impl Agent {
         let root =
             futures_util::future::OptionFuture::from(request.cwd.as_deref().map(locate)).await.transpose()?;
         let project = unblock(move || root.map(|(_, root)| coderd_team::project_key(&root))).await;
+        // A private daemon may have stored sessions since.
+        self.team.progress.lock().await.compared = None;
         self.send_all().await?;
         Ok(TeamSessions::new(
             database.sessions(project.as_deref(), request.limit.unwrap_or(50).clamp(1, 1000)).await?,

@@ -152,13 +152,20 @@ impl Turn {
                 hooks.clone().zip(after.iter().find(|it| it.call_id.as_ref() == Some(call_id)).cloned());
             admitted.act(handle, recorder.clone(), Some(guard.clone()).filter(|_| is_held), after)
         };
+        // It gives what servers say of their tools.
+        let describes = |it: &&Admitted| it.name == "find_tools" && means.servers.iter().next().is_some();
+        let describing: Vec<_> = admitted.iter().filter(describes).map(|it| it.call_id.clone()).collect();
         let mut running: FuturesUnordered<_> = admitted.into_iter().map(start).collect();
         while let Some(mut acted) = running.next().await {
             if acted.outcome.is_pending {
                 continue;
             }
             acted.outcome.output = context.masker.mask(&acted.outcome.output).into_owned();
-            self.conclude(means, acted, check.as_ref()).await?;
+            let mut batch = self.batch();
+            if acted.outcome.source.is_some() || describing.contains(&acted.call_id) {
+                self.screen_result(means, &mut acted).await.log(&mut batch);
+            }
+            self.conclude(means, acted, check.as_ref(), batch).await?;
         }
         Ok(())
     }
@@ -205,6 +212,7 @@ impl Turn {
         means: &mut Means,
         acted: Acted,
         check: Option<&Check>,
+        mut batch: Batch,
     ) -> Result<(), Problem> {
         let (session, Acted { call_id, id, mut outcome, duration_ms, recorded, hooked }) =
             (self.session.clone(), acted);
@@ -216,7 +224,7 @@ impl Turn {
         if outcome.error == Some(ToolErrorCode::Interrupted) && session.agent.halting.is_cancelled() {
             outcome.remark("The daemon was stopping; the user did not ask for this.");
         }
-        let (spool_is_spare, mut batch, mut lingering) = (outcome.spool_is_spare, self.batch(), None);
+        let (spool_is_spare, mut lingering) = (outcome.spool_is_spare, None);
         if let Some((recording, recorded)) = recorded {
             recorded.log(&mut batch);
             let ran = Ran { call_id: &call_id, check, recorded: &recorded, duration_ms };

@@ -48,7 +48,7 @@ async fn unknown_outcome(backend: &Arc<Backend>, open: &OpenCall, cause: &'stati
         for (id, access) in started.iter().flat_map(|(id, started)| started.accesses.iter().map(move |it| (*id, it))) {
             match access {
                 Access::Process { .. } => return coderd_tools::cut_off(id, &backend.shell.spool().excerpt(id), cause),
-                Access::Mcp { .. } | Access::Submit { .. } | Access::Memory { .. } => {
+                Access::Mcp { .. } | Access::Submit { .. } | Access::Memory { .. } | Access::Desktop { .. } => {
                     let message = format!("Outcome unknown: {cause} while this was being done. Check before you call it again.");
                     return Failure::new(ToolErrorCode::OutcomeUnknown, message).into();
                 }
@@ -161,6 +161,7 @@ fn end_running(
     let summary = turn.evidence.summary(receipts, batch.at).cost_usd(turn.spent.cost());
     let halt = turn.hooks.halt.as_ref().filter(|_| reason == EndReason::Blocked);
     let halt = halt.map(|why| ProblemKind::InvalidParams.because(format!("a hook stopped the turn: {why}")));
+    let halt = halt.or(turn.refusal.as_deref().map(crate::guardrails::refused));
     let obstacle = turn.landing.finished.as_ref().filter(|_| reason == EndReason::NotLanded);
     let halt =
         halt.or(obstacle.map(|it| ProblemKind::Busy.because(format!("nothing was landed: {}", it.detail))));

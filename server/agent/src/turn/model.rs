@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_models::{Failure, FailureKind, Http, Reply, Transcript};
-use coderd_protocol::event::{Message, ModelRetrying, Role, StopReason, ToolCall, TurnWarned};
+use coderd_protocol::event::{Message, ModelRetrying, Role, Screened, StopReason, ToolCall, TurnWarned};
 use coderd_protocol::{DeltaKind, Problem, ProblemKind};
 
 use super::prepare::sized;
@@ -95,12 +95,15 @@ impl Turn {
         let (text_item, reasoning_item) = (random_id(), random_id());
         session.live.open(&reasoning_item, DeltaKind::Reasoning);
         session.live.open(&text_item, DeltaKind::Text);
+        let is_held = self.screen(Screened::Reply, means).is_some();
         let request = session.agent.http.request(
             &endpoint,
             &conversation.transcript,
             &means.guard.settings.requests,
             |kind, more| {
-                session.live.append(if kind == DeltaKind::Text { &text_item } else { &reasoning_item }, more);
+                if !is_held {
+                    session.live.append(if kind == DeltaKind::Text { &text_item } else { &reasoning_item }, more);
+                }
             },
         );
         let result = self.unless_stopped(request).await;
@@ -155,6 +158,8 @@ impl Turn {
             }
         }
         reply.recover_calls(coderd_tools::is_tool, conversation.outline.started.is_small);
+        let Some(ruling) = self.screen_reply(means, &mut reply).await else { return Ok(()) };
+        ruling.log(&mut batch);
         let Reply { text, reasoning, calls, stop, usage, cost, native } = reply;
         let may_act = matches!(stop, StopReason::End | StopReason::Length | StopReason::Pause);
         let (mut writer, mut accepted) = (session.writer().await?, Vec::<ToolCall>::new());

@@ -254,7 +254,12 @@ impl Session<'_> {
                     .iter()
                     .all(|(path, _)| state.diagnostics.get(*path).is_some_and(|it| it.1 == json!([])))
             };
-            if tokio::time::timeout(patience.saturating_sub(waited), server.until(is_fresh)).await.is_err() {
+            // Word of another file after the change shows that a clean one has been looked at too.
+            let has_moved_on = |state: &super::server::State| {
+                is_clean(state) && awaited.iter().all(|(_, since)| state.diagnostics.values().any(|it| it.0 > since.0))
+            };
+            let heard = server.until(|state| is_fresh(state) || has_moved_on(state));
+            if tokio::time::timeout(patience.saturating_sub(waited), heard).await.is_err() {
                 server.until(|state| is_fresh(state) || is_clean(state)).await?;
             }
             // Errors of syntax, of types and in other files may each come by themselves.

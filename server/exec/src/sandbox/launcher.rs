@@ -15,6 +15,8 @@ use crate::{ShellState, os};
 pub const READY: &str = concat!("coderd ", env!("CARGO_PKG_VERSION"), " is ready\n");
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// How much a login script may print before that.
+/// No place works without these, so it keeps its own even where they are the same as the client's.
+const ESSENTIAL: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TERM", "TMPDIR"];
 const MAX_NOISE: u64 = 1 << 20;
 
 /// The way to another place. Only its mapping is sent there.
@@ -29,6 +31,8 @@ pub struct Launcher {
     /// The names of those that commands get too.
     #[serde(skip)]
     pub passed: BTreeSet<String>,
+    /// The others, by name and hash. A launcher may pass them on, and the far side then drops them.
+    pub withheld: BTreeMap<String, u64>,
     /// Present if the place has files of its own.
     pub mapping: Option<Mapping>,
 }
@@ -88,7 +92,26 @@ pub struct Opened {
     pub output: BufReader<ChildStdout>,
 }
 
+/// FNV-1a, which is the same in every build.
+fn hash(value: &str) -> u64 {
+    value.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
 impl Launcher {
+    /// `passed` names those of the client's variables that commands get.
+    pub fn new(words: Vec<String>, env: BTreeMap<String, String>, passed: BTreeSet<String>, mapping: Option<Mapping>) -> Self {
+        let is_withheld = |name: &String| !passed.contains(name) && !ESSENTIAL.contains(&name.as_str());
+        // Only a few bits of each hash leave this machine: enough to tell a value of the far side's own, too few to guess one by.
+        let withheld = env.iter().filter(|it| is_withheld(it.0)).map(|(name, value)| (name.clone(), hash(value) % 251)).collect();
+        Self { words, env, passed, withheld, mapping }
+    }
+
+    /// On the far side: its variables, less any of the client's that came along.
+    pub(crate) fn without_withheld(&self, mut env: BTreeMap<String, String>) -> BTreeMap<String, String> {
+        env.retain(|name, value| self.withheld.get(name) != Some(&(hash(value) % 251)));
+        env
+    }
+
     /// The program, without its arguments.
     pub(crate) fn bare_command(&self) -> Command {
         let mut command = Command::new(self.words.first().map_or("", String::as_str));

@@ -78,6 +78,17 @@ impl<'c> Toolchain<'c> {
             .any(|it| it.contains(text))
     }
 
+    fn has_script(&self, name: &str) -> bool {
+        let text = self.context.source(&self.folder.join("package.json")).unwrap_or_default();
+        serde_json::from_str::<serde_json::Value>(&text).is_ok_and(|it| it["scripts"][name].is_string())
+    }
+
+    fn has_target(&self, name: &str) -> bool {
+        let is_its = |line: &str| !line.starts_with('\t') && line.split_once(':').is_some_and(|it| it.0.split(' ').any(|it| it == name));
+        let files = ["Makefile", "makefile", "GNUmakefile"].map(|it| self.context.source(&self.folder.join(it)));
+        files.iter().flatten().any(|it| it.lines().any(is_its))
+    }
+
     /// Blocks.
     pub(super) fn command(&self, verb: Verb, arguments: &[String]) -> Result<Vec<String>, Failure> {
         let name = self.name;
@@ -89,9 +100,7 @@ impl<'c> Toolchain<'c> {
         let python_files =
             ["pyproject.toml", "setup.cfg", "tox.ini", "requirements.txt", "requirements-dev.txt"];
         let runner = if name == "uv" { "uv run".to_owned() } else { format!("{python} -m") };
-        let script = |script: &str, otherwise: &str| match self
-            .mentions(&["package.json"], &format!("\"{script}\":"))
-        {
+        let script = |script: &str, otherwise: &str| match self.has_script(script) {
             true => format!(
                 "{name} run {script}{}",
                 if name == "npm" && !arguments.is_empty() { " --" } else { "" }
@@ -120,6 +129,7 @@ impl<'c> Toolchain<'c> {
                     .chain(arguments.iter().map(|it| format!("{it}@none")))
                     .collect());
             }
+            ("go", Verb::Test) if arguments.first().is_some_and(|it| it.starts_with(char::is_uppercase)) => "go test ./... -run".to_owned(),
             ("go", Verb::Add) => "go get".to_owned(),
             ("go", Verb::List) => "go list -m all".to_owned(),
             ("go", _) => format!("go {} {}", ["test", "vet", "fmt"][verb as usize], all("./...")),
@@ -142,8 +152,11 @@ impl<'c> Toolchain<'c> {
             {
                 format!("{runner} pytest")
             }
-            ("uv", Verb::Test) => "uv run python -m unittest".to_owned(),
-            ("pip", Verb::Test) => format!("{runner} unittest"),
+            ("uv" | "pip", Verb::Test) => {
+                // By itself, it looks in no folder that is not a package.
+                let is_apart = arguments.is_empty() && self.has("tests") && !self.has("tests/__init__.py");
+                format!("{runner}{} unittest {}", if name == "uv" { " python -m" } else { "" }, if is_apart { "discover tests" } else { "" })
+            }
             ("uv" | "pip", Verb::Lint) if self.has(".flake8") || self.mentions(&python_files, "flake8]") => {
                 format!("{runner} flake8")
             }
@@ -174,9 +187,7 @@ impl<'c> Toolchain<'c> {
             ),
             _ => {
                 let [usual, other] = [["test", "check"], ["lint", "lint"], ["format", "fmt"]][verb as usize];
-                let has =
-                    |target| self.mentions(&["Makefile", "makefile", "GNUmakefile"], &format!("{target}:"));
-                format!("make {}", if has(other) && !has(usual) { other } else { usual })
+                format!("make {}", if self.has_target(other) && !self.has_target(usual) { other } else { usual })
             }
         };
         Ok(line.split_whitespace().map(str::to_owned).chain(arguments.iter().cloned()).collect())

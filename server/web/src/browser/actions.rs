@@ -14,8 +14,17 @@ const REACTION: Duration = Duration::from_millis(150);
 const LOADING: Duration = Duration::from_secs(15);
 /// A script that runs longer without yielding is stopped.
 const SCRIPT_MILLISECONDS: u32 = 10_000;
-const FOCUS: &str = "function () {
+/// Gives `true` for a field that takes no keys, such as a date, which it has filled in itself.
+const FOCUS: &str = "function (text) {
     if (!this.isContentEditable && (!this.select || this.disabled || this.readOnly)) throw 'It takes no text.';
+    if (/^(checkbox|radio|button|submit|reset|image|file)$/.test(this.type)) throw 'It takes no text. Click it.';
+    if (/^(date|time|datetime-local|month|week|range|color)$/.test(this.type)) {
+        this.focus();
+        Object.getOwnPropertyDescriptor(HTMLInputElement.prototype, 'value').set.call(this, text);
+        for (const kind of ['input', 'change']) this.dispatchEvent(new Event(kind, {bubbles: true}));
+        if (this.value !== text.toLowerCase() && this.value !== text) throw `That is no value for a ${this.type} field. Dates go as 2024-03-05.`;
+        return true;
+    }
     this.focus();
     this.select ? this.select() : getSelection().selectAllChildren(this);
 }";
@@ -23,6 +32,7 @@ const SELECT: &str = "function (wanted) {
     if (!this.options) throw 'It is no <select>. Click it, and then its option.';
     const option = [...this.options].find(it => it.label.trim() === wanted) ?? [...this.options].find(it => it.value === wanted);
     if (!option) throw 'Its options are: ' + [...this.options].map(it => it.label).join(', ');
+    if (this.disabled || option.disabled) throw 'It is disabled.';
     option.selected = true;
     for (const kind of ['input', 'change']) this.dispatchEvent(new Event(kind, {bubbles: true}));
 }";
@@ -68,8 +78,9 @@ impl Browser {
             }
             Act::Click(element) => self.click(element).await?,
             Act::Type(element, text, submits) => {
-                self.on(element, FOCUS, &[]).await?;
+                let is_filled = self.on(element, FOCUS, &[text.as_str().into()]).await?["value"] == true;
                 match text.is_empty() {
+                    _ if is_filled => {}
                     true => self.press("Delete", 46, "").await?,
                     false => drop(self.call("Input.insertText", json!({"text": text})).await?),
                 }
@@ -77,7 +88,7 @@ impl Browser {
                     self.press("Enter", 13, "\r").await?;
                 }
             }
-            Act::Select(element, option) => self.on(element, SELECT, &[option.into()]).await?,
+            Act::Select(element, option) => drop(self.on(element, SELECT, &[option.into()]).await?),
             Act::WaitFor(text) => {
                 while !self.evaluate("document.body?.innerText").await.is_ok_and(|it| it.contains(&text))
                     && self.is_alive()
@@ -111,11 +122,11 @@ impl Browser {
     }
 
     /// Calls a function on an element.
-    async fn on(&self, element: u64, function: &str, arguments: &[Value]) -> Result<(), String> {
+    async fn on(&self, element: u64, function: &str, arguments: &[Value]) -> Result<Value, String> {
         let object = self.call("DOM.resolveNode", self.node(element)?).await?;
         let arguments: Value = arguments.iter().map(|value| json!({"value": value})).collect();
         let call = json!({"objectId": object["object"]["objectId"], "functionDeclaration": function, "arguments": arguments});
-        value_of(self.call("Runtime.callFunctionOn", call).await?).map(drop)
+        value_of(self.call("Runtime.callFunctionOn", call).await?)
     }
 
     fn node(&self, element: u64) -> Result<Value, String> {

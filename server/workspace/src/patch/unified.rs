@@ -19,7 +19,8 @@ pub(super) fn parse(lines: &[&str]) -> Result<Vec<FilePatch>, String> {
             files.push(FilePatch { from: name.clone(), to: name, ..FilePatch::default() });
             awaits_names = true;
         } else if is_header(nth) {
-            files.extend((!std::mem::take(&mut awaits_names)).then(FilePatch::default));
+            let is_gits = std::mem::take(&mut awaits_names);
+            files.extend((!is_gits).then(FilePatch::default));
             let names = [line, lines[next]]
                 .map(|it| Some(name(it.get(4..).unwrap_or_default())).filter(|it| it != "/dev/null"));
             let is_prefixed = names
@@ -28,21 +29,33 @@ pub(super) fn parse(lines: &[&str]) -> Result<Vec<FilePatch>, String> {
                 .all(|(name, prefix)| name.as_ref().is_none_or(|it| it.starts_with(prefix)));
             let [from, to] = names
                 .map(|it| it.map(|it| it.chars().skip(if is_prefixed { 2 } else { 0 }).collect::<String>()));
-            // `diff -u f.orig f` changes one file.
-            let is_copy = from
-                .as_ref()
-                .zip(to.as_ref())
-                .is_some_and(|(from, to)| from.strip_prefix(to) == Some(".orig"));
-            files.last_mut().into_iter().for_each(|file| {
-                (file.from, file.to) = (if is_copy { &to } else { &from }.clone(), to.clone())
-            });
+            // `diff -u f.orig f` and `diff -u f f.new` change one file. Only git's own headers move such a one.
+            let is_copy = |copy: &Option<String>, of: &Option<String>| {
+                let suffix = copy.as_ref().zip(of.as_ref()).and_then(|(copy, of)| copy.strip_prefix(of));
+                !is_gits && suffix.is_some_and(|it| [".orig", ".old", ".bak", ".new", "~"].contains(&it))
+            };
+            let names = match (is_copy(&from, &to), is_copy(&to, &from)) {
+                (true, _) => (to.clone(), to),
+                (_, true) => (from.clone(), from),
+                _ => (from, to),
+            };
+            if let Some(file) = files.last_mut() {
+                (file.from, file.to) = names;
+            }
             next += 1;
         } else if let Some(file) = files.last_mut() {
             if line.starts_with("@@") {
                 next = (next..lines.len())
                     .find(|it| starts(*it, "@@") || starts(*it, "diff ") || is_header(*it))
                     .unwrap_or(lines.len());
-                file.hunks.push(hunk(line, &lines[nth + 1..next]));
+                let (body, promised) = (&lines[nth + 1..next], line.split([',', ' ']).nth(4).and_then(|it| it.parse().ok()));
+                let hunk = hunk(line, body);
+                // What follows a hunk is taken for a remark, but not if a new file's count says that it is a line.
+                let bare = body.get(hunk.lines.len()).filter(|it| !it.is_empty() && !it.starts_with(['`', '\\']));
+                if let Some(bare) = bare.filter(|_| file.from.is_none() && promised > Some(hunk.lines.len())) {
+                    return Err(format!("the line {bare:.80?} of a new file has no +"));
+                }
+                file.hunks.push(hunk);
                 awaits_names = false;
             } else if let Some(mode) = value("new mode ").or(value("new file mode ")) {
                 let mode = u32::from_str_radix(mode.trim(), 8).ok().filter(|it| it >> 12 == 0o10);

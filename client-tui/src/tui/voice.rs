@@ -1,0 +1,142 @@
+//! `/voice`: push to talk, and replies that are read aloud. Nothing that is heard is sent until the user sends it.
+
+use coderd_protocol::Problem;
+use coderd_protocol::api::GetVoice;
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, abortable};
+use tokio::sync::oneshot;
+
+use super::app::{App, Effect, Then};
+use crate::audio;
+use crate::invocation::Invocation;
+
+const LISTENING: &str = "Listening. Enter ends it, and Esc drops it.";
+
+#[derive(Default)]
+pub(super) struct Voice {
+    /// Whether replies are read aloud.
+    speaks: bool,
+    /// Ends the recording.
+    stop: Option<oneshot::Sender<()>>,
+    /// The recording and then its transcription, or the speech.
+    work: Option<AbortHandle>,
+}
+
+impl Voice {
+    fn is_at_work(&self) -> bool {
+        self.work.is_some()
+    }
+
+    /// Says whether there was anything to stop.
+    fn hush(&mut self) -> bool {
+        self.stop = None;
+        self.work.take().inspect(AbortHandle::abort).is_some()
+    }
+}
+
+pub(super) fn command(app: &mut App, argument: &str) {
+    match argument {
+        "" => app.push_to_talk(),
+        "off" => {
+            app.voice.hush();
+            app.voice.speaks = false;
+            app.say("Replies are not read aloud until you next talk.");
+        }
+        _ => app.say("/voice listens, and /voice off stops reading replies aloud."),
+    }
+}
+
+impl App {
+    /// Replaces any other work of the voice.
+    fn sound<T: 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(&Invocation) -> Result<T, Problem> + 'static,
+        then: impl FnOnce(&mut App, Result<T, Problem>) + 'static,
+    ) {
+        let here = self.here.clone();
+        let (work, handle) = abortable(async move { work(&here).await });
+        self.voice.hush();
+        self.voice.work = Some(handle);
+        let finish = |result: Result<_, _>| -> Then {
+            Box::new(move |app| {
+                if let Ok(result) = result {
+                    (app.voice.work, app.voice.stop) = (None, None);
+                    then(app, result);
+                }
+            })
+        };
+        self.effects.push(Effect::Aside(work.map(finish).boxed_local()));
+    }
+
+    fn push_to_talk(&mut self) {
+        if self.stop_listening() {
+            return;
+        }
+        let (setting, (stop, stopped), recorder) = (self.setting(), oneshot::channel(), self.preferences.recorder.clone());
+        let listen = async move |here: &Invocation| {
+            let recording = async { audio::record(audio::RECORDER.start(recorder.as_deref(), &[], &here.own_env)?, stopped).await };
+            // Nobody is left to talk at length before they hear that it was for nothing.
+            let check = async { here.client.call(GetVoice::new(setting.clone())).await?.cannot_transcribe.map_or(Ok(()), Err) };
+            let (sound, ()) = tokio::try_join!(recording, check)?;
+            audio::transcribe(here, setting, &sound).await
+        };
+        self.sound(listen, |app, heard| match heard {
+            Ok(text) => {
+                let editor = &mut app.composer.editor;
+                let gap = if editor.before_cursor().ends_with(|it: char| !it.is_whitespace()) { " " } else { "" };
+                editor.insert(&format!("{gap}{text}"));
+                app.voice.speaks = true;
+                app.say(if app.is_plain { format!("Heard: {text}\nAn empty line sends it.") } else { "Enter sends it. Ctrl+Space listens again.".to_owned() });
+            }
+            Err(problem) => app.complain(&problem),
+        });
+        self.voice.stop = Some(stop);
+        self.say(LISTENING);
+    }
+
+    /// Says whether it was listening.
+    pub(super) fn stop_listening(&mut self) -> bool {
+        let was = self.voice.stop.take().is_some();
+        if was {
+            self.say("Transcribing…");
+        }
+        was
+    }
+
+    /// An open microphone is never out of sight.
+    pub(super) fn show_listening(&mut self) {
+        if self.voice.stop.is_some() && self.notice.is_empty() && !self.is_plain {
+            self.say(LISTENING);
+        }
+    }
+
+    /// Says whether the key was the voice's.
+    pub(super) fn voice_key(&mut self, key: KeyEvent) -> bool {
+        match (key.code, key.modifiers) {
+            (KeyCode::Char(' '), KeyModifiers::CONTROL) => {
+                self.push_to_talk();
+                true
+            }
+            (KeyCode::Enter, KeyModifiers::NONE) => self.stop_listening(),
+            (KeyCode::Esc, _) => self.voice.hush(),
+            _ => false,
+        }
+    }
+
+    /// Called when a turn has ended.
+    pub(super) fn read_aloud(&mut self) {
+        if self.voice.speaks && !self.voice.is_at_work() {
+            let (setting, reply, player) = (self.setting(), self.talk.view.state.reply.clone(), self.preferences.player.clone());
+            self.sound(
+                async move |here| audio::speak(here, setting, &reply, player.as_deref()).await,
+                |app, spoken| {
+                    if let Err(problem) = spoken {
+                        app.voice.speaks = false;
+                        app.complain(&problem);
+                    }
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Speech, by a provider if the settings name one, and otherwise by programs on the machine.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base64::prelude::*;
+use coderd_models::Endpoint;
+use coderd_protocol::Problem;
+use coderd_protocol::api::*;
+use coderd_voice::Scene;
+
+use super::permissions::Rehearsal;
+use super::{Command, invalid, within};
+use crate::Agent;
+
+const MAX_SPOKEN_BYTES: usize = 2000;
+/// Each format's extension, and the bytes that it has at an offset.
+const FORMATS: [(&str, usize, &[u8]); 7] = [
+    ("wav", 0, b"RIFF"),
+    ("flac", 0, b"fLaC"),
+    ("ogg", 0, b"OggS"),
+    ("m4a", 4, b"ftyp"),
+    ("webm", 0, b"\x1a\x45\xdf\xa3"),
+    ("mp3", 0, b"ID3"),
+    ("mp3", 0, b"\xff"),
+];
+
+struct Stage {
+    rehearsal: Rehearsal,
+    folders: Vec<PathBuf>,
+}
+
+impl Stage {
+    fn scene(&self) -> Scene<'_> {
+        Scene { settings: &self.rehearsal.guard.settings, env: &self.rehearsal.client, folders: &self.folders }
+    }
+}
+
+impl Agent {
+    async fn stage(self: &Arc<Self>, setting: Setting) -> Result<Stage, Problem> {
+        let rehearsal = self.rehearse(setting).await?;
+        let folders = rehearsal.guard.safe_folders(std::env::split_paths(rehearsal.client.get("PATH").unwrap_or_default()));
+        Ok(Stage { rehearsal, folders })
+    }
+
+    async fn audio_endpoint(&self, Stage { rehearsal, .. }: &Stage, name: &str) -> Result<Endpoint, Problem> {
+        let models = self.models(&rehearsal.guard.settings, &rehearsal.client).await?;
+        let main = rehearsal.model.clone().or_else(|| models.sources().choose(&[]).ok()).unwrap_or_default();
+        models.beside(name, &main).await
+    }
+
+    /// `voice/status`
+    pub async fn voice_status(self: &Arc<Self>, request: GetVoice) -> Result<VoiceStatus, Problem> {
+        let stage = self.stage(request.setting).await?;
+        let (scene, mut status) = (stage.scene(), VoiceStatus::new().download(self.voice.download()));
+        status.cannot_transcribe = match &scene.settings.voice.transcriber {
+            Some(name) => self.audio_endpoint(&stage, name).await.err(),
+            None => self.voice.listener(&scene).err(),
+        };
+        status.cannot_speak = match &scene.settings.voice.speaker {
+            Some(name) => self.audio_endpoint(&stage, name).await.err(),
+            None => self.voice.speaker(&scene).err(),
+        };
+        Ok(status)
+    }
+
+    /// `voice/setup`
+    pub async fn set_up_voice(self: &Arc<Self>, request: SetUpVoice, _: Option<&Command>) -> Result<Done, Problem> {
+        self.voice.fetch(&self.stage(request.setting).await?.scene(), &self.http).await.map(|()| Done::new())
+    }
+
+    /// `voice/transcribe`
+    pub async fn transcribe(self: &Arc<Self>, request: Transcribe) -> Result<Transcription, Problem> {
+        let audio = BASE64_STANDARD.decode(request.audio).map_err(|_| invalid("`audio` is not base64"))?;
+        let format = FORMATS.iter().find(|(_, at, mark)| audio.get(*at..).is_some_and(|it| it.starts_with(mark)));
+        let (extension, ..) = format.ok_or_else(|| invalid("that is no audio file").advise("Give a WAV, MP3, FLAC or Ogg file."))?;
+        let stage = self.stage(request.setting).await?;
+        let settings = &stage.scene().settings.voice;
+        Ok(Transcription::new(match &settings.transcriber {
+            Some(name) => {
+                let endpoint = self.audio_endpoint(&stage, name).await?;
+                self.http.transcribe(&endpoint, audio, extension, settings.language.clone()).await.map_err(|it| it.problem)?
+            }
+            None => self.voice.transcribe(&stage.scene(), &audio).await?,
+        }))
+    }
+
+    /// `voice/speak`
+    pub async fn speak(self: &Arc<Self>, request: Speak) -> Result<Speech, Problem> {
+        within("the text", request.text.len(), MAX_SPOKEN_BYTES)?;
+        let stage = self.stage(request.setting).await?;
+        let settings = &stage.scene().settings.voice;
+        let audio = match &settings.speaker {
+            Some(name) => {
+                let endpoint = self.audio_endpoint(&stage, name).await?;
+                self.http.speak(&endpoint, &request.text, &settings.speaker_voice).await.map_err(|it| it.problem)?
+            }
+            None => self.voice.speak(&stage.scene(), &request.text).await?,
+        };
+        Ok(Speech::new(BASE64_STANDARD.encode(audio)))
+    }
+}

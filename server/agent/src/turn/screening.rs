@@ -1,0 +1,40 @@
+//! Guardrails on what a turn takes in and gives out. Each text is judged before it is committed, so the log has only what passed.
+
+use coderd_models::Reply;
+use coderd_protocol::event::{Screened, StopReason};
+
+use super::admission::Acted;
+use super::{Means, Turn};
+use crate::guardrails::{Ruling, Screen};
+
+impl Turn {
+    pub(super) fn screen(&self, on: Screened, means: &Means) -> Option<Screen> {
+        self.session.agent.screen(on, &means.guard, &means.environment.client, Some(&self.open.request.model))
+    }
+
+    /// `None` if the turn is stopped first.
+    pub(super) async fn screen_reply(&self, means: &Means, reply: &mut Reply) -> Option<Ruling> {
+        let Some(screen) = self.screen(Screened::Reply, means) else { return Some(Ruling::default()) };
+        let ruling = self.unless_stopped(screen.apply(vec![&mut reply.reasoning, &mut reply.text])).await?;
+        // The provider's own form of the reply has the text too.
+        reply.native.take_if(|_| ruling.has_changed());
+        if let Some(refusal) = ruling.refusal() {
+            (reply.text, reply.calls, reply.stop) = (refusal, Vec::new(), StopReason::End);
+        }
+        Some(ruling)
+    }
+
+    pub(super) async fn screen_result(&self, means: &Means, Acted { call_id, outcome, .. }: &mut Acted) -> Ruling {
+        let Some(screen) = self.screen(Screened::Content, means) else { return Ruling::default() };
+        let ruling = self.cancel.run_until_cancelled(screen.apply(vec![&mut outcome.output])).await;
+        let refusal = ruling.as_ref().map_or(Some("The turn was stopped before it had been checked.".to_owned()), Ruling::refusal);
+        outcome.spool_is_spare |= ruling.as_ref().is_none_or(Ruling::has_changed);
+        if let Some(refusal) = refusal {
+            outcome.output = format!("The call ran, and its result is withheld. {refusal} Don't get it another way.");
+            outcome.image = None;
+        }
+        let mut ruling = ruling.unwrap_or_default();
+        ruling.decisions.iter_mut().for_each(|it| it.call_id = Some(call_id.clone()));
+        ruling
+    }
+}
