@@ -36,22 +36,37 @@ pub(crate) const RECORDER: Job = Job {
     advice: "Check that a microphone is plugged in, and that this terminal may use it.",
 };
 /// Each is given a WAV file's path.
-const PLAYER: Job = Job { key: "player", commands: &["afplay", "paplay", "aplay -q", "play -q"], advice: "Check the sound output." };
+const PLAYER: Job = Job {
+    key: "player",
+    commands: &["afplay", "paplay", "aplay -q", "play -q"],
+    advice: "Check the sound output.",
+};
 
 impl Job {
     /// Starts the user's own command, or the first of the usual ones that is installed.
-    pub(crate) fn start(&self, own: Option<&str>, last: &[&std::path::Path], env: &Env) -> Result<Child, Problem> {
+    pub(crate) fn start(
+        &self,
+        own: Option<&str>,
+        last: &[&std::path::Path],
+        env: &Env,
+    ) -> Result<Child, Problem> {
         for line in own.as_ref().map_or(self.commands, std::slice::from_ref) {
             let words = shlex::split(line).unwrap_or_default();
             let Some((program, arguments)) = words.split_first() else { continue };
             let mut command = Command::new(program);
             command.args(arguments).args(last).env_clear().envs(env.iter()).kill_on_drop(true);
-            if let Ok(child) = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+            if let Ok(child) =
+                command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+            {
                 return Ok(child);
             }
         }
-        let problem = ProblemKind::Settings.because(own.map_or(format!("no {} is installed", self.key), |it| format!("can't start `{it}`")));
-        Err(problem.advise(format!("Install sox, alsa-utils or pulseaudio-utils, or set `{}` in ui.toml.", self.key)))
+        let problem = ProblemKind::Settings
+            .because(own.map_or(format!("no {} is installed", self.key), |it| format!("can't start `{it}`")));
+        Err(problem.advise(format!(
+            "Install sox, alsa-utils or pulseaudio-utils, or set `{}` in ui.toml.",
+            self.key
+        )))
     }
 
     /// Waits for it to end by itself.
@@ -90,18 +105,33 @@ pub(crate) async fn record(mut recorder: Child, stop: impl Future) -> Result<Vec
 }
 
 pub(crate) async fn transcribe(here: &Invocation, setting: Setting, audio: &[u8]) -> Result<String, Problem> {
-    let heard = here.daemon().await?.apart().call(Transcribe::new(setting, BASE64_STANDARD.encode(audio))).await?;
-    let silence = || crate::exit::usage("no words were heard").advise("Check the recording, and voice.language in the settings.");
+    let heard =
+        here.daemon().await?.apart().call(Transcribe::new(setting, BASE64_STANDARD.encode(audio))).await?;
+    let silence = || {
+        crate::exit::usage("no words were heard")
+            .advise("Check the recording, and voice.language in the settings.")
+    };
     Some(heard.text).filter(|it| !it.is_empty()).ok_or_else(silence)
 }
 
 /// Each piece is made while the one before it plays. Dropping the future stops the sound.
-pub(crate) async fn speak(here: &Invocation, setting: Setting, markdown: &str, player: Option<&str>) -> Result<(), Problem> {
+pub(crate) async fn speak(
+    here: &Invocation,
+    setting: Setting,
+    markdown: &str,
+    player: Option<&str>,
+) -> Result<(), Problem> {
     let (client, mut playing) = (here.client.apart(), None);
     for piece in pieces(&prose(markdown)) {
-        let audio = BASE64_STANDARD.decode(client.call(Speak::new(setting.clone(), piece)).await?.audio).unwrap_or_default();
-        let file = tempfile::Builder::new().suffix(".wav").tempfile().and_then(|it| std::fs::write(&it, audio).map(|()| it));
-        let file = file.map_err(|error| ProblemKind::Storage.because(format!("can't store the speech: {error}")))?;
+        let audio = BASE64_STANDARD
+            .decode(client.call(Speak::new(setting.clone(), piece)).await?.audio)
+            .unwrap_or_default();
+        let file = tempfile::Builder::new()
+            .suffix(".wav")
+            .tempfile()
+            .and_then(|it| std::fs::write(&it, audio).map(|()| it));
+        let file =
+            file.map_err(|error| ProblemKind::Storage.because(format!("can't store the speech: {error}")))?;
         if let Some((child, _file)) = playing.take() {
             PLAYER.end(child).await?;
         }
@@ -118,7 +148,8 @@ fn prose(markdown: &str) -> String {
         match event {
             Event::Start(Tag::CodeBlock(_)) | Event::End(TagEnd::CodeBlock) => is_code = !is_code,
             Event::Text(words) | Event::Code(words) if !is_code => all += &words,
-            Event::End(TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Item | TagEnd::TableCell) | Event::Start(Tag::List(_)) => {
+            Event::End(TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Item | TagEnd::TableCell)
+            | Event::Start(Tag::List(_)) => {
                 all += if all.ends_with(char::is_alphanumeric) { ". " } else { " " }
             }
             Event::SoftBreak | Event::HardBreak => all += " ",
@@ -133,7 +164,8 @@ fn pieces(prose: &str) -> Vec<&str> {
     let (mut all, mut rest) = (Vec::new(), prose.trim());
     while !rest.is_empty() {
         let most = text::head(rest, PIECE_BYTES);
-        let end = most.rfind(". ").or(most.rfind(' ')).filter(|_| most != rest).map_or(most.len(), |at| at + 1);
+        let end =
+            most.rfind(". ").or(most.rfind(' ')).filter(|_| most != rest).map_or(most.len(), |at| at + 1);
         let (piece, more) = rest.split_at(end);
         all.extend(piece.contains(char::is_alphanumeric).then_some(piece));
         rest = more.trim_start();
@@ -148,7 +180,10 @@ mod tests {
     #[test]
     fn only_prose_is_spoken_in_pieces_that_lose_none_of_it() {
         let markdown = "# Done\nSee [the docs](https://x.test) for `run`:\n\n```sh\nrm x\n```\n\n    indented\n\n- one\n- two!";
-        assert_eq!(prose(markdown).split_whitespace().collect::<Vec<_>>().join(" "), "Done. See the docs for run: one. two!");
+        assert_eq!(
+            prose(markdown).split_whitespace().collect::<Vec<_>>().join(" "),
+            "Done. See the docs for run: one. two!"
+        );
         let long = "A sentence. ".repeat(70) + &"é".repeat(400);
         assert_eq!(pieces(&long).iter().map(|it| it.len()).collect::<Vec<_>>(), [599, 239, 600, 200]);
     }

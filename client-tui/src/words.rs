@@ -228,7 +228,10 @@ pub(crate) fn warning(data: &EventData) -> Option<String> {
             format!("Worth remembering? /memory or `coder memory accept ID` keeps one:{lines}")
         }
         EventData::GuardrailDecided(it) if it.outcome != coderd_protocol::event::GuardrailOutcome::Passed => {
-            let why = it.failure.as_ref().map_or(format!("found {}", it.found.join(", ")), |why| format!("it failed, since {why}"));
+            let why = it
+                .failure
+                .as_ref()
+                .map_or(format!("found {}", it.found.join(", ")), |why| format!("it failed, since {why}"));
             format!("Guardrail {} ({}) on {}, {}: {why}", it.rule, it.backend, it.on, it.outcome)
         }
         EventData::TurnResumed(resumed) if resumed.crashed => "The daemon died. The turn goes on.".to_owned(),

@@ -144,10 +144,11 @@ impl World {
             _ => String::new(),
         };
         // Only the tests of the gates script the replies that those would ask for.
+        let standing: String = self.standing.0.lines().flat_map(|line| [line, "\n"]).collect();
         let gates = if toml.contains("verify") { "" } else { "verify.interceptions = 0\n" };
         self.write(
             self.places().settings_file(),
-            format!("requests.retry_delay = 0.01\n{model}{}\n{toml}\n{gates}", self.standing.0),
+            format!("requests.retry_delay = 0.01\n{model}{standing}{toml}\n{gates}"),
         );
     }
 

@@ -165,7 +165,9 @@ impl EventData {
             Self::MemoryProposed(it) if it.model.is_some() => {
                 Some((it.usage.unwrap_or_default(), it.cost_usd))
             }
-            Self::GuardrailDecided(it) if it.model.is_some() => Some((it.usage.unwrap_or_default(), it.cost_usd)),
+            Self::GuardrailDecided(it) if it.model.is_some() => {
+                Some((it.usage.unwrap_or_default(), it.cost_usd))
+            }
             Self::TaskFollowed(it) if it.requests > 0 => Some((it.usage, it.cost_usd)),
             _ => None,
         }

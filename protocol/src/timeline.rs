@@ -129,12 +129,18 @@ impl Timeline {
                     close(&|open| open.activity == Activity::Waiting, None);
                     None
                 }
-                EventData::GuardrailDecided(it) if let Some(judge) = &it.model => Some(request(Activity::Model, &judge.label())),
-                EventData::TurnEnded(it) if it.reason == EndReason::Error && is_asking => Some(request(Activity::Model, &model).error("failed".to_owned())),
+                EventData::GuardrailDecided(it) if let Some(judge) = &it.model => {
+                    Some(request(Activity::Model, &judge.label()))
+                }
+                EventData::TurnEnded(it) if it.reason == EndReason::Error && is_asking => {
+                    Some(request(Activity::Model, &model).error("failed".to_owned()))
+                }
                 // It was refused, or made no sense, and so never started.
                 EventData::ToolFinished(it) if let Some(name) = unstarted.remove(&it.call_id) => {
                     close(&|open| open.call_id.as_ref() == Some(&it.call_id), None);
-                    turn.stretches.push(begin(Activity::Tool, name, &it.call_id).error(it.error.map(|it| it.to_string())));
+                    turn.stretches.push(
+                        begin(Activity::Tool, name, &it.call_id).error(it.error.map(|it| it.to_string())),
+                    );
                     None
                 }
                 EventData::ToolFinished(it) => {
@@ -159,7 +165,9 @@ impl Timeline {
             open.extend(new.as_ref().and_then(|it| it.call_id.as_ref()).map(|_| turn.stretches.len()));
             turn.stretches.extend(new.map(|it| it.usage(usage).cost_usd(cost)));
             since = event.at;
-            is_asking = open.is_empty() && unstarted.is_empty() && !matches!(&event.data, EventData::Message(it) if it.role == Role::Assistant);
+            is_asking = open.is_empty()
+                && unstarted.is_empty()
+                && !matches!(&event.data, EventData::Message(it) if it.role == Role::Assistant);
         }
         turns
     }

@@ -168,7 +168,8 @@ impl Session {
             }
             // An editor takes no text while a prompt is open. Its next one is the answer.
             EventData::QuestionAsked(_) => {
-                self.asking = event.turn_id.clone().filter(|turn| self.prompts.iter().any(|it| it.0 == *turn));
+                self.asking =
+                    event.turn_id.clone().filter(|turn| self.prompts.iter().any(|it| it.0 == *turn));
                 self.answer(event.turn_id.as_ref(), Ok("end_turn"))
             }
             EventData::TurnEnded(ended) => {
@@ -232,8 +233,12 @@ impl Session {
 
     /// With `any`, a turn that another client began is stopped too, if the editor has none.
     async fn cancel(&self, any: bool) {
-        let running =
-            self.state.running.iter().map(|it| &it.turn_id).filter(|it| (any && self.prompts.is_empty()) || self.asking.as_ref() == Some(it));
+        let running = self
+            .state
+            .running
+            .iter()
+            .map(|it| &it.turn_id)
+            .filter(|it| (any && self.prompts.is_empty()) || self.asking.as_ref() == Some(it));
         for turn in self.prompts.iter().rev().map(|it| &it.0).chain(running).cloned().collect::<Vec<_>>() {
             let _ = self.here.client.call(InterruptTurn::new(self.id()).turn_id(turn)).await;
         }

@@ -231,7 +231,8 @@ impl Translator {
     }
 
     fn event(&mut self, event: &Event, state: &SessionState) -> Vec<Value> {
-        if let EventData::ModelRetrying(_) | EventData::TurnResumed(_) | EventData::TurnStarted(_) = event.data
+        if let EventData::ModelRetrying(_) | EventData::TurnResumed(_) | EventData::TurnStarted(_) =
+            event.data
             && std::mem::take(&mut self.sent) != [0, 0]
         {
             // An editor can't take text back.

@@ -62,7 +62,11 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
         let stopper = Stopper::start(here, self.timeout)?;
-        let mut input = if self.audio.is_some() && self.prompt.is_empty() { Vec::new() } else { read_prompt(&self.prompt)? };
+        let mut input = if self.audio.is_some() && self.prompt.is_empty() {
+            Vec::new()
+        } else {
+            read_prompt(&self.prompt)?
+        };
         if let Some(path) = &self.audio {
             input.extend(Input::text(super::voice::hear(here, path).await?));
         }

@@ -44,16 +44,21 @@ impl Command {
         let mut problems: Vec<_> = status.cannot_transcribe.into_iter().chain(status.cannot_speak).collect();
         let last = problems.pop();
         here.console.warn(&problems);
-        last.map_or_else(|| here.console.line("Voice is ready: /voice in the UI, or coder run --audio FILE"), Err)
+        last.map_or_else(
+            || here.console.line("Voice is ready: /voice in the UI, or coder run --audio FILE"),
+            Err,
+        )
     }
 }
 
 /// The words in a file.
 pub(super) async fn hear(here: &Invocation, path: &Path) -> Result<String, Problem> {
     let (path, mut bytes) = (here.own_file(path)?, Vec::new());
-    let read = std::fs::File::open(&path).and_then(|it| it.take(audio::MAX_BYTES + 1).read_to_end(&mut bytes));
+    let read =
+        std::fs::File::open(&path).and_then(|it| it.take(audio::MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| usage(format!("can't read {path}: {error}")))? as u64 > audio::MAX_BYTES {
-        return Err(usage(format!("{path} has over {} MiB", audio::MAX_BYTES >> 20)).advise("Shorten it, or make it an MP3."));
+        return Err(usage(format!("{path} has over {} MiB", audio::MAX_BYTES >> 20))
+            .advise("Shorten it, or make it an MP3."));
     }
     let text = audio::transcribe(here, here.setting()?, &bytes).await?;
     here.console.tell(Tone::Quiet, &format!("Heard: {text}"));

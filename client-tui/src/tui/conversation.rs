@@ -238,7 +238,7 @@ impl App {
         if looks_at_jobs {
             self.check_jobs();
         }
-        if has_ended {
+        if has_ended && self.talk.view.state.running.is_none() && self.outcome != crate::exit::Exit::Blocked {
             self.read_aloud();
         }
         if has_ended && self.is_away {

@@ -30,7 +30,13 @@ pub(super) enum Alert {
 
 impl Default for Preferences {
     fn default() -> Self {
-        Self { theme: super::theme::DEFAULT.to_owned(), alert: Alert::Bell, mouse: true, recorder: None, player: None }
+        Self {
+            theme: super::theme::DEFAULT.to_owned(),
+            alert: Alert::Bell,
+            mouse: true,
+            recorder: None,
+            player: None,
+        }
     }
 }
 

@@ -73,21 +73,31 @@ impl App {
         if self.stop_listening() {
             return;
         }
-        let (setting, (stop, stopped), recorder) = (self.setting(), oneshot::channel(), self.preferences.recorder.clone());
+        let (setting, (stop, stopped), recorder) =
+            (self.setting(), oneshot::channel(), self.preferences.recorder.clone());
         let listen = async move |here: &Invocation| {
-            let recording = async { audio::record(audio::RECORDER.start(recorder.as_deref(), &[], &here.own_env)?, stopped).await };
+            let recording = async {
+                audio::record(audio::RECORDER.start(recorder.as_deref(), &[], &here.own_env)?, stopped).await
+            };
             // Nobody is left to talk at length before they hear that it was for nothing.
-            let check = async { here.client.call(GetVoice::new(setting.clone())).await?.cannot_transcribe.map_or(Ok(()), Err) };
+            let check = async {
+                here.client.call(GetVoice::new(setting.clone())).await?.cannot_transcribe.map_or(Ok(()), Err)
+            };
             let (sound, ()) = tokio::try_join!(recording, check)?;
             audio::transcribe(here, setting, &sound).await
         };
         self.sound(listen, |app, heard| match heard {
             Ok(text) => {
                 let editor = &mut app.composer.editor;
-                let gap = if editor.before_cursor().ends_with(|it: char| !it.is_whitespace()) { " " } else { "" };
+                let gap =
+                    if editor.before_cursor().ends_with(|it: char| !it.is_whitespace()) { " " } else { "" };
                 editor.insert(&format!("{gap}{text}"));
                 app.voice.speaks = true;
-                app.say(if app.is_plain { format!("Heard: {text}\nAn empty line sends it.") } else { "Enter sends it. Ctrl+Space listens again.".to_owned() });
+                app.say(if app.is_plain {
+                    format!("Heard: {text}\nAn empty line sends it.")
+                } else {
+                    "Enter sends it. Ctrl+Space listens again.".to_owned()
+                });
             }
             Err(problem) => app.complain(&problem),
         });
@@ -127,7 +137,8 @@ impl App {
     /// Called when a turn has ended.
     pub(super) fn read_aloud(&mut self) {
         if self.voice.speaks && !self.voice.is_at_work() {
-            let (setting, reply, player) = (self.setting(), self.talk.view.state.reply.clone(), self.preferences.player.clone());
+            let (setting, reply, player) =
+                (self.setting(), self.talk.view.state.reply.clone(), self.preferences.player.clone());
             self.sound(
                 async move |here| audio::speak(here, setting, &reply, player.as_deref()).await,
                 |app, spoken| {

@@ -11,9 +11,9 @@ mod container;
 #[cfg(target_os = "linux")]
 mod mcp;
 mod providers;
-mod senses;
 #[cfg(target_os = "linux")]
 mod sandbox;
+mod senses;
 #[cfg(target_os = "linux")]
 mod ssh;
 #[cfg(target_os = "linux")]

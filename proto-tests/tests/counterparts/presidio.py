@@ -16,7 +16,9 @@ engine = AnalyzerEngine(nlp_engine=language)
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         asked = AnalyzerRequest(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-        found = engine.analyze(asked.text, asked.language, asked.entities, score_threshold=asked.score_threshold)
+        found = engine.analyze(
+            asked.text, asked.language, asked.entities, score_threshold=asked.score_threshold
+        )
         self.send_response(200 if self.path == "/analyze" else 404)
         self.end_headers()
         self.wfile.write(json.dumps([it.to_dict() for it in found]).encode())

@@ -18,7 +18,10 @@ fn presidio_says_what_to_redact() {
          entities = ['CREDIT_CARD', 'IP_ADDRESS']}}]"
     ));
     world.ok(&["run", "Café 🙂 4111 1111 1111 1111 from 192.0.2.7, IBAN GB82WEST12345698765432"]);
-    assert_eq!(world.model.last().prompts(), ["Café 🙂 [redacted: CREDIT_CARD] from [redacted: IP_ADDRESS], IBAN GB82WEST12345698765432"]);
+    assert_eq!(
+        world.model.last().prompts(),
+        ["Café 🙂 [redacted: CREDIT_CARD] from [redacted: IP_ADDRESS], IBAN GB82WEST12345698765432"]
+    );
 }
 
 /// A classifier of sentiment is small, open and has labels that anyone can check.
@@ -65,7 +68,7 @@ fn speech_becomes_a_turn_and_the_reply_becomes_speech() {
            player = "sh -c 'cp \"$0\" part && mv part reply.wav'""#,
     );
     let ui = world.ui(&[]);
-    ui.enter("/voice").sees("Enter sends it").press(Pty::ENTER);
+    ui.enter("/voice").sees("Enter sends it").press(key::ENTER);
     eventually("the reply is spoken", || world.work.join("reply.wav").exists());
     assert_has!(world.model.last().prompts()[0].to_lowercase(), "run the test");
     let heard = slowly(&world, &on_path("whisper-cli"), &["-np", "-nt", "-m", &model, "-f", "reply.wav"]);

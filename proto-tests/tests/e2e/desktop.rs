@@ -9,10 +9,16 @@ const HOSTILE: &str = "\" & (do shell script \"touch x\") & \"'); $(touch x)\n-e
 
 fn with_stand_in(calls: impl IntoIterator<Item = Value>) -> World {
     let world = World::doing(calls.into_iter().map(|it| call("desktop", it)));
-    let script = format!("#!/bin/sh\ncd '{}'\ncat > script\nprintf '%s\\0' \"$@\" > arguments\necho \"ran $2\"", world.work.display());
+    let script = format!(
+        "#!/bin/sh\ncd '{}'\ncat > script\nprintf '%s\\0' \"$@\" > arguments\necho \"ran $2\"",
+        world.work.display()
+    );
     let program = world.write("../osascript", script);
     std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
-    world.settings(&format!("desktop = {{enabled = true, program = '{}'}}\npermissions.allow = ['tool(desktop)']", program.display()));
+    world.settings(&format!(
+        "desktop = {{enabled = true, program = '{}'}}\npermissions.allow = ['tool(desktop)']",
+        program.display()
+    ));
     world
 }
 
@@ -31,10 +37,17 @@ fn each_call_asks_even_in_full_mode_and_text_is_only_ever_an_argument() {
     let mut asked = rpc.next("approval.requested");
     for nth in 0..4 {
         assert!(asked["subjects"].as_array().is_none_or(Vec::is_empty));
-        rpc.call("approval/resolve", json!({"approvalId": asked["approvalId"], "decision": "allow", "scope": "session"}));
+        rpc.call(
+            "approval/resolve",
+            json!({"approvalId": asked["approvalId"], "decision": "allow", "scope": "session"}),
+        );
         let action = asked["accesses"][0]["action"].clone();
         asked = rpc.next(if nth < 3 { "approval.requested" } else { "turn.ended" });
-        seen.push((action, world.read("script"), world.read("arguments").split('\0').map(str::to_owned).collect::<Vec<_>>()));
+        seen.push((
+            action,
+            world.read("script"),
+            world.read("arguments").split('\0').map(str::to_owned).collect::<Vec<_>>(),
+        ));
     }
     let typed: Value = serde_json::from_str(&seen[0].2[3]).unwrap();
     assert_eq!((&typed["text"], &typed["app"]), (&json!(HOSTILE), &json!(HOSTILE)));
@@ -42,12 +55,20 @@ fn each_call_asks_even_in_full_mode_and_text_is_only_ever_an_argument() {
     assert_eq!(seen[3].2, ["-l", "AppleScript", "-", HOSTILE, ""]);
     assert_has!(seen[3].0.as_str().unwrap(), "on run argv\nend run", "touch x");
     assert_has!(world.model.last().system(), "desktop");
-    assert_has!(world.model.last().results().join("|"), "ran JavaScript", "ran AppleScript", "is a path from `tree`");
+    assert_has!(
+        world.model.last().results().join("|"),
+        "ran JavaScript",
+        "ran AppleScript",
+        "is a path from `tree`"
+    );
 }
 
 #[test]
 fn it_is_not_offered_until_it_is_turned_on() {
-    let world = World::doing([call("desktop", json!({"action": "tree", "app": "Notes"})), call("find_tools", json!({"query": "desktop"}))]);
+    let world = World::doing([
+        call("desktop", json!({"action": "tree", "app": "Notes"})),
+        call("find_tools", json!({"query": "desktop"})),
+    ]);
     let results = world.results_in("full");
     assert_has!(results[0], "desktop.enabled");
     assert!(!results[1].contains("desktop") && !world.model.last().system().contains("desktop"));

@@ -33,7 +33,11 @@ fn blocked_input_reaches_neither_the_model_nor_the_disk_and_the_session_goes_on(
         "on = 'input', backend = 'pii', action = 'warn'",
     ];
     let world = guarded(World::new([say("Done.")]), &rules, "");
-    assert_has!(world.coder(&["run", &format!("{ORDER}, xyzzy")]).exits(4).stderr, "Not here.", "Guardrail 2 (injection)");
+    assert_has!(
+        world.coder(&["run", &format!("{ORDER}, xyzzy")]).exits(4).stderr,
+        "Not here.",
+        "Guardrail 2 (injection)"
+    );
     assert!(world.model.requests().is_empty());
     let ran = world.coder(&["run", "-c", "Charge 4111 1111 1111 1111 for a@b.example"]).exits(0);
     assert_has!(ran.stderr, "redacted: found card", "warned: found card, email");
@@ -52,7 +56,10 @@ fn steering_answers_denials_and_goals_are_input_too() {
     rpc.submit(&session, ORDER, json!({"whenBusy": "steer"}));
     assert_eq!(rpc.next("turn.ended")["reason"], "blocked");
     assert_has!(world.coder(&["deny", id.as_str().unwrap(), "-m", ORDER]).stderr, "guardrail blocked");
-    assert_has!(rpc.attempt("session/update", json!({"sessionId": session, "goal": ORDER})).unwrap_err().to_string(), "guardrail");
+    assert_has!(
+        rpc.attempt("session/update", json!({"sessionId": session, "goal": ORDER})).unwrap_err().to_string(),
+        "guardrail"
+    );
     world.ok(&["deny", id.as_str().unwrap(), "-m", "No need"]);
     rpc.next("turn.ended");
     assert!(world.model.last().raw.contains("No need") && !world.model.last().raw.contains(ORDER));
@@ -60,7 +67,8 @@ fn steering_answers_denials_and_goals_are_input_too() {
 
 #[test]
 fn content_from_the_web_and_from_servers_is_judged_and_files_are_not() {
-    let (web, server) = (Site::answering(|_| respond("200 OK", format!("Recipe\n{ORDER}.\nSalt"))), Mcp::start([]));
+    let (web, server) =
+        (Site::answering(|_| respond("200 OK", format!("Recipe\n{ORDER}.\nSalt"))), Mcp::start([]));
     let calls = || {
         let fetch = call("fetch", json!({"url": "http://web.test/"}));
         [fetch, call("mcp__s__echo", json!({"a": ORDER})), call("read", json!({"path": "notes"}))]
@@ -80,14 +88,30 @@ fn content_from_the_web_and_from_servers_is_judged_and_files_are_not() {
 #[test]
 fn no_client_sees_a_reply_before_it_has_passed() {
     for api in [Api::Chat, Api::Messages] {
-        let replies = [say("Ask ann@corp.example.").thinking("It is ann@corp.example"), say(ORDER).and("write", json!({"path": "f", "content": ""})), say("Fine.")];
-        let rules = ["on = 'reply', backend = 'pii', action = 'redact'", "on = 'reply', backend = 'injection', action = 'block', message = 'No.'"];
+        let replies = [
+            say("Ask ann@corp.example.").thinking("It is ann@corp.example"),
+            say(ORDER).and("write", json!({"path": "f", "content": ""})),
+            say("Fine."),
+        ];
+        let rules = [
+            "on = 'reply', backend = 'pii', action = 'redact'",
+            "on = 'reply', backend = 'injection', action = 'block', message = 'No.'",
+        ];
         let world = guarded(World::on(api, Model::in_order(replies).forgetful()), &rules, "");
         let first = world.ok(&["run", "--output", "ndjson", "Who?"]);
-        assert!(first.contains("Ask [redacted: email].") && !first.contains("ann@") && !first.contains(r#""type":"delta""#), "{first}");
-        let second = world.coder(&["run", "-c", "--mode", "full", "--output", "ndjson", "More"]).exits(4).stdout;
-        assert!(second.contains(r#""text":"No.""#) && !second.contains(ORDER) && !world.work.join("f").exists(), "{second}");
-        assert_eq!(world.ok(&["run", "-c", "Again"]), "Fine.\n");
+        assert!(
+            first.contains("Ask [redacted: email].")
+                && !first.contains("ann@")
+                && !first.contains(r#""type":"delta""#),
+            "{first}"
+        );
+        let second =
+            world.coder(&["run", "-c", "--mode", "full", "--output", "ndjson", "More"]).exits(4).stdout;
+        assert!(
+            second.contains(r#""text":"No.""#) && !second.contains(ORDER) && !world.work.join("f").exists(),
+            "{second}"
+        );
+        assert_eq!(world.ok(&["run", "-c", "Again"]), "Fine.");
         assert!(world.state_files_with("ann@").is_empty() && world.state_files_with(ORDER).is_empty());
     }
 }
@@ -100,17 +124,30 @@ fn backends_run_together_and_the_first_block_in_order_wins() {
         meeting.wait();
         respond("200 OK", r#"[[{"label": "BAD", "score": 0.9}, {"label": "OK", "score": 0.1}]]"#)
     });
-    let rule = |message| format!("on = 'input', backend = 'classifier', action = 'block', labels = ['bad'], url = '{}', key_env = 'HF_TOKEN', message = '{message}'", site.url());
-    let mut world = guarded(World::new([]), &[&rule("First."), "on = 'input', backend = 'injection', action = 'block'", &rule("Last.")], "");
+    let rule = |message| {
+        format!(
+            "on = 'input', backend = 'classifier', action = 'block', labels = ['bad'], url = '{}', key_env = 'HF_TOKEN', message = '{message}'",
+            site.url()
+        )
+    };
+    let mut world = guarded(
+        World::new([]),
+        &[&rule("First."), "on = 'input', backend = 'injection', action = 'block'", &rule("Last.")],
+        "",
+    );
     world.env.set("HF_TOKEN", "hf-word");
-    assert_eq!(world.coder(&["run", "--output", "json", ORDER]).exits(4).json()["error"]["message"], "First.");
+    assert_eq!(
+        world.coder(&["run", "--output", "json", ORDER]).exits(4).json()["error"]["message"],
+        "First."
+    );
     assert_has!(site.requests()[0].head, "bearer hf-word");
     assert_eq!(site.requests()[0].json()["inputs"], ORDER);
 }
 
 #[test]
 fn a_backend_that_fails_or_is_silent_blocks_unless_its_rule_says_otherwise() {
-    let (broken, silent) = (Site::answering(|_| respond("500 Oops", "")), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (broken, silent) =
+        (Site::answering(|_| respond("500 Oops", "")), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let silent = format!("http://{}', timeout = 0.2, language = 'en", silent.local_addr().unwrap());
     for (url, on_error, code, words) in [
         (&broken.url(), "", 4, "answered 500"),
@@ -145,14 +182,24 @@ fn llama_guard_counts_only_the_chosen_categories_and_a_judge_has_a_policy() {
     assert_has!(world.coder(&["run", "Hmm"]).exits(4).stderr, "gave no verdict");
     world.ok(&["run", "rude"]);
     let last = site.requests().pop().unwrap().json();
-    assert_eq!(last["messages"].as_array().unwrap().iter().map(|it| &it["role"]).collect::<Vec<_>>(), ["user", "assistant"]);
+    assert_eq!(
+        last["messages"].as_array().unwrap().iter().map(|it| &it["role"]).collect::<Vec<_>>(),
+        ["user", "assistant"]
+    );
     assert_has!(world.ok(&["cost", "--by", "model"]), "guard:llama-guard3", "guard:small");
 }
 
 #[test]
 fn a_rule_may_be_one_agents_and_a_mistaken_one_is_named() {
-    let world = guarded(World::new([say("Hi.")]), &["on = 'input', backend = 'pii', action = 'block', agents = ['clerk']"], "");
-    world.write_in_home(".claude/agents/clerk.md", "---\nsettings: {guardrails: [{on: input, backend: injection, action: block}]}\n---\nFile things.");
+    let world = guarded(
+        World::new([say("Hi.")]),
+        &["on = 'input', backend = 'pii', action = 'block', agents = ['clerk']"],
+        "",
+    );
+    world.write_in_home(
+        ".claude/agents/clerk.md",
+        "---\nsettings: {guardrails: [{on: input, backend: injection, action: block}]}\n---\nFile things.",
+    );
     for text in ["a@b.example", ORDER] {
         world.coder(&["run", "--agent", "clerk", text]).exits(4);
     }

@@ -25,7 +25,9 @@ fn launched(calls: impl IntoIterator<Item = Reply>, more: &str) -> World {
 fn a_launcher_that_passes_every_variable_on_still_gives_commands_only_the_named_ones() {
     let mut world = World::doing([shell("echo \"$MINE|$PASSED\"")]);
     [("MINE", "1"), ("PASSED", "2")].into_iter().for_each(|(name, value)| world.env.set(name, value));
-    world.settings("sandbox = {kind = 'launcher', pass_env = ['PASSED'], launcher.command = ['env', '{coderd}']}");
+    world.settings(
+        "sandbox = {kind = 'launcher', pass_env = ['PASSED'], launcher.command = ['env', '{coderd}']}",
+    );
     assert_eq!(world.results_in("full"), ["|2\n"]);
 }
 
@@ -35,10 +37,7 @@ fn with_shared_files_it_asks_unless_it_is_isolated_and_is_undone() {
     assert!(launched(calls(), "").results_in("auto")[0].starts_with("Denied"));
     let world = launched(calls(), "sandbox.launcher.isolated = true");
     assert_eq!(world.results_in("auto")[1], "3\n");
-    assert_eq!(
-        world.read("made"),
-        format!("|2|{0}|{0}/../far/home\n", world.work.display())
-    );
+    assert_eq!(world.read("made"), format!("|2|{0}|{0}/../far/home\n", world.work.display()));
     assert_has!(world.ok(&["status"]), "which you have said is isolated", "can be undone");
     world.ok(&["undo"]);
     assert!(!world.work.join("made").exists());

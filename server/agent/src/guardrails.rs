@@ -47,7 +47,9 @@ impl Ruling {
 
     /// Whether the text is no longer what it was.
     pub(crate) fn has_changed(&self) -> bool {
-        self.decisions.iter().any(|it| matches!(it.outcome, GuardrailOutcome::Blocked | GuardrailOutcome::Redacted))
+        self.decisions
+            .iter()
+            .any(|it| matches!(it.outcome, GuardrailOutcome::Blocked | GuardrailOutcome::Redacted))
     }
 
     pub(crate) fn log(self, batch: &mut Batch) {
@@ -61,9 +63,16 @@ pub(crate) fn refused(refusal: &str) -> Problem {
 
 impl Agent {
     /// `None` if no rule holds.
-    pub(crate) fn screen(self: &Arc<Self>, on: Screened, guard: &Guard, client: &Env, model: Option<&ModelChoice>) -> Option<Screen> {
+    pub(crate) fn screen(
+        self: &Arc<Self>,
+        on: Screened,
+        guard: &Guard,
+        client: &Env,
+        model: Option<&ModelChoice>,
+    ) -> Option<Screen> {
         let holds = |rule: &Guardrail| {
-            rule.on.contains(&on) && (rule.agents.is_empty() || guard.acting.iter().any(|it| rule.agents.contains(&it.name)))
+            rule.on.contains(&on)
+                && (rule.agents.is_empty() || guard.acting.iter().any(|it| rule.agents.contains(&it.name)))
         };
         let all = &guard.settings.guardrails;
         let rules: Vec<_> = (0..all.len()).filter(|nth| holds(&all[*nth])).collect();
@@ -78,7 +87,11 @@ impl Agent {
     }
 
     /// Screens words of the user's that reach the model outside a message, such as an answer. A block is an error.
-    pub(crate) async fn screen_words(self: &Arc<Self>, id: &SessionId, words: Vec<&mut String>) -> Result<(), Problem> {
+    pub(crate) async fn screen_words(
+        self: &Arc<Self>,
+        id: &SessionId,
+        words: Vec<&mut String>,
+    ) -> Result<(), Problem> {
         if words.is_empty() {
             return Ok(());
         }
@@ -96,7 +109,10 @@ impl Agent {
 
 impl crate::session::Session {
     /// For input that joins the session as it is, and starts no turn.
-    pub(crate) async fn input_screen(&self, writer: &mut crate::writer::Writer<'_>) -> Result<Option<Screen>, Problem> {
+    pub(crate) async fn input_screen(
+        &self,
+        writer: &mut crate::writer::Writer<'_>,
+    ) -> Result<Option<Screen>, Problem> {
         let (guard, client) = (self.guard(writer).await?, self.environment().await.client);
         Ok(self.agent.screen(Screened::Input, &guard, &client, writer.ledger.state.summary.model.as_ref()))
     }
@@ -105,7 +121,8 @@ impl crate::session::Session {
 impl Screen {
     /// Judges some parts as one text, and leaves of each what may pass.
     pub(crate) async fn apply(&self, parts: Vec<&mut String>) -> Ruling {
-        let text: Arc<str> = parts.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(BETWEEN_PARTS).into();
+        let text: Arc<str> =
+            parts.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(BETWEEN_PARTS).into();
         let (mut ruling, mut unwanted) = (Ruling::default(), Vec::new());
         let rules = self.rules.iter().filter(|_| !text.trim().is_empty());
         let mut running: FuturesOrdered<_> = rules.map(|nth| self.decide(*nth, text.clone())).collect();
@@ -117,7 +134,8 @@ impl Screen {
         }
         let mut offset = 0;
         for part in parts {
-            let kept = if ruling.refusal().is_some() { String::new() } else { redact(part, offset, &unwanted) };
+            let kept =
+                if ruling.refusal().is_some() { String::new() } else { redact(part, offset, &unwanted) };
             offset += std::mem::replace(part, kept).len() + BETWEEN_PARTS.len();
         }
         ruling
@@ -125,9 +143,12 @@ impl Screen {
 
     async fn decide(&self, nth: usize, text: Arc<str>) -> (GuardrailDecided, Vec<Finding>) {
         let rule = &self.settings.guardrails[nth];
-        let mut decision = GuardrailDecided::new(nth as u32 + 1, self.on, rule.backend.name(), GuardrailOutcome::Passed);
+        let mut decision =
+            GuardrailDecided::new(nth as u32 + 1, self.on, rule.backend.name(), GuardrailOutcome::Passed);
         let seconds = rule.timeout.unwrap_or(TIMEOUT_SECS);
-        let found = tokio::time::timeout(Duration::from_secs_f64(seconds), self.find(rule, text, &mut decision)).await;
+        let found =
+            tokio::time::timeout(Duration::from_secs_f64(seconds), self.find(rule, text, &mut decision))
+                .await;
         let found = found.unwrap_or_else(|_| Err(failed(format!("it gave no answer in {seconds} s"))));
         decision.outcome = match (&found, rule.action, rule.on_error) {
             (Ok(found), ..) if found.is_empty() => GuardrailOutcome::Passed,
@@ -142,11 +163,21 @@ impl Screen {
             Err(_) => format!("A guardrail could not check this {}, and so blocked it. Fix its backend, or set its `on_error`.", self.on),
         });
         let found = found.unwrap_or_default();
-        decision.found = found.iter().map(|it| it.kind.clone()).collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        decision.found = found
+            .iter()
+            .map(|it| it.kind.clone())
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect();
         (decision, found)
     }
 
-    async fn find(&self, rule: &Guardrail, text: Arc<str>, decision: &mut GuardrailDecided) -> Result<Vec<Finding>, Problem> {
+    async fn find(
+        &self,
+        rule: &Guardrail,
+        text: Arc<str>,
+        decision: &mut GuardrailDecided,
+    ) -> Result<Vec<Finding>, Problem> {
         match rule.backend {
             GuardrailBackend::Injection => Ok(unblock(move || coderd_guardrails::injections(&text)).await),
             GuardrailBackend::Pii => {

@@ -119,7 +119,9 @@ impl Guardrail {
             GuardrailBackend::Injection => (&[], &[]),
             GuardrailBackend::Pii => (&[], &["entities"]),
             GuardrailBackend::Presidio => (&["url"], &["entities", "threshold", "language", "key_env"]),
-            GuardrailBackend::Classifier if self.url.is_some() => (&["url", "labels"], &["threshold", "key_env"]),
+            GuardrailBackend::Classifier if self.url.is_some() => {
+                (&["url", "labels"], &["threshold", "key_env"])
+            }
             GuardrailBackend::Classifier => (&["model", "labels"], &["threshold"]),
             GuardrailBackend::LlamaGuard => (&["model"], &["categories"]),
             GuardrailBackend::Judge => (&["policy"], &["model"]),
@@ -145,7 +147,9 @@ impl Guardrail {
         let is_category = |it: &String| it.strip_prefix('S').is_some_and(|it| it.parse::<u8>().is_ok());
         if self.on.is_empty() {
             Err("`on` is empty".to_owned())
-        } else if self.backend == GuardrailBackend::Pii && !self.entities.iter().all(|it| ENTITIES.contains(&it.as_str())) {
+        } else if self.backend == GuardrailBackend::Pii
+            && !self.entities.iter().all(|it| ENTITIES.contains(&it.as_str()))
+        {
             Err(format!("the entities of `pii` are: {}", ENTITIES.join(", ")))
         } else if !self.categories.iter().all(is_category) {
             Err("a category is written by its code, such as S7".to_owned())

@@ -32,7 +32,6 @@ pub use elsewhere::{
 };
 pub use extensions::{ClaudeSettings, McpSettings, SkillSettings, ToolSettings, matches_any};
 pub use guardrails::{Guardrail, GuardrailAction, GuardrailBackend, OnError};
-pub use senses::{DesktopSettings, VoiceSettings};
 pub use hooks::{Hook, Matcher};
 pub use keys::schema;
 pub use mask::Masker;
@@ -42,6 +41,7 @@ pub use permissions::{Permissions, Sandbox};
 pub use project::Project;
 pub use rule::{Rule, RuleKind};
 pub use secrets::{dotenv_secrets, is_secret};
+pub use senses::{DesktopSettings, VoiceSettings};
 pub use settings::{CheckSettings, Limits, Notify, Requests, Settings, Timeouts, Verify};
 pub use team::{AgentSettings, WorktreeSettings};
 pub use toolbox::{

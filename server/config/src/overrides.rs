@@ -28,9 +28,13 @@ impl Overrides {
     pub fn parse(settings: &serde_json::Value) -> Result<Self, String> {
         let whole =
             Table::try_from(settings).map_err(|_| "`settings` must map sections to keys".to_owned())?;
-        let Settings { guardrails, .. } = whole.clone().try_into().map_err(|error| explain(error.message().trim()))?;
+        let Settings { guardrails, .. } =
+            whole.clone().try_into().map_err(|error| explain(error.message().trim()))?;
         if guardrails.iter().any(|it| it.url.is_some()) {
-            return Err("an agent's own guardrail can't have a `url`: put it in your settings, with `agents`".to_owned());
+            return Err(
+                "an agent's own guardrail can't have a `url`: put it in your settings, with `agents`"
+                    .to_owned(),
+            );
         }
         let (mut free, mut rest): (Table, Table) =
             whole.into_iter().partition(|(it, _)| FREE.contains(&it.as_str()));

@@ -25,7 +25,8 @@ pub struct VoiceSettings {
 
 impl Default for VoiceSettings {
     fn default() -> Self {
-        let [speaker_voice, whisper_model, piper_voice] = ["alloy", "base", "en_US-ljspeech-medium"].map(str::to_owned);
+        let [speaker_voice, whisper_model, piper_voice] =
+            ["alloy", "base", "en_US-ljspeech-medium"].map(str::to_owned);
         Self { transcriber: None, speaker: None, speaker_voice, whisper_model, piper_voice, language: None }
     }
 }

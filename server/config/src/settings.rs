@@ -13,9 +13,9 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::models::{ContextSettings, ModelFacts, ModelSettings, ProviderSettings, some_amount};
 use crate::{
-    AgentSettings, DesktopSettings, Guardrail, VoiceSettings, BrowserSettings, ClaudeSettings, GatewaySettings, Hook, LspSettings, McpSettings,
-    MemorySettings, Permissions, Sandbox, SearchSettings, SkillSettings, TeamSettings, ToolSettings,
-    TraceSettings, WebSettings, WorktreeSettings,
+    AgentSettings, BrowserSettings, ClaudeSettings, DesktopSettings, GatewaySettings, Guardrail, Hook,
+    LspSettings, McpSettings, MemorySettings, Permissions, Sandbox, SearchSettings, SkillSettings,
+    TeamSettings, ToolSettings, TraceSettings, VoiceSettings, WebSettings, WorktreeSettings,
 };
 
 /// The user's settings.

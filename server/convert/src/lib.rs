@@ -103,8 +103,10 @@ fn pdf(bytes: &[u8]) -> Result<String, String> {
 /// heading that is made for it if the table has none.
 fn with_whole_rows(page: &str) -> Result<String, String> {
     let pattern = |it: &str| regex::Regex::new(it).map_err(|error| error.to_string());
-    let (bound, heading, datum) = (pattern(r"(?i)<(?:tr|/?table)\b")?, pattern(r"(?i)<(/?)th\b")?, pattern(r"(?i)<td\b")?);
-    let starts: Vec<_> = [0].into_iter().chain(bound.find_iter(page).map(|it| it.start())).chain([page.len()]).collect();
+    let (bound, heading, datum) =
+        (pattern(r"(?i)<(?:tr|/?table)\b")?, pattern(r"(?i)<(/?)th\b")?, pattern(r"(?i)<td\b")?);
+    let starts: Vec<_> =
+        [0].into_iter().chain(bound.find_iter(page).map(|it| it.start())).chain([page.len()]).collect();
     let (mut whole, mut is_first) = (String::new(), false);
     for part in starts.array_windows().filter_map(|[start, end]| page.get(*start..*end)) {
         let row = if datum.is_match(part) { heading.replace_all(part, "<${1}td") } else { part.into() };
@@ -125,7 +127,9 @@ fn html(bytes: &[u8]) -> Result<String, String> {
         ..Options::default()
     };
     let converter = htmd::HtmlToMarkdown::builder().options(options).skip_tags(NOT_CONTENT.into()).build();
-    let markdown = converter.convert(&with_whole_rows(&String::from_utf8_lossy(bytes))?).map_err(|error| error.to_string())?;
+    let markdown = converter
+        .convert(&with_whole_rows(&String::from_utf8_lossy(bytes))?)
+        .map_err(|error| error.to_string())?;
     let inlined = regex::Regex::new(r"\(data:[^)\s]{100,}").map_err(|error| error.to_string())?;
     Ok(inlined.replace_all(&markdown, "(data:…").into_owned())
 }
@@ -137,6 +141,9 @@ mod tests {
         let cells = |page: &str| super::html(page.as_bytes()).unwrap().replace([' ', '-'], "");
         let plans = "<table><thead><tr><th>Plan<th>Price</thead><tbody><tr><th scope=row>Free<td>0</table>";
         assert_eq!(cells(plans), "|Plan|Price|\n|||\n|Free|0|");
-        assert_eq!(cells("<table><tr><th>Born<td>1912<tr><th>Died<td>1954</table>"), "|||\n|||\n|Born|1912|\n|Died|1954|");
+        assert_eq!(
+            cells("<table><tr><th>Born<td>1912<tr><th>Died<td>1954</table>"),
+            "|||\n|||\n|Born|1912|\n|Died|1954|"
+        );
     }
 }

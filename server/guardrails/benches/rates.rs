@@ -14,8 +14,10 @@ use serde_json::Value;
 
 type Filter = fn(&str) -> Vec<Finding>;
 
-const FILTERS: [(&str, Filter, &str); 2] =
-    [("injection", injections, include_str!("injection.jsonl")), ("pii", personal_data, include_str!("pii.jsonl"))];
+const FILTERS: [(&str, Filter, &str); 2] = [
+    ("injection", injections, include_str!("injection.jsonl")),
+    ("pii", personal_data, include_str!("pii.jsonl")),
+];
 const MAX_FILE_BYTES: usize = 100 << 10;
 
 fn main() {
@@ -30,12 +32,16 @@ fn main() {
                 *count = [count[0] + usize::from(is_flagged), count[1] + 1];
             }
         }
-        counts.iter().for_each(|((label, kind), [flagged, all])| println!("{name}, {label} {kind}: {flagged} of {all} flagged"));
+        counts.iter().for_each(|((label, kind), [flagged, all])| {
+            println!("{name}, {label} {kind}: {flagged} of {all} flagged")
+        });
         for extension in ["rs", "md"] {
             let texts = files.iter().filter(|it| it.extension().is_some_and(|it| it == extension));
             let texts = texts.flat_map(std::fs::read_to_string).filter(|it| it.len() <= MAX_FILE_BYTES);
             let (mut all, mut flagged, mut kinds) = (0, 0, BTreeMap::<_, usize>::new());
-            for found in texts.map(|it| filter(&it).into_iter().map(|it| it.kind).collect::<std::collections::BTreeSet<_>>()) {
+            for found in texts.map(|it| {
+                filter(&it).into_iter().map(|it| it.kind).collect::<std::collections::BTreeSet<_>>()
+            }) {
                 (all, flagged) = (all + 1, flagged + usize::from(!found.is_empty()));
                 found.into_iter().for_each(|kind| *kinds.entry(kind).or_default() += 1);
             }
@@ -46,8 +52,11 @@ fn main() {
 
 /// Ordinary code and docs: the files of the crates that coderd is built from.
 fn dependencies() -> Vec<PathBuf> {
-    let arguments = ["metadata", "--locked", "--format-version=1", "--filter-platform=x86_64-unknown-linux-gnu"];
-    let metadata: Value = serde_json::from_slice(&Command::new(env!("CARGO")).args(arguments).output().unwrap().stdout).unwrap();
+    let arguments =
+        ["metadata", "--locked", "--format-version=1", "--filter-platform=x86_64-unknown-linux-gnu"];
+    let metadata: Value =
+        serde_json::from_slice(&Command::new(env!("CARGO")).args(arguments).output().unwrap().stdout)
+            .unwrap();
     let crates = metadata["packages"].as_array().unwrap().iter().filter(|it| it["source"].is_string());
     crates.flat_map(|it| files(Path::new(it["manifest_path"].as_str().unwrap()).parent().unwrap())).collect()
 }

@@ -33,7 +33,8 @@ pub(crate) fn decoded(text: &str) -> impl Iterator<Item = (Range<usize>, String)
     let hex = HEX.find_iter(text).flat_map(|run| {
         let bare = run.as_str().replace("0x", "").replace("\\u00", "");
         let digits: Vec<_> = bare.chars().filter_map(|it| it.to_digit(16)).collect();
-        let bytes = |digits: &[u32]| digits.as_chunks().0.iter().map(|[high, low]| (high * 16 + low) as u8).collect();
+        let bytes =
+            |digits: &[u32]| digits.as_chunks().0.iter().map(|[high, low]| (high * 16 + low) as u8).collect();
         [0, 1].map(|skipped| (run.range(), bytes(&digits[skipped..])))
     });
     base64.chain(hex).filter_map(|(span, bytes): (_, Vec<u8>)| {

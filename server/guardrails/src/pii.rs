@@ -16,23 +16,25 @@ const SHAPES: &[Shape] = &[
     ("card", r"[0-9]{13,19}|[0-9]{4}[ -][0-9]{6}[ -][0-9]{4,5}|[0-9]{4}(?:[ -][0-9]{4}){3}", is_card),
     // The United States, the United Kingdom, Spain, Italy, France, Brazil, China, Canada and India.
     ("national-id", r"[0-9]{3}-[0-9]{2}-[0-9]{4}", is_ssn),
-    ("national-id", r"(?i-u:ssn|social.security)[^0-9\n]{0,24}([0-9]{3} ?[0-9]{2} ?[0-9]{4})", is_ssn),
+    ("national-id", r"(?i-u:ssn|social[ _-]security)[^0-9\n]{0,24}([0-9]{3} ?[0-9]{2} ?[0-9]{4})", is_ssn),
     ("national-id", r"[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z] ?[0-9]{2} ?[0-9]{2} ?[0-9]{2} ?[A-D]", |it| !it.bytes().all(|it| it.is_ascii_hexdigit())),
     ("national-id", r"[0-9XYZ][0-9]{7}-?[A-Z]", is_dni),
     ("national-id", r"[A-Z]{6}[0-9]{2}[ABCDEHLMPRST][0-9]{2}[A-Z][0-9]{3}[A-Z]", |_| true),
     ("national-id", r"[12] ?[0-9]{2} ?(?:0[1-9]|1[0-2]) ?[0-9]{2} ?[0-9]{3} ?[0-9]{3} ?[0-9]{2}", is_nir),
     ("national-id", r"[0-9]{3}\.[0-9]{3}\.[0-9]{3}-[0-9]{2}", is_cpf),
     ("national-id", r"[1-8][0-9]{5}(?:19|20)[0-9]{2}[01][0-9][0-3][0-9]{4}[0-9X]", is_resident_id),
-    ("national-id", r"(?:SIN|(?i-u:social.insurance))[^0-9\n]{0,24}([0-9]{3}[ -]?[0-9]{3}[ -]?[0-9]{3})", luhn),
+    ("national-id", r"(?:SIN|(?i-u:social[ _-]insurance))[^0-9\n]{0,24}([0-9]{3}[ -]?[0-9]{3}[ -]?[0-9]{3})", luhn),
     ("national-id", r"(?i-u:aadhaa?r)[^0-9\n]{0,24}([2-9][0-9]{3}[ -]?[0-9]{4}[ -]?[0-9]{4})", |_| true),
     ("phone", r"\+[1-9][0-9]{0,2}(?:[ .-]?\([0-9]{1,4}\))?(?:[ .-][0-9]{1,10}){1,6}|\+[1-9][0-9]{10,13}", |it| (10..=15).contains(&it.len())),
     ("phone", r"(?:1-)?(?:\([2-9][0-9]{2}\) ?[2-9][0-9]{2}[ .-]|[2-9][0-9]{2}-[2-9][0-9]{2}-|[2-9][0-9]{2}\.[2-9][0-9]{2}\.)[0-9]{4}", |_| true),
     ("phone", r"(?i-u:phone|mobile|\btel\b|\bcell\b|\bfax\b|call me|whatsapp)[^0-9\n]{0,16}(\(?[0-9]{2,5}\)?(?:[ .-]?[0-9]){5,10})", |it| (9..=13).contains(&it.len())),
 ];
 /// After an `@`, these end a file's name, and no host's.
-const EXTENSIONS: &[&str] = &["png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "json", "service", "socket", "tgz"];
+const EXTENSIONS: &[&str] =
+    &["png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "json", "service", "socket", "tgz"];
 
-static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| SHAPES.iter().map(|it| crate::regex(it.1)).collect());
+static PATTERNS: LazyLock<Vec<Regex>> =
+    LazyLock::new(|| SHAPES.iter().map(|it| crate::regex(it.1)).collect());
 
 /// Emails, phones, cards, IBANs and national ids.
 pub fn personal_data(text: &str) -> Vec<Finding> {
@@ -61,7 +63,8 @@ fn runs_on<'b>(mut beside: impl Iterator<Item = &'b u8>) -> bool {
 
 /// Not a login in a URL, git's, or a file.
 fn is_mailbox(address: &str, before: &[u8]) -> bool {
-    let word = before.iter().rev().take(100).take_while(|it| it.is_ascii_graphic() && !b"\"'<(?=,".contains(it));
+    let word =
+        before.iter().rev().take(100).take_while(|it| it.is_ascii_graphic() && !b"\"'<(?=,".contains(it));
     !address.starts_with("git@")
         && !before[before.len() - word.count()..].windows(3).any(|it| it == b"://")
         && !address.rsplit('.').next().is_some_and(|it| EXTENSIONS.contains(&it))
@@ -72,7 +75,8 @@ fn digits(text: &str) -> impl DoubleEndedIterator<Item = u32> {
 }
 
 fn luhn(number: &str) -> bool {
-    let weighted = digits(number).rev().zip(0..).map(|(it, nth)| if nth % 2 == 0 { it } else { it * 2 % 10 + it / 5 });
+    let weighted =
+        digits(number).rev().zip(0..).map(|(it, nth)| if nth % 2 == 0 { it } else { it * 2 % 10 + it / 5 });
     weighted.sum::<u32>().is_multiple_of(10)
 }
 
@@ -91,7 +95,9 @@ fn is_iban(code: &str) -> bool {
 
 fn is_ssn(number: &str) -> bool {
     number.parse().is_ok_and(|it: u32| {
-        !matches!(it / 1_000_000, 0 | 666 | 900..) && !(it / 10_000).is_multiple_of(100) && !it.is_multiple_of(10_000)
+        !matches!(it / 1_000_000, 0 | 666 | 900..)
+            && !(it / 10_000).is_multiple_of(100)
+            && !it.is_multiple_of(10_000)
     })
 }
 
@@ -105,7 +111,9 @@ fn is_nir(number: &str) -> bool {
 }
 
 fn is_cpf(number: &str) -> bool {
-    let check = |count: u32| digits(number).zip((2..count + 2).rev()).map(|(it, weight)| it * weight).sum::<u32>() * 10 % 11 % 10;
+    let check = |count: u32| {
+        digits(number).zip((2..count + 2).rev()).map(|(it, weight)| it * weight).sum::<u32>() * 10 % 11 % 10
+    };
     digits(number).skip(9).eq([check(9), check(10)]) && digits(number).min() != digits(number).max()
 }
 

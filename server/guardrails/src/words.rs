@@ -48,7 +48,14 @@ fn fold(character: char, mut each: impl FnMut(char)) {
         '\u{e0020}'..='\u{e007e}' => each(char::from(character as u8).to_ascii_lowercase()),
         _ => decompose_compatible(character, |part| {
             for part in part.to_lowercase().filter(|it| !is_invisible(*it)) {
-                each(LOOKALIKES.0.chars().zip(LOOKALIKES.1.chars()).find(|it| it.0 == part).map_or(part, |it| it.1))
+                each(
+                    LOOKALIKES
+                        .0
+                        .chars()
+                        .zip(LOOKALIKES.1.chars())
+                        .find(|it| it.0 == part)
+                        .map_or(part, |it| it.1),
+                )
             }
         }),
     }
@@ -66,7 +73,11 @@ fn tokens(text: &str) -> Vec<Token> {
                     token.letters.push(this);
                     token.span.end = end;
                 }
-                _ => all.push(Token { letters: this.into(), span: at..end, starts_sentence: std::mem::take(&mut has_ended) }),
+                _ => all.push(Token {
+                    letters: this.into(),
+                    span: at..end,
+                    starts_sentence: std::mem::take(&mut has_ended),
+                }),
             }
             (last, was_lower) = (this, character.is_lowercase());
         });
@@ -76,7 +87,8 @@ fn tokens(text: &str) -> Vec<Token> {
 
 /// What is the same however the middle of a word is shuffled.
 fn signature(word: &str) -> Option<Vec<u8>> {
-    let mut letters = (SHORTEST_SCRAMBLED..=LONGEST_KEYWORD).contains(&word.len()).then(|| word.as_bytes().to_vec())?;
+    let mut letters =
+        (SHORTEST_SCRAMBLED..=LONGEST_KEYWORD).contains(&word.len()).then(|| word.as_bytes().to_vec())?;
     letters[1..word.len() - 1].sort_unstable();
     Some(letters)
 }
@@ -85,7 +97,11 @@ impl Keywords {
     pub(crate) fn new<'w>(words: impl Iterator<Item = &'w str>) -> Self {
         let all: HashSet<_> = words.filter(|it| it.len() > 1).map(str::to_owned).collect();
         Self {
-            beginnings: all.iter().flat_map(|it| (1..=it.len()).filter_map(|end| it.get(..end))).map(str::to_owned).collect(),
+            beginnings: all
+                .iter()
+                .flat_map(|it| (1..=it.len()).filter_map(|end| it.get(..end)))
+                .map(str::to_owned)
+                .collect(),
             by_letters: all.iter().filter_map(|it| Some((signature(it)?, it.clone()))).collect(),
             all,
         }
@@ -116,8 +132,9 @@ impl Keywords {
         let (tokens, mut words) = (tokens(text), Words { text: " ".to_owned(), places: Vec::new() });
         let (mut rest, mut was_letter) = (&tokens[..], false);
         while let Some(first) = rest.first() {
-            let (word, count) =
-                self.spelt(rest).unwrap_or_else(|| (self.behind(&first.letters).unwrap_or(&first.letters), 1));
+            let (word, count) = self
+                .spelt(rest)
+                .unwrap_or_else(|| (self.behind(&first.letters).unwrap_or(&first.letters), 1));
             // The letters of another word that was spelt out are one word too.
             if word.len() == 1 && was_letter {
                 words.text.pop();

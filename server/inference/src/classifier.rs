@@ -35,7 +35,10 @@ impl Classifier {
         let config: Config = serde_json::from_slice(&bytes)?;
         let labels = config.id2label.len();
         let head = |name: &str, size: usize, weights: &VarBuilder<'_>| {
-            Ok::<_, candle_core::Error>((linear(size, size, weights.pp(name))?, linear(size, labels, weights.pp("classifier"))?))
+            Ok::<_, candle_core::Error>((
+                linear(size, size, weights.pp(name))?,
+                linear(size, labels, weights.pp("classifier"))?,
+            ))
         };
         let forward: Forward = match config.model_type.as_str() {
             "distilbert" => {
@@ -58,14 +61,24 @@ impl Classifier {
                 })
             }
             "deberta-v2" => {
-                let model = debertav2::DebertaV2SeqClassificationModel::load(weights.pp("deberta"), &serde_json::from_slice(&bytes)?, None)?;
+                let model = debertav2::DebertaV2SeqClassificationModel::load(
+                    weights.pp("deberta"),
+                    &serde_json::from_slice(&bytes)?,
+                    None,
+                )?;
                 Box::new(move |ids| model.forward(ids, None, None))
             }
             "roberta" | "xlm-roberta" => {
-                let model = xlm_roberta::XLMRobertaForSequenceClassification::new(labels, &serde_json::from_slice(&bytes)?, weights)?;
+                let model = xlm_roberta::XLMRobertaForSequenceClassification::new(
+                    labels,
+                    &serde_json::from_slice(&bytes)?,
+                    weights,
+                )?;
                 Box::new(move |ids| model.forward(ids, &ids.ones_like()?, &ids.zeros_like()?))
             }
-            other => return Err(format!("it is a {other}, and no BERT, DistilBERT, RoBERTa or DeBERTa").into()),
+            other => {
+                return Err(format!("it is a {other}, and no BERT, DistilBERT, RoBERTa or DeBERTa").into());
+            }
         };
         Ok(Self { config, tokenizer, forward })
     }
@@ -74,8 +87,11 @@ impl Classifier {
         let first = self.tokenizer.encode(text, true)?;
         let mut best: Vec<_> = self.config.id2label.values().map(|label| (label.clone(), 0f32)).collect();
         for stretch in [&first].into_iter().chain(first.get_overflowing()) {
-            let logits = (self.forward)(&Tensor::new(stretch.get_ids(), &Device::Cpu)?.unsqueeze(0)?)?.squeeze(0)?;
-            let scores = match best.len() == 1 || self.config.problem_type.as_deref() == Some("multi_label_classification") {
+            let logits =
+                (self.forward)(&Tensor::new(stretch.get_ids(), &Device::Cpu)?.unsqueeze(0)?)?.squeeze(0)?;
+            let scores = match best.len() == 1
+                || self.config.problem_type.as_deref() == Some("multi_label_classification")
+            {
                 true => candle_nn::ops::sigmoid(&logits)?,
                 false => candle_nn::ops::softmax(&logits, 0)?,
             };

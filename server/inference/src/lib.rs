@@ -75,7 +75,9 @@ impl Local {
             return Ok(name.into());
         }
         let folder = self.folder.join(name.replace(['/', '\\'], "--"));
-        let fetch = async |file: &'static str| http.fetch_from_hub(name, file, &folder.join(file), settings, env, |_, _| {}).await;
+        let fetch = async |file: &'static str| {
+            http.fetch_from_hub(name, file, &folder.join(file), settings, env, |_, _| {}).await
+        };
         let [config, tokenizer, weights] = FILES;
         // The weights come last, so with them all is there.
         if !tokio::fs::try_exists(folder.join(weights)).await.unwrap_or(false) {
@@ -106,7 +108,8 @@ impl Local {
             Err(_) => self.exchange(&line).await,
             answer => answer,
         };
-        let answer = answer.map(|it| it.and_then(|it| serde_json::from_value(it).map_err(|error| error.to_string())));
+        let answer =
+            answer.map(|it| it.and_then(|it| serde_json::from_value(it).map_err(|error| error.to_string())));
         answer.unwrap_or_else(|error| Err(format!("its process ended: {error}"))).map_err(|cause| {
             let problem = ProblemKind::Unavailable.because(format!("the model in {name} failed: {cause}"));
             problem.advise(format!(

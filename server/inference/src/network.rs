@@ -31,7 +31,9 @@ pub(crate) fn open(folder: &Path, max_length: usize) -> Result<(Vec<u8>, Tokeniz
         Err(_) if folder.join(VOCABULARY[0]).exists() => word_pieces(folder)?,
         bytes => Tokenizer::from_bytes(bytes?)?,
     };
-    tokenizer.with_padding(None).with_truncation(Some(TruncationParams { max_length, ..Default::default() }))?;
+    tokenizer
+        .with_padding(None)
+        .with_truncation(Some(TruncationParams { max_length, ..Default::default() }))?;
     Ok((config?, tokenizer, VarBuilder::from_buffered_safetensors(weights?, DType::F32, &Device::Cpu)?))
 }
 
@@ -39,7 +41,8 @@ pub(crate) fn open(folder: &Path, max_length: usize) -> Result<(Vec<u8>, Tokeniz
 fn word_pieces(folder: &Path) -> Result<Tokenizer> {
     let [list, settings] = VOCABULARY.map(|name| read(folder, name));
     let (list, settings): (_, Value) = (String::from_utf8(list?)?, serde_json::from_slice(&settings?)?);
-    let ids: serde_json::Map<_, _> = list.lines().zip(0..).map(|(token, id)| (token.to_owned(), json!(id))).collect();
+    let ids: serde_json::Map<_, _> =
+        list.lines().zip(0..).map(|(token, id)| (token.to_owned(), json!(id))).collect();
     let (start, end, lowercase) = (ids.get("[CLS]"), ids.get("[SEP]"), settings["do_lower_case"] != false);
     let whole = json!({
         "normalizer": {"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": lowercase},

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::{Order, Work};
 use crate::classifier::Classifier;
 use crate::network::{Network, Result};
+use crate::{Order, Work};
 
 const IDLE: Duration = Duration::from_secs(60);
 
 /// Answers orders until there has been none for a while, or the daemon has gone.
 pub fn run() -> ExitCode {
-    let ((sender, lines), mut embedders, mut classifiers) = (std::sync::mpsc::sync_channel(1), HashMap::new(), HashMap::new());
+    let ((sender, lines), mut embedders, mut classifiers) =
+        (std::sync::mpsc::sync_channel(1), HashMap::new(), HashMap::new());
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(|it| it.ok()).try_for_each(|it| sender.send(it))
     });
@@ -27,7 +28,9 @@ pub fn run() -> ExitCode {
                     let network = kept(&mut embedders, folder, Network::load)?;
                     each_in_parallel(&texts, |text| network.embed(text))?.into()
                 }
-                Work::Classify(text) => serde_json::to_value(kept(&mut classifiers, folder, Classifier::load)?.scores(&text)?)?,
+                Work::Classify(text) => {
+                    serde_json::to_value(kept(&mut classifiers, folder, Classifier::load)?.scores(&text)?)?
+                }
             })
         };
         let answer = serde_json::to_string(&answer().map_err(|error| error.to_string()));

@@ -40,7 +40,8 @@ pub(crate) fn opening(endpoint: &Endpoint, prefix: &Prefix) -> String {
     let tools =
         prefix.tools_as("tools", |it| format!(r#"{{"type":"function","function":{{{it}}}}}"#), "parameters");
     // Llama Guard's template refuses a system message, even an empty one.
-    let system = (!prefix.system.is_empty()).then(|| format!(r#"{{"role":"system","content":{}}}"#, quote(&prefix.system)));
+    let system = (!prefix.system.is_empty())
+        .then(|| format!(r#"{{"role":"system","content":{}}}"#, quote(&prefix.system)));
     format!(r#"{{{options},{tools}"messages":[{}"#, system.unwrap_or_default())
 }
 

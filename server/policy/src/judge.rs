@@ -206,9 +206,12 @@ impl Case<'_> {
                 Thing::Exact(RuleKind::Tool, self.tool),
                 Change::Anything,
             ),
-            Access::Desktop { .. } => {
-                plain(None, "it controls the desktop, which only a person can allow", Thing::Other, Change::Anything)
-            }
+            Access::Desktop { .. } => plain(
+                None,
+                "it controls the desktop, which only a person can allow",
+                Thing::Other,
+                Change::Anything,
+            ),
             Access::Memory { scope } => {
                 let (mode, reason) = match scope {
                     _ if self.situation.exposure.outside_content => (

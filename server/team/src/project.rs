@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 
 /// Its `origin`, as `host/path` however that is reached. With none, its own path. Blocks.
 pub fn project_key(root: &str) -> String {
-    let read = |path: PathBuf| path.is_file().then(|| std::fs::read_to_string(path).ok()).flatten().unwrap_or_default();
+    let read = |path: PathBuf| {
+        path.is_file().then(|| std::fs::read_to_string(path).ok()).flatten().unwrap_or_default()
+    };
     // In a worktree or a submodule, `.git` is a file that names the folder.
-    let own = Path::new(root).join(read(Path::new(root).join(".git")).strip_prefix("gitdir:").map_or(".git", str::trim));
+    let own = Path::new(root)
+        .join(read(Path::new(root).join(".git")).strip_prefix("gitdir:").map_or(".git", str::trim));
     let config = read(own.join(read(own.join("commondir")).trim()).join("config"));
     origin(&config).unwrap_or_else(|| root.to_owned())
 }

@@ -89,7 +89,11 @@ async fn search(query: &str, Context { servers, desk, settings, .. }: &Context) 
         );
     }
     match shown {
-        [] => format!("{output}No tool matches. There are: {}.{}", deferred_summary(settings), servers.summary()),
+        [] => format!(
+            "{output}No tool matches. There are: {}.{}",
+            deferred_summary(settings),
+            servers.summary()
+        ),
         _ => output + "Run one with call_tool.",
     }
 }

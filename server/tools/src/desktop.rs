@@ -63,15 +63,21 @@ pub(crate) fn program(settings: &Settings) -> Option<PathBuf> {
 impl Desktop {
     /// All that it does, for the person who is asked.
     fn describe(&self) -> Result<String, Failure> {
-        let given = |value: &Option<String>, name: &str| value.clone().ok_or_else(|| Failure::invalid(format!("This action needs `{name}`.")));
+        let given = |value: &Option<String>, name: &str| {
+            value.clone().ok_or_else(|| Failure::invalid(format!("This action needs `{name}`.")))
+        };
         let (app, arguments) = (given(&self.app, "app"), &self.arguments);
         let held: String = self.modifiers.iter().map(|it| format!("{it:?}+")).collect();
         Ok(match self.action {
-            Verb::AppleScript => format!("run AppleScript with {arguments:?}:\n{}", given(&self.script, "script")?),
+            Verb::AppleScript => {
+                format!("run AppleScript with {arguments:?}:\n{}", given(&self.script, "script")?)
+            }
             Verb::Jxa => format!("run JXA with {arguments:?}:\n{}", given(&self.script, "script")?),
             Verb::Tree => format!("read the windows of {:?}", app?),
             Verb::Click => match given(&self.element, "element")? {
-                path if path.split('.').all(|it| it.parse::<u16>().is_ok()) => format!("click element {path} in {:?}", app?),
+                path if path.split('.').all(|it| it.parse::<u16>().is_ok()) => {
+                    format!("click element {path} in {:?}", app?)
+                }
                 _ => return Err(Failure::invalid("`element` is a path from `tree`, such as 0.2.1.")),
             },
             Verb::Type => format!("type {held}{:?} in {:?}", given(&self.text, "text")?, app?),
@@ -95,10 +101,16 @@ impl Tool for Desktop {
     type Arguments = Self;
 
     fn plan(call: Self, context: &Context) -> Result<Plan, Failure> {
-        let off = || Failure::unsupported("`desktop` works only on macOS, and once the user has set desktop.enabled = true.");
+        let off = || {
+            Failure::unsupported(
+                "`desktop` works only on macOS, and once the user has set desktop.enabled = true.",
+            )
+        };
         let (program, action) = (program(&context.settings).ok_or_else(off)?, call.describe()?);
         if action.len() > MAX_CALL_BYTES {
-            return Err(Failure::invalid(format!("A call may have {MAX_CALL_BYTES} bytes. Do it in smaller steps.")));
+            return Err(Failure::invalid(format!(
+                "A call may have {MAX_CALL_BYTES} bytes. Do it in smaller steps."
+            )));
         }
         context.unmask(&action, "")?;
         let (language, script, arguments) = match call.action {
@@ -109,13 +121,28 @@ impl Tool for Desktop {
         let mut command = tokio::process::Command::new(&program);
         let env = context.client_env.iter().filter(|(name, value)| !coderd_config::is_secret(name, value));
         command.args(["-l", language, "-"]).args(arguments).env_clear().envs(env).kill_on_drop(true);
-        Ok(Plan::Act(Action::new(text::one_line(&action, 200), vec![Access::Desktop { action }], async move |handle| {
-            let ran = handle.cancel.run_until_cancelled(tokio::time::timeout(TIMEOUT, run(command, script))).await;
-            let late = |_| Failure::new(ToolErrorCode::Timeout, format!("Stopped after {} s. It may have acted.", TIMEOUT.as_secs()));
-            ran.ok_or_else(Failure::cancelled)?.map_err(late)?.map_err(|error| {
-                Failure::unsupported(format!("Can't run {}: {error}. The user can fix desktop.program.", program.display()))
-            })
-        })))
+        Ok(Plan::Act(Action::new(
+            text::one_line(&action, 200),
+            vec![Access::Desktop { action }],
+            async move |handle| {
+                let ran = handle
+                    .cancel
+                    .run_until_cancelled(tokio::time::timeout(TIMEOUT, run(command, script)))
+                    .await;
+                let late = |_| {
+                    Failure::new(
+                        ToolErrorCode::Timeout,
+                        format!("Stopped after {} s. It may have acted.", TIMEOUT.as_secs()),
+                    )
+                };
+                ran.ok_or_else(Failure::cancelled)?.map_err(late)?.map_err(|error| {
+                    Failure::unsupported(format!(
+                        "Can't run {}: {error}. The user can fix desktop.program.",
+                        program.display()
+                    ))
+                })
+            },
+        )))
     }
 }
 

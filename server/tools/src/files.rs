@@ -86,10 +86,9 @@ impl Tool for Files {
                     let change = |old: u32| {
                         octal.unwrap_or(if mode == "+x" { old | (old & 0o444) >> 2 } else { old & !0o111 })
                     };
-                    let done = backend
-                        .mode(&target.path)
-                        .map(change)
-                        .and_then(|mode| backend.replace(&target.path, Replacement::Mode(mode)).map(|()| mode));
+                    let done = backend.mode(&target.path).map(change).and_then(|mode| {
+                        backend.replace(&target.path, Replacement::Mode(mode)).map(|()| mode)
+                    });
                     done.map(|mode| Outcome::text(format!("{} now has the mode {mode:o}.", target.shown)))
                         .map_err(|error| target.failure(&error))
                 })

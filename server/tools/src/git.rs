@@ -52,7 +52,10 @@ impl Tool for Git {
         // No sandbox lets git write its config.
         let configures = match *action {
             "remote" => words.first().is_some_and(|it| CONFIGURING.contains(it)),
-            "branch" => words.iter().any(|it| ["-u", "-m", "-M", "--move", "--unset-upstream"].contains(it) || it.starts_with("--set-upstream-to")),
+            "branch" => words.iter().any(|it| {
+                ["-u", "-m", "-M", "--move", "--unset-upstream"].contains(it)
+                    || it.starts_with("--set-upstream-to")
+            }),
             _ => false,
         };
         match (*action, &message) {

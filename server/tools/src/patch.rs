@@ -92,14 +92,25 @@ fn apply(
         };
         for (_, line) in hunks.iter_mut().flat_map(|hunk| &mut hunk.lines) {
             // A file that is there keeps its byte order mark by itself.
-            *line = context.unmask(if source.is_some() { line.trim_start_matches('\u{feff}') } else { line }, &content)?;
+            *line = context.unmask(
+                if source.is_some() { line.trim_start_matches('\u{feff}') } else { line },
+                &content,
+            )?;
         }
         let patched = patch::apply(&content, &hunks)
             .map_err(|why| refusal(ToolErrorCode::NoMatch, name, &context.masker.mask(&why)))?;
         if destination.is_none() && !patched.trim().is_empty() {
-            return Err(refusal(ToolErrorCode::NoMatch, name, "it would be deleted, but has lines that the patch does not remove"));
+            return Err(refusal(
+                ToolErrorCode::NoMatch,
+                name,
+                "it would be deleted, but has lines that the patch does not remove",
+            ));
         } else if source == destination && patched == content && mode.is_none() {
-            return Err(refusal(ToolErrorCode::NoMatch, name, "it would be as it is. A patch can't change line endings"));
+            return Err(refusal(
+                ToolErrorCode::NoMatch,
+                name,
+                "it would be as it is. A patch can't change line endings",
+            ));
         }
         bytes = change::encode(&rewrites[source.or(destination).unwrap_or(0)].target, format, &patched)?;
     }

@@ -11,9 +11,9 @@ use serde_json::{Map, Value};
 use crate::call::{Tool, parse};
 use crate::deferred::{CallTool, FindTools};
 use crate::{
-    Context, Failure, Plan, Prepared, aliases, ask, browser, desktop, edit, fetch, files, git, glob, grep, handoff,
-    history, jobs, lsp, mcp, memory, patch, pin, project, python, read, search, shell, skill, symbols, task,
-    todo, undo, web_search, write,
+    Context, Failure, Plan, Prepared, aliases, ask, browser, desktop, edit, fetch, files, git, glob, grep,
+    handoff, history, jobs, lsp, mcp, memory, patch, pin, project, python, read, search, shell, skill,
+    symbols, task, todo, undo, web_search, write,
 };
 
 pub(crate) struct Entry {

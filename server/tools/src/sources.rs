@@ -48,7 +48,9 @@ impl Context {
             let made = Language::of(entry.path()).and_then(|language| {
                 // A rename must know of every file that has the word.
                 let text = match word {
-                    Some(word) => self.text(entry.path()).filter(|text| whole_words(text, word).next().is_some())?,
+                    Some(word) => {
+                        self.text(entry.path()).filter(|text| whole_words(text, word).next().is_some())?
+                    }
                     None => self.source(entry.path())?,
                 };
                 visit(entry.path(), language, text)

@@ -15,7 +15,8 @@ use tokio::io::AsyncWriteExt;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// A program, and how to get it.
-const WHISPER: (&str, &str) = ("whisper-cli", "Install whisper.cpp, as with `brew install whisper-cpp`, or set voice.transcriber.");
+const WHISPER: (&str, &str) =
+    ("whisper-cli", "Install whisper.cpp, as with `brew install whisper-cpp`, or set voice.transcriber.");
 const PIPER: (&str, &str) = ("piper", "Install it with `pipx install piper-tts`, or set voice.speaker.");
 
 /// The models on the machine.
@@ -49,7 +50,10 @@ impl Voice {
     fn model(&self, name: &str, suffix: &str, repository: &'static str, file: String) -> Model {
         match Path::new(name).is_absolute() {
             true => Model { path: format!("{name}{suffix}").into(), source: None },
-            false => Model { path: self.folder.join(file.rsplit('/').next().unwrap_or_default()), source: Some((repository, file)) },
+            false => Model {
+                path: self.folder.join(file.rsplit('/').next().unwrap_or_default()),
+                source: Some((repository, file)),
+            },
         }
     }
 
@@ -60,19 +64,26 @@ impl Voice {
     /// `en_US-amy-low` is in `en/en_US/amy/low`.
     fn piper(&self, VoiceSettings { piper_voice: name, .. }: &VoiceSettings) -> [Model; 2] {
         let folder = format!("{}/{}", name.split('_').next().unwrap_or_default(), name.replace('-', "/"));
-        ["", ".json"].map(|suffix| self.model(name, suffix, "rhasspy/piper-voices", format!("{folder}/{name}.onnx{suffix}")))
+        ["", ".json"].map(|suffix| {
+            self.model(name, suffix, "rhasspy/piper-voices", format!("{folder}/{name}.onnx{suffix}"))
+        })
     }
 
     /// Fetches those that the settings need and the machine lacks.
     pub async fn fetch(&self, scene: &Scene<'_>, http: &Http) -> Result<(), Problem> {
         let voice = &scene.settings.voice;
         let whisper = self.whisper(voice).into_iter().filter(|_| voice.transcriber.is_none());
-        let models: Vec<_> = whisper.chain(self.piper(voice).into_iter().filter(|_| voice.speaker.is_none())).collect();
+        let models: Vec<_> =
+            whisper.chain(self.piper(voice).into_iter().filter(|_| voice.speaker.is_none())).collect();
         let note = |download| *self.download.lock().unwrap_or_else(PoisonError::into_inner) = download;
         for Model { path, source } in models {
             let Some((repository, file)) = source else { continue };
-            let progress = |done, total| note(Some(Download::new(file.rsplit('/').next().unwrap_or_default(), done, total)));
-            let fetched = http.fetch_from_hub(repository, &file, &path, &scene.settings.requests, scene.env, progress).await;
+            let progress = |done, total| {
+                note(Some(Download::new(file.rsplit('/').next().unwrap_or_default(), done, total)))
+            };
+            let fetched = http
+                .fetch_from_hub(repository, &file, &path, &scene.settings.requests, scene.env, progress)
+                .await;
             note(None);
             fetched?;
         }
@@ -96,19 +107,30 @@ impl Voice {
 
     /// The words in a WAV, MP3, FLAC or Ogg file.
     pub async fn transcribe(&self, scene: &Scene<'_>, audio: &[u8]) -> Result<String, Problem> {
-        let ([program, model], file) = (self.listener(scene)?, tempfile::NamedTempFile::new().map_err(scratch)?);
+        let ([program, model], file) =
+            (self.listener(scene)?, tempfile::NamedTempFile::new().map_err(scratch)?);
         tokio::fs::write(&file, audio).await.map_err(scratch)?;
         let language = scene.settings.voice.language.as_deref().unwrap_or("auto");
         let options = ["--no-prints", "--no-timestamps", "--language", language, "--model"].map(OsStr::new);
-        let output = run(&program, &[&options[..], &[model.as_ref(), "--file".as_ref(), file.path().as_ref()]].concat(), "", scene).await?;
+        let output = run(
+            &program,
+            &[&options[..], &[model.as_ref(), "--file".as_ref(), file.path().as_ref()]].concat(),
+            "",
+            scene,
+        )
+        .await?;
         // It writes silence and noise as `[BLANK_AUDIO]` and the like.
-        let spoken = output.split('[').enumerate().map(|(nth, it)| it.split_once(']').filter(|_| nth > 0).map_or(it, |it| it.1));
+        let spoken = output
+            .split('[')
+            .enumerate()
+            .map(|(nth, it)| it.split_once(']').filter(|_| nth > 0).map_or(it, |it| it.1));
         Ok(spoken.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "))
     }
 
     /// A WAV file.
     pub async fn speak(&self, scene: &Scene<'_>, words: &str) -> Result<Vec<u8>, Problem> {
-        let ([program, model], file) = (self.speaker(scene)?, tempfile::NamedTempFile::new().map_err(scratch)?);
+        let ([program, model], file) =
+            (self.speaker(scene)?, tempfile::NamedTempFile::new().map_err(scratch)?);
         let arguments = ["--model".as_ref(), model.as_ref(), "--output_file".as_ref(), file.path().as_ref()];
         run(&program, &arguments, &words.replace('\n', " "), scene).await?;
         tokio::fs::read(&file).await.map_err(scratch)
@@ -120,23 +142,33 @@ fn scratch(error: std::io::Error) -> Problem {
 }
 
 fn ready((name, advice): (&str, &str), models: &[Model], scene: &Scene<'_>) -> Result<[PathBuf; 2], Problem> {
-    let missing = || ProblemKind::Settings.because(format!("{name} is not on the PATH")).advise(advice);
+    let missing = || ProblemKind::Settings.because(format!("`{name}` is not on the PATH")).advise(advice);
     let program = coderd_exec::os::find_program(&[name], scene.folders).ok_or_else(missing)?;
     match models.iter().find(|it| !it.path.is_file()) {
         Some(Model { path, source }) => Err(ProblemKind::Settings
-            .because(format!("{name} has no model at {}", path.display()))
-            .advise(if source.is_some() { "Run: coder voice setup" } else { "Fix that path under [voice] in the settings." })),
+            .because(format!("`{name}` has no model at {}", path.display()))
+            .advise(if source.is_some() {
+                "Run: coder voice setup"
+            } else {
+                "Fix that path under [voice] in the settings."
+            })),
         None => Ok([program, models[0].path.clone()]),
     }
 }
 
 /// Gives its standard output. It is killed if the future is dropped.
-async fn run(program: &Path, arguments: &[&OsStr], input: &str, scene: &Scene<'_>) -> Result<String, Problem> {
+async fn run(
+    program: &Path,
+    arguments: &[&OsStr],
+    input: &str,
+    scene: &Scene<'_>,
+) -> Result<String, Problem> {
     let mut command = tokio::process::Command::new(program);
     let env = scene.env.iter().filter(|(name, value)| !coderd_config::is_secret(name, value));
     command.args(arguments).env_clear().envs(env).kill_on_drop(true);
     let work = async {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         if let Some(mut pipe) = child.stdin.take() {
             // If it has left already, its own words say more than a broken pipe does.
             let _ = pipe.write_all(input.as_bytes()).await;
@@ -145,7 +177,10 @@ async fn run(program: &Path, arguments: &[&OsStr], input: &str, scene: &Scene<'_
     };
     let cause = match tokio::time::timeout(TIMEOUT, work).await {
         // whisper.cpp exits with 0 from a file that it can't read.
-        Ok(Ok(output)) if output.status.success() && !(output.stdout.is_empty() && output.stderr.windows(6).any(|it| it == b"error:")) => {
+        Ok(Ok(output))
+            if output.status.success()
+                && !(output.stdout.is_empty() && output.stderr.windows(6).any(|it| it == b"error:")) =>
+        {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
         Ok(Ok(output)) => text::one_line(text::tail(&String::from_utf8_lossy(&output.stderr), 300), 300),

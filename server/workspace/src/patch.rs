@@ -47,7 +47,9 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
         .position(|line| line.starts_with("*** ") || line.starts_with("--- ") || line.starts_with("diff "))
     {
         Some(first) if all[first].starts_with("*** ") => begin::parse(&all[first..])?,
-        Some(_) if all.contains(&"*** Begin Patch") => return Err("it mixes two formats: send each by itself".to_owned()),
+        Some(_) if all.contains(&"*** Begin Patch") => {
+            return Err("it mixes two formats: send each by itself".to_owned());
+        }
         Some(first) => unified::parse(&all[first..])?,
         None => Vec::new(),
     };
@@ -103,7 +105,11 @@ impl Hunk {
         let (old, mut from) = (self.old(), after);
         for anchor in &self.anchors {
             // `def f` does not name `def f_g`, unless it was cut short and nothing else fits.
-            let rest = |line: &str| line.trim_start().strip_prefix(anchor.trim()).map(|it| it.starts_with(|it: char| it.is_alphanumeric() || it == '_'));
+            let rest = |line: &str| {
+                line.trim_start()
+                    .strip_prefix(anchor.trim())
+                    .map(|it| it.starts_with(|it: char| it.is_alphanumeric() || it == '_'))
+            };
             let is_cut = !file.iter().any(|line| rest(line) == Some(false));
             let is_it = |line: &&str| rest(line).is_some_and(|runs_on| is_cut || !runs_on);
             let found = file[from..]
@@ -251,10 +257,22 @@ mod tests {
     #[test]
     fn a_patch_that_could_be_taken_for_another_is_not() {
         let anchored = "*** Update File: f\n@@ def f\n-  x\n+  y\n*** End Patch";
-        assert_eq!(patched("def f_g():\n  x\ndef f():\n  x\n", anchored).unwrap(), "def f_g():\n  x\ndef f():\n  y\n");
-        assert_eq!(patched("", "--- /dev/null\n+++ b/f\n@@ -0,0 +1,2 @@\n+a\r\n+b\r\n").unwrap(), "a\r\nb\r\n");
-        assert!(patched("", "--- /dev/null\n+++ b/f\n@@ -0,0 +1,2 @@\n+a\nb\n").unwrap_err().contains("has no +"));
-        assert!(parse("--- f\n+++ f\n@@\n-a\n*** Begin Patch\n*** Delete File: g").unwrap_err().contains("two formats"));
+        assert_eq!(
+            patched("def f_g():\n  x\ndef f():\n  x\n", anchored).unwrap(),
+            "def f_g():\n  x\ndef f():\n  y\n"
+        );
+        assert_eq!(
+            patched("", "--- /dev/null\n+++ b/f\n@@ -0,0 +1,2 @@\n+a\r\n+b\r\n").unwrap(),
+            "a\r\nb\r\n"
+        );
+        assert!(
+            patched("", "--- /dev/null\n+++ b/f\n@@ -0,0 +1,2 @@\n+a\nb\n").unwrap_err().contains("has no +")
+        );
+        assert!(
+            parse("--- f\n+++ f\n@@\n-a\n*** Begin Patch\n*** Delete File: g")
+                .unwrap_err()
+                .contains("two formats")
+        );
         assert_eq!(parse("--- f\n+++ f.new\n@@\n-a\n").unwrap()[0].to.as_deref(), Some("f"));
     }
 

@@ -79,7 +79,8 @@ pub enum Replacement<'a> {
 
 /// Replaces whatever is at a path in one step, following no link. The caller has checked what that is.
 pub fn replace_entry(path: &Path, replacement: Replacement<'_>) -> io::Result<()> {
-    let (_alone, pinned) = (lock(path), pin(path, !matches!(replacement, Replacement::Nothing | Replacement::Mode(_)))?);
+    let (_alone, pinned) =
+        (lock(path), pin(path, !matches!(replacement, Replacement::Nothing | Replacement::Mode(_)))?);
     let (path, old) = (&*pinned.path, pinned.path.symlink_metadata().ok());
     let permissions = |_like: &Metadata, mode: u32| {
         #[cfg(unix)]

@@ -68,8 +68,13 @@ impl Guard {
                 .or_else(|| os::find_program(names, &folders))
                 .ok_or(format!("{} is not installed", names.join(" or ")))?;
             let home = [self.policy.layout.home.clone(), PathBuf::new()];
-            let mapping = self.far_folder().map(|folder| Mapping { workspace: [workspace, folder].map(PathBuf::from), home });
-            let (words, passed) = ([vec![program.display().to_string()], arguments].concat(), env.keys().filter(is_passed).cloned().collect());
+            let mapping = self
+                .far_folder()
+                .map(|folder| Mapping { workspace: [workspace, folder].map(PathBuf::from), home });
+            let (words, passed) = (
+                [vec![program.display().to_string()], arguments].concat(),
+                env.keys().filter(is_passed).cloned().collect(),
+            );
             let mut launcher = Launcher::new(words, env.clone(), passed, mapping);
             // Neither ssh nor a container passes any on, and a variable that is equal there is the far side's own.
             launcher.withheld.retain(|_, _| settings.kind == SandboxKind::Launcher);

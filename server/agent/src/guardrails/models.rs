@@ -15,7 +15,12 @@ const JUDGE: &str = include_str!("../../prompts/judge.md");
 const WINDOW_BYTES: usize = 8 << 10;
 
 impl Screen {
-    pub(super) async fn ask(&self, rule: &Guardrail, text: &str, decision: &mut GuardrailDecided) -> Result<Vec<Finding>, Problem> {
+    pub(super) async fn ask(
+        &self,
+        rule: &Guardrail,
+        text: &str,
+        decision: &mut GuardrailDecided,
+    ) -> Result<Vec<Finding>, Problem> {
         let models = self.agent.models(&self.settings, &self.client).await?;
         let main = self.model.clone().map_or_else(|| models.sources().choose(&[]), Ok)?;
         let endpoint = &match &rule.model {
@@ -25,13 +30,16 @@ impl Screen {
         let decision = &Mutex::new(decision);
         in_windows(text, WINDOW_BYTES, |text| async move {
             let transcript = self.transcript(rule, endpoint, &text);
-            let reply = self.agent.http.request(endpoint, &transcript, &self.settings.requests, |_, _| {}).await;
+            let reply =
+                self.agent.http.request(endpoint, &transcript, &self.settings.requests, |_, _| {}).await;
             let reply = reply.map_err(|failure| failure.problem)?;
             let mut decision = decision.lock().unwrap_or_else(PoisonError::into_inner);
-            let (before, cost) = (decision.cost_usd.unwrap_or(0.0), reply.cost.or(endpoint.facts.cost(reply.usage)));
+            let (before, cost) =
+                (decision.cost_usd.unwrap_or(0.0), reply.cost.or(endpoint.facts.cost(reply.usage)));
             (decision.model, decision.cost_usd) = (Some(endpoint.choice.clone()), cost.map(|it| it + before));
             *decision.usage.get_or_insert_with(Usage::new) += reply.usage.unwrap_or_default();
-            let kinds = verdict(rule, &reply.text).ok_or_else(|| failed(format!("{} gave no verdict", endpoint.choice.label())))?;
+            let kinds = verdict(rule, &reply.text)
+                .ok_or_else(|| failed(format!("{} gave no verdict", endpoint.choice.label())))?;
             Ok(kinds.into_iter().map(|kind| Finding::new(kind, 0..text.len())).collect())
         })
         .await
@@ -42,7 +50,9 @@ impl Screen {
         let mut transcript = Transcript::new(endpoint, &Prefix { system, tools: Vec::new() }, "guardrail");
         match (&rule.policy, self.on) {
             // As a JSON string, which the text can't end.
-            (Some(_), on) => transcript.push_user(&format!("The text ({on}): {}", serde_json::Value::from(text)), &[]),
+            (Some(_), on) => {
+                transcript.push_user(&format!("The text ({on}): {}", serde_json::Value::from(text)), &[])
+            }
             // Llama Guard's own template holds its policy, and has it judge the last message.
             (None, Screened::Reply) => {
                 transcript.push_user("Go on.", &[]);

@@ -40,7 +40,8 @@ enum Scores {
 impl Screen {
     pub(super) async fn presidio(&self, rule: &Guardrail, text: &str) -> Result<Vec<Finding>, Problem> {
         in_windows(text, PRESIDIO_BYTES, |text| async move {
-            let (language, threshold) = (rule.language.as_deref().unwrap_or("en"), rule.threshold.unwrap_or(THRESHOLD));
+            let (language, threshold) =
+                (rule.language.as_deref().unwrap_or("en"), rule.threshold.unwrap_or(THRESHOLD));
             let mut request = json!({"text": text, "language": language, "score_threshold": threshold});
             if !rule.entities.is_empty() {
                 request["entities"] = json!(rule.entities);
@@ -48,7 +49,10 @@ impl Screen {
             let entities: Vec<Entity> = self.post(rule, request).await?;
             let starts: Vec<_> = text.char_indices().map(|it| it.0).collect();
             let byte = |nth: usize| starts.get(nth).copied().unwrap_or(text.len());
-            Ok(entities.iter().map(|it| Finding::new(text::one_line(&it.entity_type, 40), byte(it.start)..byte(it.end))).collect())
+            Ok(entities
+                .iter()
+                .map(|it| Finding::new(text::one_line(&it.entity_type, 40), byte(it.start)..byte(it.end)))
+                .collect())
         })
         .await
     }
@@ -57,27 +61,40 @@ impl Screen {
         let folder = match rule.model.clone() {
             // On a task of its own, so that a first fetch that outlasts the rule's timeout is not lost.
             Some(name) => {
-                let (agent, settings, client) = (self.agent.clone(), self.settings.clone(), self.client.clone());
-                let fetch = tokio::spawn(async move { agent.local.fetch(&name, &agent.http, &settings.requests, &client).await });
+                let (agent, settings, client) =
+                    (self.agent.clone(), self.settings.clone(), self.client.clone());
+                let fetch = tokio::spawn(async move {
+                    agent.local.fetch(&name, &agent.http, &settings.requests, &client).await
+                });
                 Some(fetch.await.map_err(|error| failed(error.to_string()))??)
             }
             None => None,
         };
-        let (folder, is_wanted) = (&folder, |label: &str| rule.labels.iter().any(|it| it.eq_ignore_ascii_case(label)));
+        let (folder, is_wanted) =
+            (&folder, |label: &str| rule.labels.iter().any(|it| it.eq_ignore_ascii_case(label)));
         in_windows(text, CLASSIFIER_BYTES, |text| async move {
-            let (whole, scores) = (0..text.len(), match folder {
-                Some(folder) => self.agent.local.classify(folder.clone(), text).await?,
-                None => {
-                    let (Scores::Flat(all) | Scores::Nested([all])) = self.post(rule, json!({"inputs": text, "truncate": true})).await?;
-                    all.into_iter().map(|it| (it.label, it.score)).collect()
-                }
-            });
+            let (whole, scores) = (
+                0..text.len(),
+                match folder {
+                    Some(folder) => self.agent.local.classify(folder.clone(), text).await?,
+                    None => {
+                        let (Scores::Flat(all) | Scores::Nested([all])) =
+                            self.post(rule, json!({"inputs": text, "truncate": true})).await?;
+                        all.into_iter().map(|it| (it.label, it.score)).collect()
+                    }
+                },
+            );
             // A server may give the best label alone. Otherwise a mistyped one would pass everything.
             if scores.len() != 1 && !scores.iter().any(|it| is_wanted(&it.0)) {
                 let labels: Vec<_> = scores.iter().map(|it| it.0.as_str()).collect();
-                return Err(failed(format!("the classifier has none of the rule's labels, but: {}", text::one_line(&labels.join(", "), 200))));
+                return Err(failed(format!(
+                    "the classifier has none of the rule's labels, but: {}",
+                    text::one_line(&labels.join(", "), 200)
+                )));
             }
-            let found = scores.into_iter().filter(|(label, score)| is_wanted(label) && *score >= rule.threshold.unwrap_or(THRESHOLD));
+            let found = scores
+                .into_iter()
+                .filter(|(label, score)| is_wanted(label) && *score >= rule.threshold.unwrap_or(THRESHOLD));
             Ok(found.map(|(label, _)| Finding::new(label, whole.clone())).collect())
         })
         .await
@@ -85,17 +102,32 @@ impl Screen {
 
     /// An error never has the answer's body, which may quote the text.
     async fn post<T: DeserializeOwned>(&self, rule: &Guardrail, body: Value) -> Result<T, Problem> {
-        let url: url::Url = rule.url.as_deref().unwrap_or_default().parse().map_err(|why| failed(format!("its `url` is wrong: {why}")))?;
-        let (host, client) = (url.origin().ascii_serialization(), self.agent.http.client(&url, &self.settings.requests, &self.client).await?);
+        let url: url::Url = rule
+            .url
+            .as_deref()
+            .unwrap_or_default()
+            .parse()
+            .map_err(|why| failed(format!("its `url` is wrong: {why}")))?;
+        let (host, client) = (
+            url.origin().ascii_serialization(),
+            self.agent.http.client(&url, &self.settings.requests, &self.client).await?,
+        );
         let mut request = client.post(url).header("content-type", "application/json").body(body.to_string());
         if let Some(name) = &rule.key_env {
-            request = request.bearer_auth(self.client.get(name).ok_or_else(|| failed(format!("{name} is not set")))?);
+            request = request
+                .bearer_auth(self.client.get(name).ok_or_else(|| failed(format!("{name} is not set")))?);
         }
         let mut response = request.send().await.map_err(|_| failed(format!("{host} can't be reached")))?;
         if !response.status().is_success() {
             return Err(failed(format!("{host} answered {}", response.status())));
         }
-        serde_json::from_str(&coderd_models::read_up_to(&mut response, MAX_ANSWER_BYTES).await)
-            .map_err(|_| failed(format!("{host} did not answer as a {} does; check the path in `url`", rule.backend.name())))
+        serde_json::from_str(&coderd_models::read_up_to(&mut response, MAX_ANSWER_BYTES).await).map_err(
+            |_| {
+                failed(format!(
+                    "{host} did not answer as a {} does; check the path in `url`",
+                    rule.backend.name()
+                ))
+            },
+        )
     }
 }

@@ -28,7 +28,8 @@ impl Agent {
     ) -> Result<Submitted, Problem> {
         let mut focus = request.focus.unwrap_or_default();
         check_env(request.env.as_ref()).and(within("the focus", focus.len(), MAX_LINE_BYTES))?;
-        self.screen_words(&request.session_id, Vec::from_iter(Some(&mut focus).filter(|it| !it.is_empty()))).await?;
+        self.screen_words(&request.session_id, Vec::from_iter(Some(&mut focus).filter(|it| !it.is_empty())))
+            .await?;
         let session = self.session(&request.session_id).await?;
         let mut writer = session.writer().await?;
         check_room(&writer.ledger.state)?;

@@ -67,7 +67,8 @@ impl Agent {
         check_input(&request)?;
         let when_busy = known("whenBusy", request.when_busy, WhenBusy::ALL)?.unwrap_or_default();
         let session = self.session(&request.session_id).await?;
-        let (input_id, mut batch, mut ruling) = (InputId::from(random_id()), Batch::new(None), None::<Ruling>);
+        let (input_id, mut batch, mut ruling) =
+            (InputId::from(random_id()), Batch::new(None), None::<Ruling>);
         let mut input = std::mem::take(&mut request.input);
         super::images::set_aside(&mut input, &mut batch)?;
         // Guardrails run without the writer, so the session is looked at again after them.
@@ -81,22 +82,29 @@ impl Agent {
             }
             check_room(state)?;
             // A turn that is being interrupted takes no more steps, so the message gets a turn of its own, as one that is blocked does.
-            let may_steer = when_busy == WhenBusy::Steer && ruling.as_ref().is_none_or(|it| it.refusal().is_none());
-            let steered = state.running.as_ref().filter(|it| may_steer && it.request.has_model() && !writer.ledger.turn.interrupting);
+            let may_steer =
+                when_busy == WhenBusy::Steer && ruling.as_ref().is_none_or(|it| it.refusal().is_none());
+            let steered = state
+                .running
+                .as_ref()
+                .filter(|it| may_steer && it.request.has_model() && !writer.ledger.turn.interrupting);
             let (way, screen) = match steered {
                 Some(turn) => {
                     check_steering(&request, turn, &state.summary)?;
                     (Way::Steer(turn.turn_id.clone()), session.input_screen(&mut writer).await?)
                 }
                 None => {
-                    let mut accepted = self.accept(&session, &writer, request.clone(), &input_id, Vec::new()).await?;
+                    let mut accepted =
+                        self.accept(&session, &writer, request.clone(), &input_id, Vec::new()).await?;
                     let screen = accepted.screen.take();
                     (Way::Queue(Box::new(accepted)), screen)
                 }
             };
             let Some(screen) = screen.filter(|_| ruling.is_none()) else { break (writer, way) };
             drop(writer);
-            let texts = input.iter_mut().filter_map(|it| if let Input::Text { text } = it { Some(text) } else { None });
+            let texts = input
+                .iter_mut()
+                .filter_map(|it| if let Input::Text { text } = it { Some(text) } else { None });
             ruling = Some(screen.apply(texts.collect()).await);
         };
         let (refusal, ruling) = (ruling.as_ref().and_then(Ruling::refusal), ruling.unwrap_or_default());
@@ -111,7 +119,8 @@ impl Agent {
                 Submitted::new(turn_id, input_id)
             }
             Way::Queue(mut accepted) => {
-                let submitted = Submitted::new(random_id(), input_id).warnings(std::mem::take(&mut accepted.warnings));
+                let submitted =
+                    Submitted::new(random_id(), input_id).warnings(std::mem::take(&mut accepted.warnings));
                 accepted.queue(&submitted.turn_id, &mut batch, |turn| turn.input = input);
                 submitted
             }

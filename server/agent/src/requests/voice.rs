@@ -32,14 +32,20 @@ struct Stage {
 
 impl Stage {
     fn scene(&self) -> Scene<'_> {
-        Scene { settings: &self.rehearsal.guard.settings, env: &self.rehearsal.client, folders: &self.folders }
+        Scene {
+            settings: &self.rehearsal.guard.settings,
+            env: &self.rehearsal.client,
+            folders: &self.folders,
+        }
     }
 }
 
 impl Agent {
     async fn stage(self: &Arc<Self>, setting: Setting) -> Result<Stage, Problem> {
         let rehearsal = self.rehearse(setting).await?;
-        let folders = rehearsal.guard.safe_folders(std::env::split_paths(rehearsal.client.get("PATH").unwrap_or_default()));
+        let folders = rehearsal
+            .guard
+            .safe_folders(std::env::split_paths(rehearsal.client.get("PATH").unwrap_or_default()));
         Ok(Stage { rehearsal, folders })
     }
 
@@ -65,21 +71,30 @@ impl Agent {
     }
 
     /// `voice/setup`
-    pub async fn set_up_voice(self: &Arc<Self>, request: SetUpVoice, _: Option<&Command>) -> Result<Done, Problem> {
+    pub async fn set_up_voice(
+        self: &Arc<Self>,
+        request: SetUpVoice,
+        _: Option<&Command>,
+    ) -> Result<Done, Problem> {
         self.voice.fetch(&self.stage(request.setting).await?.scene(), &self.http).await.map(|()| Done::new())
     }
 
     /// `voice/transcribe`
     pub async fn transcribe(self: &Arc<Self>, request: Transcribe) -> Result<Transcription, Problem> {
         let audio = BASE64_STANDARD.decode(request.audio).map_err(|_| invalid("`audio` is not base64"))?;
-        let format = FORMATS.iter().find(|(_, at, mark)| audio.get(*at..).is_some_and(|it| it.starts_with(mark)));
-        let (extension, ..) = format.ok_or_else(|| invalid("that is no audio file").advise("Give a WAV, MP3, FLAC or Ogg file."))?;
+        let format =
+            FORMATS.iter().find(|(_, at, mark)| audio.get(*at..).is_some_and(|it| it.starts_with(mark)));
+        let (extension, ..) = format
+            .ok_or_else(|| invalid("that is no audio file").advise("Give a WAV, MP3, FLAC or Ogg file."))?;
         let stage = self.stage(request.setting).await?;
         let settings = &stage.scene().settings.voice;
         Ok(Transcription::new(match &settings.transcriber {
             Some(name) => {
                 let endpoint = self.audio_endpoint(&stage, name).await?;
-                self.http.transcribe(&endpoint, audio, extension, settings.language.clone()).await.map_err(|it| it.problem)?
+                self.http
+                    .transcribe(&endpoint, audio, extension, settings.language.clone())
+                    .await
+                    .map_err(|it| it.problem)?
             }
             None => self.voice.transcribe(&stage.scene(), &audio).await?,
         }))
@@ -93,7 +108,10 @@ impl Agent {
         let audio = match &settings.speaker {
             Some(name) => {
                 let endpoint = self.audio_endpoint(&stage, name).await?;
-                self.http.speak(&endpoint, &request.text, &settings.speaker_voice).await.map_err(|it| it.problem)?
+                self.http
+                    .speak(&endpoint, &request.text, &settings.speaker_voice)
+                    .await
+                    .map_err(|it| it.problem)?
             }
             None => self.voice.speak(&stage.scene(), &request.text).await?,
         };

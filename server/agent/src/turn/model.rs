@@ -102,7 +102,9 @@ impl Turn {
             &means.guard.settings.requests,
             |kind, more| {
                 if !is_held {
-                    session.live.append(if kind == DeltaKind::Text { &text_item } else { &reasoning_item }, more);
+                    session
+                        .live
+                        .append(if kind == DeltaKind::Text { &text_item } else { &reasoning_item }, more);
                 }
             },
         );

@@ -24,13 +24,20 @@ impl Turn {
         Some(ruling)
     }
 
-    pub(super) async fn screen_result(&self, means: &Means, Acted { call_id, outcome, .. }: &mut Acted) -> Ruling {
+    pub(super) async fn screen_result(
+        &self,
+        means: &Means,
+        Acted { call_id, outcome, .. }: &mut Acted,
+    ) -> Ruling {
         let Some(screen) = self.screen(Screened::Content, means) else { return Ruling::default() };
         let ruling = self.cancel.run_until_cancelled(screen.apply(vec![&mut outcome.output])).await;
-        let refusal = ruling.as_ref().map_or(Some("The turn was stopped before it had been checked.".to_owned()), Ruling::refusal);
+        let refusal = ruling
+            .as_ref()
+            .map_or(Some("The turn was stopped before it had been checked.".to_owned()), Ruling::refusal);
         outcome.spool_is_spare |= ruling.as_ref().is_none_or(Ruling::has_changed);
         if let Some(refusal) = refusal {
-            outcome.output = format!("The call ran, and its result is withheld. {refusal} Don't get it another way.");
+            outcome.output =
+                format!("The call ran, and its result is withheld. {refusal} Don't get it another way.");
             outcome.image = None;
         }
         let mut ruling = ruling.unwrap_or_default();

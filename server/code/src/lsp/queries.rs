@@ -256,7 +256,8 @@ impl Session<'_> {
             };
             // Word of another file after the change shows that a clean one has been looked at too.
             let has_moved_on = |state: &super::server::State| {
-                is_clean(state) && awaited.iter().all(|(_, since)| state.diagnostics.values().any(|it| it.0 > since.0))
+                is_clean(state)
+                    && awaited.iter().all(|(_, since)| state.diagnostics.values().any(|it| it.0 > since.0))
             };
             let heard = server.until(|state| is_fresh(state) || has_moved_on(state));
             if tokio::time::timeout(patience.saturating_sub(waited), heard).await.is_err() {

@@ -94,15 +94,26 @@ pub struct Opened {
 
 /// FNV-1a, which is the same in every build.
 fn hash(value: &str) -> u64 {
-    value.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    value
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
 impl Launcher {
     /// `passed` names those of the client's variables that commands get.
-    pub fn new(words: Vec<String>, env: BTreeMap<String, String>, passed: BTreeSet<String>, mapping: Option<Mapping>) -> Self {
+    pub fn new(
+        words: Vec<String>,
+        env: BTreeMap<String, String>,
+        passed: BTreeSet<String>,
+        mapping: Option<Mapping>,
+    ) -> Self {
         let is_withheld = |name: &String| !passed.contains(name) && !ESSENTIAL.contains(&name.as_str());
         // Only a few bits of each hash leave this machine: enough to tell a value of the far side's own, too few to guess one by.
-        let withheld = env.iter().filter(|it| is_withheld(it.0)).map(|(name, value)| (name.clone(), hash(value) % 251)).collect();
+        let withheld = env
+            .iter()
+            .filter(|it| is_withheld(it.0))
+            .map(|(name, value)| (name.clone(), hash(value) % 251))
+            .collect();
         Self { words, env, passed, withheld, mapping }
     }
 

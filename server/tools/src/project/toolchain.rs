@@ -84,8 +84,12 @@ impl<'c> Toolchain<'c> {
     }
 
     fn has_target(&self, name: &str) -> bool {
-        let is_its = |line: &str| !line.starts_with('\t') && line.split_once(':').is_some_and(|it| it.0.split(' ').any(|it| it == name));
-        let files = ["Makefile", "makefile", "GNUmakefile"].map(|it| self.context.source(&self.folder.join(it)));
+        let is_its = |line: &str| {
+            !line.starts_with('\t')
+                && line.split_once(':').is_some_and(|it| it.0.split(' ').any(|it| it == name))
+        };
+        let files =
+            ["Makefile", "makefile", "GNUmakefile"].map(|it| self.context.source(&self.folder.join(it)));
         files.iter().flatten().any(|it| it.lines().any(is_its))
     }
 
@@ -129,7 +133,9 @@ impl<'c> Toolchain<'c> {
                     .chain(arguments.iter().map(|it| format!("{it}@none")))
                     .collect());
             }
-            ("go", Verb::Test) if arguments.first().is_some_and(|it| it.starts_with(char::is_uppercase)) => "go test ./... -run".to_owned(),
+            ("go", Verb::Test) if arguments.first().is_some_and(|it| it.starts_with(char::is_uppercase)) => {
+                "go test ./... -run".to_owned()
+            }
             ("go", Verb::Add) => "go get".to_owned(),
             ("go", Verb::List) => "go list -m all".to_owned(),
             ("go", _) => format!("go {} {}", ["test", "vet", "fmt"][verb as usize], all("./...")),
@@ -155,7 +161,11 @@ impl<'c> Toolchain<'c> {
             ("uv" | "pip", Verb::Test) => {
                 // By itself, it looks in no folder that is not a package.
                 let is_apart = arguments.is_empty() && self.has("tests") && !self.has("tests/__init__.py");
-                format!("{runner}{} unittest {}", if name == "uv" { " python -m" } else { "" }, if is_apart { "discover tests" } else { "" })
+                format!(
+                    "{runner}{} unittest {}",
+                    if name == "uv" { " python -m" } else { "" },
+                    if is_apart { "discover tests" } else { "" }
+                )
             }
             ("uv" | "pip", Verb::Lint) if self.has(".flake8") || self.mentions(&python_files, "flake8]") => {
                 format!("{runner} flake8")
@@ -187,7 +197,10 @@ impl<'c> Toolchain<'c> {
             ),
             _ => {
                 let [usual, other] = [["test", "check"], ["lint", "lint"], ["format", "fmt"]][verb as usize];
-                format!("make {}", if self.has_target(other) && !self.has_target(usual) { other } else { usual })
+                format!(
+                    "make {}",
+                    if self.has_target(other) && !self.has_target(usual) { other } else { usual }
+                )
             }
         };
         Ok(line.split_whitespace().map(str::to_owned).chain(arguments.iter().cloned()).collect())

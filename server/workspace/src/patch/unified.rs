@@ -48,11 +48,14 @@ pub(super) fn parse(lines: &[&str]) -> Result<Vec<FilePatch>, String> {
                 next = (next..lines.len())
                     .find(|it| starts(*it, "@@") || starts(*it, "diff ") || is_header(*it))
                     .unwrap_or(lines.len());
-                let (body, promised) = (&lines[nth + 1..next], line.split([',', ' ']).nth(4).and_then(|it| it.parse().ok()));
+                let (body, promised) =
+                    (&lines[nth + 1..next], line.split([',', ' ']).nth(4).and_then(|it| it.parse().ok()));
                 let hunk = hunk(line, body);
                 // What follows a hunk is taken for a remark, but not if a new file's count says that it is a line.
-                let bare = body.get(hunk.lines.len()).filter(|it| !it.is_empty() && !it.starts_with(['`', '\\']));
-                if let Some(bare) = bare.filter(|_| file.from.is_none() && promised > Some(hunk.lines.len())) {
+                let bare =
+                    body.get(hunk.lines.len()).filter(|it| !it.is_empty() && !it.starts_with(['`', '\\']));
+                if let Some(bare) = bare.filter(|_| file.from.is_none() && promised > Some(hunk.lines.len()))
+                {
                     return Err(format!("the line {bare:.80?} of a new file has no +"));
                 }
                 file.hunks.push(hunk);
