@@ -29,8 +29,8 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 use self::console::Console;
 use self::exit::{Exit, usage};
 use self::headless::{
-    agents, audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, index, land, mcp,
-    memory, models, permissions, race, rpc, run, sessions, skills, tools, trust, turns, web,
+    agents, audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, index, land, manual,
+    mcp, memory, models, permissions, race, rpc, run, sessions, skills, tools, trust, turns, web,
 };
 use self::invocation::Invocation;
 use self::tui::{Manner, Start};
@@ -197,6 +197,10 @@ enum Command {
     Acp(Box<headless::choices::Choices>),
     /// Turn the HTTP gateway on, and open its page
     Web(web::Web),
+    /// Print the script that completes commands and flags in a shell
+    Completions(manual::Completions),
+    /// Install the manual pages
+    Man(manual::Man),
 }
 
 /// The whole program.
@@ -266,6 +270,8 @@ impl Command {
                 | Self::Doctor(_)
                 | Self::Eval(_)
                 | Self::Web(_)
+                | Self::Completions(_)
+                | Self::Man(_)
                 | Self::Daemon(Logs { .. } | Install { .. })
         )
     }
@@ -320,6 +326,8 @@ impl Command {
             Self::Rpc { greet } => rpc::bridge(here, greet).await,
             Self::Acp(choices) => acp::serve(here, *choices).await,
             Self::Web(command) => command.execute(here).await,
+            Self::Completions(command) => command.execute(here),
+            Self::Man(command) => command.execute(here),
         };
         done.map(|()| Exit::Done)
     }

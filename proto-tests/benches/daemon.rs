@@ -15,13 +15,14 @@ use serde_json::{Value, json};
 
 fn main() {
     let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let all: [(&str, fn()); 6] = [
+    let all: [(&str, fn()); 7] = [
         ("calls", calls),
         ("crowd", crowd),
         ("stalled", stalled),
         ("replay", replay),
         ("listing", listing),
         ("tracking", tracking),
+        ("soak", soak),
     ];
     for (name, benchmark) in all.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name))
     {
@@ -221,4 +222,46 @@ fn tracking() {
         ["the first request", "the first command, which waits for the snapshot", "a no-op command's step"];
     figures.iter().enumerate().for_each(|(nth, what)| compare(what, large[nth], "with 10 files", small[nth]));
     println!("  peak RSS: {peak:.0} MB, {:.1}x with 10 files ({small_peak:.0} MB)", peak / small_peak);
+}
+
+/// A thousand sessions, four at a time. Each edits a folder of its own, runs a command in its sandbox and is left.
+fn soak() {
+    let script =
+        [call("write", json!({"path": "f", "content": "text"})), shell("cat f > g; seq 2000"), say("Done.")];
+    let world = World::on(Api::Chat, Model::by_position(script).forgetful());
+    world.ok(&["daemon", "start"]);
+    let (pid, mut first) = (world.daemon(), None);
+    let run = |nth: usize| {
+        let folder = world.write(format!("{nth}/README"), "").with_file_name("");
+        world.ok(&["-C", folder.to_str().unwrap(), "run", "--mode", "auto", "Go"]);
+    };
+    for hundred in 0..10 {
+        std::thread::scope(|scope| {
+            let lane = |lane| {
+                drop(scope.spawn(move || (0..25).for_each(|nth| run(hundred * 100 + lane * 25 + nth))))
+            };
+            (0..4).for_each(lane);
+        });
+        std::thread::sleep(Duration::from_millis(500));
+        let (memory, descriptors) =
+            (megabytes(pid, "RssAnon"), std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count());
+        let children = process::all().iter().filter(|it| it.parent == pid).count();
+        println!(
+            "  {}00 sessions: {memory:.1} MB of heap, {:.2}x after 100; {descriptors} descriptors, {} threads, {children} processes",
+            hundred + 1,
+            memory / *first.get_or_insert(memory),
+            process::status(pid, "Threads").unwrap(),
+        );
+    }
+    // Spare threads end after ten seconds.
+    std::thread::sleep(Duration::from_secs(12));
+    let wakings = || -> u64 {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+        threads
+            .flat_map(|it| process::status(it.file_name().to_str()?.parse().ok()?, "voluntary_ctxt_switches"))
+            .sum()
+    };
+    let before = wakings();
+    std::thread::sleep(Duration::from_secs(30));
+    println!("  then, in 30 idle seconds, it woke {} times", wakings().abs_diff(before));
 }

@@ -14,6 +14,7 @@ pub mod measure;
 mod model;
 pub mod process;
 mod pty;
+pub mod released;
 mod rpc;
 mod site;
 mod world;

@@ -14,6 +14,8 @@ use tempfile::TempDir;
 use crate::process::{self, Signal};
 use crate::{Api, Child, Model, Pty, Ran, Reply, Rpc, eventually, say};
 
+const NOBODY: u32 = 65534;
+
 /// Everything that one test touches.
 pub struct World {
     /// Holds all the other folders.
@@ -90,13 +92,22 @@ impl World {
     /// For a test that runs as root: everything belongs to, and is run by, a user with no rights.
     #[must_use]
     pub fn for_ordinary_user(mut self) -> Self {
-        const NOBODY: u32 = 65534;
         let bin = self.root.join("bin");
         std::fs::create_dir(&bin).unwrap();
         for name in ["coder", "coderd"] {
             let (from, to) = (self.program(name).canonicalize().unwrap(), bin.join(name));
             std::fs::hard_link(&from, &to).or_else(|_| std::fs::copy(from, to).map(drop)).unwrap();
         }
+        (self.bin, self.user) = (bin, Some(NOBODY));
+        self
+    }
+
+    /// The programs are those of an install, and the home is empty: the model is named by variables.
+    #[must_use]
+    pub fn installed_in(mut self, bin: PathBuf) -> Self {
+        std::fs::remove_dir_all(self.root.join("home")).unwrap();
+        self.env = self.env.iter().filter(|(name, _)| *name != "CODERD_HOME").collect();
+        self.env.set("PATH", format!("{}:/usr/bin:/bin", bin.display()));
         (self.bin, self.user) = (bin, Some(NOBODY));
         self
     }

@@ -37,6 +37,7 @@ macro_rules! records {
             $($(
                 #[doc = concat!("Sets `", stringify!($default), "`.")]
                 #[must_use]
+                #[allow(clippy::should_implement_trait, reason = "a setter has the name of its field")]
                 pub fn $default(mut self, value: impl Into<$default_type>) -> Self {
                     self.$default = value.into();
                     self

@@ -130,9 +130,10 @@ fn mermaid(turn: &Timeline) -> String {
                 |(it, nth)| {
                     let (from, counts) =
                         (it.from.saturating_sub(turn.from), [it.usage.input_tokens, it.usage.output_tokens]);
-                    let counts = (counts[0] > 0)
-                        .then(|| format!(", {} in, {} out", tokens(counts[0]), tokens(counts[1])))
-                        .unwrap_or_default();
+                    let counts = match counts {
+                        [0, _] => String::new(),
+                        [input, output] => format!(", {} in, {} out", tokens(input), tokens(output)),
+                    };
                     let tag = if it.error.is_some() { "crit, " } else { "" };
                     format!(
                         "    {nth}. {}{counts} :{tag}s{nth}, {from}, {}ms",

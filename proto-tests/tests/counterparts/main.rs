@@ -9,6 +9,8 @@ mod clients;
 #[cfg(target_os = "linux")]
 mod container;
 #[cfg(target_os = "linux")]
+mod installs;
+#[cfg(target_os = "linux")]
 mod mcp;
 mod providers;
 #[cfg(target_os = "linux")]

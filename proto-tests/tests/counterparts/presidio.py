@@ -1,4 +1,4 @@
-"""Presidio's own analyzer behind its service's `/analyze`. Its language model is blank, so it finds no names."""
+"""Presidio's own analyzer behind its service's `/analyze`. With a blank language model it finds no names."""
 
 import json
 import sys

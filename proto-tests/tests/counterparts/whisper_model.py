@@ -1,4 +1,4 @@
-"""Writes OpenAI's whisper-tiny, from Hugging Face, as a model file of whisper.cpp at the path that it is given."""
+"""Writes OpenAI's whisper-tiny, from Hugging Face, as a model file of whisper.cpp at the given path."""
 
 import json
 import os
@@ -10,8 +10,8 @@ from urllib.request import urlopen
 import numpy as np
 from safetensors.numpy import load
 
-SIZES = """vocab_size max_source_positions d_model encoder_attention_heads encoder_layers max_target_positions d_model
-decoder_attention_heads decoder_layers num_mel_bins"""
+SIZES = """vocab_size max_source_positions d_model encoder_attention_heads encoder_layers max_target_positions
+d_model decoder_attention_heads decoder_layers num_mel_bins"""
 # Applied in order.
 NAMES = {
     "model.": "",

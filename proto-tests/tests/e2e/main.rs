@@ -28,6 +28,7 @@ mod models;
 mod notify;
 mod permissions;
 mod proof;
+mod released;
 mod run;
 mod search;
 mod sessions;

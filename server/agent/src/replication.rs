@@ -29,9 +29,12 @@ const BATCH_BYTES: usize = 1 << 20;
 /// In a session's folder, it holds the name of the machine that has the session now.
 const MOVED: &str = "moved";
 
+/// A database's URL, and the settings that it was opened with.
+type Address = (String, TeamSettings);
+
 #[derive(Default)]
 pub(crate) struct Team {
-    current: Mutex<Option<((String, TeamSettings), Arc<Database>)>>,
+    current: Mutex<Option<(Address, Arc<Database>)>>,
     /// The sessions with commits that have not been sent.
     marked: Mutex<HashSet<SessionId>>,
     wake: Notify,

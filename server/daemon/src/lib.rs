@@ -17,7 +17,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use coderd_exec::{keeper, supervisor};
 use coderd_protocol::{CloseReason, Env, Places, ProblemKind};
 
@@ -45,6 +45,9 @@ struct Flags {
     /// Answer one request about settings, models or the sandbox, and exit: params on standard input
     #[arg(long, hide = true, value_name = "METHOD", exclusive = true)]
     once: Option<String>,
+    /// Print the manual page
+    #[arg(long, hide = true, exclusive = true)]
+    man: bool,
 }
 
 /// Who started the daemon, and so what it owes them.
@@ -92,6 +95,10 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
         Flags { once: Some(method), .. } => {
             tell_parent(&places.and_then(|places| one_shot::run(&method, places, env)));
             return ExitCode::SUCCESS;
+        }
+        Flags { man: true, .. } => {
+            let page = clap_mangen::Man::new(Flags::command()).render(&mut std::io::stdout());
+            return page.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
         }
         Flags { private: true, .. } => Role::Private,
         Flags { on_demand: true, .. } => Role::OnDemand,

@@ -35,6 +35,6 @@ pub use failure::{Failure, FailureKind};
 pub use http::{Http, read_up_to};
 pub use keys::check_key;
 pub use presets::{ANY_KEY, key_variables, key_variables_of};
-pub use reply::{Call, Reply};
+pub use reply::{Assembler, Call, Reply};
 pub use route::{client_through, is_loopback};
 pub use transcript::{BYTES_FOR_AN_IMAGE, Prefix, ToolSpec, Transcript};

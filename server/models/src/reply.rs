@@ -77,14 +77,15 @@ pub(crate) fn parse<'de, T: serde::Deserialize<'de>>(data: &'de [u8]) -> Result<
 }
 
 /// Turns the bytes of a response into a reply.
-pub(crate) struct Assembler {
+pub struct Assembler {
     decoder: Decoder,
     dialect: Dialect,
     pub(crate) draft: Draft,
 }
 
 impl Assembler {
-    pub(crate) fn new(api: Api) -> Self {
+    /// Reads one response of an API.
+    pub fn new(api: Api) -> Self {
         let dialect = match api {
             Api::Chat => Dialect::Chat(chat::Reader::default()),
             Api::Messages => Dialect::Messages(messages::Reader::default()),
@@ -94,13 +95,14 @@ impl Assembler {
         Self { decoder: Decoder::default(), dialect, draft: Draft::default() }
     }
 
-    pub(crate) fn feed(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    /// Takes the next bytes of a stream.
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.decoder.feed(bytes, |data| self.dialect.read(data, &mut self.draft))?;
         self.check_size()
     }
 
     /// Takes a reply that was not streamed, as the events that would have been.
-    pub(crate) fn feed_whole(&mut self, body: &str) -> Result<(), Failure> {
+    pub fn feed_whole(&mut self, body: &str) -> Result<(), Failure> {
         let whole: serde_json::Value = parse(body.as_bytes())?;
         let events = match &self.dialect {
             Dialect::Messages(_) if whole["error"].is_null() => messages::events_of(&whole),
@@ -131,7 +133,7 @@ impl Assembler {
     }
 
     /// The reply, if the provider said that it had ended.
-    pub(crate) fn finish(mut self) -> Option<Reply> {
+    pub fn finish(mut self) -> Option<Reply> {
         // Some servers leave out the empty line after their last event.
         let _ = self.feed(b"\n\n");
         let Draft { text, reasoning, calls, stop, usage, cost, .. } = self.draft;

@@ -1,7 +1,7 @@
 """The interpreter behind the `python` tool.
 
-Each line of its input is a JSON array: a mark and some code. The mark is printed, with `ok` or `error`, once the code
-has run. An empty line interrupts the code, and the end of the input ends the process.
+Each line of its input is a JSON array: a mark and some code. The mark is printed, with `ok` or `error`, once
+the code has run. An empty line interrupts the code, and the end of the input ends the process.
 """
 
 import ast

@@ -150,13 +150,21 @@ impl Heard {
     fn note(&mut self, method: &str, params: &Value) -> Option<()> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let error = match method {
-            "Page.frameStartedLoading" => return Some(_ = self.loading.insert(text(&params["frameId"]))),
-            "Page.frameStoppedLoading" | "Page.frameDetached" => {
-                return Some(_ = self.loading.remove(&text(&params["frameId"])));
+            "Page.frameStartedLoading" => {
+                self.loading.insert(text(&params["frameId"]));
+                return Some(());
             }
-            "Page.frameNavigated" if params["frame"]["parentId"].is_null() => return Some(self.pages += 1),
+            "Page.frameStoppedLoading" | "Page.frameDetached" => {
+                self.loading.remove(&text(&params["frameId"]));
+                return Some(());
+            }
+            "Page.frameNavigated" if params["frame"]["parentId"].is_null() => {
+                self.pages += 1;
+                return Some(());
+            }
             "Page.javascriptDialogOpening" if self.dialogs.len() < MAX_KEPT => {
-                return Some(self.dialogs.push(text::one_line(&text(&params["message"]), 300)));
+                self.dialogs.push(text::one_line(&text(&params["message"]), 300));
+                return Some(());
             }
             "Runtime.exceptionThrown" => {
                 format!("Uncaught {}", describe(&params["exceptionDetails"]["exception"]))
