@@ -66,7 +66,7 @@ impl Command {
             Self::Set { key, value } => {
                 here.once(SetConfig::new(&key).value(value)).await?;
                 let entries = config().await.map(|config| config.entries).unwrap_or_default();
-                overruled(&entries, &key).inspect(|warning| console.tell(Tone::Urgent, warning));
+                caveat(&entries, &key).inspect(|warning| console.tell(Tone::Urgent, warning));
                 Ok(())
             }
         }
@@ -87,8 +87,15 @@ pub(crate) fn find<'e>(entries: &'e [ConfigEntry], key: &str) -> Result<Vec<&'e 
     Err(usage(format!("there is no setting `{key}`")).advise(advice))
 }
 
-/// A warning, if a value that the user has just set is not the one in force.
-pub(crate) fn overruled(entries: &[ConfigEntry], key: &str) -> Option<String> {
+/// A warning, if a value that the user has just set does not do all that it seems to.
+pub(crate) fn caveat(entries: &[ConfigEntry], key: &str) -> Option<String> {
+    let address = entries.iter().find(|it| key == "model.provider" && it.key == "model.base_url");
+    if let Some(address) = address.and_then(|it| it.value.as_ref()) {
+        return Some(format!(
+            "It is saved, but model.base_url is still {address}, and this provider's key would go there. \
+             `coder config reset model.base_url` removes it."
+        ));
+    }
     let entry = entries
         .iter()
         .find(|entry| entry.key == key)

@@ -106,8 +106,12 @@ impl Run {
         stopper.submitted(id, &submitted.turn_id);
         let mut reporter = Reporter::new(here.console, self.output, id);
         reporter.submitted(&submitted, self.detach)?;
-        let Some(mut frames) = frames else { return Ok(Exit::Done) };
+        let Some(mut frames) = frames else {
+            submitted.refusal.iter().for_each(|refusal| here.console.tell(Tone::Bad, refusal));
+            return Ok(if submitted.refusal.is_some() { Exit::Blocked } else { Exit::Done });
+        };
         match session.status {
+            _ if submitted.refusal.is_some() => {}
             SessionStatus::Idle => {}
             SessionStatus::Waiting => here
                 .console

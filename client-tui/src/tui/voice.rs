@@ -21,6 +21,8 @@ pub(super) struct Voice {
     stop: Option<oneshot::Sender<()>>,
     /// The recording and then its transcription, or the speech.
     work: Option<AbortHandle>,
+    /// Whether that is speech, which gives way to a later reply.
+    is_speaking: bool,
 }
 
 impl Voice {
@@ -30,7 +32,7 @@ impl Voice {
 
     /// Says whether there was anything to stop.
     fn hush(&mut self) -> bool {
-        self.stop = None;
+        (self.stop, self.is_speaking) = (None, false);
         self.work.take().inspect(AbortHandle::abort).is_some()
     }
 }
@@ -136,7 +138,7 @@ impl App {
 
     /// Called when a turn has ended.
     pub(super) fn read_aloud(&mut self) {
-        if self.voice.speaks && !self.voice.is_at_work() {
+        if self.voice.speaks && (self.voice.is_speaking || !self.voice.is_at_work()) {
             let (setting, reply, player) =
                 (self.setting(), self.talk.view.state.reply.clone(), self.preferences.player.clone());
             self.sound(
@@ -148,6 +150,7 @@ impl App {
                     }
                 },
             );
+            self.voice.is_speaking = true;
         }
     }
 }

@@ -213,3 +213,29 @@ fn a_rule_may_be_one_agents_and_a_mistaken_one_is_named() {
         assert_has!(world.coder(&["run", "Hi"]).exits(3).stderr, "config.toml:", words);
     }
 }
+
+#[test]
+fn a_summary_is_screened_like_a_reply() {
+    let long = "word ".repeat(4000);
+    let script = [say(&long), say(&long), say("The customer is sum@example.org")];
+    let world = World::on(Api::Chat, Model::in_order(script).counting_new_prefixes());
+    let world = guarded(world, &["on = 'reply', backend = 'pii', action = 'redact'"], "");
+    world.ok(&["run", "One"]);
+    world.ok(&["run", "-c", "Two"]);
+    let (mut rpc, id) = (world.rpc(), world.latest());
+    rpc.attach(&id);
+    rpc.call("session/compact", json!({"sessionId": id}));
+    assert_eq!(rpc.next("context.compacted")["summary"], "The customer is [redacted: email]");
+    assert!(world.state_files_with("sum@example.org").is_empty());
+}
+
+#[test]
+fn a_detached_run_says_that_it_was_blocked_and_a_rule_for_no_agent_is_pointed_out() {
+    let rules = [
+        "on = 'input', backend = 'injection', action = 'block'",
+        "on = 'input', backend = 'pii', action = 'block', agents = ['suport']",
+    ];
+    let world = guarded(World::doing([]), &rules, "");
+    assert_has!(world.coder(&["run", "--detach", ORDER]).exits(4).stderr, "guardrail blocked");
+    assert_has!(world.coder(&["run", "Hello"]).exits(0).stderr, "`suport`");
+}

@@ -229,3 +229,14 @@ fn edits_of_the_settings_lose_no_comment_and_no_other_edit() {
     edits.into_iter().for_each(|it| drop(it.wait().exits(0)));
     assert_eq!(world.read(&file).matches("named").count(), 8);
 }
+
+#[test]
+fn a_password_in_a_url_is_not_shown_and_an_address_that_outlasts_its_provider_is_pointed_out() {
+    let world = World::new([]);
+    world.settings("requests.proxy = 'http://me:s3@cret@proxy.test:8080/'");
+    assert_eq!(world.ok(&["config", "get", "requests.proxy"]), "http://me:(hidden)@proxy.test:8080/");
+    assert_has!(
+        world.coder(&["config", "set", "model.provider", "groq"]).exits(0).stderr,
+        "base_url is still"
+    );
+}

@@ -80,6 +80,9 @@ records! {
     } defaulted {
         /// What is being ignored. The turn repeats each as a `turn.warned`.
         warnings: Vec<Problem>,
+    } optional {
+        /// What a guardrail said as it blocked the message. Its turn has ended already.
+        refusal: String,
     }
 
     /// Takes back a queued or steering message that the model has not seen.

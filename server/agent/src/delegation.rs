@@ -79,8 +79,7 @@ impl Delegator {
             refusal(format!("There is no agent `{}`. There are:{all}", text::one_line(&agent, 80)))
         })?;
         task.worktree |= persona.is_isolated;
-        let may_write =
-            self.summary.mode != Mode::Plan && self.guard.policy.set() == PermissionSet::Workspace;
+        let may_write = self.guard.may_write(self.summary.mode);
         if self.depth() > self.guard.settings.agents.max_depth.into() {
             return Err(Failure::new(
                 ToolErrorCode::Denied,
@@ -209,7 +208,7 @@ impl Delegator {
             writer.ledger.state.pins.clone(),
         );
         drop(writer);
-        let above: Vec<_> = own.parent.iter().flat_map(|it| &it.agents).chain(&own.agent).cloned().collect();
+        let above = crate::guard::agents_over(own);
         let mut created = SessionCreated::new(&own.cwd, &own.workspace, own.mode)
             .add_dirs(own.add_dirs.clone())
             .ephemeral(own.ephemeral)

@@ -19,8 +19,8 @@ use std::time::SystemTime;
 use coderd_config::{CheckSettings, Project, Rule, RuleKind, Settings};
 use coderd_library::{Cast, Library, Persona};
 use coderd_policy::{HOME_CREDENTIALS, Layer, Layout, Policy};
-use coderd_protocol::event::{Check, Decider, PermissionSet, SandboxKind, Worktree};
-use coderd_protocol::{Env, Problem, SessionSummary};
+use coderd_protocol::event::{Check, Decider, Mode, PermissionSet, SandboxKind, Worktree};
+use coderd_protocol::{Env, Problem, ProblemKind, SessionSummary};
 use coderd_store::Consent;
 use coderd_workspace::resolve;
 use tokio::sync::OnceCell;
@@ -61,11 +61,16 @@ impl Charge {
             permissions: session.permissions,
             sandbox: session.sandbox,
             worktree: session.worktree.clone(),
-            agents: session.parent.iter().flat_map(|it| &it.agents).chain(&session.agent).cloned().collect(),
+            agents: agents_over(session),
             trusted: Vec::new(),
             folder,
         }
     }
+}
+
+/// The agents of the sessions above a session, and then its own.
+pub(crate) fn agents_over(session: &SessionSummary) -> Vec<String> {
+    session.parent.iter().flat_map(|it| &it.agents).chain(&session.agent).cloned().collect()
 }
 
 pub(crate) struct Guard {
@@ -123,7 +128,7 @@ impl Agent {
             project.extend(project.iter().all(|kept| kept.path != file.path).then_some(file));
         }
         let mut heeded = Heeded::of(&project, &trusted, settings.claude.hooks)?;
-        let (own, warnings) = (heeded.settings.take(), std::mem::take(&mut heeded.warnings));
+        let (own, mut warnings) = (heeded.settings.take(), std::mem::take(&mut heeded.warnings));
         settings.permissions.set = charge.permissions.unwrap_or(settings.permissions.set);
         settings.sandbox.kind = charge.sandbox.unwrap_or(settings.sandbox.kind);
         let mut layers = vec![Layer::of(Decider::UserRule, &settings)];
@@ -134,6 +139,15 @@ impl Agent {
         let (folders, trusted) = (self.folders(origin, env), std::mem::take(&mut heeded.agents));
         let cast = unblock(move || Cast::all(trusted, &folders())).await;
         let acting = personas::put_on(&charge.agents, &cast, &mut settings, &mut layers)?;
+        let strangers =
+            settings.guardrails.iter().flat_map(|it| &it.agents).filter(|it| cast.find(it).is_none());
+        warnings.extend(strangers.map(|name| {
+            ProblemKind::Settings
+                .because(format!(
+                    "a guardrail is for the agent `{name}`, and there is none of that name here"
+                ))
+                .advise("`coder agents list` shows them.")
+        }));
 
         let homes = [env, &setup.service_env]
             .map(|env| env.get("HOME").or(env.get("USERPROFILE")).map(PathBuf::from));
@@ -218,6 +232,11 @@ impl Guard {
     /// The workspace, or for a worktree the one that it was made from.
     pub(crate) fn project_root(&self) -> &str {
         self.charge.worktree.as_ref().map_or(&self.charge.roots[0], |it| &it.project)
+    }
+
+    /// Whether a session in this mode may change its workspace.
+    pub(crate) fn may_write(&self, mode: Mode) -> bool {
+        mode != Mode::Plan && self.policy.set() == PermissionSet::Workspace
     }
 
     /// The checks in the settings.

@@ -19,6 +19,7 @@ mod reading;
 mod sessions;
 mod setup;
 mod team;
+mod validity;
 mod voice;
 
 use std::path::Path;

@@ -1,13 +1,15 @@
 //! `credentials.toml`: the keys that the user has stored, each with the one origin that it may go to.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use coderd_protocol::{Problem, ProblemKind};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{broken, parse};
 use crate::{edit, layers};
+
+const FILE: &str = "credentials.toml";
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -19,14 +21,13 @@ struct Stored {
 /// The stored keys, by provider.
 #[derive(Default)]
 pub struct Credentials {
-    path: PathBuf,
     keys: BTreeMap<String, Stored>,
 }
 
 impl Credentials {
     /// Reads the file in a state folder, and refuses one that others can read. Blocks.
     pub fn load(state_dir: &Path) -> Result<Self, Problem> {
-        let path = state_dir.join("credentials.toml");
+        let path = state_dir.join(FILE);
         #[cfg(unix)]
         if path.metadata().is_ok_and(|it| std::os::unix::fs::MetadataExt::mode(&it) & 0o077 != 0) {
             let problem = ProblemKind::Settings
@@ -40,7 +41,7 @@ impl Credentials {
                 &format!("{}: this line can't be read", cause.split(": ").next().unwrap_or_default()),
             )
         };
-        Ok(Self { keys: parse(&layers::read(&path)?).map_err(unreadable)?, path })
+        Ok(Self { keys: parse(&layers::read(&path)?).map_err(unreadable)? })
     }
 
     /// Whether a provider has a key, for any origin.
@@ -59,13 +60,14 @@ impl Credentials {
     }
 
     /// Stores a key with its origin or, with `None`, removes it. Blocks.
-    pub fn set(mut self, provider: &str, key: Option<(String, String)>) -> Result<(), Problem> {
-        let _alone = edit::lock(&self.path);
-        self = Self::load(&self.path.with_file_name(""))?;
+    pub fn set(state_dir: &Path, provider: &str, key: Option<(String, String)>) -> Result<(), Problem> {
+        let path = state_dir.join(FILE);
+        let _alone = edit::lock(&path);
+        let mut keys = Self::load(state_dir)?.keys;
         match key {
-            Some((key, origin)) => self.keys.insert(provider.to_owned(), Stored { origin, key }),
-            None => self.keys.remove(provider),
+            Some((key, origin)) => keys.insert(provider.to_owned(), Stored { origin, key }),
+            None => keys.remove(provider),
         };
-        edit::replace(&self.path, toml::to_string(&self.keys).unwrap_or_default().as_bytes())
+        edit::replace(&path, toml::to_string(&keys).unwrap_or_default().as_bytes())
     }
 }

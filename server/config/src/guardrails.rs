@@ -131,7 +131,7 @@ impl Guardrail {
             ("entities", !self.entities.is_empty()),
             ("labels", !self.labels.is_empty()),
             ("categories", !self.categories.is_empty()),
-            ("policy", self.policy.is_some()),
+            ("policy", self.policy.as_ref().is_some_and(|it| !it.trim().is_empty())),
             ("model", self.model.is_some()),
             ("url", self.url.is_some()),
             ("key_env", self.key_env.is_some()),
@@ -144,7 +144,7 @@ impl Guardrail {
                 return Err(format!("this guardrail's backend, `{name}`, has no use for `{key}`"));
             }
         }
-        let is_category = |it: &String| it.strip_prefix('S').is_some_and(|it| it.parse::<u8>().is_ok());
+        let is_category = |it: &String| (1..=14).any(|nth| *it == format!("S{nth}"));
         if self.on.is_empty() {
             Err("`on` is empty".to_owned())
         } else if self.backend == GuardrailBackend::Pii
@@ -152,7 +152,11 @@ impl Guardrail {
         {
             Err(format!("the entities of `pii` are: {}", ENTITIES.join(", ")))
         } else if !self.categories.iter().all(is_category) {
-            Err("a category is written by its code, such as S7".to_owned())
+            Err("a category is written by its code, from S1 to S14".to_owned())
+        } else if self.message.as_ref().is_some_and(|it| it.trim().is_empty()) {
+            Err("`message` is empty".to_owned())
+        } else if self.message.is_some() && self.action != GuardrailAction::Block {
+            Err("only a guardrail that blocks has a use for `message`".to_owned())
         } else if self.threshold.is_some_and(|it| !(0.0..=1.0).contains(&it)) {
             Err("`threshold` must be from 0 to 1".to_owned())
         } else {

@@ -3,9 +3,11 @@
 use std::io::ErrorKind;
 use std::mem::replace;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use coderd_protocol::api::{ConfigEntry, Origin};
 use coderd_protocol::{Env, Problem, ProblemKind};
+use regex::Regex;
 use toml::{Table, Value};
 
 use crate::keys::{self, ANY, KEYS};
@@ -24,6 +26,9 @@ const SHORT: &[(&str, &str)] = &[
 const SHARED: &[&str] = &["notify.", "limits.concurrent_turns", "database_url", "team.", "gateway."];
 /// These may hold a password, and are never shown.
 const SECRET: &[&str] = &["database_url", "traces.headers."];
+/// The one in a URL, such as a proxy's.
+static PASSWORD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(://[^/:@"'\s]*:)[^/"'\s]*@"#).expect("it is valid"));
 /// These are about the programs themselves.
 const NO_SETTINGS: &[&str] = &["CODERD_HOME", "CODERD_API_KEY", "CODERD_LOG"];
 
@@ -117,8 +122,13 @@ impl Settings {
         for key in KEYS.iter() {
             let mut add = |name: &str, origin, value: Option<&Value>| {
                 let is_secret = SECRET.iter().any(|it| name.starts_with(it));
-                let value =
-                    value.map(|it| if is_secret { "\"(hidden)\"".to_owned() } else { it.to_string() });
+                let value = value.map(|it| {
+                    if is_secret {
+                        "\"(hidden)\"".to_owned()
+                    } else {
+                        PASSWORD.replace_all(&it.to_string(), "$1(hidden)@").into_owned()
+                    }
+                });
                 entries.push(ConfigEntry::new(name, origin, &key.description).value(value))
             };
             if let Some((section, rest)) = key.name.split_once(&format!(".{ANY}")) {

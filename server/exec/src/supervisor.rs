@@ -32,6 +32,7 @@ pub const FLAG: &str = "--supervise";
 
 /// How long output is awaited after bash has exited, if something else still holds its pipe.
 const DRAIN: Duration = Duration::from_millis(50);
+const STATE_DELAY: Duration = Duration::from_millis(20);
 const LINGER_POLL: Duration = Duration::from_millis(500);
 /// Past this much output a command is slowed, so that `yes` can't keep the disk busy.
 const FLOOD_BYTES: usize = 64 << 20;
@@ -169,7 +170,7 @@ struct Command {
     run: Run,
     tree: Tree,
     output: Output,
-    state: ChildStderr,
+    state: std::process::ChildStderr,
     surroundings: Rc<Surroundings>,
     limits: Option<(usize, u64)>,
 }
@@ -189,20 +190,15 @@ impl Command {
         let (tree, output, state) = keeper.spawn(bash, marker, input)?;
         let pipe = Some(ChildStdout::from_std(output)?);
         let output = Output { id: run.id, pipe, buffer: Vec::with_capacity(64 << 10), sent: 0, reports };
-        Ok(Self {
-            run,
-            tree,
-            output,
-            state: ChildStderr::from_std(state)?,
-            surroundings: terms.surroundings.clone(),
-            limits: terms.limits,
-        })
+        Ok(Self { run, tree, output, state, surroundings: terms.surroundings.clone(), limits: terms.limits })
     }
 
     async fn follow(self, kill: &Notify) {
         let Self { run, tree, mut output, state, surroundings, limits } = self;
         let (id, reports) = (run.id, output.reports.clone());
         let mut saved = pin!(async {
+            // Bash writes its state a line at a time. A quick command's is read in one go, rather than woken for each.
+            let _ = timeout(STATE_DELAY, tree.exit()).await;
             let report = read_state(state).await;
             (bash::parse_state(&report, &run).map(|it| surroundings.leave(it)), bash::parse_marks(&report))
         });
@@ -257,7 +253,8 @@ fn excess((processes, bytes): (usize, u64), (max_processes, max_bytes): (usize, 
         .then(|| format!("it used over {} MiB of memory (sandbox.max_memory)", max_bytes >> 20))
 }
 
-async fn read_state(mut pipe: ChildStderr) -> Vec<u8> {
+async fn read_state(pipe: std::process::ChildStderr) -> Vec<u8> {
+    let Ok(mut pipe) = ChildStderr::from_std(pipe) else { return Vec::new() };
     let mut report = Vec::with_capacity(8 << 10);
     while !bash::is_whole(&report)
         && report.len() < MAX_STATE_BYTES

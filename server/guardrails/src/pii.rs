@@ -1,5 +1,6 @@
 //! Personal data that has a shape. A number counts only if its checksum holds, where it has one.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -11,7 +12,7 @@ type Shape = (&'static str, &'static str, fn(&str) -> bool);
 
 #[rustfmt::skip]
 const SHAPES: &[Shape] = &[
-    ("email", r"[A-Za-z0-9][A-Za-z0-9._%+'-]{0,63}@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,24}", |_| true),
+    ("email", r"[A-Za-zÀ-ɏ0-9][A-Za-zÀ-ɏ0-9._%+'-]{0,63}@(?:[A-Za-zÀ-ɏ0-9-]+\.)+[A-Za-z]{2,24}", |_| true),
     ("iban", r"[A-Z]{2}[0-9]{2}(?:[A-Z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)", is_iban),
     ("card", r"[0-9]{13,19}|[0-9]{4}[ -][0-9]{6}[ -][0-9]{4,5}|[0-9]{4}(?:[ -][0-9]{4}){3}", is_card),
     // The United States, the United Kingdom, Spain, Italy, France, Brazil, China, Canada and India.
@@ -39,18 +40,31 @@ static PATTERNS: LazyLock<Vec<Regex>> =
 /// Emails, phones, cards, IBANs and national ids.
 pub fn personal_data(text: &str) -> Vec<Finding> {
     let mut found = Vec::new();
-    for ((kind, _, holds), pattern) in SHAPES.iter().zip(&*PATTERNS) {
-        for it in pattern.captures_iter(text).filter_map(|it| it.get(1).or(it.get(0))) {
-            let bare: String = it.as_str().chars().filter(char::is_ascii_alphanumeric).collect();
-            let (before, after) = (&text.as_bytes()[..it.start()], &text.as_bytes()[it.end()..]);
-            let is_alone = match *kind {
-                "email" => is_mailbox(it.as_str(), before),
-                _ => !runs_on(before.iter().rev()) && !runs_on(after.iter()),
-            };
-            found.extend((is_alone && holds(&bare)).then(|| Finding::new(*kind, it.range())));
+    for (shape, pattern) in SHAPES.iter().zip(&*PATTERNS) {
+        let mut from = 0;
+        while let Some(whole) = pattern.find_at(text, from) {
+            // A match may have taken in its neighbours: words after it, or a number before it.
+            let gaps = || whole.as_str().match_indices(' ').map(|(at, _)| whole.start() + at);
+            let span = [whole.end()].into_iter().chain(gaps().rev()).find_map(|end| {
+                let groups = pattern.captures_at(text.get(..end)?, whole.start())?;
+                groups.get(1).or(groups.get(0)).map(|it| it.range()).filter(|span| holds(shape, text, span))
+            });
+            from = span.as_ref().map(|it| it.end).or(gaps().next().map(|at| at + 1)).unwrap_or(whole.end());
+            found.extend(span.map(|span| Finding::new(shape.0, span)));
         }
     }
     found
+}
+
+fn holds((kind, _, test): &Shape, text: &str, span: &Range<usize>) -> bool {
+    let (before, after) = (&text.as_bytes()[..span.start], &text.as_bytes()[span.end..]);
+    let it = text.get(span.clone()).unwrap_or_default();
+    let follows_escape = matches!(before, [.., b'\\', b'n' | b'r' | b't']);
+    let is_alone = match *kind {
+        "email" => is_mailbox(it, before),
+        _ => (follows_escape || !runs_on(before.iter().rev())) && !runs_on(after.iter()),
+    };
+    is_alone && test(&it.chars().filter(char::is_ascii_alphanumeric).collect::<String>())
 }
 
 /// Whether what is next to a match makes it part of a longer word or number.
@@ -128,6 +142,19 @@ mod tests {
     fn redacted(text: &str) -> String {
         let text = format!("<{text}>.");
         crate::redact(&text, 0, &personal_data(&text))
+    }
+
+    #[test]
+    fn a_neighbour_hides_nothing() {
+        for (text, left) in [
+            ("BE68 5390 0754 7034 EUR", "[redacted: iban] EUR"),
+            ("order 1042 4111 1111 1111 1111", "order 1042 [redacted: card]"),
+            ("+44 20 7946 0958 2026-01-05", "[redacted: phone] 2026-01-05"),
+            ("müller@münchen.example", "[redacted: email]"),
+            (r"a\n4111111111111111", r"a\n[redacted: card]"),
+        ] {
+            assert_eq!(redacted(text), format!("<{left}>."));
+        }
     }
 
     #[test]

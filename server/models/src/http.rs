@@ -121,7 +121,7 @@ impl Http {
         })
     }
 
-    async fn send(&self, endpoint: &Endpoint, body: Vec<u8>) -> Result<Response, Failure> {
+    async fn send(&self, endpoint: &Endpoint, body: bytes::Bytes) -> Result<Response, Failure> {
         let request = self.authorised(endpoint, Method::POST, endpoint.url()).await?.body(body);
         let mut response = request.send().await.map_err(|error| Failure::from_transport(endpoint, &error))?;
         let kind =

@@ -4,6 +4,9 @@
 //! nothing that was sent can change. The encoding must stay the same across versions too, or an upgrade
 //! would cost each session its prompt cache and its signed reasoning: golden requests hold it still.
 
+use std::sync::{Mutex, PoisonError};
+
+use bytes::Bytes;
 use coderd_protocol::CallId;
 use coderd_protocol::event::{Image, Message, ToolCall};
 use serde::{Deserialize, Serialize};
@@ -80,6 +83,8 @@ pub struct Transcript {
     image_bytes: usize,
     /// Its size when a provider last counted it, and that count.
     counted: (usize, u64),
+    /// The last request, and how much of its start is the same as `bytes`.
+    last_body: Mutex<(Bytes, usize)>,
 }
 
 impl Transcript {
@@ -94,7 +99,16 @@ impl Transcript {
         };
         let always_reasons = endpoint.preset.name == "deepseek";
         let (bytes, awaited) = (opening.into_bytes(), Vec::new());
-        Self { api, always_reasons, bytes, ends: [None; 2], awaited, image_bytes: 0, counted: (0, 0) }
+        Self {
+            api,
+            always_reasons,
+            bytes,
+            ends: [None; 2],
+            awaited,
+            image_bytes: 0,
+            counted: (0, 0),
+            last_body: Mutex::default(),
+        }
     }
 
     /// Adds a message from the user or the daemon, with any pictures in base64.
@@ -169,9 +183,14 @@ impl Transcript {
         self.counted.1.saturating_add((self.size() - self.counted.0) as u64 / 3)
     }
 
-    pub(crate) fn body(&self) -> Vec<u8> {
-        let mut body = Vec::with_capacity(self.bytes.len() + 2 * messages::CACHE_MARK.len() + 2);
-        let mut copied = 0;
+    /// It is written over the last one, if that is no longer in use, so that only what is new is copied.
+    pub(crate) fn body(&self) -> Bytes {
+        let mut last = self.last_body.lock().unwrap_or_else(PoisonError::into_inner);
+        let (body, unmarked) = std::mem::take(&mut *last);
+        let mut body = body.try_into_mut().unwrap_or_default();
+        let first_mark = self.ends.into_iter().flatten().next().unwrap_or(self.bytes.len());
+        body.truncate(unmarked.min(first_mark));
+        let mut copied = body.len();
         for end in self.ends.into_iter().flatten() {
             body.extend_from_slice(&self.bytes[copied..end]);
             body.extend_from_slice(messages::CACHE_MARK.as_bytes());
@@ -179,7 +198,8 @@ impl Transcript {
         }
         body.extend_from_slice(&self.bytes[copied..]);
         body.extend_from_slice(b"]}");
-        body
+        *last = (body.freeze(), first_mark);
+        last.0.clone()
     }
 
     fn close_calls(&mut self) {

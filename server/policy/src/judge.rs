@@ -2,14 +2,15 @@
 //! then the permission set and plan mode, then what only a person can allow, then rules that ask, then the
 //! mode, then rules and grants that allow. The strictest answer wins.
 
+mod rules;
+
 use std::path::Path;
 
 use coderd_config::{Rule, RuleKind};
 use coderd_protocol::event::{Access, Decider, MemoryScope, Mode, PermissionSet, Ruling, VcsChange, Verdict};
 use coderd_protocol::text;
 
-use crate::commands::{self, Match};
-use crate::script::{Effect, Nature, Part};
+use crate::script::{Nature, Part};
 use crate::{Containment, Judgement, Policy, Script, Situation, hosts, rank};
 
 /// Words after `coder` with which a command would answer for the user.
@@ -363,139 +364,5 @@ impl Case<'_> {
             answers.push(answer);
         }
         answers
-    }
-
-    fn answer(&self, need: &Need<'_>) -> Answer {
-        let Self { policy, situation, .. } = self;
-        let strongest = |rules: fn(&crate::Layer) -> &[Rule]| {
-            let all =
-                policy.layers.iter().flat_map(|layer| rules(layer).iter().map(move |rule| (layer.by, rule)));
-            all.map(|(by, rule)| (self.restricts(rule, need.thing), by, rule))
-                .filter(|(how, ..)| *how != Match::No)
-                .max_by_key(|(how, ..)| *how)
-        };
-        // The denials of paths have been judged already, with their holes.
-        let denied = strongest(|layer| &layer.deny)
-            .filter(|(.., rule)| !matches!(rule.kind, RuleKind::Read | RuleKind::Write));
-        let ask = |by, reason: String, needs, subject| Answer {
-            ruling: Ruling::new(Verdict::Ask, by, reason),
-            needs,
-            subject,
-        };
-        let allow = |by, reason: String| Answer {
-            ruling: Ruling::new(Verdict::Allow, by, reason),
-            needs: need.mode,
-            subject: None,
-        };
-        let (set, is_full) = (policy.set(), situation.mode == Mode::Full);
-        let is_beyond_set = match set {
-            PermissionSet::Workspace => false,
-            PermissionSet::Review => need.changes == Change::Anything,
-            _ => need.changes != Change::Nothing,
-        };
-        if let Some((Match::Yes, by, rule)) = denied {
-            denial(by, format!("the rule {rule} denies it"))
-        } else if is_beyond_set {
-            denial(Decider::Permissions, format!("{}, and the permission set is `{set}`", need.reason))
-        } else if situation.mode == Mode::Plan && need.changes != Change::Nothing {
-            Answer {
-                needs: need.mode.map(|it| crate::wider(it, Mode::Ask)),
-                ..denial(Decider::Mode, format!("{}, and plan mode allows no changes", need.reason))
-            }
-        } else if let Some((_, by, rule)) = denied {
-            ask(by, format!("the rule {rule} may apply, depending on a word that is computed"), None, None)
-        } else if situation.exposure.untrusted_mcp && need.changes != Change::Nothing {
-            ask(
-                Decider::BuiltIn,
-                format!("{}, after output from an MCP server that is not trusted", need.reason),
-                None,
-                None,
-            )
-        } else if let Some((_, by, rule)) = strongest(|layer| &layer.ask).filter(|_| !is_full) {
-            ask(by, format!("the rule {rule} asks"), need.mode.map(|_| Mode::Full), None)
-        } else if need.mode.is_some_and(|mode| rank(situation.mode) >= rank(mode)) {
-            allow(Decider::Mode, need.reason.clone())
-        } else if let Some(rule) = policy.allow.iter().find(|rule| self.allows(rule, need)) {
-            allow(Decider::UserRule, format!("the rule {rule} allows it"))
-        } else {
-            let is_suspended = |grant: &Rule| {
-                grant.kind == RuleKind::Host
-                    && situation.exposure.outside_content
-                    && !situation.exposure.reaffirmed.iter().any(|rule| self.allows(rule, need))
-            };
-            let grants =
-                policy.grants.iter().chain(&situation.grants).filter(|grant| self.allows(grant, need));
-            match grants.min_by_key(|grant| is_suspended(grant)) {
-                Some(grant) if !is_suspended(grant) => allow(Decider::Grant, format!("{grant} was granted")),
-                Some(_) => ask(
-                    Decider::BuiltIn,
-                    format!("{}, after the turn took in outside content", need.reason),
-                    need.mode,
-                    subject(need.thing),
-                ),
-                None => ask(
-                    if need.mode.is_some() { Decider::Mode } else { Decider::BuiltIn },
-                    need.reason.clone(),
-                    need.mode,
-                    subject(need.thing),
-                ),
-            }
-        }
-    }
-
-    fn restricts(&self, rule: &Rule, thing: Thing<'_>) -> Match {
-        match (rule.kind, thing) {
-            (RuleKind::Command | RuleKind::Exactly, Thing::Part(part) | Thing::Rewrite(part)) => {
-                commands::restricts(rule, part)
-            }
-            (RuleKind::Unsandboxed, Thing::Exact(RuleKind::Unsandboxed, _)) if rule.pattern == "*" => {
-                Match::Yes
-            }
-            // Whoever restricts the shell means every tool that runs a command.
-            (RuleKind::Tool, _) if self.is_command && rule.pattern == "shell" => Match::Yes,
-            _ if self.names(rule, thing) || self.names_tool(rule) => Match::Yes,
-            _ => Match::No,
-        }
-    }
-
-    /// A rule on a tool, or one with a wildcard for a host, never reaches what only a person can allow.
-    fn allows(&self, rule: &Rule, need: &Need<'_>) -> bool {
-        match need.thing {
-            Thing::Part(part) if commands::allows(rule, part) => true,
-            Thing::Rewrite(part) if commands::allows(rule, part) => {
-                let effects = Script::parse(&rule.pattern, Path::new("/"), Path::new("/")).effects;
-                effects.iter().any(|effect| matches!(effect, Effect::Vcs(VcsChange::Rewrite, _)))
-            }
-            Thing::Host(..) if need.mode.is_none() && rule.pattern.starts_with('*') => false,
-            Thing::Host(..) => self.names(rule, need.thing),
-            _ => self.names(rule, need.thing) || (need.mode.is_some() && self.names_tool(rule)),
-        }
-    }
-
-    fn names(&self, rule: &Rule, thing: Thing<'_>) -> bool {
-        match thing {
-            Thing::Path(kind, path) => rule.kind == kind && self.policy.layout.matches(&rule.pattern, path),
-            Thing::Host(host, port) => {
-                rule.kind == RuleKind::Host && hosts::matches(&rule.pattern, host, port)
-            }
-            Thing::Exact(kind, text) => rule.kind == kind && rule.pattern == text,
-            Thing::Part(_) | Thing::Rewrite(_) | Thing::Other => false,
-        }
-    }
-
-    fn names_tool(&self, rule: &Rule) -> bool {
-        rule.kind == RuleKind::Tool
-            && glob::Pattern::new(&rule.pattern).is_ok_and(|pattern| pattern.matches(self.tool))
-    }
-}
-
-fn subject(thing: Thing<'_>) -> Option<Rule> {
-    match thing {
-        Thing::Path(kind, path) => Rule::new(kind, &glob::Pattern::escape(&path.to_string_lossy())).ok(),
-        Thing::Part(part) => commands::subject(part),
-        Thing::Rewrite(part) => commands::exactly(part),
-        Thing::Host(host, port) => Rule::new(RuleKind::Host, &hosts::subject(host, port)).ok(),
-        Thing::Exact(kind, text) => Rule::new(kind, text).ok(),
-        Thing::Other => None,
     }
 }

@@ -69,6 +69,9 @@ impl Desktop {
         let (app, arguments) = (given(&self.app, "app"), &self.arguments);
         let held: String = self.modifiers.iter().map(|it| format!("{it:?}+")).collect();
         Ok(match self.action {
+            Verb::AppleScript | Verb::Jxa | Verb::Tree | Verb::Click if !held.is_empty() => {
+                return Err(Failure::invalid("Only `type` and `key` take `modifiers`."));
+            }
             Verb::AppleScript => {
                 format!("run AppleScript with {arguments:?}:\n{}", given(&self.script, "script")?)
             }

@@ -48,7 +48,8 @@ impl Voice {
     }
 
     fn model(&self, name: &str, suffix: &str, repository: &'static str, file: String) -> Model {
-        match Path::new(name).is_absolute() {
+        // A relative path is no name to fetch either, and `ready` refuses it.
+        match name.contains(['/', '\\']) {
             true => Model { path: format!("{name}{suffix}").into(), source: None },
             false => Model {
                 path: self.folder.join(file.rsplit('/').next().unwrap_or_default()),
@@ -120,11 +121,9 @@ impl Voice {
         )
         .await?;
         // It writes silence and noise as `[BLANK_AUDIO]` and the like.
-        let spoken = output
-            .split('[')
-            .enumerate()
-            .map(|(nth, it)| it.split_once(']').filter(|_| nth > 0).map_or(it, |it| it.1));
-        Ok(spoken.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "))
+        let is_spoken = |line: &&str| !(line.starts_with('[') && line.ends_with(']'));
+        let spoken = output.lines().map(str::trim).filter(is_spoken).flat_map(str::split_whitespace);
+        Ok(spoken.filter(|word| *word != "[BLANK_AUDIO]").collect::<Vec<_>>().join(" "))
     }
 
     /// A WAV file.
@@ -144,13 +143,13 @@ fn scratch(error: std::io::Error) -> Problem {
 fn ready((name, advice): (&str, &str), models: &[Model], scene: &Scene<'_>) -> Result<[PathBuf; 2], Problem> {
     let missing = || ProblemKind::Settings.because(format!("`{name}` is not on the PATH")).advise(advice);
     let program = coderd_exec::os::find_program(&[name], scene.folders).ok_or_else(missing)?;
-    match models.iter().find(|it| !it.path.is_file()) {
+    match models.iter().find(|it| !(it.path.is_absolute() && it.path.is_file())) {
         Some(Model { path, source }) => Err(ProblemKind::Settings
             .because(format!("`{name}` has no model at {}", path.display()))
             .advise(if source.is_some() {
                 "Run: coder voice setup"
             } else {
-                "Fix that path under [voice] in the settings."
+                "Give its whole path, with no `~`, under [voice] in the settings."
             })),
         None => Ok([program, models[0].path.clone()]),
     }

@@ -156,7 +156,7 @@ fn set(app: &mut App, request: SetConfig) {
             } else {
                 ""
             };
-            app.say(config::overruled(&entries, &key).unwrap_or(format!("Saved in {path}.{later}")));
+            app.say(config::caveat(&entries, &key).unwrap_or(format!("Saved in {path}.{later}")));
         });
         app.check_sandbox();
         app.check_model();

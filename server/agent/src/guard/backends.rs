@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use coderd_exec::{Backend, Profile, Shell};
 use coderd_policy::Containment;
-use coderd_protocol::event::{Mode, PermissionSet, SandboxKind};
+use coderd_protocol::event::{Mode, SandboxKind};
 use coderd_protocol::{Problem, ProblemKind};
 use coderd_tools::Sandbox;
 
@@ -113,11 +113,7 @@ impl Guard {
             Backend::Job => {
                 Containment::Missing("a job object holds neither files nor the network".to_owned())
             }
-            Backend::Launched(_)
-                if self.is_isolated()
-                    && mode != Mode::Plan
-                    && self.policy.set() == PermissionSet::Workspace =>
-            {
+            Backend::Launched(_) if self.is_isolated() && self.may_write(mode) => {
                 Containment::Enforced { hides_credentials: false }
             }
             Backend::Launched(_) => Containment::Missing(format!(

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use coderd_config::{Rule, RuleKind};
 use coderd_exec::{Backend, Caches, Entry, Profile, os};
 use coderd_policy::{HOME_CONTROLS, PROJECT_CONTROLS};
-use coderd_protocol::event::{Mode, PermissionSet};
+use coderd_protocol::event::Mode;
 use coderd_tools::Sandbox;
 
 use super::survey::{MAX_FOLDERS, Survey};
@@ -137,7 +137,7 @@ impl Guard {
             .chain(opened.into_iter().flatten().skip(1))
             .chain(self.expand(patterns(&policy.allow_write)))
             .collect();
-        let may_write = mode != Mode::Plan && policy.set() == PermissionSet::Workspace;
+        let may_write = self.may_write(mode);
 
         let mut profile = Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("stand-ins"));
         let has_own_programs = profile.backend.launcher().is_some();

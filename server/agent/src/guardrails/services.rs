@@ -124,7 +124,7 @@ impl Screen {
         serde_json::from_str(&coderd_models::read_up_to(&mut response, MAX_ANSWER_BYTES).await).map_err(
             |_| {
                 failed(format!(
-                    "{host} did not answer as a {} does; check the path in `url`",
+                    "{host} did not answer as the backend `{}` expects; check the path in `url`",
                     rule.backend.name()
                 ))
             },

@@ -8,7 +8,7 @@ use coderd_protocol::api::*;
 use coderd_protocol::event::{Check, Input, Landing, OnAsk, SessionRewound, TurnQueued};
 use coderd_protocol::{EventData, InputId, Problem, ProblemKind, SessionId, SessionStatus, TurnId};
 
-use super::input::settle_checks;
+use super::validity::settle_checks;
 use super::{Command, check_env, known, receipt};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};

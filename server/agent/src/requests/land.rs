@@ -7,7 +7,7 @@ use coderd_protocol::event::{Check, CheckOutcome, Landing, Receipt};
 use coderd_protocol::{Problem, ProblemKind};
 
 use super::changes::{idle, queue_checks};
-use super::input::settle_checks;
+use super::validity::settle_checks;
 use super::{Command, check_env, invalid, within};
 use crate::{Agent, unblock, worktrees};
 

@@ -39,7 +39,7 @@ impl Agent {
         known("permissions", request.permissions, PermissionSet::ALL)?;
         known("sandbox", request.sandbox, SandboxKind::ALL)?;
         let settings = self.settings(&request.env.clone().unwrap_or_default()).await?;
-        super::input::check_model(request.model.as_ref(), &settings)?;
+        super::validity::check_model(request.model.as_ref(), &settings)?;
         let mode = known("mode", request.mode, Mode::ALL)?.unwrap_or(settings.mode);
         let (cwd, workspace) = locate(&request.cwd).await?;
         let add_dirs = add_folders(Vec::new(), &request.add_dirs).await?;

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use coderd_config::Settings;
+use coderd_config::{Credentials, Settings};
 use coderd_models::{Prefix, Transcript};
 use coderd_protocol::api::*;
 use coderd_protocol::{Env, Problem};
 
 use super::Command;
-use super::input::check_model;
 use super::permissions::Rehearsal;
+use super::validity::check_model;
 use crate::{Agent, unblock};
 
 impl Agent {
@@ -52,8 +52,9 @@ impl Agent {
             let origin = models.sources().origin_for_key(&request.provider, request.base_url.clone())?;
             coderd_models::check_key(key, "the key").map(|key| (key.to_owned(), origin))
         };
-        let (key, stored) = (request.key.as_deref().map(with_origin).transpose()?, self.credentials().await?);
-        unblock(move || stored.set(&request.provider, key)).await.map(|()| Done::new())
+        let (key, folder) =
+            (request.key.as_deref().map(with_origin).transpose()?, self.setup.state_dir.clone());
+        unblock(move || Credentials::set(&folder, &request.provider, key)).await.map(|()| Done::new())
     }
 
     /// `config/get`

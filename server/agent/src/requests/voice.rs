@@ -52,7 +52,13 @@ impl Agent {
     async fn audio_endpoint(&self, Stage { rehearsal, .. }: &Stage, name: &str) -> Result<Endpoint, Problem> {
         let models = self.models(&rehearsal.guard.settings, &rehearsal.client).await?;
         let main = rehearsal.model.clone().or_else(|| models.sources().choose(&[]).ok()).unwrap_or_default();
-        models.beside(name, &main).await
+        let advise =
+            |problem: Problem| match problem.hint.as_ref().is_some_and(|it| it.starts_with("Pass --")) {
+                true => problem
+                    .advise("Voice takes no flags: set base_url under [model], or under [providers.NAME]."),
+                false => problem,
+            };
+        models.beside(name, &main).await.map_err(advise)
     }
 
     /// `voice/status`

@@ -125,7 +125,7 @@ impl Turn {
         if let Some(focus) = self.open.request.compact.as_ref().filter(|focus| !focus.trim().is_empty()) {
             let _ = write!(request, " The user asks that they dwell on: {focus}");
         }
-        let reply = self
+        let mut reply = self
             .ask_aside(means, &endpoint, prompt::SUMMARY, &request)
             .await
             .map_err(|failure| failure.problem)?;
@@ -136,6 +136,7 @@ impl Turn {
                 ProblemKind::Provider.because(format!("the reply of {} was empty", endpoint.choice.label()))
             );
         }
+        self.screen_aside(means, &mut reply.text).await?;
         compacted.summary = recall::shortened(reply.text.trim(), cut.summary_room);
         Ok(())
     }

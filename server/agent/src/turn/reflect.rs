@@ -54,10 +54,11 @@ impl Turn {
         let texts = known.iter().map(|it| it.text.as_str()).collect::<Vec<_>>().join("\n");
         let request = section("known", text::head(&texts, KNOWN_BYTES))
             + &section("log", &recall::digest(&self.session, &extent, stretch, LOG_BYTES).await?);
-        let reply =
+        let mut reply =
             self.ask_aside(means, &endpoint, REFLECT, &request).await.map_err(|failure| failure.problem)?;
         (proposed.model, proposed.usage) = (Some(endpoint.choice.clone()), reply.usage);
         proposed.cost_usd = reply.cost.or(endpoint.facts.cost(reply.usage));
+        self.screen_aside(means, &mut reply.text).await?;
         let line = |line: &str| {
             let (scope, text) = line.split_once(':')?;
             let scope = scope

@@ -2,10 +2,11 @@
 
 use coderd_models::Reply;
 use coderd_protocol::event::{Screened, StopReason};
+use coderd_protocol::{Problem, ProblemKind};
 
 use super::admission::Acted;
 use super::{Means, Turn};
-use crate::guardrails::{Ruling, Screen};
+use crate::guardrails::{Ruling, Screen, refused};
 
 impl Turn {
     pub(super) fn screen(&self, on: Screened, means: &Means) -> Option<Screen> {
@@ -22,6 +23,19 @@ impl Turn {
             (reply.text, reply.calls, reply.stop) = (refusal, Vec::new(), StopReason::End);
         }
         Some(ruling)
+    }
+
+    /// For a summary or proposed facts, which clients see as they do a reply. A block is an error.
+    pub(super) async fn screen_aside(&self, means: &Means, text: &mut String) -> Result<(), Problem> {
+        let Some(screen) = self.screen(Screened::Reply, means) else { return Ok(()) };
+        let (ruling, mut batch) = (screen.apply(vec![text]).await, self.batch());
+        let refusal = ruling.refusal();
+        ruling.log(&mut batch);
+        // Its caller may be dropped at any moment, and a commit must not be.
+        let session = self.session.clone();
+        let commit = tokio::spawn(async move { session.writer().await?.commit(batch).await });
+        commit.await.map_err(|error| ProblemKind::Internal.because(error.to_string()))??;
+        refusal.map_or(Ok(()), |it| Err(refused(&it)))
     }
 
     pub(super) async fn screen_result(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use coderd_protocol::event::{Mode, PermissionSet, SecretsRequested, SecretsSupplied, TurnWarned};
+use coderd_protocol::event::{SecretsRequested, SecretsSupplied, TurnWarned};
 use coderd_protocol::{Problem, ProblemKind};
 
 use super::{Means, Turn};
@@ -78,9 +78,7 @@ impl Turn {
                 self.commit(&mut writer, self.batch().with(SecretsSupplied::new().missing(others))).await?;
             }
             let shell = Arc::new(environment.shell_state(&self.backend.start_dir));
-            if writer.ledger.state.summary.mode != Mode::Plan
-                && guard.policy.set() == PermissionSet::Workspace
-            {
+            if guard.may_write(writer.ledger.state.summary.mode) {
                 session.recorder(&mut writer).await;
             }
             let (servers, warnings) = match needs_model {
