@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use coderd_protocol::{Problem, ProblemKind};
+use coderd_protocol::Problem;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{broken, parse};
@@ -30,7 +30,7 @@ impl Credentials {
         let path = state_dir.join(FILE);
         #[cfg(unix)]
         if path.metadata().is_ok_and(|it| std::os::unix::fs::MetadataExt::mode(&it) & 0o077 != 0) {
-            let problem = ProblemKind::Settings
+            let problem = coderd_protocol::ProblemKind::Settings
                 .because(format!("others can read {}, so it is not used", path.display()));
             return Err(problem.advise(format!("Run: chmod 600 {}", path.display())));
         }

@@ -14,6 +14,7 @@ use crate::{Backend, Opened, Profile, READY, os, supervisor, wire};
 pub(crate) struct Site {
     pub(crate) profile: Profile,
     /// The network that it joins, if there is one yet.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has network namespaces"))]
     pub(crate) side: Option<Side>,
     pub(crate) proxy: u16,
     pub(crate) exposed: BTreeSet<u16>,
@@ -42,6 +43,7 @@ pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Resul
     let Some(site) = site else { return start(direct(program), tag, None, Stdio::null()) };
     let Site { profile, proxy, exposed, .. } = site.clone();
     profile.writable_paths().iter().skip(profile.writable.len()).try_for_each(|own| os::private_dir(own))?;
+    #[cfg_attr(not(target_os = "linux"), expect(unused_mut, reason = "only Linux has mounts"))]
     let mut setup = Setup { profile, proxy, exposed, mounts: Vec::new(), overlays: Vec::new() };
     let (mut spawned, temp) = match &site.profile.backend {
         #[cfg(target_os = "linux")]
