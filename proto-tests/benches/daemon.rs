@@ -235,9 +235,9 @@ fn soak() {
         let folder = world.write(format!("{nth}/README"), "").with_file_name("");
         world.ok(&["-C", folder.to_str().unwrap(), "run", "--mode", "auto", "Go"]);
     };
-    for hundred in 0..10 {
+    for hundred in 0..10usize {
         std::thread::scope(|scope| {
-            let lane = |lane| {
+            let lane = |lane: usize| {
                 drop(scope.spawn(move || (0..25).for_each(|nth| run(hundred * 100 + lane * 25 + nth))))
             };
             (0..4).for_each(lane);

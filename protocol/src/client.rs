@@ -28,7 +28,9 @@ mod transport;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use connector::{Connection, Connector, Duplex, Socket, connect_to, is_same_user};
+pub use connector::{Connection, Connector, Duplex};
+#[cfg(feature = "server")]
+pub use connector::{Socket, connect_to, is_same_user};
 pub use follow::{Attachment, Watcher};
 use jsonrpsee::core::client::{ClientT, Error as RpcError};
 pub use relay::Greeting;
@@ -97,7 +99,7 @@ impl Client {
     pub async fn stop(&self, request: StopDaemon) -> Result<(), Problem> {
         let calls = self.connection().await?;
         match calls.request::<serde_json::Value, _>(StopDaemon::METHOD, Named::new(&request)?).await {
-            Err(RpcError::Call(error)) => return Err(error.into()),
+            Err(RpcError::Call(error)) => return Err(Problem::from_rpc(error)),
             // The daemon closes this connection by exiting.
             _ => drop(calls.on_disconnect().await),
         }
@@ -116,7 +118,7 @@ impl Client {
             let calls = self.connection().await?;
             match calls.request(R::METHOD, params.clone()).await {
                 Ok(response) => return Ok(response),
-                Err(RpcError::Call(error)) => return Err(error.into()),
+                Err(RpcError::Call(error)) => return Err(Problem::from_rpc(error)),
                 Err(RpcError::ParseError(error)) => return Err(unreadable(&error)),
                 Err(RpcError::RequestTimeout) => return Err(lost("it did not answer in time")),
                 Err(error) => {

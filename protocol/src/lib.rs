@@ -1,7 +1,9 @@
 //! The public face of coderd: wire types, the fold from events to a view, and a client.
 //!
 //! Clients depend on this crate alone. Within a protocol version it only grows: structs and enums are
-//! `#[non_exhaustive]`, new fields are optional, and values from a newer daemon read as `Unknown`.
+//! `#[non_exhaustive]`, new fields are optional, and values from a newer daemon read as `Unknown`. An enum
+//! grows by new variants, and never by new fields of one. Hidden items and the `server` feature are the
+//! daemon's own, and may change.
 //!
 //! Start with [`client::Client`], send it the requests in [`api`], and feed the [`Frame`]s of a session
 //! to a [`View`].

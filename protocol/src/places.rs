@@ -72,21 +72,25 @@ impl Places {
     }
 
     /// The folder with what sandboxed commands write outside their workspace: caches and temporary files.
+    #[doc(hidden)]
     pub fn sandbox_dir(&self) -> &Path {
         &self.sandbox
     }
 
     /// The folder with sessions' git worktrees.
+    #[doc(hidden)]
     pub fn worktrees_dir(&self) -> &Path {
         &self.worktrees
     }
 
     /// The file in which the daemon writes its [`Address`].
+    #[doc(hidden)]
     pub fn address_file(&self) -> PathBuf {
         self.state.join("daemon.json")
     }
 
     /// The file that the daemon keeps locked for as long as it lives.
+    #[doc(hidden)]
     pub fn lock_file(&self) -> PathBuf {
         self.state.join("daemon.lock")
     }

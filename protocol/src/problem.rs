@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use jsonrpsee::types::{ErrorObject, ErrorObjectOwned};
+use jsonrpsee::types::ErrorObject;
 use serde::{Deserialize, Serialize};
 
 open_enums! {
@@ -112,14 +112,15 @@ struct ErrorData {
     hint: Option<String>,
 }
 
-impl From<Problem> for ErrorObjectOwned {
+#[cfg(feature = "server")]
+impl From<Problem> for ErrorObject<'static> {
     fn from(Problem { kind, message, hint }: Problem) -> Self {
         ErrorObject::owned(kind.code(), message, Some(ErrorData { kind, hint }))
     }
 }
 
-impl From<ErrorObject<'_>> for Problem {
-    fn from(error: ErrorObject<'_>) -> Self {
+impl Problem {
+    pub(crate) fn from_rpc(error: ErrorObject<'_>) -> Self {
         match error.data().and_then(|data| serde_json::from_str(data.get()).ok()) {
             Some(ErrorData { kind, hint }) => Problem::new(kind, error.message()).hint(hint),
             None => {

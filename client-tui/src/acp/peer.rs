@@ -1,9 +1,9 @@
 //! The editor, as a JSON-RPC peer on the standard streams. Each side asks the other.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use coderd_protocol::{MAX_REQUEST_BYTES, Problem, ProblemKind};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio::sync::oneshot;
@@ -31,7 +31,7 @@ impl Peer {
     }
 
     fn asked(&self) -> MutexGuard<'_, HashMap<String, oneshot::Sender<Value>>> {
-        self.asked.lock().unwrap_or_else(PoisonError::into_inner)
+        self.asked.lock()
     }
 
     /// If the editor has gone, the end of the input is about to show it.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::Args;
-use coderd_protocol::api::{GetConfig, GetSandbox, GetStatus, Level, ListModels, TestModel};
+use coderd_protocol::api::{GetConfig, GetSandbox, GetStatus, Level, ListModels, SandboxReport, TestModel};
 use coderd_protocol::{Problem, ProblemKind};
 
 use super::choices::Model;
@@ -50,8 +50,9 @@ impl Doctor {
         report("daemon", daemon(here).await)?;
         report("settings", settings(here).await)?;
         report("model", self.model(here).await)?;
-        report("shell", shell(here))?;
-        report("sandbox", sandbox(here).await)?;
+        let held = here.once(GetSandbox::new(here.setting()?)).await;
+        report("shell", held.clone().and_then(shell))?;
+        report("sandbox", held.and_then(sandbox))?;
         let Some(first) = blockers.first() else { return here.console.line("\nready").map(|()| Exit::Done) };
         here.console.line("")?;
         blockers.iter().try_for_each(|it| {
@@ -127,21 +128,16 @@ async fn settings(here: &Invocation) -> Finding {
     ))
 }
 
-fn shell(here: &Invocation) -> Finding {
-    let folders = std::env::split_paths(here.env.get("PATH").unwrap_or("/usr/bin:/bin"));
-    let found = folders
-        .map(|folder| folder.join(format!("bash{}", std::env::consts::EXE_SUFFIX)))
-        .find(|path| path.is_file());
+fn shell(report: SandboxReport) -> Finding {
     let missing = || {
         ProblemKind::Unavailable
             .because("there is no bash on the PATH")
             .advise("Install bash. On Windows, it comes with Git for Windows.")
     };
-    found.map(|path| (path.display().to_string(), Vec::new())).ok_or_else(missing)
+    report.shell.map(|path| (path, Vec::new())).ok_or_else(missing)
 }
 
-async fn sandbox(here: &Invocation) -> Finding {
-    let report = here.once(GetSandbox::new(here.setting()?)).await?;
+fn sandbox(report: SandboxReport) -> Finding {
     let is_weak = report
         .dimensions
         .iter()

@@ -63,6 +63,8 @@ struct Score {
 impl Eval {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
         let root = PathBuf::from(here.absolute(&self.dir)?);
+        // A rule will name it, and can't have a `..`.
+        let root = root.canonicalize().ok().filter(|_| root.iter().any(|it| it == "..")).unwrap_or(root);
         let (tasks, mut scores) = (Task::find(&root, &self.only)?, Vec::new());
         let env = self.environment(here, &root).await?;
         for task in &tasks {

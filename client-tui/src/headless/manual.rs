@@ -8,8 +8,12 @@ use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 use coderd_protocol::{Problem, ProblemKind};
 
-use crate::Flags;
 use crate::invocation::{Invocation, daemon_program};
+use crate::{Flags, VERSION};
+
+const FOOTNOTE: &str = "Exit status: 0 done; 1 incomplete; 2 usage; 3 settings; 4 blocked; 5 unavailable; 6 a defect; \
+                        124 --timeout.\n\nCODERD_HOME chooses the folder for settings and state. Most settings have a \
+                        variable, such as CODERD_LIMITS_MAX_STEPS.";
 
 #[derive(Args)]
 pub(crate) struct Completions {
@@ -58,6 +62,12 @@ impl Man {
 
 fn write_pages(folder: &Path, daemon: &[u8]) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
-    clap_mangen::generate_to(Flags::command(), folder)?;
+    let mut top = Flags::command().disable_help_subcommand(true).after_long_help(FOOTNOTE);
+    top.build();
+    let mut commands = vec![top];
+    while let Some(command) = commands.pop() {
+        commands.extend(command.get_subcommands().cloned());
+        clap_mangen::Man::new(command).source(format!("coder {VERSION}")).generate_to(folder)?;
+    }
     std::fs::write(folder.join("coderd.1"), daemon)
 }

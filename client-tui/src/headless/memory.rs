@@ -58,11 +58,11 @@ enum Command {
 
 #[derive(Args)]
 struct Owner {
-    /// Who is told it: project (the default), user or agent
+    /// Who is told it: project (the default) or user
     #[arg(long)]
     scope: Option<MemoryScope>,
     /// The agent whose it is
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "scope")]
     agent: Option<String>,
 }
 

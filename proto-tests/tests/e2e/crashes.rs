@@ -1,7 +1,6 @@
 //! `kill -9`, and a full disk.
 
 use coderd_proto_tests::drill::Drill;
-use coderd_proto_tests::process::Signal;
 use coderd_proto_tests::*;
 use serde_json::json;
 
@@ -93,11 +92,11 @@ fn nor_when_the_supervisor_is_killed_with_it() {
     world.ok(&["run", "--detach", "--mode", "full", "Go"]);
     world.await_sleepers(2);
     let daemon = world.daemon();
-    process::signal(daemon, Signal::STOP);
+    process::signal(daemon, process::Signal::STOP);
     process::all()
         .iter()
         .filter(|it| it.parent == daemon)
-        .for_each(|it| process::signal(it.pid, Signal::KILL));
+        .for_each(|it| process::signal(it.pid, process::Signal::KILL));
     world.kill_daemon();
     eventually("the command's own group has died", || world.sleepers() < 2);
     world.ok(&["wait"]);

@@ -195,5 +195,8 @@ records! {
         dimensions: Vec<Dimension>,
         /// Why a better sandbox is not used, and what is being ignored.
         notes: Vec<String>,
+    } optional {
+        /// The bash of the daemon's machine, if it has one.
+        shell: String,
     }
 }

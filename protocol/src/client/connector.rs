@@ -1,5 +1,7 @@
 //! Finding the daemon, and starting it if there is none.
 
+#![cfg_attr(not(feature = "server"), allow(unreachable_pub, reason = "only the daemon is given the socket"))]
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;

@@ -111,7 +111,7 @@ impl Feed {
                 continue;
             }
             if let Some(error) = self.take::<Response>()?.error {
-                return Err(error.into());
+                return Err(Problem::from_rpc(error));
             }
             self.socket = Some(socket);
             return Ok(());

@@ -1,17 +1,18 @@
 //! What crosses sessions: the inbox, the stream of summaries, and notices for when nobody is looking.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use coderd_protocol::{
     Closed, Inbox, PendingSecrets, Problem, SessionId, SessionState, SessionSummary, TurnId, WatchFrame,
     WatchSnapshot,
 };
 use coderd_store::Filter;
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use crate::{Agent, lock};
+use crate::Agent;
 
 /// A watcher that falls further behind than this gets a new snapshot instead.
 const BACKLOG: usize = 256;
@@ -81,7 +82,7 @@ impl Board {
         if self.changes.receiver_count() > 0 {
             self.send(WatchFrame::Session(state.summary.clone()));
         }
-        let mut inboxes = lock(&self.inboxes);
+        let mut inboxes = self.inboxes.lock();
         let before = inboxes.remove(id).unwrap_or_default();
         let mut now = Inbox::new().approvals(&*state.approvals).questions(&*state.questions);
         now.secrets.extend(
@@ -97,7 +98,7 @@ impl Board {
 
     pub(crate) fn inbox(&self, only: Option<&SessionId>) -> Inbox {
         let mut all = Inbox::new();
-        for (_, inbox) in lock(&self.inboxes).iter().filter(|(id, _)| only.is_none_or(|only| only == *id)) {
+        for (_, inbox) in self.inboxes.lock().iter().filter(|(id, _)| only.is_none_or(|only| only == *id)) {
             all.approvals.extend_from_slice(&inbox.approvals);
             all.questions.extend_from_slice(&inbox.questions);
             all.secrets.extend_from_slice(&inbox.secrets);

@@ -3,16 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use coderd_config::is_secret;
 use coderd_exec::{ShellState, os};
 use coderd_protocol::{Env, InputId, Problem, SessionId, SessionState};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::session::Session;
-use crate::{lock, storage, unblock};
+use crate::{storage, unblock};
 
 const CLIENT_FILE: &str = "env.json";
 /// Starts the name of the environment of a turn that has not started.
@@ -54,11 +54,11 @@ struct Unwritten {
 
 impl Vault {
     fn get(&self, id: &SessionId) -> Unwritten {
-        lock(&self.0).get(id).cloned().unwrap_or_default()
+        self.0.lock().get(id).cloned().unwrap_or_default()
     }
 
     fn update(&self, id: &SessionId, change: impl FnOnce(&mut Unwritten)) {
-        let mut vault = lock(&self.0);
+        let mut vault = self.0.lock();
         let mut entry = vault.remove(id).unwrap_or_default();
         change(&mut entry);
         if entry != Unwritten::default() {
@@ -67,7 +67,7 @@ impl Vault {
     }
 
     pub(crate) fn forget(&self, id: &SessionId) {
-        lock(&self.0).remove(id);
+        self.0.lock().remove(id);
     }
 }
 

@@ -12,8 +12,8 @@ mod report;
 mod survey;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use coderd_config::{CheckSettings, Project, Rule, RuleKind, Settings};
@@ -23,6 +23,7 @@ use coderd_protocol::event::{Check, Decider, Mode, PermissionSet, SandboxKind, W
 use coderd_protocol::{Env, Problem, ProblemKind, SessionSummary};
 use coderd_store::Consent;
 use coderd_workspace::resolve;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use self::additions::Additions;
@@ -187,6 +188,18 @@ impl Agent {
             (secrets, policy, additions, library)
         })
         .await;
+        for persona in &acting {
+            let missing =
+                persona.skills.iter().filter(|name| library.skills.iter().all(|it| it.name != **name));
+            warnings.extend(missing.map(|name| {
+                ProblemKind::Settings
+                    .because(format!(
+                        "the agent {} lists the skill `{name}`, and there is none of that name here",
+                        persona.name
+                    ))
+                    .advise("`coder skills list` shows them.")
+            }));
+        }
         let is_had = |name: &String| {
             acting.iter().all(|it| it.servers.as_ref().is_none_or(|only| only.contains(name)))
         };

@@ -9,8 +9,8 @@ mod transcript;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use coderd_config::{Hook, Masker};
@@ -20,6 +20,7 @@ use coderd_protocol::event::{HookEvent, Mode, ToolErrorCode, TurnWarned};
 use coderd_protocol::{SessionId, SessionState, SessionSummary};
 use coderd_store::Store;
 use coderd_tools::{Failure, Outcome, Prepared, Servers};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -31,7 +32,7 @@ use crate::guard::Guard;
 use crate::ledger::OpenCall;
 use crate::session::Session;
 use crate::writer::Batch;
-use crate::{Notice, lock, random_id, unblock};
+use crate::{Notice, random_id, unblock};
 
 /// A session's hooks, as its latest turn found them.
 pub(crate) struct Hooks {
@@ -69,7 +70,7 @@ impl Session {
         environment: &Environment,
         secrets: &[String],
     ) -> Option<Arc<Hooks>> {
-        let (mut latest, timeouts) = (lock(&self.hooks), &guard.settings.timeouts);
+        let (mut latest, timeouts) = (self.hooks.lock(), &guard.settings.timeouts);
         if guard.additions.hooks.is_empty() && latest.is_none() {
             return None;
         }
@@ -99,7 +100,7 @@ impl Session {
 
     /// Runs the hooks for a turn that has begun to wait, and does not wait for them.
     pub(crate) fn announce_wait(self: &Arc<Self>, state: &SessionState) {
-        let (Some(hooks), Some(notice)) = (lock(&self.hooks).clone(), Notice::waiting(state)) else { return };
+        let (Some(hooks), Some(notice)) = (self.hooks.lock().clone(), Notice::waiting(state)) else { return };
         let (session, occasion) =
             (self.clone(), Occasion::notification(&notice, !state.approvals.is_empty()));
         self.agent.chores.spawn(async move {
@@ -113,7 +114,7 @@ impl Session {
 
     /// Runs the hooks for the session's end, and then ends whatever hooks have left running.
     pub(crate) fn leave(&self) {
-        let (Some(hooks), Ok(_)) = (lock(&self.hooks).take(), tokio::runtime::Handle::try_current()) else {
+        let (Some(hooks), Ok(_)) = (self.hooks.lock().take(), tokio::runtime::Handle::try_current()) else {
             return;
         };
         self.agent.chores.spawn(async move {
@@ -141,7 +142,7 @@ impl Hooks {
     }
 
     pub(crate) fn set_mode(&self, mode: Mode) {
-        *lock(&self.mode) = mode;
+        *self.mode.lock() = mode;
     }
 
     /// With no subjects, matchers don't count. A command that is named twice runs once.
@@ -230,7 +231,7 @@ impl Hooks {
             "session_id": self.visit.id,
             "transcript_path": self.visit.transcript(&self.cwd).await,
             "cwd": self.cwd,
-            "permission_mode": dialect::mode(*lock(&self.mode)),
+            "permission_mode": dialect::mode(*self.mode.lock()),
             "hook_event_name": occasion.event,
         });
         if let Some((parent, agent)) = &self.delegated {

@@ -39,7 +39,7 @@ mod writer;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 pub use board::{Notice, Watching};
@@ -55,6 +55,7 @@ use coderd_store::{Contents, Store};
 pub use coderd_tools::{FILES_FLAG, serve_files};
 use coderd_tools::{Toolbox, unblock};
 pub use live::{Following, Update};
+use parking_lot::Mutex;
 pub use requests::Command;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -279,14 +280,9 @@ impl Agent {
 
     fn present(&self) -> Vec<Arc<Session>> {
         // Upgraded outside the lock, because dropping the last handle to a session takes it.
-        let sessions: Vec<_> = lock(&self.sessions).values().cloned().collect();
+        let sessions: Vec<_> = self.sessions.lock().values().cloned().collect();
         sessions.iter().filter_map(Weak::upgrade).collect()
     }
-}
-
-/// These locks guard maps that no panic can leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Milliseconds since the Unix epoch.

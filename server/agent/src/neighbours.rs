@@ -1,13 +1,12 @@
 //! Sessions that share a folder: taking turns at a file or at git, and hearing of each other's changes.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use coderd_protocol::event::Access;
 use coderd_protocol::{Event, EventData, SessionId};
+use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
-
-use crate::lock;
 
 /// Past this many paths, the changes so far are forgotten. An edit of a file that has changed is refused all the same.
 const MAX_REMEMBERED: usize = 20_000;
@@ -60,7 +59,7 @@ impl Neighbours {
         let mut held = Vec::new();
         for resource in resources {
             let mutex = {
-                let mut locks = lock(&self.locks);
+                let mut locks = self.locks.lock();
                 locks.retain(|_, it| it.strong_count() > 0);
                 let mutex = locks.get(&resource).and_then(Weak::upgrade).unwrap_or_default();
                 locks.insert(resource, Arc::downgrade(&mutex));
@@ -82,7 +81,7 @@ impl Neighbours {
                 EventData::UndoStarted(it) => &it.changes,
                 _ => continue,
             };
-            let mut known = lock(&self.changes);
+            let mut known = self.changes.lock();
             if known.len() > MAX_REMEMBERED {
                 known.clear();
             }
@@ -95,7 +94,7 @@ impl Neighbours {
 
     /// What a session has yet to be told of the files that it has seen.
     pub(crate) fn news(&self, session: &SessionId, seen: &HashMap<String, String>) -> Option<String> {
-        let mut known = lock(&self.changes);
+        let mut known = self.changes.lock();
         let mut is_news = |(path, hash): &(&String, &String)| {
             let latest =
                 known.get_mut(*path).filter(|it| it.by != *session && it.hash.as_ref() != Some(hash));

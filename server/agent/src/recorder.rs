@@ -10,7 +10,7 @@ use coderd_store::Contents;
 
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
-use crate::{Agent, lock, unblock};
+use crate::{Agent, unblock};
 
 const CHANGES_PER_EVENT: usize = 500;
 
@@ -50,7 +50,7 @@ impl Recorded {
 impl Agent {
     /// The trackers that sessions hold now, of the folders that hold some paths.
     pub(crate) fn live_trackers(&self, paths: &[String]) -> Vec<Arc<Tracker>> {
-        let trackers = lock(&self.trackers);
+        let trackers = self.trackers.lock();
         let holding =
             trackers.iter().filter(|(root, _)| paths.iter().any(|path| Path::new(path).starts_with(root)));
         holding.filter_map(|(_, tracker)| tracker.upgrade()).collect()
@@ -109,7 +109,7 @@ impl Session {
             .collect();
         let (setup, contents) =
             (&self.agent.setup, (!self.is_ephemeral).then(|| self.agent.contents.clone()));
-        let mut shared = lock(&self.agent.trackers);
+        let mut shared = self.agent.trackers.lock();
         shared.retain(|_, tracker| tracker.strong_count() > 0);
         let mut track = |root: &PathBuf| match shared.get(root).and_then(std::sync::Weak::upgrade) {
             _ if is_far || homes.iter().any(|home| home.starts_with(root)) => None,

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_config::{Settings, TeamSettings};
@@ -13,12 +13,13 @@ use coderd_protocol::event::TurnWarned;
 use coderd_protocol::{Problem, ProblemKind, SessionId, SessionStatus};
 use coderd_store::Filter;
 use coderd_team::{Database, Holding, Machine, Sent};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use crate::session::Session;
 use crate::writer::Batch;
-use crate::{Agent, lock, random_id, storage, unblock};
+use crate::{Agent, random_id, storage, unblock};
 
 /// How long a message waits to hear whether its session is still this machine's.
 const CHECK_PATIENCE: Duration = Duration::from_secs(1);
@@ -52,7 +53,7 @@ pub(crate) struct Progress {
 
 impl Team {
     pub(crate) fn database(&self) -> Option<Arc<Database>> {
-        lock(&self.current).as_ref().map(|(_, database)| database.clone())
+        self.current.lock().as_ref().map(|(_, database)| database.clone())
     }
 }
 
@@ -64,7 +65,7 @@ impl Agent {
     /// Follows a change in the settings.
     pub(crate) async fn join_team(&self, settings: &Settings) -> Result<(), Problem> {
         let wanted = settings.database_url.clone().map(|url| (url, settings.team.clone()));
-        if lock(&self.team.current).as_ref().map(|it| &it.0) == wanted.as_ref() {
+        if self.team.current.lock().as_ref().map(|it| &it.0) == wanted.as_ref() {
             return Ok(());
         }
         let folder = self.team_folder();
@@ -74,7 +75,7 @@ impl Agent {
             Ok(((url.clone(), team), Arc::new(Database::new(url, machine))))
         };
         let joined = unblock(move || wanted.map(join).transpose()).await;
-        *lock(&self.team.current) = joined.map_err(|error| storage("name this machine", &error))?;
+        *self.team.current.lock() = joined.map_err(|error| storage("name this machine", &error))?;
         self.team.wake.notify_one();
         Ok(())
     }
@@ -117,7 +118,7 @@ impl Agent {
             database.delete(&entry.file_name().to_string_lossy()).await?;
             let _ = unblock(move || std::fs::remove_file(entry.path())).await;
         }
-        let mut due = std::mem::take(&mut *lock(&self.team.marked));
+        let mut due = std::mem::take(&mut *self.team.marked.lock());
         due.extend(progress.leased.keys().cloned());
         let mut failure = None;
         for id in due {
@@ -127,7 +128,7 @@ impl Agent {
             };
             match session.send(&database, progress.leased.remove(&id).unwrap_or(0)).await {
                 Ok(sent) => progress.leased.extend(sent.map(|head| (id, head))),
-                Err(problem) => (failure, _) = (Some(problem), lock(&self.team.marked).insert(id)),
+                Err(problem) => (failure, _) = (Some(problem), self.team.marked.lock().insert(id)),
             }
         }
         let renewal = (database.machine.lease / 3).saturating_sub(started.elapsed());
@@ -147,7 +148,7 @@ impl Agent {
                 it.status != SessionStatus::Idle
                     || held.get(&it.session_id).is_none_or(|copy| copy.head != it.head)
             });
-            lock(&self.team.marked).extend(behind.map(|it| it.session_id.clone()));
+            self.team.marked.lock().extend(behind.map(|it| it.session_id.clone()));
             before = Some((last.updated_at, last.session_id.clone()));
         }
         Ok(())
@@ -169,8 +170,8 @@ fn machine_id(folder: &Path) -> std::io::Result<String> {
 impl Session {
     /// Call it after each commit.
     pub(crate) fn replicate(&self) {
-        if !self.is_ephemeral && lock(&self.agent.team.current).is_some() {
-            lock(&self.agent.team.marked).insert(self.id.clone());
+        if !self.is_ephemeral && self.agent.team.current.lock().is_some() {
+            self.agent.team.marked.lock().insert(self.id.clone());
             self.agent.team.wake.notify_one();
         }
     }

@@ -16,6 +16,7 @@ mod land;
 mod mcp;
 mod permissions;
 mod reading;
+mod rehearsal;
 mod sessions;
 mod setup;
 mod team;

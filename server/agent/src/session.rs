@@ -18,7 +18,7 @@ use crate::ledger::Ledger;
 use crate::live::Live;
 use crate::recorder::{Recorder, Recording};
 use crate::writer::Writer;
-use crate::{Agent, lock, random_id, storage, unblock};
+use crate::{Agent, random_id, storage, unblock};
 
 /// A daemon that was just killed may take a moment to lose its locks.
 const CLAIM_WAIT: Duration = Duration::from_millis(500);
@@ -37,7 +37,7 @@ pub(crate) struct Session {
     pub(crate) wake: Notify,
     pub(crate) loaded: Mutex<Option<Box<Loaded>>>,
     /// Its hooks as of its latest turn, if it has any.
-    pub(crate) hooks: std::sync::Mutex<Option<Arc<crate::hooks::Hooks>>>,
+    pub(crate) hooks: parking_lot::Mutex<Option<Arc<crate::hooks::Hooks>>>,
 }
 
 pub(crate) struct Loaded {
@@ -116,12 +116,12 @@ impl Agent {
     }
 
     fn find(&self, id: &SessionId) -> Option<Arc<Session>> {
-        lock(&self.sessions).get(id)?.upgrade()
+        self.sessions.lock().get(id)?.upgrade()
     }
 
     /// `id` must be one that this program made, since it names a folder.
     pub(crate) fn register(self: &Arc<Self>, id: SessionId, memory: Option<Store>) -> Arc<Session> {
-        let mut sessions = lock(&self.sessions);
+        let mut sessions = self.sessions.lock();
         if let Some(session) = sessions.get(&id).and_then(std::sync::Weak::upgrade) {
             return session;
         }
@@ -135,7 +135,7 @@ impl Agent {
             live: Live::default(),
             wake: Notify::new(),
             loaded: Mutex::default(),
-            hooks: std::sync::Mutex::default(),
+            hooks: parking_lot::Mutex::default(),
         });
         sessions.insert(id, Arc::downgrade(&session));
         session
@@ -280,7 +280,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.leave();
         self.agent.mcp.release(self.id.as_str());
-        let mut sessions = lock(&self.agent.sessions);
+        let mut sessions = self.agent.sessions.lock();
         if sessions.get(&self.id).is_some_and(|session| session.strong_count() == 0) {
             sessions.remove(&self.id);
         }

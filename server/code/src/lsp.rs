@@ -5,11 +5,12 @@ mod server;
 mod wire;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use coderd_config::LanguageFamily;
 use coderd_exec::{Profile, Shell, ShellState, Spool};
+use parking_lot::Mutex;
 pub use queries::{Diagnostic, Document, Edits, Place, Query, Session};
 pub use server::Server;
 
@@ -50,10 +51,6 @@ pub struct Pool {
     servers: Mutex<(u64, Vec<Arc<Server>>)>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Spec {
     /// Its own sandbox, without the folders that are new for each.
     fn confinement(&self) -> Option<Profile> {
@@ -73,12 +70,12 @@ impl Pool {
 
     /// The server that is running for a key, if one is.
     pub fn running(&self, key: &Key) -> Option<Arc<Server>> {
-        lock(&self.servers).1.iter().find(|it| it.spec.key == *key && it.is_alive()).cloned()
+        self.servers.lock().1.iter().find(|it| it.spec.key == *key && it.is_alive()).cloned()
     }
 
     /// The server for a spec. One is started if none is running, or if the one that is can see what it no longer may.
     pub fn get(self: &Arc<Self>, spec: Spec) -> Arc<Server> {
-        let (started, servers) = &mut *lock(&self.servers);
+        let (started, servers) = &mut *self.servers.lock();
         let is_current = |it: &Arc<Server>| {
             it.is_alive() && it.spec.command == spec.command && it.spec.confinement() == spec.confinement()
         };
@@ -107,11 +104,11 @@ impl Pool {
 }
 
 async fn retire_when_idle(pool: Weak<Pool>, server: Weak<Server>, idle: Duration) {
-    while let Some(unused) = server.upgrade().map(|it| lock(&it.used_at).elapsed()).filter(|it| *it < idle) {
+    while let Some(unused) = server.upgrade().map(|it| it.used_at.lock().elapsed()).filter(|it| *it < idle) {
         tokio::time::sleep(idle - unused).await;
     }
     if let Some(pool) = pool.upgrade() {
-        lock(&pool.servers).1.retain(|it| Arc::as_ptr(it) != server.as_ptr());
+        pool.servers.lock().1.retain(|it| Arc::as_ptr(it) != server.as_ptr());
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use coderd_protocol::Problem;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{broken, parse};
+use crate::values::{broken, parse};
 use crate::{edit, layers};
 
 const FILE: &str = "credentials.toml";

@@ -7,7 +7,7 @@ use coderd_protocol::{Problem, ProblemKind};
 use toml_edit::{DocumentMut, Item, Key, TableLike};
 
 use crate::keys::{self, KEYS};
-use crate::settings::{broken, nearest, parse};
+use crate::values::{broken, nearest, parse};
 use crate::{Settings, layers};
 
 const GONE: &str = "\u{e000}removed\u{e000}";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::settings::{as_seconds, http_url, seconds};
+use crate::values::{as_seconds, http_url, seconds};
 
 /// `[sandbox.container]`
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{as_seconds, seconds};
+use crate::values::{as_seconds, seconds};
 
 /// `[mcp]`
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::hooks::some_seconds;
-use crate::settings::http_url;
+use crate::values::http_url;
 
 const ENTITIES: [&str; 5] = ["email", "phone", "card", "iban", "national-id"];
 

@@ -6,7 +6,7 @@ use coderd_protocol::event::HookEvent;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::settings::{known, seconds};
+use crate::values::{known, seconds};
 
 /// `[[hooks]]`
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -11,7 +11,7 @@ use regex::Regex;
 use toml::{Table, Value};
 
 use crate::keys::{self, ANY, KEYS};
-use crate::settings::{broken, explain, parse};
+use crate::values::{broken, explain, parse};
 use crate::{Project, Settings};
 
 /// Shorter names for the variables that are used most.

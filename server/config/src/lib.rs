@@ -24,6 +24,7 @@ mod senses;
 mod settings;
 mod team;
 mod toolbox;
+mod values;
 
 pub use credentials::Credentials;
 pub use edit::{append, replace, set};

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::Settings;
-use crate::settings::{http_url, known};
+use crate::values::{http_url, known};
 
 /// The profiles that are built in. The first changes nothing, and is the way back from any other.
 const BUILT_IN: [&str; 2] = ["default", "small"];

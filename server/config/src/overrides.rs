@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use crate::settings::explain;
+use crate::values::explain;
 use crate::{Guardrail, Project, Settings};
 
 /// The sections that are replaced key by key.

@@ -8,7 +8,7 @@ use coderd_protocol::event::{PermissionSet, SandboxKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::settings::{known, positive, seconds};
+use crate::values::{known, positive, seconds};
 use crate::{ContainerSettings, LauncherSettings, Rule, RuleKind, SshSettings};
 
 /// `[permissions]`

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use coderd_protocol::Problem;
 
-use crate::settings::{broken, parse};
+use crate::values::{broken, parse};
 use crate::{Hook, Settings};
 
 /// What a project may set, and what that does. Where the user has set it too, the narrower wins.

@@ -122,7 +122,7 @@ impl fmt::Display for Rule {
 
 impl<'de> Deserialize<'de> for Rule {
     fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        crate::settings::known(value)
+        crate::values::known(value)
     }
 }
 

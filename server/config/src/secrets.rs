@@ -22,13 +22,15 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     !value.is_empty() && (by_name || has_url_password(value))
 }
 
-/// The secret values in the text of a `.env` file.
+/// The secret values in the text of a `.env` file. Unlike a loader, it expands nothing and gets past a broken line.
 pub fn dotenv_secrets(text: &str) -> impl Iterator<Item = String> {
     let pairs = text.lines().filter_map(|line| {
         line.trim_start_matches(['\u{feff}', ' ', '\t']).trim_start_matches("export ").split_once('=')
     });
     let unquoted = pairs.map(|(name, value)| {
-        (name.trim(), value.split(" #").next().unwrap_or_default().trim().trim_matches(['"', '\'']))
+        let quoted = ['"', '\''].into_iter().find_map(|it| value.trim().strip_prefix(it)?.split_once(it));
+        let plain = || value.split(" #").next().unwrap_or_default().trim().trim_matches(['"', '\'']);
+        (name.trim(), quoted.map(|it| it.0).filter(|it| !it.ends_with('\\')).unwrap_or_else(plain))
     });
     unquoted.filter(|(name, value)| is_secret(name, value)).map(|(_, value)| value.to_owned())
 }
@@ -43,6 +45,12 @@ fn has_url_password(value: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::is_secret;
+
+    #[test]
+    fn a_quoted_value_keeps_what_looks_like_a_comment() {
+        let found = super::dotenv_secrets("PASSWORD=\"abc #def\" # mine\nexport TOKEN=ghi # note\nPORT=1");
+        assert_eq!(found.collect::<Vec<_>>(), ["abc #def", "ghi"]);
+    }
 
     #[test]
     fn secrets_are_known_by_name() {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::positive;
+use crate::values::positive;
 
 /// `[agents]`
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{as_seconds, http_url, positive, seconds};
+use crate::values::{as_seconds, http_url, positive, seconds};
 
 /// `[lsp]`
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

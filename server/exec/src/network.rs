@@ -198,7 +198,7 @@ async fn splice(mut client: TcpStream, mut server: TcpStream) -> io::Result<()> 
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Mutex;
+    use parking_lot::Mutex;
 
     use base64::Engine;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -212,7 +212,7 @@ mod tests {
             (Arc::new(Mutex::new(Vec::new())), TcpListener::bind("127.0.0.1:0").await.unwrap());
         let (heard, port) = (asked.clone(), own.local_addr().unwrap().port());
         let egress = Egress::new("p".into(), &Default::default(), move |host, _| {
-            heard.lock().unwrap().push(host.clone());
+            heard.lock().push(host.clone());
             Box::pin(async move { host.parse::<IpAddr>().map_or(Ok(()), |_| Err("no".into())) })
         });
         let outlet = Outlet::open(egress.for_tool(|_| true, || None, drop)).await.unwrap();
@@ -234,6 +234,6 @@ mod tests {
             client.read_to_string(&mut answer).await.unwrap();
             assert!(answer.contains(status), "{answer}");
         }
-        assert_eq!(*asked.lock().unwrap(), ["127.1", "127.0.0.1", "127.9.1", "127.9.0.1"]);
+        assert_eq!(*asked.lock(), ["127.1", "127.0.0.1", "127.9.1", "127.9.0.1"]);
     }
 }

@@ -129,9 +129,26 @@ pub(crate) fn join_network(namespace: &std::os::fd::OwnedFd) -> io::Result<()> {
     if has_joined { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// What `git config` prints for a session with these variables. Reading git's settings runs nothing that they name. Blocks.
+pub fn git_config(
+    repository: Option<&Path>,
+    arguments: &[&str],
+    env: &std::collections::BTreeMap<String, String>,
+) -> Option<Vec<u8>> {
+    let mut git = std::process::Command::new("git");
+    for name in ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"] {
+        match env.get(name) {
+            Some(value) => git.env(name, value),
+            None => git.env_remove(name),
+        };
+    }
+    git.args(repository.iter().flat_map(|it| ["--git-dir".as_ref(), *it]));
+    output_soon(git.arg("config").args(arguments).current_dir("/"))
+}
+
 /// The short output of a quick program. One that takes two seconds, as it would on a pipe that a command has
 /// left in a file's place, is killed. Blocks.
-pub fn output_soon(command: &mut std::process::Command) -> Option<Vec<u8>> {
+fn output_soon(command: &mut std::process::Command) -> Option<Vec<u8>> {
     use std::process::Stdio;
 
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;

@@ -4,7 +4,7 @@ use std::fs::Metadata;
 use std::hash::Hasher;
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use coderd_protocol::event::{FileKind, FileState};
 use coderd_store::{Contents, Deposit};
@@ -67,7 +67,7 @@ pub(crate) fn stamp(metadata: &Metadata) -> i64 {
     let (changed, identity) = {
         use std::os::unix::fs::MetadataExt;
         (
-            SystemTime::UNIX_EPOCH
+            std::time::UNIX_EPOCH
                 .checked_add(Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)),
             metadata.ino(),
         )
@@ -101,7 +101,7 @@ pub(crate) fn look(path: &Path, limit: u64) -> io::Result<Option<(FileState, Vec
     #[cfg(unix)]
     let mode = std::os::unix::fs::MetadataExt::mode(&metadata) & 0o7777;
     #[cfg(not(unix))]
-    let mode = if metadata.permissions().readonly() { 0o444 } else { 0o644 };
+    let mode: u32 = if metadata.permissions().readonly() { 0o444 } else { 0o644 };
     let (kind, mode, read) = match metadata.file_type() {
         kind if kind.is_dir() => (FileKind::Folder, mode, Ok(Vec::new())),
         kind if kind.is_symlink() => {

@@ -4,10 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use coderd_protocol::event::{Change, Span};
 use coderd_store::Contents;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::ignores::Ignores;
 use crate::tree::Tree;
@@ -79,10 +80,6 @@ fn now_us() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_micros() as u64)
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Tracker {
     /// Starts the first scan on a thread of its own, and returns at once. Without `contents` nothing is stored.
     pub fn start(
@@ -103,29 +100,29 @@ impl Tracker {
         // If this fails, the first call that needs the scan makes it, and reports why it can't.
         let _ = std::thread::Builder::new()
             .name("snapshot".into())
-            .spawn(move || scanning.refresh(&mut lock(&scanning.state)));
+            .spawn(move || scanning.refresh(&mut scanning.state.lock()));
         Arc::new(Self { shared })
     }
 
     /// The hash of the folder as it is now. `None` if it has too many files to track.
     pub fn hash(&self) -> Result<Option<u128>> {
-        self.shared.refresh(&mut lock(&self.shared.state))
+        self.shared.refresh(&mut self.shared.state.lock())
     }
 
     /// Whether it has been found to have too many files to track.
     pub fn is_too_large(&self) -> bool {
-        lock(&self.shared.state).tree.as_ref().is_some_and(|tree| tree.is_too_large)
+        self.shared.state.lock().tree.as_ref().is_some_and(|tree| tree.is_too_large)
     }
 
     /// Opens a window for a command or, with `claims`, for a tool that writes just those paths.
     pub fn open(self: &Arc<Self>, owner: Owner, claims: Option<Vec<String>>) -> Result<Window> {
-        let mut state = lock(&self.shared.state);
+        let mut state = self.shared.state.lock();
         let opened_on = self.shared.refresh(&mut state)?;
-        let (mut all, mut is_shared, root) = (lock(&self.shared.everywhere.0), false, &self.shared.root);
+        let (mut all, mut is_shared, root) = (self.shared.everywhere.0.lock(), false, &self.shared.root);
         all.retain(|(_, pane)| pane.strong_count() > 0);
         for (tracker, other) in all.iter().filter_map(|(tracker, pane)| tracker.upgrade().zip(pane.upgrade()))
         {
-            let mut other = lock(&other);
+            let mut other = other.lock();
             // A tracker tells a file tool's writes from a command's, but only for its own windows.
             let collides = match Arc::ptr_eq(&tracker, &self.shared) {
                 true => claims.is_none() && other.claims.is_none(),
@@ -154,7 +151,7 @@ impl Tracker {
     /// What may be the work of a command that a crash cut off: what was put down to it, and all that had changed
     /// by the time that tracking began again.
     pub fn recover(&self, owner: &Owner) -> Result<Vec<Change>> {
-        let mut state = lock(&self.shared.state);
+        let mut state = self.shared.state.lock();
         self.shared.refresh(&mut state)?;
         let (Some(contents), Some(tree)) = (&self.shared.contents, &state.tree) else {
             return Ok(Vec::new());
@@ -196,7 +193,7 @@ impl Shared {
         let stored = tree.refresh().and_then(|mut news| {
             state.windows.retain(|window| window.strong_count() > 0);
             let panes: Vec<_> = state.windows.iter().filter_map(Weak::upgrade).collect();
-            attribute(&mut panes.iter().map(|pane| lock(pane)).collect::<Vec<_>>(), &mut news);
+            attribute(&mut panes.iter().map(|pane| pane.lock()).collect::<Vec<_>>(), &mut news);
             state.drift.get_or_insert(news.changes);
             self.contents.as_ref().map_or(Ok(()), |contents| contents.store(news.deposit))
         });
@@ -241,7 +238,7 @@ impl Window {
     /// Takes what has happened since it opened or was last read, and gives the folder's hash now.
     pub fn read(&self) -> Result<(Observation, Option<u128>)> {
         let hash = self.tracker.hash()?;
-        let mut pane = lock(&self.pane);
+        let mut pane = self.pane.lock();
         let changes = std::mem::take(&mut pane.changes)
             .into_values()
             .filter(|change| change.before != change.after)
@@ -253,6 +250,6 @@ impl Window {
 
     /// Keeps it open for what its command has left running.
     pub fn linger(&self) {
-        lock(&self.pane).is_background = true;
+        self.pane.lock().is_background = true;
     }
 }

@@ -15,7 +15,7 @@ mod words;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use coderd_config::Masker;
@@ -24,6 +24,7 @@ use coderd_policy::Policy;
 use coderd_protocol::Problem;
 use coderd_store::Store;
 pub use memory::Draft;
+use parking_lot::Mutex;
 pub use search::Query;
 
 use self::shelf::Shelf;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use coderd_protocol::api::{IndexStage, IndexStatus};
 use coderd_protocol::{Problem, ProblemKind};
@@ -73,7 +73,7 @@ impl Desk {
     /// Starts an update, in place of any that is under way. One that is still reading is left to go on, unless
     /// `restarts`, since the next would only begin with the same files.
     pub fn update(&self, restarts: bool, rebuilds: bool) -> watch::Receiver<IndexStatus> {
-        let mut all = self.knowledge.updates.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.knowledge.updates.lock();
         all.retain(|root, it| {
             root == self.root() || it.task.as_ref().is_some_and(|it| !it.is_finished()) || root.exists()
         });
@@ -96,13 +96,7 @@ impl Desk {
 
     /// How far the latest update has come.
     pub async fn status(&self) -> Result<IndexStatus, Problem> {
-        let latest = self
-            .knowledge
-            .updates
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(self.root())
-            .map(|it| it.status.borrow().clone());
+        let latest = self.knowledge.updates.lock().get(self.root()).map(|it| it.status.borrow().clone());
         let mut status = latest.unwrap_or_default().documents(self.documents().await?);
         if status.stage == IndexStage::Idle && status.error.is_none() {
             let model = self.embedder.as_ref().map_or("", |it| it.name());

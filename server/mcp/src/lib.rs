@@ -15,7 +15,7 @@ mod spec;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use catalogue::{Prompt, Tool};
 use coderd_models::Http;
@@ -23,6 +23,7 @@ use coderd_protocol::api::McpState;
 pub use forms::{Answers, Ask};
 pub use lease::{Error, Lease};
 pub use link::Caller;
+use parking_lot::Mutex;
 pub use spec::Spec;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -63,7 +64,7 @@ impl Pool {
 
     /// A hold on a server, which is not started by this. While there is any hold on it, it is not idle.
     pub fn lease(&self, spec: Spec) -> Lease {
-        let mut servers = lock(&self.servers);
+        let mut servers = self.servers.lock();
         let is_full = servers.len() > MAX_REMEMBERED;
         servers.retain(|_, it| {
             Arc::strong_count(it) > 1 || !(is_full || it.status().state == McpState::Stopped)
@@ -74,7 +75,7 @@ impl Pool {
 
     /// Stops the servers that a session has to itself.
     pub fn release(&self, session: &str) {
-        let mut servers = lock(&self.servers);
+        let mut servers = self.servers.lock();
         servers
             .extract_if(|key, _| key.owner.as_deref() == Some(session))
             .for_each(|(_, it)| it.halt(McpState::Stopped));
@@ -86,11 +87,6 @@ impl Pool {
         self.host.tasks.close();
         self.host.tasks.wait().await;
     }
-}
-
-/// These locks guard values that no panic can leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An error with its causes, less the names of types and any URL, which may hold a secret.

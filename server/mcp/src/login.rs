@@ -70,7 +70,7 @@ async fn by_redirect(
         None if metadata.registration_endpoint.is_none() => return Err(unregistered()),
         None => {
             let client = manager.register_client(CLIENT_NAME, &redirect, &scopes).await?;
-            crate::lock(&site.terms).client_secret.clone_from(&client.client_secret);
+            site.terms.lock().client_secret.clone_from(&client.client_secret);
             client
         }
     };
@@ -168,7 +168,7 @@ async fn by_code(site: Site, metadata: AuthorizationMetadata, scope: String) -> 
             let wish = json!({"client_name": CLIENT_NAME, "grant_types": grants, "response_types": [], "token_endpoint_auth_method": "none"});
             let client = post(&site, registry, |it| it.json(&wish)).await?;
             let secret = text(&client, "client_secret").ok();
-            crate::lock(&site.terms).client_secret.clone_from(&secret);
+            site.terms.lock().client_secret.clone_from(&secret);
             (text(&client, "client_id")?, secret)
         }
     };

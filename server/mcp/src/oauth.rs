@@ -32,7 +32,7 @@ pub(crate) struct Site {
     requests: Requests,
     route: Env,
     /// What is stored with the next tokens.
-    pub(crate) terms: Arc<std::sync::Mutex<Terms>>,
+    pub(crate) terms: Arc<parking_lot::Mutex<Terms>>,
 }
 
 /// What a refresh needs beside the tokens.
@@ -72,7 +72,9 @@ impl Site {
     pub(crate) fn check(&self, url: &Url) -> Result<(), Error> {
         let place = format!("{}://{}", url.scheme(), url.host_str().unwrap_or_default());
         match (url.scheme(), is_loopback(url)) {
-            (_, true) if !is_loopback(&self.url) => Err(format!("it points at this machine: {place}")),
+            _ if may_be_here(url) && !may_be_here(&self.url) => {
+                Err(format!("it points at this machine: {place}"))
+            }
             ("https" | "wss", _) | ("http" | "ws", true) => Ok(()),
             _ => Err(format!("{place} is not HTTPS, which only a server on this machine may do without")),
         }
@@ -109,7 +111,7 @@ impl Site {
             AuthorizationManager::new_with_oauth_http_client(url, Arc::new(self.clone())).await?;
         let metadata = manager.resolve_metadata_from_challenge(challenge.as_deref()).await?.metadata;
         manager.set_metadata(metadata.clone());
-        crate::lock(&self.terms).challenge = challenge;
+        self.terms.lock().challenge = challenge;
         Ok((manager, metadata))
     }
 
@@ -127,7 +129,7 @@ impl Site {
             return Ok(manager.exchange_client_credentials(&config).await.map(|_| Some(manager))?);
         }
         let Some(Stored { credentials, terms }) = self.stored().await else { return Ok(None) };
-        *crate::lock(&self.terms) = terms.clone();
+        *self.terms.lock() = terms.clone();
         let (mut manager, _) = self.discover(terms.challenge).await?;
         manager.set_credential_store(self.clone());
         if !manager.initialize_from_store().await? {
@@ -182,7 +184,7 @@ impl CredentialStore for Site {
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        let (path, terms) = (self.file(), crate::lock(&self.terms).clone());
+        let (path, terms) = (self.file(), self.terms.lock().clone());
         on_disk(move || {
             os::private_dir(&path.with_file_name(""))?;
             os::replace_private(&path, &serde_json::to_vec(&Stored { credentials, terms })?)
@@ -203,4 +205,9 @@ impl CredentialStore for Site {
 async fn on_disk(work: impl FnOnce() -> std::io::Result<()> + Send + 'static) -> Result<(), AuthError> {
     let done = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
     done.map_err(|error| AuthError::CredentialStoreError(error.to_string()))
+}
+
+/// Wider than `is_loopback`, which says where plain HTTP is safe.
+fn may_be_here(url: &Url) -> bool {
+    coderd_policy::is_loopback(url.host_str().unwrap_or_default().trim_matches(['[', ']']))
 }

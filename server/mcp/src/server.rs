@@ -1,11 +1,12 @@
 //! One server's life: started when it is wanted, started again with backoff, and stopped when it is idle.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_config::Masker;
 use coderd_protocol::api::McpState;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::catalogue::Catalogue;
 use crate::connect::{self, Process};
 use crate::link::Link;
-use crate::{Error, Host, Spec, lock};
+use crate::{Error, Host, Spec};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -64,7 +65,7 @@ impl Server {
             failures,
         });
         let (holds, task, running): (_, Mutex<CancellationToken>, _) = Default::default();
-        lock(&task).cancel();
+        task.lock().cancel();
         Arc::new(Self { host, status, holds, task, running })
     }
 
@@ -82,7 +83,7 @@ impl Server {
 
     /// Like `enter`, for a task, unless that has been dismissed.
     fn report(&self, task: &CancellationToken, state: McpState, change: impl FnOnce(&mut Status)) {
-        let _current = lock(&self.task);
+        let _current = self.task.lock();
         if !task.is_cancelled() {
             self.enter(state, change);
             if matches!(state, McpState::Stopped | McpState::Disabled | McpState::NeedsLogin) {
@@ -93,7 +94,7 @@ impl Server {
 
     /// Starts it if it is stopped, or has failed and waited long enough.
     pub(crate) fn wake(self: &Arc<Self>, spec: &Spec) {
-        let (mut task, status) = (lock(&self.task), self.status());
+        let (mut task, status) = (self.task.lock(), self.status());
         let is_due = status.state == McpState::Failed && status.since.elapsed() >= delay(status.failures);
         if task.is_cancelled() && (is_due || status.state == McpState::Stopped) {
             self.spawn(&mut task, spec, None);
@@ -106,13 +107,13 @@ impl Server {
         spec: &Spec,
         login: Option<BoxFuture<'static, Result<(), Error>>>,
     ) {
-        let mut task = lock(&self.task);
+        let mut task = self.task.lock();
         self.status.send_modify(|status| status.failures = 0);
         self.spawn(&mut task, spec, login);
     }
 
     pub(crate) fn halt(&self, state: McpState) {
-        let task = lock(&self.task);
+        let task = self.task.lock();
         task.cancel();
         self.enter(state, |_| {});
     }
@@ -176,7 +177,7 @@ impl Server {
                 return;
             }
             task.run_until_cancelled(sleep(delay(failures))).await;
-            let _current = lock(&self.task);
+            let _current = self.task.lock();
             if task.is_cancelled() {
                 return;
             } else if *self.holds.borrow() == 0 {

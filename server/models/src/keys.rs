@@ -77,7 +77,7 @@ impl Http {
                 let in_home = path
                     .strip_prefix("~")
                     .ok()
-                    .zip(client.get("HOME"))
+                    .zip(client.get("HOME").or(client.get("USERPROFILE")))
                     .map(|(rest, home)| std::path::Path::new(home).join(rest));
                 let real = in_home.or_else(|| path.is_absolute().then(|| path.to_path_buf()));
                 let bytes = tokio::fs::read(real.unwrap_or_default()).await.map_err(|error| {

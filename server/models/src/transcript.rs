@@ -4,11 +4,10 @@
 //! nothing that was sent can change. The encoding must stay the same across versions too, or an upgrade
 //! would cost each session its prompt cache and its signed reasoning: golden requests hold it still.
 
-use std::sync::{Mutex, PoisonError};
-
 use bytes::Bytes;
 use coderd_protocol::CallId;
 use coderd_protocol::event::{Image, Message, ToolCall};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -185,7 +184,7 @@ impl Transcript {
 
     /// It is written over the last one, if that is no longer in use, so that only what is new is copied.
     pub(crate) fn body(&self) -> Bytes {
-        let mut last = self.last_body.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last_body.lock();
         let (body, unmarked) = std::mem::take(&mut *last);
         let mut body = body.try_into_mut().unwrap_or_default();
         let first_mark = self.ends.into_iter().flatten().next().unwrap_or(self.bytes.len());

@@ -128,3 +128,16 @@ impl Layout {
             .is_ok_and(|pattern| path.ancestors().any(|it| pattern.matches_path_with(it, options)))
     }
 }
+
+/// Folds each `..` away, by the text alone.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for component in path.components() {
+        if component == std::path::Component::ParentDir {
+            tidy.pop();
+        } else {
+            tidy.push(component);
+        }
+    }
+    tidy
+}

@@ -3,10 +3,10 @@
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 
 use coderd_protocol::event::FileState;
 use flate2::Compression;
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
 use crate::{Result, open};
@@ -59,7 +59,7 @@ impl Contents {
     }
 
     fn with<T>(&self, job: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-        let mut slot = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.connection.lock();
         match &mut *slot {
             Some(connection) => job(connection),
             None => job(slot.insert(open::for_writing(&self.path, MIGRATIONS)?)),

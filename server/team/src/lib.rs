@@ -8,11 +8,11 @@ mod facts;
 mod logs;
 mod project;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use coderd_protocol::{Problem, ProblemKind};
 pub use logs::{Batch, Holding, Log, Sent};
+use parking_lot::Mutex;
 pub use project::project_key;
 use tokio::sync::{Semaphore, SemaphorePermit};
 pub use tokio_postgres::{Client, Error, Row};
@@ -53,10 +53,6 @@ pub struct Database {
     outage: Mutex<Option<(Instant, Problem)>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// An error with its causes, which have the server's own words.
 fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |it| it.source())
@@ -85,12 +81,12 @@ impl Database {
 
     /// Whether the latest attempt to reach it failed, so that a turn should not wait for it at all.
     pub fn is_down(&self) -> bool {
-        lock(&self.outage).is_some()
+        self.outage.lock().is_some()
     }
 
     /// The next use tries to reach it, however lately that failed.
     pub fn retry_now(&self) {
-        lock(&self.outage).take();
+        self.outage.lock().take();
     }
 
     /// Does some work on a connection, which is used again only if the work ran to its end.
@@ -107,8 +103,8 @@ impl Database {
                 None => self.fail(unreachable(&explain(&error))),
             };
             let value = done.map_err(problem)?;
-            lock(&self.idle).push(client);
-            lock(&self.outage).take();
+            self.idle.lock().push(client);
+            self.outage.lock().take();
             Ok(value)
         };
         let silent =
@@ -117,16 +113,16 @@ impl Database {
     }
 
     fn fail(&self, problem: Problem) -> Problem {
-        lock(&self.idle).clear();
-        lock(&self.outage).insert((Instant::now(), problem)).1.clone()
+        self.idle.lock().clear();
+        self.outage.lock().insert((Instant::now(), problem)).1.clone()
     }
 
     async fn connection(&self) -> Result<(Option<SemaphorePermit<'_>>, Client), Problem> {
         let permit = self.permits.acquire().await.ok();
-        if let Some((_, problem)) = lock(&self.outage).as_ref().filter(|(at, _)| at.elapsed() < REST) {
+        if let Some((_, problem)) = self.outage.lock().as_ref().filter(|(at, _)| at.elapsed() < REST) {
             return Err(problem.clone());
         }
-        let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|it| !it.is_closed());
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|it| !it.is_closed());
         let client = match idle {
             Some(client) => client,
             None => tokio::time::timeout(CONNECT_TIMEOUT, self.connect())

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use coderd_exec::{Launcher, Shell};
 use coderd_protocol::CallId;
 use coderd_protocol::event::FileKind;
 use coderd_workspace::{Replacement, SaveError};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::remote::{Bytes, Op, Remote};
-use crate::toolbox::lock;
 
 /// The session's files and its shell. The functions on files block.
 pub struct Backend {
@@ -39,14 +39,14 @@ impl Backend {
 
     /// From now on the files are those of the place that a launcher leads to or, with none, this machine's.
     pub fn reach(&self, launcher: Option<Launcher>, folder: PathBuf) {
-        let mut remote = lock(&self.remote);
+        let mut remote = self.remote.lock();
         if remote.as_ref().map(|it| &it.launcher) != launcher.as_ref() {
             *remote = launcher.map(|it| Arc::new(Remote::new(it, folder)));
         }
     }
 
     pub(crate) fn remote(&self) -> Option<Arc<Remote>> {
-        lock(&self.remote).clone()
+        self.remote.lock().clone()
     }
 
     fn either<T: DeserializeOwned>(
@@ -109,18 +109,9 @@ impl Backend {
         Some(self.resolve(path.parent().filter(|_| self.is_link(path))?).ok()?.join(path.file_name()?))
     }
 
-    /// Reading git's settings runs nothing that they name.
     pub(crate) fn git_signs_commits(&self, folder: &Path, env: &BTreeMap<String, String>) -> bool {
-        let mut git = std::process::Command::new("git");
-        git.arg("--git-dir").arg(coderd_workspace::find_root(folder).join(".git")).args([
-            "config",
-            "--bool",
-            "commit.gpgsign",
-        ]);
-        let home = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"]
-            .into_iter()
-            .filter_map(|name| Some((name, env.get(name)?)));
-        coderd_exec::os::output_soon(git.current_dir("/").envs(home))
+        let repository = coderd_workspace::find_root(folder).join(".git");
+        coderd_exec::os::git_config(Some(&repository), &["--bool", "commit.gpgsign"], env)
             .is_some_and(|output| output.starts_with(b"true"))
     }
 

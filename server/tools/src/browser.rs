@@ -13,7 +13,6 @@ use serde::Deserialize;
 pub(crate) use self::pool::Browsers;
 use self::pool::Open;
 use crate::call::{Tool, needed, page};
-use crate::toolbox::lock;
 use crate::traffic::{access_to, host_of};
 use crate::{Action, Context, Failure, Outcome, Plan};
 
@@ -78,7 +77,7 @@ impl Tool for Browser {
             };
             return Ok(Plan::Act(Action::new(words, Vec::new(), close)));
         }
-        let host = open.as_ref().map(|it| lock(&it.host).clone());
+        let host = open.as_ref().map(|it| it.host.lock().clone());
         let (access, program) = match (&act, host) {
             (Some(Act::Navigate(url)), host) => {
                 (reach(url, &context)?, host.is_none().then(|| pool::program(&context)).transpose()?)
@@ -176,7 +175,7 @@ impl Browser {
         let host = |url: &str| Url::parse(url).map(|it| host_of(&it)).unwrap_or_default();
         let before = host(&browser.follow_tabs().await.map_err(Failure::server)?);
         // What was allowed was an action on the site that the model had seen.
-        if self.action == Verb::Evaluate && before != *lock(&open.host) {
+        if self.action == Verb::Evaluate && before != *open.host.lock() {
             return Err(Failure::new(
                 ToolErrorCode::StaleRead,
                 "The page has gone to another site. Take a snapshot first.",
@@ -195,7 +194,7 @@ impl Browser {
             acted.map_err(Failure::server)?;
         }
         let url = browser.follow_tabs().await.map_err(Failure::server)?;
-        *lock(&open.host) = host(&url);
+        *open.host.lock() = host(&url);
         let output = match self.action {
             Verb::Evaluate => browser.evaluate(self.script.as_deref().unwrap_or_default()).await,
             Verb::Console => Ok(Some(browser.take_errors().join("\n"))

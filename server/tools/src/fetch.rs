@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::call::{Tool, page};
 use crate::context::Target;
-use crate::toolbox::lock;
 use crate::traffic::{Gate, access_to, host_of};
 use crate::{Action, Context, Failure, Further, Handle, Outcome, Plan, change, unblock};
 
@@ -78,7 +77,7 @@ impl Tool for Fetch {
             format!("{method} {url} {}", body.as_deref().unwrap_or_default())
         };
         let key = format!("{raw} {title}");
-        if let Some((_, text)) = lock(&context.backend.page).as_ref().filter(|it| offset > 0 && it.0 == key) {
+        if let Some((_, text)) = context.backend.page.lock().as_ref().filter(|it| offset > 0 && it.0 == key) {
             return Ok(Plan::Act(Action::report(
                 title,
                 Outcome { source: Some(Source::Web), ..Outcome::text(page(text, offset)) },
@@ -106,7 +105,7 @@ impl Tool for Fetch {
         Ok(Plan::Act(Action::new(title, accesses, async move |handle| match target {
             Some(target) => download(request, target, handle, &context).await,
             None => read(request, raw, handle, &context).await.map(|(text, outcome)| {
-                *lock(&context.backend.page) = Some((key, text.clone()));
+                *context.backend.page.lock() = Some((key, text.clone()));
                 Outcome { output: page(&text, offset), ..outcome }
             }),
         })))

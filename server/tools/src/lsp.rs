@@ -21,7 +21,6 @@ use crate::call::{Tool, needed};
 use crate::context::Target;
 use crate::shell::declare;
 use crate::sources::language_of;
-use crate::toolbox::lock;
 use crate::{Action, Context, Failure, Outcome, Plan, shell, unblock};
 
 /// How many of the files that have the name are shown to the server. It finds the rest on the disk.
@@ -89,7 +88,7 @@ impl Tool for Lsp {
             ),
         };
         if let Some((_, proposal)) =
-            lock(&context.backend.rename).as_ref().filter(|(id, _)| *id == context.call)
+            context.backend.rename.lock().as_ref().filter(|(id, _)| *id == context.call)
         {
             return Ok(Plan::Act(proposal.action(title, context)));
         }

@@ -1,17 +1,17 @@
 //! `python`: an interpreter that keeps its state. It is the session's job 0, in the session's sandbox.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_exec::{Launch, Profile, ShellState};
 use coderd_protocol::event::{Access, ToolErrorCode};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::call::Tool;
 use crate::shell::{confine, declare};
-use crate::toolbox::lock;
 use crate::traffic::Gate;
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, shell};
 
@@ -114,7 +114,7 @@ impl Python {
                 (failure.into(), matches!(tokio::time::timeout(GRACE, endings.recv()).await, Ok(Some(_))))
             }
         };
-        let why = std::mem::replace(&mut outcome.output, std::mem::take(&mut *lock(printed)).render());
+        let why = std::mem::replace(&mut outcome.output, std::mem::take(&mut *printed.lock()).render());
         let refusals = context.sandbox.iter().flat_map(|it| {
             confine::remarks(it, gate.take_refusals(), &outcome.output, outcome.error.is_some())
         });
@@ -152,7 +152,7 @@ impl Interpreter {
         );
         tokio::spawn(async move {
             while let Some(bytes) = output.recv().await {
-                let Printed(kept, cut) = &mut *lock(&buffer);
+                let Printed(kept, cut) = &mut *buffer.lock();
                 kept.extend(bytes);
                 for (is_ok, mark) in &marks {
                     if let Some(at) = memchr::memmem::find(kept, mark.as_bytes()) {

@@ -5,18 +5,17 @@
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Mutex;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use coderd_exec::{Launcher, Mapping, Opened, READY};
 use coderd_workspace::{Replacement, SaveError};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::backend::Stat;
-use crate::toolbox::lock;
 use crate::walk::Survey;
 
 /// The argument with which the daemon's program serves its machine's files on its standard streams.
@@ -107,7 +106,7 @@ impl Remote {
 
     /// No request is sent twice. Blocks.
     pub(crate) fn ask<T: DeserializeOwned>(&self, path: &Path, op: Op) -> io::Result<T> {
-        let (mut slot, request) = (lock(&self.link), serde_json::to_string(&(path, op))? + "\n");
+        let (mut slot, request) = (self.link.lock(), serde_json::to_string(&(path, op))? + "\n");
         slot.take_if(|link| !matches!(link.0.child.try_wait(), Ok(None)));
         let unreachable = |error| io::Error::other(format!("its host can't be reached: {error}"));
         let mut link = match slot.take() {

@@ -1,14 +1,13 @@
 //! The source files that the tools for code read.
 
 use std::path::Path;
-use std::sync::Mutex;
 
 use coderd_code::{Language, Syntax, whole_words};
 use coderd_workspace::Text;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::Target;
-use crate::toolbox::lock;
 use crate::walk::Found;
 use crate::{Context, Failure};
 
@@ -55,11 +54,11 @@ impl Context {
                 };
                 visit(entry.path(), language, text)
             });
-            lock(&all).extend(made.map(|it| (entry.path().to_owned(), it)));
+            all.lock().extend(made.map(|it| (entry.path().to_owned(), it)));
             Found::default()
         };
         self.search(root, None, 0, cancel, || &visitor)?;
-        let mut all = std::mem::take(&mut *lock(&all));
+        let mut all = std::mem::take(&mut *all.lock());
         all.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(all.into_iter().map(|(_, made)| made).collect())
     }

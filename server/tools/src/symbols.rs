@@ -1,17 +1,16 @@
 //! `symbols`: definitions by syntax, with no server and no index.
 
 use std::fmt::Write;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use coderd_code::{Map, Symbol, Syntax};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::call::{Tool, needed, page};
 use crate::context::Target;
 use crate::sources::language_of;
-use crate::toolbox::lock;
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 const MAX_DEFINITIONS: usize = 50;
@@ -150,11 +149,11 @@ fn map(
             &Syntax::parse(language, &text)
                 .filter(|_| count.fetch_add(1, Ordering::Relaxed) < MAX_MAPPED_FILES)?,
         );
-        lock(&map).add(context.show(path), digest);
+        map.lock().add(context.show(path), digest);
         None::<()>
     })?;
     let focus: Vec<_> = focus.split([' ', ',']).filter(|it| !it.is_empty()).collect();
-    let mut outcome = Outcome::text(std::mem::take(&mut *lock(&map)).render(&focus, room.saturating_sub(60)));
+    let mut outcome = Outcome::text(std::mem::take(&mut *map.lock()).render(&focus, room.saturating_sub(60)));
     if count.into_inner() > MAX_MAPPED_FILES {
         outcome.remark(&format!("Only {MAX_MAPPED_FILES} files were read. Narrow the path."));
     }

@@ -1,7 +1,7 @@
 //! What the deferred tools keep for a whole daemon. None of it starts anything until it is used.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use coderd_code::lsp;
 use coderd_convert::Converter;
@@ -30,9 +30,4 @@ impl Toolbox {
     pub fn forget(&self, session: &coderd_protocol::SessionId) {
         self.browsers.close(session);
     }
-}
-
-/// No panic can leave what these guard half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,17 +1,17 @@
 //! The connections of a command or a tool: each is put to policy, and what comes of that is kept for the model.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use coderd_exec::{Egress, Outlet, Shell};
 use coderd_protocol::event::{Access, ToolErrorCode};
 use coderd_web::Url;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::toolbox::lock;
 use crate::{Context, Failure, Further};
 
 const MAX_REFUSALS: usize = 5;
@@ -73,7 +73,7 @@ impl Gate {
 
     /// From now on, connections are another call's.
     pub(crate) fn serve(&self, further: Further, shell: &Arc<Shell>, only: Option<Vec<String>>) {
-        *lock(&self.caller) = Caller { further, shell: Arc::downgrade(shell), only };
+        *self.caller.lock() = Caller { further, shell: Arc::downgrade(shell), only };
     }
 
     pub(crate) fn egress(self: &Arc<Self>, context: &Context) -> Egress {
@@ -86,7 +86,7 @@ impl Gate {
         let on_failure = move |words| traffic.send_modify(|traffic| traffic.failure = Some(words));
         let egress = self.egress(context).for_tool(
             coderd_policy::is_private,
-            move || lock(&gate.caller).shell.upgrade(),
+            move || gate.caller.lock().shell.upgrade(),
             on_failure,
         );
         Outlet::open(egress).await.map_err(|error| {
@@ -96,7 +96,7 @@ impl Gate {
 
     async fn admit(self: Arc<Self>, host: String, port: u16) -> Result<(), String> {
         let (further, only, has_shell) = {
-            let caller = lock(&self.caller);
+            let caller = self.caller.lock();
             (caller.further.clone(), caller.only.clone(), caller.shell.strong_count() > 0)
         };
         let key = (host.clone(), port);

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use coderd_workspace::walker;
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::WalkState;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -231,7 +231,7 @@ impl Context {
                     && is_picked(&entry, &root.path, only)
                     && let found @ Found { count: 1.., .. } = visit(&entry)
                 {
-                    listing.lock().unwrap_or_else(PoisonError::into_inner).add(entry.path(), found);
+                    listing.lock().add(entry.path(), found);
                 }
                 if cancel.is_cancelled() { WalkState::Quit } else { WalkState::Continue }
             })
@@ -239,6 +239,6 @@ impl Context {
         if cancel.is_cancelled() {
             return Err(Failure::cancelled());
         }
-        Ok(listing.into_inner().unwrap_or_else(PoisonError::into_inner))
+        Ok(listing.into_inner())
     }
 }

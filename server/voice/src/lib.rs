@@ -4,13 +4,13 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use coderd_config::{Settings, VoiceSettings};
 use coderd_models::Http;
 use coderd_protocol::api::Download;
 use coderd_protocol::{Env, Problem, ProblemKind, text};
+use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -76,7 +76,7 @@ impl Voice {
         let whisper = self.whisper(voice).into_iter().filter(|_| voice.transcriber.is_none());
         let models: Vec<_> =
             whisper.chain(self.piper(voice).into_iter().filter(|_| voice.speaker.is_none())).collect();
-        let note = |download| *self.download.lock().unwrap_or_else(PoisonError::into_inner) = download;
+        let note = |download| *self.download.lock() = download;
         for Model { path, source } in models {
             let Some((repository, file)) = source else { continue };
             let progress = |done, total| {
@@ -93,7 +93,7 @@ impl Voice {
 
     /// What is being fetched.
     pub fn download(&self) -> Option<Download> {
-        self.download.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.download.lock().clone()
     }
 
     /// whisper.cpp and its model, if both are there.

@@ -7,8 +7,8 @@ use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::{Mutex, MutexGuard};
 use tempfile::TempPath;
 
 use crate::pin::{options, pin};
@@ -265,7 +265,7 @@ fn lock(path: &Path) -> MutexGuard<'static, ()> {
     static STRIPES: [Mutex<()>; 32] = [const { Mutex::new(()) }; 32];
     let mut hasher = DefaultHasher::new();
     path.hash(&mut hasher);
-    STRIPES[hasher.finish() as usize % STRIPES.len()].lock().unwrap_or_else(PoisonError::into_inner)
+    STRIPES[hasher.finish() as usize % STRIPES.len()].lock()
 }
 
 #[cfg(test)]

@@ -25,8 +25,8 @@ pub(super) fn help(app: &mut App, _: &str) {
         Block::heading("Commands"),
         Block::Terms(ALL.iter().map(|it| (format!("/{}", it.name), it.help.to_owned())).collect()),
     ]);
-    let others: Vec<_> =
-        app.composer.commands.iter().map(|it| (format!("/{}", it.name), it.description.clone())).collect();
+    let reachable = app.composer.commands.iter().filter(|it| ALL.iter().all(|own| own.name != it.name));
+    let others: Vec<_> = reachable.map(|it| (format!("/{}", it.name), it.description.clone())).collect();
     if !others.is_empty() {
         blocks.extend([Block::Gap, Block::heading("Messages for the model"), Block::Terms(others)]);
     }

@@ -159,13 +159,12 @@ impl Guard {
             SandboxKind::Bubblewrap => {
                 let usual = ["/usr/bin", "/usr/local/bin"].map(PathBuf::from);
                 let folders = self.safe_folders(usual.into_iter().chain(std::env::split_paths(&self.path)));
-                let places: Vec<_> = self
-                    .settings
-                    .sandbox
-                    .bubblewrap
-                    .clone()
-                    .map_or_else(|| folders.iter().map(|it| it.join("bwrap")).collect(), |it| vec![it]);
-                let program = unblock(move || places.into_iter().find(|path| path.is_file())).await;
+                let named = self.settings.sandbox.bubblewrap.clone();
+                let program = unblock(move || match named {
+                    Some(path) => path.is_file().then_some(path),
+                    None => coderd_exec::os::find_program(&["bwrap"], &folders),
+                })
+                .await;
                 Backend::Bubblewrap { program: program.ok_or("bwrap is not installed")?, landlock }
             }
             SandboxKind::Landlock => Backend::Landlock(landlock),

@@ -107,13 +107,7 @@ fn pattern(relative: &str) -> String {
 
 /// The user's own global file, which ours takes the place of.
 fn users_own(setting: &str, name: &str, env: &BTreeMap<String, String>) -> Option<String> {
-    let mut git = std::process::Command::new("git");
-    let home = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"]
-        .into_iter()
-        .filter_map(|name| Some((name, env.get(name)?)));
-    let chosen = os::output_soon(
-        git.args(["config", "--global", "--path", &format!("core.{setting}")]).current_dir("/").envs(home),
-    )?;
+    let chosen = os::git_config(None, &["--global", "--path", &format!("core.{setting}")], env)?;
     let config = env
         .get("XDG_CONFIG_HOME")
         .map(PathBuf::from)

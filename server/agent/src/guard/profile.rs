@@ -13,7 +13,6 @@ use coderd_tools::Sandbox;
 
 use super::survey::{MAX_FOLDERS, Survey};
 use super::{Guard, git};
-use crate::lock;
 
 /// Each is a mount, and bubblewrap's time to start grows with their square.
 const MAX_HIDDEN: usize = 300;
@@ -76,7 +75,7 @@ impl Guard {
         let removed = self.policy.layout.roots.iter().filter(|root| git::remove_redirection(root)).count();
         let removal = "The sandbox removed .git/commondir, which would change what git runs outside it.";
         let mut remarks: Vec<_> = (removed > 0).then(|| removal.to_owned()).into_iter().collect();
-        if let Some(survey) = &mut *lock(&self.survey) {
+        if let Some(survey) = &mut *self.survey.lock() {
             let (hidden, protected) = (survey.hidden.clone(), survey.protected.clone());
             survey.update(&self.policy);
             let hidden = survey
@@ -106,7 +105,7 @@ impl Guard {
             let sandbox = Sandbox { profile, env: BTreeMap::new(), git: Vec::new() };
             return Ok(Drawn { sandbox, hides_credentials: false, gap: None });
         }
-        let mut survey = lock(&self.survey);
+        let mut survey = self.survey.lock();
         survey.iter_mut().for_each(|survey| survey.update(policy));
         let survey = survey.get_or_insert_with(|| Survey::new(policy));
         fn patterns(rules: &[Rule]) -> impl Iterator<Item = &str> {

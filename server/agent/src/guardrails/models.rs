@@ -1,12 +1,11 @@
 //! The backends that are language models: Llama Guard, and a judge with a policy.
 
-use std::sync::{Mutex, PoisonError};
-
 use coderd_config::Guardrail;
 use coderd_guardrails::Finding;
 use coderd_models::{Endpoint, Prefix, Transcript};
 use coderd_protocol::Problem;
 use coderd_protocol::event::{GuardrailDecided, Message, Role, Screened, Usage};
+use parking_lot::Mutex;
 
 use super::{Screen, failed, in_windows};
 
@@ -33,7 +32,7 @@ impl Screen {
             let reply =
                 self.agent.http.request(endpoint, &transcript, &self.settings.requests, |_, _| {}).await;
             let reply = reply.map_err(|failure| failure.problem)?;
-            let mut decision = decision.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut decision = decision.lock();
             let (before, cost) =
                 (decision.cost_usd.unwrap_or(0.0), reply.cost.or(endpoint.facts.cost(reply.usage)));
             (decision.model, decision.cost_usd) = (Some(endpoint.choice.clone()), cost.map(|it| it + before));

@@ -1,6 +1,6 @@
 //! Our tools as existing hook scripts know them, and back.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use coderd_config::Masker;
 use coderd_protocol::event::Mode;
@@ -59,15 +59,7 @@ pub(super) fn outward(tool: &str, arguments: Value, cwd: &Path, home: &Path) -> 
     let mut input = rename(arguments, &theirs);
     if let Some(Value::String(path)) = input.get_mut("file_path").filter(|_| theirs("path").is_some()) {
         let whole = path.strip_prefix("~/").map_or_else(|| cwd.join(&*path), |rest| home.join(rest));
-        let mut plain = PathBuf::new();
-        whole.components().for_each(|part| {
-            if part == Component::ParentDir {
-                _ = plain.pop();
-            } else {
-                plain.push(part)
-            }
-        });
-        *path = plain.to_string_lossy().into_owned();
+        *path = coderd_policy::tidy(&whole).to_string_lossy().into_owned();
     }
     if let Some(seconds) = input["timeout"].as_f64().filter(|_| tool == "shell") {
         input["timeout"] = ((seconds * 1000.0) as u64).into();

@@ -12,7 +12,7 @@ use coderd_protocol::event::Input;
 use coderd_protocol::{Problem, ProblemKind, text};
 use serde_json::{Map, Value, json};
 
-use super::permissions::Rehearsal;
+use super::rehearsal::Rehearsal;
 use super::{Command, check_env, invalid, within};
 use crate::environment::Environment;
 use crate::{Agent, storage, unblock};

@@ -10,7 +10,7 @@ use coderd_protocol::event::{Fact, MemoryScope};
 use coderd_protocol::{Problem, ProblemKind, text};
 use coderd_store::Consent;
 
-use super::permissions::Rehearsal;
+use super::rehearsal::Rehearsal;
 use super::{Command, invalid, known, locate};
 use crate::guard::Guard;
 use crate::{Agent, unblock};

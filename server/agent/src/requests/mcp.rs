@@ -10,7 +10,7 @@ use coderd_protocol::{Problem, ProblemKind, text};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::permissions::Rehearsal;
+use super::rehearsal::Rehearsal;
 use super::{Command, invalid, known, locate};
 use crate::{Agent, random_id, unblock};
 

@@ -1,119 +1,30 @@
 //! Rules, grants, trust and the sandbox's report.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use coderd_config::{Rule, RuleKind};
-use coderd_exec::ShellState;
-use coderd_policy::Situation;
 use coderd_protocol::api::*;
-use coderd_protocol::event::{
-    Access, Decider, GrantRevoked, Mode, ModelChoice, PermissionSet, SandboxKind, ToolCall, Verdict,
-};
-use coderd_protocol::{Env, Problem, ProblemKind, SessionSummary};
+use coderd_protocol::event::{Access, Decider, GrantRevoked, ToolCall, Verdict};
+use coderd_protocol::{Env, Problem, ProblemKind};
 use coderd_store::Consent;
-use coderd_tools::{Backend, Context, Outcome, Plan, Servers};
+use coderd_tools::{Context, Outcome, Plan, Servers};
 
-use super::{Command, check_env, invalid, known, locate};
-use crate::environment::Environment;
-use crate::guard::{Charge, Guard};
+use super::rehearsal::Rehearsal;
+use super::{Command, invalid, locate};
 use crate::writer::Batch;
-use crate::{Agent, random_id, unblock};
+use crate::{Agent, unblock};
 
 const MAX_GRANTS: usize = 1000;
 
-/// A session as it would be for its next command. Nothing is run in it.
-pub(super) struct Rehearsal {
-    pub(super) guard: Arc<Guard>,
-    /// The session's id, or nothing if there is no session.
-    pub(super) session: String,
-    pub(super) client: Env,
-    pub(super) model: Option<ModelChoice>,
-    situation: Situation,
-    shell: ShellState,
-    env: Arc<BTreeMap<String, String>>,
-    scratch: Scratch,
-}
-
-/// A shell and a folder that last for one request.
-pub(super) struct Scratch {
-    pub(super) backend: Arc<Backend>,
-    pub(super) folder: PathBuf,
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let folder = std::mem::take(&mut self.folder);
-        tokio::task::spawn_blocking(move || std::fs::remove_dir_all(folder));
-    }
-}
-
 impl Agent {
-    pub(super) fn scratch(&self, cwd: &str) -> Scratch {
-        let backend = Backend::new(self.own_shell().0, cwd.into());
-        Scratch { backend, folder: self.setup.passing_sandbox_dir().join(random_id()) }
-    }
-
-    pub(super) async fn rehearse(self: &Arc<Self>, setting: Setting) -> Result<Rehearsal, Problem> {
-        check_env(setting.env.as_ref())?;
-        let (summary, environment, grants) = match (&setting.session_id, &setting.cwd) {
-            (Some(id), _) => {
-                let session = self.session(id).await?;
-                let ledger = session.fold().await?;
-                (ledger.state.summary, session.environment().await, ledger.grants)
-            }
-            (None, Some(cwd)) => {
-                let (cwd, workspace) = locate(cwd).await?;
-                let env = setting.env.unwrap_or_default();
-                let summary = SessionSummary::new("")
-                    .cwd(cwd)
-                    .workspace(workspace)
-                    .mode(self.settings(&env).await?.mode);
-                (summary, Environment::of(env), Vec::new())
-            }
-            (None, None) => return Err(invalid("give `sessionId` or `cwd`")),
-        };
-        let scratch = self.scratch(&summary.cwd);
-        let mut charge = Charge::of(&summary, scratch.folder.clone());
-        charge.permissions =
-            known("permissions", setting.permissions, PermissionSet::ALL)?.or(charge.permissions);
-        charge.sandbox = known("sandbox", setting.sandbox, SandboxKind::ALL)?.or(charge.sandbox);
-        if setting.trust == Some(true) {
-            charge.trusted = self.project_hashes(summary.project(), &environment.client).await;
-        }
-        // A session whose agent has gone can still be looked at, and given another.
-        let guard = Arc::new(match self.guard(charge.clone(), &environment.client, Vec::new()).await {
-            Err(_) if !charge.agents.is_empty() => {
-                self.guard(Charge { agents: Vec::new(), ..charge }, &environment.client, Vec::new()).await?
-            }
-            guard => guard?,
-        });
-        let situation = Situation {
-            mode: known("mode", setting.mode, Mode::ALL)?.unwrap_or(summary.mode),
-            grants,
-            ..Situation::default()
-        };
-        let (shell, env) =
-            (environment.shell_state(summary.cwd.as_ref()), Arc::new(environment.for_commands()));
-        Ok(Rehearsal {
-            guard,
-            session: summary.session_id.to_string(),
-            client: environment.client,
-            model: summary.model,
-            situation,
-            shell,
-            env,
-            scratch,
-        })
-    }
-
     /// `sandbox/status`
     pub async fn sandbox_status(self: &Arc<Self>, request: GetSandbox) -> Result<SandboxReport, Problem> {
         let Rehearsal { guard, situation, env, scratch, .. } = self.rehearse(request.setting).await?;
         let held = guard.hold(&scratch.backend.shell, situation.mode, &env).await?;
-        Ok(guard.report(&held, situation.mode, &env))
+        let report = guard.report(&held, situation.mode, &env);
+        let bash = unblock(move || coderd_exec::find_bash(env.get("PATH").map(String::as_str))).await;
+        Ok(report.shell(bash.map(|it| it.display().to_string())))
     }
 
     /// `permission/list`

@@ -8,7 +8,7 @@ use coderd_protocol::api::*;
 use coderd_protocol::{Env, Problem};
 
 use super::Command;
-use super::permissions::Rehearsal;
+use super::rehearsal::Rehearsal;
 use super::validity::check_model;
 use crate::{Agent, unblock};
 

@@ -9,7 +9,7 @@ use coderd_protocol::Problem;
 use coderd_protocol::api::*;
 use coderd_voice::Scene;
 
-use super::permissions::Rehearsal;
+use super::rehearsal::Rehearsal;
 use super::{Command, invalid, within};
 use crate::Agent;
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::server::SETTLE;
 use super::wire::{line_starts, offset, position};
-use super::{Server, lock, path_of, uri};
+use super::{Server, path_of, uri};
 use crate::Language;
 
 /// Past this many, the files that were needed longest ago are closed.
@@ -95,7 +95,7 @@ pub struct Session<'s> {
 impl Server {
     /// Waits until it has started, and others are done with it.
     pub async fn session(&self) -> Result<Session<'_>, String> {
-        *lock(&self.used_at) = Instant::now();
+        *self.used_at.lock() = Instant::now();
         self.until(|state| state.capabilities.is_some()).await?;
         Ok(Session { server: self, opened: self.opened.lock().await })
     }

@@ -2,17 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use coderd_exec::{Confinement, Egress, Launch, Shell};
 use coderd_protocol::text;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::queries::Opened;
 use super::wire::{Frames, frame};
-use super::{Spec, lock, path_of, uri};
+use super::{Spec, path_of, uri};
 
 /// How long after a change a server that has begun no work is taken to have none.
 pub(super) const SETTLE: std::time::Duration = std::time::Duration::from_millis(200);
@@ -107,7 +108,7 @@ impl Server {
     /// Asks until it is ready to answer. The caller sets the deadline.
     pub(super) async fn request(&self, method: &str, params: &Value) -> Result<Value, String> {
         loop {
-            *lock(&self.used_at) = Instant::now();
+            *self.used_at.lock() = Instant::now();
             let (sender, answer) = oneshot::channel();
             let _ = self
                 .outbox

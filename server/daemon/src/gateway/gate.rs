@@ -1,6 +1,6 @@
 //! Who gets through, as tower layers: the `Host` and `Origin` of every request, and the token of each that does anything.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use coderd_protocol::api;
+use parking_lot::{Mutex, MutexGuard};
 use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
 
@@ -47,7 +48,7 @@ impl Gate {
     }
 
     fn ticket(&self) -> MutexGuard<'_, Option<(String, Instant)>> {
-        self.ticket.lock().unwrap_or_else(PoisonError::into_inner)
+        self.ticket.lock()
     }
 
     pub(super) fn invitation(&self, ticket: String) -> api::Gateway {

@@ -6,9 +6,10 @@ use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
@@ -34,16 +35,11 @@ impl Inside {
 
     /// Blocks.
     pub(crate) fn renew(&self, channel: UnixStream) {
-        *self.channel.lock().unwrap_or_else(PoisonError::into_inner) = channel;
+        *self.channel.lock() = channel;
     }
 
     pub(super) async fn socket(self: Arc<Self>, is_ipv6: bool) -> io::Result<TcpSocket> {
-        let ask = move || {
-            request(
-                &self.channel.lock().unwrap_or_else(PoisonError::into_inner),
-                if is_ipv6 { IPV6 } else { IPV4 },
-            )
-        };
+        let ask = move || request(&self.channel.lock(), if is_ipv6 { IPV6 } else { IPV4 });
         Ok(TcpSocket::from_std_stream(tokio::task::spawn_blocking(ask).await??.into()))
     }
 }

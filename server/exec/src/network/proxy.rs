@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -99,7 +100,7 @@ impl Proxy {
     }
 
     pub(super) fn admit(&self, job: u64, egress: Egress, is_alive: impl Fn(u64) -> bool) {
-        let mut jobs = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut jobs = self.jobs.lock();
         jobs.retain(|job, _| is_alive(*job));
         jobs.insert(job, egress);
     }
@@ -140,7 +141,7 @@ impl Proxy {
         };
         let is_loopback = host == "localhost"
             || host.ends_with(".localhost")
-            || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+            || host.parse().is_ok_and(|it: IpAddr| it.to_canonical().is_loopback());
         let own = match egress.tool.as_ref().filter(|_| is_loopback).and_then(|tool| (tool.shell)()) {
             Some(shell) => shell.connect_own(port).await,
             None => None,
@@ -199,7 +200,7 @@ impl Proxy {
     }
 
     fn egress(&self, credentials: Option<String>) -> Option<Egress> {
-        let jobs = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
+        let jobs = self.jobs.lock();
         let named = jobs
             .iter()
             .find(|(job, egress)| credentials.as_ref() == Some(&format!("{job}:{}", egress.password)));

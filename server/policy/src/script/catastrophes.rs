@@ -1,11 +1,12 @@
 //! Commands that no task needs, and that are refused in every mode.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use tree_sitter::Node;
 
 use super::programs::operands;
 use super::{Form, Part, Word, text_of};
+use crate::tidy;
 
 #[rustfmt::skip]
 const SYSTEM_FOLDERS: &[&str] = &[
@@ -88,16 +89,4 @@ pub(super) fn is_fork_bomb(function: Node<'_>, source: &str) -> bool {
         (part("name"), part("body").replace("&&", ";").replace("||", ";").replace([' ', '\t'], ""));
     let pieces = body.split_inclusive(['{', '(', ';', '\n', '|', '&']);
     pieces.filter_map(|piece| piece.strip_prefix(name)).any(|rest| rest == "|" || rest == "&")
-}
-
-fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            tidy.pop();
-        } else {
-            tidy.push(component);
-        }
-    }
-    tidy
 }

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use coderd_exec::os;
 use coderd_protocol::SessionId;
 use coderd_protocol::event::ToolErrorCode;
 use coderd_web::browser::{Browser, Launch, PROGRAMS};
+use parking_lot::Mutex;
 
-use crate::toolbox::lock;
 use crate::traffic::Gate;
 use crate::{Context, Failure, Further};
 
@@ -53,7 +53,7 @@ impl Browsers {
     }
 
     pub(super) fn get(&self, session: &SessionId) -> Option<Arc<Open>> {
-        let mut all = lock(&self.open);
+        let mut all = self.open.lock();
         let (used_at, open) = all
             .get_mut(session)
             .filter(|(_, it)| it.browser.try_lock().ok().is_none_or(|it| it.is_alive()))?;
@@ -63,7 +63,7 @@ impl Browsers {
 
     /// Says whether there was one.
     pub(crate) fn close(&self, session: &SessionId) -> bool {
-        lock(&self.open).remove(session).is_some()
+        self.open.lock().remove(session).is_some()
     }
 
     pub(super) async fn start(
@@ -84,14 +84,14 @@ impl Browsers {
         };
         let browser = Browser::start(launch, gate.outlet(context).await?).await.map_err(Failure::server)?;
         let (open, mut all) =
-            (Arc::new(Open { browser: browser.into(), gate, host: Mutex::default() }), lock(&self.open));
+            (Arc::new(Open { browser: browser.into(), gate, host: Mutex::default() }), self.open.lock());
         let idlest = all.iter().min_by_key(|(_, (used_at, _))| *used_at).map(|(id, _)| id.clone());
         idlest.filter(|_| all.len() >= MAX_BROWSERS).and_then(|id| all.remove(&id));
         all.insert(context.session.clone(), (Instant::now(), open.clone()));
         let (this, session) = (self.clone(), context.session.clone());
         tokio::spawn(async move {
             while let Some(left) = {
-                lock(&this.open).get(&session).and_then(|(used_at, _)| IDLE.checked_sub(used_at.elapsed()))
+                this.open.lock().get(&session).and_then(|(used_at, _)| IDLE.checked_sub(used_at.elapsed()))
             } {
                 tokio::time::sleep(left).await;
             }

@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Subject, failed};
 use crate::batch::{self, Rewrite};
-use crate::toolbox::lock;
 use crate::{Action, Context, Failure, Outcome, change, unblock};
 
 const MAX_FILES: usize = 2000;
@@ -39,7 +38,7 @@ impl Proposal {
         let (output, backend) =
             (self.report("Changed", change::MAX_SHOWN_DIFF, context), context.backend.clone());
         batch::action(title, self.rewrites.clone(), output, context).then(async move |outcome, _| {
-            lock(&backend.rename).take();
+            backend.rename.lock().take();
             outcome
         })
     }
@@ -136,7 +135,7 @@ impl Subject {
                     context,
                 )));
             }
-            *lock(&context.backend.rename) = Some((context.call.clone(), proposal));
+            *context.backend.rename.lock() = Some((context.call.clone(), proposal));
             Ok(Outcome { is_pending: true, ..Outcome::default() })
         })
         .await
