@@ -60,7 +60,7 @@ fn python_keeps_its_state_through_errors_timeouts_and_turns() {
 #[test]
 fn each_toolchain_is_detected_and_its_failures_come_first() {
     let noise = |line: &str| line.repeat(40);
-    let projects: [(&str, Vec<(&str, String)>, &str); 5] = [
+    let projects: [(&str, Vec<(&str, String)>, &str); 6] = [
         (
             "npm test",
             vec![
@@ -88,6 +88,17 @@ fn each_toolchain_is_detected_and_its_failures_come_first() {
                 ),
             ],
             "FAIL: test_sums",
+        ),
+        (
+            "python3 -m pytest",
+            vec![
+                ("setup.py", String::new()),
+                (
+                    "tests/test_a.py",
+                    format!("def test_sums():\n{}  assert 1 == 2", noise("  print('chatter')\n")),
+                ),
+            ],
+            "test_sums",
         ),
         (
             "uv run python -m unittest",

@@ -78,6 +78,19 @@ impl<'c> Toolchain<'c> {
             .any(|it| it.contains(text))
     }
 
+    /// Whether some Python test is a plain function, which unittest passes over in silence. Blocks.
+    fn has_test_functions(&self) -> bool {
+        let is_function = |line: &str| line.trim_start_matches("async ").starts_with("def test");
+        ["", "tests", "test"].iter().map(|it| self.folder.join(it)).any(|folder| {
+            let names = self.context.backend.list(&folder).unwrap_or_default();
+            names
+                .iter()
+                .filter(|it| (it.starts_with("test_") && it.ends_with(".py")) || it.ends_with("_test.py"))
+                .filter_map(|it| self.context.source(&folder.join(it)))
+                .any(|it| it.lines().any(is_function))
+        })
+    }
+
     fn has_script(&self, name: &str) -> bool {
         let text = self.context.source(&self.folder.join("package.json")).unwrap_or_default();
         serde_json::from_str::<serde_json::Value>(&text).is_ok_and(|it| it["scripts"][name].is_string())
@@ -154,7 +167,8 @@ impl<'c> Toolchain<'c> {
                 if self.has("conftest.py")
                     || self.has("tests/conftest.py")
                     || self.has("pytest.ini")
-                    || self.mentions(&python_files, "pytest") =>
+                    || self.mentions(&python_files, "pytest")
+                    || self.has_test_functions() =>
             {
                 format!("{runner} pytest")
             }
