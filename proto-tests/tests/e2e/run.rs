@@ -122,6 +122,12 @@ fn instructions_come_from_the_root_down_and_stay_as_they_were_sent() {
 
 #[test]
 fn killing_the_client_does_not_stop_the_turn() {
+    // Under nohup the client would inherit that SIGHUP is ignored. A handler is not inherited.
+    drop(
+        RUNTIME.block_on(async {
+            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap()
+        }),
+    );
     for signal in [Signal::KILL, Signal::HUP] {
         let gate = Gate::default();
         let world = World::doing([say("Wait for it")

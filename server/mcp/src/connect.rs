@@ -1,5 +1,6 @@
 //! Opening a connection, on any of the four transports.
 
+mod listening;
 mod remote;
 mod salvage;
 mod stdio;

@@ -15,6 +15,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Message, handshake};
 
+use super::listening::Listening;
 use super::{MAX_MESSAGE_BYTES, Service, greet, greet_over};
 use crate::oauth::Site;
 use crate::{Error, Host, Spec};
@@ -68,8 +69,8 @@ impl Line {
         let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
         let config = Config::with_uri(self.url.as_str()).custom_headers(headers);
         match self.login {
-            Some(login) => greet(Streamable::with_client(login, config)).await,
-            None => greet(Streamable::with_client(self.client, config)).await,
+            Some(login) => greet(Streamable::with_client(Listening::new(login), config)).await,
+            None => greet(Streamable::with_client(Listening::new(self.client), config)).await,
         }
     }
 
