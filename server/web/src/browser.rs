@@ -113,7 +113,6 @@ impl Browser {
         browser.call("Page.navigate", json!({"url": format!("http://{FIRST_HOST}/")})).await?;
         browser.call("Fetch.disable", json!({})).await?;
         browser.settle().await?;
-        browser.tools.heard.send_modify(|heard| heard.errors.clear());
         Ok(browser)
     }
 

@@ -10,6 +10,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::FIRST_HOST;
+
 const MAX_MESSAGE_BYTES: u64 = 128 << 20;
 const MAX_KEPT: usize = 100;
 
@@ -173,7 +175,12 @@ impl Heard {
                 params["args"].as_array()?.iter().map(describe).collect::<Vec<_>>().join(" ")
             }
             "Log.entryAdded" if params["entry"]["level"] == "error" => {
-                format!("{} {}", text(&params["entry"]["text"]), text(&params["entry"]["url"]))
+                // The first page is refused on purpose, and so is its icon, which may be heard of long after.
+                let url = text(&params["entry"]["url"]);
+                if url.starts_with(&format!("http://{FIRST_HOST}/")) {
+                    return None;
+                }
+                format!("{} {url}", text(&params["entry"]["text"]))
             }
             _ => return None,
         };
