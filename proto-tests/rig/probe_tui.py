@@ -79,7 +79,9 @@ def run(box: sandbox.Sandbox) -> Json:
         terminal.call("send-keys Enter")
         painted = terminal.wait_for_text()
         result: Json = {"first_paint_s": time.monotonic() - start}
-        terminal.call("refresh-client -f no-output")  # Output that we don't read would stall the pane.
+        # Output that we don't read would stall the pane. A pause drops what is queued; `-f no-output` leaves
+        # it in front of the reply, which then never comes.
+        terminal.call("refresh-client -A '%0:pause'")
         typed = sandbox.wait_for(typing_shows, TIMEOUT_S, interval=0.02)
         result["typing_s"] = time.monotonic() - start if typed else None
         time.sleep(SETTLE_S)
