@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use coderd_config::is_secret;
 use coderd_exec::{ShellState, os};
@@ -44,7 +45,7 @@ pub(crate) struct Vault(Mutex<HashMap<SessionId, Unwritten>>);
 
 #[derive(Clone, Default, PartialEq)]
 struct Unwritten {
-    client: Env,
+    client: Arc<Env>,
     /// The secrets of turns that have not started, by the name of their file.
     queued: HashMap<String, Env>,
     shell: ShellChanges,
@@ -64,6 +65,12 @@ impl Vault {
         if entry != Unwritten::default() {
             vault.insert(id.clone(), entry);
         }
+    }
+
+    /// Most sessions come with the same secrets, and one copy does for all of them.
+    fn share(&self, secrets: Env) -> Arc<Env> {
+        let known = self.0.lock().values().map(|it| &it.client).find(|it| ***it == secrets).cloned();
+        known.unwrap_or_else(|| Arc::new(secrets))
     }
 
     pub(crate) fn forget(&self, id: &SessionId) {
@@ -209,7 +216,7 @@ impl Session {
         self.agent.vault.update(&self.id, |unwritten| {
             for (withheld, file) in files {
                 let secrets = if file == CLIENT_FILE {
-                    &mut unwritten.client
+                    Arc::make_mut(&mut unwritten.client)
                 } else {
                     unwritten.queued.entry(file).or_default()
                 };
@@ -241,6 +248,7 @@ impl Session {
             self.store_shell_changes(&shell).await?;
         }
         self.write(CLIENT_FILE, &file).await?;
+        let secrets = self.agent.vault.share(secrets);
         self.agent.vault.update(&self.id, |unwritten| unwritten.client = secrets);
         Ok(())
     }

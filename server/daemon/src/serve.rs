@@ -38,6 +38,7 @@ pub(crate) fn run(role: Role, places: Places, env: Env) -> Result<CloseReason, P
     logging::init(&places.log_file(), env.get("CODERD_LOG"), !role.has_parent()).map_err(unusable)?;
     os::raise_file_limit();
     let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4));
+    os::limit_heaps(workers as u8);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let runtime = runtime.map_err(unusable)?;
     let result = runtime.block_on(serve(role, places, env)).map_err(unusable)?;

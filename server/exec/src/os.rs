@@ -215,6 +215,17 @@ pub fn find_program(names: &[&str], folders: &[PathBuf]) -> Option<PathBuf> {
     names.iter().flat_map(places).find(is_runnable)
 }
 
+/// Limits glibc's heaps, of which it would make eight for each core, each with spare memory of its own. Call it before any thread starts.
+pub fn limit_heaps(count: u8) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: it takes no pointer.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, count.into())
+    };
+    let _ = count;
+}
+
 /// Hands freed memory back to the system, which glibc is slow to do by itself.
 pub fn release_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -14,6 +14,8 @@ use crate::{Error, Result};
 /// A store's format is the number of these that it has been through. Only ever append.
 pub(crate) const MIGRATIONS: &[&str] = &[include_str!("../migrations/001.sql")];
 
+/// For connections that last as long as the daemon. The system caches the file anyway, and can take that back.
+const SMALL_CACHE: &str = "PRAGMA cache_size = -256";
 /// A private daemon shares the file with the home's daemon.
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 const RESERVE_BYTES: usize = 512 << 10;
@@ -40,21 +42,22 @@ pub(crate) fn for_writing(path: &Path, migrations: &[&str]) -> Result<Connection
     if found < known {
         migrate(&mut connection, migrations)?;
     }
-    connection.execute_batch(
-        "PRAGMA cache_size = -1024; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608;",
-    )?;
+    connection.execute_batch(SMALL_CACHE)?;
+    connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608;")?;
     connection.set_prepared_statement_cache_capacity(32);
     Ok(connection)
 }
 
 /// A database that holds nothing that can't be made again. Its name must change when its schema does. Blocks.
 pub fn cache(path: &Path, schema: &str) -> Result<Connection> {
-    let connection = if path.exists() { Connection::open(path)? } else { for_writing(path, &[schema])? };
+    let mut connection = if path.exists() { Connection::open(path)? } else { for_writing(path, &[schema])? };
     connection.busy_timeout(LOCK_WAIT)?;
     if connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == 0 {
-        return for_writing(path, &[schema]);
+        connection = for_writing(path, &[schema])?;
     }
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")?;
+    connection.execute_batch(
+        "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -2048",
+    )?;
     Ok(connection)
 }
 
@@ -62,7 +65,7 @@ pub(crate) fn for_reading(path: &Path) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(LOCK_WAIT)?;
-    connection.execute_batch("PRAGMA cache_size = -1024")?;
+    connection.execute_batch(SMALL_CACHE)?;
     Ok(connection)
 }
 
