@@ -83,12 +83,22 @@ impl App {
             };
             // Nobody is left to talk at length before they hear that it was for nothing.
             let check = async {
-                here.client.call(GetVoice::new(setting.clone())).await?.cannot_transcribe.map_or(Ok(()), Err)
+                here.client.call(GetVoice::new(setting)).await?.cannot_transcribe.map_or(Ok(()), Err)
             };
-            let (sound, ()) = tokio::try_join!(recording, check)?;
-            audio::transcribe(here, setting, &sound).await
+            tokio::try_join!(recording, check)
         };
-        self.sound(listen, |app, heard| match heard {
+        self.sound(listen, |app, recorded| match recorded {
+            Ok((sound, ())) => app.transcribe(sound),
+            Err(problem) => app.complain(&problem),
+        });
+        self.voice.stop = Some(stop);
+        self.say(LISTENING);
+    }
+
+    fn transcribe(&mut self, sound: Vec<u8>) {
+        let setting = self.setting();
+        let work = async move |here: &Invocation| audio::transcribe(here, setting, &sound).await;
+        self.sound(work, |app, heard| match heard {
             Ok(text) => {
                 let editor = &mut app.composer.editor;
                 let gap =
@@ -103,17 +113,12 @@ impl App {
             }
             Err(problem) => app.complain(&problem),
         });
-        self.voice.stop = Some(stop);
-        self.say(LISTENING);
+        self.say("Transcribing…");
     }
 
     /// Says whether it was listening.
     pub(super) fn stop_listening(&mut self) -> bool {
-        let was = self.voice.stop.take().is_some();
-        if was {
-            self.say("Transcribing…");
-        }
-        was
+        self.voice.stop.take().is_some()
     }
 
     /// An open microphone is never out of sight.
