@@ -1,5 +1,7 @@
 //! Real Presidio, a real classifier, whisper.cpp and Piper. Models come from Hugging Face, as they would for a user.
 
+use std::os::unix::fs::PermissionsExt;
+
 use coderd_proto_tests::*;
 
 use crate::{free_port, in_repository, on_path};
@@ -51,6 +53,12 @@ fn speech_becomes_a_turn_and_the_reply_becomes_speech() {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap().to_lowercase()
     };
+    // It listens to 8 seconds and not 30, which take a build without AVX over a minute.
+    let brief = format!("#!/bin/sh\nexec '{}' --audio-ctx 384 \"$@\"", on_path("whisper-cli").display());
+    let whisper = world.write(world.root.join("brief/whisper-cli"), brief);
+    std::fs::set_permissions(&whisper, PermissionsExt::from_mode(0o755)).unwrap();
+    let path = format!("{}/brief:{}", world.root.display(), world.env.get("PATH").unwrap());
+    world.env.set("PATH", path);
     let model = world.root.join("tiny.bin").display().to_string();
     world.settings(&format!("voice = {{whisper_model = '{model}', language = 'en'}}"));
     slowly(&world, &on_path("espeak-ng"), &["-s", "130", "-w", "said.wav", "Please run the tests."]);
@@ -71,6 +79,6 @@ fn speech_becomes_a_turn_and_the_reply_becomes_speech() {
     ui.enter("/voice").sees("Enter sends it").press(key::ENTER);
     eventually("the reply is spoken", || world.work.join("reply.wav").exists());
     assert_has!(world.model.last().prompts()[0].to_lowercase(), "run the test");
-    let heard = slowly(&world, &on_path("whisper-cli"), &["-np", "-nt", "-m", &model, "-f", "reply.wav"]);
+    let heard = slowly(&world, &whisper, &["-np", "-nt", "-m", &model, "-f", "reply.wav"]);
     assert!(heard.contains("test") && !heard.contains("elephant"), "{heard}");
 }
