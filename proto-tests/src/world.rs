@@ -311,6 +311,12 @@ impl World {
         let pid = self.daemon();
         process::signal(pid, Signal::KILL);
         eventually("the daemon has died", || !process::is_alive(pid));
+        // A child that it had just forked holds the socket until its `exec`.
+        eventually("its socket is closed", || {
+            let address = self.places().address();
+            address
+                .is_none_or(|it| it.pid != pid || std::os::unix::net::UnixStream::connect(it.socket).is_err())
+        });
     }
 
     /// A command that sleeps for ten minutes, and that [`Self::sleepers`] finds. Commands have it as `$NAP`.
