@@ -2,6 +2,7 @@
 //!
 //! An input with several parts has a `§` between them.
 
+#![cfg(feature = "checks")]
 #![allow(clippy::unwrap_used, reason = "a check fails by panicking")]
 
 #[allow(dead_code, reason = "subscriptions are not fuzzed")]
