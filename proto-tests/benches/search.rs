@@ -5,14 +5,21 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use coderd_proto_tests::measure::{compare, median};
+use coderd_proto_tests::measure::{compare, median, middle};
 use coderd_proto_tests::*;
 use serde_json::{Value, json};
 
 const QUESTIONS: &str = include_str!("search/questions.tsv");
 const PATTERN: &str = r"fn_\w+_needle";
+const RUNS: usize = 15;
+const RULES: &str = "permissions.ask = ['read(*.sqlite)']
+    sandbox.deny_read = ['~/Documents', '*.secret', 'secrets/**', '/etc/ssl/private']";
+
+/// Makes the model's next reply, when it is asked for one.
+type Answer = Box<dyn FnOnce() -> Reply + Send>;
 
 fn main() {
     let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
@@ -71,19 +78,15 @@ fn recall(sources: &[(PathBuf, String)]) {
 
 /// Each file is one of pip's top-level definitions.
 fn scale(sources: &[(PathBuf, String)], files: usize) {
-    const RUNS: usize = 9;
-    let world = World::doing(
-        (0..RUNS).map(|nth| call("grep", json!({"pattern": format!("{PATTERN}|x{nth}y{nth}z")}))),
-    );
+    let (script, replies) = mpsc::channel::<Answer>();
+    let world = World::on(Api::Chat, Model::answering(move |_| replies.try_recv().ok().map(|reply| reply())));
     let pieces = sources.iter().flat_map(|(_, text)| text.split("\n\n\n")).cycle();
     let write = |(piece, nth): (&str, usize)| {
         world.write(format!("p{}/m{nth}.py", nth / 100), piece).metadata().unwrap().len()
     };
     println!("{files} files, {} MB", pieces.zip(0..files).map(write).sum::<u64>() / 1_000_000);
     world.write("p0/needle.py", "def fn_the_needle(): pass\n");
-    let ripgrep = median(RUNS, || {
-        drop(world.command("rg", &["--hidden", "-n", &format!("{PATTERN}|x0y0z"), "."]).output().unwrap())
-    });
+    let ripgrep = median(RUNS, || drop(ripgrep(&world, PATTERN).output().unwrap()));
     world.ok(&["daemon", "start"]);
     let memory = |field| process::status(world.daemon(), field).unwrap() as f64 / 1024.0;
     let idle = memory("VmRSS");
@@ -93,9 +96,35 @@ fn scale(sources: &[(PathBuf, String)], files: usize) {
     world.write("p0/m0.py", "changed = True\n");
     compare("after one change", timed(&world, &["index"]), "the first", first);
     compare("a search", median(5, || drop(world.ok(&["search", "wheel cache key"]))), "ripgrep", ripgrep);
+    grep(&world, &script, "grep, while undo's first snapshot may be under way");
+    // A command waits for that snapshot.
+    script.send(Box::new(|| shell("touch snapshot"))).unwrap();
+    script.send(Box::new(|| say("Done."))).unwrap();
+    world.results();
+    grep(&world, &script, "grep");
+    world.settings(RULES);
+    grep(&world, &script, "grep, with five rules on reading");
+}
+
+fn ripgrep(world: &World, pattern: &str) -> Command {
+    world.command("rg", &["--hidden", "-n", pattern, "."])
+}
+
+/// The model runs ripgrep before it asks for each search, so that the two meet the same load.
+fn grep(world: &World, script: &mpsc::Sender<Answer>, what: &str) {
+    let (report, baselines) = mpsc::channel();
+    for nth in 0..RUNS {
+        let pattern = format!("{PATTERN}|x{nth}y{nth}z");
+        let (mut ripgrep, report) = (ripgrep(world, &pattern), report.clone());
+        let answer = move || {
+            report.send(median(1, || assert!(ripgrep.output().unwrap().status.success()))).unwrap();
+            call("grep", json!({"pattern": pattern}))
+        };
+        script.send(Box::new(answer)).unwrap();
+    }
+    script.send(Box::new(|| say("Done."))).unwrap();
     assert_has!(world.results_in("ask")[0], "needle.py");
-    let mut times: Vec<_> =
-        data_of(&world.log(), "tool.finished", "durationMs").iter().flat_map(Value::as_u64).collect();
-    times.sort_unstable();
-    compare("grep", Duration::from_millis(times[times.len() / 2]), "ripgrep", ripgrep);
+    let times = data_of(&world.log(), "tool.finished", "durationMs");
+    let times = times.iter().flat_map(Value::as_u64).map(Duration::from_millis);
+    compare(what, middle(times), "ripgrep", middle(baselines.try_iter()));
 }

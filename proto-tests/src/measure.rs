@@ -9,9 +9,14 @@ pub fn median(runs: usize, mut work: impl FnMut()) -> Duration {
         work();
         start.elapsed()
     };
-    let mut times: Vec<_> = (0..runs).map(time).collect();
+    middle((0..runs).map(time))
+}
+
+/// The median of some times.
+pub fn middle(times: impl Iterator<Item = Duration>) -> Duration {
+    let mut times: Vec<_> = times.collect();
     times.sort();
-    times[runs / 2]
+    times[times.len() / 2]
 }
 
 /// Prints a time as a ratio to a baseline from the same run.

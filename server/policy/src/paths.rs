@@ -52,6 +52,13 @@ fn is_within(path: &Path, folder: &Path) -> bool {
     rest.is_some_and(|rest| rest.first().is_none_or(|next| std::path::is_separator(char::from(*next))))
 }
 
+/// Whether a path has the plain text between a pattern's wildcards. Few do, so a search compiles the pattern for few files.
+fn has_plain_parts(pattern: &str, path: &Path) -> bool {
+    let path = path.to_string_lossy().to_ascii_lowercase();
+    let before_classes = pattern.split('[').next().unwrap_or_default().to_ascii_lowercase();
+    before_classes.split(['/', '\\', '*', '?']).all(|part| matches!(part, "~" | ".") || path.contains(part))
+}
+
 /// The folders that policy reasons about, with their links resolved.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
@@ -119,6 +126,10 @@ impl Layout {
 
     /// Whether a rule's pattern names a path, or a folder above it.
     pub fn matches(&self, pattern: &str, path: &Path) -> bool {
+        has_plain_parts(pattern, path) && self.matches_as_glob(pattern, path)
+    }
+
+    fn matches_as_glob(&self, pattern: &str, path: &Path) -> bool {
         let options = MatchOptions {
             require_literal_separator: true,
             case_sensitive: cfg!(target_os = "linux"),
@@ -140,4 +151,29 @@ pub fn tidy(path: &Path) -> PathBuf {
         }
     }
     tidy
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sequences(parts: &[&str], length: usize) -> Vec<String> {
+        (0..length).fold(vec![String::new()], |shorter, _| {
+            shorter.iter().flat_map(|start| parts.iter().map(move |part| format!("{start}{part}"))).collect()
+        })
+    }
+
+    #[test]
+    fn the_look_for_plain_text_rules_out_no_match() {
+        let layout = Layout { roots: vec!["/w".into()], home: "/h".into(), ..Layout::default() };
+        let paths = ["/", "/w", "/h", "/w/a", "/h/a", "/w/B/a", "/w/a.B", "/h/a/~", "/w/é/x", "/a/x/B"];
+        let mut matches = 0;
+        for pattern in sequences(&["", "a", "B", "é", ".", "~", "/", "*", "**", "?", "[aq]", "[!q]"], 4) {
+            for path in paths.map(Path::new).into_iter().filter(|it| !has_plain_parts(&pattern, it)) {
+                assert!(!layout.matches_as_glob(&pattern, path), "{pattern} names {}", path.display());
+            }
+            matches += usize::from(layout.matches(&pattern, Path::new("/w/B/a")));
+        }
+        assert!(matches > 1000 && !has_plain_parts("~/Documents/*.key", Path::new("/h/Documents/a.txt")));
+    }
 }
