@@ -1,6 +1,7 @@
 //! Sessions that share a folder: taking turns at a file or at git, and hearing of each other's changes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 
 use coderd_protocol::event::Access;
@@ -39,16 +40,38 @@ impl Resource {
 
 pub(crate) type Turns = Vec<OwnedMutexGuard<()>>;
 
+/// Stands for a path, a session or some contents in a record that outlasts its session, and so must be small.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Mark(u64);
+
+impl Mark {
+    fn of(name: &str) -> Self {
+        let mut hasher = DefaultHasher::new();
+        name.hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
+
 struct Latest {
-    by: SessionId,
-    hash: Option<String>,
-    told: HashSet<SessionId>,
+    /// `None` if the file has gone.
+    contents: Option<Mark>,
+    by: Mark,
+    told: Vec<Mark>,
+}
+
+impl Latest {
+    /// Whether this is news to a session that has seen some contents. It is so only once.
+    fn tell(&mut self, session: Mark, seen: Mark) -> bool {
+        let is_news = self.by != session && self.contents != Some(seen) && !self.told.contains(&session);
+        self.told.extend(is_news.then_some(session));
+        is_news
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Neighbours {
     locks: Mutex<HashMap<Resource, Weak<tokio::sync::Mutex<()>>>>,
-    changes: Mutex<HashMap<String, Latest>>,
+    changes: Mutex<HashMap<Mark, Latest>>,
 }
 
 impl Neighbours {
@@ -86,19 +109,18 @@ impl Neighbours {
                 known.clear();
             }
             for change in changes {
-                let hash = change.after.as_ref().map(|it| it.hash.clone());
-                known.insert(change.path.clone(), Latest { by: by.clone(), hash, told: HashSet::new() });
+                let (contents, by) =
+                    (change.after.as_ref().map(|it| Mark::of(&it.hash)), Mark::of(by.as_str()));
+                known.insert(Mark::of(&change.path), Latest { contents, by, told: Vec::new() });
             }
         }
     }
 
     /// What a session has yet to be told of the files that it has seen.
     pub(crate) fn news(&self, session: &SessionId, seen: &HashMap<String, String>) -> Option<String> {
-        let mut known = self.changes.lock();
+        let (mut known, session) = (self.changes.lock(), Mark::of(session.as_str()));
         let mut is_news = |(path, hash): &(&String, &String)| {
-            let latest =
-                known.get_mut(*path).filter(|it| it.by != *session && it.hash.as_ref() != Some(hash));
-            latest.is_some_and(|it| it.told.insert(session.clone()))
+            known.get_mut(&Mark::of(path)).is_some_and(|latest| latest.tell(session, Mark::of(hash)))
         };
         let mut paths: Vec<_> = seen.iter().filter(&mut is_news).map(|(path, _)| path.as_str()).collect();
         paths.sort_unstable();
