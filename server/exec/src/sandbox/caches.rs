@@ -41,7 +41,8 @@ impl Caches {
                 .and_then(|variable| env.get(variable))
                 .map(PathBuf::from)
                 .filter(|path| path.is_absolute());
-            Some(((*name).to_owned(), chosen.unwrap_or_else(|| home.join(usual)).canonicalize().ok()?))
+            let path = Some(chosen.unwrap_or_else(|| home.join(usual))).filter(|it| it.exists())?;
+            Some(((*name).to_owned(), path.canonicalize().ok()?))
         };
         Self { folder, workspace: workspace.to_owned(), hosts: KNOWN.iter().filter_map(locate).collect() }
     }
