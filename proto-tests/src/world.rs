@@ -267,14 +267,15 @@ impl World {
 
     /// A new connection to the daemon, which is started if need be.
     pub fn rpc(&self) -> Rpc {
-        if self
-            .places()
-            .address()
-            .is_none_or(|it| std::os::unix::net::UnixStream::connect(it.socket).is_err())
-        {
+        if self.listening_daemon().is_none() {
             self.ok(&["daemon", "start"]);
         }
         Rpc::connect(&self.places().address().unwrap().socket)
+    }
+
+    fn listening_daemon(&self) -> Option<u32> {
+        let address = self.places().address()?;
+        std::os::unix::net::UnixStream::connect(address.socket).is_ok().then_some(address.pid)
     }
 
     /// The protocol crate's own client.
@@ -312,11 +313,7 @@ impl World {
         process::signal(pid, Signal::KILL);
         eventually("the daemon has died", || !process::is_alive(pid));
         // A child that it had just forked holds the socket until its `exec`.
-        eventually("its socket is closed", || {
-            let address = self.places().address();
-            address
-                .is_none_or(|it| it.pid != pid || std::os::unix::net::UnixStream::connect(it.socket).is_err())
-        });
+        eventually("its socket is closed", || self.listening_daemon() != Some(pid));
     }
 
     /// A command that sleeps for ten minutes, and that [`Self::sleepers`] finds. Commands have it as `$NAP`.

@@ -60,6 +60,27 @@ fn what_is_heard_lands_in_the_composer_and_the_reply_is_spoken_until_it_is_silen
 }
 
 #[test]
+fn a_slow_transcription_is_shown_and_can_be_dropped() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = std::sync::Mutex::new(released);
+    let site = Site::answering(move |_| {
+        let _ = released.lock().unwrap().recv();
+        respond("200 OK", r#"{"text": "Too late."}"#)
+    });
+    let world = World::new([say("Typed.")]);
+    world.settings(&format!(
+        "providers.ear.base_url = '{}/v1'\nvoice.transcriber = 'ear:whisper-1'",
+        site.url()
+    ));
+    devices(&world, "echo sound", "true");
+    let ui = world.ui(&[]);
+    ui.enter("/voice").sees("Transcribing…").press(key::ESC).press("Hello").sees("Hello");
+    drop(release);
+    ui.press(key::ENTER).sees("Typed.");
+    assert_eq!(world.model.last().prompts(), ["Hello"]);
+}
+
+#[test]
 fn whatever_is_missing_is_named_with_its_fix_and_typing_goes_on() {
     let mut world = World::new([say("Typed.")]);
     world.env.set("PATH", "/usr/bin:/bin");

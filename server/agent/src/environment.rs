@@ -321,3 +321,20 @@ fn queued_files(dir: &Path) -> impl Iterator<Item = String> {
     let entries = dir.read_dir().into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| name.starts_with(QUEUED))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sessions_share_equal_secrets_until_the_last_is_forgotten() {
+        let (vault, id) = (Vault::default(), SessionId::from("first"));
+        let secrets = |value| [("API_TOKEN", value)].into_iter().collect::<Env>();
+        let first = vault.share(secrets("one"));
+        vault.update(&id, |unwritten| unwritten.client = first.clone());
+        assert!(Arc::ptr_eq(&vault.share(secrets("one")), &first));
+        assert_eq!(vault.share(secrets("two")).get("API_TOKEN"), Some("two"));
+        vault.forget(&id);
+        assert_eq!(Arc::strong_count(&first), 1);
+    }
+}
