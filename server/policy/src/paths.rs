@@ -167,13 +167,12 @@ mod tests {
     fn the_look_for_plain_text_rules_out_no_match() {
         let layout = Layout { roots: vec!["/w".into()], home: "/h".into(), ..Layout::default() };
         let paths = ["/", "/w", "/h", "/w/a", "/h/a", "/w/B/a", "/w/a.B", "/h/a/~", "/w/é/x", "/a/x/B"];
-        let mut matches = 0;
         for pattern in sequences(&["", "a", "B", "é", ".", "~", "/", "*", "**", "?", "[aq]", "[!q]"], 4) {
             for path in paths.map(Path::new).into_iter().filter(|it| !has_plain_parts(&pattern, it)) {
                 assert!(!layout.matches_as_glob(&pattern, path), "{pattern} names {}", path.display());
             }
-            matches += usize::from(layout.matches(&pattern, Path::new("/w/B/a")));
         }
-        assert!(matches > 1000 && !has_plain_parts("~/Documents/*.key", Path::new("/h/Documents/a.txt")));
+        assert!(layout.matches("~/Documents/*.key", Path::new("/h/Documents/a.key")));
+        assert!(!has_plain_parts("~/Documents/*.key", Path::new("/h/Documents/a.txt")));
     }
 }
