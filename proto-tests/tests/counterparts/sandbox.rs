@@ -5,8 +5,18 @@ mod barriers;
 mod network;
 mod projects;
 
+use std::process::Command;
+use std::sync::LazyLock;
+
 use coderd_proto_tests::*;
 use serde_json::Value;
+
+/// The kernel's version of Landlock, asked of it rather than of the program under test.
+static LANDLOCK: LazyLock<u8> = LazyLock::new(|| {
+    const ASK: &str = "import ctypes; print(max(0, ctypes.CDLL(None).syscall(444, None, 0, 1)))";
+    let answer = Command::new("/usr/bin/python3").args(["-c", ASK]).output().unwrap();
+    String::from_utf8(answer.stdout).unwrap().trim().parse().unwrap()
+});
 
 /// One sandbox, for one user.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +37,11 @@ fn cases() -> impl Iterator<Item = Case> {
 impl Case {
     fn is_bubblewrap(self) -> bool {
         self.kind == "bubblewrap"
+    }
+
+    /// Whether Landlock can tell one Unix socket from another.
+    fn judges_sockets(self) -> bool {
+        self.landlock.min(*LANDLOCK) >= 9
     }
 
     /// A world outside /tmp, which bubblewrap would hide as a whole.

@@ -122,7 +122,7 @@ fn a_command_reaches_no_listener_and_not_the_daemon() {
         assert_has!(results[1], "The sandbox blocked 127.0.0.1");
         udp.set_nonblocking(true).unwrap();
         assert!(site.visits().is_empty() && udp.recv(&mut [0; 8]).is_err());
-        assert_eq!(admission(&world, "network").is_none(), case.is_bubblewrap() && case.landlock > 4);
+        assert_eq!(admission(&world, "network").is_none(), case.is_bubblewrap() && case.judges_sockets());
     }
 }
 

@@ -118,7 +118,12 @@ fn a_person_can_grant_a_loopback_port_and_a_socket() {
         assert!(!world.results()[0].contains("reached"));
         world.ok(&["permissions", "grant", &format!("port({})", database.port)]);
         world.ok(&["permissions", "grant", &format!("socket({}/db.sock)", world.root.display())]);
-        assert_eq!(world.results(), ["reached\nreached\n"]);
+        if case.is_bubblewrap() || case.judges_sockets() {
+            assert_eq!(world.results(), ["reached\nreached\n"]);
+        } else {
+            assert_eq!(world.results(), ["reached\n[Exit code 7.]"]);
+            assert_has!(admission(&world, "network").unwrap(), "no Unix socket can be used, granted or not");
+        }
     }
 }
 
