@@ -45,9 +45,14 @@ pub fn all() -> Vec<Process> {
     String::from_utf8_lossy(&listing.stdout).lines().filter_map(read).collect()
 }
 
+/// Whether a process still has its program in memory. It loses that before its sockets close.
+pub fn is_running(pid: u32) -> bool {
+    all().iter().any(|process| process.pid == pid)
+}
+
 /// Whether a process has not exited. Its sockets stay open until its last thread has.
 pub fn is_alive(pid: u32) -> bool {
-    all().iter().any(|process| process.pid == pid) || status(pid, "Threads").is_some_and(|count| count > 1)
+    is_running(pid) || status(pid, "Threads").is_some_and(|count| count > 1)
 }
 
 /// A number from `/proc/PID/status`, such as `VmHWM` in KiB.

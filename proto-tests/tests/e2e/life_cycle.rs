@@ -23,8 +23,7 @@ fn start_status_restart_logs_and_stop() {
     let second = world.daemon();
     assert_has!(world.ok(&["daemon", "logs", "-n", "1"]), "listening", format!("pid={second}"));
     world.ok(&["daemon", "stop"]);
-    assert_ne!(first, second);
-    eventually("both have gone", || !process::is_alive(first) && !process::is_alive(second));
+    assert!(first != second && !process::is_running(first) && !process::is_running(second));
 }
 
 #[test]
@@ -143,8 +142,7 @@ fn a_newer_client_replaces_an_idle_daemon_and_leaves_a_busy_one() {
     eventually("it is idle", || rpc.call("daemon/status", json!({}))["busySessions"] == 0);
     assert_eq!(hello("999.0.0"), Handshake::Replaced(version));
     assert_eq!(rpc.next("closed")["reason"], "restarting");
-    // The kernel closes its sockets a moment before it stops listing its threads.
-    eventually("the old daemon has gone", || !process::is_alive(old));
+    assert!(!process::is_running(old));
     assert_eq!(world.ok(&["wait"]), "Taking my time");
 }
 
