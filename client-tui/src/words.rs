@@ -6,8 +6,8 @@ use coderd_protocol::api::{AffectedFile, ModelInfo, Passage, ProjectFile, Spendi
 use coderd_protocol::api::{McpLogin, McpServer, McpState, McpTool, Origin};
 use coderd_protocol::event::HookEvent;
 use coderd_protocol::event::{
-    Attribution, CheckOutcome, Compaction, ContextCompacted, EndReason, Fact, Gate, Input, MemoryScope, Mode,
-    ModelChoice, Receipt, TurnEnded, TurnQueued, Verification,
+    Attribution, CheckOutcome, Compaction, ContextCompacted, Destroyed, EndReason, Fact, Gate, Input,
+    MemoryScope, Mode, ModelChoice, Receipt, TurnEnded, TurnQueued, TurnSummary, Verification,
 };
 use coderd_protocol::{EventData, SessionSummary};
 use jiff::Timestamp;
@@ -285,6 +285,30 @@ pub(crate) fn totals(ended: &TurnEnded) -> String {
     );
     parts.push(seconds(summary.duration_ms));
     parts.join(" · ")
+}
+
+/// What a turn destroyed that its patch does not show, a line for each.
+pub(crate) fn destroyed(summary: &TurnSummary) -> Vec<String> {
+    let named = summary.destroyed.as_deref().unwrap_or_default();
+    let line = |it: &Destroyed| {
+        let verb = if it.is_deleted { "Deleted" } else { "Overwrote" };
+        format!("{verb}, outside the diff: {}", it.path.replace('\n', "␊"))
+    };
+    let mut lines: Vec<_> = named.iter().map(line).collect();
+    let more = summary.destroyed_count.unwrap_or_default().saturating_sub(named.len() as u32);
+    if more > 0 {
+        lines.push(format!("… and {more} more, which `coder undo --dry-run` lists"));
+    }
+    lines
+}
+
+/// A size, in the unit that suits it.
+pub(crate) fn bytes(count: u64) -> String {
+    match count {
+        0..0x10_0000 => format!("{} KiB", count.div_ceil(1024)),
+        0x10_0000..0x4000_0000 => format!("{} MiB", count >> 20),
+        _ => format!("{:.1} GiB", count as f64 / f64::from(1 << 30)),
+    }
 }
 
 pub(crate) fn seconds(milliseconds: u64) -> String {

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use coderd_proto_tests::drill::Drill;
+use coderd_proto_tests::drill::{Drill, UndoDrill};
 use coderd_proto_tests::{Api, eventually};
 use coderd_protocol::EventData;
 use coderd_protocol::event::ToolErrorCode;
@@ -19,6 +19,36 @@ fn main() {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u64>().ok());
     let (wanted, seed) = (numbers.next().unwrap_or(1000), numbers.next().unwrap_or(1));
     let mut random = fastrand::Rng::with_seed(seed);
+    println!("seed {seed}");
+    in_turns(wanted, &mut random);
+    in_undos(wanted / 5, &mut random);
+}
+
+fn in_undos(wanted: u64, random: &mut fastrand::Rng) {
+    let mut calm = UndoDrill::prepare();
+    let start = Instant::now();
+    calm.start();
+    eventually("both end", || calm.is_over());
+    let length = start.elapsed();
+    calm.verify();
+
+    let mut kills = 0;
+    while kills < wanted {
+        let mut drill = UndoDrill::prepare();
+        drill.start();
+        std::thread::sleep(length.mul_f64(random.f64()));
+        if !drill.is_over() {
+            drill.world.kill_daemon();
+            kills += 1;
+        }
+        drill.verify();
+    }
+    println!(
+        "{kills} kills in an undo or a prune; each took back one turn, and erased nothing that was needed"
+    );
+}
+
+fn in_turns(wanted: u64, random: &mut fastrand::Rng) {
     let mut calm = Drill::prepare(Api::Chat);
     let start = Instant::now();
     calm.submit();
@@ -53,6 +83,6 @@ fn main() {
         }
         turns += 1;
     }
-    println!("seed {seed}: {kills} kills in {turns} turns; all converged, and no effect ran twice");
+    println!("{kills} kills in {turns} turns; all converged, and no effect ran twice");
     println!("calls reported as outcome unknown: {unknown}\nturns were resumed after: {resumed_after:#?}");
 }

@@ -15,13 +15,12 @@ use serde_json::{Value, json};
 
 fn main() {
     let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let all: [(&str, fn()); 7] = [
+    let all: [(&str, fn()); 6] = [
         ("calls", calls),
         ("crowd", crowd),
         ("stalled", stalled),
         ("replay", replay),
         ("listing", listing),
-        ("tracking", tracking),
         ("soak", soak),
     ];
     for (name, benchmark) in all.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name))
@@ -188,40 +187,6 @@ fn listing() {
     {
         compare(what, many[nth], "with 100", few[nth]);
     }
-}
-
-/// The cost of undo, in a workspace of 10 files and in one of 100,000.
-fn tracking() {
-    const STEPS: usize = 200;
-    let run = |files: usize| {
-        // Policy can't tell that this changes nothing, so it is recorded like any command.
-        let steps = (0..STEPS).map(|nth| shell(&format!("/bin/sh -c 'umask' {nth}")));
-        let (mut script, (requested, requests)) = (steps.chain([say("Done.")]), std::sync::mpsc::channel());
-        let model =
-            Model::answering(move |_| requested.send(Instant::now()).ok().and_then(|()| script.next()));
-        let world = World::on(Api::Chat, model.forgetful());
-        for nth in 0..files {
-            world.write(
-                format!("src/{}/{}/{nth}.c", nth / 1000, nth / 20),
-                format!("int f{nth}(void);\n").repeat(60),
-            );
-        }
-        world.git(&["init", "-q"]);
-        let (mut rpc, id) = world.session("auto");
-        let start = Instant::now();
-        rpc.submit(&id, "Go", json!({}));
-        assert!(rpc.through("turn.ended").iter().any(|frame| frame["data"]["tree"].is_string()));
-        let times: Vec<_> = requests.try_iter().collect();
-        let mut steps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let first_step = steps.remove(0);
-        steps.sort();
-        ([times[0] - start, first_step, steps[STEPS / 2]], megabytes(world.daemon(), "VmHWM"))
-    };
-    let ((small, small_peak), (large, peak)) = (run(10), run(100_000));
-    let figures =
-        ["the first request", "the first command, which waits for the snapshot", "a no-op command's step"];
-    figures.iter().enumerate().for_each(|(nth, what)| compare(what, large[nth], "with 10 files", small[nth]));
-    println!("  peak RSS: {peak:.0} MB, {:.1}x with 10 files ({small_peak:.0} MB)", peak / small_peak);
 }
 
 /// A thousand sessions, four at a time. Each edits a folder of its own, runs a command in its sandbox and is left.

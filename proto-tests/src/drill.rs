@@ -1,6 +1,8 @@
 //! The crash drill: one turn with reads, edits, commands and approvals, followed by two clients while
 //! something kills the daemon. Whenever that happens, the same things must hold afterwards.
 
+mod undoing;
+
 use std::collections::HashSet;
 
 use coderd_protocol::api::{Attach, CreateSession, ResolveApproval, SubmitTurn, Submitted};
@@ -11,6 +13,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+pub use self::undoing::UndoDrill;
 use crate::{Api, Model, PATIENCE, RUNTIME, World, call, say, shell};
 
 /// Each call that has an effect: a word of its arguments, and the file in which that word then appears.

@@ -19,7 +19,9 @@ mod rpc;
 mod site;
 mod world;
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -39,6 +41,24 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
 });
+
+/// The mode and bytes of everything under a folder. A link's bytes are its target.
+pub fn tree(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+    let (mut found, mut folders) = (BTreeMap::new(), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            let metadata = path.symlink_metadata().unwrap();
+            let bytes = match path.read_link() {
+                Ok(target) => target.into_os_string().into_encoded_bytes(),
+                Err(_) if metadata.is_dir() => Vec::new(),
+                Err(_) => std::fs::read(&path).unwrap(),
+            };
+            found.insert(path.strip_prefix(root).unwrap().to_owned(), (metadata.permissions().mode(), bytes));
+            folders.extend(metadata.is_dir().then_some(path));
+        }
+    }
+    found
+}
 
 /// Waits for something that sends no event, such as the end of a process.
 #[track_caller]

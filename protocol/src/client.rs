@@ -22,6 +22,7 @@
 
 mod connector;
 mod follow;
+mod liveness;
 mod relay;
 mod transport;
 
@@ -116,7 +117,12 @@ impl Client {
         let mut failures = Failures::default();
         loop {
             let calls = self.connection().await?;
-            match calls.request(R::METHOD, params.clone()).await {
+            let answer = tokio::select! {
+                biased;
+                answer = calls.request(R::METHOD, params.clone()) => answer,
+                problem = self.connector.until_frozen() => return Err(problem),
+            };
+            match answer {
                 Ok(response) => return Ok(response),
                 Err(RpcError::Call(error)) => return Err(Problem::from_rpc(error)),
                 Err(RpcError::ParseError(error)) => return Err(unreadable(&error)),

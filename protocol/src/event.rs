@@ -105,6 +105,7 @@ macro_rules! event_types {
 event_types! {
     "session.created" => SessionCreated,
     "session.updated" => SessionUpdated,
+    "session.moved" => SessionMoved,
     "session.forked" => SessionForked,
     "session.imported" => SessionImported,
     "turn.queued" => TurnQueued,

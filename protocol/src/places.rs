@@ -11,6 +11,7 @@ pub struct Places {
     state: PathBuf,
     sandbox: PathBuf,
     worktrees: PathBuf,
+    undo: PathBuf,
 }
 
 records! {
@@ -31,6 +32,7 @@ impl Places {
             state: home.join("state"),
             sandbox: home.join("sandbox"),
             worktrees: home.join("worktrees"),
+            undo: home.join("undo"),
         }
     }
 
@@ -58,6 +60,7 @@ impl Places {
             state: state.join("coderd"),
             sandbox: state.join("coderd-sandbox"),
             worktrees: state.join("coderd-worktrees"),
+            undo: state.join("coderd-undo"),
         })
     }
 
@@ -81,6 +84,12 @@ impl Places {
     #[doc(hidden)]
     pub fn worktrees_dir(&self) -> &Path {
         &self.worktrees
+    }
+
+    /// The folder with the files that undo keeps as they are, rather than copied into the store.
+    #[doc(hidden)]
+    pub fn undo_dir(&self) -> &Path {
+        &self.undo
     }
 
     /// The file in which the daemon writes its [`Address`].

@@ -251,6 +251,19 @@ impl SessionState {
                 summary.created_at = event.at;
                 (summary.forked_from, summary.parent) = (Some(forked.from.clone()), None);
             }
+            EventData::SessionMoved(moved) => {
+                moved.update(&mut summary.cwd);
+                moved.update(&mut summary.workspace);
+                let worktree =
+                    summary.worktree.iter_mut().flat_map(|it| [&mut it.project, &mut it.repository]);
+                for path in summary.add_dirs.iter_mut().chain(worktree).chain(&mut self.pins) {
+                    moved.update(path);
+                }
+                for (mut path, change) in std::mem::take(&mut self.changed) {
+                    moved.update(&mut path);
+                    self.changed.insert(path, change);
+                }
+            }
             EventData::SessionImported(imported) => {
                 summary.cwd.clone_from(&imported.cwd);
                 summary.workspace.clone_from(&imported.workspace);

@@ -77,7 +77,7 @@ impl Diff {
 pub(crate) struct Undo {
     #[command(flatten)]
     which: Which,
-    /// All of them [default: those of the latest turn that has any left]
+    /// All of them [default: those of the latest turn that changed anything]
     #[arg(long, conflicts_with_all = ["turn", "call", "file"])]
     all: bool,
     /// Reverse changes that may be someone else's too
@@ -102,6 +102,9 @@ impl Undo {
 pub(crate) struct Redo {
     /// The session [default: this workspace's latest]
     id: Option<String>,
+    /// Only one file, or what is under one folder
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
     #[command(flatten)]
     manner: Manner,
 }
@@ -109,8 +112,9 @@ pub(crate) struct Redo {
 impl Redo {
     pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
         let session = here.session(self.id.as_deref()).await?;
-        let report =
-            here.client.call(api::Redo::new(&session.session_id).dry_run(self.manner.dry_run)).await?;
+        let path = self.file.map(|file| here.absolute(&file)).transpose()?;
+        let redo = api::Redo::new(&session.session_id).path(path).dry_run(self.manner.dry_run);
+        let report = here.client.call(redo).await?;
         self.manner.show(here, &session, &report, "redo")
     }
 }
@@ -162,7 +166,13 @@ impl Manner {
             UndoOutcome::Applied if verb == "undo" => (Exit::Done, format!("Undone, in {whose}. `coder redo` brings it back.")),
             UndoOutcome::Applied => (Exit::Done, "Done.".to_owned()),
             UndoOutcome::Possible => (Exit::Done, "A dry run: nothing was written.".to_owned()),
-            UndoOutcome::Nothing => (Exit::Done, format!("There is nothing to {verb} in {whose}. `coder sessions list` shows the others.")),
+            UndoOutcome::Nothing => {
+                let next = match &report.earlier_turn_id {
+                    Some(turn) => format!("An earlier turn has changes left: coder undo {} --turn {turn}", session.session_id),
+                    None => "`coder sessions list` shows the others.".to_owned(),
+                };
+                (Exit::Done, format!("There is nothing to {verb} in {whose}. {next}"))
+            }
             UndoOutcome::NeedsConfirmation => {
                 (Exit::Blocked, "Nothing was written: the ambiguous changes may be someone else's. See `coder diff`, then pass --yes or --file.".to_owned())
             }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::Args;
 use coderd_protocol::api::{GetConfig, GetSandbox, GetStatus, Level, ListModels, SandboxReport, TestModel};
-use coderd_protocol::{Problem, ProblemKind};
+use coderd_protocol::{Places, Problem, ProblemKind};
 
 use super::choices::Model;
 use crate::exit::Exit;
@@ -47,9 +47,18 @@ impl Doctor {
                 here.console.line(&line)
             }
         };
-        report("daemon", daemon(here).await)?;
+        let running = daemon(here).await;
+        // The daemon is asked about the model, so one that is frozen would be waited for twice.
+        let frozen = running.clone().err().filter(|problem| problem.kind == ProblemKind::Busy);
+        report("daemon", running)?;
+        if !here.is_remote() {
+            report("storage", Ok(storage(&here.places)))?;
+        }
         report("settings", settings(here).await)?;
-        report("model", self.model(here).await)?;
+        match frozen {
+            Some(problem) => report("model", Err(problem))?,
+            None => report("model", self.model(here).await)?,
+        }
         let held = here.once(GetSandbox::new(here.setting()?)).await;
         report("shell", held.clone().and_then(shell))?;
         report("sandbox", held.and_then(sandbox))?;
@@ -93,13 +102,17 @@ impl Doctor {
 
 async fn daemon(here: &Invocation) -> Finding {
     let state = here.places.state_dir();
-    if let Ok(status) = here.running_daemon()?.call(GetStatus::new()).await {
-        let old = (status.version != VERSION)
-            .then(|| format!("This is version {VERSION}. Run: coder daemon restart"));
-        return Ok((
-            format!("version {} is running, as pid {}", status.version, status.pid),
-            old.into_iter().collect(),
-        ));
+    match here.running_daemon()?.call(GetStatus::new()).await {
+        Ok(status) => {
+            let old = (status.version != VERSION)
+                .then(|| format!("This is version {VERSION}. Run: coder daemon restart"));
+            return Ok((
+                format!("version {} is running, as pid {}", status.version, status.pid),
+                old.into_iter().collect(),
+            ));
+        }
+        Err(problem) if problem.kind == ProblemKind::Busy => return Err(problem),
+        Err(_) => {}
     }
     match state.ancestors().find(|path| path.exists()) {
         Some(nearest) if !is_writable_folder(nearest) => Err(ProblemKind::Unavailable
@@ -111,6 +124,32 @@ async fn daemon(here: &Invocation) -> Finding {
             .advise("Set CODERD_HOME to a folder that you own and can write.")),
         _ => Ok(("not running; it starts when it is needed".to_owned(), Vec::new())),
     }
+}
+
+/// How much the home takes on disk, by what it is for.
+fn storage(places: &Places) -> (String, Vec<String>) {
+    let state = places.state_dir();
+    let database = |name: &str| size_of(&state.join(name)) + size_of(&state.join(format!("{name}-wal")));
+    let sizes = [
+        ("sessions", database("store.db")),
+        ("undo", database("contents.db") + size_of(places.undo_dir())),
+        ("sandbox", size_of(places.sandbox_dir())),
+        ("worktrees", size_of(places.worktrees_dir())),
+    ];
+    let found = sizes.map(|(name, size)| format!("{name} {}", words::bytes(size))).join(" · ");
+    let damaged = state.join("contents.db.damaged");
+    let remark = damaged.exists().then(|| {
+        format!("A damaged store of undo data was set aside, and can be deleted: {}", damaged.display())
+    });
+    (found, remark.into_iter().collect())
+}
+
+/// The bytes of a file, or of all under a folder. A file with another name elsewhere takes no room of its own.
+fn size_of(path: &Path) -> u64 {
+    let files = walkdir::WalkDir::new(path).into_iter().flatten().filter_map(|entry| entry.metadata().ok());
+    #[cfg(unix)]
+    let files = files.filter(|file| std::os::unix::fs::MetadataExt::nlink(file) == 1);
+    files.filter(|file| file.is_file()).map(|file| file.len()).sum()
 }
 
 fn is_writable_folder(path: &Path) -> bool {

@@ -37,12 +37,22 @@ pub(super) struct Reporter {
     streamed: Option<(String, usize)>,
     /// Whether the terminal shows the latest reply already.
     has_shown_reply: bool,
+    /// The latest file or folder that a call wanted to change with no undo, when nobody could be asked.
+    irreversible: Option<String>,
 }
 
 impl Reporter {
     pub(super) fn new(console: Console, output: Output, session: &SessionId) -> Self {
         let session = session.clone();
-        Self { console, output, session, can_continue: true, streamed: None, has_shown_reply: false }
+        Self {
+            console,
+            output,
+            session,
+            can_continue: true,
+            streamed: None,
+            has_shown_reply: false,
+            irreversible: None,
+        }
     }
 
     pub(super) fn submitted(&self, submitted: &Submitted, is_all: bool) -> Result<(), Problem> {
@@ -97,13 +107,24 @@ impl Reporter {
 
     fn event(&mut self, data: &EventData, state: &SessionState) -> Result<(), Problem> {
         let denies_at_once = state.running.as_ref().is_some_and(|turn| turn.request.on_ask == OnAsk::Deny);
+        if let EventData::ApprovalRequested(request) = data
+            && denies_at_once
+        {
+            for access in &request.accesses {
+                if let Access::Irreversible { path, .. } = access {
+                    self.irreversible = Some(path.clone());
+                }
+            }
+        }
         let (tone, line) = match data {
             EventData::Message(message) if message.role == Role::Assistant => return self.reply(message),
             EventData::ToolStarted(started) => (Tone::Quiet, call("●", &started.name, &started.title)),
             EventData::ToolDenied(denied) => (Tone::Urgent, call("○", &denied.name, &denied.title)),
             EventData::ToolFinished(finished) if finished.error.is_some() => (Tone::Quiet, failure(finished)),
             EventData::ApprovalRequested(it) if denies_at_once => match &it.accesses[..] {
-                [connection @ Access::Network { .. }] => (Tone::Urgent, format!("  ○ {connection}")),
+                [only @ (Access::Network { .. } | Access::Irreversible { .. })] => {
+                    (Tone::Urgent, format!("  ○ {only}"))
+                }
                 _ => (Tone::Urgent, call("○", &it.name, &it.title)),
             },
             EventData::AccessDecided(it) if it.ruling.verdict == Verdict::Deny => {
@@ -170,6 +191,9 @@ impl Reporter {
                 .refused
                 .iter()
                 .for_each(|refused| self.console.tell(Tone::Quiet, &format!("Refused: {refused}")));
+            for line in words::destroyed(&ended.summary) {
+                self.console.tell(Tone::Urgent, &line);
+            }
             let is_doubtful = matches!(ended.verification, Verification::Failed | Verification::Unverified);
             self.console.tell(
                 if is_doubtful { Tone::Urgent } else { Tone::Quiet },
@@ -191,11 +215,22 @@ impl Reporter {
             (None, Some(shortfall)) => self.console.tell(Tone::Bad, &format!("coder: {shortfall}")),
             (None, None) => {}
         }
+        if let Some(path) = &self.irreversible {
+            let pattern: String = path
+                .chars()
+                .map(|it| if "*?[]".contains(it) { format!("[{it}]") } else { it.into() })
+                .collect();
+            let subject =
+                shlex::try_quote(&format!("irreversible({pattern})")).unwrap_or_default().into_owned();
+            let advice =
+                format!("To allow changes there that can't be undone: coder permissions grant {subject}");
+            self.console.tell(Tone::Plain, &advice);
+        }
         if let Some(mode) = ended.needs_mode {
             let flag = format!(" --mode {mode}");
             self.console
                 .tell(Tone::Plain, &format!("To allow what was denied, pass{flag}: {}", go_on(&flag)));
-        } else if ended.reason == EndReason::Denied {
+        } else if ended.reason == EndReason::Denied && self.irreversible.is_none() {
             let advice =
                 "No mode allows that. `coder audit` says why; with --detach, a run waits for your approval.";
             self.console.tell(Tone::Plain, advice);

@@ -56,6 +56,8 @@ pub(crate) enum Command {
     },
     /// Give a session a title
     Rename { id: String, title: String },
+    /// Tell a session that its workspace is now this folder. One that was only renamed is followed without this
+    Move { id: String },
     /// Add tags to a session. A tagged session is never pruned
     Tag {
         id: String,
@@ -148,6 +150,11 @@ impl Command {
             }
             Self::Rename { id, title } => {
                 here.daemon().await?.call(UpdateSession::new(id).title(title)).await.map(drop)
+            }
+            Self::Move { id } => {
+                let moved = here.daemon().await?.call(UpdateSession::new(id).moved_to(here.cwd()?)).await?;
+                console.tell(Tone::Plain, &format!("Its workspace is now {}.", moved.workspace));
+                Ok(())
             }
             Self::Tag { id, tags, remove } => {
                 let update = UpdateSession::new(id);

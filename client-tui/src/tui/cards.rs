@@ -288,6 +288,7 @@ fn ending(ended: &TurnEnded, width: usize) -> Vec<Row> {
     }
     blocks
         .extend(ended.summary.refused.iter().map(|it| Block::text(Colour::Muted, format!("Refused: {it}"))));
+    blocks.extend(words::destroyed(&ended.summary).into_iter().map(|it| Block::text(Colour::Warning, it)));
     blocks.push(Block::Facts(Colour::Muted.into(), words::totals(ended)));
     [rows, layout(&blocks, width)].concat()
 }

@@ -4,6 +4,7 @@
 mod barriers;
 mod network;
 mod projects;
+mod undo;
 
 use std::process::Command;
 use std::sync::LazyLock;

@@ -1,6 +1,6 @@
 //! `kill -9`, and a full disk.
 
-use coderd_proto_tests::drill::Drill;
+use coderd_proto_tests::drill::{Drill, UndoDrill};
 use coderd_proto_tests::*;
 use serde_json::json;
 
@@ -48,6 +48,24 @@ fn the_daemon_is_killed_as_soon_as_a_client_has_each_event() {
         let mut drill = Drill::prepare(Api::ALL[(seq as usize + 1) % Api::ALL.len()]);
         drill.submit();
         drop(RUNTIME.block_on(drill.seen.wait_for(|seen| *seen >= seq)).unwrap());
+        drill.world.kill_daemon();
+        drill.verify();
+    }
+}
+
+#[test]
+fn the_daemon_is_killed_at_each_stage_of_an_undo_and_a_prune() {
+    let stages: [fn(&World) -> bool; 5] = [
+        |_| true,
+        |world| world.work.join("files").exists(),
+        |world| world.work.join("files/30").exists(),
+        |world| world.work.join("ignored").exists(),
+        |world| world.rpc().call("session/list", json!({}))["sessions"].as_array().unwrap().len() < 3,
+    ];
+    for has_reached in stages {
+        let mut drill = UndoDrill::prepare();
+        drill.start();
+        eventually("it has got that far", || has_reached(&drill.world));
         drill.world.kill_daemon();
         drill.verify();
     }

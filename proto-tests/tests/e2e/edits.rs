@@ -119,3 +119,49 @@ fn a_read_is_numbered_and_capped_and_names_what_it_cannot_show() {
     assert_eq!(results[4], "binary\nlong\nwide\n");
     assert_has!(results[6], "Can't use pipe");
 }
+
+#[test]
+fn a_write_replaces_only_what_the_model_has_seen_whole() {
+    let write = |path: &str| call("write", json!({"path": path, "content": "new\n"}));
+    let part = |offset: u32| call("read", json!({"path": "long", "offset": offset, "limit": 5}));
+    let world = World::doing([
+        part(1),
+        write("long"),
+        read("wide"),
+        write("wide"),
+        read("binary"),
+        write("binary"),
+        edit("long", "line 1\n", "line one\n"),
+        write("long"),
+        part(1),
+        part(6),
+        write("long"),
+    ]);
+    world.write("long", (1..=10).map(|nth| format!("line {nth}\n")).collect::<String>());
+    world.write("wide", "x".repeat(5000));
+    world.write("binary", b"\0\x01\x02");
+    let results = world.results();
+    for refused in [1, 3, 5, 7] {
+        assert_has!(results[refused], "Nothing was written");
+    }
+    assert_eq!(
+        (&*world.read("long"), world.read("wide").len(), world.read("binary").len()),
+        ("new\n", 5000, 3)
+    );
+}
+
+#[test]
+fn the_mark_of_a_cut_line_is_never_saved() {
+    let copied = "xxx… [line cut; it has 5000 bytes]\n";
+    let world = World::doing([
+        read("wide"),
+        call("write", json!({"path": "copy", "content": copied})),
+        edit("wide", "first", copied),
+    ]);
+    let text = format!("first\n{}\n", "x".repeat(5000));
+    world.write("wide", &text);
+    let results = world.results();
+    assert_has!(results[0], "[line cut; it has 5000 bytes]");
+    assert!(results[1..].iter().all(|result| result.contains("is not part of the file")), "{results:?}");
+    assert_eq!((world.work.join("copy").exists(), world.read("wide")), (false, text));
+}

@@ -58,7 +58,7 @@ fn with_files_of_its_own_every_file_tool_goes_there_under_policy() {
             call("read", json!({"path": "missing"})),
             call("symbols", json!({"action": "map"})),
         ],
-        "sandbox.launcher.folder = '~/project'",
+        "sandbox.launcher.folder = '~/project'\npermissions.allow = ['irreversible(.)']",
     );
     let far = world.root.join("far/home/project");
     world.write("src/a.txt", "near\n");

@@ -226,3 +226,32 @@ fn a_service_takes_over_from_a_daemon_that_dies_and_resumes_with_its_own_key() {
     world.ok(&["daemon", "stop"]);
     standby.wait().exits(0);
 }
+
+#[test]
+fn a_daemon_whose_socket_or_address_was_deleted_makes_them_again() {
+    let world = World::new([]);
+    world.ok(&["daemon", "start"]);
+    let (pid, socket) = (world.daemon(), world.places().address().unwrap().socket);
+    for lost in [socket.clone().into(), world.places().address_file()] {
+        std::fs::remove_file(lost).unwrap();
+        assert_has!(world.ok(&["daemon", "status"]), format!("pid {pid}"));
+    }
+    std::fs::remove_file(socket).unwrap();
+    world.ok(&["daemon", "stop"]);
+    eventually("it has gone", || !process::is_alive(pid));
+}
+
+#[test]
+fn a_frozen_daemon_is_reported_with_its_pid() {
+    let world = World::new([]);
+    world.ok(&["daemon", "start"]);
+    let pid = world.daemon();
+    process::signal(pid, process::Signal::STOP);
+    let asked = [&["doctor"][..], &["daemon", "stop"], &["run", "Go"]].map(|command| world.spawn(command));
+    let answers = asked.map(Child::wait);
+    process::signal(pid, process::Signal::CONT);
+    for answer in answers {
+        let answer = answer.exits(1);
+        assert_has!(answer.stdout + &answer.stderr, format!("pid {pid}, but does not answer"));
+    }
+}

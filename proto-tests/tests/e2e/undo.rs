@@ -1,30 +1,35 @@
 //! `coder diff`, `undo`, `redo` and `rewind`.
 
+mod kinds;
 mod property;
+mod upkeep;
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use coderd_proto_tests::*;
 use serde_json::json;
 
-/// The mode and bytes of everything under a folder. A link's bytes are its target.
-fn tree(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
-    let (mut found, mut folders) = (BTreeMap::new(), vec![root.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
-            let metadata = path.symlink_metadata().unwrap();
-            let bytes = match path.read_link() {
-                Ok(target) => target.into_os_string().into_encoded_bytes(),
-                Err(_) if metadata.is_dir() => Vec::new(),
-                Err(_) => std::fs::read(&path).unwrap(),
-            };
-            found.insert(path.strip_prefix(root).unwrap().to_owned(), (metadata.permissions().mode(), bytes));
-            folders.extend(metadata.is_dir().then_some(path));
-        }
-    }
-    found
+/// The first intercepts commands where the system can. With the second, snapshots serve, as on macOS and Windows.
+/// Only the first knows whose a change is, so tests that run anywhere confirm their undo.
+const SANDBOXES: [&str; 2] = ["auto", "none"];
+
+fn run_in(world: &World, sandbox: &str) -> Ran {
+    world.coder(&["run", "--mode", "full", "--sandbox", sandbox, "Go"]).exits(0)
+}
+
+/// Makes the workspace a repository, with all that it holds committed.
+fn repository(world: &World) {
+    world.git(&["init", "-qb", "main"]);
+    world.git(&["config", "maintenance.auto", "false"]);
+    world.git(&["add", "."]);
+    world.git(&["commit", "-q", "--allow-empty", "-m", "First"]);
+}
+
+/// How much room the contents that are kept take.
+fn stored_bytes(world: &World) -> i64 {
+    let store = rusqlite::Connection::open(world.places().state_dir().join("contents.db")).unwrap();
+    let sizes = "SELECT (SELECT coalesce(sum(length(bytes)), 0) FROM contents) + held_bytes FROM totals";
+    store.query_row(sizes, [], |row| row.get(0)).unwrap()
 }
 
 fn write(path: &str, content: &str) -> Reply {
@@ -60,9 +65,9 @@ fn all_that_a_command_does_to_files_is_undone_and_git_is_left_alone() {
     let patch = world.ok(&["diff"]);
     assert_has!(patch, "rename from old\nrename to new name", "new mode 100755", "Binary files a/blob");
     assert_has!(patch, "deleted file mode", "+no newlinemore");
-    assert_has!(world.ok(&["undo", "--dry-run"]), "create   gone (observed)");
+    assert_has!(world.ok(&["undo", "--dry-run", "--yes"]), "create   gone (observed)");
     assert_eq!(tree(&world.work), after);
-    world.ok(&["undo"]);
+    world.ok(&["undo", "--yes"]);
     assert_eq!(tree(&world.work), before);
     assert_eq!(world.ok(&["diff"]), "");
     world.ok(&["daemon", "restart"]);
@@ -78,7 +83,7 @@ fn a_diff_applies_with_git() {
     ["crlf", "old", "gone"].iter().for_each(|name| drop(world.write(name, format!("{name}\r\n"))));
     world.results();
     let (after, patch) = (tree(&world.work), world.coder(&["diff"]).stdout);
-    world.ok(&["undo"]);
+    world.ok(&["undo", "--yes"]);
     world.git(&["apply", world.write(world.root.join("patch"), patch).to_str().unwrap()]);
     assert_eq!(tree(&world.work), after);
 }
@@ -122,32 +127,93 @@ fn later_edits_are_kept_and_a_conflict_writes_nothing() {
     assert_eq!(tree(&world.work), before);
 
     world.write("clashes", "ONE\n2\n3\n4\n5\n");
-    assert_has!(world.ok(&["undo"]), "merge    merges");
+    assert_has!(world.ok(&["undo", "--yes"]), "merge    merges");
     assert_eq!([world.read("merges"), world.read("clashes")], ["1\n2\n3\n4\nmine\n", "1\n2\n3\n4\n5\n"]);
 }
 
 #[test]
-fn what_two_commands_did_at_once_needs_confirming_but_a_file_tool_is_never_blamed_on_another() {
-    let waiting = shell("touch first; until [ -e second ]; do sleep 0.02; done");
-    let world = World::new([waiting, write("exact", "x"), shell("touch second"), say("Done."), say("Done.")]);
+fn with_snapshots_what_a_person_may_have_written_needs_confirming() {
+    let waiting = shell("touch first; until [ -e exact ]; do sleep 0.02; done");
+    let world = World::new([waiting, write("exact", "x"), say("Done."), say("Done.")]);
+    world.settings("sandbox.kind = 'none'");
     let first = world.ok(&["run", "--detach", "--mode", "full", "Go"]);
     eventually("the first command runs", || world.work.join("first").exists());
     assert_has!(world.coder(&["undo", &first]).exits(1).stderr, "has an open turn");
+    world.write("mine", "Saved meanwhile");
     world.results();
     world.ok(&["wait", &first]);
 
     let refused = world.coder(&["undo", &first]).exits(4);
-    assert_eq!(refused.stdout, "delete   first (ambiguous)\ndelete   second (ambiguous)\n");
-    world.ok(&["undo", &first, "--yes"]);
-    assert_eq!(tree(&world.work).into_keys().collect::<Vec<_>>(), [Path::new("exact")]);
+    assert_eq!(refused.stdout, "delete   first (ambiguous)\ndelete   mine (ambiguous)\n");
+    world.ok(&["undo", &first, "--file", "first", "--yes"]);
+    assert_eq!(tree(&world.work).into_keys().collect::<Vec<_>>(), ["exact", "mine"].map(Path::new));
 }
 
 #[test]
-fn what_changes_while_a_background_job_runs_is_ambiguous() {
-    let job = call("shell", json!({"command": "touch by-job; $NAP", "background": true}));
-    let world = World::doing([job, shell("until [ -e by-job ]; do sleep 0.02; done; touch x")]).with_nap();
+fn with_snapshots_what_changes_while_a_background_job_runs_is_ambiguous() {
+    let job = call("shell", json!({"command": "sh ./serve", "background": true}));
+    let world = World::doing([job, shell("until [ -e by-job ]; do sleep 0.02; done")]).with_nap();
+    world.write("serve", "touch by-job; $NAP");
+    run_in(&world, "none");
+    assert_has!(world.coder(&["undo"]).exits(4).stdout, "by-job (ambiguous)");
+}
+
+#[test]
+fn a_plain_undo_stops_at_a_turn_whose_changes_it_has_to_leave() {
+    let world = World::new([write("earlier", "1"), say("One"), shell("echo new > run.log"), say("Two")]);
+    world.write(".gitignore", "*.log");
+    world.write("run.log", "old");
     world.results();
-    assert_has!(world.coder(&["undo"]).exits(4).stdout, "by-job (ambiguous)", "x (ambiguous)");
+    go_on(&world);
+    world.write("run.log", "later");
+    let first = turn_ids(&world).remove(0);
+    for _ in 0..2 {
+        assert_has!(
+            world.coder(&["undo"]).exits(0).stderr,
+            "run.log",
+            "nothing to undo",
+            format!("--turn {first}")
+        );
+    }
+    assert_eq!(world.read("earlier"), "1");
+}
+
+#[test]
+fn a_plain_undo_names_a_later_turn_that_only_filled_a_cache() {
+    let world = World::new([write("code", "1"), say("One"), shell("touch __pycache__/code"), say("Two")]);
+    world.write("__pycache__/other", "");
+    world.results();
+    go_on(&world);
+    let undone = world.coder(&["undo"]).exits(0);
+    assert_eq!(undone.stdout, "delete   code\n");
+    assert_has!(undone.stderr, format!("the later turn {}, which was passed over", turn_ids(&world)[1]));
+}
+
+#[test]
+fn a_redo_can_be_of_one_file() {
+    let world = World::doing([write("a", "1"), write("b", "2")]);
+    world.results();
+    world.ok(&["undo"]);
+    assert_eq!(world.ok(&["redo", "--file", "b"]), "create   b");
+    assert_eq!(world.ok(&["redo"]), "create   a");
+}
+
+#[test]
+fn what_parallel_subagents_changed_before_a_crash_can_be_undone() {
+    let task = |name: &str| json!({"prompt": name, "agent": "general"});
+    let worker = |name: &str| vec![shell(&format!("echo new > {name}; $NAP")), say("Done.")];
+    let lead = vec![call("task", task("left")).and("task", task("right")), say("Done.")];
+    let model = Model::by_prompt([("Go", lead), ("left", worker("left")), ("right", worker("right"))]);
+    let world = World::on(Api::Chat, model).with_nap();
+    world.write("left", "old left");
+    world.write("right", "old right");
+    let before = tree(&world.work);
+    let id = world.ok(&["run", "--detach", "--mode", "full", "Go"]);
+    world.await_sleepers(2);
+    world.kill_daemon();
+    world.ok(&["wait", &id]);
+    world.ok(&["undo", &id, "--yes"]);
+    assert_eq!(tree(&world.work), before);
 }
 
 #[test]
@@ -178,19 +244,6 @@ fn an_undo_that_a_crash_cuts_short_is_finished_by_the_next_daemon() {
     world.ok(&["wait"]);
     assert_eq!(tree(&world.work), before);
     assert_eq!(data_of(&world.log(), "undo.finished", "applied"), [true]);
-}
-
-#[test]
-fn it_says_what_it_could_not_cover() {
-    let commit = "git -c user.name=T -c user.email=t@example.test commit -q --allow-empty -m x";
-    let world = World::doing([shell(&format!("touch a debug.log; echo x >> huge; {commit}"))]);
-    world.git(&["init", "-q"]);
-    world.write(".gitignore", "*.log\n");
-    world.write("huge", vec![b'x'; 9 << 20]);
-    world.results();
-    let undone = world.coder(&["undo"]).exits(0);
-    assert_eq!(undone.stdout, "delete   a (observed)\n");
-    assert_has!(undone.stderr, "debug.log", "too large", "huge", "commits", "outside the workspace");
 }
 
 #[test]
@@ -232,44 +285,28 @@ fn the_model_can_find_its_undo_and_use_it() {
     assert_eq!(data_of(&world.log(), "turn.ended", "summary")[0]["files"], json!(["kept"]));
 }
 
-fn stored(world: &World) -> (i64, i64) {
-    let store = rusqlite::Connection::open(world.places().state_dir().join("contents.db")).unwrap();
-    let sizes = "SELECT count(*), coalesce(sum(length(bytes)), 0) FROM contents WHERE length(bytes) > 100";
-    store.query_row(sizes, [], |row| Ok((row.get(0)?, row.get(1)?))).unwrap()
+#[test]
+fn an_ignored_file_that_a_command_moved_goes_back() {
+    for sandbox in SANDBOXES {
+        let world = World::doing([shell("mv local.cfg backup; mv pkg new; echo more >> new/code")]);
+        world.write(".gitignore", "local.cfg\n/pkg/*.db\n");
+        ["local.cfg", "pkg/data.db", "pkg/code"].iter().for_each(|name| drop(world.write(name, name)));
+        let before = tree(&world.work);
+        run_in(&world, sandbox);
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(tree(&world.work), before, "{sandbox}");
+    }
 }
 
 #[test]
-fn contents_are_stored_once_compressed_and_go_with_their_sessions() {
-    let world = World::doing([shell("cp big copy; rm big")]);
-    world.write("big", "a line of text\n".repeat(50_000));
-    world.results();
-    assert!(matches!(stored(&world), (1, ..75_000)), "{:?}", stored(&world));
-    world.ok(&["sessions", "delete", &world.latest()]);
-    assert_eq!(stored(&world), (0, 0));
-}
-
-#[test]
-fn a_home_folder_is_not_copied_though_edits_there_can_be_undone() {
-    let mut world = World::doing([write("new", "x"), shell("touch untracked")]);
-    world.env.set("HOME", world.work.to_str().unwrap());
-    world.write("diary", (0..5000).map(|it| it.to_string()).collect::<String>());
-    let ran = world.coder(&["run", "--mode", "full", "--sandbox", "none", "--output", "json", "Go"]).exits(0);
-    assert_eq!((&ran.json()["verification"], stored(&world)), (&json!("unverified"), (0, 0)));
-    let undone = world.coder(&["undo"]).exits(0);
-    assert_eq!(undone.stdout, "delete   new\n");
-    assert_has!(undone.stderr, "not tracked");
-}
-
-#[test]
-fn an_ignored_file_that_a_command_moved_is_never_deleted() {
-    let world =
-        World::doing([shell("sleep 0.1"), shell("mv local.cfg backup; mv pkg new; echo more >> new/code")]);
-    world.write(".gitignore", "local.cfg\n/pkg/*.db\n");
-    ["local.cfg", "pkg/data.db", "pkg/code"].iter().for_each(|name| drop(world.write(name, name)));
-    world.results();
-    assert_has!(world.coder(&["undo"]).exits(0).stderr, "from an ignored place", "backup", "data.db");
-    let left = ["backup", "new/data.db", "pkg/code", "new/code"].map(|name| world.read(name));
-    assert_eq!(left, ["local.cfg", "pkg/data.db", "pkg/code", ""]);
+fn a_file_that_a_command_moved_in_from_a_place_that_is_not_kept_is_never_deleted() {
+    for sandbox in SANDBOXES {
+        let world = World::doing([shell("sleep 0.1"), shell("mv node_modules/only-copy .")]);
+        world.write("node_modules/only-copy", "gold");
+        run_in(&world, sandbox);
+        assert_has!(world.coder(&["undo", "--yes"]).exits(0).stderr, "only-copy");
+        assert_eq!(world.read("only-copy"), "gold", "{sandbox}");
+    }
 }
 
 #[test]
@@ -292,6 +329,7 @@ fn what_a_job_writes_between_turns_is_undone_only_when_it_is_asked_for() {
 fn a_session_in_a_folder_below_makes_changes_ambiguous_too() {
     let waiting = shell("touch first; until [ -e sub/second ]; do sleep 0.02; done");
     let world = World::new([waiting, shell("touch second"), say("Done."), say("Done.")]);
+    world.settings("sandbox.kind = 'none'");
     world.write("sub/file", "");
     let outer = world.ok(&["run", "--detach", "--mode", "full", "Go"]);
     eventually("the first command runs", || world.work.join("first").exists());
@@ -316,6 +354,6 @@ fn one_hunk_can_be_reverted_and_brought_back() {
     assert_eq!(rpc.refusal("workspace/revert", params), "notFound");
     world.ok(&["redo"]);
     assert_eq!(world.coder(&["diff"]).stdout, patch);
-    world.ok(&["undo"]);
+    world.ok(&["undo", "--yes"]);
     assert_eq!(world.read("file"), original + "mine\n");
 }

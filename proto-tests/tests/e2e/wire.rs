@@ -30,7 +30,7 @@ fn the_committed_openrpc_document_is_what_the_daemon_serves() {
 /// Replaces what differs from run to run. Each id gets a number, so that equal ids stay equal.
 fn steady(value: &mut Value, key: &str, names: &mut Vec<String>) {
     const NUMBERS: &[&str] =
-        &["at", "createdAt", "updatedAt", "durationMs", "inputTokens", "subscription", "mode"];
+        &["at", "atUs", "createdAt", "updatedAt", "durationMs", "inputTokens", "subscription", "mode"];
     match value {
         Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| steady(value, key, names)),
         Value::Array(items) => items.iter_mut().for_each(|item| steady(item, key, names)),

@@ -149,6 +149,8 @@ records! {
         mode: Mode,
         /// The new permission set.
         permissions: PermissionSet,
+        /// Where its workspace is now. The folder that it had must be gone, and the session idle.
+        moved_to: String,
         /// Makes a retry safe.
         command_id: String,
     }

@@ -88,7 +88,7 @@ records! {
     pub struct Undo {
         /// The session.
         session_id: SessionId,
-        /// Which: by default, those of the latest turn that has any left.
+        /// Which: by default, those of the latest turn that changed anything and has not been undone.
         #[serde(flatten)]
         selection: Selection,
     } defaulted {
@@ -138,6 +138,8 @@ records! {
         /// Only report.
         dry_run: bool,
     } optional {
+        /// Only this file or folder, by its absolute path, from the latest undo that wrote it.
+        path: String,
         /// Makes a retry safe.
         command_id: String,
     }
@@ -173,6 +175,8 @@ records! {
     } optional {
         /// The turn whose changes these are, if it is just one.
         turn_id: TurnId,
+        /// If nothing of that turn can be undone: the latest turn before it that has changes left.
+        earlier_turn_id: TurnId,
     }
 
     /// Runs checks in a turn of their own, with no model. Asking for it approves their commands.

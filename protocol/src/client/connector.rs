@@ -13,8 +13,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, watch};
 
-use super::Failures;
 use super::relay::{Greeting, Relay};
+use super::{Failures, liveness};
 use crate::{Address, Env, Places, Problem, ProblemKind};
 
 /// What can be read and written.
@@ -131,6 +131,11 @@ impl Connector {
                     Err(_) => {}
                 }
             }
+            if private.is_none()
+                && let Some(socket) = liveness::revive(&self.places).await?
+            {
+                return Ok(Box::new(socket));
+            }
             if !self.starts {
                 return Err(ProblemKind::Unavailable
                     .because("the daemon is not running")
@@ -148,6 +153,14 @@ impl Connector {
                 None => failures.pause("it exited while starting").await?,
             }
         }
+    }
+
+    /// Returns only if the daemon is this home's own, and stops answering altogether.
+    pub(super) async fn until_frozen(&self) -> Problem {
+        if self.relay.is_some() || self.private.is_some() {
+            return std::future::pending().await;
+        }
+        liveness::until_frozen(&self.places).await
     }
 
     /// Ends a private daemon, and waits until it has gone.

@@ -92,6 +92,13 @@ pub enum Access {
         /// All that it does, in words and with any script.
         action: String,
     },
+    /// May destroy a file, or anything under a folder, that can't be kept for undo.
+    Irreversible {
+        /// The file or folder.
+        path: String,
+        /// Why it can't be kept, in words.
+        why: String,
+    },
     /// A kind that this version does not know.
     #[serde(other)]
     #[schemars(skip)]
@@ -131,6 +138,7 @@ impl std::fmt::Display for Access {
             Self::Submit { host } => write!(f, "act on the site {host}"),
             Self::Memory { scope } => write!(f, "change what is remembered for the {scope}"),
             Self::Desktop { action } => write!(f, "control the desktop: {action}"),
+            Self::Irreversible { path, why } => write!(f, "change {path} with no undo, since {why}"),
             Self::Unknown => f.write_str("do something that this version does not know"),
         }
     }

@@ -17,10 +17,18 @@ open_enums! {
     pub enum Attribution {
         /// A file tool made it.
         Exact = "exact",
-        /// It happened while a command ran.
+        /// A command's own processes made it.
         Observed = "observed",
-        /// It happened while another session or a background job was running too, or across a crash.
+        /// It happened while the call ran, or across a crash, and anyone may have made it.
         Ambiguous = "ambiguous",
+    }
+
+    /// How the files that a command changes are kept.
+    pub enum Keeping {
+        /// The command is stopped before each change, and that file is kept.
+        Intercepted = "intercepted",
+        /// The workspace is compared with a snapshot afterwards.
+        Snapshot = "snapshot",
     }
 }
 
@@ -32,7 +40,8 @@ records! {
         kind: FileKind,
         /// Its permission bits.
         mode: u32,
-        /// The SHA-256 of its contents. For one that is not kept, a digest of its size and time.
+        /// Names its contents. It is their SHA-256, but for an ignored file, one of git's or one over 32 MiB: then it
+        /// starts with `stat-`, and is made of the file's size and times.
         hash: String,
         /// Whether its contents are stored, so that it can be brought back.
         kept: bool,
@@ -49,6 +58,47 @@ records! {
         after: FileState,
         /// `true` if it was moved here from a place that is not tracked. Undo leaves it, as the only copy.
         moved_in: bool,
+        /// `true` if git ignores it.
+        ignored: bool,
+        /// For one of git's own files, the repository's git folder.
+        git_dir: String,
+        /// When it was seen, in microseconds since 1970, if changes may have been logged out of order.
+        at_us: u64,
+    }
+
+    /// A change to one of git's refs. Each entry of the stash counts as a ref that is named `refs/stash`.
+    pub struct RefChange {
+        /// The repository's git folder.
+        git_dir: String,
+        /// The ref's full name, or `HEAD`.
+        name: String,
+        /// Whether it only added to history. Undo leaves such a change.
+        is_forward: bool,
+    } optional {
+        /// An object's id, or `ref: ` and another ref's name. Absent if it was created.
+        before: String,
+        /// The same. Absent if it was deleted.
+        after: String,
+        /// For an entry of the stash.
+        stash: StashEntry,
+        /// Names a stored pack of the objects that only `before` led to, in case git deletes them.
+        pack: String,
+    }
+
+    /// What the stash says of an entry.
+    pub struct StashEntry {
+        /// Its description.
+        message: String,
+        /// How many entries were older.
+        position: u32,
+    }
+
+    /// Something outside the patch that a turn destroyed: an ignored file, a repository's files, or one of git's refs.
+    pub struct Destroyed {
+        /// Its path from the workspace.
+        path: String,
+        /// Whether it is gone, rather than overwritten.
+        is_deleted: bool,
     }
 
     /// A call changed the workspace. A long list takes several of these events.
@@ -57,14 +107,18 @@ records! {
         call_id: CallId,
         /// How sure that is.
         attribution: Attribution,
-        /// What changed.
+        /// The changes that are part of the patch.
         changes: Vec<Change>,
     } defaulted {
-        /// Some ignored paths that it touched, and any folder that is not tracked at all.
+        /// Some places that it changed where nothing is kept, such as a folder that a tool rebuilds.
         ignored: Vec<String>,
     } optional {
-        /// For a command that ran beside another: when. Records whose spans overlap may hold the same change.
+        /// For changes that a snapshot found: when the call ran. Records whose spans overlap may hold the same change.
         span: Span,
+        /// The changes that are not part of the patch: those to ignored files, and to git's own.
+        other_changes: Vec<Change>,
+        /// The changes to git's refs.
+        refs: Vec<RefChange>,
     }
 
     /// A stretch of time, in microseconds since 1970.
@@ -78,7 +132,7 @@ records! {
 
     /// An undo or redo is about to write. It is finished or taken back, even after a crash.
     pub struct UndoStarted {
-        /// What it will do to each path, or to the first five hundred.
+        /// What it will do to each path of the patch, or to the first five hundred.
         changes: Vec<Change>,
         /// All that it writes, and the changes that it reverses.
         plan: BlobId,
@@ -97,5 +151,26 @@ records! {
     pub struct SessionRewound {
         /// The first `seq` that is no longer part of the conversation.
         from: u64,
+    }
+}
+
+impl WorkspaceChanged {
+    /// The changes that are part of the patch, and then the others.
+    pub fn all_changes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().chain(self.other_changes.iter().flatten())
+    }
+}
+
+impl Change {
+    /// Whether the file is part of the patch: it is neither ignored nor one of git's own.
+    pub fn is_source(&self) -> bool {
+        self.ignored.is_none() && self.git_dir.is_none()
+    }
+}
+
+impl RefChange {
+    /// A path that stands for the ref, whether or not git has a file there.
+    pub fn path(&self) -> String {
+        std::path::Path::new(&self.git_dir).join(&self.name).to_string_lossy().into_owned()
     }
 }

@@ -160,5 +160,9 @@ records! {
     } optional {
         /// What it cost. Absent if that is unknown.
         cost_usd: f64,
+        /// How many things outside the patch it deleted or overwrote, if any.
+        destroyed_count: u32,
+        /// The first twenty of them, starting with those that it deleted.
+        destroyed: Vec<super::Destroyed>,
     }
 }

@@ -99,6 +99,14 @@ records! {
         remembered: String,
     }
 
+    /// The session's workspace was renamed or moved. Paths in earlier events are under the old folder.
+    pub struct SessionMoved {
+        /// The folder that it had.
+        from: String,
+        /// The one that it has now.
+        to: String,
+    }
+
     /// The events before this one were copied from another session.
     pub struct SessionForked {
         /// The session that they came from.
@@ -123,5 +131,16 @@ impl ModelChoice {
     /// `PROVIDER:NAME`, or as much of that as it has.
     pub fn label(&self) -> String {
         self.provider.iter().chain(&self.name).map(String::as_str).collect::<Vec<_>>().join(":")
+    }
+}
+
+impl SessionMoved {
+    /// Rewrites a path that was under the old folder.
+    pub fn update(&self, path: &mut String) {
+        if let Some(rest) = path.strip_prefix(&self.from)
+            && (rest.is_empty() || rest.starts_with(std::path::is_separator))
+        {
+            *path = format!("{}{rest}", self.to);
+        }
     }
 }

@@ -97,6 +97,20 @@ records! {
         is_check: bool,
         /// Policy's answer to each access.
         rulings: Vec<Ruling>,
+    } optional {
+        /// For a command that may change files, how those are kept for undo.
+        keeping: super::Keeping,
+    }
+
+    /// Some lines of a file that the model was shown in full.
+    #[derive(Copy)]
+    pub struct SeenLines {
+        /// The first, counting from 0.
+        start: u32,
+        /// The one after the last.
+        end: u32,
+        /// How many lines the file has.
+        total: u32,
     }
 
     /// The contents of a file at the time that the model saw or wrote it.
@@ -105,6 +119,11 @@ records! {
         path: String,
         /// The SHA-256 of its bytes.
         hash: String,
+    } optional {
+        /// `true` if the model knows all of it.
+        whole: bool,
+        /// Otherwise, the part that this call showed, if it showed any uncut.
+        lines: SeenLines,
     }
 
     /// A unified diff.

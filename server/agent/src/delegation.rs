@@ -217,8 +217,10 @@ impl Delegator {
             .model(self.turn.request.model.clone())
             .worktree(own.worktree.clone())
             .parent(Parent::new(&own.session_id, self.depth(), above));
+        let mut _making = None;
         if task.worktree {
-            agent.branch_off(&started.session_id, &mut created, &self.guard, &self.env).await?;
+            _making =
+                Some(agent.branch_off(&started.session_id, &mut created, &self.guard, &self.env).await?);
         }
         let moved = |pin: String| match Path::new(&pin).strip_prefix(&own.workspace) {
             Ok(relative) => Path::new(&created.workspace).join(relative).to_string_lossy().into_owned(),

@@ -14,7 +14,7 @@ use crate::session::Session;
 use crate::slots::Ticket;
 use crate::turn::{self, Turn};
 use crate::writer::{Batch, Writer};
-use crate::{prompt, unblock};
+use crate::{prompt, relocation, unblock, upkeep};
 
 /// How often a session tries again to record that it failed, while the store can't be written.
 const STORE_RETRY: Duration = Duration::from_secs(1);
@@ -48,7 +48,11 @@ impl Driver {
                 break;
             }
         }
+        let agent = session.agent.clone();
         drop((self, session));
+        if !agent.stopping.is_cancelled() {
+            agent.chores.clone().spawn(async move { upkeep::expire_undo_data(&agent).await });
+        }
         unblock(coderd_exec::os::release_memory).await;
     }
 
@@ -57,7 +61,7 @@ impl Driver {
         let (session, agent) = (&self.session, &self.session.agent);
         let mut writer = session.writer().await?;
         if writer.ledger.state.undoing.is_some() && !agent.stopping.is_cancelled() {
-            match session.finish_undo(&mut writer, Batch::new(None)).await {
+            match session.finish_undo(&mut writer).await {
                 Ok(written) => written.unwrap_or_else(|problem| tracing::warn!("{}", problem.message)),
                 Err(_) => tokio::time::sleep(STORE_RETRY).await,
             }
@@ -70,7 +74,9 @@ impl Driver {
             if let Err(problem) = session.record_strays(&mut writer).await {
                 tracing::warn!("a job's changes were not recorded: {}", problem.message);
             }
-            (writer.has_driver, writer.recorder, writer.jobs) = Default::default();
+            writer.has_driver = false;
+            writer.recorder = None;
+            writer.jobs.clear();
             return Ok(false);
         }
         if is_left_over {
@@ -126,7 +132,7 @@ impl Driver {
 }
 
 /// Starts the first queued turn, unless it has been withdrawn meanwhile.
-async fn start(session: &Session, writer: &mut Writer<'_>) -> Result<bool, Problem> {
+async fn start(session: &Arc<Session>, writer: &mut Writer<'_>) -> Result<bool, Problem> {
     session.record_strays(writer).await?;
     let ledger = &writer.ledger;
     let Some(turn) = ledger.state.queue.front() else { return Ok(false) };
@@ -145,5 +151,6 @@ async fn start(session: &Session, writer: &mut Writer<'_>) -> Result<bool, Probl
     // The ignore rules are read again for each turn.
     writer.recorder = None;
     writer.commit(batch).await?;
+    tokio::spawn(relocation::remember(session.clone(), writer.ledger.state.summary.project().to_owned()));
     Ok(true)
 }

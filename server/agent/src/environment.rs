@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use coderd_config::is_secret;
 use coderd_exec::{ShellState, os};
+use coderd_protocol::event::SessionMoved;
 use coderd_protocol::{Env, InputId, Problem, SessionId, SessionState};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -271,6 +272,17 @@ impl Session {
         self.store_shell_changes(&changes).await?;
         environment.shell = changes;
         Ok(())
+    }
+
+    /// Has the shell's folder follow a workspace that has been renamed.
+    pub(crate) async fn move_shell(&self, moved: &SessionMoved) -> Result<(), Problem> {
+        let mut shell = self.environment().await.shell;
+        let Some(mut cwd) = shell.cwd.as_ref().and_then(|cwd| cwd.to_str()).map(str::to_owned) else {
+            return Ok(());
+        };
+        moved.update(&mut cwd);
+        shell.cwd = Some(cwd.into());
+        self.store_shell_changes(&shell).await
     }
 
     /// Gives a fork the environment of the session that it came from.

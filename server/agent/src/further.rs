@@ -47,7 +47,7 @@ pub(crate) fn for_call(
     title: &str,
     declared: &[Access],
 ) -> Further {
-    let answers = declared.iter().filter_map(host_rule).map(|rule| (rule, Ok(()))).collect();
+    let answers = declared.iter().filter_map(rule_for).map(|rule| (rule, Ok(()))).collect();
     let history = Mutex::new(History {
         answers,
         logged: declared.iter().map(|access| (access.clone(), Verdict::Allow)).collect(),
@@ -102,9 +102,17 @@ async fn ask(session: Weak<Session>, call_id: CallId, questions: Vec<Question>) 
     }
 }
 
-fn host_rule(access: &Access) -> Option<Rule> {
-    let Access::Network { host, port } = access else { return None };
-    Rule::new(RuleKind::Host, &coderd_policy::host_subject(host, *port)).ok()
+/// What an answer to an access is remembered under.
+fn rule_for(access: &Access) -> Option<Rule> {
+    match access {
+        Access::Network { host, port } => {
+            Rule::new(RuleKind::Host, &coderd_policy::host_subject(host, *port)).ok()
+        }
+        Access::Irreversible { path, .. } => {
+            Rule::new(RuleKind::Irreversible, &glob::Pattern::escape(path)).ok()
+        }
+        _ => None,
+    }
 }
 
 impl Asker {
@@ -115,7 +123,7 @@ impl Asker {
         let mut history = self.history.lock().await;
         let mut writer = session.writer().await?;
         let guard = session.guard(&mut writer).await?;
-        let (ledger, rule) = (&writer.ledger, host_rule(&access));
+        let (ledger, rule) = (&writer.ledger, rule_for(&access));
         let judgement = guard.policy.judge(
             &ledger.situation(guard.untried().containment),
             &self.tool,
@@ -167,7 +175,7 @@ impl Asker {
         if history.logged.contains(&(access.clone(), ruling.verdict)) {
             return Ok(answer);
         } else if history.logged.len() >= MAX_LOGGED {
-            return Ok(Err(format!("one command may reach only {MAX_LOGGED} hosts")));
+            return Ok(Err(format!("one command may ask for only {MAX_LOGGED} hosts and files")));
         }
         history.logged.push((access.clone(), ruling.verdict));
         writer.commit(batch.with(AccessDecided::new(&self.call_id, access, ruling))).await.map(|_| answer)

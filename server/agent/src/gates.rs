@@ -1,6 +1,7 @@
 //! What holds a turn that would end, and what nudges one that has lost its way. Each is judged on the log, and
 //! never on the model's words.
 
+mod destroyed;
 pub(crate) mod evidence;
 pub(crate) mod files;
 pub(crate) mod loops;

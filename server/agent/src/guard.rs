@@ -3,7 +3,7 @@
 
 pub(crate) mod additions;
 mod backends;
-mod git;
+pub(crate) mod git;
 mod launchers;
 mod personas;
 mod profile;
@@ -162,11 +162,16 @@ impl Agent {
         let layout = Layout {
             roots: charge.roots.iter().map(PathBuf::from).collect(),
             temp: charge.folder.join("tmp"),
-            own: [setup.state_dir.clone(), setup.sandbox_dir.clone(), setup.places.settings_file()]
-                .into_iter()
-                .chain(key_files)
-                .chain([setup.places.settings_file().with_file_name(coderd_config::mcp::FILE)])
-                .collect(),
+            own: [
+                setup.state_dir.clone(),
+                setup.sandbox_dir.clone(),
+                setup.undo_dir.clone(),
+                setup.places.settings_file(),
+            ]
+            .into_iter()
+            .chain(key_files)
+            .chain([setup.places.settings_file().with_file_name(coderd_config::mcp::FILE)])
+            .collect(),
             ..Layout::default()
         };
         let policy = Policy {
@@ -204,10 +209,7 @@ impl Agent {
             acting.iter().all(|it| it.servers.as_ref().is_none_or(|only| only.contains(name)))
         };
         additions.servers.retain(|server| is_had(&server.definition.name));
-        let caches = setup
-            .sandbox_dir
-            .join("projects")
-            .join(format!("{:.16}", coderd_store::digest(origin.as_bytes())));
+        let caches = crate::upkeep::caches_of(&setup.sandbox_dir, origin);
         let (path, (choice, survey)) =
             (setup.service_env.get("PATH").unwrap_or_default().to_owned(), Default::default());
         Ok(Guard {
@@ -310,7 +312,10 @@ fn grounded(mut policy: Policy, homes: [Option<PathBuf>; 2]) -> Policy {
     let layout = policy.layout.clone();
     let twin = |rule: &Rule, follows_inside: bool| {
         let (fixed, rest) = profile::split_pattern(&layout.anchor(&rule.pattern));
-        let is_path = matches!(rule.kind, RuleKind::Read | RuleKind::Write | RuleKind::Credential);
+        let is_path = matches!(
+            rule.kind,
+            RuleKind::Read | RuleKind::Write | RuleKind::Credential | RuleKind::Irreversible
+        );
         // A link in the workspace may be a command's doing, so what allows is never widened by one.
         let may_follow = follows_inside || layout.roots.iter().all(|root| !fixed.starts_with(root));
         let resolved =

@@ -5,12 +5,13 @@ mod progress;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use coderd_config::Rule;
+use coderd_config::{Rule, RuleKind};
 use coderd_policy::{Containment, Situation};
 use coderd_protocol::event::{
     ApprovalRequested, ApprovalResolved, Check, CheckOutcome, Decision, Mode, Receipt, Role, Scope,
 };
 use coderd_protocol::{CallId, Event, EventData, SessionId, SessionState, SessionStatus, TurnId};
+use coderd_tools::Seen;
 
 pub(crate) use self::progress::{OpenCall, Progress};
 use crate::context::{Extent, pins};
@@ -22,8 +23,8 @@ const MAX_WARNED: usize = 10_000;
 
 pub(crate) struct Ledger {
     pub(crate) state: SessionState,
-    /// The hash of each file as the model last saw it.
-    pub(crate) seen: Arc<HashMap<String, String>>,
+    /// Each file as the model last saw it.
+    pub(crate) seen: Arc<HashMap<String, Seen>>,
     pub(crate) grants: Vec<Rule>,
     pub(crate) extent: Extent,
     /// The id of every call that the model has made. None is used twice.
@@ -87,6 +88,10 @@ impl Ledger {
         let turn = &mut self.turn;
         match &event.data {
             EventData::SessionImported(_) => (self.seen, self.grants) = Default::default(),
+            EventData::SessionMoved(moved) => {
+                self.seen = Arc::default();
+                self.untold.push(format!("The project has been moved from {} to {}.", moved.from, moved.to));
+            }
             EventData::SessionUpdated(updated) => {
                 self.untold.extend(
                     updated
@@ -182,7 +187,7 @@ impl Ledger {
                     });
                 }
                 for seen in finished.seen.iter().chain(finished.also_seen.iter().flatten()) {
-                    Arc::make_mut(&mut self.seen).insert(seen.path.clone(), seen.hash.clone());
+                    Arc::make_mut(&mut self.seen).entry(seen.path.clone()).or_default().add(seen);
                 }
             }
             EventData::ApprovalRequested(request) => {
@@ -346,16 +351,16 @@ impl Ledger {
         if resolved.decision != Decision::Allow {
             return turn.note_denial(&request.accesses, request.needs_mode);
         }
-        for subject in request
-            .subjects
-            .iter()
-            .filter_map(|it| it.parse::<Rule>().ok())
-            .filter(|_| resolved.scope != Scope::Once)
-        {
+        for subject in request.subjects.iter().filter_map(|it| it.parse::<Rule>().ok()) {
+            // A person is asked once in a session about each file or folder that can't be kept.
+            let is_lasting = subject.kind == RuleKind::Irreversible && resolved.scope == Scope::Once;
+            let scope = if is_lasting { Scope::Session } else { resolved.scope };
+            if scope == Scope::Once {
+                continue;
+            }
             turn.exposure.reaffirmed.extend(turn.exposure.outside_content.then(|| subject.clone()));
-            self.grants.extend(
-                Some(subject).filter(|it| resolved.scope == Scope::Session && !self.grants.contains(it)),
-            );
+            self.grants
+                .extend(Some(subject).filter(|it| scope == Scope::Session && !self.grants.contains(it)));
         }
     }
 }

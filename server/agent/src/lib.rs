@@ -25,6 +25,7 @@ mod models;
 mod neighbours;
 mod prompt;
 mod recorder;
+mod relocation;
 mod replication;
 mod requests;
 mod servers;
@@ -33,6 +34,7 @@ mod slots;
 mod traces;
 mod turn;
 mod undo;
+mod upkeep;
 mod worktrees;
 mod writer;
 
@@ -45,7 +47,7 @@ use std::time::{Duration, SystemTime};
 pub use board::{Notice, Watching};
 use coderd_config::Settings;
 use coderd_exec::{Shell, ShellState, Spool};
-use coderd_history::{Tracker, Windows};
+use coderd_history::{Interceptions, Trackers};
 use coderd_inference::Local;
 use coderd_knowledge::Knowledge;
 use coderd_models::Http;
@@ -82,6 +84,8 @@ pub struct Setup {
     pub state_dir: PathBuf,
     /// The folder for what sandboxes write, with its links resolved.
     pub sandbox_dir: PathBuf,
+    /// The folder for the files that undo holds, with its links resolved.
+    pub undo_dir: PathBuf,
     /// A folder of this daemon's own, which is gone when it is.
     pub scratch_dir: PathBuf,
     /// The home's store.
@@ -120,9 +124,8 @@ pub struct Agent {
     team: replication::Team,
     vault: Vault,
     contents: Arc<Contents>,
-    /// By folder, for as long as a session holds each.
-    trackers: Mutex<HashMap<PathBuf, Weak<Tracker>>>,
-    windows: Arc<Windows>,
+    trackers: Arc<Trackers>,
+    interceptions: Arc<Interceptions>,
     /// Counts changes to grants and trust, so that a guard knows when it is out of date.
     consent_changes: AtomicU64,
     /// Held while the settings or the credentials are rewritten.
@@ -155,14 +158,18 @@ impl Agent {
             voice: coderd_voice::Voice::new(state_dir.join("models").join("voice")),
             local: Local::new(supervisor.clone(), state_dir.join("models")),
             toolbox,
-            contents: Arc::new(Contents::at(setup.state_dir.join("contents.db"))),
+            contents: Contents::at(setup.state_dir.join("contents.db"), setup.undo_dir.clone()),
             mcp: coderd_mcp::Pool::new(
                 setup.supervisor.clone(),
                 setup.run_tag.clone(),
                 setup.state_dir.join("mcp"),
             ),
-            trackers: Mutex::default(),
-            windows: Arc::default(),
+            trackers: Trackers::new(vec![
+                setup.state_dir.clone(),
+                setup.sandbox_dir.clone(),
+                setup.undo_dir.clone(),
+            ]),
+            interceptions: Arc::default(),
             setup,
             http: Http::default(),
             slots: Slots::new(coderd_config::Limits::default().concurrent_turns),
@@ -213,6 +220,9 @@ impl Agent {
 
     /// Takes up every turn that an earlier daemon left open: those under way first, then the oldest.
     pub async fn recover(self: &Arc<Self>) -> Result<(), Problem> {
+        // A crash may have cut a deletion short.
+        let store = self.setup.store.clone();
+        tokio::spawn(async move { store.purge().await });
         let mut unfinished = self.setup.store.unfinished().await?;
         unfinished.sort_by_key(|summary| (summary.status == SessionStatus::Queued, summary.updated_at));
         if !unfinished.is_empty() {
@@ -276,6 +286,15 @@ impl Agent {
             tokio::join!(tokio::time::timeout(STOP_GRACE, self.chores.wait()), self.mcp.stop(), last_words);
         self.board.close(Closed::new(reason));
         self.present().iter().for_each(|session| session.live.close(Closed::new(reason)));
+    }
+
+    /// Leaves each database whole in its one file, so that a copy of that is a backup.
+    pub async fn close_stores(&self) {
+        if let Err(error) = self.setup.store.checkpoint().await {
+            tracing::warn!("the store still needs its journal: {error}");
+        }
+        let contents = self.contents.clone();
+        let _ = tokio::time::timeout(STOP_GRACE, unblock(move || contents.upkeep().close())).await;
     }
 
     fn present(&self) -> Vec<Arc<Session>> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use coderd_protocol::event::Access;
 use coderd_protocol::{Event, EventData, SessionId};
+use coderd_tools::Seen;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
@@ -117,10 +118,10 @@ impl Neighbours {
     }
 
     /// What a session has yet to be told of the files that it has seen.
-    pub(crate) fn news(&self, session: &SessionId, seen: &HashMap<String, String>) -> Option<String> {
+    pub(crate) fn news(&self, session: &SessionId, seen: &HashMap<String, Seen>) -> Option<String> {
         let (mut known, session) = (self.changes.lock(), Mark::of(session.as_str()));
-        let mut is_news = |(path, hash): &(&String, &String)| {
-            known.get_mut(&Mark::of(path)).is_some_and(|latest| latest.tell(session, Mark::of(hash)))
+        let mut is_news = |(path, seen): &(&String, &Seen)| {
+            known.get_mut(&Mark::of(path)).is_some_and(|latest| latest.tell(session, Mark::of(&seen.hash)))
         };
         let mut paths: Vec<_> = seen.iter().filter(&mut is_news).map(|(path, _)| path.as_str()).collect();
         paths.sort_unstable();

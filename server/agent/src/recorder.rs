@@ -1,295 +1,265 @@
-//! Records what each mutating call of a turn changes.
+//! Records what each mutating call of a turn changes, so that it can be undone.
+
+mod recording;
+pub(crate) mod unlogged;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use coderd_history::{Observation, Owner, Tracker, Window, capture_for};
-use coderd_protocol::event::{Access, Attribution, Change, FileState, WorkspaceChanged};
-use coderd_protocol::{CallId, Problem, SessionSummary};
-use coderd_store::Contents;
+use coderd_config::Settings;
+use coderd_history::{Gap, Interceptions, Keeper, Scope};
+use coderd_protocol::event::{Access, Keeping, SandboxKind};
+use coderd_protocol::{Problem, SessionSummary};
+use coderd_store::{Contents, Limits};
+use coderd_tools::Sandbox;
 
+pub(crate) use self::recording::{Call, Recorded, Recording};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
-use crate::{Agent, unblock};
+use crate::{guard, unblock};
 
-const CHANGES_PER_EVENT: usize = 500;
-
-/// One session's hold on the trackers of its folders. Its functions block.
+/// What one turn of a session records its calls with. Its functions block.
 pub(crate) struct Recorder {
     session: String,
+    /// The workspace, and any added folders that are not inside it.
     roots: Vec<PathBuf>,
-    /// `None` for a folder that is not tracked.
-    trackers: Vec<Option<Arc<Tracker>>>,
+    /// The git folder of the workspace's own checkout, if that is a linked worktree.
+    own_git_dir: Option<PathBuf>,
+    scope: Arc<Scope>,
+    interceptions: Arc<Interceptions>,
     /// `None` for a session that keeps no history.
     contents: Option<Arc<Contents>>,
     /// Whether the session's files are another host's.
     is_far: bool,
+    has_looked_ahead: AtomicBool,
 }
 
-/// A call that is being recorded.
-pub(crate) struct Recording {
-    pub(crate) call_id: CallId,
-    owner: Owner,
-    windows: Vec<Window>,
-    /// For a file tool: each path that it may change, and what was there.
-    claimed: Option<Vec<(String, Option<FileState>)>>,
+/// How a call's changes are found.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Method {
+    /// A file tool has declared the paths.
+    Declared,
+    /// The command is stopped before each change.
+    Intercepted,
+    /// The workspace is compared with a snapshot.
+    Snapshot,
 }
 
-/// What a call changed, and the hash of the workspace before and after.
-pub(crate) struct Recorded {
-    pub(crate) events: Vec<WorkspaceChanged>,
-    pub(crate) trees: [Option<String>; 2],
-}
+impl Method {
+    /// `sandbox` is the one that holds the session's commands. It blocks the first time.
+    pub(crate) fn of(accesses: &[Access], sandbox: Option<&Sandbox>) -> Self {
+        let has = |wanted: fn(&Access) -> bool| accesses.iter().any(wanted);
+        if has(|it| matches!(it, Access::Mcp { .. } | Access::Unsandboxed { .. })) {
+            Self::Snapshot
+        } else if !has(|it| matches!(it, Access::Process { .. })) {
+            Self::Declared
+        } else if sandbox.is_some_and(|sandbox| sandbox.profile.backend.can_intercept()) {
+            Self::Intercepted
+        } else {
+            Self::Snapshot
+        }
+    }
 
-impl Recorded {
-    pub(crate) fn log(&self, batch: &mut Batch) {
-        self.events.iter().for_each(|event| batch.push(event.clone()));
+    /// As the log says it.
+    pub(crate) fn keeping(self) -> Option<Keeping> {
+        match self {
+            Self::Declared => None,
+            Self::Intercepted => Some(Keeping::Intercepted),
+            Self::Snapshot => Some(Keeping::Snapshot),
+        }
     }
 }
 
-impl Agent {
-    /// The trackers that sessions hold now, of the folders that hold some paths.
-    pub(crate) fn live_trackers(&self, paths: &[String]) -> Vec<Arc<Tracker>> {
-        let trackers = self.trackers.lock();
-        let holding =
-            trackers.iter().filter(|(root, _)| paths.iter().any(|path| Path::new(path).starts_with(root)));
-        holding.filter_map(|(_, tracker)| tracker.upgrade()).collect()
+/// What a person is asked to allow, where a change could not be undone.
+fn irreversible(gap: Gap) -> Access {
+    Access::Irreversible { path: gap.path.to_string_lossy().into_owned(), why: gap.why }
+}
+
+pub(crate) fn limits(settings: &Settings) -> Limits {
+    let mebibytes = |count: u32| u64::from(count) << 20;
+    Limits {
+        max_age: Duration::from_hours(24 * u64::from(settings.undo.max_age)),
+        max_size: mebibytes(settings.undo.max_size),
+        min_free: mebibytes(settings.undo.min_free),
+        max_file_size: mebibytes(settings.undo.max_file_size),
     }
 }
 
 impl Session {
-    /// Starts the first snapshot of each folder that has no tracker, and does not wait for it.
+    /// The recorder of the turn. Making one reads nothing of the workspace's but where its repository is.
     pub(crate) async fn recorder(&self, writer: &mut Writer<'_>) -> Arc<Recorder> {
         if let Some(recorder) = &writer.recorder {
             return recorder.clone();
         }
-        let envs = [&self.environment().await.client, &self.agent.setup.service_env];
-        let homes = envs.map(|env| PathBuf::from(env.get("HOME").or(env.get("USERPROFILE")).unwrap_or("/")));
-        let homes = unblock(move || homes.map(|home| coderd_workspace::resolve(&home).unwrap_or(home))).await;
-        let is_far = self.guard(writer).await.is_ok_and(|guard| guard.far_folder().is_some());
-        let recorder = self.track(&writer.ledger.state.summary, &homes, is_far);
-        writer.recorder.insert(recorder).clone()
+        let guard = self.guard(writer).await.ok();
+        if let Some(guard) = &guard {
+            self.agent.contents.set_limits(limits(&guard.settings));
+        }
+        let summary = &writer.ledger.state.summary;
+        let keeper = self.keeper(summary).await;
+        let workspace = PathBuf::from(&summary.workspace);
+        let repository = summary.worktree.as_ref().map(|worktree| PathBuf::from(&worktree.repository));
+        let (outer_git_dir, own_git_dir) = unblock(move || {
+            let outer = repository.or_else(|| guard::git::folder_elsewhere(&workspace));
+            (outer, guard::git::own_folder(&workspace))
+        })
+        .await;
+        let folders: Vec<_> =
+            [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect();
+        // A worktree's refs and objects are outside it, and its commands can change them all the same.
+        let tracked = outermost(folders.iter().cloned().chain(outer_git_dir).collect());
+        let recorder = Recorder {
+            session: self.id.to_string(),
+            roots: outermost(folders),
+            own_git_dir,
+            scope: self.agent.trackers.scope(&tracked, keeper),
+            interceptions: self.agent.interceptions.clone(),
+            contents: if self.is_ephemeral { None } else { Some(self.agent.contents.clone()) },
+            is_far: guard.is_some_and(|guard| guard.far_folder().is_some()),
+            has_looked_ahead: AtomicBool::new(false),
+        };
+        writer.recorder.insert(Arc::new(recorder)).clone()
     }
 
-    /// Adds what background jobs have changed to a batch, and forgets those that have ended.
-    pub(crate) async fn collect_from_jobs(
-        &self,
-        writer: &mut Writer<'_>,
-        batch: &mut Batch,
-    ) -> Result<(), Problem> {
+    /// What keeps files for one turn, or for one undo.
+    pub(crate) async fn keeper(&self, summary: &SessionSummary) -> Keeper {
+        let setup = &self.agent.setup;
+        let environment = self.environment().await;
+        let home_of = |env: &coderd_protocol::Env| {
+            PathBuf::from(env.get("HOME").or(env.get("USERPROFILE")).unwrap_or("/"))
+        };
+        let homes = [&environment.client, &setup.service_env].map(home_of);
+        let homes = unblock(move || homes.map(|home| coderd_workspace::resolve(&home).unwrap_or(home))).await;
+
+        // Git runs outside the sandbox, so it is never one that a command could have written.
+        let writable: Vec<_> =
+            [&summary.workspace].into_iter().chain(&summary.add_dirs).map(Path::new).collect();
+        let is_safe = |folder: &PathBuf| {
+            folder.is_absolute()
+                && !folder.starts_with(&setup.sandbox_dir)
+                && !writable.iter().any(|root| root.parent().is_some() && folder.starts_with(root))
+        };
+        let path = environment.client.get("PATH").or(setup.service_env.get("PATH")).unwrap_or_default();
+        let folders = std::env::split_paths(path).filter(is_safe).chain(["/usr/bin".into()]);
+        let path = std::env::join_paths(folders).unwrap_or_default().to_string_lossy().into_owned();
+        let mut git_env = environment.for_commands();
+        git_env.retain(|name, _| GIT_VARIABLES.iter().any(|wanted| name.eq_ignore_ascii_case(wanted)));
+        git_env.insert("PATH".to_owned(), path);
+
+        let holder =
+            if self.is_ephemeral { None } else { Some(self.agent.contents.holder(self.id.as_str())) };
+        Keeper::new(holder, git_env, homes.into())
+    }
+
+    /// Logs what background jobs have changed, and forgets those that have ended.
+    pub(crate) async fn record_jobs(&self, writer: &mut Writer<'_>) -> Result<(), Problem> {
         if writer.jobs.is_empty() {
             return Ok(());
         }
-        let (recorder, alive) = (self.recorder(writer).await, writer.backend.shell.jobs());
-        let jobs = std::mem::take(&mut writer.jobs);
-        let read = move || (jobs.iter().map(|job| recorder.read(job)).collect::<Result<Vec<_>, _>>(), jobs);
-        let recorded;
-        (recorded, writer.jobs) = unblock(read).await;
-        writer.jobs.retain(|job| alive.get(&job.owner.call).is_some_and(|job| job.alive));
-        recorded.map(|all| all.iter().for_each(|recorded| recorded.log(batch)))
-    }
-
-    /// Logs what has changed while jobs ran on between turns. It is part of no turn, since it may well be the user's.
-    pub(crate) async fn record_strays(&self, writer: &mut Writer<'_>) -> Result<(), Problem> {
-        let mut batch = Batch::new(None);
-        if writer.ledger.state.running.is_none() {
-            self.collect_from_jobs(writer, &mut batch).await?;
-        }
-        if batch.events.is_empty() { Ok(()) } else { writer.commit(batch).await.map(drop) }
-    }
-
-    /// A home folder is never copied.
-    fn track(&self, summary: &SessionSummary, homes: &[PathBuf], is_far: bool) -> Arc<Recorder> {
-        let all: Vec<_> =
-            [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect();
-        let roots: Vec<_> = all
+        let alive = writer.backend.shell.jobs();
+        let jobs: Vec<_> = writer
+            .jobs
             .iter()
-            .filter(|root| !all.iter().any(|other| other != *root && root.starts_with(other)))
-            .cloned()
+            .map(|job| (job.clone(), alive.get(&job.job()).is_some_and(|it| it.alive)))
             .collect();
-        let (setup, contents) =
-            (&self.agent.setup, (!self.is_ephemeral).then(|| self.agent.contents.clone()));
-        let mut shared = self.agent.trackers.lock();
-        shared.retain(|_, tracker| tracker.strong_count() > 0);
-        let mut track = |root: &PathBuf| match shared.get(root).and_then(std::sync::Weak::upgrade) {
-            _ if is_far || homes.iter().any(|home| home.starts_with(root)) => None,
-            None => {
-                let tracker = Tracker::start(
-                    root.clone(),
-                    [&setup.state_dir, &setup.sandbox_dir].map(PathBuf::clone).into(),
-                    contents.clone(),
-                    self.agent.windows.clone(),
-                );
-                shared.extend(contents.is_some().then(|| (root.clone(), Arc::downgrade(&tracker))));
-                Some(tracker)
-            }
-            tracker => tracker,
+        let read = move || {
+            let recorded: Vec<_> = jobs.iter().map(|(job, goes_on)| job.read(*goes_on)).collect();
+            (jobs, recorded)
         };
-        let trackers = roots.iter().map(&mut track).collect();
-        Arc::new(Recorder { session: self.id.to_string(), roots, trackers, contents, is_far })
+        let (jobs, recorded) = unblock(read).await;
+        // Between turns, what a job changes is part of none.
+        let mut batch = Batch::new(writer.ledger.state.running.as_ref().map(|turn| &turn.turn_id));
+        for recorded in &recorded {
+            recorded.log(&mut batch);
+        }
+        writer.jobs = jobs.iter().filter(|(_, goes_on)| *goes_on).map(|(job, _)| job.clone()).collect();
+        if !batch.events.is_empty() {
+            writer.commit(batch).await?;
+        }
+        unblock(move || {
+            for (job, goes_on) in jobs {
+                job.forget_logged(goes_on);
+            }
+        })
+        .await;
+        Ok(())
+    }
+
+    /// Between turns, logs what jobs have changed, and whatever a crash or a full disk kept out of the log.
+    pub(crate) async fn record_strays(&self, writer: &mut Writer<'_>) -> Result<(), Problem> {
+        if writer.ledger.state.running.is_some() {
+            return Ok(());
+        }
+        self.record_jobs(writer).await?;
+        if let Err(problem) = unlogged::recover(self, writer).await {
+            tracing::warn!("some changes are still not recorded: {}", problem.message);
+        }
+        Ok(())
     }
 }
 
-fn join(hashes: impl Iterator<Item = Option<u128>>) -> Option<String> {
-    hashes.map(|hash| Some(format!("{:032x}", hash?))).collect()
+/// What git needs in order to find the user's settings.
+const GIT_VARIABLES: &[&str] = &["HOME", "USERPROFILE", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "SYSTEMROOT"];
+
+/// The folders that are not inside another.
+fn outermost(folders: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut kept = Vec::new();
+    for folder in &folders {
+        let is_inner = folders.iter().any(|other| other != folder && folder.starts_with(other));
+        if !is_inner && !kept.contains(folder) {
+            kept.push(folder.clone());
+        }
+    }
+    kept
 }
 
 impl Recorder {
-    /// The hash of the workspace. `None` if any of it is not tracked.
+    /// Begins the reading that the turn's first change will need, while the model is at work. It does not block.
+    pub(crate) fn start(&self, sandbox: SandboxKind) {
+        let may_intercept = cfg!(target_os = "linux")
+            && matches!(sandbox, SandboxKind::Auto | SandboxKind::Bubblewrap | SandboxKind::Landlock);
+        if !self.is_far {
+            self.has_looked_ahead.store(!may_intercept, Ordering::Relaxed);
+            self.scope.look_ahead(!may_intercept, !may_intercept);
+        }
+    }
+
+    /// A turn that has changed something needs the workspace's hash before it ends. It does not block.
+    fn expect_hash(&self) {
+        if !self.is_far && !self.has_looked_ahead.swap(true, Ordering::Relaxed) {
+            self.scope.look_ahead(true, false);
+        }
+    }
+
+    /// The hash of the workspace. `None` if any of it is not walked.
     pub(crate) fn tree(&self) -> Result<Option<String>, Problem> {
-        let hashes: Vec<_> = self
-            .trackers
-            .iter()
-            .map(|it| it.as_ref().map_or(Ok(None), |it| it.hash()))
-            .collect::<Result<_, _>>()?;
-        Ok(join(hashes.into_iter()))
+        if self.is_far { Ok(None) } else { Ok(self.scope.hash()?) }
     }
 
-    /// Makes sure that what a call is about to change can be brought back. `id` is the `seq` of its start.
-    pub(crate) fn begin(&self, call_id: &CallId, id: u64, accesses: &[Access]) -> Result<Recording, Problem> {
-        let owner = Owner { session: self.session.clone(), call: id };
-        let claims = self.claims(accesses);
-        let windows = self
-            .trackers
-            .iter()
-            .flatten()
-            .map(|tracker| tracker.open(owner.clone(), claims.clone()))
-            .collect::<Result<_, _>>()?;
-        let claimed = claims.map(|paths| {
-            capture_for(&owner, &paths, self.contents.as_deref())
-                .map(|states| paths.into_iter().zip(states).collect())
-        });
-        Ok(Recording { call_id: call_id.clone(), owner, windows, claimed: claimed.transpose()? })
-    }
-
-    /// The paths in the workspace that a file tool writes, with the folders that it must make. `None` for a command
-    /// or a server.
-    fn claims(&self, accesses: &[Access]) -> Option<Vec<String>> {
-        let mut paths = Vec::new();
-        for access in accesses {
-            match access {
-                _ if self.is_far => return None,
-                Access::Process { .. } | Access::Mcp { .. } => return None,
-                Access::FileWrite { path } | Access::FileDelete { path }
-                    if self.roots.iter().any(|root| Path::new(path).starts_with(root)) =>
-                {
-                    let missing = Path::new(path).ancestors().skip(1).take_while(|folder| !folder.exists());
-                    paths.extend(
-                        missing.map(|folder| folder.to_string_lossy().into_owned()).chain([path.clone()]),
-                    );
-                }
-                _ => {}
-            }
-        }
-        Some(paths)
-    }
-
-    /// What has changed since the recording began or was last read.
-    pub(crate) fn read(&self, recording: &Recording) -> Result<Recorded, Problem> {
-        let (observations, after): (Vec<Observation>, Vec<_>) =
-            recording.windows.iter().map(Window::read).collect::<Result<_, _>>()?;
-        let is_whole = self.trackers.iter().all(Option::is_some);
-        let trees = [join(recording.windows.iter().map(|window| window.opened_on)), join(after.into_iter())]
-            .map(|tree| tree.filter(|_| is_whole));
-        if let Some(claimed) = &recording.claimed {
-            return Ok(Recorded {
-                events: self.exact(&recording.call_id, &recording.owner, claimed.clone())?,
-                trees,
-            });
-        }
-        let attribution = if observations.iter().any(|it| it.is_shared) {
-            Attribution::Ambiguous
-        } else {
-            Attribution::Observed
-        };
-        let untracked = self
-            .roots
-            .iter()
-            .zip(&self.trackers)
-            .filter(|(_, it)| it.as_ref().is_none_or(|it| it.is_too_large()));
-        let untracked = untracked.map(|(root, _)| root.to_string_lossy().into_owned());
-        let ignored = untracked.chain(observations.iter().flat_map(|it| &it.ignored).cloned()).collect();
-        let span = observations.iter().find_map(|it| it.span);
-        let changes = observations.into_iter().flat_map(|it| it.changes).collect();
-        let events = events(&recording.call_id, attribution, changes, ignored);
-        Ok(Recorded { events: events.into_iter().map(|it| it.span(span)).collect(), trees })
-    }
-
-    fn exact(
+    /// Brings the snapshot up to date if a call needs one, and says what the call could destroy that is not kept.
+    pub(crate) fn gaps(
         &self,
-        call_id: &CallId,
-        owner: &Owner,
-        before: Vec<(String, Option<FileState>)>,
-    ) -> Result<Vec<WorkspaceChanged>, Problem> {
-        let after = capture_for(
-            owner,
-            &before.iter().map(|(path, _)| path.clone()).collect::<Vec<_>>(),
-            self.contents.as_deref(),
-        )?;
-        let changes = before
-            .into_iter()
-            .zip(after)
-            .map(|((path, before), after)| Change::new(path).before(before).after(after));
-        Ok(events(
-            call_id,
-            Attribution::Exact,
-            changes.filter(|it| it.before != it.after).collect(),
-            Vec::new(),
-        ))
-    }
-
-    /// What a call that was cut off may have changed. Anyone could have written since, so none of it is sure.
-    pub(crate) fn recover(
-        &self,
-        call_id: &CallId,
-        id: u64,
+        method: Method,
         accesses: &[Access],
-    ) -> Result<Vec<WorkspaceChanged>, Problem> {
-        let (owner, Some(contents)) = (Owner { session: self.session.clone(), call: id }, &self.contents)
-        else {
-            return Ok(Vec::new());
-        };
-        if self.claims(accesses).is_some() {
-            let exact = self.exact(call_id, &owner, contents.originals(&self.session, id)?)?;
-            return Ok(events(
-                call_id,
-                Attribution::Ambiguous,
-                exact.into_iter().flat_map(|it| it.changes).collect(),
-                Vec::new(),
-            ));
+        has_hooks: bool,
+    ) -> Result<Vec<Access>, Problem> {
+        if self.is_far {
+            let may_change = |it: &Access| {
+                it.mutates()
+                    && matches!(
+                        it,
+                        Access::Process { .. } | Access::FileWrite { .. } | Access::FileDelete { .. }
+                    )
+            };
+            let gap = Gap { path: self.roots[0].clone(), why: "its files are on another host".to_owned() };
+            let is_gap = self.contents.is_some() && accesses.iter().any(may_change);
+            return Ok(if is_gap { vec![irreversible(gap)] } else { Vec::new() });
         }
-        let changes: Vec<_> = self
-            .trackers
-            .iter()
-            .flatten()
-            .map(|tracker| tracker.recover(&owner))
-            .collect::<Result<_, _>>()?;
-        Ok(events(call_id, Attribution::Ambiguous, changes.concat(), Vec::new()))
+        if method != Method::Snapshot && !has_hooks {
+            return Ok(Vec::new());
+        }
+        Ok(self.scope.snapshot()?.into_iter().map(irreversible).collect())
     }
-}
-
-impl Recording {
-    /// Keeps it open for what its command has left running.
-    pub(crate) fn linger(&self) {
-        self.windows.iter().for_each(Window::linger);
-    }
-}
-
-fn events(
-    call_id: &CallId,
-    attribution: Attribution,
-    changes: Vec<Change>,
-    ignored: Vec<String>,
-) -> Vec<WorkspaceChanged> {
-    let mut events: Vec<_> = changes
-        .chunks(CHANGES_PER_EVENT)
-        .map(|chunk| WorkspaceChanged::new(call_id, attribution, chunk))
-        .collect();
-    match events.first_mut() {
-        Some(first) => first.ignored = ignored,
-        None => events.extend(
-            (!ignored.is_empty()).then(|| WorkspaceChanged::new(call_id, attribution, []).ignored(ignored)),
-        ),
-    }
-    events
 }

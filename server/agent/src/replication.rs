@@ -138,10 +138,11 @@ impl Agent {
     /// Marks each session whose copy is behind.
     async fn compare(&self, database: &Database) -> Result<(), Problem> {
         let mut before = None;
-        while let page @ [.., last] =
-            &self.setup.store.list(Filter { before: before.take(), limit: 1000, ..Filter::default() }).await?
-                [..]
-        {
+        loop {
+            let filter = Filter { before: before.take(), limit: 1000, ..Filter::default() };
+            let (positions, page): (Vec<_>, Vec<_>) =
+                self.setup.store.list_with_positions(filter).await?.into_iter().unzip();
+            let Some((position, last)) = positions.last().zip(page.last()) else { return Ok(()) };
             let held =
                 database.holdings(&page.iter().map(|it| it.session_id.as_str()).collect::<Vec<_>>()).await?;
             let behind = page.iter().filter(|it| {
@@ -149,9 +150,8 @@ impl Agent {
                     || held.get(&it.session_id).is_none_or(|copy| copy.head != it.head)
             });
             self.team.marked.lock().extend(behind.map(|it| it.session_id.clone()));
-            before = Some((last.updated_at, last.session_id.clone()));
+            before = Some((*position, last.session_id.clone()));
         }
-        Ok(())
     }
 }
 

@@ -75,6 +75,16 @@ fn within(what: &str, size: usize, limit: usize) -> Result<(), Problem> {
     Ok(())
 }
 
+/// Refuses a list by its length, before anything is done with its items.
+fn at_most(field: &str, count: usize, limit: usize) -> Result<(), Problem> {
+    if count > limit {
+        return Err(
+            ProblemKind::TooLarge.because(format!("`{field}` has {count} items; the limit is {limit}"))
+        );
+    }
+    Ok(())
+}
+
 fn check_env(env: Option<&Env>) -> Result<(), Problem> {
     let pairs = || env.into_iter().flat_map(Env::iter);
     within("`env`", pairs().map(|(name, value)| name.len() + value.len()).sum(), MAX_ENV_BYTES)?;

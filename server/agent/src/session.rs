@@ -48,7 +48,7 @@ pub(crate) struct Loaded {
     pub(crate) guard: Option<Arc<Guard>>,
     pub(crate) recorder: Option<Arc<Recorder>>,
     /// The recordings of commands that have left processes running.
-    pub(crate) jobs: Vec<Recording>,
+    pub(crate) jobs: Vec<Arc<Recording>>,
     pub(crate) has_driver: bool,
     /// Stops the running turn's request or calls.
     pub(crate) cancel: CancellationToken,

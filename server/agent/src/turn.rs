@@ -35,7 +35,7 @@ use crate::recorder::Recorder;
 use crate::session::Session;
 use crate::slots::Ticket;
 use crate::writer::{Batch, Writer};
-use crate::{approval, now, prompt};
+use crate::{approval, now, prompt, relocation};
 
 const MAX_WARNINGS_AT_ONCE: usize = 20;
 
@@ -47,8 +47,6 @@ pub(crate) struct Turn {
     ticket: Option<Ticket>,
     /// Built from the log before the first request, and extended with each commit after that.
     conversation: Option<Conversation>,
-    /// Whether the first snapshot of the workspace is known to be whole.
-    has_snapshot: bool,
     /// The paths that calls have reached since the last request, which may have instructions of their own.
     touched: Vec<std::path::PathBuf>,
     /// The head of its repository's queue, once a landing has got there.
@@ -99,7 +97,6 @@ impl Turn {
             cancel,
             ticket,
             conversation: None,
-            has_snapshot: false,
             touched: Vec::new(),
             place: None,
         })
@@ -147,6 +144,7 @@ impl Turn {
                     self.commit(&mut writer, batch.with(queued)).await?;
                 }
                 (Next::Observe, _) => {
+                    relocation::check_present(&writer.ledger.state.summary).await?;
                     drop(writer);
                     self.observe().await?;
                 }
@@ -160,8 +158,10 @@ impl Turn {
                     self.commit(&mut writer, batch.with(prompt::note(&news))).await?
                 }
                 (next, Some(means)) => {
-                    let parent = writer.ledger.state.summary.parent_id().cloned();
+                    let summary = writer.ledger.state.summary.clone();
+                    let parent = summary.parent_id().cloned();
                     drop(writer);
+                    relocation::check_present(&summary).await?;
                     if !self.has_slot().await {
                         continue;
                     } else if let Next::RunCalls(count) = next {

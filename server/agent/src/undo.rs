@@ -1,21 +1,41 @@
 //! Taking changes back. The plan is logged before a file is written, so a crash leaves all of it or none.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use coderd_history::{History, Owner, Picked, Plan, Reversal};
+use coderd_history::{History, Keeper, Picked, Plan, Requested, Reversal};
 use coderd_protocol::api::{FileAction, UndoOutcome, UndoReport};
-use coderd_protocol::event::{Attribution, UndoFinished, UndoStarted};
-use coderd_protocol::{BlobId, EventData, Problem, ProblemKind};
+use coderd_protocol::event::{SessionRewound, UndoFinished, UndoStarted};
+use coderd_protocol::{BlobId, EventData, Problem, ProblemKind, TurnId};
+use coderd_store::{Durability, Receipt};
 
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{context, unblock};
 
 const MAX_LOGGED_CHANGES: usize = 500;
+const MAX_NAMED: usize = 5;
+
+/// A reversal that has been worked out, and has written nothing yet.
+pub(crate) struct Prepared {
+    reversal: Reversal,
+    keeper: Arc<Keeper>,
+    /// Its outcome is `possible` if it may go ahead.
+    pub(crate) report: UndoReport,
+}
+
+impl Prepared {
+    /// The git folders that it would change.
+    pub(crate) fn git_dirs(&self) -> impl Iterator<Item = &String> {
+        let Plan { steps, refs, .. } = &self.reversal.plan;
+        steps.iter().filter_map(|step| step.git_dir.as_ref()).chain(refs.iter().map(|step| &step.git_dir))
+    }
+}
 
 impl Session {
     pub(crate) async fn history(&self) -> Result<History, Problem> {
-        let (mut history, mut cursor) = (History::default(), 0);
+        let mut history = History::default();
+        let mut cursor = 0;
         while let events @ [.., last] = &self.events_after(cursor).await?[..] {
             cursor = last.seq;
             for event in events {
@@ -34,82 +54,105 @@ impl Session {
         Ok(serde_json::from_str(&context::blob(self, id).await?).map_err(coderd_store::Error::from)?)
     }
 
-    /// Works out a reversal, and whether it may go ahead. Its outcome is `possible` if so.
-    pub(crate) async fn reverse(
-        &self,
-        picked: Picked,
-        is_confirmed: bool,
-    ) -> Result<(Reversal, UndoReport), Problem> {
+    /// Works out a reversal, and whether it may go ahead.
+    pub(crate) async fn reverse(&self, picked: Picked, is_confirmed: bool) -> Result<Prepared, Problem> {
         if self.is_ephemeral {
             return Err(ProblemKind::InvalidParams
                 .because("an ephemeral session keeps no history, and so has nothing to undo"));
         }
-        let contents = self.agent.contents.clone();
-        let (reversal, picked) = unblock(move || (Reversal::of(&picked, &contents), picked)).await;
+        let keeper = Arc::new(self.keeper(&self.summary().await?).await);
+        let shared = keeper.clone();
+        let (reversal, picked) =
+            unblock(move || (Reversal::of(&picked, &shared, is_confirmed), picked)).await;
         let reversal = reversal?;
-        let outcome = match &reversal.files {
-            files if files.iter().any(|file| file.action == FileAction::Conflict) => UndoOutcome::Conflict,
-            files if !is_confirmed && files.iter().any(|file| file.attribution == Attribution::Ambiguous) => {
-                UndoOutcome::NeedsConfirmation
-            }
-            _ if reversal.plan.reverses.is_empty() && reversal.plan.steps.is_empty() => UndoOutcome::Nothing,
-            _ => UndoOutcome::Possible,
+        if !reversal.expired.is_empty() {
+            return Err(expired(&reversal.expired));
+        }
+        let Plan { steps, refs, reverses, .. } = &reversal.plan;
+        let is_idle = steps.is_empty() && refs.is_empty();
+        let outcome = if reversal.files.iter().any(|file| file.action == FileAction::Conflict) {
+            UndoOutcome::Conflict
+        } else if reversal.needs_confirmation && !is_confirmed {
+            UndoOutcome::NeedsConfirmation
+        } else if is_idle && (reverses.is_empty() || !reversal.left.is_empty()) {
+            // If all that changed is left, the turn is not done with, and the next `undo` must not go on to an earlier one.
+            UndoOutcome::Nothing
+        } else {
+            UndoOutcome::Possible
         };
-        let not_covered = [picked.not_covered, reversal.leftovers.clone()].concat();
+        let not_covered = [reversal.left.clone(), picked.not_covered].concat();
         let report = UndoReport::new(outcome, reversal.files.clone(), not_covered).turn_id(picked.turn_id);
-        Ok((reversal, report))
+        Ok(Prepared { reversal, keeper, report })
     }
 
-    /// Logs a reversal, and writes it. `then` is committed with its success.
+    /// Logs a reversal, and writes it. `turn` is the one whose call asked for it.
     pub(crate) async fn carry_out(
         &self,
         writer: &mut Writer<'_>,
-        reversal: Reversal,
+        prepared: Prepared,
         redoes: Option<u64>,
-        then: Batch,
+        requested: Requested,
+        turn: Option<&TurnId>,
     ) -> Result<(), Problem> {
-        let (id, contents) = (self.id.to_string(), self.agent.contents.clone());
-        let reversal = unblock(move || reversal.secure(&id, &contents).map(|()| reversal)).await?;
-        let mut batch = Batch::new(then.turn_id.as_ref()).answering(None);
-        let plan = batch.blob(serde_json::to_string(&reversal.plan).map_err(coderd_store::Error::from)?);
-        let changes: Vec<_> = reversal.plan.steps.iter().take(MAX_LOGGED_CHANGES).cloned().collect();
-        writer.commit(batch.with(UndoStarted::new(changes, plan).redoes(redoes))).await?;
-        self.finish_undo(writer, then).await?
+        let Prepared { mut reversal, keeper, .. } = prepared;
+        let shared = keeper.clone();
+        let mut plan = unblock(move || reversal.secure(&shared).map(|()| reversal.plan)).await?;
+        plan.requested = requested;
+        let mut batch = Batch::new(turn);
+        batch.durability = Durability::FullDisk;
+        let blob = batch.blob(serde_json::to_string(&plan).map_err(coderd_store::Error::from)?);
+        let in_patch = plan.steps.iter().filter(|step| step.is_source());
+        let changes: Vec<_> = in_patch.take(MAX_LOGGED_CHANGES).cloned().collect();
+        writer.commit(batch.with(UndoStarted::new(changes, blob).redoes(redoes))).await?;
+        self.write_plan(writer, plan, keeper, turn).await?
     }
 
-    /// Finishes the undo that the log has begun. The inner error is why it was taken back instead.
-    pub(crate) async fn finish_undo(
+    /// Finishes the undo that the log has begun, if there is one. The inner error is why it was taken back instead.
+    pub(crate) async fn finish_undo(&self, writer: &mut Writer<'_>) -> Result<Result<(), Problem>, Problem> {
+        let Some(started) = &writer.ledger.state.undoing else { return Ok(Ok(())) };
+        let plan = self.plan(&started.plan).await.unwrap_or_default();
+        let keeper = Arc::new(self.keeper(&writer.ledger.state.summary).await);
+        self.write_plan(writer, plan, keeper, None).await
+    }
+
+    async fn write_plan(
         &self,
         writer: &mut Writer<'_>,
-        mut then: Batch,
+        plan: Plan,
+        keeper: Arc<Keeper>,
+        turn: Option<&TurnId>,
     ) -> Result<Result<(), Problem>, Problem> {
-        let Some(started) = &writer.ledger.state.undoing else { return Ok(Ok(())) };
-        let (plan, contents) =
-            (self.plan(&started.plan).await.unwrap_or_default(), Arc::clone(&self.agent.contents));
-        let paths: Vec<_> = plan.steps.iter().map(|step| step.path.clone()).collect();
-        let (trackers, owner) =
-            (self.agent.live_trackers(&paths), Owner { session: self.id.to_string(), call: 0 });
+        let Requested { rewinds_from, receipt } = plan.requested.clone();
+        let trackers = self.agent.trackers.clone();
         let write = move || {
             // So that no other session's command takes these writes for its own.
-            let windows: Vec<_> = trackers
-                .iter()
-                .filter_map(|tracker| tracker.open(owner.clone(), Some(paths.clone())).ok())
-                .collect();
-            let written = plan.carry_out(&contents);
-            windows.iter().for_each(|window| drop(window.read()));
-            written
+            let _claim = trackers.claim(plan.steps.iter().map(|step| PathBuf::from(&step.path)));
+            plan.carry_out(&keeper)
         };
         let written = unblock(write).await;
-        if written.is_err() {
-            then = Batch::new(then.turn_id.as_ref());
+        let mut batch = Batch::new(turn).with(UndoFinished::new(written.is_ok()));
+        if written.is_ok() {
+            batch =
+                batch.answering(receipt.map(|[id, fingerprint, result]| Receipt { id, fingerprint, result }));
+            if let Some(from) = rewinds_from {
+                batch.push(SessionRewound::new(from));
+            }
         }
-        then.events.insert(0, (then.turn_id.clone(), UndoFinished::new(written.is_ok()).into()));
-        then.durability = coderd_store::Durability::FullDisk;
-        writer.commit(then).await?;
+        batch.durability = Durability::FullDisk;
+        writer.commit(batch).await?;
         Ok(written.map_err(|error| {
             ProblemKind::Storage
                 .because(format!("nothing was written: {error}"))
                 .advise("Fix that, and try again.")
         }))
     }
+}
+
+/// To undo only the rest would leave the turn half done, with a renamed file under neither of its names.
+fn expired(paths: &[String]) -> Problem {
+    let named = paths[..paths.len().min(MAX_NAMED)].join(", ");
+    let more = if paths.len() > MAX_NAMED { ", and more" } else { "" };
+    ProblemKind::Storage
+        .because(format!("nothing was written, since the earlier contents of these are no longer stored: {named}{more}"))
+        .advise("Undo data expires by the limits under [undo] in the settings. Other files can be undone with --file.")
 }

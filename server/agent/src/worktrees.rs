@@ -1,6 +1,8 @@
 //! Sessions' own worktrees: making one for a session, and removing it with that session.
 
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use coderd_protocol::event::{SessionCreated, Worktree};
 use coderd_protocol::{Env, Problem, ProblemKind, SessionId, SessionSummary};
@@ -30,15 +32,41 @@ pub(crate) fn checkout(session: &SessionSummary, env: &Env) -> Option<Checkout> 
     })
 }
 
+/// A locked note beside a worktree that has no session yet. If a crash leaves the note, it says which repository to tidy.
+pub(crate) struct Making {
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Making {
+    const EXTENSION: &str = "making";
+
+    /// Blocks.
+    fn begin(worktree: &Path, source: &str) -> io::Result<Self> {
+        let path = worktree.with_extension(Self::EXTENSION);
+        let mut file = coderd_exec::os::private_file(&path)?;
+        file.lock()?;
+        file.write_all(source.as_bytes())?;
+        Ok(Self { path, _locked: file })
+    }
+}
+
+impl Drop for Making {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
+
 impl Agent {
     /// Moves a session that is about to be created into a new worktree. `guard` is that of the folder that it leaves.
+    /// The result must be held until the session's log has begun.
     pub(crate) async fn branch_off(
         &self,
         id: &SessionId,
         created: &mut SessionCreated,
         guard: &Guard,
         env: &Env,
-    ) -> Result<(), Problem> {
+    ) -> Result<Making, Problem> {
         if created.ephemeral {
             return Err(ProblemKind::InvalidParams
                 .because("an ephemeral session can't have a worktree, which would outlast it"));
@@ -54,6 +82,7 @@ impl Agent {
                 coderd_exec::os::private_dir(&parent).and_then(|()| coderd_workspace::resolve(&parent));
             let path =
                 parent.map_err(|error| storage("make the folder for worktrees", &error))?.join(id.as_str());
+            let making = Making::begin(&path, &source).map_err(|error| storage("make a worktree", &error))?;
             let made = Checkout::create(source.as_ref(), path, branch(&id), &copied, env);
             let (checkout, origin) = made.map_err(|error| {
                 ProblemKind::InvalidParams.because(format!("can't make a worktree: {error}"))
@@ -63,14 +92,14 @@ impl Agent {
             let cwd = inner.ok().filter(|it: &std::path::PathBuf| {
                 it.is_dir() && coderd_workspace::resolve(it).is_ok_and(|real| real == *it)
             });
-            Ok::<_, Problem>((cwd.unwrap_or(checkout.path.clone()), checkout, origin))
+            Ok::<_, Problem>((cwd.unwrap_or(checkout.path.clone()), checkout, origin, making))
         };
-        let (cwd, checkout, origin) = unblock(make).await?;
+        let (cwd, checkout, origin, making) = unblock(make).await?;
         let worktree =
             Worktree::new(project, checkout.repository.to_string_lossy(), checkout.branch, origin.base);
         created.worktree = Some(worktree.target(origin.branch));
         [created.cwd, created.workspace] = [cwd, checkout.path].map(|it| it.to_string_lossy().into_owned());
-        Ok(())
+        Ok(making)
     }
 }
 
@@ -95,4 +124,54 @@ pub(crate) async fn remove(session: &SessionSummary, env: &Env) -> Result<(), Pr
         ProblemKind::Storage.because(format!("can't remove the worktree {}: {error}", session.workspace))
     };
     unblock(move || checkout.remove()).await.map_err(failed)
+}
+
+/// Removes an entry of the folder for worktrees if it has no session, and holds no work.
+pub(crate) async fn remove_if_orphaned(agent: &Agent, entry: PathBuf) -> Result<(), Problem> {
+    let path = entry.with_extension("");
+    let id = SessionId::from(path.file_name().unwrap_or_default().to_string_lossy().into_owned());
+    let note_path = path.with_extension(Making::EXTENSION);
+    let read_note = note_path.clone();
+    // The note is looked at first, since it goes only once the session exists.
+    let source = unblock(move || match File::open(&read_note) {
+        Ok(note) => note
+            .try_lock()
+            .ok()
+            .and_then(|()| io::read_to_string(note).ok())
+            .filter(|it| !it.is_empty())
+            .map(Some),
+        Err(_) => Some(None),
+    });
+    let Some(source) = source.await else { return Ok(()) };
+    let has_session = agent.setup.store.summary(&id).await?.is_some();
+    let env = Environment::of(agent.setup.service_env.clone()).for_commands();
+    let remove = move || {
+        if !has_session {
+            let repository = match &source {
+                Some(source) => Checkout::repository_of(source.as_ref(), &env).ok(),
+                None => crate::guard::git::folder_elsewhere(&path),
+            };
+            if let Some(repository) = repository {
+                let checkout = Checkout { path, repository, branch: branch(&id), env };
+                // One that a crash cut short has seen no work. Any other may have lost its session with the store.
+                if source.is_some() || !checkout.has_unlanded_work("")? {
+                    checkout.remove()?;
+                }
+            }
+        }
+        let _ = std::fs::remove_file(note_path);
+        Ok::<_, coderd_workspace::worktree::Error>(())
+    };
+    if let Err(error) = unblock(remove).await {
+        tracing::warn!("the worktree {} was left: {error}", entry.display());
+    }
+    Ok(())
+}
+
+/// Points a session's worktree at its repository again, after that has been moved.
+pub(crate) async fn reconnect(session: &SessionSummary) {
+    let Some(checkout) = own(session).and_then(|_| checkout(session, &Env::default())) else { return };
+    if let Err(error) = unblock(move || checkout.reconnect()).await {
+        tracing::warn!("git may not work in the worktree {}: {error}", session.workspace);
+    }
 }

@@ -24,6 +24,7 @@ mod senses;
 mod settings;
 mod team;
 mod toolbox;
+mod undo;
 mod values;
 
 pub use credentials::Credentials;
@@ -48,3 +49,4 @@ pub use team::{AgentSettings, WorktreeSettings};
 pub use toolbox::{
     BrowserSettings, LanguageFamily, LspSettings, MemorySettings, SearchEngine, SearchSettings, WebSettings,
 };
+pub use undo::UndoSettings;

@@ -65,6 +65,9 @@ pub struct Sandbox {
     pub max_processes: u32,
     /// The most memory of one command, in MiB.
     pub max_memory: Option<NonZeroU32>,
+    /// The most that a session's temporary folder may hold, in MiB.
+    #[serde(deserialize_with = "positive")]
+    pub max_temp: u32,
     /// The `bwrap` program, if it is not in a usual place.
     pub bubblewrap: Option<PathBuf>,
     /// Use no newer version of Landlock than this.
@@ -91,6 +94,7 @@ impl Default for Sandbox {
             deny_env: Vec::new(),
             max_processes: 2048,
             max_memory: None,
+            max_temp: 8 << 10,
             bubblewrap: None,
             landlock_abi: None,
             pass_env: Vec::new(),

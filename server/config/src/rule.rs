@@ -32,6 +32,8 @@ pub enum RuleKind {
     Socket,
     /// A port on which a sandboxed server is shown to this machine.
     Expose,
+    /// Changing a path that can't be kept for undo.
+    Irreversible,
 }
 
 const NAMES: &[(&str, RuleKind)] = &[
@@ -46,6 +48,7 @@ const NAMES: &[(&str, RuleKind)] = &[
     ("port", RuleKind::Port),
     ("socket", RuleKind::Socket),
     ("expose", RuleKind::Expose),
+    ("irreversible", RuleKind::Irreversible),
 ];
 
 /// A rule in the settings, or the subject of a grant.
@@ -65,7 +68,7 @@ impl Rule {
         let pattern = pattern.trim();
         let is_glob = |text: &str| glob::Pattern::new(text).is_ok();
         let (is_sound, expected) = match kind {
-            Read | Write | Credential => (
+            Read | Write | Credential | Irreversible => (
                 is_glob(pattern) && !pattern.split('/').any(|part| part == ".."),
                 "a path or a glob, without `..`",
             ),

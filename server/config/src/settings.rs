@@ -14,7 +14,7 @@ use crate::values::{as_seconds, http_url, known, positive, seconds};
 use crate::{
     AgentSettings, BrowserSettings, ClaudeSettings, DesktopSettings, GatewaySettings, Guardrail, Hook,
     LspSettings, McpSettings, MemorySettings, Permissions, Sandbox, SearchSettings, SkillSettings,
-    TeamSettings, ToolSettings, TraceSettings, VoiceSettings, WebSettings, WorktreeSettings,
+    TeamSettings, ToolSettings, TraceSettings, UndoSettings, VoiceSettings, WebSettings, WorktreeSettings,
 };
 
 /// The user's settings.
@@ -42,6 +42,8 @@ pub struct Settings {
     pub permissions: Permissions,
     /// What holds commands.
     pub sandbox: Sandbox,
+    /// How much is kept for undo, and for how long.
+    pub undo: UndoSettings,
     /// What proves that a change works.
     pub verify: Verify,
     /// Where turns stop.

@@ -143,6 +143,10 @@ export class Transcript {
         const proof = data.verification === "notNeeded" ? [] : [data.verification === "failed" ? "checks failed" : data.verification];
         const words = [data.state, ...(["done", data.state].includes(data.reason) ? [] : [data.error?.message ?? data.reason]), ...proof];
         data.summary.receipts.forEach((/** @type {Json} */ it) => this.#add(receipt(it)));
+        const destroyed = data.summary.destroyed ?? [];
+        const more = (data.summary.destroyedCount ?? 0) - destroyed.length;
+        destroyed.forEach((/** @type {Json} */ it) => note(`${it.isDeleted ? "Deleted" : "Overwrote"}, outside the diff: ${it.path}`, "note warning"));
+        if (more > 0) note(`… and ${more} more`, "note warning");
         return note(words.join(" · "), `ending ${proof.length && data.state === "completed" ? data.verification : data.state}`);
       }
     }

@@ -1,14 +1,15 @@
 //! Taking a home: the lock that makes one daemon its owner, and the socket that clients reach it on.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use coderd_exec::os;
-use coderd_protocol::client::connect_to;
+use coderd_protocol::client::{Socket, connect_to};
 use coderd_protocol::{Address, CloseReason, Places};
 use interprocess::local_socket::tokio::Listener;
+use interprocess::local_socket::tokio::prelude::*;
 use interprocess::local_socket::{GenericFilePath, ListenerOptions, ToFsName};
 
 /// How long another daemon may take to start listening, or to finish stopping.
@@ -26,7 +27,7 @@ pub(crate) enum Contest {
 }
 
 /// The kernel's lock on a home, which ends with the process however that ends. The file names the run
-/// that holds it. A run that has cleaned up after itself leaves a word that says why it ended.
+/// that holds it, followed by its pid while it serves. A run that has cleaned up after itself leaves a word that says why it ended.
 pub(crate) struct Lock(File);
 
 pub(crate) async fn contest(places: &Places) -> io::Result<Contest> {
@@ -63,12 +64,25 @@ impl Lock {
     /// Kills and deletes whatever the last run left, and records this one.
     pub(crate) fn begin_run(&mut self, places: &Places, tag: &str) -> io::Result<()> {
         let last = self.last_run()?;
+        let last = last.split(' ').next().unwrap_or_default();
         if !last.is_empty() && last.chars().all(|c| c.is_ascii_alphanumeric()) {
             tracing::warn!("the last daemon did not stop in good order");
             coderd_exec::sweep(&format!("{last}."));
-            clean_up(places, &last);
+            clean_up(places, last);
         }
         self.record(tag)
+    }
+
+    /// Says whether a client that can't connect should turn to this process. It is only a help, so a full disk
+    /// does not stop the daemon here.
+    pub(crate) fn set_serving(&mut self, tag: &str, is_serving: bool) {
+        let _ = if is_serving {
+            self.0
+                .seek(SeekFrom::End(0))
+                .and_then(|_| self.0.write_all(format!(" {}", std::process::id()).as_bytes()))
+        } else {
+            self.0.set_len(tag.len() as u64)
+        };
     }
 
     pub(crate) fn end_run(mut self, places: &Places, reason: CloseReason) {
@@ -104,9 +118,66 @@ fn spare_socket_dir(tag: &str) -> PathBuf {
     Path::new("/tmp").join(format!("coderd-{tag}"))
 }
 
+/// Where clients come in: the socket, and for the home's own daemon the file that names it.
+pub(crate) struct Door {
+    listener: Listener,
+    pub(crate) address: Address,
+    folder: PathBuf,
+    tag: String,
+    /// Set once the address has been published.
+    address_file: Option<PathBuf>,
+    bell: os::Doorbell,
+}
+
+impl Door {
+    pub(crate) fn open(folder: &Path, tag: &str) -> io::Result<Self> {
+        let (listener, socket) = listen(folder, tag)?;
+        Ok(Self {
+            listener,
+            address: Address::new(std::process::id(), socket),
+            folder: folder.to_owned(),
+            tag: tag.to_owned(),
+            address_file: None,
+            bell: os::Doorbell::new()?,
+        })
+    }
+
+    /// Tells every client of the home where to connect.
+    pub(crate) fn publish(&mut self, places: &Places) -> io::Result<()> {
+        let file = self.address_file.insert(places.address_file());
+        os::replace_private(file, &serde_json::to_vec(&self.address)?)
+    }
+
+    /// Waits for the next client.
+    pub(crate) async fn accept(&mut self) -> io::Result<Socket> {
+        loop {
+            tokio::select! {
+                socket = self.listener.accept() => return socket,
+                () = self.bell.rung() => self.repair()?,
+            }
+        }
+    }
+
+    /// Makes again whatever someone has deleted, as a cleaner of temporary files does.
+    fn repair(&mut self) -> io::Result<()> {
+        let Some(file) = &self.address_file else { return Ok(()) };
+        if cfg!(unix) && !Path::new(&self.address.socket).exists() {
+            tracing::warn!("the socket was deleted; listening again");
+            // Otherwise the old listener would delete the new one's file as it is dropped.
+            self.listener.do_not_reclaim_name_on_drop();
+            (self.listener, self.address.socket) = listen(&self.folder, &self.tag)?;
+        }
+        let wanted = serde_json::to_vec(&self.address)?;
+        if std::fs::read(file).is_ok_and(|found| found == wanted) {
+            return Ok(());
+        }
+        os::replace_private(file, &wanted)
+    }
+}
+
 /// Listens in `folder`, which must be owner-only and this daemon's alone to use. A home whose path is too
 /// long for a socket, or whose file system has none, gets a new folder in /tmp.
-pub(crate) fn listen(folder: &Path, tag: &str) -> io::Result<(Listener, String)> {
+fn listen(folder: &Path, tag: &str) -> io::Result<(Listener, String)> {
     let bind = |path: &Path| {
         let name = path
             .to_str()

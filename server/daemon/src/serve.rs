@@ -8,10 +8,8 @@ use coderd_agent::{Agent, Setup};
 use coderd_exec::os;
 use coderd_protocol::api::server::ApiServer;
 use coderd_protocol::client::is_same_user;
-use coderd_protocol::{Address, CloseReason, Env, Places, Problem, ProblemKind};
+use coderd_protocol::{CloseReason, Env, Places, Problem, ProblemKind};
 use coderd_store::Store;
-use interprocess::local_socket::tokio::Listener;
-use interprocess::local_socket::tokio::prelude::*;
 use jsonrpsee::Methods;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::gateway::Gateway;
 use crate::handlers::Handlers;
-use crate::home::{self, Contest};
+use crate::home::{self, Contest, Door};
 use crate::{Role, VERSION, connection, logging, notify, tell_parent};
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -50,7 +48,7 @@ pub(crate) fn run(role: Role, places: Places, env: Env) -> Result<CloseReason, P
 /// The outer error is about the home's folder.
 async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseReason, Problem>> {
     let (tag, mut stop_signal) = (coderd_agent::random_id(), Box::pin(os::stop_signal()?));
-    let lock = match role {
+    let mut lock = match role {
         Role::Private => None,
         Role::Service => match tokio::select! {
             lock = home::stand_by(&places) => lock?,
@@ -80,15 +78,16 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
     };
     os::private_dir(&scratch_dir)?;
     os::claim_dir(places.sandbox_dir())?;
-    let (listener, socket) =
-        home::listen(if lock.is_some() { places.state_dir() } else { &scratch_dir }, &tag)?;
-    let address = Address::new(std::process::id(), socket);
+    os::claim_dir(places.undo_dir())?;
+    let mut door = Door::open(if lock.is_some() { places.state_dir() } else { &scratch_dir }, &tag)?;
+    let address = door.address.clone();
 
     let (notices, noticed) = mpsc::channel(NOTICE_QUEUE);
     let agent = Agent::new(Setup {
         places: places.clone(),
         state_dir,
         sandbox_dir: dunce::canonicalize(places.sandbox_dir())?,
+        undo_dir: dunce::canonicalize(places.undo_dir())?,
         scratch_dir,
         store: store.clone(),
         service_env: env,
@@ -99,12 +98,13 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
     });
     let (ending, tasks) = (CancellationToken::new(), TaskTracker::new());
     tasks.spawn(notify::deliver(agent.clone(), noticed, ending.clone()));
-    if lock.is_some() {
+    if let Some(lock) = &mut lock {
         // Before any client is served, so that the first `approval/list` is complete.
         if let Err(problem) = agent.recover().await {
             return Ok(Err(problem));
         }
-        os::replace_private(&places.address_file(), &serde_json::to_vec(&address)?)?;
+        door.publish(&places)?;
+        lock.set_serving(&tag, true);
     }
     tracing::info!(version = VERSION, pid = address.pid, socket = address.socket, "listening");
     if role.has_parent() {
@@ -126,12 +126,15 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
     tokio::spawn(gateway.resume());
     tokio::spawn(agent.clone().replicate());
     let reason = tokio::select! {
-        never = accept(listener, methods, &tasks, &ending) => match never {},
+        never = accept(door, methods, &tasks, &ending) => match never {},
         () = stop_signal => CloseReason::Stopping,
         Some(reason) = stop_requests.recv() => reason,
     };
 
     tracing::info!(%reason, "stopping");
+    if let Some(lock) = &mut lock {
+        lock.set_serving(&tag, false);
+    }
     if role == Role::Private {
         agent.interrupt_all().await;
     }
@@ -141,6 +144,7 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
     ending.cancel();
     tasks.close();
     let _ = tokio::time::timeout(FAREWELL, tasks.wait()).await;
+    agent.close_stores().await;
     home::clean_up(&places, &tag);
     if let Some(lock) = lock {
         lock.end_run(&places, reason);
@@ -149,7 +153,7 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
 }
 
 async fn accept(
-    listener: Listener,
+    mut door: Door,
     methods: Arc<Methods>,
     tasks: &TaskTracker,
     ending: &CancellationToken,
@@ -157,7 +161,7 @@ async fn accept(
     let mut id = 0;
     loop {
         id += 1;
-        match listener.accept().await {
+        match door.accept().await {
             Ok(socket) if !is_same_user(&socket).unwrap_or(false) => {
                 tracing::warn!("refused a client of another user")
             }

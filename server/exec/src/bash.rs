@@ -182,6 +182,7 @@ mod tests {
             env,
             fixed: [("FIXED".to_owned(), Some("3".to_owned()))].into(),
             listens: false,
+            is_intercepted: false,
         };
         let output = super::command(&run, "test.1", &[]).unwrap().output().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();

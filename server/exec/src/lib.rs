@@ -5,6 +5,7 @@
 //! processes, and depends on no C code and no other server crate, so that it cross-checks anywhere.
 
 mod bash;
+mod intercept;
 pub mod keeper;
 mod listener;
 mod network;
@@ -19,6 +20,7 @@ mod table;
 mod wire;
 
 pub use bash::{ShellState, find_bash};
+pub use intercept::{Answer, Intent, OnIntent, Reply};
 pub use network::{Admission, Egress, Outlet};
 pub use sandbox::launcher::{Mapping, Opened, READY};
 pub use sandbox::{Backend, Caches, Container, Entry, Launcher, Profile};

@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 use std::process::Child;
+use std::sync::Weak;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::io::AsyncWriteExt;
+use tokio::process::ChildStdin;
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::shell::Jobs;
 use crate::spool::{Spool, Writer};
-use crate::wire::Report;
-use crate::{Ending, Filter, Finished, Job, OnOutput};
+use crate::wire::{self, Order, Report};
+use crate::{Answer, Ending, Filter, Finished, Job, OnIntent, OnOutput, Reply};
 
 /// How many finished jobs stay in the list.
 const FINISHED_JOBS: usize = 32;
@@ -22,6 +25,27 @@ pub(crate) struct Follower {
     held: Vec<u8>,
     spool_error: Option<io::Error>,
     waiter: Option<(oneshot::Sender<Finished>, OnOutput)>,
+    on_intent: Option<OnIntent>,
+}
+
+/// The way back to the supervisor, for the answers to intercepted calls.
+#[derive(Clone)]
+pub(crate) struct Answers {
+    pub(crate) orders: Weak<Mutex<ChildStdin>>,
+    pub(crate) runtime: tokio::runtime::Handle,
+}
+
+impl Answers {
+    fn reply_to(&self, id: u64, call: u64) -> Reply {
+        let Self { orders, runtime } = self.clone();
+        Box::new(move |answer| {
+            if let Some(orders) = orders.upgrade()
+                && let Ok(line) = wire::line(&Order::Answer { id, call, answer })
+            {
+                runtime.spawn(async move { orders.lock().await.write_all(&line).await });
+            }
+        })
+    }
 }
 
 pub(crate) struct Listener {
@@ -37,8 +61,15 @@ impl Listener {
     }
 
     /// `held` is dropped once the supervisor has exited.
-    pub(crate) fn run(mut self, mut supervisor: Child, reports: impl BufRead, tag: &str, held: impl Sized) {
-        if self.listen(reports).is_err() {
+    pub(crate) fn run(
+        mut self,
+        mut supervisor: Child,
+        reports: impl BufRead,
+        answers: &Answers,
+        tag: &str,
+        held: impl Sized,
+    ) {
+        if self.listen(reports, answers).is_err() {
             let _ = supervisor.kill();
         }
         if !supervisor.wait().is_ok_and(|status| status.success()) {
@@ -52,7 +83,7 @@ impl Listener {
         }
     }
 
-    fn listen(&mut self, mut reports: impl BufRead) -> io::Result<()> {
+    fn listen(&mut self, mut reports: impl BufRead, answers: &Answers) -> io::Result<()> {
         let mut buffer = Vec::new();
         loop {
             buffer.clear();
@@ -71,6 +102,14 @@ impl Listener {
                 }
                 Report::Exited { id, status, state, marks, lingers } => {
                     self.finish(id, Ending::Exited { status, state, marks, lingers });
+                }
+                Report::Intends { id, call, intent } => {
+                    let reply = answers.reply_to(id, call);
+                    match self.followers.get(&id).and_then(|follower| follower.on_intent.as_ref()) {
+                        Some(on_intent) => on_intent(intent, reply),
+                        // Nothing would keep the file.
+                        None => reply(Answer::Refuse),
+                    }
                 }
                 Report::Failed { id, error } => self.finish(id, Ending::Failed(error)),
                 Report::Gone { id } => self.retire(id),
@@ -124,8 +163,16 @@ impl Follower {
         filter: Filter,
         done: oneshot::Sender<Finished>,
         on_output: OnOutput,
+        on_intent: Option<OnIntent>,
     ) -> Self {
-        Self { writer, filter, held: Vec::new(), spool_error: None, waiter: Some((done, on_output)) }
+        Self {
+            writer,
+            filter,
+            held: Vec::new(),
+            spool_error: None,
+            waiter: Some((done, on_output)),
+            on_intent,
+        }
     }
 
     fn take_in(&mut self, bytes: &[u8], is_end: bool) {

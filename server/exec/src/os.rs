@@ -50,6 +50,25 @@ pub fn replace_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     std::fs::rename(staged, path)
 }
 
+/// Deletes as much of a folder as it can, although tools have made parts of it read-only. It follows no link. Blocks.
+pub fn remove_tree(folder: &Path) {
+    if std::fs::remove_dir_all(folder).is_ok() {
+        return;
+    }
+    #[cfg(unix)]
+    {
+        let mut folders = vec![folder.to_owned()];
+        while let Some(folder) = folders.pop() {
+            if folder.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+                let _ =
+                    std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+                folders.extend(folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+            }
+        }
+        let _ = std::fs::remove_dir_all(folder);
+    }
+}
+
 /// A path that runs this very program, on Linux even after an upgrade has replaced its file.
 pub fn own_program() -> io::Result<PathBuf> {
     let alias = Path::new("/proc/self/exe");
@@ -110,6 +129,62 @@ pub(crate) fn give_up_privileges(max_processes: u32) -> io::Result<()> {
         .chain(getrlimit(Resource::Nproc).current)
         .min();
     Ok(setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?)
+}
+
+/// Has the kernel pick this process's descendants before the daemon when memory runs out.
+pub(crate) fn volunteer_for_oom_kill() {
+    const SCORE: &str = "/proc/self/oom_score_adj";
+    if cfg!(target_os = "linux")
+        && let Ok(inherited) = std::fs::read_to_string(SCORE)
+        && let Ok(inherited) = inherited.trim().parse::<i32>()
+    {
+        let _ = std::fs::write(SCORE, (inherited + 500).min(1000).to_string());
+    }
+}
+
+/// Whether some process has a file open: at all or, with `for_writing`, so that it can change it. `None` if the system does
+/// not say. Blocks.
+pub fn is_open(path: &Path, for_writing: bool) -> Option<bool> {
+    std::cfg_select! {
+        target_os = "linux" => {
+            use std::os::fd::AsRawFd;
+
+            use rustix::fs::{Mode, OFlags};
+
+            const F_SETSIG: libc::c_int = 10;
+            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let file = rustix::fs::open(path, flags, Mode::empty()).ok()?;
+            // The kernel grants a lease only on a file that nobody else has open, in any container, even by a mapping.
+            let lease = if for_writing { libc::F_RDLCK } else { libc::F_WRLCK };
+            #[allow(unsafe_code)]
+            // SAFETY: the descriptor is open, and these commands take integers. If someone opens the file in the instant
+            // before it is closed, the kernel sends the signal that is chosen here, which is ignored.
+            let status = unsafe {
+                libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGWINCH);
+                libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, lease)
+            };
+            if status == 0 {
+                return Some(false);
+            }
+            (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(true)
+        }
+        windows => {
+            use std::os::windows::fs::OpenOptionsExt;
+
+            const FILE_SHARE_READ: u32 = 1;
+            const ERROR_SHARING_VIOLATION: i32 = 32;
+            match File::options().read(true).share_mode(if for_writing { FILE_SHARE_READ } else { 0 }).open(path) {
+                Ok(_) => Some(false),
+                Err(error) => (error.raw_os_error() == Some(ERROR_SHARING_VIOLATION)).then_some(true),
+            }
+        }
+        _ => {
+            // It prints one line for each descriptor, with `r`, `w`, or `u` for both.
+            let output = output_soon(std::process::Command::new("/usr/sbin/lsof").args(["-F", "a", "--"]).arg(path))?;
+            let mut accesses = output.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"a"));
+            Some(accesses.any(|access| !for_writing || access != b"ar"))
+        }
+    }
 }
 
 /// Moves a process with one thread into a network namespace, by way of the user namespace that owns it if need be.
@@ -259,6 +334,31 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
         Ok(async move {
             interrupt.recv().await;
         })
+    }
+}
+
+/// Tells when a client can't reach this daemon. On Unix the client sends `SIGURG`. Windows has no such signal, so
+/// there this goes off every few seconds.
+pub struct Doorbell {
+    #[cfg(unix)]
+    signal: tokio::signal::unix::Signal,
+}
+
+impl Doorbell {
+    /// Starts to listen.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            #[cfg(unix)]
+            signal: tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGURG))?,
+        })
+    }
+
+    /// Waits for the next ring.
+    pub async fn rung(&mut self) {
+        #[cfg(unix)]
+        self.signal.recv().await;
+        #[cfg(not(unix))]
+        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     }
 }
 

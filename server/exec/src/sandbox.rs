@@ -69,6 +69,11 @@ impl Backend {
         matches!(self, Self::Bubblewrap { .. } | Self::Container(_))
     }
 
+    /// Whether commands can be stopped before each change to a file. Blocks the first time.
+    pub fn can_intercept(&self) -> bool {
+        matches!(self, Self::Bubblewrap { .. } | Self::Landlock(_)) && crate::intercept::is_available()
+    }
+
     /// Whether their connections go through the proxy.
     pub fn has_proxy(&self) -> bool {
         !matches!(self, Self::Job | Self::Launched(_))
@@ -144,6 +149,8 @@ pub struct Profile {
     pub max_processes: u32,
     /// The most memory of one command, in MiB.
     pub max_memory: Option<u32>,
+    /// The most that `temp` may hold, in MiB.
+    pub max_temp: u32,
 }
 
 impl Profile {
@@ -165,6 +172,7 @@ impl Profile {
             caches,
             max_processes,
             max_memory,
+            max_temp: u32::MAX,
         }
     }
 

@@ -11,12 +11,12 @@ use tokio::net::TcpStream;
 use tokio::process::ChildStdin;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
-use crate::listener::{Follower, Listener};
+use crate::listener::{Answers, Follower, Listener};
 use crate::network::{Network, Side};
 use crate::spawn::{Site, Spawned, spawn};
 use crate::spool::{Excerpt, Spool};
 use crate::wire::{self, Order, Run, Status};
-use crate::{Egress, Profile, ShellState};
+use crate::{Egress, OnIntent, Profile, ShellState};
 
 /// Linux takes no longer argument than 128 KiB.
 pub const MAX_COMMAND_BYTES: usize = 120 << 10;
@@ -75,6 +75,8 @@ pub struct Confinement {
     pub egress: Egress,
     /// A port on which commands may serve this machine, from now until the shell closes.
     pub expose: Option<u16>,
+    /// Hears of each change to a file before it happens. The backend must be one that can intercept.
+    pub on_intent: Option<OnIntent>,
 }
 
 /// A command, and whatever it started.
@@ -161,7 +163,8 @@ struct Links {
 struct Link {
     /// Its sandbox, and the ports that are part of that.
     site: Option<(Arc<Profile>, BTreeSet<u16>)>,
-    orders: ChildStdin,
+    /// The answers to intercepted calls are written here too. They hold it weakly, since closing it ends the supervisor.
+    orders: Arc<Mutex<ChildStdin>>,
     arrivals: mpsc::UnboundedSender<(u64, Follower)>,
     env: Vec<(String, String)>,
     jobs: Vec<u64>,
@@ -232,6 +235,7 @@ impl Shell {
                 network.expose(port).await?;
             }
         }
+        let on_intent = confinement.as_ref().and_then(|it| it.on_intent.clone());
         let nth = self.link(&mut links, profile.as_ref()).await?;
         let Links { all, network, .. } = &mut *links;
         let link = &mut all[nth];
@@ -248,16 +252,21 @@ impl Shell {
         );
 
         let job = Job { command: command.clone(), status: None, alive: true, listed: background };
-        let order =
-            wire::line(&Order::Run(Run { id, command, cwd: state.cwd, env: state.env, fixed, listens }))?;
+        let is_intercepted = on_intent.is_some();
+        let run = Run { id, command, cwd: state.cwd, env: state.env, fixed, listens, is_intercepted };
+        let order = wire::line(&Order::Run(run))?;
         let (done, running) = oneshot::channel();
         self.jobs.send_modify(|jobs| drop(jobs.insert(id, job)));
         link.jobs.push(id);
-        if link.arrivals.send((id, Follower::new(self.spool.writer(id), filter, done, on_output))).is_err() {
+        if link
+            .arrivals
+            .send((id, Follower::new(self.spool.writer(id), filter, done, on_output, on_intent)))
+            .is_err()
+        {
             self.jobs.send_modify(|jobs| drop(jobs.remove(&id)));
         }
         // If this fails the supervisor has died, and the command is reported as lost.
-        let _ = link.orders.write_all(&order).await;
+        let _ = link.orders.lock().await.write_all(&order).await;
         Ok(Running { finished: running, withheld })
     }
 
@@ -290,7 +299,7 @@ impl Shell {
         if let (Some(link), Ok(order)) =
             (links.all.iter_mut().rfind(|link| link.jobs.contains(&id)), wire::line(order))
         {
-            let _ = link.orders.write_all(&order).await;
+            let _ = link.orders.lock().await.write_all(&order).await;
         }
     }
 
@@ -365,11 +374,17 @@ impl Shell {
         let (sender, arrivals) = mpsc::unbounded_channel();
         let listener = Listener::new(self.spool.clone(), self.jobs.clone(), arrivals);
         let (ready, started) = oneshot::channel();
+        let runtime = tokio::runtime::Handle::current();
         std::thread::Builder::new().name("shell".into()).spawn(move || {
             match spawn(&program, &tag, wanted.as_ref()) {
                 Ok(Spawned { child, orders, reports, side, env, lock }) => {
-                    drop((wanted, ready.send(Ok((orders, side, env)))));
-                    listener.run(child, reports, &format!("{tag}."), lock);
+                    let entered = runtime.enter();
+                    let orders = ChildStdin::from_std(orders).map(|orders| Arc::new(Mutex::new(orders)));
+                    drop(entered);
+                    let answers =
+                        Answers { orders: orders.as_ref().map(Arc::downgrade).unwrap_or_default(), runtime };
+                    drop((wanted, ready.send(orders.map(|orders| (orders, side, env)))));
+                    listener.run(child, reports, &answers, &format!("{tag}."), lock);
                 }
                 Err(error) => drop(ready.send(Err(error))),
             }
@@ -382,7 +397,7 @@ impl Shell {
             };
             links.network.insert(network).pass_in(&profile.ports).await?;
         }
-        Ok(Link { site, orders: ChildStdin::from_std(orders)?, arrivals: sender, env, jobs: Vec::new() })
+        Ok(Link { site, orders, arrivals: sender, env, jobs: Vec::new() })
     }
 }
 

@@ -6,12 +6,14 @@
 #[cfg_attr(unix, path = "supervisor/unix.rs")]
 #[cfg_attr(windows, path = "supervisor/windows.rs")]
 mod platform;
+mod temp;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufRead, Write};
 use std::pin::pin;
 use std::process::Stdio;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
@@ -22,9 +24,13 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::platform::{Keeper, Tree};
+use self::temp::TempLimit;
+pub use self::temp::size_of;
+#[cfg(target_os = "linux")]
+use crate::intercept::Interceptor;
 use crate::sandbox::Setup;
 use crate::sandbox::launcher::Surroundings;
-use crate::wire::{self, Order, Report, Run};
+use crate::wire::{Order, Report, Reports, Run};
 use crate::{READY, bash};
 
 /// The first argument with which the daemon's program runs as a supervisor. The second is its tag.
@@ -49,12 +55,14 @@ struct Terms {
     wrapper: Vec<String>,
     /// The most processes, and the most bytes of memory.
     limits: Option<(usize, u64)>,
+    temp: Option<Rc<TempLimit>>,
     surroundings: Rc<Surroundings>,
+    #[cfg(target_os = "linux")]
+    interceptor: Option<Arc<Interceptor>>,
 }
 
 /// Reads the first line, and enters the sandbox that it describes.
-fn settle(env: BTreeMap<String, String>) -> io::Result<Terms> {
-    crate::os::close_inherited();
+fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<Terms> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     let Some(setup) = serde_json::from_str::<Option<Setup>>(&line)? else { return Ok(Terms::default()) };
@@ -85,29 +93,56 @@ fn settle(env: BTreeMap<String, String>) -> io::Result<Terms> {
         std::thread::spawn(move || crate::network::inside::serve(&namespace, channel));
     }
     platform::raw_stdout()?.write_all(READY.as_bytes())?;
+    let temp = match backend {
+        crate::Backend::Launched(_) => None,
+        _ => Some(Rc::new(TempLimit::new(setup.profile.temp.clone(), setup.profile.max_temp))),
+    };
+    #[cfg(not(target_os = "linux"))]
+    let _ = reports;
     let memory = setup.profile.max_memory.map_or(u64::MAX, |mib| u64::from(mib) << 20);
     Ok(Terms {
         wrapper,
         limits: Some((setup.profile.max_processes as usize, memory)),
+        temp,
         surroundings: Rc::new(surroundings),
+        #[cfg(target_os = "linux")]
+        interceptor: Some(Arc::new(Interceptor::new(
+            setup.profile.writable.iter().map(|entry| entry.path.clone()).collect(),
+            setup.mounts.iter().map(|(entry, _)| entry.path.clone()).collect(),
+            reports.clone(),
+        ))),
     })
 }
 
 /// Runs until standard input ends. `env` is its own, which commands get only behind a launcher.
 pub fn run(tag: &str, env: BTreeMap<String, String>) -> io::Result<()> {
-    let terms = settle(env).inspect_err(|error| drop(writeln!(io::stderr(), "{error}")))?;
+    crate::os::close_inherited();
+    crate::os::volunteer_for_oom_kill();
+    let reports = Arc::new(Reports::new(platform::raw_stdout()?));
+    let terms = settle(env, &reports).inspect_err(|error| drop(writeln!(io::stderr(), "{error}")))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (sender, mut orders) = mpsc::channel(16);
+    #[cfg(target_os = "linux")]
+    let interceptor = terms.interceptor.clone();
     std::thread::spawn(move || {
-        let lines = io::stdin().lock().lines().map_while(Result::ok);
-        lines
-            .map_while(|line| serde_json::from_str::<Order>(&line).ok())
-            .try_for_each(|it| sender.blocking_send(it))
+        for line in io::stdin().lock().lines().map_while(Result::ok) {
+            let Ok(order) = serde_json::from_str::<Order>(&line) else { break };
+            // A command waits for an answer, so it does not queue behind other work.
+            #[cfg(target_os = "linux")]
+            if let Some(interceptor) = &interceptor
+                && let Order::Answer { id, call, answer } = order
+            {
+                interceptor.answer(id, call, answer);
+                continue;
+            }
+            if sender.blocking_send(order).is_err() {
+                break;
+            }
+        }
     });
     let tasks = LocalSet::new();
     let result = tasks.block_on(&runtime, async {
         let keeper = Keeper::new()?;
-        let reports = Rc::new(Reports(platform::raw_stdout()?));
         let mut kills: HashMap<u64, Rc<Notify>> = HashMap::new();
         let mut inputs: HashMap<u64, SyncSender<String>> = HashMap::new();
         let mut dismissed = pin!(platform::dismissed());
@@ -138,6 +173,7 @@ pub fn run(tag: &str, env: BTreeMap<String, String>) -> io::Result<()> {
                     }
                 }
                 Some(Order::Kill { id }) => kills.get(&id).iter().for_each(|kill| kill.notify_one()),
+                Some(Order::Answer { .. }) => {}
                 None => break,
             }
         }
@@ -156,16 +192,6 @@ fn input() -> io::Result<(SyncSender<String>, io::PipeReader)> {
     Ok((sender, reader))
 }
 
-/// Writes block, which holds a command back when the daemon can't keep up with its output.
-struct Reports(std::fs::File);
-
-impl Reports {
-    /// An error means that the daemon has gone, which the end of standard input is about to show.
-    fn send(&self, report: &Report, bytes: &[u8]) {
-        let _ = wire::line(report).and_then(|line| (&self.0).write_all(&[&line, bytes].concat()));
-    }
-}
-
 struct Command {
     run: Run,
     tree: Tree,
@@ -173,6 +199,7 @@ struct Command {
     state: std::process::ChildStderr,
     surroundings: Rc<Surroundings>,
     limits: Option<(usize, u64)>,
+    temp: Option<Rc<TempLimit>>,
 }
 
 impl Command {
@@ -182,19 +209,35 @@ impl Command {
         marker: &str,
         input: Option<io::PipeReader>,
         terms: &Terms,
-        reports: Rc<Reports>,
+        reports: Arc<Reports>,
     ) -> io::Result<Self> {
         terms.surroundings.enter(&mut run);
         let mut bash = bash::command(&run, marker, &terms.wrapper)?;
         bash.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (tree, output, state) = keeper.spawn(bash, marker, input)?;
+        let (tree, output, state) = keeper.spawn(bash, marker, input, |bash| {
+            #[cfg(target_os = "linux")]
+            if let Some(interceptor) = &terms.interceptor
+                && run.is_intercepted
+            {
+                return interceptor.spawn(run.id, bash);
+            }
+            bash.spawn()
+        })?;
         let pipe = Some(ChildStdout::from_std(output)?);
         let output = Output { id: run.id, pipe, buffer: Vec::with_capacity(64 << 10), sent: 0, reports };
-        Ok(Self { run, tree, output, state, surroundings: terms.surroundings.clone(), limits: terms.limits })
+        Ok(Self {
+            run,
+            tree,
+            output,
+            state,
+            surroundings: terms.surroundings.clone(),
+            limits: terms.limits,
+            temp: terms.temp.clone(),
+        })
     }
 
     async fn follow(self, kill: &Notify) {
-        let Self { run, tree, mut output, state, surroundings, limits } = self;
+        let Self { run, tree, mut output, state, surroundings, limits, temp } = self;
         let (id, reports) = (run.id, output.reports.clone());
         let mut saved = pin!(async {
             // Bash writes its state a line at a time. A quick command's is read in one go, rather than woken for each.
@@ -204,12 +247,24 @@ impl Command {
         });
         let mut state = None;
         let mut watch = tokio::time::interval_at(Instant::now() + LIMIT_POLL, LIMIT_POLL);
+        let stop = |excess: String| {
+            let note = format!("\n[Killed by the sandbox: {excess}.]\n");
+            reports.send(&Report::Output { id, bytes: note.len() }, note.as_bytes());
+        };
+        let police_temp = || {
+            if let Some(temp) = &temp
+                && let Some(excess) = temp.excess()
+            {
+                tree.kill();
+                stop(format!("{excess}. These were deleted from $TMPDIR: {}", temp.shrink().join(", ")));
+            }
+        };
         let police = || {
             if let Some(excess) = limits.and_then(|limits| excess(tree.usage(), limits)) {
-                let note = format!("\n[Killed by the sandbox: {excess}.]\n");
                 tree.kill();
-                reports.send(&Report::Output { id, bytes: note.len() }, note.as_bytes());
+                stop(excess);
             }
+            police_temp();
         };
         let status = loop {
             tokio::select! {
@@ -221,6 +276,7 @@ impl Command {
             }
         };
         output.drain().await;
+        police_temp();
         let (state, marks) = match state {
             Some(state) => state,
             None => timeout(DRAIN, saved).await.unwrap_or_default(),
@@ -268,7 +324,7 @@ struct Output {
     pipe: Option<ChildStdout>,
     buffer: Vec<u8>,
     sent: usize,
-    reports: Rc<Reports>,
+    reports: Arc<Reports>,
 }
 
 impl Output {

@@ -1,17 +1,30 @@
 //! What the daemon and a supervisor say to each other: JSON lines, over the supervisor's standard streams.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::PathBuf;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::ShellState;
+use crate::{Answer, Intent, ShellState};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Run(Run),
-    Kill { id: u64 },
-    Tell { id: u64, text: String },
+    Kill {
+        id: u64,
+    },
+    Tell {
+        id: u64,
+        text: String,
+    },
+    /// Answers a `Report::Intends`.
+    Answer {
+        id: u64,
+        call: u64,
+        answer: Answer,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +37,8 @@ pub(crate) struct Run {
     pub(crate) fixed: BTreeMap<String, Option<String>>,
     /// Whether it is told things, on descriptor 98.
     pub(crate) listens: bool,
+    /// Whether it waits for the daemon before each change to a file.
+    pub(crate) is_intercepted: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +47,8 @@ pub(crate) enum Report {
     Output { id: u64, bytes: usize },
     /// Bash has exited, and what it printed has been sent.
     Exited { id: u64, status: Status, state: Option<ShellState>, marks: Vec<(usize, i32)>, lingers: bool },
+    /// A system call of the command waits for an `Order::Answer`.
+    Intends { id: u64, call: u64, intent: Intent },
     /// The last process that a lingering command started has exited.
     Gone { id: u64 },
     /// Bash could not be started.
@@ -51,4 +68,18 @@ pub(crate) fn line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)
+}
+
+/// A supervisor's way to the daemon. Writes block, which holds a command back when the daemon can't keep up with its output.
+pub(crate) struct Reports(Mutex<std::fs::File>);
+
+impl Reports {
+    pub(crate) fn new(output: std::fs::File) -> Self {
+        Self(Mutex::new(output))
+    }
+
+    /// An error means that the daemon has gone, which the end of standard input is about to show.
+    pub(crate) fn send(&self, report: &Report, bytes: &[u8]) {
+        let _ = line(report).and_then(|line| self.0.lock().write_all(&[&line, bytes].concat()));
+    }
 }

@@ -1,88 +1,57 @@
 //! The fold from a log to the changes that can still be undone, and the undos that can be redone.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use coderd_protocol::api::Selection;
-use coderd_protocol::event::{Access, Attribution, Change, FileState, Span, Verdict, WorkspaceChanged};
+use coderd_protocol::event::{
+    Access, Attribution, Change, FileState, Keeping, RefChange, SessionMoved, ToolStarted, Verdict,
+    WorkspaceChanged,
+};
 use coderd_protocol::{CallId, Event, EventData, TurnId, text};
 
-use crate::Plan;
+use crate::picked::{Logged, Timing};
+use crate::{Picked, Plan, databases};
 
 const MAX_NOT_COVERED: usize = 40;
 
 /// One session's changes.
 #[derive(Default)]
 pub struct History {
-    records: Vec<(u64, Option<TurnId>, WorkspaceChanged)>,
-    /// What calls did that is no change to a tracked file.
-    effects: Vec<(u64, Option<TurnId>, CallId, String)>,
-    /// Each by its record's `seq` and its path.
+    records: Vec<Record>,
+    effects: Vec<Effect>,
+    /// The changes that have been undone, each by its record's `seq` and its path.
     undone: HashSet<(u64, String)>,
-    /// The undos that have not been redone, each with the `seq` of its start.
-    redoable: Vec<(u64, Plan)>,
+    /// The records that an undo has dealt with, although it may have left some of their changes.
+    passed: HashSet<u64>,
+    redoable: Vec<Redoable>,
+    /// The undo that has started: its `seq`, the one that it redoes, and its plan.
     unfinished: Option<(u64, Option<u64>, Plan)>,
     roots: Vec<String>,
     /// Those of its turns and calls.
     ids: HashSet<String>,
 }
 
-/// Some changes, the oldest first.
-#[derive(Default)]
-pub struct Picked {
-    /// Each with the `seq` of its record.
-    pub changes: Vec<(u64, Attribution, Change)>,
-    /// What else their calls did.
-    pub not_covered: Vec<String>,
-    /// The turn that was asked for.
-    pub turn_id: Option<TurnId>,
-    /// Whether its one change is the last part of a recorded one, whose first part is to stay.
-    pub(crate) is_part: bool,
+struct Record {
+    seq: u64,
+    turn: Option<TurnId>,
+    changed: WorkspaceChanged,
 }
 
-impl Picked {
-    /// For each path, one change from its first state to its last.
-    pub fn net(&self) -> Vec<Change> {
-        let whole = |all: Vec<&(u64, Attribution, Change)>| {
-            Some(all.first()?.2.clone().after(all.last()?.2.after.clone()))
-        };
-        crate::reversal::by_path(self)
-            .into_values()
-            .filter_map(whole)
-            .filter(|it| it.before != it.after)
-            .collect()
-    }
+/// Something that a call did, and that is no change to a kept file.
+struct Effect {
+    seq: u64,
+    turn: Option<TurnId>,
+    call: CallId,
+    what: String,
+}
 
-    /// Subagents' commands that ran at once have each seen the others' changes. The first record of a path then
-    /// takes in those that overlap it, and they are left with nothing to reverse.
-    fn join_overlapping(&mut self, spans: &[Option<Span>]) {
-        let mut by_start: Vec<_> = spans
-            .iter()
-            .enumerate()
-            .filter_map(|(nth, it)| Some((self.changes[nth].2.path.clone(), (*it)?, nth)))
-            .collect();
-        by_start.sort_by(|a, b| (&a.0, a.1.from_us).cmp(&(&b.0, b.1.from_us)));
-        let mut rest = &by_start[..];
-        while let [(path, span, earliest), later @ ..] = rest {
-            let (mut end, mut latest, mut members) = (span.to_us, *earliest, vec![*earliest]);
-            for (other, span, nth) in later {
-                if other != path || span.from_us >= end {
-                    break;
-                } else if span.to_us > end {
-                    (end, latest) = (span.to_us, *nth);
-                }
-                members.push(*nth);
-            }
-            rest = &rest[members.len()..];
-            members.sort_unstable();
-            let (mut before, after) =
-                (self.changes[*earliest].2.before.clone(), self.changes[latest].2.after.clone());
-            for member in members {
-                let it = &mut self.changes[member].2;
-                (it.before, it.after) = (std::mem::replace(&mut before, after.clone()), after.clone());
-            }
-        }
-    }
+/// An undo, less whatever of it has been redone.
+struct Redoable {
+    seq: u64,
+    plan: Plan,
+    /// Whether a redo of all of it has been tried, and had to leave these steps.
+    is_passed: bool,
 }
 
 impl History {
@@ -91,8 +60,13 @@ impl History {
         if let EventData::TurnQueued(_) | EventData::ToolFinished(_) = &event.data {
             self.ids.extend(event.turn_id.iter().map(TurnId::to_string));
         }
-        let mut effect = |call: &CallId, what: String| {
-            self.effects.push((event.seq, event.turn_id.clone(), call.clone(), what))
+        let mut note = |call: &CallId, what: String| {
+            self.effects.push(Effect {
+                seq: event.seq,
+                turn: event.turn_id.clone(),
+                call: call.clone(),
+                what,
+            });
         };
         match &event.data {
             EventData::SessionCreated(created) => {
@@ -101,6 +75,7 @@ impl History {
             EventData::SessionUpdated(updated) => {
                 self.roots.extend(updated.add_dirs.iter().flatten().cloned())
             }
+            EventData::SessionMoved(moved) => self.follow(moved),
             // The changes before these are another session's.
             EventData::SessionForked(_) => {
                 *self = Self { roots: std::mem::take(&mut self.roots), ..Self::default() }
@@ -110,79 +85,193 @@ impl History {
             }
             EventData::ToolFinished(finished) => self.ids.extend([finished.call_id.to_string()]),
             EventData::ToolStarted(started) => {
-                started
-                    .accesses
-                    .iter()
-                    .filter_map(|access| beyond_undo(access, &self.roots))
-                    .for_each(|it| effect(&started.call_id, it));
+                for what in effects_of(started, &self.roots) {
+                    note(&started.call_id, what);
+                }
             }
             EventData::AccessDecided(it) if it.ruling.verdict == Verdict::Allow => {
-                beyond_undo(&it.access, &[]).into_iter().for_each(|what| effect(&it.call_id, what))
+                if let Some(what) = beyond_undo(&it.access, &[]) {
+                    note(&it.call_id, what);
+                }
             }
             EventData::ApprovalRequested(it) => {
                 if let [Access::Network { host, .. }] = &it.accesses[..] {
-                    effect(&it.call_id, format!("anything sent to {host}"));
+                    note(&it.call_id, format!("anything sent to {host}"));
                 }
             }
             EventData::WorkspaceChanged(changed) => {
-                changed
-                    .ignored
-                    .iter()
-                    .for_each(|path| effect(&changed.call_id, format!("ignored, or not tracked: {path}")));
-                self.records.push((event.seq, event.turn_id.clone(), changed.clone()));
+                for path in &changed.ignored {
+                    note(&changed.call_id, format!("not kept: {path}"));
+                }
+                self.records.push(Record {
+                    seq: event.seq,
+                    turn: event.turn_id.clone(),
+                    changed: changed.clone(),
+                });
             }
             EventData::UndoStarted(started) => {
                 self.unfinished = plan.map(|plan| (event.seq, started.redoes, plan))
             }
-            EventData::UndoFinished(finished) => match self.unfinished.take().filter(|_| finished.applied) {
-                Some((seq, None, plan)) => {
-                    self.undone.extend(plan.reverses.iter().cloned());
-                    plan.shortens.iter().for_each(|(seq, part)| self.amend(*seq, &part.path, &part.before));
-                    self.redoable.push((seq, plan));
-                }
-                Some((_, Some(redone), _)) => {
-                    for (_, plan) in
-                        self.redoable.extract_if(.., |(seq, _)| *seq == redone).collect::<Vec<_>>()
-                    {
-                        plan.reverses.iter().for_each(|it| drop(self.undone.take(it)));
-                        plan.shortens
-                            .iter()
-                            .for_each(|(seq, part)| self.amend(*seq, &part.path, &part.after));
-                    }
-                }
-                None => {}
+            EventData::UndoFinished(finished) => match self.unfinished.take() {
+                Some((seq, None, plan)) if finished.applied => self.undo(seq, plan),
+                Some((_, Some(redone), plan)) if finished.applied => self.redo(redone, &plan),
+                _ => {}
             },
             _ => {}
         }
     }
 
-    /// Makes a recorded change end in another state.
-    fn amend(&mut self, seq: u64, path: &str, after: &Option<FileState>) {
-        let changes = self.records.iter_mut().filter(|it| it.0 == seq).flat_map(|it| &mut it.2.changes);
-        changes.filter(|change| change.path == path).for_each(|change| change.after.clone_from(after));
+    fn undo(&mut self, seq: u64, plan: Plan) {
+        self.undone.extend(plan.reverses.iter().cloned());
+        self.passed.extend(&plan.passes);
+        if let Some((record, part)) = &plan.shortens {
+            self.amend(*record, &part.path, part.before.as_ref());
+        }
+        self.redoable.push(Redoable { seq, plan, is_passed: false });
     }
 
-    /// The latest turn and call that have a change left to undo, under the selection's path.
-    pub fn latest(&self, selection: &Selection) -> Option<(TurnId, CallId)> {
-        let is_left = |seq: u64, change: &Change| {
-            !self.undone.contains(&(seq, change.path.clone()))
-                && is_kept(change)
-                && is_under(change, selection)
+    fn redo(&mut self, seq: u64, redo: &Plan) {
+        let Some(nth) = self.redoable.iter().position(|it| it.seq == seq) else { return };
+        let Redoable { mut plan, is_passed, .. } = self.redoable.remove(nth);
+        let redone: HashSet<_> = redo.reverses.iter().map(|(_, path)| path.as_str()).collect();
+        plan.steps.retain(|step| !redone.contains(step.path.as_str()));
+        plan.refs.retain(|step| !redone.contains(step.path().as_str()));
+        let left: HashSet<_> = plan
+            .steps
+            .iter()
+            .map(|it| it.path.clone())
+            .chain(plan.refs.iter().map(RefChange::path))
+            .collect();
+        for change in plan.reverses.extract_if(.., |(_, path)| !left.contains(path)) {
+            self.passed.remove(&change.0);
+            self.undone.remove(&change);
+        }
+        if let Some((record, part)) = plan.shortens.take() {
+            self.amend(record, &part.path, part.after.as_ref());
+        }
+        if !left.is_empty() {
+            self.redoable
+                .insert(nth, Redoable { seq, plan, is_passed: is_passed || !redo.passes.is_empty() });
+        }
+    }
+
+    /// Makes a recorded change end in another state.
+    fn amend(&mut self, seq: u64, path: &str, after: Option<&FileState>) {
+        let changes =
+            self.records.iter_mut().filter(|it| it.seq == seq).flat_map(|it| &mut it.changed.changes);
+        for change in changes.filter(|change| change.path == path) {
+            change.after = after.cloned();
+        }
+    }
+
+    /// Rewrites every path, after the workspace has been renamed.
+    fn follow(&mut self, moved: &SessionMoved) {
+        let update = |changes: &mut dyn Iterator<Item = &mut Change>,
+                      refs: &mut dyn Iterator<Item = &mut RefChange>| {
+            let files = changes.flat_map(|change| [&mut change.path].into_iter().chain(&mut change.git_dir));
+            for path in files {
+                moved.update(path);
+            }
+            for change in refs {
+                moved.update(&mut change.git_dir);
+            }
         };
-        let (_, turn, record) = self.records.iter().rfind(|(seq, turn, record)| {
-            turn.is_some() && record.changes.iter().any(|it| is_left(*seq, it))
-        })?;
-        Some((turn.clone()?, record.call_id.clone()))
+        for Record { changed, .. } in &mut self.records {
+            let WorkspaceChanged { changes, other_changes, refs, .. } = changed;
+            update(
+                &mut changes.iter_mut().chain(other_changes.iter_mut().flatten()),
+                &mut refs.iter_mut().flatten(),
+            );
+        }
+        for Redoable { plan, .. } in &mut self.redoable {
+            let shortened = plan.shortens.iter_mut().map(|(_, part)| part);
+            update(&mut plan.steps.iter_mut().chain(shortened), &mut plan.refs.iter_mut());
+            for (_, path) in &mut plan.reverses {
+                moved.update(path);
+            }
+        }
+        for (seq, mut path) in std::mem::take(&mut self.undone) {
+            moved.update(&mut path);
+            self.undone.insert((seq, path));
+        }
+        for root in &mut self.roots {
+            moved.update(root);
+        }
+    }
+
+    fn is_undone(&self, seq: u64, path: &str) -> bool {
+        self.undone.contains(&(seq, path.to_owned()))
+    }
+
+    /// Whether a record has something under a selection's path that no undo has dealt with, whether or not one could.
+    fn is_outstanding(&self, record: &Record, selection: &Selection) -> bool {
+        let Record { seq, changed, .. } = record;
+        let is_left = |path: &str| is_under(path, selection) && !self.is_undone(*seq, path);
+        // In a folder that has no snapshot, anything may have changed.
+        let is_blind =
+            selection.path.is_none() && changed.ignored.iter().any(|path| self.roots.contains(path));
+        !self.passed.contains(seq)
+            && (is_blind
+                || changed.all_changes().any(|change| is_left(&change.path))
+                || changed.refs.iter().flatten().any(|change| !change.is_forward && is_left(&change.path())))
+    }
+
+    /// The latest turn and call that changed anything under the selection's path, and have not been undone.
+    pub fn latest(&self, selection: &Selection) -> Option<(TurnId, CallId)> {
+        let record =
+            self.records.iter().rfind(|it| it.turn.is_some() && self.is_outstanding(it, selection))?;
+        Some((record.turn.clone()?, record.changed.call_id.clone()))
+    }
+
+    /// The latest turn before some turn that has changes left.
+    pub fn turn_before(&self, turn: &TurnId) -> Option<TurnId> {
+        let first = self.records.iter().position(|it| it.turn.as_ref() == Some(turn))?;
+        let is_candidate = |it: &&Record| it.turn.is_some() && self.is_outstanding(it, &Selection::new());
+        self.records[..first].iter().rfind(is_candidate)?.turn.clone()
+    }
+
+    /// A line for each turn after some turn that did something, but nothing that undo covers.
+    pub fn passed_over(&self, turn: &TurnId) -> Vec<String> {
+        let Some(last) = self.records.iter().rfind(|it| it.turn.as_ref() == Some(turn)) else {
+            return Vec::new();
+        };
+        let later = || self.records.iter().filter(|it| it.seq > last.seq);
+        let has_changes = |record: &&Record| {
+            record.changed.all_changes().next().is_some()
+                || record.changed.refs.iter().flatten().any(|it| !it.is_forward)
+        };
+        let mut seen: HashSet<_> =
+            later().filter(has_changes).filter_map(|it| it.turn.as_ref()).chain([turn]).collect();
+        let effects =
+            self.effects.iter().filter(|it| it.seq > last.seq).map(|it| (&it.turn, it.what.as_str()));
+        let commits = later().filter(|it| it.changed.refs.is_some()).map(|it| (&it.turn, "new commits"));
+        let mut lines = Vec::new();
+        for (later_turn, what) in effects.chain(commits) {
+            if let Some(later_turn) = later_turn
+                && seen.insert(later_turn)
+            {
+                lines.push(format!(
+                    "the later turn {later_turn}, which was passed over since it has nothing to undo ({what})"
+                ));
+            }
+        }
+        lines
     }
 
     /// Whether the session has the turn and the call that a selection names.
     pub fn knows(&self, selection: &Selection) -> bool {
-        selection
-            .turn_id
+        let turns = selection.turn_id.iter().map(TurnId::as_str);
+        turns.chain(selection.call_id.iter().map(CallId::as_str)).all(|id| self.ids.contains(id))
+    }
+
+    /// The state in which a call's latest logged change to each path found it.
+    pub fn logged_originals(&self, call: &CallId) -> BTreeMap<String, Option<FileState>> {
+        let changes = self
+            .records
             .iter()
-            .map(TurnId::as_str)
-            .chain(selection.call_id.iter().map(CallId::as_str))
-            .all(|id| self.ids.contains(id))
+            .filter(|it| it.changed.call_id == *call)
+            .flat_map(|it| it.changed.all_changes());
+        changes.map(|change| (change.path.clone(), change.before.clone())).collect()
     }
 
     /// The changes in a selection that come after a `seq`, and have not been undone.
@@ -192,65 +281,116 @@ impl History {
                 && (selection.turn_id.is_none() || selection.turn_id == *turn)
                 && selection.call_id.as_ref().is_none_or(|it| it == call)
         };
-        let mut spans = Vec::new();
-        let mut picked = Picked { turn_id: selection.turn_id.clone(), ..Picked::default() };
-        for (seq, _, record) in
-            self.records.iter().filter(|(seq, turn, record)| is_selected(*seq, turn, &record.call_id))
-        {
-            let left = record
-                .changes
-                .iter()
-                .filter(|change| is_under(change, selection))
-                .filter(|change| !self.undone.contains(&(*seq, change.path.clone())));
-            picked.changes.extend(left.map(|change| (*seq, record.attribution, change.clone())));
-            spans.resize(picked.changes.len(), record.span);
-        }
-        picked.join_overlapping(&spans);
-        let effects = self
-            .effects
-            .iter()
-            .filter(|(seq, turn, call, _)| selection.path.is_none() && is_selected(*seq, turn, call));
-        let lost = picked.changes.iter().filter(|(.., change)| !is_kept(change)).map(|(.., change)| {
-            match change.moved_in {
-                Some(_) => format!("moved here from an ignored place, and left: {}", change.path),
-                None => format!("too large, or not readable: {}", change.path),
+        let mut picked = Picked {
+            turn_id: selection.turn_id.clone(),
+            named_file: selection.path.clone(),
+            ..Picked::default()
+        };
+        let mut by_path: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+        let mut not_covered = BTreeSet::new();
+        for record in &self.records {
+            let Record { seq, turn, changed } = record;
+            if turn.is_none() && selection.turn_id.is_some() && self.is_outstanding(record, selection) {
+                not_covered.insert(format!(
+                    "what changed between turns, while the job of the call {} ran",
+                    changed.call_id
+                ));
             }
-        });
-        let strays = self.records.iter().filter(|(seq, turn, record)| {
-            let is_left = |change: &Change| !self.undone.contains(&(*seq, change.path.clone()));
-            turn.is_none() && selection.turn_id.is_some() && record.changes.iter().any(is_left)
-        });
-        let lost = lost.chain(strays.map(|(.., it)| {
-            format!("what changed between turns, while the job of the call {} ran", it.call_id)
-        }));
-        picked.not_covered =
-            lost.chain(effects.map(|(.., what)| what.clone())).collect::<BTreeSet<_>>().into_iter().collect();
-        if picked.not_covered.len() > MAX_NOT_COVERED {
-            let more = picked.not_covered.split_off(MAX_NOT_COVERED).len();
-            picked.not_covered.push(format!("{more} more things"));
+            if !is_selected(*seq, turn, &changed.call_id) {
+                continue;
+            }
+            let is_wanted = |path: &str| is_under(path, selection) && !self.is_undone(*seq, path);
+            for change in changed.all_changes().filter(|change| is_wanted(&change.path)) {
+                let logged = Logged { seq: *seq, attribution: changed.attribution, change: change.clone() };
+                by_path
+                    .entry(&change.path)
+                    .or_default()
+                    .push((logged, Timing { turn: turn.as_ref(), span: changed.span }));
+            }
+            for change in changed.refs.iter().flatten().filter(|change| is_wanted(&change.path())) {
+                picked.refs.push(Logged {
+                    seq: *seq,
+                    attribution: changed.attribution,
+                    change: change.clone(),
+                });
+            }
+            if selection.path.is_none() {
+                picked.whole_records.push(*seq);
+            }
         }
+        for (path, changes) in by_path {
+            picked.insert(path.to_owned(), changes);
+        }
+        if selection.path.is_none() {
+            let effects = self.effects.iter().filter(|it| is_selected(it.seq, &it.turn, &it.call));
+            not_covered.extend(effects.map(|it| it.what.clone()));
+        }
+        picked.not_covered = shortened(not_covered);
         picked
     }
 
-    /// The latest undo that has not been redone: the `seq` of its start, and what it wrote.
-    pub fn redoable(&self) -> Option<(u64, Picked)> {
-        let (seq, plan) = self.redoable.last()?;
-        Some((
-            *seq,
-            Picked {
-                changes: plan.steps.iter().map(|step| (*seq, Attribution::Exact, step.clone())).collect(),
-                ..Picked::default()
-            },
-        ))
+    /// The latest undo that has not been redone, or that wrote a path: the `seq` of its start, and what it wrote.
+    pub fn redoable(&self, path: Option<String>) -> Option<(u64, Picked)> {
+        let selection = Selection::new().path(path);
+        let Redoable { seq, plan, .. } = self.redoable.iter().rfind(|it| match selection.path {
+            Some(_) => {
+                it.plan.steps.iter().any(|step| is_under(&step.path, &selection))
+                    || it.plan.refs.iter().any(|step| is_under(&step.path(), &selection))
+            }
+            None => !it.is_passed,
+        })?;
+        let mut picked = Picked::default();
+        for step in plan.steps.iter().filter(|step| is_under(&step.path, &selection)) {
+            let logged = Logged { seq: *seq, attribution: Attribution::Exact, change: step.clone() };
+            picked.by_path.insert(step.path.clone(), vec![logged]);
+        }
+        for step in plan.refs.iter().filter(|step| is_under(&step.path(), &selection)) {
+            picked.refs.push(Logged { seq: *seq, attribution: Attribution::Exact, change: step.clone() });
+        }
+        if selection.path.is_none() {
+            picked.whole_records.push(*seq);
+        }
+        picked.named_file = selection.path;
+        Some((*seq, picked))
     }
 }
 
-fn is_under(change: &Change, selection: &Selection) -> bool {
-    selection.path.as_ref().is_none_or(|path| Path::new(&change.path).starts_with(path))
+/// The first of some lines, and then how many more there are.
+pub(crate) fn shortened(lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines: Vec<_> = lines.into_iter().collect();
+    if lines.len() > MAX_NOT_COVERED {
+        let more = lines.split_off(MAX_NOT_COVERED).len();
+        lines.push(format!("{more} more things"));
+    }
+    lines
 }
 
-pub(crate) fn is_kept(change: &Change) -> bool {
-    change.moved_in.is_none() && change.before.iter().chain(&change.after).all(|state| state.kept)
+/// A database is selected together with its journals.
+fn is_under(path: &str, selection: &Selection) -> bool {
+    let Some(selected) = &selection.path else { return true };
+    Path::new(path).starts_with(selected) || databases::main_file(path) == databases::main_file(selected)
+}
+
+fn effects_of(started: &ToolStarted, roots: &[String]) -> Vec<String> {
+    let mut effects = Vec::new();
+    for access in &started.accesses {
+        effects.extend(match (access, started.keeping) {
+            // Commands that were logged before ignored files were kept say nothing of how they were recorded.
+            (Access::Process { read_only: false, .. }, None) => {
+                Some("anything that commands did in ignored folders, or outside the workspace".to_owned())
+            }
+            (Access::Vcs { command, .. }, None) => {
+                Some(format!("git's index, commits and remotes: {}", text::one_line(command, 80)))
+            }
+            (Access::Process { read_only: false, .. }, Some(Keeping::Snapshot)) => {
+                Some("anything that commands did outside the workspace".to_owned())
+            }
+            // The sandbox lets no such write happen, or else it is recorded.
+            (Access::FileWrite { .. } | Access::FileDelete { .. }, Some(Keeping::Intercepted)) => None,
+            _ => beyond_undo(access, roots),
+        });
+    }
+    effects
 }
 
 fn beyond_undo(access: &Access, roots: &[String]) -> Option<String> {
@@ -260,14 +400,11 @@ fn beyond_undo(access: &Access, roots: &[String]) -> Option<String> {
         {
             format!("outside the workspace: {path}")
         }
-        Access::Process { read_only: false, .. } => {
-            "anything that commands did in ignored folders, or outside the workspace".to_owned()
-        }
         Access::Unsandboxed { command, .. } => {
-            format!("all that this did outside the sandbox: {}", text::one_line(command, 80))
+            format!("what this did outside the workspace, with no sandbox: {}", text::one_line(command, 80))
         }
-        Access::Vcs { command, .. } => {
-            format!("git's index, commits and remotes: {}", text::one_line(command, 80))
+        Access::Vcs { change: coderd_protocol::event::VcsChange::Remote, command } => {
+            format!("what this did to a remote: {}", text::one_line(command, 80))
         }
         Access::Network { host, .. } | Access::Submit { host } => format!("anything sent to {host}"),
         Access::Desktop { action } => format!("what this did on the desktop: {}", text::one_line(action, 80)),

@@ -1,21 +1,42 @@
 //! What sessions changed in a workspace, and taking it back.
 //!
-//! Never reads or writes git's index, stash or refs, and never writes over contents that it has not just
-//! seen. Every function here blocks, but those of [`History`].
+//! A file is kept before a call changes it, in one of two ways. An [`Interception`] is told of each file just before
+//! it changes. An [`Observer`] compares the workspace with a snapshot afterwards, and serves where nothing tells.
+//! Whatever can't be kept is reported as a [`Gap`] first, so that a person can be asked.
+//!
+//! Never writes over contents that it has not just seen, and never puts a credential in the store.
+//! Every function here blocks, but those of [`History`].
 
-mod capture;
+mod areas;
+mod changes;
+mod databases;
+mod git;
 mod history;
-mod ignores;
+mod interception;
+mod keeper;
+mod merge;
+mod originals;
 mod patch;
+mod picked;
+mod plan;
 mod reversal;
+mod scope;
+mod snapshot;
+mod state;
 mod tracker;
 mod tree;
 
-pub use capture::{Owner, capture_for};
-pub use history::{History, Picked};
+pub use changes::Changes;
+pub use history::History;
+pub use interception::{Interception, Interceptions};
+pub use keeper::{Gap, Keeper};
+pub use originals::Owner;
 pub use patch::patch;
-pub use reversal::{Plan, Reversal};
-pub use tracker::{Observation, Tracker, Window, Windows};
+pub use picked::Picked;
+pub use plan::{Plan, Requested};
+pub use reversal::Reversal;
+pub use scope::{Claim, Scope, Trackers};
+pub use tracker::{Declared, Observer};
 
 /// A result of the store, or of a file.
 pub type Result<T> = coderd_store::Result<T>;

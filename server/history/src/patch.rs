@@ -4,33 +4,36 @@ use std::path::Path;
 
 use coderd_protocol::api::{AffectedFile, WorkspaceDiff};
 use coderd_protocol::event::{Change, FileKind, FileState};
-use coderd_store::{Contents, Deposit};
+use coderd_store::Contents;
 use coderd_workspace::Text;
 
-use crate::reversal::{action, by_path, is_folder, least_sure};
-use crate::{Picked, Result};
+use crate::changes::least_sure;
+use crate::picked::Logged;
+use crate::reversal::action;
+use crate::state::{Naming, is_folder, naming_of, same, same_contents};
+use crate::{Keeper, Picked, Result};
 
 const MAX_PATCH_BYTES: usize = 8 << 20;
 
 /// Changes to one path are joined, unless someone else changed it between them: theirs is not shown.
 pub fn patch(picked: &Picked, root: &Path, contents: &Contents) -> Result<WorkspaceDiff> {
     let (mut files, mut runs) = (Vec::new(), Vec::new());
-    for (path, changes) in by_path(picked) {
+    for (path, changes) in picked.sources() {
         let mut joined: Vec<Change> = Vec::new();
-        for (.., change) in &changes {
+        for Logged { change, .. } in changes {
             let [before, after] =
                 [&change.before, &change.after].map(|state| state.clone().filter(|it| !is_folder(Some(it))));
-            match joined.last_mut().filter(|last| last.after == before) {
+            match joined.last_mut().filter(|last| same(last.after.as_ref(), before.as_ref())) {
                 Some(last) => last.after = after,
                 None => joined.push(Change::new(path).before(before).after(after)),
             }
         }
-        joined.retain(|change| change.before != change.after);
+        joined.retain(|change| !same(change.before.as_ref(), change.after.as_ref()));
         if let Some((first, last)) = joined.first().zip(joined.last()) {
             files.push(AffectedFile::new(
                 path,
                 action(first.before.as_ref(), last.after.as_ref()),
-                least_sure(changes.iter().map(|it| it.1)),
+                least_sure(changes.iter().map(|it| it.attribution)),
             ));
         }
         runs.append(&mut joined);
@@ -70,24 +73,28 @@ pub fn patch(picked: &Picked, root: &Path, contents: &Contents) -> Result<Worksp
 }
 
 impl Picked {
-    /// One hunk of the changes to a file. The file as it would be without that is stored for a session.
-    pub fn hunk(&self, hunk: &str, session: &str, contents: &Contents) -> Result<Option<Self>> {
-        let Ok(hunk) = diffy::Patch::from_bytes(hunk.as_bytes()) else { return Ok(None) };
-        for (seq, attribution, change) in self.changes.iter().rev().filter(|_| hunk.hunks().len() == 1) {
-            let Some(after) = change.after.as_ref().filter(|it| it.kind == FileKind::File) else { continue };
-            let with = contents.get(&after.hash)?;
+    /// One hunk of the changes to a file. The file as it would be without that is stored.
+    pub fn hunk(&self, hunk: &str, keeper: &Keeper) -> Result<Option<Self>> {
+        let (Ok(hunk), Some(holder)) = (diffy::Patch::from_bytes(hunk.as_bytes()), &keeper.holder) else {
+            return Ok(None);
+        };
+        if hunk.hunks().len() != 1 {
+            return Ok(None);
+        }
+        for logged in self.sources().flat_map(|(_, changes)| changes.iter().rev()) {
+            let Some(after) = logged.change.after.as_ref().filter(|it| it.kind == FileKind::File && it.kept)
+            else {
+                continue;
+            };
+            let with = holder.contents().get(&after.hash)?;
             let Some(without) = with.and_then(|it| diffy::apply_bytes(&it, &hunk.reverse()).ok()) else {
                 continue;
             };
-            let (before, mut deposit) = (
-                FileState::new(after.kind, after.mode, coderd_workspace::hash(&without), true),
-                Deposit::default(),
-            );
-            deposit.add(&before.hash, &without);
-            deposit.uses.push((session.to_owned(), before.hash.clone()));
-            contents.store(deposit)?;
-            let changes = vec![(*seq, *attribution, change.clone().before(before))];
-            return Ok(Some(Self { changes, is_part: true, ..Self::default() }));
+            let before = FileState::new(after.kind, after.mode, coderd_workspace::hash(&without), true);
+            holder.put(&before.hash, &without)?;
+            let part = Logged { change: logged.change.clone().before(before), ..*logged };
+            let by_path = [(logged.change.path.clone(), vec![part])].into();
+            return Ok(Some(Self { by_path, is_part: true, ..Self::default() }));
         }
         Ok(None)
     }
@@ -113,13 +120,16 @@ fn section(name: &str, change: &Change, contents: &Contents) -> Result<String> {
     };
     let text = |state: &Option<FileState>| -> Result<Option<String>> {
         let Some(state) = state else { return Ok(Some(String::new())) };
+        if naming_of(state) == Naming::ByStamp {
+            return Ok(None);
+        }
         Ok(contents.get(&state.hash)?.and_then(|bytes| match String::from_utf8(bytes) {
             Ok(text) => Some(text).filter(|text| !text.contains('\0')),
             Err(other) => Text::decode(other.as_bytes()).map(|it| it.format.show(&it.content).into_owned()),
         }))
     };
     let hunks = match text(&change.before)?.zip(text(&change.after)?) {
-        _ if change.before.as_ref().map(|it| &it.hash) == change.after.as_ref().map(|it| &it.hash) => {
+        _ if change.before.as_ref().zip(change.after.as_ref()).is_some_and(|(a, b)| same_contents(a, b)) => {
             String::new()
         }
         Some((old, new)) => {

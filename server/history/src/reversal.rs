@@ -1,4 +1,10 @@
-//! Reversing changes on the files as they are now, and writing the result all or nothing.
+//! Working out how to reverse some changes on the files as they are now. Nothing here writes in the workspace.
+//!
+//! Each kind of path has its own rule. A later edit to a source file is merged, or else stops the whole undo. An ignored
+//! file never stops one: it is restored if that is safe, and otherwise named. Git's files follow [`repository`].
+
+mod chain;
+mod repository;
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
@@ -6,49 +12,37 @@ use std::path::Path;
 
 use coderd_protocol::api::{AffectedFile, FileAction};
 use coderd_protocol::event::{Attribution, Change, FileKind, FileState};
-use coderd_store::{Contents, Deposit};
-use coderd_workspace::{MAX_FILE_BYTES, Replacement, hash};
-use serde::{Deserialize, Serialize};
+use coderd_store::Contents;
+use coderd_workspace::in_parallel;
 
-use crate::capture::look;
-use crate::history::is_kept;
-use crate::{Picked, Result};
+use self::chain::{Outcome, Reversed};
+use crate::changes::least_sure;
+use crate::history::shortened;
+use crate::keeper::Threat;
+use crate::picked::Logged;
+use crate::plan::current;
+use crate::state::{Naming, is_folder, naming_of, same_contents};
+use crate::{Keeper, Picked, Plan, Result, databases};
 
-/// All that an undo writes. It is logged first, so that it can be finished after a crash.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Plan {
-    /// Each path, from what it is to what it will be, in order of path.
-    pub steps: Vec<Change>,
-    /// The changes that it reverses, each by its record's `seq` and its path.
-    pub reverses: Vec<(u64, String)>,
-    /// The part of a change that it reverses instead, by its record's `seq`.
-    #[serde(default)]
-    pub shortens: Option<(u64, Change)>,
-}
+const MAX_LEFTOVERS: usize = 10;
 
 /// A plan, and what it means for each file.
 #[derive(Default)]
 pub struct Reversal {
-    /// The plan. It must not be carried out if any file conflicts.
+    /// The plan. It must not be carried out if any file conflicts, or has expired.
     pub plan: Plan,
-    /// The files.
+    /// The files and refs.
     pub files: Vec<AffectedFile>,
-    /// A line for each of some things that keep a folder from going.
-    pub leftovers: Vec<String>,
-    /// The contents that it needs stored: those that it replaces, and those that it has merged.
-    fresh: Vec<(String, Vec<u8>)>,
-}
-
-/// The least sure of some attributions.
-pub(crate) fn least_sure(all: impl Iterator<Item = Attribution>) -> Attribution {
-    all.max_by_key(|it| (*it == Attribution::Ambiguous, *it == Attribution::Observed))
-        .unwrap_or(Attribution::Exact)
-}
-
-pub(crate) fn by_path(picked: &Picked) -> BTreeMap<&str, Vec<&(u64, Attribution, Change)>> {
-    let mut grouped: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    picked.changes.iter().for_each(|it| grouped.entry(it.2.path.as_str()).or_default().push(it));
-    grouped
+    /// A line for each thing that it leaves, and why.
+    pub left: Vec<String>,
+    /// The source files whose earlier contents are no longer stored.
+    pub expired: Vec<String>,
+    /// Whether it would delete or change something that a person may have written.
+    pub needs_confirmation: bool,
+    /// Contents that it has merged.
+    merged: Vec<(String, FileState, Vec<u8>)>,
+    /// The paths whose present contents are not just the session's, and so must be kept before they are replaced.
+    precious: HashSet<String>,
 }
 
 pub(crate) fn action(from: Option<&FileState>, to: Option<&FileState>) -> FileAction {
@@ -59,203 +53,235 @@ pub(crate) fn action(from: Option<&FileState>, to: Option<&FileState>) -> FileAc
     }
 }
 
-pub(crate) fn is_folder(state: Option<&FileState>) -> bool {
-    state.is_some_and(|state| state.kind == FileKind::Folder)
-}
-
-/// A path under a link names nothing of its own.
-fn current(path: &str) -> io::Result<Option<(FileState, Vec<u8>)>> {
-    let is_direct = Path::new(path)
-        .parent()
-        .is_some_and(|folder| coderd_workspace::resolve(folder).is_ok_and(|real| real == folder));
-    if is_direct { look(Path::new(path), MAX_FILE_BYTES) } else { Ok(None) }
-}
-
 impl Reversal {
-    /// Works out how to reverse some changes, writing nothing.
-    pub fn of(picked: &Picked, contents: &Contents) -> Result<Self> {
+    /// With `is_confirmed`, ignored files that someone else may have written are reversed too.
+    pub fn of(picked: &Picked, keeper: &Keeper, is_confirmed: bool) -> Result<Self> {
         let mut reversal = Self::default();
-        for (path, changes) in
-            by_path(picked).into_iter().filter(|(_, changes)| changes.iter().all(|it| is_kept(&it.2)))
-        {
-            let (from, bytes) = current(path)?.unzip();
-            let (mut to, mut merged, mut conflicts) =
-                (from.clone(), bytes.clone().map(|bytes| (false, bytes)), false);
-            for (.., Change { before, after, .. }) in changes.iter().rev() {
-                match (&mut to, after, before) {
-                    (now, ..) if now == after || now == before => (to, merged) = (before.clone(), None),
-                    (Some(now), Some(after), Some(before))
-                        if now.kept && now.kind == after.kind && now.kind == before.kind =>
-                    {
-                        let ours = match merged.take() {
-                            Some((_, bytes)) => bytes,
-                            None => stored(contents, now)?,
-                        };
-                        let result = merge(&stored(contents, after)?, ours, stored(contents, before)?)
-                            .filter(|_| now.kind != FileKind::Link);
-                        conflicts |= result.is_none();
-                        (now.mode, now.hash) = (
-                            if now.mode == after.mode { before.mode } else { now.mode },
-                            hash(result.as_deref().unwrap_or_default()),
-                        );
-                        merged = Some((true, result.unwrap_or_default()));
-                    }
-                    // A folder that someone has since changed is theirs to keep.
-                    (now, after, None) if is_folder(now.as_ref()) && is_folder(after.as_ref()) => {}
-                    _ => conflicts = true,
-                }
-            }
-            let action = match &merged {
-                _ if conflicts => FileAction::Conflict,
-                Some((true, _)) => FileAction::Merge,
-                _ => action(from.as_ref(), to.as_ref()),
-            };
-            let is_only_folder = from.iter().chain(&to).all(|state| state.kind == FileKind::Folder);
-            if conflicts || (from != to && !is_only_folder) {
-                reversal.files.push(AffectedFile::new(
-                    path,
-                    action,
-                    least_sure(changes.iter().map(|it| it.1)),
-                ));
-            }
-            reversal.plan.reverses.extend(changes.iter().map(|(seq, ..)| (*seq, path.to_owned())));
-            if from != to {
-                let is_known = |state: &FileState| {
-                    changes.iter().any(|it| it.2.after.as_ref().is_some_and(|after| after.hash == state.hash))
-                };
-                reversal.fresh.extend(
-                    from.as_ref().filter(|state| !is_known(state)).map(|state| state.hash.clone()).zip(bytes),
-                );
-                reversal
-                    .fresh
-                    .extend(to.as_ref().map(|state| state.hash.clone()).zip(merged.map(|(_, bytes)| bytes)));
-                reversal.plan.steps.push(Change::new(path).before(from).after(to));
+        let Some(contents) = keeper.contents() else { return Ok(reversal) };
+        let mut units: BTreeMap<&str, Vec<(&str, &[Logged<Change>])>> = BTreeMap::new();
+        for (path, changes) in &picked.by_path {
+            if changes.iter().all(|it| it.change.git_dir.is_none()) {
+                units.entry(databases::unit_of(path)).or_default().push((path, changes));
             }
         }
-        let removed = reversal.plan.steps.iter().filter(|step| step.after.is_none());
-        let gone: HashSet<_> = removed.clone().map(|step| Path::new(&step.path)).collect();
-        let entries = removed
-            .filter(|step| is_folder(step.before.as_ref()))
-            .flat_map(|step| std::fs::read_dir(&step.path));
-        let left =
-            entries.flatten().flatten().map(|it| it.path()).filter(|path| !gone.contains(path.as_path()));
-        reversal.leftovers =
-            left.take(10).map(|path| format!("left in a new folder: {}", path.display())).collect();
+        let units: Vec<_> = units.into_values().collect();
+        for unit in in_parallel(&units, |members| Unit::of(members, picked, contents)) {
+            let unit = unit?;
+            if unit.is_source {
+                reversal.add_source(unit);
+            } else {
+                reversal.add_ignored(unit, picked, is_confirmed);
+            }
+        }
+        repository::add(&mut reversal, picked, keeper)?;
+        reversal.plan.steps.sort_by(|a, b| a.path.cmp(&b.path));
+        reversal.files.sort_by(|a, b| a.path.cmp(&b.path));
+        reversal.note_leftovers();
+        reversal.left = shortened(std::mem::take(&mut reversal.left));
+        reversal.plan.passes.clone_from(&picked.whole_records);
         if picked.is_part {
             reversal.plan.reverses.clear();
-            reversal.plan.shortens = picked.changes.first().map(|(seq, _, part)| (*seq, part.clone()));
+            reversal.plan.shortens =
+                picked.by_path.values().flatten().next().map(|it| (it.seq, it.change.clone()));
         }
         Ok(reversal)
     }
 
+    fn add_source(&mut self, unit: Unit<'_>) {
+        for member in unit.members {
+            let path = member.path.to_string();
+            match member.outcome {
+                Outcome::Left(why) => self.left.push(format!("{why}: {path}")),
+                Outcome::Expired => self.expired.push(path),
+                Outcome::Conflict => {
+                    self.files.push(AffectedFile::new(path, FileAction::Conflict, member.attribution))
+                }
+                Outcome::Unchanged | Outcome::Becomes(_) | Outcome::Merged(..) => {
+                    self.needs_confirmation |= member.is_doubtful();
+                    self.add(member, true);
+                }
+            }
+        }
+    }
+
+    fn add_ignored(&mut self, unit: Unit<'_>, picked: &Picked, is_confirmed: bool) {
+        let objection = |member: &Reversed<'_>| match member.outcome {
+            Outcome::Left(why) => Some((why, false)),
+            Outcome::Expired => Some(("its contents are no longer stored", false)),
+            Outcome::Conflict => Some(("it has changed since", true)),
+            _ if member.is_doubtful() && !is_confirmed && !unit.is_named => {
+                Some(("someone else may have changed it", true))
+            }
+            _ => None,
+        };
+        let has_step = unit.members.iter().any(|it| !matches!(it.outcome, Outcome::Unchanged));
+        let mut objection = unit.members.iter().find_map(objection);
+        if objection.is_none() && has_step && !unit.is_named && unit.members.iter().any(Reversed::may_be_open)
+        {
+            objection = Some(("a program has it open", true));
+        }
+        let Some((why, can_be_named)) = objection else {
+            for member in unit.members {
+                self.add(member, true);
+            }
+            return;
+        };
+        let Some(first) = unit.members.first() else { return };
+        let path = databases::unit_of(&first.path);
+        let turn = picked.turn_id.as_ref().map(|turn| format!("--turn {turn} ")).unwrap_or_default();
+        let advice = if can_be_named {
+            format!(" (with {turn}--file, it is restored all the same)")
+        } else {
+            String::new()
+        };
+        self.left.push(format!("left as it is, since {why}{advice}: {path}"));
+    }
+
+    /// Adds a path that is reversed.
+    fn add(&mut self, member: Reversed<'_>, is_listed: bool) {
+        let Reversed { path, changes, from, outcome, attribution, is_own } = member;
+        let path = &*path;
+        self.plan.reverses.extend(changes.iter().map(|it| (it.seq, path.to_owned())));
+        let (to, action) = match outcome {
+            Outcome::Becomes(to) => (to.clone(), action(from.as_ref(), to.as_ref())),
+            Outcome::Merged(to, bytes) => {
+                self.merged.extend(bytes.map(|bytes| (path.to_owned(), to.clone(), bytes)));
+                (Some(to), FileAction::Merge)
+            }
+            _ => return,
+        };
+        if is_listed && from.iter().chain(&to).any(|state| state.kind != FileKind::Folder) {
+            self.files.push(AffectedFile::new(path, action, attribution));
+        }
+        if !is_own {
+            self.precious.insert(path.to_owned());
+        }
+        let mut step = Change::new(path).before(from).after(to);
+        if changes.iter().all(|it| !it.change.is_source()) {
+            step.git_dir = changes.first().and_then(|it| it.change.git_dir.clone());
+            step.ignored = step.git_dir.is_none().then_some(true);
+        }
+        self.plan.steps.push(step);
+    }
+
+    /// Names what keeps a folder from going.
+    fn note_leftovers(&mut self) {
+        let removed = self.plan.steps.iter().filter(|step| step.after.is_none());
+        let gone: HashSet<_> = removed.clone().map(|step| Path::new(&step.path)).collect();
+        let folders = removed.filter(|step| is_folder(step.before.as_ref()));
+        let entries =
+            folders.flat_map(|step| std::fs::read_dir(&step.path)).flatten().flatten().map(|it| it.path());
+        let staying = entries.filter(|path| !gone.contains(path.as_path())).take(MAX_LEFTOVERS);
+        self.left.extend(staying.map(|path| format!("left in a new folder: {}", path.display())));
+    }
+
     /// Stores all that the plan, and a redo of it, will need.
-    pub fn secure(&self, session: &str, contents: &Contents) -> Result<()> {
-        let mut deposit = Deposit::default();
-        self.fresh.iter().for_each(|(hash, bytes)| deposit.add(hash, bytes));
-        deposit.uses.extend(self.fresh.iter().map(|(hash, _)| (session.to_owned(), hash.clone())));
-        contents.store(deposit)
+    pub fn secure(&mut self, keeper: &Keeper) -> Result<()> {
+        let refusal = |path: &str, obstacle: crate::keeper::Obstacle| {
+            let gap = obstacle.at(path.as_ref(), path.as_ref());
+            io::Error::other(format!("{path} has later changes, which can't be kept since {}", gap.why))
+                .into()
+        };
+        let Some(contents) = keeper.contents() else { return Ok(()) };
+        for (path, state, bytes) in &mut self.merged {
+            keeper
+                .keep_bytes(state, bytes, keeper.is_credential(path.as_ref()))
+                .map_err(|it| refusal(path, it))?;
+        }
+        // Nothing that the plan needs can expire now, to make room for what it replaces.
+        let mut is_stored = Vec::new();
+        let shared = contents.batch(|| {
+            is_stored.clear();
+            for step in &self.plan.steps {
+                step.after.iter().try_for_each(|after| keeper.share(after).map(drop))?;
+                let before = step.before.as_ref().filter(|_| {
+                    !step.after.iter().zip(&step.before).any(|(a, b)| a.mode != b.mode && same_contents(a, b))
+                });
+                is_stored.push(before.map_or(Ok(true), |it| {
+                    keeper.share(&FileState::new(it.kind, it.mode, &it.hash, true))
+                })?);
+            }
+            Ok(())
+        });
+        if shared.is_err() {
+            is_stored.clear();
+        }
+        for (nth, step) in self.plan.steps.iter_mut().enumerate() {
+            let Some(before) = &mut step.before else { continue };
+            before.kept = is_stored.get(nth) == Some(&true);
+            if before.kept {
+                continue;
+            }
+            let Some(mut found) = current(&step.path, naming_of(before))? else { continue };
+            let path = Path::new(&step.path);
+            let threat = if found.has_other_names { Threat::Overwrite } else { Threat::Remove };
+            match keeper.keep(path, &mut found, threat, keeper.is_credential(path)) {
+                Ok(()) => before.kept = found.state.hash == before.hash,
+                Err(obstacle) if self.precious.contains(&step.path) => {
+                    return Err(refusal(&step.path, obstacle));
+                }
+                // The session's own work can't be redone then, which is no reason to keep a full disk full.
+                Err(_) => {}
+            }
+        }
+        let _ = contents.flush();
+        Ok(())
     }
 }
 
-fn stored(contents: &Contents, state: &FileState) -> Result<Vec<u8>> {
-    let missing = || io::Error::other(format!("the contents {:.12} are no longer stored", state.hash)).into();
-    if state.kind == FileKind::Folder {
-        Ok(Vec::new())
-    } else {
-        contents.get(&state.hash)?.ok_or_else(missing)
+/// Paths that are reversed together: a database and its journals, or else just one.
+struct Unit<'p> {
+    members: Vec<Reversed<'p>>,
+    /// Whether it is a source file by itself.
+    is_source: bool,
+    /// Whether it was asked for by name.
+    is_named: bool,
+}
+
+impl<'p> Unit<'p> {
+    fn of(
+        recorded: &[(&'p str, &'p [Logged<Change>])],
+        picked: &Picked,
+        contents: &Contents,
+    ) -> Result<Self> {
+        let (first_path, first_changes) = recorded[0];
+        let is_named = picked
+            .named_file
+            .as_deref()
+            .is_some_and(|it| databases::unit_of(it) == databases::unit_of(first_path));
+        // A journal that has appeared since belongs to the database as it is now, and would corrupt the earlier one.
+        let mut strangers = databases::companions(first_path);
+        strangers.retain(|name| recorded.iter().all(|(path, _)| path != name));
+        let is_source = recorded.len() == 1
+            && strangers.is_empty()
+            && first_changes.iter().any(|it| it.change.is_source());
+        let rule = match (is_source, is_named) {
+            (true, _) => chain::Rule::Merge,
+            (false, true) => chain::Rule::Force,
+            (false, false) => chain::Rule::OnlyIfUnchanged,
+        };
+        let mut members = Vec::new();
+        for (path, changes) in recorded {
+            members.push(Reversed::of(path, changes, rule, contents)?);
+        }
+        if databases::main_file(first_path) == first_path {
+            for name in strangers {
+                let from = current(&name, Naming::ByStamp)?.map(|found| found.state);
+                let outcome = if is_named { Outcome::Becomes(None) } else { Outcome::Conflict };
+                members.push(Reversed {
+                    path: name.into(),
+                    changes: &[],
+                    from,
+                    outcome,
+                    attribution: Attribution::Exact,
+                    is_own: false,
+                });
+            }
+        }
+        Ok(Self { members, is_source, is_named })
     }
 }
 
-/// What `theirs` changed from `base`, applied to `ours`.
-fn merge(base: &[u8], ours: Vec<u8>, theirs: Vec<u8>) -> Option<Vec<u8>> {
-    match () {
-        () if ours == base || ours == theirs => Some(theirs),
-        () if theirs == base => Some(ours),
-        () if [base, &ours, &theirs].iter().any(|bytes| bytes.contains(&0)) => None,
-        () => diffy::merge_bytes(base, &ours, &theirs).ok(),
-    }
-}
-
-impl Plan {
-    /// Writes every step, or takes back those that it has written. It can be run again after a crash.
-    pub fn carry_out(&self, contents: &Contents) -> Result<()> {
-        let forward: Vec<_> = self
-            .steps
-            .iter()
-            .map(|step| (step.path.as_str(), step.before.as_ref(), step.after.as_ref()))
-            .collect();
-        write_all(&forward, contents, true).inspect_err(|_| {
-            let _ = write_all(
-                &forward.iter().map(|(path, from, to)| (*path, *to, *from)).collect::<Vec<_>>(),
-                contents,
-                false,
-            );
-        })
-    }
-}
-
-type Step<'a> = (&'a str, Option<&'a FileState>, Option<&'a FileState>);
-
-/// Folders are kept open to their owner until all that is in them has been written.
-fn write_all(steps: &[Step<'_>], contents: &Contents, stops_at_failure: bool) -> Result<()> {
-    let open = |state: Option<&FileState>| {
-        let (mut state, bits) = (state?.clone(), if is_folder(state) && cfg!(unix) { 0o700 } else { 0 });
-        state.mode |= bits;
-        Some(state)
-    };
-    let opened: Vec<_> = steps.iter().map(|(path, from, to)| (*path, open(*from), open(*to))).collect();
-    let opened: Vec<_> = opened.iter().map(|(path, from, to)| (*path, from.as_ref(), to.as_ref())).collect();
-    for (step, open) in steps.iter().zip(&opened).filter(|(step, open)| step.1 != open.1) {
-        // After a crash it may have gone already. If it is still in the way, a later write says so.
-        let _ = write(step.0, step.1, open.1, open.1, contents);
-    }
-    write_in_order(&opened, contents, stops_at_failure)?;
-    let closed = steps.iter().zip(&opened).rev().filter(|(step, open)| step.2 != open.2);
-    closed.into_iter().try_for_each(|(step, open)| write(step.0, open.2, step.2, step.2, contents))
-}
-
-/// Removes from the deepest up, then writes from the top down.
-fn write_in_order(steps: &[Step<'_>], contents: &Contents, stops_at_failure: bool) -> Result<()> {
-    let leaves =
-        |(_, from, to): &&Step<'_>| from.is_some() && (to.is_none() || is_folder(*from) != is_folder(*to));
-    let removals = steps.iter().rev().filter(leaves).map(|(path, from, to)| (*path, *from, None, *to));
-    let writes = steps
-        .iter()
-        .filter(|(.., to)| to.is_some())
-        .map(|step| (step.0, step.1.filter(|_| !leaves(&step)), step.2, step.2));
-    for (path, from, to, finally) in removals.chain(writes) {
-        let written = write(path, from, to, finally, contents);
-        written.or_else(|error| {
-            if stops_at_failure { Err(io::Error::other(format!("{path}: {error}"))) } else { Ok(()) }
-        })?;
-    }
-    Ok(())
-}
-
-fn write(
-    path: &str,
-    from: Option<&FileState>,
-    to: Option<&FileState>,
-    finally: Option<&FileState>,
-    contents: &Contents,
-) -> Result<()> {
-    let _ = coderd_workspace::recover(Path::new(path));
-    let now = current(path)?.map(|(state, _)| state);
-    if now.as_ref() == to || now.as_ref() == finally {
-        return Ok(());
-    } else if now.as_ref() != from && !(is_folder(now.as_ref()) && is_folder(to)) {
-        return Err(io::Error::other("it changed while the undo was under way").into());
-    }
-    let bytes = to.map(|state| stored(contents, state)).transpose()?.unwrap_or_default();
-    let replacement = match to.map(|state| (state.kind, state.mode)) {
-        None => Replacement::Nothing,
-        Some((FileKind::Folder, mode)) => Replacement::Folder(mode),
-        Some((FileKind::Link, _)) => Replacement::Link(&bytes),
-        Some((_, mode)) => Replacement::File(&bytes, mode),
-    };
-    match coderd_workspace::replace_entry(Path::new(path), replacement) {
-        // What others have put in a folder keeps it there.
-        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && finally.is_none() => Ok(()),
-        result => Ok(result?),
-    }
+fn attribution_of<T>(changes: &[Logged<T>]) -> Attribution {
+    least_sure(changes.iter().map(|it| it.attribution))
 }

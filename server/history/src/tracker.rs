@@ -1,255 +1,455 @@
-//! Who changed what in one folder. Each mutating call holds a window open, and what changes meanwhile is put
-//! down to the windows that are open. All the sessions in a folder share its tracker.
+//! One workspace's tree and snapshot, which all the sessions in that folder share. Neither is made until something needs
+//! it: the tree for a hash, and the snapshot for a call that is not intercepted.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
-use coderd_protocol::event::{Change, Span};
-use coderd_store::Contents;
-use parking_lot::{Mutex, MutexGuard};
+use coderd_protocol::event::{Attribution, Change, Span};
+use parking_lot::Mutex;
 
-use crate::ignores::Ignores;
-use crate::tree::Tree;
-use crate::{Owner, Result};
+use crate::areas::{Area, Areas};
+use crate::changes::{now_us, role_of};
+use crate::git::Role;
+use crate::git::refs::Refs;
+use crate::keeper::{Keeper, Obstacle};
+use crate::snapshot::{Snapshot, compare};
+use crate::tree::{Coverage, Difference, MAX_PATHS, Tree, digest, listings};
+use crate::{Changes, Gap, Owner, Result};
 
-const MAX_IGNORED: usize = 20;
-
-/// Follows one folder, for as long as anything holds it.
-pub struct Tracker {
-    shared: Arc<Shared>,
-}
-
-/// The open windows of all trackers, since one's folder may be inside another's.
-#[derive(Default)]
-pub struct Windows(Mutex<Vec<Opening>>);
-
-type Opening = (Weak<Shared>, Weak<Mutex<Pane>>);
-
-struct Shared {
-    root: PathBuf,
-    everywhere: Arc<Windows>,
-    left_out: Vec<PathBuf>,
-    contents: Option<Arc<Contents>>,
-    abandoned: Arc<AtomicBool>,
+pub(crate) struct Tracker {
+    pub(crate) areas: Arc<Areas>,
+    /// A home folder is never walked.
+    is_home: bool,
+    /// What the snapshot's own keeper is made from.
+    keeper: Keeper,
+    /// Set once no session needs it, which stops a walk that is under way.
+    pub(crate) abandoned: AtomicBool,
+    observer_count: AtomicUsize,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    /// Each is `None` until it is first needed, and again after a failure of the store.
     tree: Option<Tree>,
-    windows: Vec<Weak<Mutex<Pane>>>,
-    /// What had changed when the folder was first scanned, since it was last tracked.
-    drift: Option<Vec<Change>>,
+    snapshot: Option<Snapshot>,
+    /// How often the store had been started again when those were made.
+    store_restarts: u32,
+    /// Whether the ignored files were too many, so that the snapshot covers only the others.
+    lacks_ignored: bool,
+    observers: Vec<Weak<Mutex<Observed>>>,
+    /// The paths that an intercepted call or an undo is writing, each with how many are.
+    claimed: HashMap<PathBuf, usize>,
 }
 
-struct Pane {
+/// What a call's text says that it changes. Anything else that changes while it runs may be a person's doing.
+#[derive(Clone, Default)]
+pub struct Declared {
+    /// Files and folders.
+    pub paths: Vec<PathBuf>,
+    /// Whether it runs git to change a repository.
+    pub changes_git: bool,
+    /// The git folder of its own checkout, if that is a linked worktree.
+    pub own_git_dir: Option<PathBuf>,
+}
+
+/// What one observer has seen.
+struct Observed {
     owner: Owner,
-    /// The paths that a file tool or an undo is writing. `None` for a command.
-    claims: Option<Vec<String>>,
-    is_background: bool,
-    is_shared: bool,
+    declared: Declared,
+    keeper: Arc<Keeper>,
     opened_us: u64,
-    changes: BTreeMap<String, Change>,
-    ignored: BTreeSet<String>,
+    changes: Changes,
+    /// Set if some changes could not be recorded. They are worked out from the saved tree once the store works again.
+    has_failed: bool,
 }
 
-/// A call's time of writing. Dropping it closes it.
-pub struct Window {
+/// Compares a workspace with its snapshot, for as long as a call runs. Dropping it ends that.
+pub struct Observer {
     tracker: Arc<Tracker>,
-    pane: Arc<Mutex<Pane>>,
-    /// The folder's hash when it opened.
-    pub opened_on: Option<u128>,
-}
-
-/// What happened in a window.
-#[derive(Default)]
-pub struct Observation {
-    /// What changed.
-    pub changes: Vec<Change>,
-    /// Some ignored paths that were touched.
-    pub ignored: Vec<String>,
-    /// Whether anything else was writing too.
-    pub is_shared: bool,
-    /// When it was open, if it was shared and its command in the foreground.
-    pub span: Option<Span>,
-}
-
-fn now_us() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_micros() as u64)
+    observed: Arc<Mutex<Observed>>,
 }
 
 impl Tracker {
-    /// Starts the first scan on a thread of its own, and returns at once. Without `contents` nothing is stored.
-    pub fn start(
-        root: PathBuf,
-        left_out: Vec<PathBuf>,
-        contents: Option<Arc<Contents>>,
-        everywhere: Arc<Windows>,
-    ) -> Arc<Self> {
-        let shared = Arc::new(Shared {
-            root,
-            everywhere,
-            left_out,
-            contents,
-            abandoned: Arc::default(),
+    pub(crate) fn new(root: PathBuf, own: Vec<PathBuf>, keeper: &Keeper) -> Self {
+        Self {
+            is_home: keeper.homes.iter().any(|home| home.starts_with(&root)),
+            keeper: keeper.for_holder(|contents| contents.snapshot_holder(&root.to_string_lossy())),
+            areas: Arc::new(Areas::new(root, own, keeper.git_env.clone())),
+            abandoned: AtomicBool::new(false),
+            observer_count: AtomicUsize::new(0),
             state: Mutex::default(),
-        });
-        let scanning = shared.clone();
-        // If this fails, the first call that needs the scan makes it, and reports why it can't.
-        let _ = std::thread::Builder::new()
-            .name("snapshot".into())
-            .spawn(move || scanning.refresh(&mut scanning.state.lock()));
-        Arc::new(Self { shared })
-    }
-
-    /// The hash of the folder as it is now. `None` if it has too many files to track.
-    pub fn hash(&self) -> Result<Option<u128>> {
-        self.shared.refresh(&mut self.shared.state.lock())
-    }
-
-    /// Whether it has been found to have too many files to track.
-    pub fn is_too_large(&self) -> bool {
-        self.shared.state.lock().tree.as_ref().is_some_and(|tree| tree.is_too_large)
-    }
-
-    /// Opens a window for a command or, with `claims`, for a tool that writes just those paths.
-    pub fn open(self: &Arc<Self>, owner: Owner, claims: Option<Vec<String>>) -> Result<Window> {
-        let mut state = self.shared.state.lock();
-        let opened_on = self.shared.refresh(&mut state)?;
-        let (mut all, mut is_shared, root) = (self.shared.everywhere.0.lock(), false, &self.shared.root);
-        all.retain(|(_, pane)| pane.strong_count() > 0);
-        for (tracker, other) in all.iter().filter_map(|(tracker, pane)| tracker.upgrade().zip(pane.upgrade()))
-        {
-            let mut other = other.lock();
-            // A tracker tells a file tool's writes from a command's, but only for its own windows.
-            let collides = match Arc::ptr_eq(&tracker, &self.shared) {
-                true => claims.is_none() && other.claims.is_none(),
-                false => {
-                    other.owner != owner
-                        && (tracker.root.starts_with(root) || root.starts_with(&tracker.root))
-                }
-            };
-            (other.is_shared, is_shared) = (other.is_shared || collides, is_shared || collides);
         }
-        let (changes, ignored) = Default::default();
-        let pane = Arc::new(Mutex::new(Pane {
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.areas.root
+    }
+
+    pub(crate) fn is_git_dir(&self) -> bool {
+        self.areas.area(self.root(), true) == Area::Git
+    }
+
+    /// The hash of the source files as they are now. `None` if they are not walked, or are too many.
+    pub(crate) fn hash(&self) -> Result<Option<u128>> {
+        if self.is_home {
+            return Ok(None);
+        }
+        let mut state = self.state.lock();
+        self.refresh(&mut state, false)?;
+        let Some(tree) = state.tree.as_mut().filter(|tree| !tree.is_too_large) else { return Ok(None) };
+        let hash = digest::hash(tree);
+        // Without the saved names, the next turn only has more to read.
+        if self.save(tree, &[]).is_err() && state.observers.is_empty() {
+            state.snapshot = None;
+            state.tree = None;
+        }
+        Ok(Some(hash))
+    }
+
+    /// Brings the snapshot up to date, and says what it does not cover.
+    pub(crate) fn snapshot(&self) -> Result<Vec<Gap>> {
+        let root = self.root();
+        if self.is_home {
+            return Ok(vec![Obstacle::HomeFolder.at(root, root)]);
+        }
+        let mut state = self.state.lock();
+        self.refresh(&mut state, true)?;
+        Ok(match &state.snapshot {
+            Some(snapshot) if !state.lacks_ignored => snapshot.gaps(root),
+            _ => vec![Obstacle::TooManyFiles(MAX_PATHS).at(root, root)],
+        })
+    }
+
+    pub(crate) fn observe(
+        self: &Arc<Self>,
+        owner: Owner,
+        declared: Declared,
+        keeper: Arc<Keeper>,
+    ) -> Result<Observer> {
+        let mut state = self.state.lock();
+        if !self.is_home {
+            self.refresh(&mut state, true)?;
+        }
+        let observed = Observed {
             owner,
-            claims,
-            is_background: false,
-            is_shared,
+            declared,
+            keeper,
             opened_us: now_us(),
-            changes,
-            ignored,
-        }));
-        state.windows.push(Arc::downgrade(&pane));
-        all.push((Arc::downgrade(&self.shared), Arc::downgrade(&pane)));
-        Ok(Window { tracker: self.clone(), pane, opened_on })
-    }
-
-    /// What may be the work of a command that a crash cut off: what was put down to it, and all that had changed
-    /// by the time that tracking began again.
-    pub fn recover(&self, owner: &Owner) -> Result<Vec<Change>> {
-        let mut state = self.shared.state.lock();
-        self.shared.refresh(&mut state)?;
-        let (Some(contents), Some(tree)) = (&self.shared.contents, &state.tree) else {
-            return Ok(Vec::new());
+            changes: Changes::default(),
+            has_failed: false,
         };
-        let mut deposit = coderd_store::Deposit::default();
-        state
-            .drift
-            .iter()
-            .flatten()
-            .for_each(|it| owner.note(&mut deposit, &it.path, it.before.as_ref(), it.after.as_ref()));
-        contents.store(deposit)?;
-        let own = contents
-            .originals(&owner.session, owner.call)?
-            .into_iter()
-            .filter(|(path, _)| std::path::Path::new(path).starts_with(&self.shared.root));
-        let changes = own.map(|(path, before)| Change::new(&path).before(before).after(tree.state_of(&path)));
-        Ok(changes.filter(|change| change.before != change.after).collect())
+        if let Some(contents) = self.keeper.contents().filter(|_| state.snapshot.is_some()) {
+            let Owner { session, .. } = &observed.owner;
+            contents.notes().set_observer(
+                &self.root().to_string_lossy(),
+                session,
+                observed.owner.key(),
+                true,
+            )?;
+        }
+        let observed = Arc::new(Mutex::new(observed));
+        state.observers.push(Arc::downgrade(&observed));
+        self.observer_count.fetch_add(1, Ordering::Relaxed);
+        Ok(Observer { tracker: self.clone(), observed })
     }
-}
 
-impl Drop for Tracker {
-    fn drop(&mut self) {
-        self.shared.abandoned.store(true, Ordering::Relaxed);
+    /// Works out the changes of the observers that a crash cut off, if there are any, and adds them to their notes.
+    pub(crate) fn recover(&self) -> Result<()> {
+        let Some(contents) = self.keeper.contents() else { return Ok(()) };
+        let mut state = self.state.lock();
+        if state.tree.is_none() && !contents.notes().observers(&self.root().to_string_lossy())?.is_empty() {
+            self.refresh(&mut state, false)?;
+        }
+        Ok(())
     }
-}
 
-impl Shared {
-    fn refresh(&self, state: &mut State) -> Result<Option<u128>> {
+    pub(crate) fn is_observed(&self) -> bool {
+        self.observer_count.load(Ordering::Relaxed) > 0
+    }
+
+    /// From now on, or no longer, what happens to some paths is kept from the observers.
+    pub(crate) fn set_claimed(&self, paths: &[PathBuf], is_claimed: bool) {
+        let mut state = self.state.lock();
+        if state.snapshot.is_some() && self.is_observed() {
+            // The observers are told of a failure when they are read.
+            let _ = self.refresh(&mut state, false);
+        }
+        for path in paths {
+            let count = state.claimed.entry(path.clone()).or_default();
+            *count = if is_claimed { *count + 1 } else { count.saturating_sub(1) };
+        }
+        state.claimed.retain(|_, count| *count > 0);
+    }
+
+    /// Brings the tree up to date, and the snapshot too if it is wanted or anything observes.
+    fn refresh(&self, state: &mut State, wants_snapshot: bool) -> Result<()> {
+        state.observers.retain(|observer| observer.strong_count() > 0);
+        let restarts = || self.keeper.contents().map_or(0, |contents| contents.restarts());
+        let mut refreshed = self.try_refresh(state, wants_snapshot);
+        if refreshed.is_ok() && state.store_restarts != restarts() {
+            // What the snapshot names has gone with the damaged store.
+            state.store_restarts = restarts();
+            state.tree = None;
+            state.snapshot = None;
+            refreshed = self.try_refresh(state, wants_snapshot);
+        }
+        if refreshed.is_err() {
+            state.tree = None;
+            state.snapshot = None;
+            for observer in std::mem::take(&mut state.observers).iter().filter_map(Weak::upgrade) {
+                observer.lock().has_failed = true;
+            }
+        }
+        refreshed
+    }
+
+    fn try_refresh(&self, state: &mut State, wants_snapshot: bool) -> Result<()> {
+        let observers: Vec<_> = state.observers.iter().filter_map(Weak::upgrade).collect();
+        let is_secured = wants_snapshot || !observers.is_empty();
         let tree = match &mut state.tree {
-            Some(tree) if tree.is_too_large => return Ok(None),
             Some(tree) => tree,
-            None => state.tree.insert(Tree::load(
-                self.root.clone(),
-                Ignores::new(self.left_out.clone()),
-                self.contents.clone(),
-                self.abandoned.clone(),
-            )?),
+            None => state.tree.insert(self.load(is_secured)?),
         };
-        let stored = tree.refresh().and_then(|mut news| {
-            state.windows.retain(|window| window.strong_count() > 0);
-            let panes: Vec<_> = state.windows.iter().filter_map(Weak::upgrade).collect();
-            attribute(&mut panes.iter().map(|pane| pane.lock()).collect::<Vec<_>>(), &mut news);
-            state.drift.get_or_insert(news.changes);
-            self.contents.as_ref().map_or(Ok(()), |contents| contents.store(news.deposit))
-        });
-        let hash = Some(tree.sum()).filter(|_| !tree.is_too_large);
-        // What is in memory names contents that were not stored, so it is read afresh.
-        state.tree.take_if(|_| stored.is_err());
-        stored.map(|()| hash)
+        if is_secured && !state.lacks_ignored {
+            tree.cover(Coverage::Everything);
+        }
+        let since = tree.refreshed_at;
+        let mut differences = Vec::new();
+        tree.refresh(state.snapshot.is_some().then_some(&mut differences), &self.abandoned)?;
+        if tree.is_too_large && tree.coverage == Coverage::Everything {
+            state.lacks_ignored = true;
+            tree.cover(Coverage::Sources);
+            tree.refresh(state.snapshot.is_some().then_some(&mut differences), &self.abandoned)?;
+        }
+        if tree.is_too_large {
+            state.snapshot = None;
+            return Ok(());
+        }
+        let mut noted = Vec::new();
+        if let Some(snapshot) = &state.snapshot {
+            let listed_again = list_refs_again(tree, &differences, snapshot.keeper());
+            let deleted_rebuilt = std::mem::take(&mut tree.deleted_rebuilt);
+            if !observers.is_empty() {
+                differences.retain(|it| !state.claimed.contains_key(&it.path));
+                let changes = compare::changes(snapshot, tree, &differences, since).map_err(not_recorded)?;
+                for observer in recording(&observers) {
+                    let mut observer = observer.lock();
+                    observer.take_in(&changes, &listed_again, tree)?;
+                    for folder in deleted_rebuilt.iter().filter(|folder| !folder.exists()) {
+                        observer.changes.note_unkept(folder);
+                    }
+                    noted.push(Noted {
+                        owner: observer.owner.clone(),
+                        changes: changes.clone(),
+                        refs: listed_again.clone(),
+                    });
+                }
+            }
+        }
+        if is_secured {
+            let snapshot = state.snapshot.get_or_insert_with(|| self.new_snapshot());
+            snapshot.secure(tree)?;
+            self.save(tree, &noted)?;
+        }
+        Ok(())
+    }
+
+    fn new_snapshot(&self) -> Snapshot {
+        let root = self.root().to_string_lossy();
+        Snapshot::new(self.keeper.for_holder(|contents| contents.snapshot_holder(&root)), self.root())
+    }
+
+    /// The tree as it was saved. Calls that were being compared with that are given their changes first.
+    fn load(&self, is_secured: bool) -> Result<Tree> {
+        let mut tree = Tree::new(self.areas.clone());
+        let Some(contents) = self.keeper.contents() else { return Ok(tree) };
+        listings::load(&mut tree, contents)?;
+        let root = self.root().to_string_lossy();
+        let cut_off = contents.notes().observers(&root)?;
+        if is_secured || !cut_off.is_empty() {
+            tree.cover(Coverage::Everything);
+        }
+        if cut_off.is_empty() {
+            return Ok(tree);
+        }
+        let mut differences = Vec::new();
+        tree.refresh(Some(&mut differences), &self.abandoned)?;
+        let snapshot = self.new_snapshot();
+        let changes =
+            compare::changes(&snapshot, &tree, &differences, std::time::UNIX_EPOCH).map_err(not_recorded)?;
+        contents.batch(|| {
+            for (session, key) in &cut_off {
+                let keeper = self.keeper.for_holder(|contents| contents.holder(session));
+                let owner = Owner::filed_as(session, *key);
+                for change in &changes {
+                    change.before.iter().try_for_each(|before| keeper.share(before).map(drop))?;
+                    owner.note_change(contents, change)?;
+                }
+                for (git_dir, refs) in &tree.refs {
+                    refs.iter().try_for_each(|refs| owner.note_refs(contents, git_dir, refs))?;
+                }
+                contents.notes().set_observer(&root, session, *key, false)?;
+            }
+            Ok(())
+        })?;
+        Ok(tree)
+    }
+
+    /// Saves the tree, together with notes of what the observers will no longer find by comparing with it.
+    fn save(&self, tree: &mut Tree, noted: &[Noted]) -> Result<()> {
+        let Some(holder) = self.keeper.holder.as_ref().filter(|_| !listings::is_saved(tree)) else {
+            return Ok(());
+        };
+        let contents = holder.contents();
+        contents.batch(|| {
+            holder.register()?;
+            for Noted { owner, changes, refs } in noted {
+                changes.iter().try_for_each(|change| owner.note_change(contents, change))?;
+                for (git_dir, before) in refs {
+                    before.iter().try_for_each(|before| owner.note_refs(contents, git_dir, before))?;
+                }
+            }
+            listings::save(tree, contents)
+        })
     }
 }
 
-fn attribute(panes: &mut [MutexGuard<'_, Pane>], news: &mut crate::tree::News) {
-    let in_foreground: Vec<_> = panes
-        .iter()
-        .filter(|it| it.claims.is_none() && !it.is_background)
-        .map(|it| it.owner.session.clone())
-        .collect();
-    let claims: Vec<PathBuf> =
-        panes.iter().flat_map(|pane| pane.claims.iter().flatten()).map(PathBuf::from).collect();
-    // A session records each change once: under the command in the foreground, if it has one.
-    for pane in panes
-        .iter_mut()
-        .filter(|it| it.claims.is_none() && !(it.is_background && in_foreground.contains(&it.owner.session)))
-    {
-        for change in &news.changes {
-            if claims.iter().any(|claim| claim.starts_with(&change.path)) {
-                pane.is_shared |= pane.changes.contains_key(&change.path);
+/// What one observer has been given by one refresh.
+struct Noted {
+    owner: Owner,
+    changes: Vec<Change>,
+    refs: Vec<(PathBuf, Option<Refs>)>,
+}
+
+fn not_recorded(obstacle: Obstacle) -> coderd_store::Error {
+    io::Error::other(obstacle.at(Path::new(""), Path::new("")).why).into()
+}
+
+/// Lists the refs of each repository whose files have changed. Returns those repositories, with their earlier refs.
+fn list_refs_again(
+    tree: &mut Tree,
+    differences: &[Difference],
+    keeper: &Keeper,
+) -> Vec<(PathBuf, Option<Refs>)> {
+    let mut git_dirs = BTreeSet::new();
+    for Difference { path, old } in differences {
+        if let Some(entry) = old.as_ref().or(tree.entry(path)).filter(|entry| entry.area == Area::Git)
+            && let Some(place) = tree.areas.place_as(Area::Git, path, entry.stamp.is_folder())
+        {
+            git_dirs.extend(place.git_dir.filter(|git_dir| tree.refs.contains_key(git_dir)));
+        }
+    }
+    let list = |git_dir: PathBuf| {
+        if let Some(listing) = tree.folders.get_mut(&git_dir) {
+            listing.is_saved = false;
+        }
+        let before = tree.refs.insert(git_dir.clone(), Refs::list(&git_dir, &keeper.git_env));
+        (git_dir, before.flatten())
+    };
+    git_dirs.into_iter().map(list).collect()
+}
+
+/// A session records each change once: under its call that is running, or else under its latest job.
+fn recording(observers: &[Arc<Mutex<Observed>>]) -> Vec<&Arc<Mutex<Observed>>> {
+    let mut by_session: HashMap<String, ((bool, u64), &Arc<Mutex<Observed>>)> = HashMap::new();
+    for observer in observers {
+        let Owner { session, call, is_job } = observer.lock().owner.clone();
+        let rank = (!is_job, call);
+        if by_session.get(&session).is_none_or(|(best, _)| *best < rank) {
+            by_session.insert(session, (rank, observer));
+        }
+    }
+    by_session.into_values().map(|(_, observer)| observer).collect()
+}
+
+impl Observed {
+    fn take_in(&mut self, changes: &[Change], refs: &[(PathBuf, Option<Refs>)], tree: &Tree) -> Result<()> {
+        let Declared { paths, changes_git, own_git_dir } = &self.declared;
+        // The index and the `HEAD` of another checkout of the repository are someone else's at work.
+        let is_another_checkout = |git_dir: &Path| {
+            let is_linked = git_dir.parent().is_some_and(|parent| parent.ends_with("worktrees"));
+            (is_linked || git_dir == tree.areas.root) && own_git_dir.as_deref() != Some(git_dir)
+        };
+        let attribution =
+            |is_declared: bool| if is_declared { Attribution::Observed } else { Attribution::Ambiguous };
+        for change in changes {
+            if change.git_dir.as_ref().is_some_and(|it| is_another_checkout(it.as_ref()))
+                && (change.after.is_some() || role_of(change) == Some(Role::Progress))
+                && matches!(role_of(change), Some(Role::Index | Role::Progress))
+            {
                 continue;
             }
-            pane.owner.note(&mut news.deposit, &change.path, change.before.as_ref(), change.after.as_ref());
-            pane.changes
-                .entry(change.path.clone())
-                .or_insert_with(|| change.clone())
-                .after
-                .clone_from(&change.after);
+            let mut change = change.clone();
+            for state in change.before.iter_mut().chain(&mut change.after) {
+                state.kept = self.keeper.share(state)?;
+            }
+            let is_named = paths.iter().any(|path| Path::new(&change.path).starts_with(path));
+            self.changes.push(attribution(is_named || (*changes_git && change.git_dir.is_some())), change);
         }
-        let room = MAX_IGNORED.saturating_sub(pane.ignored.len());
-        pane.ignored.extend(news.ignored.iter().take(room).cloned());
+        for (git_dir, before) in refs {
+            let now = tree.refs.get(git_dir).and_then(Option::as_ref);
+            let mut before = before.clone();
+            if let Some((before, now)) = before.as_mut().zip(now).filter(|_| is_another_checkout(git_dir)) {
+                before.take_head_of(now);
+            }
+            self.changes.push_refs(attribution(*changes_git), git_dir, [before.as_ref(), now], &self.keeper);
+        }
+        Ok(())
     }
 }
 
-impl Window {
-    /// Takes what has happened since it opened or was last read, and gives the folder's hash now.
-    pub fn read(&self) -> Result<(Observation, Option<u128>)> {
-        let hash = self.tracker.hash()?;
-        let mut pane = self.pane.lock();
-        let changes = std::mem::take(&mut pane.changes)
-            .into_values()
-            .filter(|change| change.before != change.after)
-            .collect();
-        let ignored = std::mem::take(&mut pane.ignored).into_iter().collect();
-        let span = (pane.is_shared && !pane.is_background).then(|| Span::new(pane.opened_us, now_us()));
-        Ok((Observation { changes, ignored, span, is_shared: pane.is_shared || pane.is_background }, hash))
+impl Observer {
+    /// Takes what has changed since it was opened or last read.
+    pub fn read(&self) -> Result<Changes> {
+        let tracker = &self.tracker;
+        let mut state = tracker.state.lock();
+        if state.snapshot.is_some() {
+            tracker.refresh(&mut state, false)?;
+        }
+        let mut observed = self.observed.lock();
+        if observed.has_failed {
+            return Err(io::Error::other("the store failed while it ran").into());
+        }
+        let mut changes = std::mem::take(&mut observed.changes);
+        if !observed.owner.is_job {
+            changes.span = Some(Span::new(observed.opened_us, now_us()));
+            if state.snapshot.is_none() || state.lacks_ignored {
+                changes.note_unkept(tracker.root());
+            }
+        }
+        Ok(changes)
     }
 
-    /// Keeps it open for what its command has left running.
-    pub fn linger(&self) {
-        self.pane.lock().is_background = true;
+    /// Erases its notes, once the log has what was read. With `goes_on`, whatever changes from now on is a job's.
+    pub fn forget_logged(&self, goes_on: bool) -> Result<()> {
+        let state = self.tracker.state.lock();
+        let mut observed = self.observed.lock();
+        let job = Owner { is_job: true, ..observed.owner.clone() };
+        let owner = std::mem::replace(&mut observed.owner, job.clone());
+        observed.declared.paths.clear();
+        observed.declared.changes_git = false;
+        let Some(contents) = self.tracker.keeper.contents().filter(|_| !observed.has_failed) else {
+            return Ok(());
+        };
+        let root = self.tracker.root().to_string_lossy();
+        contents.batch(|| {
+            owner.clear(contents)?;
+            contents.notes().set_observer(&root, &owner.session, owner.key(), false)?;
+            if goes_on && state.snapshot.is_some() {
+                contents.notes().set_observer(&root, &job.session, job.key(), true)?;
+                observed.changes.firsts().try_for_each(|change| job.note_change(contents, change))?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        self.tracker.observer_count.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -1,260 +1,333 @@
-//! A folder's files as they were last seen, brought up to date at a cost that follows the change.
+//! A workspace's entries as they were last seen, by their stamps alone. After the first walk, bringing it up to date costs
+//! in proportion to what has changed, wherever the system reports changes.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::ops::Bound;
-use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+pub(crate) mod digest;
+pub(crate) mod listings;
+mod walk;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
 
-use coderd_protocol::event::{Change, FileKind, FileState};
-use coderd_store::{Contents, Deposit};
+use coderd_protocol::event::FileState;
 use coderd_workspace::{Interest, Watch};
+use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::capture::{UNSURE, identity, look, stamp};
-use crate::ignores::Ignores;
+use self::walk::{Listed, Walk};
+use crate::areas::{Area, Areas};
+use crate::git::Role;
+use crate::git::index::BlobId;
+use crate::git::refs::Refs;
+use crate::state::{Stamp, nanoseconds};
 
-/// A larger file is tracked by its size and time, and can't be brought back.
-const MAX_KEPT_BYTES: u64 = 8 << 20;
-/// Nor can the files that a scan meets after it has read this much.
-const MAX_SCAN_BYTES: u64 = 2 << 30;
-/// A folder with more than this is not tracked at all.
-const MAX_PATHS: usize = 500_000;
+/// A tree holds no more entries than this.
+pub(crate) const MAX_PATHS: usize = 500_000;
 
-/// How far the times of files may lag behind the clock.
-const CLOCK_LAG: Duration = Duration::from_millis(20);
+/// How much of a workspace a tree covers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Coverage {
+    /// What is part of the patch, which is all that the hash needs.
+    Sources,
+    /// Ignored files and git's own too.
+    Everything,
+}
+
+/// Where a snapshot has an entry's contents.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Kept {
+    #[default]
+    Nowhere,
+    /// In git's objects, as the blob that the entry names.
+    Blob,
+    /// It is an object or a pack, and the mirror has a link to it.
+    Mirrored,
+    /// In the store, as this.
+    Stored(Box<FileState>),
+    /// A credential is written down only if it is destroyed.
+    #[serde(skip)]
+    InMemory(Box<(FileState, Vec<u8>)>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) stamp: Stamp,
+    pub(crate) area: Area,
+    /// Whether it could have changed since without its stamp changing.
+    pub(crate) is_too_fresh: bool,
+    /// Names the contents of a source file, once that has been worked out.
+    pub(crate) blob: Option<BlobId>,
+    /// Whether git's index gave that name, rather than a reading of the file.
+    pub(crate) is_from_index: bool,
+    /// Its share of the tree's hash, once that has been worked out.
+    pub(crate) digest: Option<[u8; 16]>,
+    pub(crate) kept: Kept,
+    /// Whether this snapshot has dealt with it. What an earlier one kept may have been erased since.
+    pub(crate) is_secured: bool,
+}
+
+/// One folder's entries. The flags spare each pass the folders that have not changed since its last.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub(crate) entries: BTreeMap<Box<str>, Entry>,
+    /// Whether it holds a name that is not UTF-8, which can't be recorded.
+    pub(crate) has_odd_name: bool,
+    pub(crate) sum: Option<u128>,
+    pub(crate) is_secured: bool,
+    pub(crate) is_saved: bool,
+    pub(crate) has_row: bool,
+}
+
+/// A path that may have changed, and what was known of it.
+pub(crate) struct Difference {
+    pub(crate) path: PathBuf,
+    pub(crate) old: Option<Entry>,
+}
 
 pub(crate) struct Tree {
-    root: PathBuf,
-    /// `None` if nothing is to be stored.
-    contents: Option<Arc<Contents>>,
-    /// By path from the root.
-    seen: BTreeMap<String, (FileState, i64)>,
-    /// The sum of a digest of each file, so that one file's change costs one digest.
-    sum: u128,
-    /// Of every file that it has seen. One that is not among them, and older than the last refresh, was moved in.
-    identities: HashSet<u64>,
-    refreshed_at: Option<SystemTime>,
-    ignores: Ignores,
+    pub(crate) areas: Arc<Areas>,
+    pub(crate) coverage: Coverage,
+    pub(crate) folders: BTreeMap<PathBuf, Listing>,
+    /// The folders that have gone, and still have a row in the store.
+    pub(crate) removed_folders: BTreeSet<PathBuf>,
+    /// The refs of each git folder, as a snapshot last listed them.
+    pub(crate) refs: BTreeMap<PathBuf, Option<Refs>>,
+    /// Folders that tools rebuild, which have been deleted since this was last emptied.
+    pub(crate) deleted_rebuilt: Vec<PathBuf>,
     watch: Watch,
-    abandoned: Arc<AtomicBool>,
-    /// Whether a scan was cut short, so that the next must look at everything.
+    /// Whether the next refresh must look at everything.
     is_behind: bool,
-    /// Whether it was seen before, so that a file that is new to it is new.
-    has_baseline: bool,
     pub(crate) is_too_large: bool,
+    pub(crate) refreshed_at: SystemTime,
 }
 
-/// What a refresh found.
-#[derive(Default)]
-pub(crate) struct News {
-    pub(crate) changes: Vec<Change>,
-    pub(crate) ignored: Vec<String>,
-    /// What has yet to be stored.
-    pub(crate) deposit: Deposit,
-    read: u64,
-}
-
-fn digest(path: &str, state: &FileState) -> u128 {
-    let hex = coderd_workspace::hash(
-        format!("{path}\0{}\0{:o}\0{}", state.kind, state.mode, state.hash).as_bytes(),
-    );
-    hex.get(..32)
-        .filter(|_| state.kind != FileKind::Folder)
-        .and_then(|half| u128::from_str_radix(half, 16).ok())
-        .unwrap_or(0)
+impl Entry {
+    pub(crate) fn new(stamp: Stamp, area: Area) -> Self {
+        Self {
+            stamp,
+            area,
+            is_too_fresh: false,
+            blob: None,
+            is_from_index: false,
+            digest: None,
+            kept: Kept::Nowhere,
+            is_secured: false,
+        }
+    }
 }
 
 impl Tree {
-    pub(crate) fn load(
-        root: PathBuf,
-        ignores: Ignores,
-        contents: Option<Arc<Contents>>,
-        abandoned: Arc<AtomicBool>,
-    ) -> Result<Self> {
-        let (mut seen, mut sum) = (BTreeMap::new(), 0u128);
-        if let Some(contents) = &contents {
-            contents.files(&root.to_string_lossy(), |path, state, stamp| {
-                sum = sum.wrapping_add(digest(&path, &state));
-                seen.insert(path, (state, stamp));
-            })?;
-        }
-        let (watch, has_baseline) = (Watch::new(Interest::Contents), !seen.is_empty());
-        Ok(Self {
-            root,
-            contents,
-            seen,
-            sum,
-            identities: HashSet::new(),
-            refreshed_at: None,
-            ignores,
-            watch,
-            abandoned,
+    pub(crate) fn new(areas: Arc<Areas>) -> Self {
+        Self {
+            watch: Watch::new(&areas.root, Interest::Contents),
+            areas,
+            coverage: Coverage::Sources,
+            folders: BTreeMap::new(),
+            removed_folders: BTreeSet::new(),
+            refs: BTreeMap::new(),
+            deleted_rebuilt: Vec::new(),
             is_behind: true,
-            has_baseline,
             is_too_large: false,
-        })
+            refreshed_at: SystemTime::now(),
+        }
     }
 
-    pub(crate) fn sum(&self) -> u128 {
-        self.sum
+    pub(crate) fn cover(&mut self, coverage: Coverage) {
+        if self.coverage != coverage {
+            self.coverage = coverage;
+            self.is_behind = true;
+            self.is_too_large = false;
+            for listing in self.folders.values_mut() {
+                listing.is_saved = false;
+            }
+        }
     }
 
-    pub(crate) fn state_of(&self, path: &str) -> Option<FileState> {
-        self.seen
-            .get(Path::new(path).strip_prefix(&self.root).ok()?.to_str()?)
-            .map(|(state, _)| state.clone())
+    pub(crate) fn entry(&self, path: &Path) -> Option<&Entry> {
+        self.folders.get(path.parent()?)?.entries.get(path.file_name()?.to_str()?)
     }
 
-    /// Looks at what the watch reports, or at everything if it can't say.
-    pub(crate) fn refresh(&mut self) -> Result<News> {
-        let (reported, mut news) = (self.watch.drain().filter(|_| !self.is_behind), News::default());
-        let (is_reported, started_at) = (reported.is_some(), SystemTime::now().checked_sub(CLOCK_LAG));
-        let starts = reported.unwrap_or_else(|| BTreeSet::from([self.root.clone()]));
+    /// Looks at what the watch reports, or at everything if it can't say. It gives up once `abandoned` is set.
+    pub(crate) fn refresh(
+        &mut self,
+        differences: Option<&mut Vec<Difference>>,
+        abandoned: &AtomicBool,
+    ) -> io::Result<()> {
+        if self.is_too_large {
+            return Ok(());
+        }
+        let started_at = SystemTime::now();
+        let reported = self.watch.drain();
+        let areas = self.areas.clone();
+        let mut merge = Merge { differences, now: nanoseconds(started_at) };
+        let mut starts = Vec::new();
+        match reported {
+            Some(paths) if !self.is_behind && !paths.contains(&areas.root) => {
+                for path in &paths {
+                    if path.ancestors().skip(1).any(|above| paths.contains(above)) {
+                        continue;
+                    }
+                    if self.look_again(path, &mut merge) {
+                        starts.push(path.clone());
+                    }
+                }
+            }
+            _ => starts.push(areas.root.clone()),
+        }
         self.is_behind = true;
-        for start in
-            starts.iter().filter(|path| !path.ancestors().skip(1).any(|above| starts.contains(above)))
-        {
-            let Some(relative) = start.strip_prefix(&self.root).ok().and_then(Path::to_str) else {
-                news.ignored.push(start.to_string_lossy().into_owned());
-                continue;
-            };
-            // Saving a file stages a copy beside it.
-            let is_ours = start
-                .file_name()
-                .is_some_and(|name| name == ".git" || name.as_encoded_bytes().starts_with(b".coderd-"));
-            if !self.scan(relative, &mut news)? && is_reported && !is_ours {
-                news.ignored.push(start.to_string_lossy().into_owned());
-            }
+        let walk = Walk { areas: &areas, watch: &self.watch, coverage: self.coverage, abandoned };
+        let Some(all) = walk.from(starts)? else {
+            self.is_too_large = true;
+            return Ok(());
+        };
+        for listed in all {
+            self.replace_listing(listed, &mut merge);
         }
-        self.ignores.freeze();
-        (self.is_behind, self.has_baseline, self.refreshed_at) = (false, true, started_at);
-        Ok(news)
-    }
-
-    /// Brings a path and all under it up to date. Says whether it is tracked.
-    fn scan(&mut self, start: &str, news: &mut News) -> Result<bool> {
-        let (mut stack, mut is_tracked) = (vec![start.to_owned()], true);
-        while let Some(relative) = stack.pop().filter(|_| !self.is_too_large) {
-            if self.abandoned.load(Ordering::Relaxed) {
-                return Err(std::io::Error::from(std::io::ErrorKind::Interrupted).into());
-            }
-            let path = if relative.is_empty() { self.root.clone() } else { self.root.join(&relative) };
-            let metadata = match path.symlink_metadata() {
-                // What can't be examined is not known to have gone.
-                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => continue,
-                metadata => metadata.ok(),
-            };
-            let is_dir = metadata.as_ref().is_some_and(std::fs::Metadata::is_dir);
-            let is_excluded =
-                !relative.is_empty() && self.ignores.excludes(&path, is_dir || metadata.is_none());
-            is_tracked &= relative != start || !is_excluded;
-            if !is_dir || is_excluded {
-                self.below(&relative).into_iter().for_each(|gone| self.set(gone, None, !is_excluded, news));
-            }
-            let metadata = metadata.filter(|_| !is_excluded);
-            let is_moved_in = metadata.as_ref().is_some_and(|it| {
-                let is_old = || it.created().is_ok_and(|at| Some(at) < self.refreshed_at);
-                !is_dir && self.identities.insert(identity(it)) && is_old()
-            });
-            match metadata.map(|metadata| stamp(&metadata)) {
-                None => self.set(relative.clone(), None, !is_excluded || !path.exists(), news),
-                Some(_) if relative.is_empty() => {}
-                Some(stamp)
-                    if stamp != UNSURE
-                        && self.seen.get(&relative).is_some_and(|(_, known)| *known == stamp) => {}
-                Some(stamp) => self.read(&relative, &path, stamp, news)?,
-            }
-            if let Some(change) =
-                news.changes.last_mut().filter(|it| is_moved_in && Path::new(&it.path) == path)
-            {
-                change.moved_in = Some(true);
-            }
-            if is_dir && !is_excluded {
-                stack.extend(self.enter(&relative, &path));
-            }
-            self.is_too_large = self.seen.len() > MAX_PATHS;
-        }
-        Ok(is_tracked)
-    }
-
-    fn read(&mut self, relative: &str, path: &Path, stamp: i64, news: &mut News) -> Result<()> {
-        let found =
-            look(path, if news.read < MAX_SCAN_BYTES { MAX_KEPT_BYTES } else { 0 }).unwrap_or_default();
-        if let Some((state, bytes)) =
-            found.as_ref().filter(|(state, _)| state.kept && self.contents.is_some())
-            && self.seen.get(relative).is_none_or(|(known, _)| known.hash != state.hash)
-        {
-            news.read += bytes.len() as u64;
-            news.deposit.add(&state.hash, bytes);
-        }
-        self.set(relative.to_owned(), found.map(|(state, _)| (state, stamp)), true, news);
-        if let Some(contents) = self.contents.as_ref().filter(|_| news.deposit.is_full()) {
-            let mut part = std::mem::take(&mut news.deposit);
-            // After a crash, a later scan finds the changes again only if the old baseline is still there.
-            news.deposit.files = if self.has_baseline { std::mem::take(&mut part.files) } else { Vec::new() };
-            part.is_partial = true;
-            contents.store(part)?;
-        }
+        areas.freeze();
+        self.is_behind = false;
+        self.refreshed_at = started_at;
         Ok(())
     }
 
-    /// Watches and lists a folder. Gives its entries, and those that it had and has no longer.
-    fn enter(&mut self, relative: &str, path: &Path) -> BTreeSet<String> {
-        self.watch.add(path);
-        let Ok(entries) = path.read_dir() else { return BTreeSet::new() };
-        let names: Vec<_> =
-            entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        self.ignores.enter(path, &names);
-        let prefix = if relative.is_empty() { String::new() } else { format!("{relative}{MAIN_SEPARATOR}") };
-        let mut children: BTreeSet<_> = names.iter().map(|name| format!("{prefix}{name}")).collect();
-        let mut cursor = Bound::Included(prefix.clone());
-        while let Some(rest) =
-            self.seen.range((cursor, Bound::Unbounded)).next().and_then(|(key, _)| key.strip_prefix(&prefix))
-        {
-            // Skips all that is under a child, by going to the first key after its separator.
-            let (name, skip) = rest
-                .split_once(MAIN_SEPARATOR)
-                .map_or((rest, None), |(name, _)| (name, char::from_u32(MAIN_SEPARATOR as u32 + 1)));
-            let child = format!("{prefix}{name}");
-            cursor = skip.map_or_else(
-                || Bound::Excluded(child.clone()),
-                |next| Bound::Included(format!("{child}{next}")),
-            );
-            children.insert(child);
-        }
-        children
-    }
-
-    fn below(&self, relative: &str) -> Vec<String> {
-        let prefix = if relative.is_empty() { String::new() } else { format!("{relative}{MAIN_SEPARATOR}") };
-        self.seen
-            .range(prefix.clone()..)
-            .map(|(key, _)| key)
-            .take_while(|key| key.starts_with(&prefix))
-            .cloned()
-            .collect()
-    }
-
-    /// `is_news` is false for a path that has only come to be ignored.
-    fn set(&mut self, relative: String, now: Option<(FileState, i64)>, is_news: bool, news: &mut News) {
-        let old = match now.clone() {
-            Some(now) => self.seen.insert(relative.clone(), now),
-            None => self.seen.remove(&relative),
+    /// Brings one entry up to date, and says whether it is a folder that must be walked.
+    fn look_again(&mut self, path: &Path, merge: &mut Merge<'_>) -> bool {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return false };
+        let Some(listing) = self.folders.get_mut(folder) else { return false };
+        let Some(name) = name.to_str() else {
+            listing.has_odd_name |= path.symlink_metadata().is_ok();
+            listing.is_secured = false;
+            return false;
         };
-        if old == now {
+        let stamp = match path.symlink_metadata() {
+            // What can't be examined is not known to have gone.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return false,
+            metadata => metadata.ok().as_ref().and_then(Stamp::of),
+        };
+        let found = stamp.map(|stamp| (stamp, self.areas.area(path, stamp.is_folder())));
+        let found = found.filter(|(stamp, area)| self.coverage.lists(*area, stamp));
+        self.set(folder, name, found, merge);
+        found.is_some_and(|(stamp, area)| self.coverage.enters(area, &stamp))
+    }
+
+    fn replace_listing(&mut self, listed: Listed, merge: &mut Merge<'_>) {
+        let Listed { folder, entries, has_odd_name } = listed;
+        let listing = self.folders.entry(folder.clone()).or_default();
+        listing.is_secured &= listing.has_odd_name == has_odd_name;
+        listing.has_odd_name = has_odd_name;
+        // The first walk has nothing to compare with, and is the one that must be quick.
+        if listing.entries.is_empty() && merge.differences.is_none() {
+            let fresh = entries.into_iter().map(|(name, (stamp, area))| (name, merge.entry(stamp, area)));
+            *listing = Listing {
+                entries: fresh.collect(),
+                has_odd_name,
+                has_row: listing.has_row,
+                ..Listing::default()
+            };
             return;
         }
-        let (before, after) = (old.map(|(state, _)| state), now.as_ref().map(|(state, _)| state.clone()));
-        let digest_of =
-            |state: &Option<FileState>| state.as_ref().map_or(0, |state| digest(&relative, state));
-        if before != after {
-            self.sum = self.sum.wrapping_sub(digest_of(&before)).wrapping_add(digest_of(&after));
-            news.changes.extend((is_news && self.has_baseline).then(|| {
-                Change::new(self.root.join(&relative).to_string_lossy()).before(before).after(after)
-            }));
+        let gone: Vec<_> =
+            listing.entries.keys().filter(|name| !entries.contains_key(*name)).cloned().collect();
+        let is_known = |name: &str, stamp: &Stamp, area: Area| {
+            listing
+                .entries
+                .get(name)
+                .is_some_and(|old| old.stamp == *stamp && old.area == area && !old.is_too_fresh)
+        };
+        let changed: Vec<_> =
+            entries.into_iter().filter(|(name, (stamp, area))| !is_known(name, stamp, *area)).collect();
+        for name in gone {
+            self.set(&folder, &name, None, merge);
         }
-        news.deposit.files.push((self.root.to_string_lossy().into_owned(), relative, now));
+        for (name, found) in changed {
+            self.set(&folder, &name, Some(found), merge);
+        }
+    }
+
+    fn set(&mut self, folder: &Path, name: &str, found: Option<(Stamp, Area)>, merge: &mut Merge<'_>) {
+        let path = folder.join(name);
+        let Some(listing) = self.folders.get_mut(folder) else { return };
+        if let Some((old, (stamp, area))) = listing.entries.get_mut(name).zip(found)
+            && old.area == area
+        {
+            // Git touches an object that it would otherwise write again, and linking one changes its stamp too.
+            let is_object = || {
+                self.areas.place_as(area, &path, false).and_then(|it| it.role(&path)) == Some(Role::Object)
+            };
+            if (old.stamp == stamp && !old.is_too_fresh)
+                || (area == Area::Git && old.stamp.size == stamp.size && is_object())
+            {
+                return;
+            }
+        }
+        let old = match found {
+            Some((stamp, area)) => listing.entries.insert(name.into(), merge.entry(stamp, area)),
+            None => listing.entries.remove(name),
+        };
+        if old.is_none() && found.is_none() {
+            return;
+        }
+        listing.sum = None;
+        listing.is_secured = false;
+        listing.is_saved = false;
+        if !found.is_some_and(|(stamp, area)| self.coverage.enters(area, &stamp)) {
+            self.remove_under(&path, merge);
+        }
+        self.note(Difference { path, old }, merge);
+    }
+
+    fn remove_under(&mut self, path: &Path, merge: &mut Merge<'_>) {
+        let under = self
+            .folders
+            .range(path.to_owned()..)
+            .map(|(folder, _)| folder)
+            .take_while(|it| it.starts_with(path));
+        for folder in under.cloned().collect::<Vec<_>>() {
+            let Some(listing) = self.folders.remove(&folder) else { continue };
+            for (name, old) in listing.entries {
+                self.note(Difference { path: folder.join(&*name), old: Some(old) }, merge);
+            }
+            if listing.has_row {
+                self.removed_folders.insert(folder);
+            }
+        }
+    }
+
+    fn note(&mut self, difference: Difference, merge: &mut Merge<'_>) {
+        let Some(differences) = &mut merge.differences else { return };
+        if difference.old.as_ref().is_some_and(|old| old.area == Area::Rebuilt) {
+            self.deleted_rebuilt.push(difference.path);
+        } else {
+            differences.push(difference);
+        }
+    }
+}
+
+/// One refresh.
+struct Merge<'a> {
+    differences: Option<&'a mut Vec<Difference>>,
+    now: i64,
+}
+
+impl Merge<'_> {
+    fn entry(&self, stamp: Stamp, area: Area) -> Entry {
+        Entry { is_too_fresh: stamp.is_too_fresh(self.now), ..Entry::new(stamp, area) }
+    }
+}
+
+impl Coverage {
+    /// Whether an entry is part of the tree. A rebuilt folder is, without what it holds, so that its loss can be told.
+    fn lists(self, area: Area, stamp: &Stamp) -> bool {
+        match area {
+            Area::Source => true,
+            Area::Ignored | Area::Git => self == Self::Everything,
+            Area::Rebuilt => self == Self::Everything && stamp.is_folder(),
+            Area::Own => false,
+        }
+    }
+
+    fn enters(self, area: Area, stamp: &Stamp) -> bool {
+        stamp.is_folder() && area != Area::Rebuilt && self.lists(area, stamp)
     }
 }

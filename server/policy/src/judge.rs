@@ -213,6 +213,13 @@ impl Case<'_> {
                 Thing::Other,
                 Change::Anything,
             ),
+            Access::Irreversible { path, why } => plain(
+                None,
+                &format!("a change to {path} could not be undone, since {why}"),
+                Thing::Path(RuleKind::Irreversible, Path::new(path)),
+                // What changes it is judged by itself.
+                Change::Nothing,
+            ),
             Access::Memory { scope } => {
                 let (mode, reason) = match scope {
                     _ if self.situation.exposure.outside_content => (

@@ -2,9 +2,9 @@
 
 use coderd_protocol::api::SearchHit;
 use coderd_protocol::{SessionId, SessionStatus, SessionSummary};
-use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior, named_params};
+use rusqlite::{Connection, Params, named_params};
 
-use crate::{Receipt, Result, Store, commands};
+use crate::{Receipt, Result, Store, deletion};
 
 /// Ends a word for the index, and takes no room.
 const BREAK: char = '\u{200b}';
@@ -26,7 +26,7 @@ pub struct Filter {
     pub top_level: bool,
     /// Only the subagents of this session, at any depth.
     pub under: Option<SessionId>,
-    /// Only those that sort after the session with this `updated_at` and id.
+    /// Only those that sort after the session with this position and id.
     pub before: Option<(u64, SessionId)>,
     /// How many at most.
     pub limit: u32,
@@ -42,13 +42,18 @@ impl Store {
 
     /// Summaries, the most recently active first.
     pub async fn list(&self, filter: Filter) -> Result<Vec<SessionSummary>> {
+        Ok(self.list_with_positions(filter).await?.into_iter().map(|(_, summary)| summary).collect())
+    }
+
+    /// The same, each with its position in that order, from which a later list can go on.
+    pub async fn list_with_positions(&self, filter: Filter) -> Result<Vec<(u64, SessionSummary)>> {
         // Two statements, because SQLite picks its index before it sees the values.
         let workspace =
             if filter.workspace.is_some() { "workspace = :workspace" } else { ":workspace IS NULL" };
         let under =
             if filter.under.is_some() { format!("parent IN ({FAMILY})") } else { ":root IS NULL".to_owned() };
         let sql = format!(
-            "SELECT summary FROM sessions
+            "SELECT updated_at, summary FROM sessions
              WHERE {workspace} AND {under} AND (NOT :top_level OR parent IS NULL) AND updated_at <= :at AND (updated_at < :at OR id < :id)
                AND (:status IS NULL OR status = :status)
                AND (:tag IS NULL OR :tag IN (SELECT value FROM json_each(summary, '$.tags')))
@@ -66,7 +71,13 @@ impl Store {
                 ":root": filter.under.as_ref().map(SessionId::as_str),
                 ":limit": filter.limit,
             };
-            summaries(connection, &sql, params)
+            let mut select = connection.prepare_cached(&sql)?;
+            let mut listed = Vec::new();
+            for row in select.query_map(params, |row| <(i64, String)>::try_from(row))? {
+                let (position, summary) = row?;
+                listed.push((position.cast_unsigned(), serde_json::from_str(&summary)?));
+            }
+            Ok(listed)
         };
         self.reader.run(job).await
     }
@@ -79,7 +90,9 @@ impl Store {
 
     /// Every folder that is a workspace of some session, or part of one.
     pub async fn folders(&self) -> Result<Vec<String>> {
-        const SQL: &str = "SELECT workspace FROM sessions UNION SELECT value FROM sessions, json_each(summary, '$.addDirs')";
+        const SQL: &str =
+            "SELECT workspace FROM sessions UNION SELECT summary ->> '$.workspace' FROM sessions
+            UNION SELECT value FROM sessions, json_each(summary, '$.addDirs')";
         let job = |connection: &mut Connection| {
             Ok(connection
                 .prepare_cached(SQL)?
@@ -94,7 +107,7 @@ impl Store {
         let job = move |connection: &mut Connection| {
             let mut select = connection.prepare(
                 "SELECT id FROM sessions
-                 WHERE updated_at <= ? AND status = 'idle' AND parent IS NULL AND json_array_length(summary, '$.tags') = 0",
+                 WHERE summary ->> '$.updatedAt' <= ? AND status = 'idle' AND parent IS NULL AND json_array_length(summary, '$.tags') = 0",
             )?;
             let ids = select.query_map([at as i64], |row| row.get::<_, String>(0).map(SessionId::from))?;
             Ok(ids.collect::<rusqlite::Result<_>>()?)
@@ -131,34 +144,45 @@ impl Store {
         self.reader.run(job).await
     }
 
-    /// Removes a session with all that it holds, and gives the space back to the disk.
+    /// Removes a session. What it held stays on the disk until [`Self::purge`].
     pub async fn delete(&self, id: &SessionId, receipt: Option<Receipt>) -> Result<()> {
-        let id = id.to_string();
+        if let Some(reserve) = &self.reserve {
+            reserve.release_if_disk_is_full();
+        }
+        let id = id.clone();
+        self.writer.run(move |connection| deletion::remove(connection, &id, receipt.as_ref())).await
+    }
+
+    /// Erases all that deleted sessions held, and gives the space back to the disk. Other writes come between its steps.
+    pub async fn purge(&self) -> Result<()> {
+        if let Some(reserve) = &self.reserve {
+            reserve.release_if_disk_is_full();
+        }
+        deletion::purge(&self.writer).await
+    }
+
+    /// Notes which folder is at a path. `identity` must stay the same when that is renamed.
+    pub async fn note_folder(&self, path: String, identity: String) -> Result<()> {
+        const SQL: &str =
+            "INSERT INTO folders VALUES (?, ?) ON CONFLICT DO UPDATE SET identity = ?2 WHERE identity != ?2";
         let job = move |connection: &mut Connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let mut session =
-                transaction.prepare_cached("DELETE FROM sessions WHERE id = ? RETURNING key")?;
-            let key: Option<i64> = session.query_row([id], |row| row.get(0)).optional()?;
-            drop(session);
-            for sql in [
-                "DELETE FROM search WHERE rowid IN (SELECT key FROM events WHERE session = ?)",
-                "DELETE FROM events WHERE session = ?",
-                "DELETE FROM blobs WHERE session = ?",
-                "DELETE FROM checklists WHERE session = ?",
-                "DELETE FROM commands WHERE session = ?",
-            ] {
-                transaction.prepare_cached(sql)?.execute([key])?;
-            }
-            if let Some(receipt) = &receipt {
-                commands::insert(&transaction, receipt, None)?;
-            }
-            transaction.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
-            transaction.commit()?;
-            // The journal still has the old pages. A reader may keep it from being emptied, which is no failure.
-            let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+            connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+            connection.prepare_cached(SQL)?.execute((path, identity))?;
             Ok(())
         };
         self.writer.run(job).await
+    }
+
+    /// The paths that a folder has had, and that still have sessions.
+    pub async fn paths_of_folder(&self, identity: String) -> Result<Vec<String>> {
+        const SQL: &str = "SELECT path FROM folders WHERE identity = ? AND EXISTS (SELECT 1 FROM sessions WHERE workspace = path)";
+        let job = move |connection: &mut Connection| {
+            Ok(connection
+                .prepare_cached(SQL)?
+                .query_map([identity], |row| row.get(0))?
+                .collect::<rusqlite::Result<_>>()?)
+        };
+        self.reader.run(job).await
     }
 }
 

@@ -1,170 +1,199 @@
-//! The contents of files, for undo. They have a database of their own, so that copying a large workspace
-//! never holds up the log. Every function here blocks.
+//! The contents of files, for undo. They have a database of their own, so that keeping a large file never holds up the
+//! log. Whatever is stored is stored for a [`Holder`], in the same transaction, so that no clean-up can come between.
+//! Every function here blocks.
 
-use std::io::{Read, Write};
+mod chunks;
+mod database;
+mod holder;
+mod notes;
+mod upkeep;
+
+use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
-use coderd_protocol::event::FileState;
-use flate2::Compression;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+use rusqlite::OptionalExtension;
 
-use crate::{Result, open};
+use self::database::Database;
+pub use self::holder::Holder;
+pub use self::notes::{Notes, Original};
+pub use self::upkeep::Upkeep;
+use crate::Result;
 
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/contents-001.sql")];
+/// While undo data is smaller than this, it is not what fills a disk, and may come closer to doing so.
+const SMALL_STORE_BYTES: u64 = 64 << 20;
+const SMALL_STORE_MIN_FREE: u64 = 16 << 20;
 
-/// A handle to the database, which is opened when it is first needed.
+/// How much is kept, and for how long. Sizes are in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How long a turn's data is kept.
+    pub max_age: Duration,
+    /// The most that all of it may take.
+    pub max_size: u64,
+    /// What it leaves free on the disk.
+    pub min_free: u64,
+    /// The largest file that is copied.
+    pub max_file_size: u64,
+}
+
+/// A handle to the database, which is opened when it is first needed, and to the folder of held files.
 pub struct Contents {
-    path: PathBuf,
-    connection: Mutex<Option<Connection>>,
-}
-
-/// A file's state, and a number that changes whenever the file may have.
-type Stamped = (FileState, i64);
-
-/// One transaction's worth.
-#[derive(Default)]
-pub struct Deposit {
-    contents: Vec<(String, Vec<u8>)>,
-    /// A tracked folder, a path under it, and what is there unless it has gone.
-    pub files: Vec<(String, String, Option<Stamped>)>,
-    /// A session, and a hash that it needs.
-    pub uses: Vec<(String, String)>,
-    /// A session, its call, a path, and what was there before the call. The first for each path stands.
-    pub originals: Vec<(String, u64, String, Option<FileState>)>,
-    /// Whether a power cut may lose it, since more will follow before anything rests on it.
-    pub is_partial: bool,
-}
-
-impl Deposit {
-    /// Adds some contents.
-    pub fn add(&mut self, hash: &str, bytes: &[u8]) {
-        let mut deflater = flate2::write::DeflateEncoder::new(Vec::new(), Compression::fast());
-        self.contents.extend(
-            deflater.write_all(bytes).and_then(|()| deflater.finish()).map(|bytes| (hash.to_owned(), bytes)),
-        );
-    }
-
-    /// Whether it is large enough to be written.
-    pub fn is_full(&self) -> bool {
-        self.files.len() >= 1000
-            || self.contents.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > 4 << 20
-    }
+    database: Database,
+    /// Holds what is kept as files. It is apart from the database, so that no credential is ever in the state folder.
+    folder: PathBuf,
+    limits: Mutex<Limits>,
+    /// The times of the holders that exist now. What they have stored does not expire.
+    live: Mutex<BTreeSet<i64>>,
 }
 
 impl Contents {
-    /// The database at a path.
-    pub fn at(path: PathBuf) -> Self {
-        Self { path, connection: Mutex::default() }
+    /// With no limits, until some are set.
+    pub fn at(database: PathBuf, folder: PathBuf) -> Arc<Self> {
+        let limits =
+            Limits { max_age: Duration::MAX, max_size: u64::MAX, min_free: 0, max_file_size: u64::MAX };
+        let database = Database::at(database, folder.join("files"));
+        Arc::new(Self { database, folder, limits: Mutex::new(limits), live: Mutex::default() })
     }
 
-    fn with<T>(&self, job: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-        let mut slot = self.connection.lock();
-        match &mut *slot {
-            Some(connection) => job(connection),
-            None => job(slot.insert(open::for_writing(&self.path, MIGRATIONS)?)),
+    /// The limits as they are now.
+    pub fn limits(&self) -> Limits {
+        *self.limits.lock()
+    }
+
+    /// Sets the limits. It does not block.
+    pub fn set_limits(&self, limits: Limits) {
+        *self.limits.lock() = limits;
+    }
+
+    /// Something that contents can be stored for: one turn of a session, or a snapshot. It does not block.
+    pub fn holder(self: &Arc<Self>, name: &str) -> Holder {
+        let mut live = self.live.lock();
+        let mut at = now_ms();
+        while !live.insert(at) {
+            at += 1;
         }
+        Holder::new(self.clone(), name.to_owned(), at)
     }
 
-    /// Writes all of a deposit, or none.
-    pub fn store(&self, deposit: Deposit) -> Result<()> {
-        let Deposit { contents, files, uses, originals, is_partial } = deposit;
-        if contents.is_empty() && files.is_empty() && uses.is_empty() && originals.is_empty() {
-            return Ok(());
-        }
-        self.with(|connection| {
-            connection.execute_batch(if is_partial {
-                "PRAGMA synchronous = NORMAL"
-            } else {
-                "PRAGMA synchronous = FULL"
-            })?;
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let prepared = |sql| transaction.prepare_cached(sql);
-            for row in contents {
-                prepared("INSERT OR IGNORE INTO contents VALUES (?, ?)")?.execute(row)?;
-            }
-            for (root, path, seen) in files {
-                match seen {
-                    Some((state, stamp)) => prepared("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)")?
-                        .execute((root, path, &state.hash, serde_json::to_string(&state)?, stamp))?,
-                    None => {
-                        prepared("DELETE FROM files WHERE root = ? AND path = ?")?.execute((root, path))?
-                    }
-                };
-            }
-            for row in uses {
-                prepared("INSERT OR IGNORE INTO uses VALUES (?, ?)")?.execute(row)?;
-            }
-            for (session, call, path, state) in originals {
-                prepared("DELETE FROM originals WHERE session = ? AND call < ?")?
-                    .execute((&session, call as i64))?;
-                prepared("INSERT OR IGNORE INTO originals VALUES (?, ?, ?, ?)")?.execute((
-                    session,
-                    call as i64,
-                    path,
-                    serde_json::to_string(&state)?,
-                ))?;
-            }
-            Ok(transaction.commit()?)
-        })
+    /// The holder of a workspace's snapshot.
+    pub fn snapshot_holder(self: &Arc<Self>, root: &str) -> Holder {
+        self.holder(&snapshot_name(root))
     }
 
-    /// The contents with a hash.
+    /// The folder in which a workspace's snapshot may keep files of its own. It goes with the snapshot.
+    pub fn snapshot_folder(&self, root: &str) -> PathBuf {
+        self.folder.join("snapshots").join(format!("{:.16}", crate::digest(root.as_bytes())))
+    }
+
+    /// What is written down so that a crash loses nothing.
+    pub fn notes(&self) -> Notes<'_> {
+        Notes(&self.database)
+    }
+
+    /// Expiry and erasure.
+    pub fn upkeep(&self) -> Upkeep<'_> {
+        Upkeep(self)
+    }
+
+    /// Makes one transaction of everything that a job stores, which is quicker than one for each thing.
+    pub fn batch<T>(&self, mut job: impl FnMut() -> Result<T>) -> Result<T> {
+        self.database.write(|_| job())
+    }
+
+    /// Makes what has been stored outlast a power cut. It already outlasts the daemon.
+    pub fn flush(&self) -> Result<()> {
+        self.database.flush()
+    }
+
+    /// How often the database has been found damaged and started again. What was stored before then is gone.
+    pub fn restarts(&self) -> u32 {
+        self.database.restarts()
+    }
+
+    /// Where a damaged database was put, if nobody has been told yet. It does not block.
+    pub fn take_damage(&self) -> Option<PathBuf> {
+        self.database.take_damage()
+    }
+
+    /// The file that holds some contents, if they are kept as one.
+    pub fn held(&self, hash: &str) -> Option<PathBuf> {
+        self.database.held_path(hash).filter(|path| path.is_file())
+    }
+
+    /// Whether that file is the user's own file under another name, rather than a copy.
+    pub fn is_link(&self, hash: &str) -> Result<bool> {
+        const SQL: &str = "SELECT 1 FROM held WHERE hash = ? AND inode != 0";
+        self.database.read(|connection| Ok(connection.prepare_cached(SQL)?.exists([hash])?))
+    }
+
+    /// Whether some contents are stored.
+    pub fn has(&self, hash: &str) -> Result<bool> {
+        Ok(self.database.read(|connection| chunks::exists(connection, hash))? || self.held(hash).is_some())
+    }
+
+    /// Some contents that fit in memory. `None` if they are not stored, or are damaged.
     pub fn get(&self, hash: &str) -> Result<Option<Vec<u8>>> {
-        let select = |connection: &mut Connection| {
-            Ok(connection
-                .prepare_cached("SELECT bytes FROM contents WHERE hash = ?")?
-                .query_row([hash], |row| row.get::<_, Vec<u8>>(0))
-                .optional()?)
+        let mut bytes = Vec::new();
+        Ok(self.copy_to(hash, &mut bytes)?.then_some(bytes))
+    }
+
+    /// Writes contents of any size out, and says whether they were all there.
+    pub fn copy_to(&self, hash: &str, output: &mut dyn Write) -> Result<bool> {
+        let row = |hash: &str| self.database.read(|connection| chunks::row(connection, hash));
+        let Some(deflated) = row(hash)? else {
+            let Some(held) = self.held(hash) else { return Ok(false) };
+            std::io::copy(&mut std::fs::File::open(held)?, output)?;
+            return Ok(true);
         };
-        let (Some(deflated), mut bytes) = (self.with(select)?, Vec::new()) else { return Ok(None) };
-        flate2::read::DeflateDecoder::new(&deflated[..]).read_to_end(&mut bytes)?;
-        Ok(Some(bytes).filter(|bytes| crate::digest(bytes) == hash))
-    }
-
-    /// A tracked folder as it was last seen.
-    pub fn files(&self, root: &str, mut each: impl FnMut(String, FileState, i64)) -> Result<()> {
-        self.with(|connection| {
-            let mut select = connection.prepare("SELECT path, state, stamp FROM files WHERE root = ?")?;
-            let mut rows = select.query([root])?;
-            while let Some(row) = rows.next()? {
-                each(row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?)?, row.get(2)?);
-            }
-            Ok(())
-        })
-    }
-
-    /// What a call found at the paths that it is known to have changed.
-    pub fn originals(&self, session: &str, call: u64) -> Result<Vec<(String, Option<FileState>)>> {
-        self.with(|connection| {
-            let mut select =
-                connection.prepare("SELECT path, state FROM originals WHERE session = ? AND call = ?")?;
-            let rows = select
-                .query_map((session, call as i64), |row| Ok((row.get(0)?, row.get::<_, String>(1)?)))?;
-            rows.map(|row| {
-                row.map_err(Into::into).and_then(|(path, state)| Ok((path, serde_json::from_str(&state)?)))
-            })
-            .collect()
-        })
-    }
-
-    /// Forgets some sessions, and the baselines of some folders, and erases what only they needed.
-    pub fn release(&self, sessions: &[String], roots: &[String]) -> Result<()> {
-        if !self.path.exists() {
-            return Ok(());
+        if !deflated.is_empty() {
+            return chunks::inflate(hash, &deflated, output);
         }
-        self.with(|connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            for session in sessions {
-                transaction.execute("DELETE FROM uses WHERE session = ?", [session])?;
-                transaction.execute("DELETE FROM originals WHERE session = ?", [session])?;
+        for chunk in self.database.read(|connection| chunks::pieces(connection, hash))? {
+            let Some(deflated) = row(&chunk)? else { return Ok(false) };
+            if !chunks::inflate(&chunk, &deflated, output)? {
+                return Ok(false);
             }
-            roots.iter().try_for_each(|root| transaction.execute("DELETE FROM files WHERE root = ?", [root]).map(drop))?;
-            transaction.execute("DELETE FROM contents WHERE hash NOT IN (SELECT hash FROM uses UNION ALL SELECT hash FROM files)", [])?;
-            transaction.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
-            transaction.commit()?;
-            let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-            Ok(())
-        })
+        }
+        Ok(true)
+    }
+
+    /// The bytes that all undo data takes, less what it shares with files of the user's.
+    pub fn size(&self) -> Result<u64> {
+        const SQL: &str = "SELECT held_bytes + page_size * (page_count - freelist_count)
+            FROM totals, pragma_page_size, pragma_page_count, pragma_freelist_count";
+        let size: Option<i64> = self.database.read(|connection| {
+            Ok(connection.prepare_cached(SQL)?.query_row([], |row| row.get(0)).optional()?)
+        })?;
+        Ok(size.unwrap_or(0).cast_unsigned())
+    }
+
+    /// Whether the limits allow more data, of which `written` bytes are new to the disk.
+    fn fits(&self, bytes: u64, written: u64) -> Result<bool> {
+        let limits = self.limits();
+        let size = self.size()?.saturating_add(bytes);
+        if size > limits.max_size {
+            return Ok(false);
+        }
+        let disk = fs4::statvfs(self.database.path())?;
+        let mut min_free = limits.min_free.min(disk.total_space() / 5);
+        if size < SMALL_STORE_BYTES {
+            min_free = min_free.min(SMALL_STORE_MIN_FREE);
+        }
+        Ok(written == 0 || disk.available_space() >= min_free.saturating_add(written))
     }
 }
+
+fn snapshot_name(root: &str) -> String {
+    format!("snapshot of {root}")
+}
+
+fn now_ms() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
+}
+
+#[cfg(test)]
+mod tests;

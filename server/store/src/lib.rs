@@ -8,9 +8,11 @@ mod checklists;
 mod commands;
 mod consents;
 mod contents;
+mod deletion;
 mod facts;
 mod log;
 mod open;
+mod shrink;
 mod spending;
 mod worker;
 
@@ -21,7 +23,7 @@ pub use catalog::Filter;
 use coderd_protocol::{Problem, ProblemKind};
 pub use commands::Receipt;
 pub use consents::Consent;
-pub use contents::{Contents, Deposit};
+pub use contents::{Contents, Holder, Limits, Notes, Original, Upkeep};
 pub use log::{Commit, Durability, Page};
 pub use open::cache;
 use sha2::{Digest, Sha256};
@@ -40,9 +42,18 @@ pub struct Store {
 impl Store {
     /// Opens or creates the store in a file, and migrates it after making a backup. Blocks.
     pub fn open(path: &Path) -> Result<Self> {
-        let writer = Worker::spawn("store-write", open::for_writing(path, open::MIGRATIONS)?)?;
+        let reserve = Reserve::beside(path);
+        // Opening takes room for the journal, and the store must open on a full disk in order to be pruned.
+        reserve.release_if_disk_is_full();
+        let writer =
+            Worker::spawn("store-write", open::for_writing(path, open::MIGRATIONS, open::Backup::Make)?)?;
         let reader = Worker::spawn("store-read", open::for_reading(path)?)?;
-        Ok(Self { writer, reader, reserve: Some(Arc::new(Reserve::beside(path))) })
+        Ok(Self { writer, reader, reserve: Some(Arc::new(reserve)) })
+    }
+
+    /// Moves everything from the journal into the store's file, so that a copy of that one file is whole.
+    pub async fn checkpoint(&self) -> Result<()> {
+        self.writer.run(|connection| Ok(connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)).await
     }
 
     /// A store in memory with the trust and grants of one in a file, which is left as it is. Blocks.
@@ -93,21 +104,31 @@ pub enum Error {
     Abandoned,
 }
 
+impl Error {
+    /// Whether SQLite found its file to be damaged.
+    fn is_damage(&self) -> bool {
+        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+        let error = match self {
+            Self::Sqlite(error)
+            | Self::Migration(rusqlite_migration::Error::RusqliteError { err: error, .. }) => error,
+            _ => return false,
+        };
+        matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase))
+    }
+}
+
 /// A result of the store.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
         let hint = match &error {
             Error::Newer { .. } => {
                 return ProblemKind::UnsupportedVersion.because(error.to_string()).advise(
                     "Upgrade coderd, or set CODERD_HOME to another folder. The store was not changed.",
                 );
             }
-            Error::Sqlite(error)
-                if matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) =>
-            {
+            error if error.is_damage() => {
                 "Restore store.db in coderd's state folder from a backup, or move it away to start afresh."
             }
             _ => {

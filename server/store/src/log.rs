@@ -11,6 +11,8 @@ use crate::{Receipt, Result, Store, catalog, commands, spending};
 pub enum Durability {
     /// The death of the process. It reaches the disk with the next commit that is flushed.
     Crash,
+    /// A full disk too, by giving up the reserve. For the record of what a call has changed.
+    CrashOrFullDisk,
     /// A power cut too. For whatever is acknowledged to a client, or precedes an effect.
     PowerCut,
     /// A full disk too, by giving up the reserve. For the end of a turn.
@@ -55,7 +57,9 @@ impl Store {
         let reserve = self.reserve.clone();
         let job = move |connection: &mut Connection| {
             match (write(connection, &commit), reserve) {
-                (Err(_), Some(reserve)) if commit.durability == Durability::FullDisk => {
+                (Err(_), Some(reserve))
+                    if matches!(commit.durability, Durability::CrashOrFullDisk | Durability::FullDisk) =>
+                {
                     reserve.release();
                     write(connection, &commit)?;
                 }
@@ -88,15 +92,20 @@ impl Store {
 
 fn write(connection: &mut Connection, commit: &Commit) -> Result<()> {
     connection.execute_batch(match commit.durability {
-        Durability::Crash => "PRAGMA synchronous = NORMAL",
+        Durability::Crash | Durability::CrashOrFullDisk => "PRAGMA synchronous = NORMAL",
         Durability::PowerCut | Durability::FullDisk => "PRAGMA synchronous = FULL",
     })?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let summary = &commit.summary;
     let session: i64 = transaction
         .prepare_cached(
-            "INSERT INTO sessions (id, workspace, status, updated_at, head, summary, parent) VALUES (?, ?, ?, ?, ?, ?, ?)
-             ON CONFLICT (id) DO UPDATE SET status = ?3, updated_at = ?4, head = ?5, summary = ?6
+            // A key is not used again while a deleted session's rows still have it. `updated_at` only ever grows, so
+            // that the session that was active last comes first, whatever the clock does.
+            "INSERT INTO sessions (key, id, workspace, status, updated_at, head, summary, parent)
+             VALUES (1 + max(ifnull((SELECT max(key) FROM sessions), 0), ifnull((SELECT max(key) FROM deleted), 0)),
+                     ?1, ?2, ?3, max(?4, 1 + ifnull((SELECT max(updated_at) FROM sessions), 0)), ?5, ?6, ?7)
+             ON CONFLICT (id) DO UPDATE SET workspace = ?2, status = ?3, head = ?5, summary = ?6,
+                 updated_at = iif(summary ->> '$.updatedAt' = ?4, updated_at, excluded.updated_at)
              RETURNING key",
         )?
         .query_row(

@@ -12,7 +12,8 @@ use rusqlite_migration::{M, Migrations};
 use crate::{Error, Result};
 
 /// A store's format is the number of these that it has been through. Only ever append.
-pub(crate) const MIGRATIONS: &[&str] = &[include_str!("../migrations/001.sql")];
+pub(crate) const MIGRATIONS: &[&str] =
+    &[include_str!("../migrations/001.sql"), include_str!("../migrations/002.sql")];
 
 /// For connections that last as long as the daemon. The system caches the file anyway, and can take that back.
 const SMALL_CACHE: &str = "PRAGMA cache_size = -256";
@@ -20,7 +21,14 @@ const SMALL_CACHE: &str = "PRAGMA cache_size = -256";
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 const RESERVE_BYTES: usize = 512 << 10;
 
-pub(crate) fn for_writing(path: &Path, migrations: &[&str]) -> Result<Connection> {
+/// Whether a database is copied before it is migrated.
+#[derive(PartialEq)]
+pub(crate) enum Backup {
+    Make,
+    Skip,
+}
+
+pub(crate) fn for_writing(path: &Path, migrations: &[&str], backup: Backup) -> Result<Connection> {
     // SQLite gives its journal the mode of the file. This handle closes before SQLite takes its locks.
     drop(owner_only(path)?);
     let migrating = owner_only(&path.with_extension("lock"))?;
@@ -34,7 +42,7 @@ pub(crate) fn for_writing(path: &Path, migrations: &[&str]) -> Result<Connection
     }
     if found == 0 {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
-    } else if found < known {
+    } else if found < known && backup == Backup::Make {
         let backup = path.with_extension(format!("format-{found}.backup"));
         owner_only(&backup)?.set_len(0)?;
         connection.execute("VACUUM INTO ?", [backup.to_string_lossy()])?;
@@ -44,16 +52,17 @@ pub(crate) fn for_writing(path: &Path, migrations: &[&str]) -> Result<Connection
     }
     connection.execute_batch(SMALL_CACHE)?;
     connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608;")?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(48);
     Ok(connection)
 }
 
 /// A database that holds nothing that can't be made again. Its name must change when its schema does. Blocks.
 pub fn cache(path: &Path, schema: &str) -> Result<Connection> {
-    let mut connection = if path.exists() { Connection::open(path)? } else { for_writing(path, &[schema])? };
+    let mut connection =
+        if path.exists() { Connection::open(path)? } else { for_writing(path, &[schema], Backup::Make)? };
     connection.busy_timeout(LOCK_WAIT)?;
     if connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == 0 {
-        connection = for_writing(path, &[schema])?;
+        connection = for_writing(path, &[schema], Backup::Make)?;
     }
     connection.execute_batch(
         "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -2048",
@@ -107,11 +116,18 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
     Ok(Migrations::new(migrations.iter().copied().map(M::up).collect()).to_latest(connection)?)
 }
 
-fn owner_only(path: &Path) -> io::Result<File> {
+pub(crate) fn owner_only(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create(true).truncate(false).open(path)
+}
+
+pub(crate) fn owner_only_folder(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
 }
 
 /// Disk space held back, so that a turn that fills the disk can still record that it failed.
@@ -128,9 +144,22 @@ impl Reserve {
 
     /// Takes the space, unless it is held already or there is none.
     pub(crate) fn hold(&self) {
-        if !self.held.swap(true, Ordering::Relaxed)
+        // It must not take the last of the room that its release has just made.
+        let has_room = || {
+            fs4::available_space(self.path.with_file_name(""))
+                .is_ok_and(|free| free > 4 * RESERVE_BYTES as u64)
+        };
+        if !self.held.load(Ordering::Relaxed)
+            && has_room()
+            && !self.held.swap(true, Ordering::Relaxed)
             && owner_only(&self.path).and_then(|mut file| file.write_all(&vec![b'r'; RESERVE_BYTES])).is_err()
         {
+            self.release();
+        }
+    }
+
+    pub(crate) fn release_if_disk_is_full(&self) {
+        if fs4::available_space(&self.path).is_ok_and(|free| free < RESERVE_BYTES as u64) {
             self.release();
         }
     }
@@ -158,8 +187,8 @@ mod tests {
     fn a_migration_leaves_a_backup_of_the_old_format() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("store.db");
-        for_writing(&path, &[FIRST]).unwrap();
-        for_writing(&path, &[FIRST, "ALTER TABLE t ADD b DEFAULT 8"]).unwrap();
+        for_writing(&path, &[FIRST], Backup::Make).unwrap();
+        for_writing(&path, &[FIRST, "ALTER TABLE t ADD b DEFAULT 8"], Backup::Make).unwrap();
         assert_eq!(row(&path), [7, 8]);
         assert_eq!(row(&dir.path().join("store.format-1.backup")), [7]);
     }
@@ -168,9 +197,9 @@ mod tests {
     fn a_failed_migration_changes_nothing() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("store.db");
-        for_writing(&path, &[FIRST]).unwrap();
-        assert!(for_writing(&path, &[FIRST, "DELETE FROM t; nonsense"]).is_err());
+        for_writing(&path, &[FIRST], Backup::Make).unwrap();
+        assert!(for_writing(&path, &[FIRST, "DELETE FROM t; nonsense"], Backup::Make).is_err());
         assert_eq!(row(&path), [7]);
-        for_writing(&path, &[FIRST]).unwrap();
+        for_writing(&path, &[FIRST], Backup::Make).unwrap();
     }
 }

@@ -90,14 +90,15 @@ pub(crate) fn action(title: String, mut rewrites: Vec<Rewrite>, output: String, 
         rewrites.iter().zip(&texts).map(|(it, [old, new])| (&it.target, old.as_deref(), new.as_deref())),
         context,
     );
-    let was_known = |it: &&Rewrite| {
-        it.before.as_deref().is_none_or(|old| context.seen.get(&it.target.key()) == Some(&hash(old)))
+    let now_seen = |it: &Rewrite| {
+        let is_whole = match &it.before {
+            Some(old) => context.seen.get(&it.target.key()).filter(|seen| seen.hash == hash(old))?.is_whole,
+            // It may have been moved here, unread.
+            None => rewrites.iter().all(|other| other.after.is_some()),
+        };
+        Some(SeenFile::new(it.target.key(), hash(it.after.as_ref()?)).whole(is_whole.then_some(true)))
     };
-    let also_seen = rewrites
-        .iter()
-        .filter(was_known)
-        .filter_map(|it| Some(SeenFile::new(it.target.key(), hash(it.after.as_ref()?))))
-        .collect();
+    let also_seen = rewrites.iter().filter_map(now_seen).collect();
     let diff = Some(diff(&rewrites, context)).filter(|it| !it.is_empty());
     let (outcome, backend) =
         (Outcome { diff: diff.clone(), also_seen, ..Outcome::text(output) }, context.backend.clone());

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use coderd_exec::{Admission, OnOutput, ShellState};
+use coderd_exec::{Admission, Intent, OnOutput, Reply, ShellState};
 use coderd_policy::{CheckPart, Script};
 use coderd_protocol::api::Selection;
 use coderd_protocol::event::{Access, Image, Question, SeenFile, Source, Todo, ToolErrorCode};
@@ -170,6 +170,9 @@ pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
 /// Asks for an access that a running call did not declare.
 pub type Further = Arc<dyn Fn(Access) -> Admission + Send + Sync>;
 
+/// Keeps a file that a command is about to change, and then replies. It asks through the last argument if it can't.
+pub type BeforeChange = Arc<dyn Fn(Intent, Reply, Further) + Send + Sync>;
+
 /// What the agent gives a running call.
 pub struct Handle {
     /// A number that is new to the session, which names a command's job and output.
@@ -180,6 +183,8 @@ pub struct Handle {
     pub on_output: OnOutput,
     /// Asks for further accesses, for as long as anything that it started lives.
     pub further: Further,
+    /// Present if the call's command is to be stopped before each change to a file.
+    pub before_change: Option<BeforeChange>,
     /// Asks the user something while it runs.
     pub ask: coderd_mcp::Ask,
 }
@@ -213,6 +218,8 @@ pub struct Outcome {
     pub shell: Option<ShellState>,
     /// Whether `output` holds all that a command printed, so that its spool can go once this is stored.
     pub spool_is_spare: bool,
+    /// The job whose processes did its work, if that is not a job of its own.
+    pub job: Option<u64>,
     /// Whether it is no outcome at all: the work goes on, and the call stays open.
     pub is_pending: bool,
 }

@@ -18,6 +18,8 @@ pub(crate) struct Original {
     /// `None` if it is binary.
     pub(crate) text: Option<Text>,
     hash: String,
+    /// Whether the model has seen all of it.
+    pub(crate) is_seen_whole: bool,
 }
 
 /// If policy refuses a change to a file outright, an action that only declares it, so that nothing of the
@@ -37,7 +39,9 @@ pub(crate) fn original(target: &Target, context: &Context) -> Result<Option<Orig
     };
     let hash = hash(&bytes);
     match context.seen.get(&target.key()) {
-        Some(seen) if *seen == hash => Ok(Some(Original { text: Text::decode(&bytes), hash })),
+        Some(seen) if seen.hash == hash => {
+            Ok(Some(Original { text: Text::decode(&bytes), hash, is_seen_whole: seen.is_whole }))
+        }
         Some(_) => Err(changed(target)),
         None => Err(Failure::new(
             ToolErrorCode::StaleRead,
@@ -70,7 +74,8 @@ pub(crate) fn plan(
         Some(_) => format!("Changed {}.{remark}\n{}", target.shown, shortened(&patch, MAX_SHOWN_DIFF)),
     };
     let patch = Some(patch).filter(|patch| !patch.is_empty());
-    let seen = SeenFile::new(target.key(), hash(&bytes));
+    let is_known_whole = original.as_ref().is_none_or(|original| original.is_seen_whole);
+    let seen = SeenFile::new(target.key(), hash(&bytes)).whole(is_known_whole.then_some(true));
     let expected = original.map(|original| original.hash);
     let is_same = expected.as_ref() == Some(&seen.hash);
     let outcome = Outcome { diff: patch.clone(), seen: Some(seen), ..Outcome::text(output) };

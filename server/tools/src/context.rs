@@ -30,8 +30,8 @@ pub struct Context {
     pub shell: Arc<ShellState>,
     /// The variables as the client gave them, with nothing that a command has exported.
     pub client_env: Arc<BTreeMap<String, String>>,
-    /// The hash of each file as the model last saw it.
-    pub seen: Arc<HashMap<String, String>>,
+    /// Each file as the model last saw it.
+    pub seen: Arc<HashMap<String, crate::Seen>>,
     /// The files that are pinned.
     pub pins: Vec<String>,
     /// The settings, for timeouts and limits.
@@ -208,8 +208,15 @@ impl Context {
         }
     }
 
-    /// Text from the model, with the secrets of `file` back in the place of their masks.
+    /// Text from the model, with the secrets of `file` back in the place of their masks. It fails on any mark of ours
+    /// that stands for text which the model has not seen.
     pub(crate) fn unmask(&self, text: &str, file: &str) -> Result<String, Failure> {
+        if let Some(mark) = crate::read::cut_marks(text).find(|mark| !file.contains(mark)) {
+            return Err(Failure::invalid(format!(
+                "Not done: `{mark}` is not part of the file. It marks a line that was too long to show, and the rest of that \
+                 line would be lost. Use edit, with an `old` from the part that you were shown."
+            )));
+        }
         self.masker.unmask(text, file).map(Into::into).map_err(|mask| {
             let message = format!("Not done: {mask} is a mask for a secret that you can't see. It can only be kept, with edit or write, in the file that has it.");
             Failure::new(ToolErrorCode::InvalidArguments, message)

@@ -35,6 +35,7 @@ mod read;
 mod registry;
 mod remote;
 mod search;
+mod seen;
 mod shell;
 mod skill;
 mod small;
@@ -51,7 +52,7 @@ mod write;
 
 pub use ask::answered;
 pub use backend::Backend;
-pub use call::{Action, Asking, Failure, Further, Handle, Outcome, Plan, Prepared, unblock};
+pub use call::{Action, Asking, BeforeChange, Failure, Further, Handle, Outcome, Plan, Prepared, unblock};
 pub use context::{Context, Sandbox};
 pub use history::Recall;
 pub use mcp::{Servers, content as mcp_content};
@@ -61,6 +62,7 @@ pub use registry::{
     runs_command, stands_in_for,
 };
 pub use remote::{FLAG as FILES_FLAG, serve as serve_files};
+pub use seen::Seen;
 pub use shell::cut_off;
 pub use small::offered_to_small;
 pub use task::Task;

@@ -80,7 +80,7 @@ impl Python {
     async fn run(
         self,
         program: &str,
-        Handle { cancel, further, .. }: Handle,
+        Handle { cancel, further, before_change, .. }: Handle,
         context: &Context,
     ) -> Result<Outcome, Failure> {
         let (shell, mut slot) = (&context.backend.shell, context.backend.interpreter.lock().await);
@@ -94,11 +94,19 @@ impl Python {
                 } else {
                     "This is a new interpreter."
                 };
-                (Interpreter::start(program, Gate::for_command(further.clone()), context).await?, Some(note))
+                (
+                    Interpreter::start(
+                        program,
+                        Gate::for_command(further.clone(), before_change.clone()),
+                        context,
+                    )
+                    .await?,
+                    Some(note),
+                )
             }
         };
         let Interpreter { gate, mark, printed, endings, .. } = &mut interpreter;
-        gate.serve(further, shell, None);
+        gate.serve_command(further, before_change, shell);
         shell.tell(JOB, format!("{}\n", json!([mark, self.code]))).await;
         let limit = Duration::from_secs_f64(shell::seconds(self.timeout, context));
         let (mut outcome, is_alive) = match gate.within(limit, &cancel, endings.recv()).await {
@@ -119,6 +127,7 @@ impl Python {
             confine::remarks(it, gate.take_refusals(), &outcome.output, outcome.error.is_some())
         });
         let remarks: Vec<_> = refusals.chain(Some(why).filter(|it| !it.is_empty())).collect();
+        outcome.job = Some(JOB);
         if is_alive {
             *slot = Some(interpreter);
         } else {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use coderd_protocol::event::{Image, SeenFile, ToolErrorCode};
+use coderd_protocol::event::{Image, SeenFile, SeenLines, ToolErrorCode};
 use coderd_protocol::text;
 use coderd_workspace::{Text, hash, lines};
 use serde::Deserialize;
@@ -17,6 +17,8 @@ use crate::{Action, Backend, Context, Failure, Outcome, Plan};
 const MAX_LINES: usize = 2000;
 const MAX_LINE_BYTES: usize = 2000;
 const MAX_BYTES: usize = 48 << 10;
+/// Follows the start of a line that is too long to show. Its length and ` bytes]` come next.
+const CUT_MARK: &str = "[line cut; it has ";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,13 +64,15 @@ fn folder(backend: &Backend, target: &Target, window: Range<usize>) -> Result<Ou
 fn file(context: &Context, target: &Target, window: Range<usize>) -> Result<Outcome, Failure> {
     let Context { backend, masker, toolbox, .. } = context;
     let mut bytes = backend.load(&target.path).map_err(|error| target.failure(&error))?;
-    let seen = Some(SeenFile::new(target.key(), hash(&bytes)));
+    let mut seen = SeenFile::new(target.key(), hash(&bytes));
+    // The text of a PDF is not all that it holds.
+    let is_pdf = coderd_convert::is_pdf(&bytes);
     if Image::media_type(&BASE64_STANDARD.encode(&bytes[..bytes.len().min(12)])).is_some()
         && bytes.contains(&0)
     {
-        return picture(target, &bytes).map(|outcome| Outcome { seen, ..outcome });
+        return picture(target, &bytes).map(|outcome| Outcome { seen: Some(seen), ..outcome });
     }
-    if coderd_convert::is_pdf(&bytes) {
+    if is_pdf {
         let text = tokio::runtime::Handle::current().block_on(toolbox.converter.pdf(&bytes));
         bytes = text
             .map_err(|why| Failure::unsupported(format!("Can't read {}: {why}.", target.shown)))?
@@ -78,15 +82,27 @@ fn file(context: &Context, target: &Target, window: Range<usize>) -> Result<Outc
     let Some(text) = Text::decode(&bytes) else {
         let output =
             format!("{} is a binary file of {} bytes, so it is not shown.", target.shown, bytes.len());
-        return Ok(Outcome { seen, ..Outcome::text(output) });
+        return Ok(Outcome { seen: Some(seen), ..Outcome::text(output) });
     };
     let total = lines(&text.content).count();
     if window.start >= total.max(1) {
         let message = format!("{} has only {total} lines. Use a smaller offset.", target.shown);
         return Err(Failure::new(ToolErrorCode::InvalidArguments, message));
     }
-    let (listing, end) = numbered(&masker.mask(&text.format.show(&text.content)), window.clone());
-    Ok(Outcome { seen, ..Outcome::text(listing + &footer("lines", window.start..end, total)) })
+    let readable = text.format.show(&text.content);
+    let shown = masker.mask(&readable);
+    let (listing, end) = numbered(&shown, window.clone());
+    let is_cut = lines(&shown).take(end).skip(window.start).any(|(line, _)| line.len() > MAX_LINE_BYTES);
+    if !is_cut && !is_pdf {
+        // A mask may stand for several lines.
+        let shown_total = lines(&shown).count();
+        if window.start == 0 && end >= shown_total {
+            seen.whole = Some(true);
+        } else {
+            seen.lines = Some(SeenLines::new(window.start as u32, end as u32, shown_total as u32));
+        }
+    }
+    Ok(Outcome { seen: Some(seen), ..Outcome::text(listing + &footer("lines", window.start..end, total)) })
 }
 
 fn picture(target: &Target, bytes: &[u8]) -> Result<Outcome, Failure> {
@@ -106,9 +122,20 @@ pub(crate) fn numbered(text: &str, window: Range<usize>) -> (String, usize) {
     fill(lines(text).map(|(body, _)| body), window, |index, line| {
         let mut shown = format!("{}\t{}", index + 1, text::head(line, MAX_LINE_BYTES));
         if line.len() > MAX_LINE_BYTES {
-            let _ = write!(shown, "… [line cut; it has {} bytes]", line.len());
+            let _ = write!(shown, "… {CUT_MARK}{} bytes]", line.len());
         }
         shown
+    })
+}
+
+/// The marks of cut lines in a text.
+pub(crate) fn cut_marks(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices(CUT_MARK).filter_map(|(start, _)| {
+        let from_mark = text.split_at(start).1;
+        let number = from_mark.strip_prefix(CUT_MARK)?;
+        let rest = number.trim_start_matches(|it: char| it.is_ascii_digit());
+        let after = rest.strip_prefix(" bytes]")?;
+        (rest.len() < number.len()).then(|| from_mark.split_at(from_mark.len() - after.len()).0)
     })
 }
 

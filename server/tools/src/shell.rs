@@ -168,7 +168,10 @@ struct Job {
 }
 
 impl Job {
-    async fn run(self, Handle { id, cancel, on_output, further, .. }: Handle) -> Result<Outcome, Failure> {
+    async fn run(
+        self,
+        Handle { id, cancel, on_output, further, before_change, .. }: Handle,
+    ) -> Result<Outcome, Failure> {
         let Self {
             call: Shell { command, timeout, background, expose, .. },
             state,
@@ -180,7 +183,7 @@ impl Job {
         let (shell, masker, cwd) = (&context.backend.shell, context.masker.clone(), state.cwd.clone());
         let on_output = if background { Box::new(|_: &[u8]| {}) } else { on_output };
         let filter = Box::new(move |buffer: &mut Vec<u8>, is_end| masker.release(buffer, is_end));
-        let gate = Gate::for_command(further);
+        let gate = Gate::for_command(further, before_change);
         let confinement = sandbox.as_ref().map(|it| it.confinement(&gate, expose, &context));
         let started = shell
             .start(Launch { id, command, state, fixed, confinement, filter, background, on_output })

@@ -1,10 +1,10 @@
-//! The connections of a command or a tool: each is put to policy, and what comes of that is kept for the model.
+//! What a command or a tool asks for while it runs, which is mostly connections: each is put to policy, and what comes of that is kept for the model.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use coderd_exec::{Egress, Outlet, Shell};
+use coderd_exec::{Answer, Egress, OnIntent, Outlet, Shell};
 use coderd_protocol::event::{Access, ToolErrorCode};
 use coderd_web::Url;
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Context, Failure, Further};
+use crate::{BeforeChange, Context, Failure, Further};
 
 const MAX_REFUSALS: usize = 5;
 
@@ -26,6 +26,7 @@ pub(crate) struct Gate {
 
 struct Caller {
     further: Further,
+    before_change: Option<BeforeChange>,
     /// Whose `localhost` comes before the machine's.
     shell: Weak<Shell>,
     /// If present, no other host is even asked about.
@@ -39,6 +40,14 @@ struct Traffic {
     failure: Option<String>,
     /// The hosts that have been allowed, where that lasts from one call to the next.
     passed: Option<HashSet<(String, u16)>>,
+}
+
+impl Traffic {
+    fn note_refusal(&mut self, refusal: String) {
+        if self.refusals.len() < MAX_REFUSALS && !self.refusals.contains(&refusal) {
+            self.refusals.push(refusal);
+        }
+    }
 }
 
 /// A URL's host as policy knows it.
@@ -57,15 +66,20 @@ impl Gate {
         Arc::new(Self { name, caller: Mutex::new(caller), traffic: watch::Sender::default() })
     }
 
-    pub(crate) fn for_command(further: Further) -> Arc<Self> {
-        Self::new("The sandbox", Caller { further, shell: Weak::new(), only: None })
+    pub(crate) fn for_command(further: Further, before_change: Option<BeforeChange>) -> Arc<Self> {
+        Self::new("The sandbox", Caller { further, before_change, shell: Weak::new(), only: None })
     }
 
     /// `shell` is there if its servers may be reached. With `remembers`, a host is asked about once.
     pub(crate) fn for_tool(further: Further, shell: Option<&Arc<Shell>>, remembers: bool) -> Arc<Self> {
         let gate = Self::new(
             "Policy",
-            Caller { further, shell: shell.map(Arc::downgrade).unwrap_or_default(), only: None },
+            Caller {
+                further,
+                before_change: None,
+                shell: shell.map(Arc::downgrade).unwrap_or_default(),
+                only: None,
+            },
         );
         gate.traffic.send_modify(|traffic| traffic.passed = remembers.then(HashSet::new));
         gate
@@ -73,7 +87,45 @@ impl Gate {
 
     /// From now on, connections are another call's.
     pub(crate) fn serve(&self, further: Further, shell: &Arc<Shell>, only: Option<Vec<String>>) {
-        *self.caller.lock() = Caller { further, shell: Arc::downgrade(shell), only };
+        *self.caller.lock() = Caller { further, before_change: None, shell: Arc::downgrade(shell), only };
+    }
+
+    /// From now on, a command's connections and changes are another call's.
+    pub(crate) fn serve_command(
+        &self,
+        further: Further,
+        before_change: Option<BeforeChange>,
+        shell: &Arc<Shell>,
+    ) {
+        *self.caller.lock() = Caller { further, before_change, shell: Arc::downgrade(shell), only: None };
+    }
+
+    /// What hears of a command's changes before they happen, if its call has asked to.
+    pub(crate) fn on_intent(self: &Arc<Self>) -> Option<OnIntent> {
+        self.caller.lock().before_change.as_ref()?;
+        let gate = self.clone();
+        Some(Arc::new(move |intent, reply| {
+            let Some(before_change) = gate.caller.lock().before_change.clone() else {
+                return reply(Answer::Refuse);
+            };
+            let gate = gate.clone();
+            before_change(intent, reply, Arc::new(move |access| Box::pin(gate.clone().admit_change(access))));
+        }))
+    }
+
+    async fn admit_change(self: Arc<Self>, access: Access) -> Result<(), String> {
+        let further = self.caller.lock().further.clone();
+        self.traffic.send_modify(|traffic| traffic.waiting += 1);
+        let answer = further(access.clone()).await;
+        self.traffic.send_modify(|traffic| {
+            traffic.waiting -= 1;
+            if let Err(reason) = &answer {
+                traffic.note_refusal(format!(
+                    "It was not allowed to {access}: {reason}. Don't try that another way."
+                ));
+            }
+        });
+        answer
     }
 
     pub(crate) fn egress(self: &Arc<Self>, context: &Context) -> Egress {
@@ -121,12 +173,9 @@ impl Gate {
             } else {
                 ""
             };
-            let refusal = answer.as_ref().err().filter(|it| !it.is_empty());
-            let refusal =
-                refusal.map(|reason| format!("{} blocked {host}:{port}: {reason}.{aside}", self.name));
-            traffic.refusals.extend(
-                refusal.filter(|it| traffic.refusals.len() < MAX_REFUSALS && !traffic.refusals.contains(it)),
-            );
+            if let Some(reason) = answer.as_ref().err().filter(|it| !it.is_empty()) {
+                traffic.note_refusal(format!("{} blocked {host}:{port}: {reason}.{aside}", self.name));
+            }
         });
         answer
     }

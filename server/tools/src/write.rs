@@ -16,8 +16,7 @@ pub(crate) struct Write {
 
 impl Tool for Write {
     const NAME: &str = "write";
-    const DESCRIPTION: &str =
-        "Create a file and its folders, or replace one that you have read. For part of a file, use edit.";
+    const DESCRIPTION: &str = "Create a file and its folders, or replace one that you have read whole. For part of a file, use edit.";
     const PARAMETERS: &str = r#"{"type":"object","properties":{"path":{"type":"string"},"content":{"type":"string"}},"required":["path","content"]}"#;
     const READS_ONLY: bool = false;
     type Arguments = Self;
@@ -28,6 +27,19 @@ impl Tool for Write {
             return Ok(plan);
         }
         let original = change::original(&target, context)?;
+        if let Some(original) = original.as_ref().filter(|original| !original.is_seen_whole) {
+            let advice = match original.text {
+                Some(_) => {
+                    "Use edit, or read the rest first. One with a line that is too long to show can only be edited"
+                }
+                None => "It is not text. If it is to go, delete it first",
+            };
+            let message = format!(
+                "Nothing was written: you have not seen all of {}, and this would replace it. {advice}.",
+                target.shown
+            );
+            return Err(Failure::new(ToolErrorCode::StaleRead, message));
+        }
         let old = original.as_ref().and_then(|original| original.text.as_ref());
         let content = context.unmask(&content, old.map_or("", |old| &old.content))?;
         let content = match old {

@@ -4,9 +4,12 @@
 //! Every function here blocks.
 
 mod edit;
+pub mod git;
+mod parallel;
 pub mod patch;
 mod paths;
 mod pin;
+mod restore;
 mod save;
 mod text;
 mod walk;
@@ -18,8 +21,10 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use edit::{EditError, Edited, replace, rewrite};
+pub use parallel::in_parallel;
 pub use paths::{find_root, resolve};
-pub use pin::open;
+pub use pin::{Pinned, open, pin};
+pub use restore::{Source, flush, restore};
 pub use save::{Replacement, SaveError, recover, rename, replace_entry, save};
 use sha2::{Digest, Sha256};
 pub use text::{Format, Text, lines};
@@ -62,7 +67,13 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Names a file's contents: their SHA-256, in hex.
 pub fn hash(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&Sha256::digest(bytes))
+}
+
+/// Some bytes in lower-case hex.
+pub fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 
 /// A unified diff of one file. `old` is `None` if the file is new.

@@ -7,8 +7,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 /// A path that leads into the very folder that it did when it was pinned.
-pub(crate) struct Pinned {
-    pub(crate) path: PathBuf,
+pub struct Pinned {
+    /// The path to use in its place, for as long as this is held.
+    pub path: PathBuf,
     _folder: Option<File>,
 }
 
@@ -50,7 +51,7 @@ pub(crate) fn options() -> std::fs::OpenOptions {
 }
 
 /// Pins a resolved path, first making its folders if asked to.
-pub(crate) fn pin(path: &Path, creates_folders: bool) -> io::Result<Pinned> {
+pub fn pin(path: &Path, creates_folders: bool) -> io::Result<Pinned> {
     let Some((folder, name)) = path.parent().zip(path.file_name()) else {
         return Ok(Pinned { path: path.to_owned(), _folder: None });
     };

@@ -199,7 +199,7 @@ fn stage(path: &Path, purpose: &str, parts: &[&[u8]], like: Option<&Metadata>) -
 }
 
 #[cfg(unix)]
-fn copy_owner_and_attributes(path: &Path, metadata: &Metadata, to: &File) -> io::Result<()> {
+pub(crate) fn copy_owner_and_attributes(path: &Path, metadata: &Metadata, to: &File) -> io::Result<()> {
     use std::os::unix::fs::{MetadataExt, fchown};
 
     use xattr::FileExt;
@@ -255,13 +255,13 @@ fn is_torn(current: &[u8], old: &[u8], new: &[u8]) -> bool {
 }
 
 /// A name that recovery can work out again, and that fits however long the file's own is.
-fn beside(path: &Path, purpose: &str) -> PathBuf {
+pub(crate) fn beside(path: &Path, purpose: &str) -> PathBuf {
     let name = hash(path.file_name().unwrap_or_default().as_encoded_bytes());
     path.with_file_name(format!(".coderd-{name:.12}.{purpose}"))
 }
 
 /// Keeps two sessions from both passing the check and then both writing.
-fn lock(path: &Path) -> MutexGuard<'static, ()> {
+pub(crate) fn lock(path: &Path) -> MutexGuard<'static, ()> {
     static STRIPES: [Mutex<()>; 32] = [const { Mutex::new(()) }; 32];
     let mut hasher = DefaultHasher::new();
     path.hash(&mut hasher);

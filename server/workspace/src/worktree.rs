@@ -2,7 +2,6 @@
 //!
 //! Commands can write its `HEAD`, its index and its branch, so none of those is believed or followed. Everything blocks.
 
-mod git;
 mod land;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,21 +10,11 @@ use std::path::{Path, PathBuf};
 
 pub use land::{Merged, Moved};
 
-use self::git::Git;
+pub use crate::git::Error;
+use crate::git::Git;
 
 /// In a worktree's own folder of the repository: the names of the ignored files that it was given.
 const COPIED: &str = "copied";
-
-/// What went wrong, in a sentence.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self(error.to_string())
-    }
-}
 
 /// A worktree.
 #[derive(Clone)]
@@ -87,10 +76,7 @@ impl Checkout {
         env: BTreeMap<String, String>,
     ) -> Result<(Self, Origin), Error> {
         let git = Git::at(source, &env);
-        let repository = git.run(&["rev-parse", "--path-format=absolute", "--git-common-dir"]);
-        let repository = crate::resolve(
-            repository.map_err(|it| Error(format!("it needs a git repository ({it})")))?.as_ref(),
-        )?;
+        let repository = Self::repository_of(source, &env)?;
         let base =
             git.commit_of("HEAD").ok_or_else(|| Error("the repository has no commit yet".to_owned()))?;
         let head = git.run(&["symbolic-ref", "--quiet", "HEAD"]).ok();
@@ -113,6 +99,19 @@ impl Checkout {
             return this.remove().and(Err(error));
         }
         Ok((this, origin))
+    }
+
+    /// The git folder that a checkout shares with all of its worktrees.
+    pub fn repository_of(checkout: &Path, env: &BTreeMap<String, String>) -> Result<PathBuf, Error> {
+        let folder = Git::at(checkout, env).run(&["rev-parse", "--path-format=absolute", "--git-common-dir"]);
+        let folder = folder.map_err(|it| Error(format!("it needs a git repository ({it})")))?;
+        Ok(crate::resolve(folder.as_ref())?)
+    }
+
+    /// Has its `.git` file name the repository where that is now.
+    pub fn reconnect(&self) -> Result<(), Error> {
+        let line = format!("gitdir: {}\n", self.own_folder().display());
+        Ok(crate::replace_entry(&self.path.join(".git"), crate::Replacement::File(line.as_bytes(), 0o644))?)
     }
 
     fn copy_ignored(&self, git: &Git<'_>, source: &Path, globs: &[String]) -> Result<(), Error> {

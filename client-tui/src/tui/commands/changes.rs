@@ -1,5 +1,7 @@
 //! Commands about what a session has changed. Each that takes something back shows what it would do first.
 
+use std::path::Path;
+
 use coderd_protocol::api::*;
 use coderd_protocol::event::{Attribution, Check};
 use coderd_protocol::{SessionId, TurnId};
@@ -72,7 +74,16 @@ impl App {
         match report.outcome {
             UndoOutcome::Applied if verb == "revert" => self.say("Reverted. u brings it back."),
             UndoOutcome::Applied => {}
-            UndoOutcome::Nothing => self.say(format!("There is nothing to {verb}.")),
+            UndoOutcome::Nothing => {
+                let text = match report.earlier_turn_id {
+                    Some(_) => "The latest turn has nothing to undo. /rewind goes further back.".to_owned(),
+                    None => format!("There is nothing to {verb}."),
+                };
+                self.say(text);
+                let left = report.not_covered.iter();
+                self.notice
+                    .extend(left.map(|line| Block::text(Colour::Muted, format!("Not covered: {line}"))));
+            }
             _ => {
                 self.notice = vec![Block::text(
                     Colour::Bad.bold(),
@@ -96,7 +107,7 @@ pub(super) fn undo(app: &mut App, what: &str) {
         "all" => request(None).all(true),
         "" => {
             let wholes = [
-                (Item::new("turn", "The latest turn that has changes left"), request(None)),
+                (Item::new("turn", "The latest turn that changed anything"), request(None)),
                 (Item::new("all", "All of this session's changes"), request(None).all(true)),
             ];
             let files = state.changed.keys().map(|path| {
@@ -110,15 +121,21 @@ pub(super) fn undo(app: &mut App, what: &str) {
             });
             return app.pick(picker, "");
         }
-        path => request(Some(format!("{}/{}", state.summary.cwd, path.trim_start_matches('@')))),
+        path => request(Some(typed_path(app, path))),
     };
     app.take_back("Undo these changes?", request);
 }
 
-pub(super) fn redo(app: &mut App, _: &str) {
-    session(app)
-        .into_iter()
-        .for_each(|id| app.call(Redo::new(id), |app, report| app.tell_outcome(&report, "redo")));
+pub(super) fn redo(app: &mut App, path: &str) {
+    let Some(id) = session(app) else { return };
+    let path = (!path.is_empty()).then(|| typed_path(app, path));
+    app.call(Redo::new(id).path(path), |app, report| app.tell_outcome(&report, "redo"));
+}
+
+/// The absolute form of a path that follows a command.
+fn typed_path(app: &App, path: &str) -> String {
+    let cwd = Path::new(&app.talk.view.state.summary.cwd);
+    cwd.join(path.trim_start_matches('@')).to_string_lossy().into_owned()
 }
 
 fn before(id: SessionId, turn: TurnId, what: Rewind) -> RewindSession {

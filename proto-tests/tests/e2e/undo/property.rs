@@ -1,5 +1,5 @@
 //! Random tool edits, commands and a person's edits, in turn. The person also edits a copy that the agent never
-//! sees, which is what an undo must leave.
+//! sees, which is what an undo must leave. The seed also picks the sandbox, and whether there is a repository.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use coderd_proto_tests::*;
 use serde_json::json;
 
-use super::{tree, write};
+use super::{SANDBOXES, write};
 
 const FILES: usize = 8;
 const STEPS: usize = 24;
@@ -30,18 +30,26 @@ impl Players {
     /// The person keeps to the lower half of each file, and the agent to the upper.
     fn person(&mut self) {
         let (step, line) = (self.step, format!("line {};", self.random.usize(12..20)));
-        let shared = self.shared_file().filter(|_| self.random.u8(..4) > 0);
+        let shared = self.shared_file().filter(|_| self.random.u8(..2) > 0);
+        let own = ["mine", "mine.log", "dir0/mine"][self.random.usize(..3)];
+        let action = self.random.u8(..4);
         for root in self.roots.get().unwrap() {
-            let path = root.join(shared.clone().unwrap_or(format!("mine{step}")));
+            let path = root.join(shared.as_deref().unwrap_or(own));
             let text = std::fs::read_to_string(&path).unwrap_or(line.clone());
-            std::fs::write(path, text.replace(&line, &format!("{line} person {step}"))).unwrap();
+            let is_own = shared.is_none() && path.exists();
+            match action {
+                0 if is_own => std::fs::remove_file(path),
+                1 if is_own => std::fs::rename(path, root.join(format!("renamed{step}"))),
+                _ => std::fs::write(path, text.replace(&line, &format!("{line} person {step}"))),
+            }
+            .unwrap();
         }
     }
 
     fn agent(&mut self) -> Reply {
         let (step, line) = (self.step, format!("line {};", self.random.usize(..8)));
         let Some(file) = self.shared_file() else { return write(&format!("made/{step}/new"), "new\n") };
-        match self.random.u8(..12) {
+        match self.random.u8(..17) {
             0..3 => call("read", json!({"path": file}))
                 .and("edit", json!({"path": file, "old": line, "new": format!("{line} tool {step}")})),
             3..6 => shell(&format!(
@@ -52,6 +60,11 @@ impl Players {
             8 => shell(&format!("chmod {:o} {file}", [0o755, 0o600, 0o644][step % 3])),
             9 => shell(&format!("ln -sf {file} link; cp {file} copy{step}")),
             10 => shell(&format!("printf '\\0\\377{step}' >> binary")),
+            11 => shell(&format!("echo {step} >> run.log; echo {step} > new{step}.log")),
+            12 => shell("find . -name 'run.log' -delete -o -name 'rows*' -delete"),
+            13 => shell(&format!("mkdir -p data; mv data data{step}")),
+            14 => shell(&format!("mkdir -p data; cp {file} data/rows")),
+            15 => shell(&format!("mv binary swap; touch binary; cat swap >> binary; mv swap swapped{step}")),
             _ => shell("rm -rf made moved"),
         }
     }
@@ -72,12 +85,26 @@ fn play(seed: u64) {
         let text: String = (0..20).map(|line| format!("{nth} line {line};{ending}")).collect();
         world.write(root.join(format!("dir{}/file{}", nth % 2, nth / 2)), text);
         world.write(root.join("binary"), b"\0\x80");
+        world.write(root.join(".gitignore"), "*.log\n/data\n");
+        world.write(root.join("run.log"), "An ignored file\n");
+        world.write(root.join("data/rows"), "In an ignored folder\n");
     }
+    world.settings(&format!("sandbox.kind = '{}'", SANDBOXES[seed as usize / 2 % 2]));
+    if seed.is_multiple_of(3) {
+        super::repository(&world);
+    }
+    let tree = |root: &PathBuf| {
+        let mut found = tree(root);
+        found.retain(|path, _| !path.starts_with(".git"));
+        found
+    };
     world.results();
     (1..TURNS).for_each(|_| super::go_on(&world));
 
     let (worked, undos) = (tree(work), if seed.is_multiple_of(2) { 1 } else { TURNS });
-    (0..undos).for_each(|_| drop(world.ok(if undos == 1 { &["undo", "--all"] } else { &["undo"] })));
+    (0..undos).for_each(|_| {
+        drop(world.ok(if undos == 1 { &["undo", "--yes", "--all"] } else { &["undo", "--yes"] }))
+    });
     assert_eq!(tree(work), tree(copy), "after the undo, with the seed {seed}");
     (0..undos).for_each(|_| drop(world.ok(&["redo"])));
     assert_eq!(tree(work), worked, "after the redo, with the seed {seed}");

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use coderd_protocol::event::{
-    Access, Attribution, Change, Check, CheckOutcome, Decision, FileKind, Gate, Receipt, Role, TurnSummary,
-    Verdict, WorkspaceObserved,
+    Access, Attribution, Change, Check, CheckOutcome, Decision, Destroyed, FileKind, Gate, Receipt, Role,
+    TurnSummary, Verdict, WorkspaceObserved,
 };
 use coderd_protocol::{CallId, Event, EventData, SessionState, text};
 
+use super::destroyed::Destruction;
 use super::loops::Loops;
 use super::{files, runs};
 
@@ -35,6 +36,7 @@ pub(crate) struct Evidence {
     pub(super) raised: Vec<Gate>,
     pub(super) has_checklist: bool,
     pub(crate) loops: Loops,
+    destruction: Destruction,
     commands: u32,
     refused: Vec<String>,
 }
@@ -69,7 +71,8 @@ impl Evidence {
                     .map(|it| &it.request)
                     .find(|it| it.approval_id == resolved.approval_id);
                 self.refused.extend(request.map(|it| {
-                    if let [only @ Access::Network { .. }] = &it.accesses[..] {
+                    if let [only @ (Access::Network { .. } | Access::Irreversible { .. })] = &it.accesses[..]
+                    {
                         only.to_string()
                     } else {
                         refusal(&it.name, &it.title)
@@ -78,6 +81,7 @@ impl Evidence {
             }
             EventData::TodosUpdated(_) => self.has_checklist = true,
             EventData::WorkspaceChanged(changed) => {
+                self.destruction.apply(changed);
                 changed.changes.iter().for_each(|change| self.record(change, Some(&changed.call_id)));
                 let edited = changed.changes.iter().filter(|it| {
                     changed.attribution == Attribution::Exact
@@ -166,7 +170,16 @@ impl Evidence {
     }
 
     pub(crate) fn summary(&self, receipts: Vec<&Receipt>, now: u64) -> TurnSummary {
-        TurnSummary::new()
+        let mut summary = TurnSummary::new();
+        let destroyed = self.destruction.list();
+        if !destroyed.is_empty() {
+            let named = destroyed
+                .iter()
+                .take(20)
+                .map(|(path, is_deleted)| Destroyed::new(self.relative(path), *is_deleted));
+            summary = summary.destroyed_count(destroyed.len() as u32).destroyed(named.collect::<Vec<_>>());
+        }
+        summary
             .files_changed(self.changed().count() as u32)
             .files(self.changed().take(50).map(|it| self.relative(&it.path).to_owned()).collect::<Vec<_>>())
             .commands(self.commands)

@@ -13,11 +13,15 @@ fn read(path: &Path) -> Option<String> {
     String::from_utf8(coderd_workspace::load(path).ok()?).ok()
 }
 
+/// The git folder that the `.git` file of a worktree or a submodule names.
+pub(crate) fn own_folder(workspace: &Path) -> Option<PathBuf> {
+    workspace.join(read(&workspace.join(".git"))?.strip_prefix("gitdir:")?.trim()).canonicalize().ok()
+}
+
 /// The folder outside a worktree or submodule that git needs to write. It must name this workspace in turn,
 /// since a command could have written the `.git` file that points to it.
-pub(super) fn folder_elsewhere(workspace: &Path) -> Option<PathBuf> {
-    let own =
-        workspace.join(read(&workspace.join(".git"))?.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
+pub(crate) fn folder_elsewhere(workspace: &Path) -> Option<PathBuf> {
+    let own = own_folder(workspace)?;
     let leads_to =
         |text: &str, expected: &Path| own.join(text.trim()).canonicalize().is_ok_and(|path| path == expected);
     if read(&own.join("gitdir")).is_some_and(|back| leads_to(&back, &workspace.join(".git"))) {
@@ -94,8 +98,7 @@ pub(super) fn overlook(
         os::replace_private(&folder.join("config"), config.as_bytes())?;
         os::replace_private(&listed, list.as_bytes())?;
     }
-    let git = read(&workspace.join(".git"))
-        .and_then(|text| workspace.join(text.strip_prefix("gitdir:")?.trim()).canonicalize().ok());
+    let git = own_folder(workspace);
     let git = glob::Pattern::escape(&git.unwrap_or_else(|| workspace.join(".git")).to_string_lossy());
     Ok((format!("includeIf.gitdir:{git}.path"), folder.join("config").to_string_lossy().into_owned()))
 }

@@ -145,6 +145,7 @@ impl Guard {
             (!has_own_programs).then(|| Caches::find(self.caches.clone(), workspace, &layout.home, env));
         (profile.max_processes, profile.max_memory) =
             (limits.max_processes, limits.max_memory.map(u32::from));
+        profile.max_temp = limits.max_temp;
         profile.ports = policy.allowed(RuleKind::Port).filter_map(|port| port.parse().ok()).collect();
         let is_ours = |socket: &Entry| {
             policy.layout.own.iter().any(|own| socket.path.starts_with(own))

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use coderd_policy::Policy;
-use coderd_workspace::{Interest, Text, Watch, load, resolve};
+use coderd_workspace::{Interest, Text, Watch, in_parallel, load, resolve};
 
 /// What tools fill, with test keys among much else. They are known by name alone, since a command could
 /// forge any marker.
@@ -26,8 +26,13 @@ impl Survey {
     /// Blocks.
     pub(super) fn new(policy: &Policy) -> Self {
         let (hidden, protected, repositories) = Default::default();
-        let mut survey =
-            Self { watch: Watch::new(Interest::Names), hidden, protected, repositories, is_whole: true };
+        let mut survey = Self {
+            watch: Watch::new(&policy.layout.roots[0], Interest::Names),
+            hidden,
+            protected,
+            repositories,
+            is_whole: true,
+        };
         survey.repositories = survey.scan(policy, policy.layout.roots.iter().cloned());
         survey
     }
@@ -45,48 +50,82 @@ impl Survey {
 
     /// Goes breadth first, so that a limit leaves out the deepest. Gives the repositories that it met.
     fn scan(&mut self, policy: &Policy, starts: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-        let (mut folders, mut repositories) = (VecDeque::new(), Vec::new());
-        let mut visit = |survey: &mut Self, folders: &mut VecDeque<PathBuf>, path: PathBuf, is_dir: bool| {
-            let name = path.file_name().unwrap_or_default();
-            if policy.hides(&path, is_dir) {
-                survey.hidden.insert(path);
-                return;
-            } else if policy.protects(&path)
-                && path
-                    .parent()
-                    .is_none_or(|parent| !policy.protects(parent) || policy.layout.roots.contains(&path))
-            {
-                survey.protected.insert(path.clone());
-            }
-            if name == ".git" {
-                repositories.push(path);
-            } else if is_dir && (BULK.iter().all(|bulk| name != *bulk) || policy.layout.roots.contains(&path))
-            {
-                folders.push_back(path);
-            }
-        };
-        for (is_dir, path) in starts.filter_map(|path| Some((path.symlink_metadata().ok()?.is_dir(), path))) {
-            visit(self, &mut folders, path, is_dir);
-        }
-        for _ in 0..MAX_FOLDERS {
-            let Some(folder) = folders.pop_front() else { break };
-            self.watch.add(&folder);
-            match folder.join(Path::new(".")).read_dir() {
-                Ok(entries) => entries.flatten().for_each(|entry| {
-                    visit(
-                        self,
-                        &mut folders,
-                        folder.join(entry.file_name()),
-                        entry.file_type().is_ok_and(|kind| kind.is_dir()),
-                    );
-                }),
-                // A command could lock a folder for the survey, and unlock it afterwards.
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => self.hidden.extend([folder]),
-                Err(_) => {}
+        let mut first = Found::default();
+        for path in starts {
+            if let Ok(metadata) = path.symlink_metadata() {
+                first.note(policy, &path, metadata.is_dir());
             }
         }
-        self.is_whole &= folders.is_empty();
+        let mut level = vec![first];
+        let mut repositories = Vec::new();
+        let mut room = MAX_FOLDERS;
+        while !level.is_empty() {
+            let mut folders = Vec::new();
+            for found in level {
+                self.hidden.extend(found.hidden);
+                self.protected.extend(found.protected);
+                repositories.extend(found.repositories);
+                folders.extend(found.folders);
+            }
+            self.is_whole &= folders.len() <= room;
+            folders.truncate(room);
+            room -= folders.len();
+            level = in_parallel(&folders, |folder| {
+                self.watch.add(folder);
+                Found::within(policy, folder)
+            });
+        }
         repositories
+    }
+}
+
+/// What matters among some paths.
+#[derive(Default)]
+struct Found {
+    hidden: Vec<PathBuf>,
+    protected: Vec<PathBuf>,
+    repositories: Vec<PathBuf>,
+    /// Those that are still to be looked in.
+    folders: Vec<PathBuf>,
+}
+
+impl Found {
+    /// Among the entries of one folder.
+    fn within(policy: &Policy, folder: &Path) -> Self {
+        let mut found = Self::default();
+        match folder.join(".").read_dir() {
+            Ok(entries) => {
+                let mut path = folder.to_owned();
+                for entry in entries.flatten() {
+                    path.as_mut_os_string().clear();
+                    path.push(folder);
+                    path.push(entry.file_name());
+                    found.note(policy, &path, entry.file_type().is_ok_and(|kind| kind.is_dir()));
+                }
+            }
+            // A command could lock a folder for the survey, and unlock it afterwards.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => found.hidden.push(folder.to_owned()),
+            Err(_) => {}
+        }
+        found
+    }
+
+    fn note(&mut self, policy: &Policy, path: &Path, is_dir: bool) {
+        if policy.hides(path, is_dir) {
+            self.hidden.push(path.to_owned());
+            return;
+        }
+        let is_root = || policy.layout.roots.iter().any(|root| root == path);
+        if policy.protects(path) && (is_root() || path.parent().is_none_or(|parent| !policy.protects(parent)))
+        {
+            self.protected.push(path.to_owned());
+        }
+        let name = path.file_name().unwrap_or_default();
+        if name == ".git" {
+            self.repositories.push(path.to_owned());
+        } else if is_dir && (BULK.iter().all(|bulk| name != *bulk) || is_root()) {
+            self.folders.push(path.to_owned());
+        }
     }
 }
 

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use coderd_history::{History, Picked};
+use coderd_history::{History, Picked, Requested};
 use coderd_protocol::api::*;
 use coderd_protocol::event::{Check, Input, Landing, OnAsk, SessionRewound, TurnQueued};
-use coderd_protocol::{EventData, InputId, Problem, ProblemKind, SessionId, SessionStatus, TurnId};
+use coderd_protocol::{EventData, InputId, Problem, ProblemKind, SessionStatus, TurnId};
 
 use super::validity::settle_checks;
 use super::{Command, check_env, known, receipt};
@@ -40,20 +40,32 @@ impl Agent {
         command: Option<&Command>,
     ) -> Result<UndoReport, Problem> {
         let session = self.session(&request.session_id).await?;
-        let (mut writer, history, mut selection) =
-            (idle(&session).await?, session.history().await?, resolved(request.selection).await);
-        if selection == Selection::new() && !request.all {
+        let mut writer = match ready(&session, command).await? {
+            Ready::Now(writer) => writer,
+            Ready::DoneAlready(report) => return Ok(report),
+        };
+        let history = session.history().await?;
+        let mut selection = resolved(request.selection).await;
+        let is_plain = selection == Selection::new() && !request.all;
+        let latest = if is_plain { history.latest(&selection).map(|(turn, _)| turn) } else { None };
+        if is_plain {
             let last = writer.ledger.state.last_turn.as_ref().map(|(turn, _)| turn.clone());
-            selection.turn_id = history.latest(&selection).map(|(turn, _)| turn).or(last);
+            selection.turn_id = latest.clone().or(last);
         }
+        let mut picked = pick(&history, &selection)?;
+        picked.not_covered.extend(latest.iter().flat_map(|turn| history.passed_over(turn)));
         let order = Order {
-            picked: pick(&history, &selection)?,
+            picked,
             redoes: None,
             rewinds_from: None,
             is_dry: request.dry_run,
             is_confirmed: request.confirm,
         };
-        take_back(&session, &mut writer, order, command).await
+        let mut report = take_back(&session, &mut writer, order, command).await?;
+        if report.outcome == UndoOutcome::Nothing {
+            report.earlier_turn_id = latest.and_then(|turn| history.turn_before(&turn));
+        }
+        Ok(report)
     }
 
     /// `workspace/revert`
@@ -63,11 +75,15 @@ impl Agent {
         command: Option<&Command>,
     ) -> Result<UndoReport, Problem> {
         let session = self.session(&request.session_id).await?;
-        let (mut writer, selection) =
-            (idle(&session).await?, resolved(Selection::new().path(request.path)).await);
-        let (whole, contents, id) =
-            (session.history().await?.pick(&selection, 0), self.contents.clone(), session.id.to_string());
-        let picked = unblock(move || whole.hunk(&request.hunk, &id, &contents)).await?.ok_or_else(|| {
+        let mut writer = match ready(&session, command).await? {
+            Ready::Now(writer) => writer,
+            Ready::DoneAlready(report) => return Ok(report),
+        };
+        let selection = resolved(Selection::new().path(request.path)).await;
+        let whole = session.history().await?.pick(&selection, 0);
+        let keeper = Arc::new(session.keeper(&writer.ledger.state.summary).await);
+        let shared = keeper.clone();
+        let picked = unblock(move || whole.hunk(&request.hunk, &shared)).await?.ok_or_else(|| {
             ProblemKind::NotFound
                 .because("that hunk is not among the session's changes to a UTF-8 file")
                 .advise("Get the diff again, or undo the whole file.")
@@ -83,8 +99,12 @@ impl Agent {
         command: Option<&Command>,
     ) -> Result<UndoReport, Problem> {
         let session = self.session(&request.session_id).await?;
-        let (mut writer, (redoes, picked)) =
-            (idle(&session).await?, session.history().await?.redoable().unzip());
+        let mut writer = match ready(&session, command).await? {
+            Ready::Now(writer) => writer,
+            Ready::DoneAlready(report) => return Ok(report),
+        };
+        let path = resolved(Selection::new().path(request.path)).await.path;
+        let (redoes, picked) = session.history().await?.redoable(path).unzip();
         let order = Order {
             picked: picked.unwrap_or_default(),
             redoes,
@@ -103,7 +123,11 @@ impl Agent {
     ) -> Result<UndoReport, Problem> {
         known("what", Some(request.what), Rewind::ALL)?;
         let session = self.session(&request.session_id).await?;
-        let (mut writer, mut cursor, mut from) = (idle(&session).await?, 0, None);
+        let mut writer = match ready(&session, command).await? {
+            Ready::Now(writer) => writer,
+            Ready::DoneAlready(report) => return Ok(report),
+        };
+        let (mut cursor, mut from) = (0, None);
         while let events @ [.., last] = &session.events_after(cursor).await?[..] {
             cursor = last.seq;
             for event in events.iter().filter(|event| event.turn_id.as_ref() == Some(&request.turn_id)) {
@@ -184,20 +208,6 @@ impl Agent {
         }
         queue_checks(&session, &mut writer, checks, None, command).await
     }
-
-    /// Erases the contents that only some deleted sessions needed, and the baselines of folders that none has now.
-    pub(super) async fn release_contents(
-        &self,
-        sessions: Vec<SessionId>,
-        mut roots: Vec<String>,
-    ) -> Result<(), Problem> {
-        let used = self.setup.store.folders().await?;
-        roots
-            .retain(|root| !used.contains(root) && self.live_trackers(std::slice::from_ref(root)).is_empty());
-        let (contents, sessions) =
-            (self.contents.clone(), sessions.iter().map(ToString::to_string).collect::<Vec<_>>());
-        Ok(unblock(move || contents.release(&sessions, &roots)).await?)
-    }
 }
 
 /// Queues a turn with no model, which runs checks and may then land the work.
@@ -222,8 +232,33 @@ pub(super) async fn queue_checks(
     Ok(submitted)
 }
 
-pub(super) async fn idle(session: &Arc<Session>) -> Result<Writer<'_>, Problem> {
+enum Ready<'s> {
+    Now(Writer<'s>),
+    /// The request is a retry of one that a crash or a restart cut short, and that has been finished since.
+    DoneAlready(UndoReport),
+}
+
+/// Readies a session for an undo. Whatever undo its log has begun is finished first, since it may be this very request.
+async fn ready<'s>(session: &'s Arc<Session>, command: Option<&Command>) -> Result<Ready<'s>, Problem> {
     let mut writer = session.writer().await?;
+    if let Err(problem) = session.finish_undo(&mut writer).await? {
+        tracing::warn!("{}", problem.message);
+    }
+    if let Some(command) = command
+        && let Some(earlier) = session.store.receipt(command.id.clone()).await?
+    {
+        return Ok(Ready::DoneAlready(
+            serde_json::from_str(&earlier.result).map_err(coderd_store::Error::from)?,
+        ));
+    }
+    check_idle(session, writer).await.map(Ready::Now)
+}
+
+pub(super) async fn idle(session: &Arc<Session>) -> Result<Writer<'_>, Problem> {
+    check_idle(session, session.writer().await?).await
+}
+
+async fn check_idle<'s>(session: &Session, mut writer: Writer<'s>) -> Result<Writer<'s>, Problem> {
     session.record_strays(&mut writer).await?;
     if writer.ledger.state.summary.status != SessionStatus::Idle {
         let problem = ProblemKind::Busy.because(format!("the session {} has an open turn", session.id));
@@ -262,20 +297,25 @@ async fn take_back(
     order: Order,
     command: Option<&Command>,
 ) -> Result<UndoReport, Problem> {
-    let (reversal, mut report) = session.reverse(order.picked, order.is_confirmed).await?;
+    let prepared = session.reverse(order.picked, order.is_confirmed).await?;
+    let mut report = prepared.report.clone();
     let has_files = report.outcome == UndoOutcome::Possible
-        || (report.outcome == UndoOutcome::Nothing && order.redoes.is_some());
+        || (report.outcome == UndoOutcome::Nothing
+            && order.redoes.is_some()
+            && report.not_covered.is_empty());
     if has_files || (report.outcome == UndoOutcome::Nothing && order.rewinds_from.is_some()) {
         report.outcome = if order.is_dry { UndoOutcome::Possible } else { UndoOutcome::Applied };
     }
-    if report.outcome == UndoOutcome::Applied {
-        let mut then = Batch::new(None).answering(receipt(command, &report));
-        order.rewinds_from.into_iter().for_each(|from| then.push(SessionRewound::new(from)));
-        if has_files {
-            session.carry_out(writer, reversal, order.redoes, then).await?
-        } else {
-            drop(writer.commit(then).await?)
-        }
+    if report.outcome != UndoOutcome::Applied {
+        return Ok(report);
+    }
+    let receipt = receipt(command, &report);
+    if has_files {
+        let receipt = receipt.map(|it| [it.id, it.fingerprint, it.result]);
+        let requested = Requested { rewinds_from: order.rewinds_from, receipt };
+        session.carry_out(writer, prepared, order.redoes, requested, None).await?;
+    } else if let Some(from) = order.rewinds_from {
+        writer.commit(Batch::new(None).answering(receipt).with(SessionRewound::new(from))).await?;
     }
     Ok(report)
 }

@@ -1,4 +1,4 @@
-//! Requests that only read. None of them loads a session.
+//! Requests that only read. None of them loads a session, unless its workspace turns out to have been renamed.
 
 use std::sync::Arc;
 
@@ -41,14 +41,16 @@ impl Agent {
             before,
             limit: limit + 1,
         };
-        let mut sessions = self.setup.store.list(filter).await?;
+        if let Some(workspace) = &filter.workspace {
+            crate::relocation::adopt_renamed(self, workspace).await?;
+        }
+        let mut listed = self.setup.store.list_with_positions(filter).await?;
+        let has_more = listed.len() > limit as usize;
+        listed.truncate(limit as usize);
+        let last = if has_more { listed.last() } else { None };
+        let next = last.map(|(position, last)| format!("{position}.{}", last.session_id));
+        let sessions: Vec<_> = listed.into_iter().map(|(_, summary)| summary).collect();
         self.check_on(&sessions);
-        let has_more = sessions.len() > limit as usize;
-        sessions.truncate(limit as usize);
-        let next = sessions
-            .last()
-            .filter(|_| has_more)
-            .map(|last| format!("{}.{}", last.updated_at, last.session_id));
         Ok(SessionList::new(sessions).next_cursor(next))
     }
 

@@ -14,17 +14,19 @@ use coderd_protocol::{
 };
 use coderd_store::{Filter, Receipt, Store};
 
-use super::{Command, check_env, invalid, known, locate, receipt, within};
+use super::{Command, at_most, check_env, invalid, known, locate, receipt, within};
 use crate::ledger::Ledger;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
-use crate::{Agent, now, random_id, unblock, worktrees};
+use crate::{Agent, now, random_id, relocation, unblock, upkeep, worktrees};
 
 const MAX_TITLE_BYTES: usize = 400;
 const MAX_GOAL_BYTES: usize = 4000;
 const MAX_TAG_BYTES: usize = 64;
 const MAX_TAGS: usize = 32;
 const MAX_ADD_DIRS: usize = 64;
+/// The most tags or pins that one request may name.
+const MAX_LIST: usize = 256;
 /// How long an ephemeral session lasts with no turn and no client.
 const EPHEMERAL_GRACE: Duration = Duration::from_secs(10);
 
@@ -46,10 +48,11 @@ impl Agent {
         let (id, created) = (SessionId::from(random_id()), SessionCreated::new(&cwd, workspace, mode));
         let created = created.add_dirs(add_dirs).ephemeral(request.ephemeral).model(request.model);
         let mut created = created.permissions(request.permissions).sandbox(request.sandbox);
+        let mut _making = None;
         if request.worktree {
             let here =
                 self.rehearse(Setting::new().cwd(cwd).env(request.env.clone()).trust(request.trust)).await?;
-            self.branch_off(&id, &mut created, &here.guard, &here.client).await?;
+            _making = Some(self.branch_off(&id, &mut created, &here.guard, &here.client).await?);
         }
         Ok(self.open(id, created, None, request.env.as_ref(), command).await?.1)
     }
@@ -91,6 +94,14 @@ impl Agent {
             return Err(invalid("the title is empty"));
         }
         within("the goal", request.goal.as_ref().map_or(0, String::len), MAX_GOAL_BYTES)?;
+        for (field, count, limit) in [
+            ("addTags", request.add_tags.len(), MAX_TAGS),
+            ("removeTags", request.remove_tags.len(), MAX_LIST),
+            ("addPins", request.add_pins.len(), MAX_LIST),
+            ("removePins", request.remove_pins.len(), MAX_LIST),
+        ] {
+            at_most(field, count, limit)?;
+        }
         for tag in &request.add_tags {
             within("a tag", tag.len(), MAX_TAG_BYTES)?;
             if tag.is_empty() || tag.contains(|c: char| c.is_whitespace() || c.is_control()) {
@@ -99,6 +110,9 @@ impl Agent {
         }
         self.screen_words(&request.session_id, request.goal.iter_mut().collect()).await?;
         let session = self.session(&request.session_id).await?;
+        if let Some(folder) = &request.moved_to {
+            relocation::move_to(&session, &locate(folder).await?.1).await?;
+        }
         let mut writer = session.writer().await?;
         let pins = session.pins_after(&mut writer, &request).await?;
         let goal = request.goal.as_deref().map(str::trim).filter(|goal| *goal != writer.ledger.state.goal);
@@ -152,7 +166,7 @@ impl Agent {
         }
         let family = self.spare_family(session, request.discard).await?;
         let (ids, folders) = delete_all(family, receipt(command, &Done::new())).await?;
-        self.release_contents(ids, folders).await.map(|()| Done::new())
+        upkeep::erase_deleted(self, &ids, folders).await.map(|()| Done::new())
     }
 
     /// A session's subagents and then itself, unless one of them is at work, or has work that would be lost.
@@ -204,7 +218,8 @@ impl Agent {
             }
         }
         if !request.dry_run {
-            self.release_contents(pruned.clone(), folders).await?;
+            upkeep::erase_deleted(self, &pruned, folders).await?;
+            upkeep::remove_orphans(self).await?;
         }
         Ok(Pruned::new(pruned))
     }
@@ -230,6 +245,7 @@ async fn delete_all(
 }
 
 async fn add_folders(mut folders: Vec<String>, more: &[String]) -> Result<Vec<String>, Problem> {
+    at_most("addDirs", more.len(), MAX_ADD_DIRS)?;
     for folder in more {
         let (folder, _) = locate(folder).await?;
         if !folders.contains(&folder) {
@@ -268,7 +284,8 @@ impl Session {
         let summary = self.summary().await?;
         self.erase(receipt, true).await?;
         self.withdraw_copy().await;
-        Ok([summary.workspace].into_iter().chain(summary.add_dirs).collect())
+        let repository = summary.worktree.map(|worktree| worktree.repository);
+        Ok([summary.workspace].into_iter().chain(summary.add_dirs).chain(repository).collect())
     }
 
     /// Works without loading the session, so that even a damaged one can be deleted.
@@ -292,7 +309,7 @@ impl Session {
         // Its driver, if it has one, finds that the session has gone, and ends.
         drop(({ loaded }.take(), claim));
         let folders = [self.dir.clone(), self.sandbox_folder()];
-        let _ = unblock(move || folders.map(std::fs::remove_dir_all)).await;
+        unblock(move || folders.map(|folder| coderd_exec::os::remove_tree(&folder))).await;
         Ok(())
     }
 

@@ -102,6 +102,9 @@ impl Session {
         let (blobs, forked) = (blobs_of(self, &ours).await?, SessionForked::new(&self.id));
         let copy =
             self.agent.adopt(crate::random_id().into(), ours, blobs, forked.into(), Some(self), None).await?;
-        self.erase(None, false).await.map(|()| Some(copy.session_id))
+        self.erase(None, false).await?;
+        // The team's log takes this session's id next.
+        self.store.purge().await?;
+        Ok(Some(copy.session_id))
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use coderd_exec::Shell;
 use coderd_protocol::event::{
-    Access, Answerer, OnAsk, QuestionAnswered, QuestionAsked, Ruling, ToolDenied, ToolErrorCode, ToolStarted,
-    TurnQueued, Verdict,
+    Access, Answerer, Keeping, OnAsk, QuestionAnswered, QuestionAsked, Ruling, ToolDenied, ToolErrorCode,
+    ToolStarted, TurnQueued, Verdict,
 };
-use coderd_protocol::{CallId, text};
+use coderd_protocol::{CallId, Problem, text};
 use coderd_store::Durability;
 use coderd_tools::{Action, Asking, Context, Failure, Handle, Outcome, Plan, Prepared};
 
@@ -16,7 +17,7 @@ use crate::approval::{self, Request};
 use crate::guard::Guard;
 use crate::hooks::{self, Hooks, Occasion, Said};
 use crate::ledger::OpenCall;
-use crate::recorder::{Recorded, Recorder, Recording};
+use crate::recorder::{Call, Method, Recorded, Recorder, Recording};
 use crate::unblock;
 use crate::writer::{Batch, Writer};
 
@@ -28,6 +29,8 @@ pub(super) struct Admission<'a> {
     pub(super) guard: &'a Guard,
     pub(super) writer: &'a Writer<'a>,
     pub(super) request: &'a TurnQueued,
+    /// For the one call that may change files.
+    pub(super) keeping: Option<Keeping>,
     pub(super) batch: Batch,
 }
 
@@ -92,6 +95,7 @@ impl Admission<'_> {
                 self.batch.push(
                     ToolStarted::new(call_id, &name, title, action.accesses.clone())
                         .is_check(action.is_check)
+                        .keeping(self.keeping)
                         .rulings(judgement.rulings),
                 );
                 Some(Admitted { call_id: open.call.call_id, name, id, action })
@@ -131,75 +135,113 @@ fn denial(reason: &str) -> Failure {
     Failure::new(ToolErrorCode::Denied, format!("Denied: {}.", reason.trim_end_matches('.')))
 }
 
+/// What a call that may change files is recorded with.
+#[derive(Clone)]
+pub(super) struct Readied {
+    pub(super) recorder: Arc<Recorder>,
+    pub(super) method: Method,
+    /// Whether the user gave the command.
+    pub(super) is_users_own: bool,
+}
+
 /// A call that has run.
 pub(super) struct Acted {
     pub(super) call_id: CallId,
     pub(super) id: u64,
     pub(super) outcome: Outcome,
     pub(super) duration_ms: u64,
-    pub(super) recorded: Option<(Recording, Recorded)>,
+    pub(super) recorded: Option<Ended>,
     /// What the hooks after it said.
     pub(super) hooked: Option<Said>,
 }
 
+/// The recording of a call that has run.
+pub(super) struct Ended {
+    pub(super) recording: Arc<Recording>,
+    pub(super) recorded: Recorded,
+    /// Whether it has left processes running.
+    pub(super) goes_on: bool,
+}
+
 impl Admitted {
-    /// `recorder` is there for a call that may change files, and `guard` for one that a sandbox holds.
+    /// `readied` is there for a call that may change files, and `guard` for one that a sandbox holds.
     pub(super) async fn act(
         self,
-        handle: Handle,
-        recorder: Option<Arc<Recorder>>,
+        mut handle: Handle,
+        readied: Option<Readied>,
+        shell: Arc<Shell>,
         guard: Option<Arc<Guard>>,
         after: Option<(Arc<Hooks>, Occasion)>,
     ) -> Acted {
-        let Self { call_id, id, action, .. } = self;
-        let (call, accesses) = (call_id.clone(), action.accesses.clone());
-        let acted = |outcome, duration_ms, recorded, hooked| Acted {
-            call_id,
-            id,
-            outcome,
-            duration_ms,
-            recorded,
-            hooked,
-        };
-        let recording = match recorder {
-            Some(recorder) => Some(
-                unblock(move || recorder.begin(&call, id, &accesses).map(|recording| (recorder, recording)))
-                    .await,
-            ),
+        let recording = match readied {
+            Some(readied) => Some(self.begin_recording(readied).await),
             None => None,
         };
+        let Self { call_id, id, action, .. } = self;
+        let mut acted =
+            Acted { call_id, id, outcome: Outcome::default(), duration_ms: 0, recorded: None, hooked: None };
         let recording = match recording.transpose() {
             Ok(recording) => recording,
             Err(problem) => {
-                return acted(
-                    Failure::new(
-                        ToolErrorCode::Io,
-                        format!("Not run, since it could not be undone: {}.", problem.message),
-                    )
-                    .into(),
-                    0,
-                    None,
-                    None,
-                );
+                let message = format!("Not run, since it could not be undone: {}.", problem.message);
+                acted.outcome = Failure::new(ToolErrorCode::Io, message).into();
+                return acted;
             }
         };
-        let (started, cancel) = (Instant::now(), handle.cancel.clone());
-        let (mut outcome, duration_ms) = (action.run(handle).await, started.elapsed().as_millis() as u64);
-        // Before the recording is read, so that what a formatter does to the file is undone with the rest.
-        let hooked = match after.filter(|_| !outcome.is_pending) {
-            Some((hooks, occasion)) => hooks.follow_up(occasion, &mut outcome, &cancel).await,
-            None => None,
+        let cancel = handle.cancel.clone();
+        let mut kept = Ok(());
+        if let Some(recording) = &recording {
+            handle.before_change = recording.before_change();
+            let keeping = cancel.run_until_cancelled(recording.keep_declared(&handle.further));
+            kept = keeping.await.unwrap_or_else(|| Err("the turn was stopped".to_owned()));
+        }
+        let started = Instant::now();
+        acted.outcome = match kept {
+            Ok(()) => action.run(handle).await,
+            Err(why) => denial(&format!("it could not be undone, and {why}")).into(),
         };
-        let Some((recorder, recording)) = recording else { return acted(outcome, duration_ms, None, hooked) };
-        let (remarks, recorded, recording) =
-            unblock(move || (guard.map(|it| it.after_command()), recorder.read(&recording), recording)).await;
-        remarks.into_iter().flatten().for_each(|remark| outcome.remark(&remark));
-        let recorded = recorded.inspect_err(|problem| {
-            outcome.remark(&format!(
-                "Its changes could not be recorded, and can't be undone: {}.",
-                problem.message
-            ))
-        });
-        acted(outcome, duration_ms, recorded.ok().map(|recorded| (recording, recorded)), hooked)
+        acted.duration_ms = started.elapsed().as_millis() as u64;
+        let job = acted.outcome.job.unwrap_or(id);
+        let goes_on = shell.jobs().get(&job).is_some_and(|job| job.alive);
+        // Before the recording is read, so that what a formatter does to the file is undone with the rest.
+        if let Some((hooks, occasion)) = after.filter(|_| !acted.outcome.is_pending) {
+            if let Some(recording) = recording.clone()
+                && let Err(problem) = unblock(move || recording.before_hooks(goes_on)).await
+            {
+                acted.outcome.remark(&format!("What its hooks change can't be undone: {}.", problem.message));
+            }
+            acted.hooked = hooks.follow_up(occasion, &mut acted.outcome, &cancel).await;
+        }
+        let Some(recording) = recording else { return acted };
+        recording.follow(job);
+        let read = move || {
+            let remarks = guard.map(|guard| guard.after_command()).unwrap_or_default();
+            (remarks, Ended { recorded: recording.read(goes_on), recording, goes_on })
+        };
+        let (remarks, ended) = unblock(read).await;
+        for remark in remarks {
+            acted.outcome.remark(&remark);
+        }
+        if let Some(problem) = &ended.recorded.failure {
+            acted.outcome.remark(&format!("Its changes could not be recorded yet: {}.", problem.message));
+        }
+        acted.recorded = Some(ended);
+        acted
+    }
+
+    fn begin_recording(
+        &self,
+        readied: Readied,
+    ) -> impl Future<Output = Result<Arc<Recording>, Problem>> + use<> {
+        let Readied { recorder, method, is_users_own } = readied;
+        let call = Call {
+            id: self.call_id.clone(),
+            seq: self.id,
+            method,
+            accesses: self.action.accesses.clone(),
+            is_check: self.action.is_check,
+            is_users_own,
+        };
+        unblock(move || Recording::begin(recorder, call))
     }
 }

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use coderd_exec::ShellState;
 use coderd_protocol::event::{
     Access, Answerer, ApprovalRequested, ApprovalResolved, Check, Chooser, Decision, OnAsk, SessionUpdated,
-    TodosUpdated, ToolErrorCode, ToolFinished, TurnWarned,
+    TodosUpdated, ToolErrorCode, ToolFinished, TurnWarned, Verdict,
 };
-use coderd_protocol::{CallId, Problem, text};
-use coderd_tools::{Context, Failure, Handle, Outcome, Plan, Prepared};
+use coderd_protocol::{CallId, Problem, ProblemKind, text};
+use coderd_tools::{Action, Context, Failure, Handle, Outcome, Plan, Prepared};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::admission::{Acted, Admission, Admitted, MAX_TITLE_BYTES};
+use super::admission::{Acted, Admission, Admitted, Ended, MAX_TITLE_BYTES, Readied};
 use super::proof::Ran;
 use super::{Means, Turn, revert};
 use crate::context::recall;
@@ -24,7 +24,7 @@ use crate::delegation::Delegator;
 use crate::guard::{Guard, Held};
 use crate::ledger::{Ledger, OpenCall};
 use crate::neighbours::Resource;
-use crate::recorder::{Recorder, Recording};
+use crate::recorder::Method;
 use crate::writer::Batch;
 use crate::{further, unblock};
 
@@ -74,8 +74,9 @@ impl Turn {
         })
         .await?;
         self.plan_tasks(&mut plans, means, &guard).await?;
-        let (mut batch, mut recorder) = (self.batch(), None);
-        if let Some((plan, _)) = plans.first_mut() {
+        let mut batch = self.batch();
+        let mut recorder = None;
+        if let Some((plan, open)) = plans.first_mut() {
             if let Ok(Prepared { name, plan: Plan::Undo(scope, selection) }) = plan {
                 let (name, reversal) = (
                     name.clone(),
@@ -89,11 +90,15 @@ impl Turn {
                     wanted.clone(),
                 );
                 *plan = Ok(Prepared { name: name.clone(), plan: Plan::Act(action) });
-            } else if matches!(plan, Ok(Prepared { plan: Plan::Act(action), .. }) if action.is_check || action.accesses.iter().any(Access::mutates))
+            } else if let Ok(Prepared { name, plan: Plan::Act(action) }) = plan
+                && (action.is_check || action.accesses.iter().any(Access::mutates))
+                && context.judge(name, action).ruling.verdict != Verdict::Deny
             {
-                let Some(ready) = self.await_snapshot().await? else { return Ok(()) };
+                let has_hooks = after.iter().any(|it| it.call_id.as_ref() == Some(&open.call.call_id));
+                let Some(ready) = self.ready_recorder(action, &context, has_hooks).await? else {
+                    return Ok(());
+                };
                 recorder = Some(ready);
-                session.collect_from_jobs(&mut session.writer().await?, &mut batch).await?;
             }
         }
 
@@ -110,6 +115,7 @@ impl Turn {
             guard: &guard,
             writer: &writer,
             request: &self.open.request,
+            keeping: recorder.as_ref().and_then(|it| it.method.keeping()),
             batch,
         };
         let admitted: Vec<_> = plans.into_iter().filter_map(|(plan, open)| gate.admit(open, plan)).collect();
@@ -146,11 +152,18 @@ impl Turn {
                 cancel: self.cancel.clone(),
                 on_output: session.live.output(call_id.as_str()),
                 further,
+                before_change: None,
                 ask: further::questions(&session, call_id),
             };
             let after =
                 hooks.clone().zip(after.iter().find(|it| it.call_id.as_ref() == Some(call_id)).cloned());
-            admitted.act(handle, recorder.clone(), Some(guard.clone()).filter(|_| is_held), after)
+            admitted.act(
+                handle,
+                recorder.clone(),
+                context.backend.shell.clone(),
+                Some(guard.clone()).filter(|_| is_held),
+                after,
+            )
         };
         // It gives what servers say of their tools.
         let describes = |it: &&Admitted| it.name == "find_tools" && means.servers.iter().next().is_some();
@@ -195,15 +208,36 @@ impl Turn {
         Ok(())
     }
 
-    /// `None` if the turn is stopped first.
-    async fn await_snapshot(&mut self) -> Result<Option<Arc<Recorder>>, Problem> {
+    /// Readies the recording of an action, and adds to its accesses what it could change with no undo. `None` if the
+    /// turn is stopped first.
+    async fn ready_recorder(
+        &mut self,
+        action: &mut Action,
+        context: &Context,
+        has_hooks: bool,
+    ) -> Result<Option<Readied>, Problem> {
         let recorder = self.recorder().await?;
-        if !self.has_snapshot {
-            let scanning = recorder.clone();
-            self.has_snapshot =
-                self.unless_stopped(unblock(move || scanning.tree())).await.transpose()?.is_some();
+        let (shared, accesses, sandbox) =
+            (recorder.clone(), action.accesses.clone(), context.sandbox.clone());
+        let is_check = action.is_check;
+        let prepare = move || {
+            let method = Method::of(&accesses, sandbox.as_ref());
+            if is_check {
+                // The first walk of a large workspace takes a while, and here it can be interrupted.
+                shared.tree()?;
+            }
+            shared.gaps(method, &accesses, has_hooks).map(|gaps| (method, gaps))
+        };
+        let Some((method, gaps)) = self.unless_stopped(unblock(prepare)).await.transpose()? else {
+            return Ok(None);
+        };
+        let is_users_own = !self.open.request.has_model();
+        if !is_users_own {
+            action.accesses.extend(gaps);
         }
-        Ok(self.has_snapshot.then_some(recorder))
+        let session = self.session.clone();
+        session.record_jobs(&mut session.writer().await?).await?;
+        Ok(Some(Readied { recorder, method, is_users_own }))
     }
 
     /// Commits what came of a call: its changes, its receipts and its result.
@@ -224,20 +258,25 @@ impl Turn {
         if outcome.error == Some(ToolErrorCode::Interrupted) && session.agent.halting.is_cancelled() {
             outcome.remark("The daemon was stopping; the user did not ask for this.");
         }
-        let (spool_is_spare, mut lingering) = (outcome.spool_is_spare, None);
-        if let Some((recording, recorded)) = recorded {
+        let spool_is_spare = outcome.spool_is_spare;
+        if let Some(Ended { recorded, .. }) = &recorded {
             recorded.log(&mut batch);
-            let ran = Ran { call_id: &call_id, check, recorded: &recorded, duration_ms };
+            let ran = Ran { call_id: &call_id, check, recorded, duration_ms };
             self.receipts(ran, &mut outcome).await?.into_iter().for_each(|receipt| batch.push(receipt));
-            lingering = Some(recording)
-                .filter(|_| self.backend.shell.jobs().contains_key(&id))
-                .inspect(Recording::linger);
         }
         hooked.into_iter().for_each(|said| said.log(&mut batch));
         finish(&mut batch, &call_id, outcome, Some(duration_ms));
         let mut writer = session.writer().await?;
-        writer.jobs.extend(lingering);
+        if let Some(Ended { recording, goes_on: true, .. }) = &recorded {
+            writer.jobs.push(recording.clone());
+        }
+        if let Some(aside) = session.agent.contents.take_damage() {
+            batch.push(TurnWarned::new(damaged_contents(&aside)));
+        }
         self.commit(&mut writer, batch).await?;
+        if let Some(Ended { recording, goes_on, .. }) = recorded {
+            unblock(move || recording.forget_logged(goes_on)).await;
+        }
         if spool_is_spare {
             let spool = session.spool();
             tokio::task::spawn_blocking(move || spool.remove(id));
@@ -283,6 +322,15 @@ impl Turn {
             can_ask: self.open.request.on_ask != OnAsk::Deny,
         }
     }
+}
+
+fn damaged_contents(aside: &std::path::Path) -> Problem {
+    ProblemKind::Storage
+        .because("contents.db, which holds undo data, was damaged and has been started again")
+        .advise(format!(
+            "Sessions are intact, but earlier turns can't be undone. The damaged file is now {}.",
+            aside.display()
+        ))
 }
 
 fn is_refused(open: &OpenCall) -> bool {

@@ -13,28 +13,25 @@ use coderd_tools::{Backend, Failure, Outcome};
 
 use super::calls::finish;
 use crate::ledger::{Ledger, OpenCall};
+use crate::recorder::unlogged;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{gates, prompt, unblock};
 
 /// Records that a new daemon has the turn. What may have had an effect is reported, and never run again.
 pub(crate) async fn resume(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {
-    let has_acted = writer.ledger.turn.calls.iter().any(OpenCall::has_acted);
-    let recorder = if has_acted { Some(session.recorder(writer).await) } else { None };
-    let (ledger, backend) = (&writer.ledger, &writer.backend);
-    let crashed = !ledger.turn.suspended;
+    let crashed = !writer.ledger.turn.suspended;
     tracing::info!(session = %session.id, crashed, "resuming a turn");
+    let (ledger, backend) = (&writer.ledger, &writer.backend);
     let mut batch =
         Batch::new(ledger.state.running.as_ref().map(|turn| &turn.turn_id)).with(TurnResumed::new(crashed));
     for open in ledger.turn.calls.iter().filter(|open| open.has_acted()) {
         let outcome = unknown_outcome(backend, open, "the daemon died").await;
-        if let Some((recorder, (id, started))) = recorder.clone().zip(open.started.clone()) {
-            unblock(move || recorder.recover(&started.call_id, id, &started.accesses))
-                .await?
-                .into_iter()
-                .for_each(|changed| batch.push(changed));
-        }
         finish(&mut batch, &open.call.call_id, outcome, None);
+    }
+    // The changes go first. If the daemon dies between the two commits, they are not logged twice.
+    if let Err(problem) = unlogged::recover(session, writer).await {
+        tracing::warn!("some changes are still not recorded: {}", problem.message);
     }
     writer.commit(batch).await.map(drop)
 }

@@ -88,6 +88,9 @@ impl Turn {
             receipt.changed_settings = settings.take(MAX_LISTED).map(|(path, _)| path.clone()).collect();
         }
         drop(writer);
+        if receipts.is_empty() {
+            return Ok(receipts);
+        }
         let contents = self.session.agent.contents.clone();
         let was_test = move |(path, change): &(String, Change)| {
             let text = |state: &Option<_>| {
@@ -119,9 +122,9 @@ impl Turn {
 
     /// Looks at the workspace and at the reply, for the gates.
     pub(super) async fn observe(&mut self) -> Result<(), Problem> {
-        let (session, mut batch) = (self.session.clone(), self.batch());
+        let session = self.session.clone();
         let recorder = self.recorder().await?;
-        session.collect_from_jobs(&mut session.writer().await?, &mut batch).await?;
+        session.record_jobs(&mut session.writer().await?).await?;
         let (state, seen) =
             session.writer().await.map(|it| (it.ledger.state.clone(), it.ledger.seen.clone()))?;
         let look = move || {
@@ -142,7 +145,7 @@ impl Turn {
                 .iter()
                 .for_each(|event| observed.unseen.retain(|word| !mentions(&event.data, word, &mut listings)));
         }
-        self.commit(&mut session.writer().await?, batch.with(observed)).await
+        self.commit(&mut session.writer().await?, self.batch().with(observed)).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! The model's own undo, as an action that policy judges like any other.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use coderd_protocol::api::{FileAction, Selection, UndoOutcome};
@@ -8,7 +9,6 @@ use coderd_protocol::{Problem, TurnId};
 use coderd_tools::{Action, Failure, Outcome, UndoScope};
 
 use crate::session::Session;
-use crate::writer::Batch;
 
 const MAX_LISTED: usize = 50;
 
@@ -20,18 +20,25 @@ pub(super) async fn plan(
 ) -> Result<Action, Failure> {
     let failed =
         |problem: Problem| Failure::new(ToolErrorCode::Io, format!("Not undone: {}.", problem.message));
+    session.record_jobs(&mut session.writer().await.map_err(failed)?).await.map_err(failed)?;
     let history = session.history().await.map_err(failed)?;
     if let Some((turn, call)) = history.latest(&selection) {
         selection.turn_id = (scope != UndoScope::Session).then_some(turn);
         selection.call_id = (scope == UndoScope::Call).then_some(call);
     }
-    let (reversal, report) = session.reverse(history.pick(&selection, 0), false).await.map_err(failed)?;
+    let prepared = session.reverse(history.pick(&selection, 0), false).await.map_err(failed)?;
+    let report = &prepared.report;
+    let not_covered: String =
+        report.not_covered.iter().map(|line| format!("\nNot covered: {line}")).collect();
     let files: String =
         report.files.iter().take(MAX_LISTED).map(|file| format!("\n{} {}", file.action, file.path)).collect();
     match report.outcome {
         UndoOutcome::Possible => {}
         UndoOutcome::Nothing => {
-            return Err(Failure::new(ToolErrorCode::NotFound, "There is nothing to undo."));
+            return Err(Failure::new(
+                ToolErrorCode::NotFound,
+                format!("There is nothing to undo.{not_covered}"),
+            ));
         }
         UndoOutcome::Conflict => {
             return Err(Failure::new(
@@ -52,18 +59,16 @@ pub(super) async fn plan(
         (FileAction::Delete, path) => Access::FileDelete { path },
         (_, path) => Access::FileWrite { path },
     };
-    let not_covered: String =
-        report.not_covered.iter().map(|line| format!("\nNot covered: {line}")).collect();
-    Ok(Action::new(
-        format!("{} files", report.files.len()),
-        report.files.iter().map(access).collect(),
-        move |_| async move {
-            let mut writer = session.writer().await.map_err(failed)?;
-            session
-                .carry_out(&mut writer, reversal, None, Batch::new(Some(&turn_id)))
-                .await
-                .map_err(failed)?;
-            Ok(Outcome::text(format!("Undone:{files}{not_covered}")))
-        },
-    ))
+    let mut accesses: Vec<_> = report.files.iter().map(access).collect();
+    for path in prepared.git_dirs().collect::<BTreeSet<_>>() {
+        accesses.push(Access::FileWrite { path: path.clone() });
+    }
+    Ok(Action::new(format!("{} files", report.files.len()), accesses, move |_| async move {
+        let mut writer = session.writer().await.map_err(failed)?;
+        session
+            .carry_out(&mut writer, prepared, None, Default::default(), Some(&turn_id))
+            .await
+            .map_err(failed)?;
+        Ok(Outcome::text(format!("Undone:{files}{not_covered}")))
+    }))
 }

@@ -79,7 +79,7 @@ impl Turn {
             }
             let shell = Arc::new(environment.shell_state(&self.backend.start_dir));
             if guard.may_write(writer.ledger.state.summary.mode) {
-                session.recorder(&mut writer).await;
+                session.recorder(&mut writer).await.start(guard.settings.sandbox.kind);
             }
             let (servers, warnings) = match needs_model {
                 true => agent.servers(&guard, &environment.client, session.id.as_str()),

@@ -60,7 +60,7 @@ impl Server {
             let egress = Egress::new(String::new(), &Default::default(), |_, _| {
                 Box::pin(async { Err("a language server has no network".to_owned()) })
             });
-            Confinement { profile: Arc::new(profile), egress, expose: None }
+            Confinement { profile: Arc::new(profile), egress, expose: None, on_intent: None }
         });
         let ((outbox, messages), (news, state), root) =
             (mpsc::unbounded_channel(), watch::channel(State::default()), spec.key.root.clone());

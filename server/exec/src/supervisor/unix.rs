@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::process::{ChildStderr, ChildStdout, Command};
+use std::process::{Child, ChildStderr, ChildStdout, Command};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -69,12 +69,13 @@ impl Keeper {
         mut bash: Command,
         marker: &str,
         input: Option<io::PipeReader>,
+        start: impl FnOnce(&mut Command) -> io::Result<Child>,
     ) -> io::Result<(Tree, ChildStdout, ChildStderr)> {
         let (wire, tripwire) = io::pipe()?;
         // A program that listens learns of the supervisor's death from the end of its input.
         let input = input.map_or_else(|| wire.try_clone(), Ok)?;
         #[allow(clippy::zombie_processes, reason = "`reap` waits for every child")]
-        let mut child = bash.stdin(input).process_group(0).spawn()?;
+        let mut child = start(bash.stdin(input).process_group(0))?;
         let pid = child.id().cast_signed();
         #[cfg(target_os = "linux")]
         arm(&wire, pid);

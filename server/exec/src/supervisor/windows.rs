@@ -43,12 +43,11 @@ impl Keeper {
         mut bash: Command,
         _marker: &str,
         input: Option<io::PipeReader>,
+        start: impl FnOnce(&mut Command) -> io::Result<std::process::Child>,
     ) -> io::Result<(Tree, ChildStdout, ChildStderr)> {
         let job = job()?;
-        let mut child = bash
-            .stdin(input.map_or_else(Stdio::null, Stdio::from))
-            .creation_flags(CREATE_NO_WINDOW)
-            .spawn()?;
+        let mut child =
+            start(bash.stdin(input.map_or_else(Stdio::null, Stdio::from)).creation_flags(CREATE_NO_WINDOW))?;
         job.assign_process(child.as_raw_handle() as isize).map_err(io::Error::other)?;
         let (output, state) =
             child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;

@@ -26,7 +26,12 @@ impl Sandbox {
         expose: Option<u16>,
         context: &Context,
     ) -> Confinement {
-        Confinement { profile: self.profile.clone(), egress: gate.egress(context), expose }
+        Confinement {
+            profile: self.profile.clone(),
+            egress: gate.egress(context),
+            expose,
+            on_intent: gate.on_intent(),
+        }
     }
 }
 

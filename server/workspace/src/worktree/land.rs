@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::git::Git;
 use super::{Checkout, Error, Snapshot};
+use crate::git::Git;
 
 /// What came of merging the target into the work.
 pub enum Merged {

@@ -1,0 +1,193 @@
+//! What only interception can do for undo, and what a sandbox may take of the machine.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use coderd_proto_tests::*;
+use serde_json::json;
+
+use super::cases;
+
+#[test]
+fn what_a_person_saves_during_a_command_is_neither_in_the_diff_nor_undone() {
+    for case in cases() {
+        let server = call("shell", json!({"command": "echo up > served; $NAP", "background": true}));
+        let waiting =
+            shell("sed -i s/first/FIRST/ shared; touch began; until [ -e saved ]; do sleep 0.02; done");
+        let world = case.world(Model::by_position([server, waiting, say("Done.")])).with_nap();
+        world.write("shared", "first\n2\n3\n4\nlast\n");
+        world.write("mine", "old");
+        let run = world.spawn(&["run", "--mode", "auto", "Go"]);
+        eventually("both have begun", || world.work.join("began").exists() && world.read("served") == "up\n");
+        world.write("mine", "new");
+        world.write("saved", "");
+        run.wait().exits(0);
+        world.write("shared", world.read("shared").replace("last", "LAST"));
+        assert!(!world.ok(&["diff"]).contains("mine"));
+        assert_eq!(
+            world.ok(&["undo"]),
+            "delete   began (observed)\ndelete   served (observed)\nmerge    shared (observed)"
+        );
+        assert_eq!([world.read("mine"), world.read("shared")], ["new", "first\n2\n3\n4\nLAST\n"]);
+        assert!(world.work.join("saved").exists());
+    }
+}
+
+#[test]
+fn two_sessions_at_once_each_undo_only_their_own() {
+    for case in cases() {
+        let waiting = shell("touch first; until [ -e second ]; do sleep 0.02; done");
+        let world = case.world(Model::in_order([waiting, shell("touch second"), say("Done."), say("Done.")]));
+        let first = world.ok(&["run", "--detach", "--mode", "auto", "Go"]);
+        eventually("the first command runs", || world.work.join("first").exists());
+        world.ok(&["run", "--mode", "auto", "Go"]);
+        world.ok(&["wait", &first]);
+        assert_eq!(world.ok(&["undo", &first]), "delete   first (observed)");
+    }
+}
+
+#[test]
+fn every_way_of_changing_a_file_is_seen() {
+    const SCRIPT: &str = r#"
+import ctypes, mmap, os, struct
+libc = ctypes.CDLL(None)
+folder = os.open("sub", os.O_RDONLY)
+how = struct.pack("QQQ", os.O_WRONLY | os.O_TRUNC, 0, 0)
+assert libc.syscall(437, -100, b"openat2", how, ctypes.c_size_t(len(how))) >= 0
+assert libc.renameat2(-100, b"left", -100, b"right", 2) == 0
+os.truncate("truncate", 1)
+os.unlink("relative", dir_fd=folder)
+os.fchmod(os.open("fchmod", os.O_RDONLY), 0o700)
+with open("mmap", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+    memory[0:1] = b"!"
+os.write(os.open(f"/proc/self/fd/{os.open('reopened', os.O_RDONLY)}", os.O_WRONLY), b"!")
+os.link("linked", "other name")
+os.symlink("pointed", "pointer")
+for name in ["other name", "pointer"]:
+    open(name, "w").close()
+os.rename("sub", "moved")
+print("all done")
+"#;
+    let names = [
+        "openat2",
+        "left",
+        "right",
+        "truncate",
+        "sub/relative",
+        "sub/stays",
+        "fchmod",
+        "mmap",
+        "reopened",
+        "linked",
+        "pointed",
+    ];
+    for case in cases() {
+        let world = case.running(&["python3 script.py"]);
+        world.write("script.py", SCRIPT);
+        for name in names {
+            world.write(name, name);
+        }
+        let before = tree(&world.work);
+        assert_has!(world.results_in("auto")[0], "all done");
+        world.ok(&["undo"]);
+        assert_eq!(tree(&world.work), before);
+    }
+}
+
+#[test]
+fn a_command_in_the_home_folder_can_be_undone() {
+    for case in cases() {
+        let mut world = case.running(&["sh tidy"]);
+        world.env.set("HOME", world.work.to_str().unwrap());
+        world.write("tidy", "rm -r Documents");
+        world.write("Documents/diary", "Dear diary");
+        world.results_in("auto");
+        assert!(!world.work.join("Documents").exists());
+        world.ok(&["undo"]);
+        assert_eq!(world.read("Documents/diary"), "Dear diary");
+    }
+}
+
+#[test]
+fn a_sandbox_cannot_fill_the_disk_through_its_temporary_folder() {
+    for case in cases() {
+        let world =
+            case.running(&["while :; do head -c 1000000 /dev/zero >> $TMPDIR/fill; sleep 0.01; done"]);
+        case.configure(&world, "sandbox.max_temp = 8");
+        assert_has!(world.results_in("auto")[0], "sandbox.max_temp");
+    }
+}
+
+#[test]
+fn when_memory_runs_out_the_kernel_picks_a_command_before_the_daemon() {
+    for case in cases() {
+        let world = case.running(&["cat /proc/self/oom_score_adj"]);
+        let of_command: i32 = world.results_in("auto")[0].trim().parse().unwrap();
+        let of_daemon: i32 =
+            world.read(format!("/proc/{}/oom_score_adj", world.daemon())).trim().parse().unwrap();
+        assert!(of_command > of_daemon, "{of_command} and {of_daemon}");
+    }
+}
+
+#[test]
+fn sessions_in_one_folder_share_their_watches() {
+    const FOLDERS: usize = 100;
+    let world = World::on(Api::Chat, Model::by_position([shell("touch made; $NAP")])).with_nap();
+    for nth in 0..FOLDERS {
+        world.write(format!("{nth}/file"), "");
+    }
+    for _ in 0..5 {
+        world.ok(&["run", "--detach", "--mode", "auto", "Go"]);
+    }
+    world.await_sleepers(5);
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", world.daemon())).unwrap().flatten();
+    let watches: usize = descriptors.map(|it| world.read(it.path()).matches("inotify wd").count()).sum();
+    assert!((FOLDERS..2 * FOLDERS).contains(&watches), "{watches}");
+}
+
+/// A file system of 64 MiB, for as long as this is held.
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn new() -> Self {
+        let folder = tempfile::tempdir_in("/opt").unwrap().keep();
+        let mount =
+            Command::new("mount").args(["-t", "tmpfs", "-o", "size=64m", "tmpfs"]).arg(&folder).status();
+        assert!(mount.unwrap().success());
+        Self(folder)
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+        let _ = std::fs::remove_dir(&self.0);
+    }
+}
+
+#[test]
+fn a_command_that_fills_the_disk_is_recorded_and_undone() {
+    for sandbox in ["bubblewrap", "none"] {
+        let disk = SmallDisk::new();
+        let script = [shell("rm precious; cat /dev/zero > filler"), say("Done.")];
+        let world = World::within(&disk.0, Api::Chat, Model::by_position(script));
+        world.write("precious", "gold");
+        world.coder(&["run", "--mode", "full", "--sandbox", sandbox, "Go"]);
+        world.ok(&["undo", "--yes"]);
+        assert_eq!((&*world.read("precious"), world.work.join("filler").exists()), ("gold", false));
+    }
+}
+
+#[test]
+fn a_prune_works_on_a_full_disk() {
+    let disk = SmallDisk::new();
+    let world = World::within(&disk.0, Api::Chat, Model::by_position([shell("rm large"), say("Done.")]));
+    let mut bytes = vec![0; 8 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    world.write("large", &bytes);
+    world.results();
+    let id = world.latest();
+    assert!(std::fs::write(world.root.join("filler"), vec![1; 64 << 20]).is_err());
+    assert_eq!(world.ok(&["sessions", "prune", "--older-than", "0"]), id);
+    std::fs::write(world.root.join("room"), &bytes[..4 << 20]).unwrap();
+}

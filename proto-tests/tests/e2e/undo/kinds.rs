@@ -1,0 +1,291 @@
+//! Each kind of thing that a command can destroy comes back, whether it was intercepted or a snapshot served.
+//! Every command is run from a script, so that nothing is known from its text.
+
+use coderd_proto_tests::*;
+use serde_json::json;
+
+use super::{SANDBOXES, repository, run_in, stored_bytes, tree};
+
+/// A world whose model runs one script, in a repository that ignores `*.db*`, `*.log`, `data` and `.env`.
+fn about_to_run(script: &str) -> World {
+    let world = World::doing([shell("sh ./script")]);
+    world.write("script", script);
+    world.write(".gitignore", "*.db*\n*.log\ndata\n.env\n");
+    world.write("code", "one\n");
+    repository(&world);
+    world
+}
+
+/// All that git knows of a repository.
+fn git_state(world: &World, folder: &str) -> Vec<String> {
+    world.git(&["-C", folder, "fsck", "--no-dangling"]);
+    let questions: [&[&str]; 5] = [
+        &["for-each-ref"],
+        &["stash", "list", "--format=%H %s"],
+        &["ls-files", "--stage"],
+        &["symbolic-ref", "HEAD"],
+        &["log", "--all", "--patch"],
+    ];
+    questions.iter().map(|question| world.git(&[&["-C", folder], *question].concat())).collect()
+}
+
+fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+#[test]
+fn ignored_files_come_back_and_are_named_but_stay_out_of_the_patch() {
+    for sandbox in SANDBOXES {
+        let world = about_to_run("echo lost > run.log; git clean -qfdx -e run.log");
+        for name in ["dev.db", "run.log", "data/deep/rows"] {
+            world.write(name, name);
+        }
+        let before = tree(&world.work);
+        let ran = run_in(&world, sandbox);
+        assert_has!(ran.stderr, "Deleted, outside the diff: dev.db", "Overwrote, outside the diff: run.log");
+        assert_eq!(data_of(&world.log(), "turn.ended", "verification"), ["notNeeded"]);
+        assert_eq!(world.ok(&["diff"]), "");
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(tree(&world.work), before, "{sandbox}");
+    }
+}
+
+#[test]
+fn large_files_come_back() {
+    for sandbox in SANDBOXES {
+        let world = about_to_run("rm gone.bin; echo short > cut.bin");
+        let files = [("gone.bin", noise(1, 9 << 20)), ("cut.bin", noise(2, 9 << 20))];
+        for (name, bytes) in &files {
+            world.write(name, bytes);
+        }
+        run_in(&world, sandbox);
+        world.ok(&["undo", "--yes"]);
+        for (name, bytes) in &files {
+            assert!(std::fs::read(world.work.join(name)).unwrap() == *bytes, "{name} in {sandbox}");
+        }
+    }
+}
+
+#[test]
+fn appending_to_a_large_file_stores_little_more_than_the_file() {
+    for sandbox in SANDBOXES {
+        let world = World::doing((0..6).map(|nth| shell(&format!("echo {nth} >> big"))));
+        world.write("big", noise(3, 2 << 20));
+        run_in(&world, sandbox);
+        assert!(stored_bytes(&world) < 4 << 20, "{} in {sandbox}", stored_bytes(&world));
+        world.ok(&["undo"]);
+        assert!(std::fs::read(world.work.join("big")).unwrap() == noise(3, 2 << 20));
+    }
+}
+
+#[test]
+fn a_repository_that_was_deleted_comes_back_with_the_one_inside_it() {
+    for sandbox in SANDBOXES {
+        let world = about_to_run("rm -rf ./* ./.[!.]*");
+        world.write("inner/file", "inner");
+        for command in [&["init", "-q"][..], &["add", "."], &["commit", "-qm", "Only here"]] {
+            world.git(&[&["-C", "inner"], command].concat());
+        }
+        world.write("code", "stashed\n");
+        world.git(&["stash", "-q"]);
+        let before = [git_state(&world, "."), git_state(&world, "inner")];
+        assert_has!(run_in(&world, sandbox).stderr, "outside the diff: .git");
+        assert!(!world.work.join("code").exists());
+        world.ok(&["undo", "--yes"]);
+        assert_eq!([git_state(&world, "."), git_state(&world, "inner")], before, "{sandbox}");
+        assert_eq!([world.read("code"), world.read("inner/file")], ["one\n", "inner"]);
+    }
+}
+
+#[test]
+fn refs_stashes_and_the_index_come_back_even_after_git_has_collected_their_objects() {
+    for sandbox in SANDBOXES {
+        let world = about_to_run(
+            "set -e; git branch -qD side; git tag -d v1; git stash drop -q 'stash@{1}'; git reset -q --hard HEAD~
+             git reflog expire --expire=now --expire-unreachable=now HEAD main; git gc -q --prune=now",
+        );
+        world.git(&["switch", "-qc", "side"]);
+        world.write("code", "side\n");
+        world.git(&["commit", "-qam", "On the side"]);
+        world.git(&["tag", "-am", "A tag", "v1"]);
+        world.git(&["switch", "-q", "main"]);
+        for text in ["older stash\n", "newer stash\n"] {
+            world.write("code", text);
+            world.git(&["stash", "-qm", text.trim()]);
+        }
+        world.write("code", "two\n");
+        world.git(&["commit", "-qam", "Second"]);
+        world.write("code", "staged\n");
+        world.git(&["add", "code"]);
+        world.write("code", "not staged\n");
+        let before = git_state(&world, ".");
+        run_in(&world, sandbox);
+        assert_eq!(
+            (&*world.read("code"), &*world.git(&["tag"])),
+            ("one\n", ""),
+            "{:?}",
+            world.last_results()
+        );
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(git_state(&world, "."), before, "{sandbox}");
+        assert_eq!([world.read("code"), world.git(&["show", ":code"])], ["not staged\n", "staged\n"]);
+    }
+}
+
+#[test]
+fn a_new_commit_stays() {
+    for sandbox in SANDBOXES {
+        let world =
+            about_to_run("echo two > code; git -c user.name=T -c user.email=t@example.test commit -qam New");
+        run_in(&world, sandbox);
+        assert_has!(world.coder(&["undo", "--yes"]).exits(0).stderr, "commits");
+        assert_eq!([world.git(&["log", "-1", "--format=%s"]), world.read("code")], ["New\n", "one\n"]);
+    }
+}
+
+#[test]
+fn a_clean_file_comes_back_byte_for_byte_whatever_git_converts() {
+    for sandbox in SANDBOXES {
+        let world = about_to_run("rm windows.txt mixed.txt shouted.up stamped.id");
+        world.write(".gitattributes", "*.txt text\n*.up filter=up\n*.id ident\n");
+        world.git(&["config", "filter.up.clean", "tr a-z A-Z"]);
+        let files = [
+            ("windows.txt", "a\r\nb\r\n"),
+            ("mixed.txt", "a\r\nb\n"),
+            ("shouted.up", "quiet"),
+            ("stamped.id", "$Id: x $"),
+        ];
+        for (name, text) in files {
+            world.write(name, text);
+            // Git trusts its index only for files that are older than that.
+            let file = std::fs::File::open(world.work.join(name)).unwrap();
+            file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 30)).unwrap();
+        }
+        world.git(&["add", "."]);
+        world.git(&["commit", "-qm", "Converted"]);
+        run_in(&world, sandbox);
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(
+            files.map(|(name, _)| (name, world.read(name))),
+            files.map(|(name, text)| (name, text.to_owned()))
+        );
+    }
+}
+
+#[test]
+fn an_ignored_file_that_has_changed_since_blocks_nothing_and_can_be_asked_for() {
+    for sandbox in SANDBOXES {
+        let world = about_to_run("echo two > code; echo theirs > run.log");
+        world.write("run.log", "first");
+        run_in(&world, sandbox);
+        world.write("run.log", "later");
+        assert_has!(world.coder(&["undo", "--yes"]).exits(0).stderr, "changed since", "--file", "run.log");
+        assert_eq!([world.read("code"), world.read("run.log")], ["one\n", "later"]);
+        world.ok(&["undo", "--file", "run.log"]);
+        assert_eq!(world.read("run.log"), "first");
+        world.ok(&["redo", "--file", "run.log"]);
+        assert_eq!([world.read("code"), world.read("run.log")], ["one\n", "later"]);
+    }
+}
+
+#[test]
+fn a_database_comes_back_with_its_journal_or_not_at_all() {
+    for sandbox in SANDBOXES {
+        let world = about_to_run("echo new > dev.db; rm dev.db-wal");
+        let state = || [world.read("dev.db"), world.read("dev.db-wal"), world.read("dev.db-journal")];
+        world.write("dev.db", "old");
+        world.write("dev.db-wal", "old journal");
+        run_in(&world, sandbox);
+        let stranger = world.write("dev.db-journal", "of the new one");
+        assert_has!(world.coder(&["undo", "--yes"]).exits(0).stderr, "dev.db");
+        assert_eq!(state(), ["new\n", "", "of the new one"]);
+        std::fs::remove_file(stranger).unwrap();
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(state(), ["old", "old journal", ""]);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_ignored_file_that_a_program_has_open_is_left_until_it_is_closed() {
+    let world = about_to_run("echo new > dev.db");
+    let path = world.write("dev.db", "old");
+    run_in(&world, "auto");
+    let open = std::fs::File::open(path).unwrap();
+    assert_has!(world.coder(&["undo", "--yes"]).exits(0).stderr, "has it open");
+    assert_eq!(world.read("dev.db"), "new\n");
+    drop(open);
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(world.read("dev.db"), "old");
+}
+
+#[test]
+fn a_credential_file_comes_back_and_is_never_in_the_store() {
+    let world = about_to_run("rm .env keys/server.key");
+    world.write(".env", "TOKEN=first-secret-value");
+    world.write("keys/server.key", "second-secret-value");
+    run_in(&world, "none");
+    assert!(!world.work.join(".env").exists());
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(
+        [world.read(".env"), world.read("keys/server.key")],
+        ["TOKEN=first-secret-value", "second-secret-value"]
+    );
+    let store = rusqlite::Connection::open(world.places().state_dir().join("contents.db")).unwrap();
+    let of_that_size = "SELECT count(*) FROM contents WHERE hash IN (SELECT hash FROM held)";
+    let count = |query: &str| store.query_row(query, [], |row| row.get::<_, i64>(0)).unwrap();
+    assert_eq!((count("SELECT count(*) FROM held") >= 2, count(of_that_size)), (true, 0));
+    assert_eq!(world.state_files_with("secret-value"), [""; 0].map(std::path::PathBuf::from));
+}
+
+#[test]
+fn what_a_tool_rebuilds_is_not_kept_but_is_named() {
+    for sandbox in SANDBOXES {
+        let world = about_to_run("rm -r node_modules; echo two > code");
+        world.write("node_modules/left-pad/index.js", noise(4, 1 << 20));
+        run_in(&world, sandbox);
+        assert!(stored_bytes(&world) < 1 << 18);
+        assert_has!(world.coder(&["undo", "--yes"]).exits(0).stderr, "node_modules");
+    }
+}
+
+#[test]
+fn a_file_that_is_too_large_to_keep_is_asked_about_once() {
+    for sandbox in SANDBOXES {
+        let model = Model::by_position([shell("sh ./script"), shell("sh ./script again"), say("Done.")]);
+        let world = World::on(Api::Chat, model);
+        world.settings(&format!("undo.max_file_size = 1\nsandbox.kind = '{sandbox}'"));
+        world.write("script", "echo more >> huge");
+        let size = || world.work.join("huge").metadata().unwrap().len();
+        world.write("huge", noise(5, 2 << 20));
+
+        let refused = world.coder(&["run", "--mode", "full", "Go"]);
+        assert_has!(refused.stderr, "huge", "undo.max_file_size");
+        assert_eq!(size(), 2 << 20, "{sandbox}");
+
+        let (mut rpc, id) = world.session("full");
+        rpc.submit(&id, "Go", json!({}));
+        let request = rpc.next("approval.requested");
+        assert_has!(request["accesses"].to_string(), "irreversible", "huge");
+        world.ok(&["approve", request["approvalId"].as_str().unwrap()]);
+        assert!(!types(&rpc.through("turn.ended")).contains(&"approval.requested"));
+        assert_eq!(size(), (2 << 20) + 10);
+    }
+}
+
+#[test]
+fn no_snapshot_is_taken_of_a_home_folder_so_a_command_there_asks() {
+    let mut world = World::on(Api::Chat, Model::by_position([shell("sh ./script"), say("Done.")]));
+    world.env.set("HOME", world.work.to_str().unwrap());
+    world.write("script", "rm diary");
+    world.write("diary", noise(6, 5000));
+    let run = || world.coder(&["run", "--mode", "full", "--sandbox", "none", "Go"]);
+    assert_has!(run().stderr, "home folder");
+    assert!(world.work.join("diary").exists());
+    world.settings("permissions.allow = ['irreversible(~)']");
+    run().exits(0);
+    assert_eq!((world.work.join("diary").exists(), stored_bytes(&world) < 5000), (false, true));
+    assert_has!(world.coder(&["undo"]).exits(0).stderr, "not kept");
+}

@@ -1,0 +1,89 @@
+//! A daemon that runs but can't be reached: one whose socket or address has been deleted, or one that is frozen.
+
+use std::fs::{File, TryLockError};
+use std::io::Read;
+use std::time::Duration;
+
+use jsonrpsee::core::client::ClientT;
+
+use super::connector::{Socket, connect_to};
+use super::transport::{self, Named};
+use crate::api::{Initialize, Request};
+use crate::{Places, Problem, ProblemKind};
+
+/// Time is counted in ticks rather than by the clock, so that a client that was itself suspended blames nobody.
+const TICK: Duration = Duration::from_millis(50);
+/// How long a daemon has to show that it is alive: six seconds.
+const TICKS: u32 = 120;
+/// How long a request goes unanswered before the daemon is asked whether it is alive.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The pid of the daemon that holds a home's lock and has begun to serve. The lock file has it as its second word.
+fn serving(places: &Places) -> Option<u32> {
+    let mut file = File::open(places.lock_file()).ok()?;
+    if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+        return None;
+    }
+    let mut text = String::new();
+    file.read_to_string(&mut text).ok()?;
+    text.split(' ').nth(1)?.parse().ok()
+}
+
+/// Has the home's daemon make its socket and its address again, and connects. `None` if no daemon is serving.
+pub(super) async fn revive(places: &Places) -> Result<Option<Socket>, Problem> {
+    let mut ticks = 0;
+    while let Some(pid) = serving(places) {
+        if let Some(address) = places.address()
+            && let Ok(socket) = connect_to(&address.socket).await
+        {
+            return Ok(Some(socket));
+        }
+        if ticks == TICKS {
+            return Err(frozen(pid));
+        }
+        // A process that does not expect this signal ignores it.
+        #[cfg(unix)]
+        if let Some(pid) = i32::try_from(pid).ok().and_then(rustix::process::Pid::from_raw) {
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::URG);
+        }
+        ticks += 1;
+        tokio::time::sleep(TICK).await;
+    }
+    Ok(None)
+}
+
+/// Returns only if the home's daemon stops answering altogether.
+pub(super) async fn until_frozen(places: &Places) -> Problem {
+    loop {
+        tokio::time::sleep(PATIENCE).await;
+        let Some(address) = places.address() else { continue };
+        let greeting = async {
+            if let (Ok(socket), Ok(hello)) =
+                (connect_to(&address.socket).await, Named::new(&Initialize::new()))
+            {
+                let calls = transport::calls(Box::new(socket));
+                let _ = calls.request::<serde_json::Value, _>(Initialize::METHOD, hello).await;
+            }
+        };
+        let silence = async {
+            for _ in 0..TICKS {
+                tokio::time::sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            () = greeting => {}
+            () = silence => return frozen(address.pid),
+        }
+    }
+}
+
+fn frozen(pid: u32) -> Problem {
+    let advice = if cfg!(windows) {
+        format!("End it with `taskkill /F /PID {pid}`.")
+    } else {
+        format!("If it was suspended, `kill -CONT {pid}` wakes it. Otherwise end it with `kill -KILL {pid}`.")
+    };
+    ProblemKind::Busy
+        .because(format!("the daemon is running as pid {pid}, but does not answer"))
+        .advise(format!("{advice} The next one goes on with its turns."))
+}

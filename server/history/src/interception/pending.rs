@@ -1,0 +1,83 @@
+//! One path that a call has said it will change, until it is seen to have finished with it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use coderd_protocol::event::{FileKind, FileState};
+
+use crate::Claim;
+use crate::areas::Place;
+use crate::state::{Found, Naming, Stamp, naming_of, same};
+
+/// How soon a path is first looked at. The wait doubles, up to the second of these, while it stays open or keeps changing.
+pub(super) const FIRST_WAIT: Duration = Duration::from_millis(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// A system call that was let through has happened by this time, unless the machine is all but stuck.
+const CALL_TIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Pending {
+    pub(super) place: Place,
+    pub(super) before: Option<FileState>,
+    /// As it was when `before` was taken.
+    pub(super) first_stamp: Option<Stamp>,
+    /// As it was when the latest system call on it was let through, and that time.
+    pub(super) latest_stamp: Option<Stamp>,
+    pub(super) latest_at: Instant,
+    /// When to look at it next. `None` once it has been left alone unchanged.
+    pub(super) due: Option<Instant>,
+    pub(super) wait: Duration,
+    pub(super) is_credential: bool,
+    pub(super) was_opened: bool,
+    /// Whether `before` is a file of the store's that was made for this path alone.
+    pub(super) is_newly_held: bool,
+    /// Whether a change to it may be someone else's.
+    pub(super) is_doubtful: bool,
+    /// Whether what arrives here is the only copy of something that is not kept.
+    pub(super) is_moved_in: bool,
+    pub(super) _claim: Claim,
+}
+
+/// How far the call has come with a path.
+#[derive(PartialEq)]
+pub(super) enum Progress {
+    /// It may still be writing.
+    Writing,
+    /// The system does not say whether anyone has the file open.
+    Unknown,
+    Finished,
+    /// It has had its chance, and the path is as it was.
+    LeftAlone,
+}
+
+pub(super) fn longer(wait: Duration) -> Duration {
+    (wait * 2).min(LONGEST_WAIT)
+}
+
+impl Pending {
+    pub(super) fn progress(&self, path: &Path) -> Progress {
+        let stamp = Stamp::at(path);
+        let has_changed = stamp != self.latest_stamp;
+        if !has_changed && self.latest_at.elapsed() < CALL_TIME {
+            return Progress::Writing;
+        }
+        if stamp.is_some_and(|stamp| stamp.kind == FileKind::File) {
+            match coderd_exec::os::is_open(path, true) {
+                Some(true) => return Progress::Writing,
+                Some(false) => {}
+                None => return Progress::Unknown,
+            }
+        }
+        if stamp == self.first_stamp { Progress::LeftAlone } else { Progress::Finished }
+    }
+
+    /// Whether the path has changed. A file that is named by its stamp can be rewritten with its old size and time.
+    pub(super) fn differs_from(&self, found: Option<&Found>) -> bool {
+        if !same(self.before.as_ref(), found.map(|it| &it.state)) {
+            return true;
+        }
+        let Some((first, found)) = self.first_stamp.zip(found) else { return false };
+        let was_rewritten =
+            first.inode != found.stamp.inode || (self.was_opened && first.changed != found.stamp.changed);
+        naming_of(&found.state) == Naming::ByStamp && was_rewritten
+    }
+}

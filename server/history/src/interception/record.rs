@@ -1,0 +1,495 @@
+//! What one intercepted call has touched and changed so far.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use coderd_exec::{Answer, Intent};
+use coderd_protocol::event::{Attribution, FileKind};
+
+use super::pending::{FIRST_WAIT, Pending, Progress, longer};
+use crate::areas::{Area, Place};
+use crate::changes::{Changes, matters_to_git, now_us};
+use crate::git::Role;
+use crate::git::refs::Refs;
+use crate::keeper::{Obstacle, Threat};
+use crate::originals::keep_result;
+use crate::state::{Naming, Stamp, is_older_than, look};
+use crate::{Gap, Owner, Scope, databases};
+
+/// A repository's refs are listed again once a command has left its files alone for this long.
+const GIT_QUIET: Duration = Duration::from_millis(200);
+
+pub(super) struct Record {
+    scope: Arc<Scope>,
+    owner: Owner,
+    attribution: Attribution,
+    opened_at: SystemTime,
+    pending: BTreeMap<PathBuf, Pending>,
+    /// The paths of the system call that is being prepared.
+    in_hand: Vec<PathBuf>,
+    /// No pending path or repository is due before this.
+    next_look: Option<Instant>,
+    /// How long each path that has been finished with waited last, so that one in a loop is not stored at every turn.
+    waits: HashMap<PathBuf, Duration>,
+    /// Each git folder that is being changed, with its refs before that and the time of the latest change.
+    repositories: HashMap<PathBuf, (Option<Refs>, Instant)>,
+    /// The older name of each file that the call has linked, by its inode.
+    links: HashMap<u64, PathBuf>,
+    waived: Vec<PathBuf>,
+    /// The git folders that the call has made. Undo leaves them as they are, so nothing in them is kept.
+    new_git_dirs: Vec<PathBuf>,
+    changes: Changes,
+    has_notes: bool,
+}
+
+impl Record {
+    pub(super) fn new(scope: Arc<Scope>, owner: Owner, attribution: Attribution) -> Self {
+        Self {
+            scope,
+            owner,
+            attribution,
+            opened_at: SystemTime::now(),
+            pending: BTreeMap::new(),
+            in_hand: Vec::new(),
+            next_look: None,
+            waits: HashMap::new(),
+            repositories: HashMap::new(),
+            links: HashMap::new(),
+            waived: Vec::new(),
+            new_git_dirs: Vec::new(),
+            changes: Changes::default(),
+            has_notes: false,
+        }
+    }
+
+    pub(super) fn waive(&mut self, path: PathBuf) {
+        self.waived.push(path);
+    }
+
+    /// `is_contested` says that another session's call is still writing one of the paths.
+    pub(super) fn prepare(&mut self, intent: &Intent, is_contested: bool) -> Result<Answer, Gap> {
+        let answer = self.keep_for(intent);
+        // Keeping a large folder takes long, and the system call is let through only now.
+        let now = Instant::now();
+        for path in std::mem::take(&mut self.in_hand) {
+            if let Some(pending) = self.pending.get_mut(&path) {
+                pending.latest_stamp = Stamp::at(&path);
+                pending.latest_at = now;
+                pending.due = Some(now + pending.wait);
+                pending.is_doubtful |= is_contested;
+                self.next_look = self.next_look.into_iter().chain(pending.due).min();
+            }
+        }
+        answer
+    }
+
+    fn keep_for(&mut self, intent: &Intent) -> Result<Answer, Gap> {
+        match intent {
+            Intent::Create(path) | Intent::SetMode(path) => self.touch(path, None)?,
+            Intent::Remove(path) => self.touch(path, Some(Threat::Remove))?,
+            Intent::Overwrite(path) => {
+                self.touch(path, Some(Threat::Overwrite))?;
+                if let Some(older) = Stamp::at(path).and_then(|stamp| self.links.get(&stamp.inode)).cloned() {
+                    self.touch(&older, Some(Threat::Overwrite))?;
+                }
+            }
+            Intent::Link { from, to } => {
+                self.links.extend(Stamp::at(from).map(|stamp| (stamp.inode, from.clone())));
+                self.touch(to, None)?;
+            }
+            Intent::Rename { from, to, swaps } => {
+                self.touch(to, Some(if *swaps { Threat::Move } else { Threat::Remove }))?;
+                self.touch_moved(from, to)?;
+                if *swaps {
+                    self.touch_moved(to, from)?;
+                }
+            }
+            Intent::Unnamed(folder) => {
+                if self.scope.areas_of(folder).is_some_and(|areas| areas.place(folder, true).is_some()) {
+                    self.check_waived(&Obstacle::OddName, folder)?;
+                    self.changes.note_unkept(folder);
+                }
+            }
+            Intent::Unknown => {}
+        }
+        Ok(self.answer_to(intent))
+    }
+
+    /// Spares the command further questions about a folder in which nothing is kept.
+    fn answer_to(&mut self, intent: &Intent) -> Answer {
+        let Some(path) = intent.paths().pop() else { return Answer::Proceed };
+        let folder = path.parent().unwrap_or(path);
+        let Some(areas) = self.scope.areas_of(path) else {
+            self.changes.note_unkept(folder);
+            return Answer::Proceed;
+        };
+        if let Some(git_dir) = self.new_git_dirs.iter().find(|git_dir| folder.starts_with(git_dir)) {
+            return Answer::ProceedUnder(git_dir.clone());
+        }
+        let Some(unkept) = areas.unkept_folder(folder).filter(|_| self.attribution != Attribution::Exact)
+        else {
+            return Answer::Proceed;
+        };
+        if areas.area(unkept, true) == Area::Rebuilt {
+            self.changes.note_unkept(unkept);
+        }
+        Answer::ProceedUnder(unkept.to_owned())
+    }
+
+    /// Keeps all that is about to be moved, and expects it at its new place.
+    fn touch_moved(&mut self, from: &Path, to: &Path) -> Result<(), Gap> {
+        let mut entries = vec![(from.to_owned(), to.to_owned())];
+        while let Some((old, new)) = entries.pop() {
+            let Some(stamp) = Stamp::at(&old) else { continue };
+            self.touch(&old, Some(Threat::Move))?;
+            let is_expected = self.place_of(&new, stamp.is_folder()).is_some();
+            if is_expected {
+                self.touch(&new, None)?;
+            }
+            let source = self.pending.get(&old);
+            let is_kept = source
+                .is_some_and(|it| it.before.as_ref().is_none_or(|before| before.kept) && !it.is_moved_in);
+            let is_credential = source.is_some_and(|it| it.is_credential);
+            let is_watched = source.is_some();
+            if let Some(arrival) = self.pending.get_mut(&new) {
+                arrival.is_moved_in = !is_kept && !stamp.is_folder() && is_older_than(&old, self.opened_at);
+                arrival.is_credential |= is_credential;
+            }
+            if stamp.is_folder() && (is_watched || is_expected) {
+                let names = old.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+                entries.extend(
+                    names
+                        .filter(|name| name.to_str().is_some())
+                        .map(|name| (old.join(&name), new.join(&name))),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the path is not kept. A file tool's changes are kept even in a folder that a tool rebuilds.
+    fn place_of(&self, path: &Path, is_dir: bool) -> Option<Place> {
+        let areas = self.scope.areas_of(path)?;
+        match areas.area(path, is_dir) {
+            Area::Rebuilt if self.attribution == Attribution::Exact => {
+                Some(Place { is_ignored: true, git_dir: None })
+            }
+            area => areas.place_as(area, path, is_dir),
+        }
+    }
+
+    /// Expects a change at a path. With a threat, its contents are kept, and so are those of the rest of its database.
+    fn touch(&mut self, path: &Path, threat: Option<Threat>) -> Result<(), Gap> {
+        let stamp = Stamp::at(path);
+        // The sandbox still has the folder under its old name, where the daemon can no longer see it.
+        if stamp.is_none()
+            && let Some(areas) = self.scope.areas_of(path).filter(|areas| !areas.root.is_dir())
+        {
+            return self
+                .check_waived(&Obstacle::Failed("the workspace has been moved".to_owned()), &areas.root);
+        }
+        let Some(place) = self.place_of(path, stamp.is_some_and(|it| it.is_folder())) else { return Ok(()) };
+        if let Some(git_dir) = &place.git_dir {
+            let role = Role::of(git_dir, path);
+            let is_known = self.pending.contains_key(path) || self.changes.has(&path.to_string_lossy());
+            if self.new_git_dirs.iter().any(|new| path.starts_with(new) && path != new) {
+                return Ok(());
+            }
+            if path == git_dir && stamp.is_none() && !is_known {
+                self.new_git_dirs.push(path.to_owned());
+            }
+            // The refs are listed while the objects that they lead to are still there.
+            if role != Role::Scratch && role != Role::Index && (stamp.is_some() || role == Role::RefStorage) {
+                self.touch_repository(git_dir);
+            }
+            let is_new_matter =
+                stamp.is_none() && !matches!(role, Role::Index | Role::Progress) && path != git_dir;
+            if role == Role::Scratch || (is_new_matter && !is_known) {
+                return Ok(());
+            }
+        } else if let Some(name) = path.to_str()
+            && !self.pending.contains_key(path)
+            && (stamp.is_some_and(|it| it.kind == FileKind::File) || databases::main_file(name) != name)
+        {
+            for companion in databases::companions(name) {
+                let companion = Path::new(&companion);
+                if let Some(place) = self.place_of(companion, false) {
+                    // The companion is not what is threatened, so it is no reason to ask.
+                    let _ = self.touch_one(companion, place, Some(Threat::Overwrite));
+                }
+            }
+        }
+        self.touch_one(path, place, threat)
+    }
+
+    fn touch_one(&mut self, path: &Path, place: Place, threat: Option<Threat>) -> Result<(), Gap> {
+        let scope = self.scope.clone();
+        let keeper = &scope.keeper;
+        let claim = scope.claim([path.to_owned()]);
+        let known = self.pending.get(path);
+        let is_credential = known.map_or_else(|| keeper.is_credential(path), |it| it.is_credential);
+        let is_unkept = known.is_none_or(|it| {
+            let contents_are_first = Stamp::at(path).zip(it.first_stamp).is_some_and(|(now, first)| {
+                (now.inode, now.size, now.modified) == (first.inode, first.size, first.modified)
+            });
+            contents_are_first && it.before.as_ref().is_some_and(|before| !before.kept)
+        });
+        // A file that has been moved here may be the very file that keeps its state at its old path.
+        let is_shared_with_store =
+            threat == Some(Threat::Overwrite) && known.is_some_and(|it| !it.was_opened);
+        let mut before = known.and_then(|it| it.before.clone());
+        let mut is_newly_held = false;
+        if is_unkept || is_shared_with_store {
+            let mut found = match look(path, place.naming()) {
+                Ok(found) => found,
+                Err(error) => return self.check_waived(&error.into(), path),
+            };
+            if let Some(found) = &mut found
+                && (is_unkept || found.has_other_names)
+            {
+                let is_held =
+                    |hash: &str| keeper.contents().is_some_and(|contents| contents.held(hash).is_some());
+                // Contents that are named by their digest may be another file's too.
+                let could_be_new = is_unkept && found.bytes.is_none() && !is_held(&found.state.hash);
+                // A change of mode threatens nothing, but the patch needs the contents.
+                match threat {
+                    Some(threat) => keeper
+                        .keep(path, found, threat, is_credential)
+                        .or_else(|it| self.check_waived(&it, path))?,
+                    None => keep_result(keeper, path, &place, found, is_credential),
+                }
+                is_newly_held = could_be_new && is_held(&found.state.hash);
+            }
+            if is_unkept {
+                let mode = before.as_ref().map(|first| first.mode);
+                before = found.map(|it| it.state);
+                if let Some((before, mode)) = before.as_mut().zip(mode) {
+                    before.mode = mode;
+                }
+                if let Some(contents) = keeper.contents() {
+                    self.has_notes = true;
+                    let noted = self.owner.note(contents, path, &place, before.as_ref());
+                    // To create something destroys nothing, so a full disk does not stop it.
+                    if let Err(error) = noted
+                        && before.is_some()
+                    {
+                        self.check_waived(&error.into(), path)?;
+                    }
+                }
+            }
+        }
+        let wait = self.waits.get(path).map_or(FIRST_WAIT, |last| longer(*last));
+        let pending = self.pending.entry(path.to_owned()).or_insert_with(|| Pending {
+            place,
+            before: None,
+            first_stamp: Stamp::at(path),
+            latest_stamp: None,
+            latest_at: Instant::now(),
+            due: None,
+            wait,
+            is_credential,
+            was_opened: false,
+            is_newly_held: false,
+            is_doubtful: false,
+            is_moved_in: false,
+            _claim: claim,
+        });
+        if pending.due.is_none() && Stamp::at(path) == pending.first_stamp {
+            pending.is_doubtful = false;
+        }
+        pending.before = before;
+        pending.is_newly_held |= is_newly_held;
+        pending.was_opened |= threat == Some(Threat::Overwrite);
+        self.in_hand.push(path.to_owned());
+        Ok(())
+    }
+
+    fn check_waived(&self, obstacle: &Obstacle, path: &Path) -> Result<(), Gap> {
+        match self.scope.areas_of(path) {
+            Some(areas) if !self.waived.iter().any(|waived| path.starts_with(waived)) => {
+                Err(obstacle.at(path, &areas.root))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn touch_repository(&mut self, git_dir: &Path) {
+        let keeper = &self.scope.keeper;
+        let Some(contents) = keeper.contents() else { return };
+        let (_, touched_at) = self.repositories.entry(git_dir.to_owned()).or_insert_with(|| {
+            let refs = Refs::list(git_dir, &keeper.git_env);
+            if let Some(refs) = &refs {
+                self.has_notes = true;
+                let _ = self.owner.note_refs(contents, git_dir, refs);
+            }
+            (refs, Instant::now())
+        });
+        *touched_at = Instant::now();
+        self.next_look = self.next_look.into_iter().chain([*touched_at + GIT_QUIET]).min();
+    }
+
+    /// Ends what this call has done at or under a path, since another is about to change it. Says whether this one may
+    /// still be writing there. With `is_stranger`, the other is another session's.
+    pub(super) fn hand_over(&mut self, path: &Path, is_stranger: bool) -> bool {
+        let under = self
+            .pending
+            .range(path.to_owned()..)
+            .map(|(other, _)| other)
+            .take_while(|it| it.starts_with(path));
+        let mut is_writing = false;
+        for path in under.cloned().collect::<Vec<_>>() {
+            is_writing |= self.conclude_or_renew(&path, is_stranger);
+        }
+        is_writing
+    }
+
+    pub(super) fn next_look(&self) -> Option<Instant> {
+        self.next_look
+    }
+
+    /// Records the paths and repositories that the call has finished with.
+    pub(super) fn look_at_due(&mut self) {
+        let now = Instant::now();
+        let mut finished = Vec::new();
+        for (path, pending) in self.pending.iter_mut().filter(|(_, it)| it.due.is_some_and(|due| due <= now))
+        {
+            pending.due = None;
+            match pending.progress(path) {
+                Progress::Finished => finished.push(path.clone()),
+                Progress::Writing => {
+                    pending.wait = longer(pending.wait);
+                    pending.due = Some(now + pending.wait);
+                }
+                Progress::Unknown => {}
+                // It stays, in case the system call is still to come, but a change is now likelier to be a person's.
+                Progress::LeftAlone => pending.is_doubtful = true,
+            }
+        }
+        for path in finished {
+            self.conclude(&path);
+        }
+        self.conclude_repositories(GIT_QUIET);
+        let repositories = self.repositories.values().map(|(_, touched_at)| now.max(*touched_at) + GIT_QUIET);
+        self.next_look = self.pending.values().filter_map(|it| it.due).chain(repositories).min();
+    }
+
+    /// Records how a pending path has changed.
+    fn conclude(&mut self, path: &Path) -> Option<Pending> {
+        let pending = self.pending.remove(path)?;
+        self.waits.insert(path.to_owned(), pending.wait);
+        let keeper = &self.scope.keeper;
+        let mut place = pending.place.clone();
+        if Stamp::at(path).is_some_and(|stamp| stamp.is_folder()) && pending.before.is_none() {
+            // Only now is it known to be a folder, which some rules ask.
+            place = self.place_of(path, true)?;
+        }
+        let naming =
+            if pending.is_moved_in && pending.before.is_none() { Naming::ByStamp } else { place.naming() };
+        let mut found = look(path, naming).ok()?;
+        let mut change = place.change(path).before(pending.before.clone()).at_us(now_us());
+        if !pending.differs_from(found.as_ref()) {
+            change.after = pending.before.clone();
+            self.release_unchanged(&pending);
+        } else if let Some(found) = &mut found {
+            keep_result(keeper, path, &place, found, pending.is_credential);
+            change = change.after(found.state.clone()).moved_in(pending.is_moved_in.then_some(true));
+        }
+        let sizes =
+            [pending.first_stamp, found.map(|it| it.stamp)].map(|stamp| stamp.map_or(0, |it| it.size));
+        if self.changes.has(&change.path) || matters_to_git(&change, sizes, keeper) {
+            self.changes
+                .push(if pending.is_doubtful { Attribution::Ambiguous } else { self.attribution }, change);
+        }
+        Some(pending)
+    }
+
+    /// Deletes the link or the credential's copy that was made for a change that did not happen.
+    fn release_unchanged(&self, pending: &Pending) {
+        let Some((holder, before)) = self.scope.keeper.holder.as_ref().zip(pending.before.as_ref()) else {
+            return;
+        };
+        if pending.is_newly_held && (pending.is_credential || !pending.was_opened) {
+            let _ = holder.unhold(&before.hash);
+        }
+    }
+
+    /// Records a path so far, and goes on expecting changes to it if the call may still be writing it. Says whether it may.
+    fn conclude_or_renew(&mut self, path: &Path, becomes_doubtful: bool) -> bool {
+        let Some(pending) = self.pending.get_mut(path) else { return false };
+        let progress = pending.progress(path);
+        if matches!(progress, Progress::Finished | Progress::LeftAlone) {
+            self.conclude(path);
+            return false;
+        }
+        let is_doubtful = becomes_doubtful || pending.is_doubtful || progress == Progress::Unknown;
+        if Stamp::at(path) != pending.first_stamp
+            && let Some(ended) = self.conclude(path)
+        {
+            // Nothing can stop a process that has the file open, so what can't be kept is recorded as lost.
+            self.waived.push(path.to_owned());
+            let _ = self.prepare(&Intent::Overwrite(path.to_owned()), false);
+            self.waived.pop();
+            drop(ended);
+        }
+        if let Some(pending) = self.pending.get_mut(path) {
+            pending.is_doubtful = is_doubtful;
+        }
+        true
+    }
+
+    /// Records the refs of the repositories that have been left alone for some time.
+    fn conclude_repositories(&mut self, quiet: Duration) {
+        let is_busy = |git_dir: &Path| {
+            self.pending.iter().any(|(path, it)| path.starts_with(git_dir) && it.due.is_some())
+        };
+        let done =
+            self.repositories.extract_if(|git_dir, (_, at)| at.elapsed() >= quiet && !is_busy(git_dir));
+        for (git_dir, (before, _)) in done {
+            let keeper = &self.scope.keeper;
+            let now = before.as_ref().and_then(|_| Refs::list(&git_dir, &keeper.git_env));
+            self.changes.push_refs(self.attribution, &git_dir, [before.as_ref(), now.as_ref()], keeper);
+        }
+    }
+
+    pub(super) fn take(&mut self, goes_on: bool) -> Changes {
+        for path in self.pending.keys().cloned().collect::<Vec<_>>() {
+            if goes_on {
+                self.conclude_or_renew(&path, false);
+            } else {
+                self.conclude(&path);
+            }
+        }
+        self.conclude_repositories(if goes_on { GIT_QUIET } else { Duration::ZERO });
+        if !goes_on {
+            self.next_look = None;
+        }
+        self.waits.retain(|path, _| self.pending.contains_key(path));
+        std::mem::take(&mut self.changes)
+    }
+
+    pub(super) fn forget_logged(&mut self) -> crate::Result<()> {
+        let job = Owner { is_job: true, ..self.owner.clone() };
+        if let Some(contents) = self.scope.keeper.contents().filter(|_| self.has_notes) {
+            contents.batch(|| {
+                self.owner.clear(contents)?;
+                for change in self.changes.firsts() {
+                    job.note_change(contents, change)?;
+                }
+                for (path, pending) in &self.pending {
+                    job.note(contents, path, &pending.place, pending.before.as_ref())?;
+                }
+                for (git_dir, (refs, _)) in &self.repositories {
+                    refs.iter().try_for_each(|refs| job.note_refs(contents, git_dir, refs))?;
+                }
+                Ok(())
+            })?;
+            self.has_notes = self.changes.firsts().next().is_some()
+                || !self.pending.is_empty()
+                || !self.repositories.is_empty();
+        }
+        self.owner = job;
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! Reversing what happened to a repository. Whatever was deleted comes back, the index is reversed entry by entry, and a ref
+//! goes back if it was deleted or moved other than forward. New commits, objects and repositories stay.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
+
+use coderd_protocol::api::{AffectedFile, FileAction};
+use coderd_protocol::event::{Attribution, Change, FileKind, FileState, RefChange};
+use coderd_store::Contents;
+
+use super::chain::{Outcome, Reversed, Rule};
+use super::{Reversal, attribution_of};
+use crate::changes::role_of;
+use crate::git::Role;
+use crate::git::index::Staged;
+use crate::git::refs::Refs;
+use crate::picked::Logged;
+use crate::{Keeper, Picked, Result};
+
+pub(super) fn add(reversal: &mut Reversal, picked: &Picked, keeper: &Keeper) -> Result<()> {
+    let Some(contents) = keeper.contents() else { return Ok(()) };
+    let committed_in = add_refs(reversal, picked, keeper);
+    let mut restored: BTreeMap<&str, Attribution> = BTreeMap::new();
+    for (path, changes) in &picked.by_path {
+        let Some((git_dir, role)) =
+            changes.iter().find_map(|it| it.change.git_dir.as_deref().zip(role_of(&it.change)))
+        else {
+            continue;
+        };
+        let mut member = Reversed::of(path, changes, Rule::OnlyIfUnchanged, contents)?;
+        let is_deletion = matches!(member.outcome, Outcome::Becomes(None));
+        if role == Role::Index
+            && member.from.is_some()
+            && (is_deletion || matches!(member.outcome, Outcome::Conflict))
+        {
+            member.outcome = reverse_index(&member, contents)?;
+        }
+        // A merge that was finished by a commit is not under way again, since that commit stays.
+        let is_finished = role == Role::Progress && member.from.is_none() && committed_in.contains(git_dir);
+        if picked.is_in_new_repository(git_dir)
+            || is_finished
+            || (is_deletion && !matches!(role, Role::Progress | Role::Index))
+        {
+            member.outcome = Outcome::Unchanged;
+        }
+        match member.outcome {
+            Outcome::Left(why) => reversal.left.push(format!("{why}: {path}")),
+            Outcome::Expired => reversal.left.push(format!("its contents are no longer stored: {path}")),
+            Outcome::Conflict if matches!(role, Role::Other | Role::Index) => {
+                reversal.left.push(format!("left as it is, since it has changed since: {path}"));
+            }
+            _ => {
+                reversal.needs_confirmation |= member.is_doubtful();
+                // Thousands of objects are one line.
+                let is_listed = member.from.is_some() && matches!(role, Role::Other | Role::Index);
+                if !is_listed && matches!(member.outcome, Outcome::Becomes(_)) {
+                    restored.insert(git_dir, member.attribution);
+                }
+                reversal.add(member, is_listed);
+            }
+        }
+    }
+    for (git_dir, attribution) in restored {
+        let action = if Path::new(git_dir).exists() { FileAction::Modify } else { FileAction::Create };
+        reversal.files.push(AffectedFile::new(git_dir, action, attribution));
+    }
+    Ok(())
+}
+
+/// For an index that has been written since, which even `git status` does.
+fn reverse_index(member: &Reversed<'_>, contents: &Contents) -> Result<Outcome> {
+    let staged = |state: &Option<FileState>| -> Result<Option<Staged>> {
+        Ok(match state {
+            Some(state) => contents.get(&state.hash)?.and_then(|bytes| Staged::parse(Some(&bytes))),
+            None => Staged::parse(None),
+        })
+    };
+    let bytes = crate::keeper::read(Path::new(&*member.path))?;
+    let (Some(now), Some(mut reversed)) = (Staged::parse(Some(&bytes)), Staged::parse(Some(&bytes))) else {
+        return Ok(Outcome::Conflict);
+    };
+    for Change { before, after, .. } in member.changes.iter().rev().map(|it| &it.change) {
+        let Some((before, after)) = staged(before)?.zip(staged(after)?) else { return Ok(Outcome::Conflict) };
+        reversed = reversed.reverse(&before, &after);
+    }
+    if reversed.is_same_as(&now) {
+        return Ok(Outcome::Unchanged);
+    }
+    let Some((bytes, from)) = reversed.into_bytes().zip(member.from.as_ref()) else {
+        return Ok(Outcome::Conflict);
+    };
+    Ok(Outcome::Merged(
+        FileState::new(FileKind::File, from.mode, coderd_workspace::hash(&bytes), true),
+        Some(bytes),
+    ))
+}
+
+/// Returns the repositories in which new commits stay.
+fn add_refs<'p>(reversal: &mut Reversal, picked: &'p Picked, keeper: &Keeper) -> BTreeSet<&'p str> {
+    let mut by_ref: BTreeMap<_, Vec<Logged<RefChange>>> = BTreeMap::new();
+    for logged in &picked.refs {
+        let RefChange { git_dir, name, stash, before, after, .. } = &logged.change;
+        let entry = stash.as_ref().and(before.as_ref().or(after.as_ref()));
+        by_ref.entry((git_dir.as_str(), name, entry)).or_default().push(logged.clone());
+    }
+    let mut listings: HashMap<&str, Option<Refs>> = HashMap::new();
+    let mut committed_in = BTreeSet::new();
+    for ((git_dir, name, _), changes) in by_ref {
+        let (first, last) = (&changes[0].change, &changes[changes.len() - 1].change);
+        let path = first.path();
+        let is_new = (first.before.is_none() && first.is_forward) || picked.is_in_new_repository(git_dir);
+        let Some(undone) = changes.iter().map(|it| &it.change).find(|change| !change.is_forward && !is_new)
+        else {
+            if last.after.is_some()
+                && (name == "HEAD" || name.starts_with("refs/heads/"))
+                && changes[0].attribution != Attribution::Exact
+            {
+                committed_in.insert(git_dir);
+                reversal.left.push(format!("new commits and branches stay: {path}"));
+            }
+            reversal.plan.reverses.extend(changes.iter().map(|it| (it.seq, path.clone())));
+            continue;
+        };
+        let refs = listings.entry(git_dir).or_insert_with(|| Refs::list(git_dir.as_ref(), &keeper.git_env));
+        let now = refs.as_ref().and_then(|refs| refs.target_of(undone));
+        let is_blocked = now.is_none() && refs.as_ref().is_some_and(|refs| refs.is_in_the_way_of(name));
+        let comes_back = picked
+            .by_path
+            .range(git_dir.to_owned()..)
+            .next()
+            .is_some_and(|(path, _)| path.starts_with(git_dir));
+        if now != undone.before
+            && ((refs.is_some() && now != last.after) || is_blocked || (refs.is_none() && !comes_back))
+        {
+            let was = undone.before.as_deref().unwrap_or("nothing");
+            reversal
+                .left
+                .push(format!("left as it is, since it has changed since (it was at {was}): {path}"));
+            continue;
+        }
+        reversal.plan.reverses.extend(changes.iter().map(|it| (it.seq, path.clone())));
+        if now == undone.before {
+            continue;
+        }
+        let attribution = attribution_of(&changes);
+        reversal.needs_confirmation |= attribution == Attribution::Ambiguous && now.is_some();
+        if refs.is_some() {
+            let action = match (&now, &undone.before) {
+                (None, _) => FileAction::Create,
+                (_, None) => FileAction::Delete,
+                _ => FileAction::Modify,
+            };
+            reversal.files.push(AffectedFile::new(path, action, attribution));
+        }
+        let step = RefChange::new(git_dir, name, refs.is_none()).before(now).after(undone.before.clone());
+        reversal.plan.refs.push(step.stash(undone.stash.clone()).pack(undone.pack.clone()));
+    }
+    committed_in
+}

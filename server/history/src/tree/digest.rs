@@ -1,0 +1,77 @@
+//! The hash of a tree's source files, to which receipts are bound. It is a sum of one digest for each file, so one change
+//! costs one digest. Files are named as git names them, so one that git has unchanged is never read.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use coderd_protocol::event::FileKind;
+use coderd_workspace::in_parallel;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::{Entry, Listing, Tree};
+use crate::areas::{Area, Areas};
+use crate::git::Repository;
+use crate::git::index::blob_id;
+use crate::state::{Naming, look};
+
+/// A larger file counts by its size and time.
+const MAX_READ_BYTES: u64 = 8 << 20;
+/// So do the files that one pass meets after it has read this much.
+const MAX_PASS_BYTES: u64 = 1 << 30;
+
+pub(crate) fn hash(tree: &mut Tree) -> u128 {
+    let read = AtomicU64::new(0);
+    let areas = &*tree.areas;
+    let changed = tree.folders.iter_mut().filter(|(_, listing)| listing.sum.is_none());
+    let changed: Vec<_> = changed.map(|(folder, listing)| (folder, Mutex::new(listing))).collect();
+    in_parallel(&changed, |(folder, listing)| sum_up(areas, folder, &mut listing.lock(), &read));
+    tree.folders.values().filter_map(|listing| listing.sum).fold(0, u128::wrapping_add)
+}
+
+fn sum_up(areas: &Areas, folder: &Path, listing: &mut Listing, read: &AtomicU64) {
+    let repository = areas.folder(folder).repository.clone();
+    let mut sum = 0u128;
+    for (name, entry) in &mut listing.entries {
+        if entry.area != Area::Source || entry.stamp.is_folder() {
+            continue;
+        }
+        if entry.digest.is_none() {
+            let path = folder.join(&**name);
+            ask_index(repository.as_deref(), &path, entry);
+            if entry.blob.is_none() {
+                let size = entry.stamp.size;
+                let is_read =
+                    size <= MAX_READ_BYTES && read.fetch_add(size, Ordering::Relaxed) < MAX_PASS_BYTES;
+                let bytes = if is_read {
+                    look(&path, Naming::ByContents).ok().flatten().and_then(|it| it.bytes)
+                } else {
+                    None
+                };
+                entry.blob =
+                    blob_id(&bytes.unwrap_or_else(|| format!("{size} {}", entry.stamp.modified).into()));
+                listing.is_saved = false;
+            }
+            let mut digest = Sha256::new();
+            digest.update(path.strip_prefix(&areas.root).unwrap_or(&path).as_os_str().as_encoded_bytes());
+            digest.update([0, u8::from(entry.stamp.kind == FileKind::Link)]);
+            digest.update(entry.stamp.mode.to_le_bytes());
+            digest.update(entry.blob.unwrap_or_default());
+            entry.digest = digest.finalize().first_chunk().copied();
+        }
+        sum = sum.wrapping_add(u128::from_le_bytes(entry.digest.unwrap_or_default()));
+    }
+    listing.sum = Some(sum);
+}
+
+/// Names a file's contents by git's index, if that knows them.
+pub(crate) fn ask_index(repository: Option<&Repository>, path: &Path, entry: &mut Entry) {
+    if entry.blob.is_none()
+        && entry.stamp.kind == FileKind::File
+        && let Some(repository) = repository
+        && let Some((index, name)) = repository.index().zip(repository.name_of(path))
+    {
+        entry.blob = index.blob_of(&name, &entry.stamp);
+        entry.is_from_index = entry.blob.is_some();
+    }
+}

@@ -1,0 +1,189 @@
+//! Running git outside any sandbox, so that it runs nothing in turn that a command could have chosen.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+#[rustfmt::skip]
+const SETTINGS: &[&str] = &[
+    "core.hooksPath=/dev/null", "core.fsmonitor=false", "core.sparseCheckout=false", "core.splitIndex=false",
+    "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false", "core.safecrlf=false",
+];
+/// The variables of git's own that say who the user is and where their settings are. Any other could point it elsewhere.
+const KEPT: &[&str] = &["GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_"];
+
+/// What went wrong, in a sentence.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// How one run of git ended.
+pub struct Exchange<T> {
+    status: i32,
+    output: T,
+    errors: String,
+}
+
+impl<T> Exchange<T> {
+    /// The output, unless git failed. The first of `arguments` names the command in the error.
+    pub fn succeeded(self, arguments: &[&str]) -> Result<T, Error> {
+        if self.status == 0 {
+            return Ok(self.output);
+        }
+        let errors: Vec<_> = self.errors.lines().take(5).collect();
+        Err(Error(format!("git {} failed: {}", arguments[0], errors.join(" "))))
+    }
+}
+
+fn read_all(output: &mut dyn BufRead) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    output.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn text(output: &[u8]) -> String {
+    String::from_utf8_lossy(output).trim_end_matches('\n').to_owned()
+}
+
+/// Git, in one folder. Its functions block.
+#[derive(Clone)]
+pub struct Git<'a> {
+    folder: &'a Path,
+    env: &'a BTreeMap<String, String>,
+    own: Vec<(&'static str, std::ffi::OsString)>,
+    patience: Duration,
+}
+
+impl<'a> Git<'a> {
+    /// `env` must have a `PATH` that leads to no folder that commands can write.
+    pub fn at(folder: &'a Path, env: &'a BTreeMap<String, String>) -> Self {
+        Self { folder, env, own: Vec::new(), patience: Duration::MAX }
+    }
+
+    /// The same, with one more variable.
+    #[must_use]
+    pub fn with(mut self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
+        self.own.push((name, value.as_ref().to_owned()));
+        self
+    }
+
+    /// The same, killed after a time. A command could have left a pipe where git expects a file.
+    #[must_use]
+    pub fn within(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Gives git some input, and its output to `read`. If the daemon dies meanwhile, git finishes what it has begun.
+    pub fn exchange<T: Send>(
+        &self,
+        arguments: &[&str],
+        input: &[u8],
+        read: impl FnOnce(&mut dyn BufRead) -> io::Result<T> + Send,
+    ) -> Result<Exchange<T>, Error> {
+        let env = self
+            .env
+            .iter()
+            .filter(|(name, _)| !name.starts_with("GIT_") || KEPT.iter().any(|it| name.starts_with(it)));
+        let mut git = Command::new("git");
+        git.args(SETTINGS.iter().flat_map(|it| ["-c", it])).args(arguments).current_dir(self.folder);
+        git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        git.env_clear()
+            .envs(env)
+            .envs(self.own.iter().cloned())
+            .envs([("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")]);
+        let mut child = git
+            .spawn()
+            .map_err(|error| Error(format!("can't run git in {}: {error}", self.folder.display())))?;
+        let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
+        };
+        std::thread::scope(|scope| {
+            if input.is_empty() {
+                drop(stdin);
+            } else {
+                scope.spawn(move || stdin.write_all(input));
+            }
+            let output = scope.spawn(move || read(&mut BufReader::new(stdout)));
+            let (sender, complaints) = mpsc::channel();
+            scope.spawn(move || {
+                let mut bytes = Vec::new();
+                let _ = stderr.read_to_end(&mut bytes);
+                sender.send(String::from_utf8_lossy(&bytes).trim_end().to_owned())
+            });
+            let errors = complaints.recv_timeout(self.patience).unwrap_or_else(|_| {
+                let _ = child.kill();
+                "it took too long".to_owned()
+            });
+            let status = child.wait()?.code().unwrap_or(-1);
+            let output = output.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            Ok(Exchange { status, output, errors })
+        })
+    }
+
+    /// Its output for some input, provided that it succeeds.
+    pub fn bytes(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, Error> {
+        self.exchange(arguments, input, read_all)?.succeeded(arguments)
+    }
+
+    /// Its exit status, output and errors.
+    pub(crate) fn attempt(&self, arguments: &[&str]) -> Result<(i32, String, String), Error> {
+        let Exchange { status, output, errors } = self.exchange(arguments, &[], read_all)?;
+        Ok((status, text(&output), errors))
+    }
+
+    /// Its output, provided that it succeeds.
+    pub fn run(&self, arguments: &[&str]) -> Result<String, Error> {
+        Ok(text(&self.bytes(arguments, &[])?))
+    }
+
+    /// The names that a command with `-z` lists.
+    pub fn names(&self, arguments: &[&str]) -> Result<Vec<String>, Error> {
+        Ok(self.run(arguments)?.split('\0').filter(|it| !it.is_empty()).map(str::to_owned).collect())
+    }
+
+    /// The submodules and other repositories in its index.
+    pub(crate) fn nested(&self) -> Result<Vec<String>, Error> {
+        let entries = self.names(&["ls-files", "-z", "--stage"])?;
+        Ok(entries
+            .iter()
+            .filter_map(|it| Some(it.strip_prefix("160000")?.split_once('\t')?.1.to_owned()))
+            .collect())
+    }
+
+    pub(crate) fn commit_of(&self, name: &str) -> Option<String> {
+        self.run(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")])
+            .ok()
+    }
+
+    /// Whether one commit has another in its history.
+    pub fn contains(&self, commit: &str, ancestor: &str) -> bool {
+        self.run(&["merge-base", "--is-ancestor", ancestor, commit]).is_ok()
+    }
+
+    /// A new commit, by the user if git knows who that is.
+    pub(crate) fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String, Error> {
+        let mut git = self.clone();
+        for [ident, name, email] in [
+            ["GIT_AUTHOR_IDENT", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"],
+            ["GIT_COMMITTER_IDENT", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"],
+        ] {
+            if self.run(&["var", ident]).is_err() {
+                git = git.with(name, "coder").with(email, "coder@localhost");
+            }
+        }
+        let parents = parents.iter().flat_map(|it| ["-p", it]);
+        git.run(&["commit-tree", tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>())
+    }
+}
