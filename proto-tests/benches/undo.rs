@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use coderd_proto_tests::measure::{compare, median, middle};
+use coderd_proto_tests::measure::{compare, middle};
 use coderd_proto_tests::*;
 use serde_json::{Value, json};
 
@@ -93,7 +93,7 @@ impl Bench {
             self.replies.send(reply).unwrap();
         }
         rpc.submit(id, "Go", json!({}));
-        assert_eq!(rpc.next("turn.ended")["data"]["state"], "completed");
+        assert_eq!(rpc.next("turn.ended")["state"], "completed");
         let times: Vec<_> = self.requests.try_iter().collect();
         let ending = times.last().unwrap().elapsed();
         let steps = times[1..].windows(2).map(|pair| pair[1] - pair[0]).collect();
@@ -129,8 +129,11 @@ fn main() {
         first_commands(&large, sandbox);
         compare("a later step", large.step(sandbox), "with 10 files", small.step(sandbox));
         undoing(&large, sandbox);
-        in_a_worktree(&large, sandbox);
     }
+    // These come last, since each leaves one more index in the repository.
+    println!("In a new worktree");
+    in_a_worktree(&large, "auto", "the first command in the sandbox");
+    in_a_worktree(&large, "none", "the first command with snapshots");
 }
 
 fn first_commands(bench: &Bench, sandbox: &str) {
@@ -138,7 +141,7 @@ fn first_commands(bench: &Bench, sandbox: &str) {
     let (mut firsts, mut laters, mut statuses) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..RUNS {
         bench.start_afresh();
-        statuses.push(median(3, || drop(bench.run("git status"))));
+        statuses.push(middle((0..3).map(|_| bench.run("git status"))));
         let (mut rpc, id, first) = bench.first_turn(json!({"sandbox": sandbox}), &edit);
         firsts.push(first);
         // Long enough for the session to go idle, as it does while a person reads.
@@ -177,7 +180,7 @@ fn undoing(bench: &Bench, sandbox: &str) {
     }
 }
 
-fn in_a_worktree(bench: &Bench, sandbox: &str) {
+fn in_a_worktree(bench: &Bench, sandbox: &str, what: &str) {
     let (mut ours, mut gits) = (Vec::new(), Vec::new());
     for nth in 0..3 {
         bench.run("sync");
@@ -186,10 +189,5 @@ fn in_a_worktree(bench: &Bench, sandbox: &str) {
         let options = json!({"sandbox": sandbox, "worktree": true});
         ours.push(bench.first_turn(options, &["echo more >> src/0/0/0.c".to_owned()]).2.first_command);
     }
-    compare(
-        "a new worktree's first command",
-        middle(ours.into_iter()),
-        "git worktree add",
-        middle(gits.into_iter()),
-    );
+    compare(what, middle(ours.into_iter()), "git worktree add", middle(gits.into_iter()));
 }

@@ -43,7 +43,10 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
 });
 
 /// The mode and bytes of everything under a folder. A link's bytes are its target.
-pub fn tree(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+pub type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
+
+/// Reads a folder's [`Tree`].
+pub fn tree(root: &Path) -> Tree {
     let (mut found, mut folders) = (BTreeMap::new(), vec![root.to_owned()]);
     while let Some(folder) = folders.pop() {
         for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {

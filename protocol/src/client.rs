@@ -24,17 +24,18 @@ mod connector;
 mod follow;
 mod liveness;
 mod relay;
+mod socket;
 mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use connector::{Connection, Connector, Duplex};
-#[cfg(feature = "server")]
-pub use connector::{Socket, connect_to, is_same_user};
 pub use follow::{Attachment, Watcher};
 use jsonrpsee::core::client::{ClientT, Error as RpcError};
 pub use relay::Greeting;
+#[cfg(feature = "server")]
+pub use socket::{Socket, connect_to, is_same_user};
 use tokio::sync::Mutex;
 
 use self::transport::{Calls, Named};

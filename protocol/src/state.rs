@@ -204,7 +204,7 @@ impl SessionState {
     /// Folds in the next event.
     pub fn apply(&mut self, event: &Event) {
         self.summary.head = event.seq;
-        if !matches!(event.data, EventData::SessionUpdated(_)) {
+        if !matches!(event.data, EventData::SessionUpdated(_) | EventData::SessionMoved(_)) {
             self.summary.updated_at = event.at;
         }
         self.describe(event);

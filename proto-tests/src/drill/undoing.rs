@@ -1,17 +1,12 @@
 //! The crash drill's second part: an undo, and then a prune, while something kills the daemon.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
 use coderd_protocol::api::{PruneSessions, Request, Selection, Undo};
 use serde_json::json;
 use tokio::task::JoinHandle;
 
-use crate::{PATIENCE, RUNTIME, World, say, shell, tree};
+use crate::{PATIENCE, RUNTIME, Tree, World, say, shell, tree};
 
 const FILES: usize = 60;
-
-type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
 /// A session with two turns to undo, and others to prune that share its contents.
 pub struct UndoDrill {

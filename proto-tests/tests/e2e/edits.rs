@@ -151,6 +151,18 @@ fn a_write_replaces_only_what_the_model_has_seen_whole() {
 }
 
 #[test]
+fn a_read_in_the_same_reply_has_shown_the_model_nothing_yet() {
+    let write = |content: &str| json!({"path": "notes", "content": content});
+    let world = World::doing([
+        read("notes").and("write", write("blind")),
+        call("write", write("first")).and("write", write("second")),
+    ]);
+    world.write("notes", "precious");
+    assert_has!(world.results()[1], "before you had seen");
+    assert_eq!(world.read("notes"), "second");
+}
+
+#[test]
 fn the_mark_of_a_cut_line_is_never_saved() {
     let copied = "xxx… [line cut; it has 5000 bytes]\n";
     let world = World::doing([

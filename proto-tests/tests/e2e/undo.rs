@@ -32,6 +32,24 @@ fn stored_bytes(world: &World) -> i64 {
     store.query_row(sizes, [], |row| row.get(0)).unwrap()
 }
 
+/// All the contents in the store, one after another.
+fn stored_text(world: &World) -> String {
+    let store = rusqlite::Connection::open(world.places().state_dir().join("contents.db")).unwrap();
+    let mut select = store.prepare("SELECT bytes FROM contents WHERE length(bytes) > 0").unwrap();
+    let mut all = Vec::new();
+    for deflated in select.query_map([], |row| row.get::<_, Vec<u8>>(0)).unwrap() {
+        std::io::copy(&mut flate2::bufread::DeflateDecoder::new(&deflated.unwrap()[..]), &mut all).unwrap();
+    }
+    String::from_utf8_lossy(&all).into_owned()
+}
+
+/// All under a folder but git's own.
+fn files(root: &Path) -> Tree {
+    let mut found = tree(root);
+    found.retain(|path, _| !path.starts_with(".git"));
+    found
+}
+
 fn write(path: &str, content: &str) -> Reply {
     call("write", json!({"path": path, "content": content}))
 }

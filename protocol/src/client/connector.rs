@@ -1,19 +1,16 @@
 //! Finding the daemon, and starting it if there is none.
 
-#![cfg_attr(not(feature = "server"), allow(unreachable_pub, reason = "only the daemon is given the socket"))]
-
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use interprocess::local_socket::tokio::prelude::*;
-use interprocess::local_socket::{GenericFilePath, ToFsName};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, watch};
 
 use super::relay::{Greeting, Relay};
+use super::socket::connect_to;
 use super::{Failures, liveness};
 use crate::{Address, Env, Places, Problem, ProblemKind};
 
@@ -24,9 +21,6 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
 
 /// A connection to a daemon: JSON-RPC 2.0, one message per line.
 pub type Connection = Box<dyn Duplex>;
-
-/// One on this machine.
-pub type Socket = interprocess::local_socket::tokio::Stream;
 
 /// All that a daemon started on demand inherits, in either case. Sessions bring their own environment.
 #[rustfmt::skip]
@@ -200,25 +194,6 @@ impl Connector {
             Err(_) => Ok(serde_json::from_str(&line).ok().map(|address| (child, address))),
         }
     }
-}
-
-/// Connects to a daemon's socket, provided that the same user runs it: requests carry keys.
-pub async fn connect_to(socket: &str) -> io::Result<Socket> {
-    let socket = Socket::connect(socket.to_fs_name::<GenericFilePath>()?).await?;
-    if is_same_user(&socket)? {
-        Ok(socket)
-    } else {
-        Err(io::Error::new(io::ErrorKind::PermissionDenied, "another user runs that daemon"))
-    }
-}
-
-/// Whether the process at the other end belongs to this user. On Windows the pipe's ACL sees to that.
-pub fn is_same_user(socket: &Socket) -> io::Result<bool> {
-    let peer = socket.peer_creds()?;
-    #[cfg(unix)]
-    return Ok(peer.euid() == Some(rustix::process::geteuid().as_raw()));
-    #[cfg(not(unix))]
-    Ok(peer.pid().is_some())
 }
 
 fn foreign(address: &Address, error: &io::Error) -> Problem {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jsonrpsee::core::client::ClientT;
 
-use super::connector::{Socket, connect_to};
+use super::socket::{Socket, connect_to};
 use super::transport::{self, Named};
 use crate::api::{Initialize, Request};
 use crate::{Places, Problem, ProblemKind};

@@ -151,6 +151,7 @@ async fn start(session: &Arc<Session>, writer: &mut Writer<'_>) -> Result<bool, 
     // The ignore rules are read again for each turn.
     writer.recorder = None;
     writer.commit(batch).await?;
-    tokio::spawn(relocation::remember(session.clone(), writer.ledger.state.summary.project().to_owned()));
+    let project = writer.ledger.state.summary.project().to_owned();
+    tokio::spawn(relocation::remember(session.store.clone(), project, Some(session.id.clone())));
     Ok(true)
 }

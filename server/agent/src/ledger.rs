@@ -25,6 +25,8 @@ pub(crate) struct Ledger {
     pub(crate) state: SessionState,
     /// Each file as the model last saw it.
     pub(crate) seen: Arc<HashMap<String, Seen>>,
+    /// The files among those that were read since the model's latest reply, whose text it has yet to be sent.
+    pub(crate) just_read: Vec<String>,
     pub(crate) grants: Vec<Rule>,
     pub(crate) extent: Extent,
     /// The id of every call that the model has made. None is used twice.
@@ -69,6 +71,7 @@ impl Ledger {
             warned,
             setup_failure,
             seen,
+            just_read: Vec::new(),
             grants,
             extent,
             call_ids,
@@ -154,6 +157,9 @@ impl Ledger {
             }
             EventData::Message(message) => {
                 self.untold.retain(|text| message.role != Role::Note || !message.text.contains(text));
+                if message.role == Role::Assistant {
+                    self.just_read.clear();
+                }
                 turn.hear(message);
             }
             EventData::CommandQueued(queued) => {
@@ -187,7 +193,11 @@ impl Ledger {
                     });
                 }
                 for seen in finished.seen.iter().chain(finished.also_seen.iter().flatten()) {
-                    Arc::make_mut(&mut self.seen).entry(seen.path.clone()).or_default().add(seen);
+                    let is_news =
+                        Arc::make_mut(&mut self.seen).entry(seen.path.clone()).or_default().add(seen);
+                    if is_news && finished.diff.is_none() {
+                        self.just_read.push(seen.path.clone());
+                    }
                 }
             }
             EventData::ApprovalRequested(request) => {

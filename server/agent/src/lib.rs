@@ -223,6 +223,7 @@ impl Agent {
         // A crash may have cut a deletion short.
         let store = self.setup.store.clone();
         tokio::spawn(async move { store.purge().await });
+        tokio::spawn(relocation::remember_all(self.setup.store.clone()));
         let mut unfinished = self.setup.store.unfinished().await?;
         unfinished.sort_by_key(|summary| (summary.status == SessionStatus::Queued, summary.updated_at));
         if !unfinished.is_empty() {
@@ -230,9 +231,11 @@ impl Agent {
             let _ = self.settings(&Env::default()).await;
         }
         for summary in unfinished {
-            if let Err(problem) =
-                async { self.session(&summary.session_id).await?.writer().await.map(drop) }.await
-            {
+            let resume = async {
+                let session = self.session(&summary.session_id).await?;
+                recorder::unlogged::adopt_old_baseline(&session, &mut session.writer().await?).await
+            };
+            if let Err(problem) = resume.await {
                 tracing::warn!(session = %summary.session_id, "not resumed: {problem}");
             }
         }

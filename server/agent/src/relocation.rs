@@ -1,15 +1,16 @@
 //! A workspace that is renamed or moved: noticing that it has gone, and having its sessions follow it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coderd_protocol::event::SessionMoved;
-use coderd_protocol::{Problem, ProblemKind, SessionStatus, SessionSummary};
-use coderd_store::Filter;
+use coderd_protocol::{Problem, ProblemKind, SessionId, SessionStatus, SessionSummary};
+use coderd_store::Store;
+use same_file::Handle;
 
 use crate::session::Session;
 use crate::writer::Batch;
-use crate::{Agent, unblock, worktrees};
+use crate::{Agent, unblock, upkeep, worktrees};
 
 /// What tells a folder from every other, whatever it is renamed to. `None` where the system does not say. Blocks.
 fn identity(folder: &Path) -> Option<String> {
@@ -23,23 +24,45 @@ fn identity(folder: &Path) -> Option<String> {
     Some(format!("{inode}-{born}"))
 }
 
-/// Fails if a session's workspace has gone. A turn that went on would make the folder again, and work in that.
-pub(crate) async fn check_present(summary: &SessionSummary) -> Result<(), Problem> {
-    let SessionSummary { workspace, session_id, .. } = summary;
-    let folder = workspace.clone();
-    if unblock(move || Path::new(&folder).is_dir()).await {
-        return Ok(());
+/// The folder in which a turn began. It is held open, so that no other can be given its number.
+#[derive(Default)]
+pub(crate) struct Anchor(Option<Arc<Handle>>);
+
+impl Anchor {
+    /// Fails if the workspace has gone, or another folder has its name. A turn that went on would work in the wrong one.
+    pub(crate) async fn check(&mut self, summary: &SessionSummary) -> Result<(), Problem> {
+        let SessionSummary { workspace, session_id, .. } = summary;
+        let folder = PathBuf::from(workspace);
+        let first = self.0.clone();
+        let look = move || {
+            let now = Handle::from_path(&folder).ok().map(Arc::new);
+            let is_another = first.is_some() && now.is_some() && first != now;
+            (folder.is_dir() && !is_another, first.or(now))
+        };
+        let (is_present, handle) = unblock(look).await;
+        self.0 = handle;
+        if is_present {
+            return Ok(());
+        }
+        Err(ProblemKind::NotFound.because(format!("the workspace {workspace} has been moved or deleted")).advise(format!(
+            "If it was renamed, continue the session from its new folder. If it was copied, run there: coder sessions move {session_id}"
+        )))
     }
-    Err(ProblemKind::NotFound.because(format!("the workspace {workspace} has been moved or deleted")).advise(format!(
-        "If it was renamed, continue the session from its new folder. If it was copied, run there: coder sessions move {session_id}"
-    )))
 }
 
-/// Notes which folder a session works in, so that it is known again under another name.
-pub(crate) async fn remember(session: Arc<Session>, workspace: String) {
+/// Notes which folder is at a workspace's path, so that its sessions know it again under another name. `id` is one that
+/// works there now, whichever folder it had before.
+pub(crate) async fn remember(store: Store, workspace: String, id: Option<SessionId>) {
     let folder = workspace.clone();
     if let Some(identity) = unblock(move || identity(folder.as_ref())).await {
-        let _ = session.store.note_folder(workspace, identity).await;
+        let _ = store.note_folder(workspace, identity, id).await;
+    }
+}
+
+/// The same for every session that has no folder noted, such as those from before a migration.
+pub(crate) async fn remember_all(store: Store) {
+    for workspace in store.workspaces_with_no_folder().await.unwrap_or_default() {
+        remember(store.clone(), workspace, None).await;
     }
 }
 
@@ -47,14 +70,9 @@ pub(crate) async fn remember(session: Arc<Session>, workspace: String) {
 pub(crate) async fn adopt_renamed(agent: &Arc<Agent>, workspace: &str) -> Result<(), Problem> {
     let folder = workspace.to_owned();
     let Some(identity) = unblock(move || identity(folder.as_ref())).await else { return Ok(()) };
-    let store = &agent.setup.store;
-    for old in store.paths_of_folder(identity).await?.into_iter().filter(|old| old != workspace) {
-        let filter = Filter { workspace: Some(old), limit: u32::MAX, ..Filter::default() };
-        // The oldest moves first, so that the latest is still the latest.
-        for summary in store.list(filter).await?.into_iter().rev() {
-            if let Err(problem) = move_to(&agent.session(&summary.session_id).await?, workspace).await {
-                tracing::info!(session = %summary.session_id, "not moved: {}", problem.message);
-            }
+    for id in agent.setup.store.left_behind(workspace.to_owned(), identity).await? {
+        if let Err(problem) = async { move_to(&agent.session(&id).await?, workspace).await }.await {
+            tracing::info!(session = %id, "not moved: {}", problem.message);
         }
     }
     Ok(())
@@ -68,13 +86,16 @@ pub(crate) async fn move_to(session: &Arc<Session>, project: &str) -> Result<(),
     if moved.from == moved.to {
         return Ok(());
     }
-    let old = moved.from.clone();
-    // A link that was left at the old name does not count.
-    if unblock(move || {
-        coderd_workspace::resolve(old.as_ref()).is_ok_and(|real| real == Path::new(&old) && real.is_dir())
-    })
-    .await
-    {
+    let old = PathBuf::from(&moved.from);
+    let new = PathBuf::from(&moved.to);
+    let noted = session.store.folder_of(session.id.clone()).await?;
+    let is_still_there = move || {
+        // A link that was left at the old name does not count, and neither does a new folder that has taken it.
+        let is_folder = coderd_workspace::resolve(&old).is_ok_and(|real| real == old && real.is_dir());
+        let is_taken = noted.is_some() && identity(&new) == noted && identity(&old) != noted;
+        is_folder && !is_taken
+    };
+    if unblock(is_still_there).await {
         return Err(ProblemKind::InvalidParams
             .because(format!("the session's workspace is still at {}", moved.from))
             .advise("To go on with it in another folder, export it and import it there."));
@@ -85,7 +106,12 @@ pub(crate) async fn move_to(session: &Arc<Session>, project: &str) -> Result<(),
             .advise(format!("Stop it first: coder interrupt {}", session.id)));
     }
     session.move_shell(&moved).await?;
+    let old = moved.from.clone();
     writer.commit(Batch::new(None).answering(None).with(moved)).await?;
+    writer.recorder = None;
     worktrees::reconnect(&writer.ledger.state.summary).await;
+    remember(session.store.clone(), project.to_owned(), Some(session.id.clone())).await;
+    // The snapshot that was taken under the old name is of no use now.
+    let _ = upkeep::erase_snapshots(&session.agent, vec![old]).await;
     Ok(())
 }

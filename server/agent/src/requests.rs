@@ -75,6 +75,9 @@ fn within(what: &str, size: usize, limit: usize) -> Result<(), Problem> {
     Ok(())
 }
 
+/// The most items in a list that has no lower limit of its own.
+const MAX_LIST: usize = 256;
+
 /// Refuses a list by its length, before anything is done with its items.
 fn at_most(field: &str, count: usize, limit: usize) -> Result<(), Problem> {
     if count > limit {
@@ -83,6 +86,10 @@ fn at_most(field: &str, count: usize, limit: usize) -> Result<(), Problem> {
         );
     }
     Ok(())
+}
+
+fn check_path(path: Option<&str>) -> Result<(), Problem> {
+    within("the path", path.map_or(0, str::len), coderd_workspace::MAX_PATH_BYTES)
 }
 
 fn check_env(env: Option<&Env>) -> Result<(), Problem> {
@@ -98,6 +105,7 @@ fn check_env(env: Option<&Env>) -> Result<(), Problem> {
 
 /// A folder that exists, with its links resolved, and its workspace.
 async fn locate(folder: &str) -> Result<(String, String), Problem> {
+    check_path(Some(folder))?;
     let folder = folder.to_owned();
     unblock(move || {
         let shown = text::head(&folder, 400);

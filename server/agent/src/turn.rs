@@ -45,6 +45,7 @@ pub(crate) struct Turn {
     backend: Arc<Backend>,
     cancel: CancellationToken,
     ticket: Option<Ticket>,
+    anchor: relocation::Anchor,
     /// Built from the log before the first request, and extended with each commit after that.
     conversation: Option<Conversation>,
     /// The paths that calls have reached since the last request, which may have instructions of their own.
@@ -96,6 +97,7 @@ impl Turn {
             backend,
             cancel,
             ticket,
+            anchor: relocation::Anchor::default(),
             conversation: None,
             touched: Vec::new(),
             place: None,
@@ -144,7 +146,7 @@ impl Turn {
                     self.commit(&mut writer, batch.with(queued)).await?;
                 }
                 (Next::Observe, _) => {
-                    relocation::check_present(&writer.ledger.state.summary).await?;
+                    self.anchor.check(&writer.ledger.state.summary).await?;
                     drop(writer);
                     self.observe().await?;
                 }
@@ -161,7 +163,7 @@ impl Turn {
                     let summary = writer.ledger.state.summary.clone();
                     let parent = summary.parent_id().cloned();
                     drop(writer);
-                    relocation::check_present(&summary).await?;
+                    self.anchor.check(&summary).await?;
                     if !self.has_slot().await {
                         continue;
                     } else if let Next::RunCalls(count) = next {

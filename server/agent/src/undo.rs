@@ -66,7 +66,8 @@ impl Session {
             unblock(move || (Reversal::of(&picked, &shared, is_confirmed), picked)).await;
         let reversal = reversal?;
         if !reversal.expired.is_empty() {
-            return Err(expired(&reversal.expired));
+            let damage = self.agent.contents.take_damage();
+            return Err(expired(&reversal.expired, damage));
         }
         let Plan { steps, refs, reverses, .. } = &reversal.plan;
         let is_idle = steps.is_empty() && refs.is_empty();
@@ -149,10 +150,18 @@ impl Session {
 }
 
 /// To undo only the rest would leave the turn half done, with a renamed file under neither of its names.
-fn expired(paths: &[String]) -> Problem {
+fn expired(paths: &[String], damage: Option<PathBuf>) -> Problem {
     let named = paths[..paths.len().min(MAX_NAMED)].join(", ");
     let more = if paths.len() > MAX_NAMED { ", and more" } else { "" };
+    let cause = match damage {
+        Some(aside) => {
+            format!("The store of undo data was damaged, and is set aside as {}.", aside.display())
+        }
+        None => "Undo data expires by the limits under [undo] in the settings.".to_owned(),
+    };
     ProblemKind::Storage
-        .because(format!("nothing was written, since the earlier contents of these are no longer stored: {named}{more}"))
-        .advise("Undo data expires by the limits under [undo] in the settings. Other files can be undone with --file.")
+        .because(format!(
+            "nothing was written, since the earlier contents of these are no longer stored: {named}{more}"
+        ))
+        .advise(format!("{cause} Other files can be undone with --file."))
 }

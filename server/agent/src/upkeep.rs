@@ -22,14 +22,30 @@ pub(crate) async fn expire_undo_data(agent: &Agent) {
     }
 }
 
+/// Those of some folders that no session has.
+async fn unused(agent: &Agent, mut folders: Vec<String>) -> Result<Vec<String>, Problem> {
+    let used = agent.setup.store.folders().await?;
+    folders.retain(|folder| !used.contains(folder) && !agent.trackers.is_in_use(folder.as_ref()));
+    Ok(folders)
+}
+
+/// Erases the snapshots of those of some folders that no session has.
+pub(crate) async fn erase_snapshots(agent: &Agent, folders: Vec<String>) -> Result<(), Problem> {
+    let folders = unused(agent, folders).await?;
+    if folders.is_empty() {
+        return Ok(());
+    }
+    let contents = agent.contents.clone();
+    Ok(unblock(move || contents.upkeep().release(&[], &folders)).await?)
+}
+
 /// Erases all that some deleted sessions held, and the snapshots of those of their folders that no session has now.
 pub(crate) async fn erase_deleted(
     agent: &Agent,
     sessions: &[SessionId],
-    mut folders: Vec<String>,
+    folders: Vec<String>,
 ) -> Result<(), Problem> {
-    let used = agent.setup.store.folders().await?;
-    folders.retain(|folder| !used.contains(folder) && !agent.trackers.is_in_use(folder.as_ref()));
+    let folders = unused(agent, folders).await?;
     let contents = agent.contents.clone();
     let sessions: Vec<_> = sessions.iter().map(ToString::to_string).collect();
     // On a full disk, either may need the room that the other frees.

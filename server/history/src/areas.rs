@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::databases::OTHER_REPOSITORIES;
 use crate::git::{self, Repository, Role};
-use crate::state::Naming;
+use crate::state::{Naming, shared_inode};
 
 /// Folders that a tool rebuilds, whether or not git ignores them. docs/undo.md lists these and the next.
 #[rustfmt::skip]
@@ -155,6 +155,22 @@ impl Areas {
         inside.take_while(|above| matches!(self.area(above, true), Area::Rebuilt | Area::Own)).last()
     }
 
+    /// The names of each kept file that has several, by its inode. It walks the whole workspace.
+    pub(crate) fn linked_files(&self, max_paths: usize) -> HashMap<u64, Vec<PathBuf>> {
+        let is_wanted = |entry: &walkdir::DirEntry| {
+            matches!(self.area(entry.path(), entry.file_type().is_dir()), Area::Source | Area::Ignored)
+        };
+        let mut linked: HashMap<_, Vec<_>> = HashMap::new();
+        for entry in
+            walkdir::WalkDir::new(&self.root).into_iter().filter_entry(is_wanted).flatten().take(max_paths)
+        {
+            if let Some(inode) = entry.metadata().ok().as_ref().and_then(shared_inode) {
+                linked.entry(inode).or_default().push(entry.into_path());
+            }
+        }
+        linked
+    }
+
     pub(crate) fn folder(&self, path: &Path) -> Arc<Folder> {
         if let Some(known) = self.folders.read().get(path) {
             return known.clone();
@@ -208,8 +224,7 @@ impl Areas {
         if !matches!(above.inherited, Area::Source | Area::Ignored) {
             return above.inherited;
         }
-        // Saving a file stages a copy beside it.
-        if name.starts_with(".coderd-") || (is_dir && self.own.iter().any(|own| own == path)) {
+        if coderd_workspace::is_staged(name) || (is_dir && self.own.iter().any(|own| own == path)) {
             return Area::Own;
         }
         if name == ".git" {

@@ -12,6 +12,8 @@ use crate::state::{Found, Naming, Stamp, naming_of};
 
 /// A file of this size is kept by a link where that will do. A smaller one is copied, and so compressed.
 const LINK_FROM_BYTES: u64 = 1 << 20;
+/// A stored copy of up to this size is read again before it is relied on.
+const MAX_CHECKED_BYTES: u64 = 32 << 20;
 
 /// What is about to happen to a file.
 #[derive(Clone, Copy, PartialEq)]
@@ -104,8 +106,10 @@ impl Keeper {
                 coderd_policy::HOME_CREDENTIALS.iter().any(|name| relative.starts_with(name))
             })
         };
+        let is_git_config = (path.ends_with("config") || path.ends_with("config.worktree"))
+            && path.iter().any(|part| part == ".git");
         path.file_name().is_some_and(|name| coderd_policy::is_credential_name(&name.to_string_lossy()))
-            || path.ends_with(".git/config")
+            || is_git_config
             || self.homes.iter().any(is_under)
     }
 
@@ -123,7 +127,13 @@ impl Keeper {
             if threat == Threat::Overwrite && found.has_other_names {
                 self.unlink_held(holder, path, found, is_credential)?;
             }
-            if !holder.reuse(&found.state.hash)? {
+            let hash = &found.state.hash;
+            let is_stored = if found.stamp.size <= MAX_CHECKED_BYTES {
+                holder.reuse_if_whole(hash)?
+            } else {
+                holder.reuse(hash)?
+            };
+            if !is_stored {
                 store(holder, path, found, threat, is_credential)?;
             }
         }
@@ -202,7 +212,9 @@ fn store(
     // A file of the patch that is moved is stored under its new name anyway, and may well be edited there.
     let is_last_name = threat == Threat::Remove && !found.has_other_names;
     let prefers_link = stamp.size >= LINK_FROM_BYTES && (is_last_name || naming_of(state) == Naming::ByStamp);
-    if can_link && prefers_link && link().is_ok() {
+    // A program that has the file open could go on writing it.
+    let is_closed = || coderd_exec::os::is_open(path, true) != Some(true);
+    if can_link && prefers_link && is_closed() && link().is_ok() {
         return Ok(());
     }
     let copied = match bytes {

@@ -10,11 +10,13 @@
 mod areas;
 mod changes;
 mod databases;
+mod effects;
 mod git;
 mod history;
 mod interception;
 mod keeper;
 mod merge;
+mod observed;
 mod originals;
 mod patch;
 mod picked;
@@ -30,13 +32,14 @@ pub use changes::Changes;
 pub use history::History;
 pub use interception::{Interception, Interceptions};
 pub use keeper::{Gap, Keeper};
+pub use observed::Declared;
 pub use originals::Owner;
 pub use patch::patch;
 pub use picked::Picked;
 pub use plan::{Plan, Requested};
 pub use reversal::Reversal;
 pub use scope::{Claim, Scope, Trackers};
-pub use tracker::{Declared, Observer};
+pub use tracker::Observer;
 
 /// A result of the store, or of a file.
 pub type Result<T> = coderd_store::Result<T>;

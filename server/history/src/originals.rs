@@ -13,7 +13,7 @@ use crate::changes::{Changes, matters_to_git, now_us};
 use crate::git::Role;
 use crate::git::refs::Refs;
 use crate::keeper::{Keeper, Threat};
-use crate::state::{Found, Naming, look, naming_of, same};
+use crate::state::{Found, Naming, current, naming_of, same};
 
 /// Set in the number under which a call's notes are filed, once the call has ended and only its job goes on.
 const JOB_BIT: u64 = 1 << 62;
@@ -107,7 +107,7 @@ impl Owner {
             }
             let path = Path::new(&original.path);
             let before: Option<FileState> = serde_json::from_str(&original.state)?;
-            let Ok(mut found) = look(path, place.naming()) else { continue };
+            let Ok(mut found) = current(path, place.naming()) else { continue };
             if same(before.as_ref(), found.as_ref().map(|it| &it.state)) {
                 continue;
             }

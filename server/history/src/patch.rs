@@ -120,7 +120,9 @@ fn section(name: &str, change: &Change, contents: &Contents) -> Result<String> {
     };
     let text = |state: &Option<FileState>| -> Result<Option<String>> {
         let Some(state) = state else { return Ok(Some(String::new())) };
-        if naming_of(state) == Naming::ByStamp {
+        // A credential is set aside as a file of its own.
+        let is_credential = contents.held(&state.hash).is_some() && !contents.is_link(&state.hash)?;
+        if naming_of(state) == Naming::ByStamp || is_credential {
             return Ok(None);
         }
         Ok(contents.get(&state.hash)?.and_then(|bytes| match String::from_utf8(bytes) {

@@ -26,6 +26,8 @@ pub struct Picked {
     pub(crate) whole_records: Vec<u64>,
     /// A file that was asked for by name, and so is restored even if it is ignored and has changed since.
     pub(crate) named_file: Option<String>,
+    /// A redo can't be taken back, so it never replaces a later change.
+    pub(crate) is_redo: bool,
     /// Whether its one change is the last part of a recorded one, whose first part is to stay.
     pub(crate) is_part: bool,
     /// What else their calls did.

@@ -10,7 +10,7 @@ use coderd_workspace::{Replacement, Source, in_parallel};
 use serde::{Deserialize, Serialize};
 
 use crate::git::refs;
-use crate::state::{Found, Naming, is_folder, look, naming_of, same, same_contents, time_of};
+use crate::state::{Found, Naming, current, is_folder, naming_of, same, same_contents, time_of};
 use crate::{Keeper, Result};
 
 /// A held file of this size is linked back into place rather than copied.
@@ -51,15 +51,6 @@ struct Step<'a> {
     path: &'a str,
     from: Option<&'a FileState>,
     to: Option<&'a FileState>,
-}
-
-/// What is at a path. A path under a link names nothing of its own.
-pub(crate) fn current(path: &str, naming: Naming) -> io::Result<Option<Found>> {
-    match coderd_workspace::pin(Path::new(path), false) {
-        Ok(_) => look(Path::new(path), naming),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error),
-        Err(_) => Ok(None),
-    }
 }
 
 impl Plan {
@@ -184,7 +175,8 @@ fn write(step: Step<'_>, finally: Option<&FileState>, contents: &Contents) -> io
         return Ok(());
     }
     let is_now_folder = found.as_ref().is_some_and(|it| it.stamp.is_folder());
-    if !is_at(&found, from) && !(is_now_folder && is_folder(to)) {
+    let is_as_expected = is_at(&found, from) || (is_now_folder && is_folder(to));
+    if !is_as_expected {
         return Err(io::Error::other("it changed while the undo was under way"));
     }
     let Some(to) = to else {

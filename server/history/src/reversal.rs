@@ -20,11 +20,13 @@ use crate::changes::least_sure;
 use crate::history::shortened;
 use crate::keeper::Threat;
 use crate::picked::Logged;
-use crate::plan::current;
-use crate::state::{Naming, is_folder, naming_of, same_contents};
+use crate::state::{Naming, current, is_folder, naming_of, same_contents};
 use crate::{Keeper, Picked, Plan, Result, databases};
 
 const MAX_LEFTOVERS: usize = 10;
+
+/// A path, and the changes to it.
+type Recorded<'p> = (&'p str, &'p [Logged<Change>]);
 
 /// A plan, and what it means for each file.
 #[derive(Default)]
@@ -58,7 +60,7 @@ impl Reversal {
     pub fn of(picked: &Picked, keeper: &Keeper, is_confirmed: bool) -> Result<Self> {
         let mut reversal = Self::default();
         let Some(contents) = keeper.contents() else { return Ok(reversal) };
-        let mut units: BTreeMap<&str, Vec<(&str, &[Logged<Change>])>> = BTreeMap::new();
+        let mut units: BTreeMap<&str, Vec<Recorded<'_>>> = BTreeMap::new();
         for (path, changes) in &picked.by_path {
             if changes.iter().all(|it| it.change.git_dir.is_none()) {
                 units.entry(databases::unit_of(path)).or_default().push((path, changes));
@@ -129,7 +131,7 @@ impl Reversal {
         let Some(first) = unit.members.first() else { return };
         let path = databases::unit_of(&first.path);
         let turn = picked.turn_id.as_ref().map(|turn| format!("--turn {turn} ")).unwrap_or_default();
-        let advice = if can_be_named {
+        let advice = if can_be_named && !picked.is_redo {
             format!(" (with {turn}--file, it is restored all the same)")
         } else {
             String::new()
@@ -239,11 +241,7 @@ struct Unit<'p> {
 }
 
 impl<'p> Unit<'p> {
-    fn of(
-        recorded: &[(&'p str, &'p [Logged<Change>])],
-        picked: &Picked,
-        contents: &Contents,
-    ) -> Result<Self> {
+    fn of(recorded: &[Recorded<'p>], picked: &Picked, contents: &Contents) -> Result<Self> {
         let (first_path, first_changes) = recorded[0];
         let is_named = picked
             .named_file

@@ -102,6 +102,18 @@ impl Scope {
         self.trackers().map(|tracker| &*tracker.areas).find(|areas| path.starts_with(&areas.root))
     }
 
+    /// Reads which files git tracks, before a call changes that in a git folder.
+    pub(crate) fn read_indexes(&self, git_dir: &Path) {
+        let roots = self.trackers().map(|tracker| tracker.root());
+        for folder in roots.chain(git_dir.parent()) {
+            if let Some(repository) =
+                self.areas_of(folder).and_then(|areas| areas.folder(folder).repository.clone())
+            {
+                repository.index();
+            }
+        }
+    }
+
     /// Whether a path is in one of its folders. It does not block.
     pub fn holds(&self, path: &Path) -> bool {
         self.areas_of(path).is_some()

@@ -92,8 +92,9 @@ impl Snapshot {
             if std::mem::replace(&mut listing.is_secured, true) {
                 continue;
             }
-            listing.is_saved = false;
             let rules = areas.folder(folder);
+            let is_settled = |entry: &Entry| entry.kept == Kept::Blob || entry.stamp.is_folder();
+            listing.is_saved &= rules.git_dir.is_none() && listing.entries.values().all(is_settled);
             if rules.git_dir.as_ref() == Some(folder) && self.keeper.holder.is_some() {
                 tree.refs.entry(folder.clone()).or_insert_with(|| Refs::list(folder, &self.keeper.git_env));
             }
@@ -108,17 +109,32 @@ impl Snapshot {
                 }
             }
         }
+        let mut has_lost_blobs = false;
         if self.keeper.holder.is_some() {
-            unsecured = self.mirror_objects(unsecured, &areas);
+            let is_intact;
+            (unsecured, is_intact) = self.mirror_objects(unsecured, &areas);
+            // A blob that an earlier snapshot found is still there if the mirror has lost nothing, and borrows nothing.
+            let is_in_mirror = |file: &Unsecured<'_>| {
+                let is_inside = |repository: &Arc<Repository>| repository.common_dir.starts_with(&areas.root);
+                is_intact && file.entry.kept == Kept::Blob && file.repository.as_ref().is_some_and(is_inside)
+            };
+            unsecured.retain(|file| !is_in_mirror(file));
             unsecured = self.take_from_git(unsecured, &areas.root);
+            has_lost_blobs = unsecured.iter().any(|file| file.entry.kept == Kept::Blob);
         }
         self.copy(unsecured, &areas)?;
+        if has_lost_blobs {
+            for listing in tree.folders.values_mut() {
+                listing.is_saved = false;
+            }
+        }
         self.is_first = false;
         Ok(())
     }
 
-    /// Links git's objects into the mirror. Returns the other files.
-    fn mirror_objects<'t>(&mut self, files: Vec<Unsecured<'t>>, areas: &Areas) -> Vec<Unsecured<'t>> {
+    /// Links git's objects into the mirror. Returns the other files, and whether the mirror still has all that it had.
+    fn mirror_objects<'t>(&mut self, files: Vec<Unsecured<'t>>, areas: &Areas) -> (Vec<Unsecured<'t>>, bool) {
+        let mut is_intact = self.mirror.exists();
         let mut others = Vec::new();
         let mut mirrored = HashSet::new();
         for file in files {
@@ -155,9 +171,9 @@ impl Snapshot {
             }
         }
         if self.is_first {
-            self.mirror.retain(&mirrored);
+            is_intact &= self.mirror.retain(&mirrored);
         }
-        others
+        (others, is_intact)
     }
 
     /// Finds the files whose bytes are exactly those of a blob. Returns the other files.
@@ -211,8 +227,15 @@ impl Snapshot {
     }
 
     fn copy(&mut self, mut files: Vec<Unsecured<'_>>, areas: &Areas) -> Result<()> {
-        files.sort_by_key(|file| {
-            (file.entry.stamp.size >= SMALL_BYTES, file.entry.area == Area::Ignored, file.entry.stamp.size)
+        files.sort_by_cached_key(|file| {
+            let size = file.entry.stamp.size;
+            // Credentials come first, so that a copy of one under another name is known.
+            (
+                size >= SMALL_BYTES,
+                !self.keeper.is_credential(&file.path),
+                file.entry.area == Area::Ignored,
+                size,
+            )
         });
         let small = files.partition_point(|file| file.entry.stamp.size < SMALL_BYTES);
         let (small, large) = files.split_at_mut(small);
@@ -255,6 +278,9 @@ impl Snapshot {
                     return Err(Obstacle::OverBudget(MAX_CREDENTIAL_BYTES));
                 }
                 let bytes = found.bytes.map_or_else(|| keeper::read(path), Ok)?;
+                if let Some(contents) = self.keeper.contents() {
+                    contents.note_credential(&bytes);
+                }
                 entry.kept = Kept::InMemory(Box::new((found.state, bytes)));
                 return Ok(());
             }

@@ -126,11 +126,25 @@ pub(crate) fn look(path: &Path, naming: Naming) -> io::Result<Option<Found>> {
         Some(bytes) => FileState::new(stamp.kind, stamp.mode, hash(bytes), false),
         None => stamp.state(),
     };
-    #[cfg(unix)]
-    let has_other_names = std::os::unix::fs::MetadataExt::nlink(&metadata) > 1;
-    #[cfg(not(unix))]
-    let has_other_names = false;
-    Ok(Some(Found { state, stamp, has_other_names, bytes }))
+    Ok(Some(Found { state, stamp, has_other_names: shared_inode(&metadata).is_some(), bytes }))
+}
+
+/// The same for a path that may since have come to be under a link, where it names nothing of its own.
+pub(crate) fn current(path: impl AsRef<Path>, naming: Naming) -> io::Result<Option<Found>> {
+    match coderd_workspace::pin(path.as_ref(), false) {
+        Ok(_) => look(path.as_ref(), naming),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+/// The inode of a file that has several names.
+pub(crate) fn shared_inode(metadata: &Metadata) -> Option<u64> {
+    let (names, inode) = std::cfg_select! {
+        unix => { (std::os::unix::fs::MetadataExt::nlink(metadata), std::os::unix::fs::MetadataExt::ino(metadata)) }
+        _ => { (1, 0) }
+    };
+    (metadata.is_file() && names > 1).then_some(inode)
 }
 
 /// The size and the time of modification in a name that was made from a stamp.

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
-use coderd_protocol::event::{Attribution, Change, Span};
+use coderd_protocol::event::{Change, Span};
 use parking_lot::Mutex;
 
 use crate::areas::{Area, Areas};
-use crate::changes::{now_us, role_of};
-use crate::git::Role;
+use crate::changes::now_us;
 use crate::git::refs::Refs;
 use crate::keeper::{Keeper, Obstacle};
+use crate::observed::{Declared, Observed, recording};
 use crate::snapshot::{Snapshot, compare};
 use crate::tree::{Coverage, Difference, MAX_PATHS, Tree, digest, listings};
 use crate::{Changes, Gap, Owner, Result};
@@ -43,28 +43,6 @@ struct State {
     observers: Vec<Weak<Mutex<Observed>>>,
     /// The paths that an intercepted call or an undo is writing, each with how many are.
     claimed: HashMap<PathBuf, usize>,
-}
-
-/// What a call's text says that it changes. Anything else that changes while it runs may be a person's doing.
-#[derive(Clone, Default)]
-pub struct Declared {
-    /// Files and folders.
-    pub paths: Vec<PathBuf>,
-    /// Whether it runs git to change a repository.
-    pub changes_git: bool,
-    /// The git folder of its own checkout, if that is a linked worktree.
-    pub own_git_dir: Option<PathBuf>,
-}
-
-/// What one observer has seen.
-struct Observed {
-    owner: Owner,
-    declared: Declared,
-    keeper: Arc<Keeper>,
-    opened_us: u64,
-    changes: Changes,
-    /// Set if some changes could not be recorded. They are worked out from the saved tree once the store works again.
-    has_failed: bool,
 }
 
 /// Compares a workspace with its snapshot, for as long as a call runs. Dropping it ends that.
@@ -267,12 +245,12 @@ impl Tracker {
     fn load(&self, is_secured: bool) -> Result<Tree> {
         let mut tree = Tree::new(self.areas.clone());
         let Some(contents) = self.keeper.contents() else { return Ok(tree) };
-        listings::load(&mut tree, contents)?;
         let root = self.root().to_string_lossy();
         let cut_off = contents.notes().observers(&root)?;
         if is_secured || !cut_off.is_empty() {
             tree.cover(Coverage::Everything);
         }
+        listings::load(&mut tree, contents)?;
         if cut_off.is_empty() {
             return Ok(tree);
         }
@@ -353,55 +331,6 @@ fn list_refs_again(
     git_dirs.into_iter().map(list).collect()
 }
 
-/// A session records each change once: under its call that is running, or else under its latest job.
-fn recording(observers: &[Arc<Mutex<Observed>>]) -> Vec<&Arc<Mutex<Observed>>> {
-    let mut by_session: HashMap<String, ((bool, u64), &Arc<Mutex<Observed>>)> = HashMap::new();
-    for observer in observers {
-        let Owner { session, call, is_job } = observer.lock().owner.clone();
-        let rank = (!is_job, call);
-        if by_session.get(&session).is_none_or(|(best, _)| *best < rank) {
-            by_session.insert(session, (rank, observer));
-        }
-    }
-    by_session.into_values().map(|(_, observer)| observer).collect()
-}
-
-impl Observed {
-    fn take_in(&mut self, changes: &[Change], refs: &[(PathBuf, Option<Refs>)], tree: &Tree) -> Result<()> {
-        let Declared { paths, changes_git, own_git_dir } = &self.declared;
-        // The index and the `HEAD` of another checkout of the repository are someone else's at work.
-        let is_another_checkout = |git_dir: &Path| {
-            let is_linked = git_dir.parent().is_some_and(|parent| parent.ends_with("worktrees"));
-            (is_linked || git_dir == tree.areas.root) && own_git_dir.as_deref() != Some(git_dir)
-        };
-        let attribution =
-            |is_declared: bool| if is_declared { Attribution::Observed } else { Attribution::Ambiguous };
-        for change in changes {
-            if change.git_dir.as_ref().is_some_and(|it| is_another_checkout(it.as_ref()))
-                && (change.after.is_some() || role_of(change) == Some(Role::Progress))
-                && matches!(role_of(change), Some(Role::Index | Role::Progress))
-            {
-                continue;
-            }
-            let mut change = change.clone();
-            for state in change.before.iter_mut().chain(&mut change.after) {
-                state.kept = self.keeper.share(state)?;
-            }
-            let is_named = paths.iter().any(|path| Path::new(&change.path).starts_with(path));
-            self.changes.push(attribution(is_named || (*changes_git && change.git_dir.is_some())), change);
-        }
-        for (git_dir, before) in refs {
-            let now = tree.refs.get(git_dir).and_then(Option::as_ref);
-            let mut before = before.clone();
-            if let Some((before, now)) = before.as_mut().zip(now).filter(|_| is_another_checkout(git_dir)) {
-                before.take_head_of(now);
-            }
-            self.changes.push_refs(attribution(*changes_git), git_dir, [before.as_ref(), now], &self.keeper);
-        }
-        Ok(())
-    }
-}
-
 impl Observer {
     /// Takes what has changed since it was opened or last read.
     pub fn read(&self) -> Result<Changes> {
@@ -432,6 +361,7 @@ impl Observer {
         let owner = std::mem::replace(&mut observed.owner, job.clone());
         observed.declared.paths.clear();
         observed.declared.changes_git = false;
+        observed.declared.rewrites_refs = false;
         let Some(contents) = self.tracker.keeper.contents().filter(|_| !observed.has_failed) else {
             return Ok(());
         };

@@ -21,7 +21,7 @@ use crate::areas::{Area, Areas};
 use crate::git::Role;
 use crate::git::index::BlobId;
 use crate::git::refs::Refs;
-use crate::state::{Stamp, nanoseconds};
+use crate::state::{Stamp, nanoseconds, shared_inode};
 
 /// A tree holds no more entries than this.
 pub(crate) const MAX_PATHS: usize = 500_000;
@@ -164,7 +164,8 @@ impl Tree {
         let mut merge = Merge { differences, now: nanoseconds(started_at) };
         let mut starts = Vec::new();
         match reported {
-            Some(paths) if !self.is_behind && !paths.contains(&areas.root) => {
+            Some(mut paths) if !self.is_behind && !paths.contains(&areas.root) => {
+                paths.extend(self.other_names(&paths));
                 for path in &paths {
                     if path.ancestors().skip(1).any(|above| paths.contains(above)) {
                         continue;
@@ -189,6 +190,21 @@ impl Tree {
         self.is_behind = false;
         self.refreshed_at = started_at;
         Ok(())
+    }
+
+    /// The watch reports only the name by which a file was written, though any other has changed with it.
+    fn other_names(&self, paths: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
+        let outside_git = paths.iter().filter(|path| !path.iter().any(|part| part == ".git"));
+        let inodes: BTreeSet<_> =
+            outside_git.filter_map(|path| shared_inode(&path.symlink_metadata().ok()?)).collect();
+        let mut names = Vec::new();
+        if !inodes.is_empty() {
+            for (folder, listing) in &self.folders {
+                let linked = listing.entries.iter().filter(|(_, entry)| inodes.contains(&entry.stamp.inode));
+                names.extend(linked.map(|(name, _)| folder.join(&**name)));
+            }
+        }
+        names
     }
 
     /// Brings one entry up to date, and says whether it is a folder that must be walked.

@@ -1,9 +1,9 @@
 -- Sessions that have been deleted, and whose rows in other tables are still being erased.
 CREATE TABLE deleted (key INTEGER PRIMARY KEY) STRICT;
 
--- What tells each workspace's folder from every other, whatever it is renamed to.
-CREATE TABLE folders (path TEXT PRIMARY KEY, identity TEXT NOT NULL) STRICT, WITHOUT ROWID;
-CREATE INDEX folders_by_identity ON folders (identity);
+-- What tells the folder that a session last worked in from every other, whatever that is renamed to.
+ALTER TABLE sessions ADD folder TEXT;
+CREATE INDEX sessions_by_folder ON sessions (folder, workspace);
 
 -- From here on `sessions.updated_at` orders sessions by their activity. It is the time of the last event, unless the
 -- clock has gone back since another session's.

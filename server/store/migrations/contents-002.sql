@@ -1,4 +1,4 @@
-DROP TABLE files;
+-- `files` is no longer written. It stays until the next clean-up, for a command that a crash cut off before the upgrade.
 
 -- Large contents are cut into chunks, each of which is a row of `contents`. The whole has a row there with no bytes.
 CREATE TABLE pieces (

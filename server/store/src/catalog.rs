@@ -4,7 +4,7 @@ use coderd_protocol::api::SearchHit;
 use coderd_protocol::{SessionId, SessionStatus, SessionSummary};
 use rusqlite::{Connection, Params, named_params};
 
-use crate::{Receipt, Result, Store, deletion};
+use crate::{Receipt, Result, Store, deletion, open};
 
 /// Ends a word for the index, and takes no room.
 const BREAK: char = '\u{200b}';
@@ -150,7 +150,11 @@ impl Store {
             reserve.release_if_disk_is_full();
         }
         let id = id.clone();
-        self.writer.run(move |connection| deletion::remove(connection, &id, receipt.as_ref())).await
+        let job = move |connection: &mut Connection| {
+            open::remove_backups(connection);
+            deletion::remove(connection, &id, receipt.as_ref())
+        };
+        self.writer.run(job).await
     }
 
     /// Erases all that deleted sessions held, and gives the space back to the disk. Other writes come between its steps.
@@ -159,30 +163,6 @@ impl Store {
             reserve.release_if_disk_is_full();
         }
         deletion::purge(&self.writer).await
-    }
-
-    /// Notes which folder is at a path. `identity` must stay the same when that is renamed.
-    pub async fn note_folder(&self, path: String, identity: String) -> Result<()> {
-        const SQL: &str =
-            "INSERT INTO folders VALUES (?, ?) ON CONFLICT DO UPDATE SET identity = ?2 WHERE identity != ?2";
-        let job = move |connection: &mut Connection| {
-            connection.execute_batch("PRAGMA synchronous = NORMAL")?;
-            connection.prepare_cached(SQL)?.execute((path, identity))?;
-            Ok(())
-        };
-        self.writer.run(job).await
-    }
-
-    /// The paths that a folder has had, and that still have sessions.
-    pub async fn paths_of_folder(&self, identity: String) -> Result<Vec<String>> {
-        const SQL: &str = "SELECT path FROM folders WHERE identity = ? AND EXISTS (SELECT 1 FROM sessions WHERE workspace = path)";
-        let job = move |connection: &mut Connection| {
-            Ok(connection
-                .prepare_cached(SQL)?
-                .query_map([identity], |row| row.get(0))?
-                .collect::<rusqlite::Result<_>>()?)
-        };
-        self.reader.run(job).await
     }
 }
 

@@ -8,11 +8,11 @@ mod holder;
 mod notes;
 mod upkeep;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rusqlite::OptionalExtension;
@@ -48,6 +48,12 @@ pub struct Contents {
     limits: Mutex<Limits>,
     /// The times of the holders that exist now. What they have stored does not expire.
     live: Mutex<BTreeSet<i64>>,
+    /// How much those had stored when that was last counted.
+    live_bytes: Mutex<Option<(Instant, u64)>>,
+    /// The digests of the credential files that have been met. Their bytes stay out of the database under any name.
+    credentials: Mutex<HashSet<String>>,
+    /// When this handle was made, by the steady clock and by the wall clock.
+    opened: (Instant, i64),
 }
 
 impl Contents {
@@ -56,7 +62,15 @@ impl Contents {
         let limits =
             Limits { max_age: Duration::MAX, max_size: u64::MAX, min_free: 0, max_file_size: u64::MAX };
         let database = Database::at(database, folder.join("files"));
-        Arc::new(Self { database, folder, limits: Mutex::new(limits), live: Mutex::default() })
+        Arc::new(Self {
+            database,
+            folder,
+            limits: Mutex::new(limits),
+            live: Mutex::default(),
+            live_bytes: Mutex::default(),
+            credentials: Mutex::default(),
+            opened: (Instant::now(), now_ms()),
+        })
     }
 
     /// The limits as they are now.
@@ -71,12 +85,14 @@ impl Contents {
 
     /// Something that contents can be stored for: one turn of a session, or a snapshot. It does not block.
     pub fn holder(self: &Arc<Self>, name: &str) -> Holder {
-        let mut live = self.live.lock();
-        let mut at = now_ms();
-        while !live.insert(at) {
-            at += 1;
+        Holder::new(self.clone(), name.to_owned())
+    }
+
+    /// Notes that some bytes are those of a credential file. It does not block.
+    pub fn note_credential(&self, bytes: &[u8]) {
+        if !bytes.trim_ascii().is_empty() {
+            self.credentials.lock().insert(crate::digest(bytes));
         }
-        Holder::new(self.clone(), name.to_owned(), at)
     }
 
     /// The holder of a workspace's snapshot.
@@ -141,7 +157,8 @@ impl Contents {
         Ok(self.copy_to(hash, &mut bytes)?.then_some(bytes))
     }
 
-    /// Writes contents of any size out, and says whether they were all there.
+    /// Writes contents of any size out, and says whether they were all there. Any that are not are forgotten, so that
+    /// they are stored afresh the next time.
     pub fn copy_to(&self, hash: &str, output: &mut dyn Write) -> Result<bool> {
         let row = |hash: &str| self.database.read(|connection| chunks::row(connection, hash));
         let Some(deflated) = row(hash)? else {
@@ -150,15 +167,25 @@ impl Contents {
             return Ok(true);
         };
         if !deflated.is_empty() {
-            return chunks::inflate(hash, &deflated, output);
+            let is_whole = chunks::inflate(hash, &deflated, output)?;
+            if !is_whole {
+                self.forget_damaged(hash, hash);
+            }
+            return Ok(is_whole);
         }
         for chunk in self.database.read(|connection| chunks::pieces(connection, hash))? {
-            let Some(deflated) = row(&chunk)? else { return Ok(false) };
-            if !chunks::inflate(&chunk, &deflated, output)? {
+            if !chunks::inflate(&chunk, &row(&chunk)?.unwrap_or_default(), output)? {
+                self.forget_damaged(hash, &chunk);
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    /// A failure leaves them to be found damaged again.
+    fn forget_damaged(&self, hash: &str, chunk: &str) {
+        const SQL: &str = "DELETE FROM contents WHERE hash IN (?, ?)";
+        let _ = self.database.write(|connection| Ok(connection.execute(SQL, [hash, chunk])?));
     }
 
     /// The bytes that all undo data takes, less what it shares with files of the user's.
@@ -171,19 +198,19 @@ impl Contents {
         Ok(size.unwrap_or(0).cast_unsigned())
     }
 
-    /// Whether the limits allow more data, of which `written` bytes are new to the disk.
-    fn fits(&self, bytes: u64, written: u64) -> Result<bool> {
+    /// Whether the limits would allow more data, of which `written` bytes are new to the disk, once some is erased.
+    fn would_fit(&self, bytes: u64, written: u64, erased: u64) -> Result<bool> {
         let limits = self.limits();
-        let size = self.size()?.saturating_add(bytes);
+        let size = self.size()?.saturating_sub(erased).saturating_add(bytes);
         if size > limits.max_size {
             return Ok(false);
         }
-        let disk = fs4::statvfs(self.database.path())?;
+        let disk = fs4::statvfs(self.database.path().with_file_name(""))?;
         let mut min_free = limits.min_free.min(disk.total_space() / 5);
         if size < SMALL_STORE_BYTES {
             min_free = min_free.min(SMALL_STORE_MIN_FREE);
         }
-        Ok(written == 0 || disk.available_space() >= min_free.saturating_add(written))
+        Ok(written == 0 || disk.available_space() + erased >= min_free.saturating_add(written))
     }
 }
 

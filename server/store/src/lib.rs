@@ -10,6 +10,7 @@ mod consents;
 mod contents;
 mod deletion;
 mod facts;
+mod folders;
 mod log;
 mod open;
 mod shrink;

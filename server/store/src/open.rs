@@ -43,7 +43,7 @@ pub(crate) fn for_writing(path: &Path, migrations: &[&str], backup: Backup) -> R
     if found == 0 {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
     } else if found < known && backup == Backup::Make {
-        let backup = path.with_extension(format!("format-{found}.backup"));
+        let backup = backup_of(path, found);
         owner_only(&backup)?.set_len(0)?;
         connection.execute("VACUUM INTO ?", [backup.to_string_lossy()])?;
     }
@@ -54,6 +54,19 @@ pub(crate) fn for_writing(path: &Path, migrations: &[&str], backup: Backup) -> R
     connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608;")?;
     connection.set_prepared_statement_cache_capacity(48);
     Ok(connection)
+}
+
+fn backup_of(path: &Path, format: usize) -> PathBuf {
+    path.with_extension(format!("format-{format}.backup"))
+}
+
+/// Deletes the backups that migrations made of the store, which would otherwise keep what is deleted from it.
+pub(crate) fn remove_backups(connection: &Connection) {
+    if let Some(path) = connection.path().filter(|path| !path.is_empty()) {
+        for format in 1..MIGRATIONS.len() {
+            let _ = fs::remove_file(backup_of(path.as_ref(), format));
+        }
+    }
 }
 
 /// A database that holds nothing that can't be made again. Its name must change when its schema does. Blocks.

@@ -32,6 +32,8 @@ pub struct Context {
     pub client_env: Arc<BTreeMap<String, String>>,
     /// Each file as the model last saw it.
     pub seen: Arc<HashMap<String, crate::Seen>>,
+    /// The files that an earlier call of the same reply has read. The model has not been sent those yet.
+    pub just_read: Vec<String>,
     /// The files that are pinned.
     pub pins: Vec<String>,
     /// The settings, for timeouts and limits.

@@ -16,13 +16,14 @@ pub struct Seen {
 }
 
 impl Seen {
-    /// Takes in what one call showed. Pages of the same version add up.
-    pub fn add(&mut self, shown: &SeenFile) {
+    /// Takes in what one call showed. Pages of the same version add up. Says whether that has made it whole.
+    pub fn add(&mut self, shown: &SeenFile) -> bool {
         if self.hash != shown.hash {
             *self = Self { hash: shown.hash.clone(), ..Self::default() };
         }
+        let was_whole = self.is_whole;
         self.is_whole |= shown.whole == Some(true);
-        let Some(lines) = shown.lines else { return };
+        let Some(lines) = shown.lines else { return self.is_whole && !was_whole };
         self.lines.push(lines.start..lines.end);
         self.lines.sort_by_key(|range| range.start);
         self.lines.dedup_by(|later, earlier| {
@@ -33,6 +34,7 @@ impl Seen {
             is_joined
         });
         self.is_whole |= self.lines.first() == Some(&(0..lines.total));
+        self.is_whole && !was_whole
     }
 }
 

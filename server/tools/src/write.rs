@@ -40,6 +40,13 @@ impl Tool for Write {
             );
             return Err(Failure::new(ToolErrorCode::StaleRead, message));
         }
+        if original.is_some() && context.just_read.contains(&target.key()) {
+            let message = format!(
+                "Nothing was written: you wrote this before you had seen {}. Now that you have, write it again if it should be replaced.",
+                target.shown
+            );
+            return Err(Failure::new(ToolErrorCode::StaleRead, message));
+        }
         let old = original.as_ref().and_then(|original| original.text.as_ref());
         let content = context.unmask(&content, old.map_or("", |old| &old.content))?;
         let content = match old {

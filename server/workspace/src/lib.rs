@@ -22,10 +22,10 @@ use std::time::Duration;
 
 pub use edit::{EditError, Edited, replace, rewrite};
 pub use parallel::in_parallel;
-pub use paths::{find_root, resolve};
+pub use paths::{MAX_PATH_BYTES, find_root, resolve};
 pub use pin::{Pinned, open, pin};
 pub use restore::{Source, flush, restore};
-pub use save::{Replacement, SaveError, recover, rename, replace_entry, save};
+pub use save::{Replacement, SaveError, is_staged, recover, rename, replace_entry, save};
 use sha2::{Digest, Sha256};
 pub use text::{Format, Text, lines};
 pub use walk::walker;

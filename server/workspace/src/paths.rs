@@ -10,9 +10,15 @@ pub fn find_root(folder: &Path) -> &Path {
     folder.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(folder)
 }
 
+/// The longest path that the system takes.
+pub const MAX_PATH_BYTES: usize = if cfg!(windows) { 32 << 10 } else { 4096 };
+
 /// Resolves every `..` and link in an absolute path, whose end need not exist. A link that dangles leads
 /// to the file that writing through it would create.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    if path.as_os_str().len() > MAX_PATH_BYTES {
+        return Err(io::Error::new(io::ErrorKind::InvalidFilename, "the path is too long"));
+    }
     dunce::canonicalize(path).or_else(|_| {
         let (mut resolved, mut links) = (PathBuf::new(), 0);
         walk(&mut resolved, path, &mut links)?;

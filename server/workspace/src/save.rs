@@ -260,6 +260,12 @@ pub(crate) fn beside(path: &Path, purpose: &str) -> PathBuf {
     path.with_file_name(format!(".coderd-{name:.12}.{purpose}"))
 }
 
+/// Whether a name is one that a save gives to its copy or its journal.
+pub fn is_staged(name: &str) -> bool {
+    let parts = name.strip_prefix(".coderd-").and_then(|rest| rest.split_once('.'));
+    parts.is_some_and(|(digest, _)| digest.len() == 12 && digest.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
 /// Keeps two sessions from both passing the check and then both writing.
 pub(crate) fn lock(path: &Path) -> MutexGuard<'static, ()> {
     static STRIPES: [Mutex<()>; 32] = [const { Mutex::new(()) }; 32];

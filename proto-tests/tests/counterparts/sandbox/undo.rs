@@ -179,6 +179,21 @@ fn a_command_that_fills_the_disk_is_recorded_and_undone() {
 }
 
 #[test]
+fn nothing_is_erased_for_room_that_it_would_not_make() {
+    let disk = SmallDisk::new();
+    let script = [shell("rm precious"), say("One"), shell("echo more >> notes"), say("Two")];
+    let world = World::within(&disk.0, Api::Chat, Model::in_order(script));
+    world.write("precious", "gold");
+    world.write("notes", "kept");
+    world.results();
+    let filler = world.write("../filler", vec![1; 56 << 20]);
+    assert_has!(world.coder(&["run", "--continue", "Go on"]).stderr, "no room");
+    std::fs::remove_file(filler).unwrap();
+    world.ok(&["undo"]);
+    assert_eq!([world.read("precious"), world.read("notes")], ["gold", "kept"]);
+}
+
+#[test]
 fn a_prune_works_on_a_full_disk() {
     let disk = SmallDisk::new();
     let world = World::within(&disk.0, Api::Chat, Model::by_position([shell("rm large"), say("Done.")]));

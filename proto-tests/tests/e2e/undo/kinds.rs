@@ -4,7 +4,7 @@
 use coderd_proto_tests::*;
 use serde_json::json;
 
-use super::{SANDBOXES, repository, run_in, stored_bytes, tree};
+use super::{SANDBOXES, files, repository, run_in, stored_bytes, stored_text};
 
 /// A world whose model runs one script, in a repository that ignores `*.db*`, `*.log`, `data` and `.env`.
 fn about_to_run(script: &str) -> World {
@@ -135,6 +135,22 @@ fn refs_stashes_and_the_index_come_back_even_after_git_has_collected_their_objec
 }
 
 #[test]
+fn a_file_comes_back_even_if_git_has_dropped_its_blob_since_the_last_turn() {
+    let turns = ["touch first", "touch second", "rm code"];
+    let world = World::new(turns.into_iter().flat_map(|command| [shell(command), say("Done.")]));
+    let file = std::fs::File::open(world.write("code", "gold")).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 30)).unwrap();
+    repository(&world);
+    run_in(&world, "none");
+    std::fs::remove_dir_all(world.work.join(".git")).unwrap();
+    world.git(&["init", "-q"]);
+    run_in(&world, "none");
+    run_in(&world, "none");
+    world.ok(&["undo"]);
+    assert_eq!(world.read("code"), "gold");
+}
+
+#[test]
 fn a_new_commit_stays() {
     for sandbox in SANDBOXES {
         let world =
@@ -223,7 +239,8 @@ fn an_ignored_file_that_a_program_has_open_is_left_until_it_is_closed() {
 
 #[test]
 fn a_credential_file_comes_back_and_is_never_in_the_store() {
-    let world = about_to_run("rm .env keys/server.key");
+    let world = about_to_run("rm .env keys/server.key notes");
+    world.write("notes", "plain words");
     world.write(".env", "TOKEN=first-secret-value");
     world.write("keys/server.key", "second-secret-value");
     run_in(&world, "none");
@@ -233,11 +250,116 @@ fn a_credential_file_comes_back_and_is_never_in_the_store() {
         [world.read(".env"), world.read("keys/server.key")],
         ["TOKEN=first-secret-value", "second-secret-value"]
     );
-    let store = rusqlite::Connection::open(world.places().state_dir().join("contents.db")).unwrap();
-    let of_that_size = "SELECT count(*) FROM contents WHERE hash IN (SELECT hash FROM held)";
-    let count = |query: &str| store.query_row(query, [], |row| row.get::<_, i64>(0)).unwrap();
-    assert_eq!((count("SELECT count(*) FROM held") >= 2, count(of_that_size)), (true, 0));
+    let stored = stored_text(&world);
+    assert!(stored.contains("plain words") && !stored.contains("secret-value"));
     assert_eq!(world.state_files_with("secret-value"), [""; 0].map(std::path::PathBuf::from));
+}
+
+#[test]
+fn a_credential_is_in_neither_the_patch_nor_the_store_under_another_name() {
+    let world = about_to_run("mv local.env notes; rm other.env .git/modules/sub/config");
+    world.write("local.env", "TOKEN=first-secret-value");
+    world.write("other.env", "TOKEN=second-secret-value");
+    world.write(".git/modules/sub/config", "url = https://third-secret-value@example.test");
+    run_in(&world, "none");
+    assert!(!world.ok(&["diff"]).contains("secret-value"));
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(world.read("local.env"), "TOKEN=first-secret-value");
+    assert!(!stored_text(&world).contains("secret-value"));
+}
+
+#[test]
+fn a_large_file_that_is_moved_and_then_written_comes_back_as_it_was() {
+    for sandbox in SANDBOXES {
+        for place in ["data", "node_modules"] {
+            let world =
+                about_to_run(&format!("mkdir {place}; mv dev.db {place}; echo gone > {place}/dev.db"));
+            world.write("dev.db", noise(7, 2 << 20));
+            run_in(&world, sandbox);
+            world.ok(&["undo", "--yes"]);
+            assert!(
+                std::fs::read(world.work.join("dev.db")).unwrap() == noise(7, 2 << 20),
+                "{place} in {sandbox}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_large_file_that_a_person_writes_after_it_was_moved_is_never_passed_off_as_the_old_one() {
+    let world = about_to_run("mv dev.db moved.db");
+    world.write("dev.db", noise(8, 2 << 20));
+    run_in(&world, "auto");
+    world.write("moved.db", "mine");
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(world.read("moved.db"), "mine");
+    assert!(std::fs::read(world.work.join("dev.db")).ok().is_none_or(|bytes| bytes == noise(8, 2 << 20)));
+}
+
+#[test]
+fn a_file_that_is_written_through_another_of_its_names_comes_back() {
+    for sandbox in SANDBOXES {
+        let world = World::doing([shell("mkdir backup; ln notes backup"), shell("echo lost > backup/notes")]);
+        world.write("notes", "precious");
+        run_in(&world, sandbox);
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(world.read("notes"), "precious", "{sandbox}");
+    }
+}
+
+#[test]
+fn odd_ways_to_lose_a_file_are_undone() {
+    let scripts = [
+        "git rm -rqf --cached build; rm -r build",
+        "mv src lib; ln -s lib src",
+        "mkdir other; touch other/rows; rm -r data; ln -s other data",
+        "rm .coderd-notes",
+        "cp -p same-size.log run.log",
+    ];
+    for (script, sandbox) in scripts.iter().flat_map(|script| SANDBOXES.map(|sandbox| (script, sandbox))) {
+        let world = about_to_run(script);
+        world.write(".gitignore", "build\n/data\n*.log\n");
+        for name in ["build/tool", "src/main", "data/rows", ".coderd-notes"] {
+            world.write(name, name);
+        }
+        world.git(&["add", "--force", "build"]);
+        world.write("build/tool", "Not committed");
+        for (name, text) in [("run.log", "ours"), ("same-size.log", "else")] {
+            let file = std::fs::File::open(world.write(name, text)).unwrap();
+            file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 30)).unwrap();
+        }
+        let before = files(&world.work);
+        run_in(&world, sandbox);
+        assert!(files(&world.work) != before, "{script} did nothing");
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(files(&world.work), before, "{script} in {sandbox}");
+    }
+}
+
+#[test]
+fn a_redo_never_replaces_what_a_person_has_written_since() {
+    let world = about_to_run("echo theirs > run.log");
+    world.write("run.log", "first");
+    run_in(&world, "auto");
+    world.ok(&["undo", "--yes"]);
+    world.write("run.log", "first, and mine");
+    assert_has!(world.coder(&["redo", "--file", "run.log"]).exits(0).stderr, "changed since");
+    assert_eq!(world.read("run.log"), "first, and mine");
+}
+
+#[test]
+fn with_snapshots_a_ref_that_a_person_rewrites_meanwhile_needs_confirming() {
+    let world = World::doing([shell(
+        "git add code; touch began; until [ -e amended ]; do sleep 0.02; done; rm began amended",
+    )]);
+    world.write("code", "one");
+    repository(&world);
+    let run = world.spawn(&["run", "--mode", "full", "--sandbox", "none", "Go"]);
+    eventually("the command runs", || world.work.join("began").exists());
+    world.git(&["commit", "-q", "--amend", "-m", "Mine"]);
+    world.write("amended", "");
+    run.wait().exits(0);
+    assert_has!(world.coder(&["undo"]).exits(4).stdout, "refs/heads/main (ambiguous)");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use coderd_proto_tests::*;
 use serde_json::json;
 
-use super::{SANDBOXES, write};
+use super::{SANDBOXES, files, write};
 
 const FILES: usize = 8;
 const STEPS: usize = 24;
@@ -93,21 +93,16 @@ fn play(seed: u64) {
     if seed.is_multiple_of(3) {
         super::repository(&world);
     }
-    let tree = |root: &PathBuf| {
-        let mut found = tree(root);
-        found.retain(|path, _| !path.starts_with(".git"));
-        found
-    };
     world.results();
     (1..TURNS).for_each(|_| super::go_on(&world));
 
-    let (worked, undos) = (tree(work), if seed.is_multiple_of(2) { 1 } else { TURNS });
+    let (worked, undos) = (files(work), if seed.is_multiple_of(2) { 1 } else { TURNS });
     (0..undos).for_each(|_| {
         drop(world.ok(if undos == 1 { &["undo", "--yes", "--all"] } else { &["undo", "--yes"] }))
     });
-    assert_eq!(tree(work), tree(copy), "after the undo, with the seed {seed}");
+    assert_eq!(files(work), files(copy), "after the undo, with the seed {seed}");
     (0..undos).for_each(|_| drop(world.ok(&["redo"])));
-    assert_eq!(tree(work), worked, "after the redo, with the seed {seed}");
+    assert_eq!(files(work), worked, "after the redo, with the seed {seed}");
 }
 
 /// `CODERD_SEEDS=N` tries more.

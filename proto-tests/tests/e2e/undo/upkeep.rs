@@ -67,6 +67,22 @@ fn contents_that_the_store_has_lost_are_stored_again() {
 }
 
 #[test]
+fn a_stored_copy_that_is_damaged_is_not_relied_on() {
+    let world = World::new([shell("rm first"), say("One"), shell("rm second"), say("Two")]);
+    world.write("first", "The same in both");
+    world.write("second", "The same in both");
+    world.results();
+    world.ok(&["daemon", "stop"]);
+    rusqlite::Connection::open(contents_db(&world))
+        .unwrap()
+        .execute("UPDATE contents SET bytes = x'0123'", [])
+        .unwrap();
+    world.results();
+    world.ok(&["undo"]);
+    assert_eq!(world.read("second"), "The same in both");
+}
+
+#[test]
 fn a_damaged_store_is_named_set_aside_and_started_again() {
     let world = World::new([write("a", "1"), say("One"), shell("rm precious"), say("Two")]);
     world.write("precious", "gold");
@@ -127,6 +143,26 @@ fn a_turn_stops_when_its_workspace_is_moved_and_goes_on_in_the_new_place() {
 }
 
 #[test]
+fn a_session_follows_its_folder_when_another_takes_the_name() {
+    let gate = Gate::default();
+    let mut world =
+        World::new([write("a", "1"), write("b", "2").held(&gate), write("new", "3"), say("Done.")]);
+    let run = world.spawn(&["run", "--mode", "full", "Go"]);
+    eventually("the model is asked again", || world.model.requests().len() == 2);
+    let old = world.work.clone();
+    world.work = world.root.join("renamed");
+    std::fs::rename(&old, &world.work).unwrap();
+    std::fs::create_dir(&old).unwrap();
+    gate.open();
+    assert_has!(run.wait().stderr, "has been moved or deleted");
+    assert_eq!(old.read_dir().unwrap().count(), 0);
+
+    world.results();
+    assert_eq!(world.ok(&["undo"]), "delete   new", "a session that only followed is not the latest");
+    assert_eq!(world.coder(&["sessions", "list", "--json"]).json()["sessions"].as_array().unwrap().len(), 2);
+}
+
+#[test]
 fn a_session_can_be_told_where_its_workspace_was_copied() {
     let mut world = World::doing([write("a", "1")]);
     world.results();
@@ -157,4 +193,7 @@ fn a_list_that_is_too_long_is_refused_before_any_of_it_is_read() {
     let tags: Vec<_> = (0..30_000).map(|nth| format!("not a tag {nth}")).collect();
     let refusal = rpc.attempt("session/update", json!({"sessionId": id, "removeTags": tags})).unwrap_err();
     assert_has!(refusal["message"].to_string(), "removeTags", "30000");
+    let path = "/a".repeat(100_000);
+    assert_eq!(rpc.refusal("session/list", json!({"workspace": path})), "tooLarge");
+    assert_eq!(rpc.refusal("workspace/undo", json!({"sessionId": id, "path": path})), "tooLarge");
 }

@@ -16,6 +16,12 @@ use super::{Method, Recorder, irreversible};
 use crate::unblock;
 use crate::writer::Batch;
 
+/// A git command with none of these words only ever moves refs forward.
+#[rustfmt::skip]
+const REWRITING_WORDS: &[&str] = &[
+    "--amend", "branch", "checkout", "filter-branch", "pull", "rebase", "reset", "stash", "switch", "symbolic-ref", "tag", "update-ref",
+];
+
 /// A call that is about to act.
 #[derive(Clone)]
 pub(crate) struct Call {
@@ -224,18 +230,23 @@ impl Recording {
             return Ok(());
         }
         let mut changes_git = false;
+        let mut rewrites_refs = false;
         for access in &self.call.accesses {
             match access {
                 // All that a command does to a folder that it names is not known.
                 Access::FileWrite { path } if !Path::new(path).is_dir() => paths.push(path.into()),
                 Access::FileDelete { path } => paths.push(path.into()),
-                Access::Vcs { .. } => changes_git = true,
+                Access::Vcs { command, .. } => {
+                    changes_git = true;
+                    rewrites_refs |= command.split_whitespace().any(|word| REWRITING_WORDS.contains(&word));
+                }
                 _ => {}
             }
         }
         let owner =
             Owner { session: self.recorder.session.clone(), call: self.call.seq, is_job: state.has_ended };
-        let declared = Declared { paths, changes_git, own_git_dir: self.recorder.own_git_dir.clone() };
+        let declared =
+            Declared { paths, changes_git, rewrites_refs, own_git_dir: self.recorder.own_git_dir.clone() };
         state.observers = Some(self.recorder.scope.observe(&owner, &declared)?);
         self.flush();
         Ok(())

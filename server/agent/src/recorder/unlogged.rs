@@ -1,13 +1,35 @@
 //! Logging the changes that a crash or a full disk kept out of the log.
 
 use coderd_history::Owner;
-use coderd_protocol::event::{Keeping, Span};
+use coderd_protocol::event::{Access, Keeping, Span, ToolStarted};
 use coderd_protocol::{EventData, Problem};
 use coderd_store::Durability;
 
+use super::Method;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{now, unblock};
+
+/// For a command that was cut off by the crash of a daemon that wrote format 1, and so has no notes of its own.
+pub(crate) async fn adopt_old_baseline(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {
+    let summary = &writer.ledger.state.summary;
+    for (seq, started) in writer.ledger.turn.calls.iter().filter_map(|open| open.started.clone()) {
+        let ToolStarted { accesses, keeping, .. } = started;
+        if keeping.is_some()
+            || Method::of(&accesses, None) == Method::Declared
+            || !accesses.iter().any(Access::mutates)
+        {
+            continue;
+        }
+        for root in [&summary.workspace].into_iter().chain(&summary.add_dirs) {
+            let root = root.clone();
+            let contents = session.agent.contents.clone();
+            let id = session.id.to_string();
+            unblock(move || contents.notes().adopt_old_baseline(&id, seq, &root)).await?;
+        }
+    }
+    Ok(())
+}
 
 /// No call of the session may be running, but for the jobs that `writer` has.
 pub(crate) async fn recover(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {

@@ -9,7 +9,7 @@ use coderd_protocol::event::{Check, Input, Landing, OnAsk, SessionRewound, TurnQ
 use coderd_protocol::{EventData, InputId, Problem, ProblemKind, SessionStatus, TurnId};
 
 use super::validity::settle_checks;
-use super::{Command, check_env, known, receipt};
+use super::{Command, check_env, check_path, known, receipt};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, random_id, unblock};
@@ -28,7 +28,7 @@ impl Agent {
     /// `workspace/diff`
     pub async fn diff(self: &Arc<Self>, request: GetDiff) -> Result<WorkspaceDiff, Problem> {
         let session = self.session(&request.session_id).await?;
-        let (selection, root) = (resolved(request.selection).await, session.summary().await?.workspace);
+        let (selection, root) = (resolved(request.selection).await?, session.summary().await?.workspace);
         let (picked, contents) = (pick(&session.history().await?, &selection)?, self.contents.clone());
         Ok(unblock(move || coderd_history::patch(&picked, root.as_ref(), &contents)).await?)
     }
@@ -45,7 +45,7 @@ impl Agent {
             Ready::DoneAlready(report) => return Ok(report),
         };
         let history = session.history().await?;
-        let mut selection = resolved(request.selection).await;
+        let mut selection = resolved(request.selection).await?;
         let is_plain = selection == Selection::new() && !request.all;
         let latest = if is_plain { history.latest(&selection).map(|(turn, _)| turn) } else { None };
         if is_plain {
@@ -79,7 +79,7 @@ impl Agent {
             Ready::Now(writer) => writer,
             Ready::DoneAlready(report) => return Ok(report),
         };
-        let selection = resolved(Selection::new().path(request.path)).await;
+        let selection = resolved(Selection::new().path(request.path)).await?;
         let whole = session.history().await?.pick(&selection, 0);
         let keeper = Arc::new(session.keeper(&writer.ledger.state.summary).await);
         let shared = keeper.clone();
@@ -103,7 +103,7 @@ impl Agent {
             Ready::Now(writer) => writer,
             Ready::DoneAlready(report) => return Ok(report),
         };
-        let path = resolved(Selection::new().path(request.path)).await.path;
+        let path = resolved(Selection::new().path(request.path)).await?.path;
         let (redoes, picked) = session.history().await?.redoable(path).unzip();
         let order = Order {
             picked: picked.unwrap_or_default(),
@@ -268,7 +268,8 @@ async fn check_idle<'s>(session: &Session, mut writer: Writer<'s>) -> Result<Wri
 }
 
 /// The folders above the path are resolved, and the path itself is not, since it may be a link that changed.
-async fn resolved(mut selection: Selection) -> Selection {
+async fn resolved(mut selection: Selection) -> Result<Selection, Problem> {
+    check_path(selection.path.as_deref())?;
     let real = |path: &str| {
         Some(
             coderd_workspace::resolve(Path::new(path).parent()?)
@@ -279,7 +280,7 @@ async fn resolved(mut selection: Selection) -> Selection {
         )
     };
     selection.path = unblock(move || selection.path.map(|path| real(&path).unwrap_or(path))).await;
-    selection
+    Ok(selection)
 }
 
 fn pick(history: &History, selection: &Selection) -> Result<Picked, Problem> {

@@ -13,7 +13,7 @@ use coderd_protocol::{Problem, ProblemKind, text};
 use serde_json::{Map, Value, json};
 
 use super::rehearsal::Rehearsal;
-use super::{Command, check_env, invalid, within};
+use super::{Command, MAX_LIST, at_most, check_env, invalid, within};
 use crate::environment::Environment;
 use crate::{Agent, storage, unblock};
 
@@ -52,6 +52,7 @@ impl Agent {
         _: Option<&Command>,
     ) -> Result<SkillList, Problem> {
         check_env(Some(&request.env)).and(within("the URL", request.url.len(), 4096))?;
+        at_most("only", request.only.len(), MAX_LIST)?;
         let (scratch, mut env) = (self.scratch("/"), Environment::of(request.env).for_commands());
         let name = request
             .url

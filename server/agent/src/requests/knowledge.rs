@@ -11,7 +11,7 @@ use coderd_protocol::{Problem, ProblemKind, text};
 use coderd_store::Consent;
 
 use super::rehearsal::Rehearsal;
-use super::{Command, invalid, known, locate};
+use super::{Command, at_most, invalid, known, locate};
 use crate::guard::Guard;
 use crate::{Agent, unblock};
 
@@ -30,6 +30,7 @@ impl Agent {
         request: UpdateIndex,
         _: Option<&Command>,
     ) -> Result<Done, Problem> {
+        at_most("remove", request.remove.len(), MAX_DOCUMENTS)?;
         let ((desk, _), UpdateIndex { add, remove, rebuild, .. }) =
             (self.desk_for(request.setting.clone()).await?, request);
         let (had, policy) =

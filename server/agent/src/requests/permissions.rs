@@ -11,7 +11,7 @@ use coderd_store::Consent;
 use coderd_tools::{Context, Outcome, Plan, Servers};
 
 use super::rehearsal::Rehearsal;
-use super::{Command, invalid, locate};
+use super::{Command, MAX_LIST, at_most, invalid, locate};
 use crate::writer::Batch;
 use crate::{Agent, unblock};
 
@@ -71,6 +71,7 @@ impl Agent {
             shell: Arc::new(shell),
             client_env: env,
             seen: Arc::default(),
+            just_read: Vec::new(),
             pins: Vec::new(),
             settings: guard.settings.clone(),
             library: guard.library.clone(),
@@ -149,6 +150,7 @@ impl Agent {
 
     /// `trust/set`
     pub async fn set_trust(&self, request: SetTrust, _: Option<&Command>) -> Result<Trust, Problem> {
+        at_most("hashes", request.hashes.len(), MAX_LIST)?;
         let workspace = locate(&request.cwd).await?.1;
         let mut trust = if request.hashes.is_empty() {
             Trust::new(&workspace, [])

@@ -32,6 +32,7 @@ impl Agent {
             request.cursor.as_deref().map(|cursor| position(cursor).ok_or_else(not_ours)).transpose()?;
         let (status, limit) =
             (known("status", request.status, SessionStatus::ALL)?, session_limit(request.limit));
+        super::check_path(request.workspace.as_deref())?;
         let filter = Filter {
             workspace: root_of(request.workspace).await,
             tag: request.tag,

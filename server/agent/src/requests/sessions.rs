@@ -14,7 +14,7 @@ use coderd_protocol::{
 };
 use coderd_store::{Filter, Receipt, Store};
 
-use super::{Command, at_most, check_env, invalid, known, locate, receipt, within};
+use super::{Command, MAX_LIST, at_most, check_env, invalid, known, locate, receipt, within};
 use crate::ledger::Ledger;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
@@ -25,8 +25,6 @@ const MAX_GOAL_BYTES: usize = 4000;
 const MAX_TAG_BYTES: usize = 64;
 const MAX_TAGS: usize = 32;
 const MAX_ADD_DIRS: usize = 64;
-/// The most tags or pins that one request may name.
-const MAX_LIST: usize = 256;
 /// How long an ephemeral session lasts with no turn and no client.
 const EPHEMERAL_GRACE: Duration = Duration::from_secs(10);
 

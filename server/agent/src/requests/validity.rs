@@ -5,7 +5,7 @@ use coderd_protocol::api::SubmitTurn;
 use coderd_protocol::event::{Check, Input, Mode, ModelChoice, OnAsk, PermissionSet, SandboxKind};
 use coderd_protocol::{OpenTurn, Problem, ProblemKind, SessionSummary};
 
-use super::{check_env, invalid, known, within};
+use super::{MAX_LIST, at_most, check_env, invalid, known, within};
 
 const MAX_INPUT_BYTES: usize = 4 << 20;
 const MAX_CHECKS: usize = 20;
@@ -60,6 +60,7 @@ pub(super) fn settle_checks(mut checks: Vec<Check>, cwd: &str) -> Result<Vec<Che
     }
     for check in &mut checks {
         within("a check", check.command.len(), 16 << 10)?;
+        at_most("paths", check.paths.len(), MAX_LIST)?;
         check
             .paths
             .iter()

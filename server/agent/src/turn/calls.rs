@@ -311,6 +311,7 @@ impl Turn {
             is_check: check.is_some(),
             client_env: means.client_env.clone(),
             seen: ledger.seen.clone(),
+            just_read: ledger.just_read.clone(),
             pins: ledger.state.pins.clone(),
             settings: guard.settings.clone(),
             library: guard.library.clone(),

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
@@ -20,6 +22,28 @@ pub(crate) struct Interceptor {
     mounted_over: HashSet<PathBuf>,
     reports: Arc<Reports>,
     jobs: Mutex<HashMap<u64, Weak<Job>>>,
+    /// Made between two commands, since the kernel takes a while to install a filter.
+    spare: Mutex<Option<Starter>>,
+}
+
+/// A thread that installs a filter and then starts one command. It is good for no other, since it can't shed that.
+struct Starter {
+    command: Sender<Command>,
+    thread: JoinHandle<io::Result<(Listener, Child)>>,
+}
+
+impl Starter {
+    fn new() -> io::Result<Self> {
+        let (command, given) = mpsc::channel::<Command>();
+        let start = move || Ok((Listener::install()?, given.recv().map_err(io::Error::other)?.spawn()?));
+        Ok(Self { command, thread: std::thread::Builder::new().spawn(start)? })
+    }
+
+    fn start(self, command: Command) -> io::Result<(Listener, Child)> {
+        // If the thread has ended already, its result says why.
+        let _ = self.command.send(command);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
 }
 
 /// One command, with everything that it starts.
@@ -31,17 +55,14 @@ struct Job {
 
 impl Interceptor {
     pub(crate) fn new(watched: Vec<PathBuf>, mounted_over: HashSet<PathBuf>, reports: Arc<Reports>) -> Self {
-        Self { watched, mounted_over, reports, jobs: Mutex::default() }
+        Self { watched, mounted_over, reports, jobs: Mutex::default(), spare: Mutex::default() }
     }
 
     /// Starts a command with a filter of its own, by which its calls are told from those of other commands.
     pub(crate) fn spawn(self: &Arc<Self>, id: u64, command: &mut Command) -> io::Result<Child> {
-        // A thread can't shed a filter, so one is made for the purpose.
-        let (listener, mut child) = std::thread::scope(|scope| {
-            let start = || io::Result::Ok((Listener::install()?, command.spawn()?));
-            let starter = std::thread::Builder::new().spawn_scoped(scope, start)?;
-            starter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })?;
+        let spare = self.spare.lock().take();
+        let starter = spare.map_or_else(Starter::new, Ok)?;
+        let (listener, mut child) = starter.start(std::mem::replace(command, Command::new("")))?;
         let job = Arc::new(Job { listener, skipped: Mutex::default() });
         let mut jobs = self.jobs.lock();
         jobs.retain(|_, job| job.strong_count() > 0);
@@ -64,6 +85,7 @@ impl Interceptor {
                 _ => job.listener.release(call.id, true),
             }
         }
+        *self.spare.lock() = Starter::new().ok();
     }
 
     fn matters(&self, intent: &Intent, job: &Job) -> bool {

@@ -49,15 +49,18 @@ impl Mirror {
         }
     }
 
-    /// Lets go of the objects that the workspace no longer has.
-    pub(crate) fn retain(&self, wanted: &HashSet<PathBuf>) {
+    /// Lets go of the objects that the workspace no longer has, and says whether there were none.
+    pub(crate) fn retain(&self, wanted: &HashSet<PathBuf>) -> bool {
+        let mut is_intact = true;
         let entries =
             |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         for object in entries(self.folder.join("objects")).flat_map(entries) {
             if !wanted.contains(&object) {
                 let _ = fs::remove_file(object);
+                is_intact = false;
             }
         }
+        is_intact
     }
 
     /// Makes a repository's objects readable without linking them.
@@ -71,8 +74,12 @@ impl Mirror {
         Ok(())
     }
 
+    pub(crate) fn exists(&self) -> bool {
+        self.folder.join("HEAD").exists()
+    }
+
     fn prepare(&self) -> io::Result<()> {
-        if !self.folder.join("HEAD").exists() {
+        if !self.exists() {
             coderd_exec::os::private_dir(&self.folder.join("objects/info"))?;
             coderd_exec::os::private_dir(&self.folder.join("refs"))?;
             fs::write(self.folder.join("HEAD"), "ref: refs/heads/none\n")?;

@@ -15,7 +15,8 @@ use crate::git::Role;
 use crate::git::refs::Refs;
 use crate::keeper::{Obstacle, Threat};
 use crate::originals::keep_result;
-use crate::state::{Naming, Stamp, is_older_than, look};
+use crate::state::{Naming, Stamp, current, is_older_than, look, shared_inode};
+use crate::tree::MAX_PATHS;
 use crate::{Gap, Owner, Scope, databases};
 
 /// A repository's refs are listed again once a command has left its files alone for this long.
@@ -35,8 +36,8 @@ pub(super) struct Record {
     waits: HashMap<PathBuf, Duration>,
     /// Each git folder that is being changed, with its refs before that and the time of the latest change.
     repositories: HashMap<PathBuf, (Option<Refs>, Instant)>,
-    /// The older name of each file that the call has linked, by its inode.
-    links: HashMap<u64, PathBuf>,
+    /// The names of each file that has several, by its inode. They are looked for once such a file is to be written.
+    links: Option<HashMap<u64, Vec<PathBuf>>>,
     waived: Vec<PathBuf>,
     /// The git folders that the call has made. Undo leaves them as they are, so nothing in them is kept.
     new_git_dirs: Vec<PathBuf>,
@@ -56,7 +57,7 @@ impl Record {
             next_look: None,
             waits: HashMap::new(),
             repositories: HashMap::new(),
-            links: HashMap::new(),
+            links: None,
             waived: Vec::new(),
             new_git_dirs: Vec::new(),
             changes: Changes::default(),
@@ -91,12 +92,14 @@ impl Record {
             Intent::Remove(path) => self.touch(path, Some(Threat::Remove))?,
             Intent::Overwrite(path) => {
                 self.touch(path, Some(Threat::Overwrite))?;
-                if let Some(older) = Stamp::at(path).and_then(|stamp| self.links.get(&stamp.inode)).cloned() {
-                    self.touch(&older, Some(Threat::Overwrite))?;
+                for other in self.other_names(path) {
+                    self.touch(&other, Some(Threat::Overwrite))?;
                 }
             }
             Intent::Link { from, to } => {
-                self.links.extend(Stamp::at(from).map(|stamp| (stamp.inode, from.clone())));
+                if let Some((links, stamp)) = self.links.as_mut().zip(Stamp::at(from)) {
+                    links.entry(stamp.inode).or_default().extend([from.clone(), to.clone()]);
+                }
                 self.touch(to, None)?;
             }
             Intent::Rename { from, to, swaps } => {
@@ -115,6 +118,16 @@ impl Record {
             Intent::Unknown => {}
         }
         Ok(self.answer_to(intent))
+    }
+
+    /// The paths whose contents change with those of a file.
+    fn other_names(&mut self, path: &Path) -> Vec<PathBuf> {
+        let inode_of = |path: &Path| shared_inode(&path.symlink_metadata().ok()?);
+        let areas = self.scope.areas_of(path).filter(|areas| areas.area(path, false) != Area::Git);
+        let (Some(areas), Some(inode)) = (areas, inode_of(path)) else { return Vec::new() };
+        let links = self.links.get_or_insert_with(|| areas.linked_files(MAX_PATHS));
+        let names = links.get(&inode).into_iter().flatten();
+        names.filter(|name| *name != path && inode_of(name) == Some(inode)).cloned().collect()
     }
 
     /// Spares the command further questions about a folder in which nothing is kept.
@@ -143,8 +156,9 @@ impl Record {
         let mut entries = vec![(from.to_owned(), to.to_owned())];
         while let Some((old, new)) = entries.pop() {
             let Some(stamp) = Stamp::at(&old) else { continue };
-            self.touch(&old, Some(Threat::Move))?;
             let is_expected = self.place_of(&new, stamp.is_folder()).is_some();
+            // Where nothing is kept, it could be written with no warning.
+            self.touch(&old, Some(if is_expected { Threat::Move } else { Threat::Overwrite }))?;
             if is_expected {
                 self.touch(&new, None)?;
             }
@@ -199,6 +213,9 @@ impl Record {
             }
             if path == git_dir && stamp.is_none() && !is_known {
                 self.new_git_dirs.push(path.to_owned());
+            }
+            if role == Role::Index {
+                self.scope.read_indexes(git_dir);
             }
             // The refs are listed while the objects that they lead to are still there.
             if role != Role::Scratch && role != Role::Index && (stamp.is_some() || role == Role::RefStorage) {
@@ -387,7 +404,7 @@ impl Record {
         }
         let naming =
             if pending.is_moved_in && pending.before.is_none() { Naming::ByStamp } else { place.naming() };
-        let mut found = look(path, naming).ok()?;
+        let mut found = current(path, naming).ok()?;
         let mut change = place.change(path).before(pending.before.clone()).at_us(now_us());
         if !pending.differs_from(found.as_ref()) {
             change.after = pending.before.clone();

@@ -11,8 +11,7 @@ use crate::Result;
 use crate::changes::{is_real, least_sure};
 use crate::merge::merge;
 use crate::picked::Logged;
-use crate::plan::current;
-use crate::state::{Naming, is_folder, naming_of, same, same_contents};
+use crate::state::{Naming, Stamp, current, is_folder, naming_of, same, same_contents};
 
 /// What is done about changes that someone has made since.
 #[derive(Clone, Copy, PartialEq)]
@@ -140,13 +139,23 @@ fn outcome(
     let needs_contents = to.kind != FileKind::Folder
         && !is_merged
         && !from.is_some_and(|from| from.mode != to.mode && same_contents(from, &to));
-    Ok(if needs_contents && !contents.has(&to.hash)? {
+    // Git touches its objects, and never changes one.
+    let is_gits = all().any(|change| change.git_dir.is_some());
+    Ok(if needs_contents && (!contents.has(&to.hash)? || (!is_gits && is_spoiled(&to, contents)?)) {
         Outcome::Expired
     } else if keeps_later_changes {
         Outcome::Merged(to, bytes.filter(|_| is_merged))
     } else {
         Outcome::Becomes(Some(to))
     })
+}
+
+/// Whether a state was kept by a link to a file that someone has since written under another name.
+fn is_spoiled(state: &FileState, contents: &Contents) -> Result<bool> {
+    let Some(held) = contents.held(&state.hash).and_then(|held| Stamp::at(&held)) else { return Ok(false) };
+    Ok(naming_of(state) == Naming::ByStamp
+        && contents.is_link(&state.hash)?
+        && !same_contents(&held.state(), state))
 }
 
 /// A path on its way back.

@@ -10,9 +10,9 @@ use coderd_workspace::hash;
 use super::Snapshot;
 use crate::changes::{matters_to_git, now_us};
 use crate::git::index::{BlobId, blob_id};
-use crate::keeper::{Obstacle, Threat};
+use crate::keeper::{Keeper, Obstacle, Threat};
 use crate::originals::keep_result;
-use crate::state::{Naming, is_older_than, look, naming_of, same};
+use crate::state::{Naming, current, is_older_than, look, naming_of, same};
 use crate::tree::{Difference, Entry, Kept, Tree};
 
 /// The changes among some differences. `since` is when the tree was last compared. It fails if the store has no room for
@@ -35,7 +35,7 @@ pub(crate) fn changes(
             && entry.stamp.kind == FileKind::File
             && !old_inodes.contains(&entry.stamp.inode)
             && is_older_than(path, since);
-        let Ok(mut found) = look(path, if is_moved_in { Naming::ByStamp } else { place.naming() }) else {
+        let Ok(mut found) = current(path, if is_moved_in { Naming::ByStamp } else { place.naming() }) else {
             continue;
         };
         let before = old.as_ref().map(state_of);
@@ -46,6 +46,7 @@ pub(crate) fn changes(
             (Some(old), Some(found)) if before.as_ref().map(naming_of) == Some(Naming::ByStamp) => {
                 same(Some(&old.stamp.state()), Some(&found.stamp.state()))
                     && old.stamp.inode == found.stamp.inode
+                    && (old.stamp.changed == found.stamp.changed || !was_rewritten(keeper, old, path))
             }
             _ => same(before.as_ref(), found.as_ref().map(|it| &it.state)),
         };
@@ -82,6 +83,13 @@ pub(crate) fn changes(
     });
     add_companions(tree, &mut changes);
     failure.map_or(Ok(changes), Err)
+}
+
+/// For a file that has its old size and time, as after `cp -p`: whether it differs from the copy that is stored.
+fn was_rewritten(keeper: &Keeper, old: &Entry, path: &Path) -> bool {
+    let (Some(contents), Kept::Stored(state)) = (keeper.contents(), &old.kept) else { return false };
+    coderd_workspace::load(path)
+        .is_ok_and(|now| contents.get(&state.hash).ok().flatten().is_some_and(|then| then != now))
 }
 
 fn state_of(entry: &Entry) -> FileState {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rusqlite::Connection;
 
@@ -17,12 +17,13 @@ const CHUNKS_AT_ONCE: usize = 32;
 pub struct Holder {
     contents: Arc<Contents>,
     name: String,
-    at: i64,
+    /// When it first stored something, in milliseconds. It is later than every other holder's, whatever the clock does.
+    at: OnceLock<i64>,
 }
 
 impl Holder {
-    pub(super) fn new(contents: Arc<Contents>, name: String, at: i64) -> Self {
-        Self { contents, name, at }
+    pub(super) fn new(contents: Arc<Contents>, name: String) -> Self {
+        Self { contents, name, at: OnceLock::new() }
     }
 
     /// The store.
@@ -46,10 +47,20 @@ impl Holder {
         })
     }
 
+    /// The same, for contents whose only other copy is about to go: what is stored is read, to be sure that it is whole.
+    pub fn reuse_if_whole(&self, hash: &str) -> Result<bool> {
+        Ok(self.reuse(hash)?
+            && (self.contents.held(hash).is_some() || self.contents.copy_to(hash, &mut io::sink())?))
+    }
+
     /// Stores some bytes under a name.
     pub fn put(&self, hash: &str, bytes: &[u8]) -> Result<()> {
+        let own_digest = digest(bytes);
+        if self.contents.credentials.lock().contains(&own_digest) {
+            return self.set_aside(hash, bytes);
+        }
         // A row is checked against its name when it is read, so any other name stands for a list of pieces.
-        let is_named_by_digest = hash.len() == 64 && digest(bytes) == hash;
+        let is_named_by_digest = own_digest == hash;
         self.contents.database.write(|connection| {
             self.note_use(connection, hash)?;
             if bytes.len() > chunks::MAX_CHUNK_BYTES {
@@ -98,6 +109,7 @@ impl Holder {
 
     /// Keeps a credential as an owner-only file, so that it is never in the database.
     pub fn set_aside(&self, hash: &str, bytes: &[u8]) -> Result<()> {
+        self.contents.note_credential(bytes);
         self.hold(hash, 0, bytes.len() as u64, |held| {
             let staged = held.with_extension("new");
             let written = open::owner_only(&staged).and_then(|mut file| {
@@ -146,13 +158,27 @@ impl Holder {
     fn note_use(&self, connection: &Connection, hash: &str) -> Result<()> {
         const SQL: &str =
             "INSERT INTO uses VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET at = ?3 WHERE at != ?3";
-        connection.prepare_cached(SQL)?.execute((&self.name, hash, self.at))?;
+        connection.prepare_cached(SQL)?.execute((&self.name, hash, self.time(connection)?))?;
         Ok(())
+    }
+
+    fn time(&self, connection: &Connection) -> Result<i64> {
+        if let Some(at) = self.at.get() {
+            return Ok(*at);
+        }
+        let stored: Option<i64> = connection.query_row("SELECT max(at) FROM uses", [], |row| row.get(0))?;
+        let mut live = self.contents.live.lock();
+        let latest = stored.max(live.last().copied());
+        let at = *self.at.get_or_init(|| super::now_ms().max(latest.map_or(0, |latest| latest + 1)));
+        live.insert(at);
+        Ok(at)
     }
 }
 
 impl Drop for Holder {
     fn drop(&mut self) {
-        self.contents.live.lock().remove(&self.at);
+        if let Some(at) = self.at.get() {
+            self.contents.live.lock().remove(at);
+        }
     }
 }

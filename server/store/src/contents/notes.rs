@@ -31,6 +31,18 @@ impl Notes<'_> {
         })
     }
 
+    /// Takes all of a workspace's snapshot from format 1 as what a call found.
+    pub fn adopt_old_baseline(&self, session: &str, call: u64, root: &str) -> Result<()> {
+        const ORIGINALS: &str = "INSERT OR IGNORE INTO originals SELECT ?1, ?2, root || ?4 || path, state, '{}' FROM files WHERE root = ?3";
+        const USES: &str = "INSERT OR IGNORE INTO uses SELECT ?1, hash, ?2 FROM files WHERE root = ?3";
+        self.0.write(|connection| {
+            connection
+                .execute(ORIGINALS, (session, call.cast_signed(), root, std::path::MAIN_SEPARATOR_STR))?;
+            connection.execute(USES, (session, super::now_ms(), root))?;
+            Ok(())
+        })
+    }
+
     /// Forgets all that a call found.
     pub fn clear_originals(&self, session: &str, call: u64) -> Result<()> {
         self.0.write(|connection| {

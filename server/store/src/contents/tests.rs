@@ -104,3 +104,35 @@ fn a_damaged_database_is_set_aside_and_held_files_outlast_it() {
     assert_eq!(contents.get(&hash).unwrap().unwrap(), b"new");
     assert_eq!(contents.get("stat-1").unwrap().unwrap(), b"secret");
 }
+
+#[test]
+fn a_snapshot_from_format_1_can_still_stand_for_what_a_command_found() {
+    let (folder, contents) = store();
+    let old = rusqlite::Connection::open(folder.path().join("contents.db")).unwrap();
+    old.execute_batch(include_str!("../../migrations/contents-001.sql")).unwrap();
+    old.execute_batch(
+        "INSERT INTO files VALUES ('root', 'a', 'needed', 'its state', 0), ('other', 'b', 'spare', '', 0);
+         INSERT INTO contents VALUES ('needed', x'00'), ('spare', x'00'); PRAGMA user_version = 1",
+    )
+    .unwrap();
+    contents.notes().adopt_old_baseline("s", 7, "root").unwrap();
+    contents.upkeep().release(&[], &[]).unwrap();
+    let [original] = &contents.notes().originals("s", 7).unwrap()[..] else { panic!() };
+    assert_eq!(
+        (original.path.as_ref(), &*original.state),
+        (&*std::path::Path::new("root").join("a"), "its state")
+    );
+    assert_eq!(["needed", "spare"].map(|hash| contents.has(hash).unwrap()), [true, false]);
+}
+
+#[test]
+fn a_later_turn_expires_later_even_if_the_clock_has_gone_back() {
+    let (folder, contents) = store();
+    contents.holder("earlier").put("stat-0", &noise(0, 1 << 20)).unwrap();
+    let database = rusqlite::Connection::open(folder.path().join("contents.db")).unwrap();
+    database.execute("UPDATE uses SET at = at + 3600000", []).unwrap();
+    contents.holder("later").put("stat-1", &noise(1, 1 << 20)).unwrap();
+    contents.set_limits(Limits { max_size: 3 << 20, ..contents.limits() });
+    assert!(contents.holder("now").has_room(1 << 20, 0).unwrap());
+    assert_eq!(["stat-0", "stat-1"].map(|hash| contents.has(hash).unwrap()), [false, true]);
+}

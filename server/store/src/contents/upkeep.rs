@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, OptionalExtension};
 
@@ -11,6 +12,9 @@ use crate::{Result, shrink};
 
 const UNUSED: &str = "NOT EXISTS (SELECT 1 FROM uses WHERE uses.hash = it.hash)";
 const UNUSED_AS_CHUNK: &str = "NOT EXISTS (SELECT 1 FROM pieces WHERE chunk = it.hash)";
+const RECOUNT_AFTER: Duration = Duration::from_millis(100);
+/// How far the wall clock may run ahead of the steady one, as it does while the machine sleeps.
+const CLOCK_SLACK_MS: i64 = 3_600_000;
 
 /// The upkeep of one store.
 pub struct Upkeep<'a>(pub(super) &'a Contents);
@@ -22,7 +26,11 @@ impl Upkeep<'_> {
             return Ok(());
         }
         let max_age = i64::try_from(self.0.limits().max_age.as_millis()).unwrap_or(i64::MAX);
-        let cutoff = now_ms().saturating_sub(max_age);
+        // A clock that is put forward under a running daemon does not age anything.
+        let (opened, opened_ms) = self.0.opened;
+        let now =
+            now_ms().min(opened_ms.saturating_add(opened.elapsed().as_millis() as i64 + CLOCK_SLACK_MS));
+        let cutoff = now.saturating_sub(max_age);
         let mut has_expired = false;
         while let Some(at) = self.oldest()?
             && at < cutoff
@@ -39,7 +47,7 @@ impl Upkeep<'_> {
             Ok(connection.prepare_cached(SQL)?.query_row([snapshot_name("")], |row| row.get(0)).optional()?)
         })?;
         let spared = latest.filter(|at| self.0.live.lock().insert(*at));
-        let made = self.make_room(0, 1);
+        let made = self.make_room(0, 0).and_then(|_| self.make_room(0, 1));
         if let Some(at) = spared {
             self.0.live.lock().remove(&at);
         }
@@ -48,12 +56,11 @@ impl Upkeep<'_> {
 
     /// Erases the oldest data until more fits, and says whether it does.
     pub(super) fn make_room(&self, bytes: u64, written: u64) -> Result<bool> {
-        if self.0.fits(bytes, written)? {
+        if self.0.would_fit(bytes, written, 0)? {
             return Ok(true);
         }
         // Nothing is given up for what could not fit anyway.
-        let free = fs4::available_space(self.0.database.path())?;
-        if bytes > self.0.limits().max_size || written > free.saturating_add(self.0.size()?) {
+        if self.oldest()?.is_none() || !self.0.would_fit(bytes, written, self.erasable()?)? {
             return Ok(false);
         }
         let mut turns_at_once = 1;
@@ -64,13 +71,36 @@ impl Upkeep<'_> {
                 }
             }
             self.sweep()?;
-            if self.0.fits(bytes, written)? {
+            if self.0.would_fit(bytes, written, 0)? {
                 return Ok(true);
             }
             // Each sweep reads all names, so thousands of small turns are not given one each.
             turns_at_once += 1;
         }
         Ok(false)
+    }
+
+    /// About how many bytes would be freed if all that may expire did.
+    fn erasable(&self) -> Result<u64> {
+        const SQL: &str = "WITH live AS (SELECT hash FROM uses WHERE at IN (SELECT value FROM json_each(?)))
+            SELECT (SELECT total(length(bytes)) FROM contents WHERE hash IN live
+                        OR hash IN (SELECT chunk FROM pieces WHERE hash IN live))
+                 + (SELECT total(bytes) FROM held WHERE hash IN live)";
+        // Each of thousands of files that do not fit may ask.
+        let known = *self.0.live_bytes.lock();
+        let live_bytes = match known {
+            Some((counted, bytes)) if counted.elapsed() < RECOUNT_AFTER => bytes,
+            _ => {
+                let live = serde_json::to_string(&*self.0.live.lock())?;
+                let count = |connection: &Connection| {
+                    Ok(connection.query_row(SQL, [&live], |row| row.get::<_, f64>(0))?)
+                };
+                let bytes = self.0.database.read(count)? as u64;
+                *self.0.live_bytes.lock() = Some((Instant::now(), bytes));
+                bytes
+            }
+        };
+        Ok(self.0.size()?.saturating_sub(live_bytes))
     }
 
     /// Forgets some sessions, and the snapshots of some folders, and erases what only they needed.
@@ -125,12 +155,14 @@ impl Upkeep<'_> {
 
     /// Erases all that nothing needs any more, and gives the space back to the disk.
     fn sweep(&self) -> Result<()> {
+        self.0.live_bytes.lock().take();
         // Files go first, since deleting those needs no room.
         self.erase_each(&format!("SELECT hash FROM held it WHERE {UNUSED}"), |connection, hash| {
             let is_used = connection.prepare_cached("SELECT 1 FROM uses WHERE hash = ?")?.exists([hash])?;
             if is_used { Ok(()) } else { unhold(self.0, connection, hash) }
         })?;
         self.sweep_snapshots()?;
+        self.forget("files", "root, path", "?", &true)?;
         // A list of pieces and the row that calls it whole go together.
         self.erase_each(
             &format!("SELECT DISTINCT hash FROM pieces it WHERE {UNUSED}"),
