@@ -45,7 +45,7 @@ fn a_container_has_the_workspace_and_the_proxy_and_little_else() {
     assert_eq!((allowed.visits().len(), other.visits().len()), (1, 0), "{results:?}");
     assert_has!(world.ok(&["status"]), "container", "can be undone");
     assert!(world.work.join("made").exists());
-    world.ok(&["undo"]);
+    world.ok(&["undo", "--yes"]);
     assert!(!world.work.join("made").exists());
     world.settings("sandbox.container.image = 'localhost/missing'");
     assert_has!(world.coder(&["run", "--sandbox", "container", "Go"]).exits(5).stderr, "localhost/missing");

@@ -111,15 +111,16 @@ fn every_shipped_task_fails_as_it_is_and_is_solved_by_its_solution() {
             };
             let files =
                 folders.iter().find(is_it)?.join("solution").read_dir().unwrap().map(|entry| entry.unwrap());
+            let read = |reply: Reply, file: std::fs::DirEntry| {
+                reply.and("read", json!({"path": file.file_name().to_str()}))
+            };
             let write = |reply: Reply, file: std::fs::DirEntry| {
-                let (path, content) =
-                    (file.file_name().into_string().unwrap(), std::fs::read_to_string(file.path()).unwrap());
-                reply
-                    .and("read", json!({"path": path}))
-                    .and("write", json!({"path": path, "content": content}))
+                let content = std::fs::read_to_string(file.path()).unwrap();
+                reply.and("write", json!({"path": file.file_name().to_str(), "content": content}))
             };
             Some(match request.replies() {
-                0 if solves => {
+                0 if solves => files.fold(say(""), read),
+                1 if solves => {
                     files.fold(say(""), write).and("shell", json!({"command": "python3 -m unittest"}))
                 }
                 _ => say("Done."),

@@ -108,7 +108,7 @@ fn filesystem_and_git_change_a_project_and_the_file_is_undone() {
     world.ok(&["run", "Go"]);
     assert_has!(world.model.last().results()[1], "Untracked files", "new.txt");
     assert_eq!(world.read("new.txt"), "Hello");
-    world.ok(&["undo"]);
+    world.ok(&["undo", "--yes"]);
     assert!(!world.work.join("new.txt").exists());
 }
 

@@ -147,7 +147,7 @@ fn commands_and_file_tools_act_on_the_host_and_a_drop_repeats_nothing() {
         call("read", json!({"path": "log"})),
         say("Back."),
     ]);
-    near.settings(&format!("sandbox.kind = 'ssh'\nsandbox.ssh = {{ host = 'root@far', folder = '/mnt', arguments = ['-F', '{}'] }}", host.config().display()));
+    near.settings(&format!("permissions.allow = ['irreversible(.)']\nsandbox.kind = 'ssh'\nsandbox.ssh = {{ host = 'root@far', folder = '/mnt', arguments = ['-F', '{}'] }}", host.config().display()));
     host.far.write("a.txt", "old\n");
     assert_eq!(
         near.coder(&["run", "--mode", "full", "--output", "json", "Go"]).exits(0).json()["verification"],

@@ -12,8 +12,8 @@ use crate::state::{Found, Naming, Stamp, naming_of};
 
 /// A file of this size is kept by a link where that will do. A smaller one is copied, and so compressed.
 const LINK_FROM_BYTES: u64 = 1 << 20;
-/// A stored copy of up to this size is read again before it is relied on.
-const MAX_CHECKED_BYTES: u64 = 32 << 20;
+/// A file of up to this size is quick enough to copy, or to read again, in order to be sure of it.
+const QUICK_BYTES: u64 = 32 << 20;
 
 /// What is about to happen to a file.
 #[derive(Clone, Copy, PartialEq)]
@@ -128,7 +128,7 @@ impl Keeper {
                 self.unlink_held(holder, path, found, is_credential)?;
             }
             let hash = &found.state.hash;
-            let is_stored = if found.stamp.size <= MAX_CHECKED_BYTES {
+            let is_stored = if found.stamp.size <= QUICK_BYTES {
                 holder.reuse_if_whole(hash)?
             } else {
                 holder.reuse(hash)?
@@ -209,9 +209,13 @@ fn store(
         Ok(holder.link(&state.hash, &coderd_workspace::pin(path, false)?.path, stamp.inode, room)?)
     };
     let can_link = threat != Threat::Overwrite && stamp.kind == FileKind::File;
-    // A file of the patch that is moved is stored under its new name anyway, and may well be edited there.
     let is_last_name = threat == Threat::Remove && !found.has_other_names;
-    let prefers_link = stamp.size >= LINK_FROM_BYTES && (is_last_name || naming_of(state) == Naming::ByStamp);
+    // One that keeps another name could be written there by a person, so it is copied unless that would take long.
+    let prefers_link = if is_last_name {
+        stamp.size >= LINK_FROM_BYTES
+    } else {
+        stamp.size > QUICK_BYTES && naming_of(state) == Naming::ByStamp
+    };
     // A program that has the file open could go on writing it.
     let is_closed = || coderd_exec::os::is_open(path, true) != Some(true);
     if can_link && prefers_link && is_closed() && link().is_ok() {

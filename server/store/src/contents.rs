@@ -198,6 +198,12 @@ impl Contents {
         Ok(size.unwrap_or(0).cast_unsigned())
     }
 
+    /// What the wall clock would say if it had not been set since this handle was made.
+    fn steady_ms(&self) -> i64 {
+        let (opened, opened_ms) = self.opened;
+        opened_ms + opened.elapsed().as_millis() as i64
+    }
+
     /// Whether the limits would allow more data, of which `written` bytes are new to the disk, once some is erased.
     fn would_fit(&self, bytes: u64, written: u64, erased: u64) -> Result<bool> {
         let limits = self.limits();

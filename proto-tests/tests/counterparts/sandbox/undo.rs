@@ -17,7 +17,7 @@ fn what_a_person_saves_during_a_command_is_neither_in_the_diff_nor_undone() {
         let world = case.world(Model::by_position([server, waiting, say("Done.")])).with_nap();
         world.write("shared", "first\n2\n3\n4\nlast\n");
         world.write("mine", "old");
-        let run = world.spawn(&["run", "--mode", "auto", "Go"]);
+        let run = world.spawn(&["run", "--mode", "full", "Go"]);
         eventually("both have begun", || world.work.join("began").exists() && world.read("served") == "up\n");
         world.write("mine", "new");
         world.write("saved", "");
@@ -122,7 +122,7 @@ fn a_sandbox_cannot_fill_the_disk_through_its_temporary_folder() {
 fn when_memory_runs_out_the_kernel_picks_a_command_before_the_daemon() {
     for case in cases() {
         let world = case.running(&["cat /proc/self/oom_score_adj"]);
-        let of_command: i32 = world.results_in("auto")[0].trim().parse().unwrap();
+        let of_command: i32 = world.results()[0].trim().parse().unwrap();
         let of_daemon: i32 =
             world.read(format!("/proc/{}/oom_score_adj", world.daemon())).trim().parse().unwrap();
         assert!(of_command > of_daemon, "{of_command} and {of_daemon}");
@@ -137,7 +137,7 @@ fn sessions_in_one_folder_share_their_watches() {
         world.write(format!("{nth}/file"), "");
     }
     for _ in 0..5 {
-        world.ok(&["run", "--detach", "--mode", "auto", "Go"]);
+        world.ok(&["run", "--detach", "--mode", "full", "Go"]);
     }
     world.await_sleepers(5);
     let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", world.daemon())).unwrap().flatten();

@@ -288,12 +288,12 @@ fn a_large_file_that_is_moved_and_then_written_comes_back_as_it_was() {
 #[test]
 fn a_large_file_that_a_person_writes_after_it_was_moved_is_never_passed_off_as_the_old_one() {
     let world = about_to_run("mv dev.db moved.db");
-    world.write("dev.db", noise(8, 2 << 20));
+    std::fs::File::create(world.work.join("dev.db")).unwrap().set_len(40 << 20).unwrap();
     run_in(&world, "auto");
     world.write("moved.db", "mine");
     world.ok(&["undo", "--yes"]);
     assert_eq!(world.read("moved.db"), "mine");
-    assert!(std::fs::read(world.work.join("dev.db")).ok().is_none_or(|bytes| bytes == noise(8, 2 << 20)));
+    assert!(std::fs::read(world.work.join("dev.db")).ok().is_none_or(|bytes| bytes == vec![0; 40 << 20]));
 }
 
 #[test]

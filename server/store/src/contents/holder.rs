@@ -168,8 +168,9 @@ impl Holder {
         }
         let stored: Option<i64> = connection.query_row("SELECT max(at) FROM uses", [], |row| row.get(0))?;
         let mut live = self.contents.live.lock();
+        let now = super::now_ms().max(self.contents.steady_ms());
         let latest = stored.max(live.last().copied());
-        let at = *self.at.get_or_init(|| super::now_ms().max(latest.map_or(0, |latest| latest + 1)));
+        let at = *self.at.get_or_init(|| now.max(latest.map_or(0, |latest| latest + 1)));
         live.insert(at);
         Ok(at)
     }

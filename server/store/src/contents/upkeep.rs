@@ -27,9 +27,7 @@ impl Upkeep<'_> {
         }
         let max_age = i64::try_from(self.0.limits().max_age.as_millis()).unwrap_or(i64::MAX);
         // A clock that is put forward under a running daemon does not age anything.
-        let (opened, opened_ms) = self.0.opened;
-        let now =
-            now_ms().min(opened_ms.saturating_add(opened.elapsed().as_millis() as i64 + CLOCK_SLACK_MS));
+        let now = now_ms().min(self.0.steady_ms() + CLOCK_SLACK_MS);
         let cutoff = now.saturating_sub(max_age);
         let mut has_expired = false;
         while let Some(at) = self.oldest()?
