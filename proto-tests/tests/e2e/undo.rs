@@ -208,6 +208,18 @@ fn a_plain_undo_names_a_later_turn_that_only_filled_a_cache() {
 }
 
 #[test]
+fn what_a_stop_hook_does_to_the_turn_s_files_is_undone_with_them() {
+    let world = World::doing([call("read", json!({"path": "code"})), write("code", "two\n")]);
+    world.settings("hooks = [{event = 'Stop', command = 'echo TWO > code; rm notes'}]");
+    world.write("code", "one\n");
+    world.write("notes", "precious");
+    world.results();
+    assert_has!(world.ok(&["diff"]), "-one\n+TWO");
+    world.ok(&["undo"]);
+    assert_eq!([world.read("code"), world.read("notes")], ["one\n", "precious"]);
+}
+
+#[test]
 fn a_redo_can_be_of_one_file() {
     let world = World::doing([write("a", "1"), write("b", "2")]);
     world.results();

@@ -129,7 +129,8 @@ pub(super) fn undo(app: &mut App, what: &str) {
 pub(super) fn redo(app: &mut App, path: &str) {
     let Some(id) = session(app) else { return };
     let path = (!path.is_empty()).then(|| typed_path(app, path));
-    app.call(Redo::new(id).path(path), |app, report| app.tell_outcome(&report, "redo"));
+    let verb = path.as_ref().map_or("redo".to_owned(), |path| format!("redo at {path}"));
+    app.call(Redo::new(id).path(path), move |app, report| app.tell_outcome(&report, &verb));
 }
 
 /// The absolute form of a path that follows a command.

@@ -34,6 +34,26 @@ fn what_a_person_saves_during_a_command_is_neither_in_the_diff_nor_undone() {
 }
 
 #[test]
+fn what_changes_in_a_file_that_a_job_keeps_open_needs_confirming() {
+    for case in cases() {
+        let job = call("shell", json!({"command": "exec 3>>notes; touch opened; $NAP", "background": true}));
+        let wait_for =
+            |name: &str| shell(&format!("touch before-{name}; until [ -e {name} ]; do sleep 0.02; done"));
+        let world = case
+            .world(Model::by_position([job, wait_for("opened"), wait_for("saved"), say("Done.")]))
+            .with_nap();
+        world.write("notes", "old");
+        let run = world.spawn(&["run", "--mode", "full", "Go"]);
+        eventually("the job has it open", || world.work.join("before-saved").exists());
+        world.write("notes", "mine");
+        world.write("saved", "");
+        run.wait().exits(0);
+        assert_has!(world.coder(&["undo"]).exits(4).stdout, "notes (ambiguous)");
+        assert_eq!(world.read("notes"), "mine");
+    }
+}
+
+#[test]
 fn two_sessions_at_once_each_undo_only_their_own() {
     for case in cases() {
         let waiting = shell("touch first; until [ -e second ]; do sleep 0.02; done");

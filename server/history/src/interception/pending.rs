@@ -32,6 +32,8 @@ pub(super) struct Pending {
     pub(super) is_newly_held: bool,
     /// Whether a change to it may be someone else's.
     pub(super) is_doubtful: bool,
+    /// Whether the call made the file.
+    pub(super) is_own: bool,
     /// Whether what arrives here is the only copy of something that is not kept.
     pub(super) is_moved_in: bool,
     pub(super) _claim: Claim,

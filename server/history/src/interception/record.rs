@@ -310,6 +310,7 @@ impl Record {
             was_opened: false,
             is_newly_held: false,
             is_doubtful: false,
+            is_own: before.is_none(),
             is_moved_in: false,
             _claim: claim,
         });
@@ -440,7 +441,11 @@ impl Record {
             self.conclude(path);
             return false;
         }
-        let is_doubtful = becomes_doubtful || pending.is_doubtful || progress == Progress::Unknown;
+        let is_own = pending.is_own;
+        // While a job has a file open, nothing tells its writes from a person's.
+        let is_shared = !is_own && pending.was_opened;
+        let is_doubtful =
+            becomes_doubtful || is_shared || pending.is_doubtful || progress == Progress::Unknown;
         if Stamp::at(path) != pending.first_stamp
             && let Some(ended) = self.conclude(path)
         {
@@ -452,6 +457,7 @@ impl Record {
         }
         if let Some(pending) = self.pending.get_mut(path) {
             pending.is_doubtful = is_doubtful;
+            pending.is_own = is_own;
         }
         true
     }
