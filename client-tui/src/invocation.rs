@@ -177,10 +177,6 @@ impl Invocation {
     pub(crate) async fn session(&self, id: Option<&str>) -> Result<SessionSummary, Problem> {
         let client = self.daemon().await?;
         if let Some(id) = id {
-            let session = client.call(GetSession::new(id)).await?;
-            if Path::new(session.project()).is_dir() {
-                return Ok(session);
-            }
             // If this folder is that workspace under a new name, listing its sessions makes them follow it.
             if let Ok(cwd) = self.cwd() {
                 let _ = client.call(ListSessions::new().workspace(cwd).limit(1)).await;

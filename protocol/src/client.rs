@@ -33,8 +33,8 @@ use std::time::Duration;
 pub use connector::{Connection, Connector, Duplex};
 pub use follow::{Attachment, Watcher};
 use jsonrpsee::core::client::{ClientT, Error as RpcError};
-pub use relay::Greeting;
 #[cfg(feature = "server")]
+pub use relay::Greeting;
 pub use socket::{Socket, connect_to, is_same_user};
 use tokio::sync::Mutex;
 

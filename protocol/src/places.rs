@@ -104,6 +104,12 @@ impl Places {
         self.state.join("daemon.lock")
     }
 
+    /// The file that has the daemon's pid while it serves. It is apart from the address, so that the two don't go together.
+    #[doc(hidden)]
+    pub fn pid_file(&self) -> PathBuf {
+        self.state.join("serving").join("pid")
+    }
+
     /// The daemon's own diagnostic log.
     pub fn log_file(&self) -> PathBuf {
         self.state.join("logs").join("coderd.log")

@@ -37,8 +37,8 @@ pub(super) struct Reporter {
     streamed: Option<(String, usize)>,
     /// Whether the terminal shows the latest reply already.
     has_shown_reply: bool,
-    /// The latest file or folder that a call wanted to change with no undo, when nobody could be asked.
-    irreversible: Option<String>,
+    /// The grants that calls needed in order to make changes with no undo, when nobody could be asked.
+    irreversible: Vec<String>,
 }
 
 impl Reporter {
@@ -51,7 +51,7 @@ impl Reporter {
             can_continue: true,
             streamed: None,
             has_shown_reply: false,
-            irreversible: None,
+            irreversible: Vec::new(),
         }
     }
 
@@ -110,11 +110,8 @@ impl Reporter {
         if let EventData::ApprovalRequested(request) = data
             && denies_at_once
         {
-            for access in &request.accesses {
-                if let Access::Irreversible { path, .. } = access {
-                    self.irreversible = Some(path.clone());
-                }
-            }
+            self.irreversible
+                .extend(request.subjects.iter().filter(|it| it.starts_with("irreversible(")).cloned());
         }
         let (tone, line) = match data {
             EventData::Message(message) if message.role == Role::Assistant => return self.reply(message),
@@ -215,13 +212,8 @@ impl Reporter {
             (None, Some(shortfall)) => self.console.tell(Tone::Bad, &format!("coder: {shortfall}")),
             (None, None) => {}
         }
-        if let Some(path) = &self.irreversible {
-            let pattern: String = path
-                .chars()
-                .map(|it| if "*?[]".contains(it) { format!("[{it}]") } else { it.into() })
-                .collect();
-            let subject =
-                shlex::try_quote(&format!("irreversible({pattern})")).unwrap_or_default().into_owned();
+        if let Some(subject) = self.irreversible.last() {
+            let subject = shlex::try_quote(subject).unwrap_or_default();
             let advice =
                 format!("To allow changes there that can't be undone: coder permissions grant {subject}");
             self.console.tell(Tone::Plain, &advice);
@@ -230,7 +222,7 @@ impl Reporter {
             let flag = format!(" --mode {mode}");
             self.console
                 .tell(Tone::Plain, &format!("To allow what was denied, pass{flag}: {}", go_on(&flag)));
-        } else if ended.reason == EndReason::Denied && self.irreversible.is_none() {
+        } else if ended.reason == EndReason::Denied && self.irreversible.is_empty() {
             let advice =
                 "No mode allows that. `coder audit` says why; with --detach, a run waits for your approval.";
             self.console.tell(Tone::Plain, advice);

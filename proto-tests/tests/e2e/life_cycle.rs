@@ -236,6 +236,11 @@ fn a_daemon_whose_socket_or_address_was_deleted_makes_them_again() {
         std::fs::remove_file(lost).unwrap();
         assert_has!(world.ok(&["daemon", "status"]), format!("pid {pid}"));
     }
+    for lost in [socket.clone().into(), world.places().address_file(), world.places().lock_file()] {
+        std::fs::remove_file(lost).unwrap();
+    }
+    world.ok(&["sessions", "list"]);
+    assert_eq!(world.daemon(), pid);
     std::fs::remove_file(socket).unwrap();
     world.ok(&["daemon", "stop"]);
     eventually("it has gone", || !process::is_alive(pid));

@@ -220,6 +220,22 @@ fn what_a_stop_hook_does_to_the_turn_s_files_is_undone_with_them() {
 }
 
 #[test]
+fn what_hooks_destroy_around_a_change_comes_back() {
+    for hook in [
+        "event = 'PreToolUse', command = 'rm notes'",
+        "event = 'PreModelCall', command = '[ ! -e new ] || rm notes'",
+    ] {
+        let world = World::doing([write("new", "1")]);
+        world.settings(&format!("hooks = [{{{hook}}}]"));
+        world.write("notes", "precious");
+        world.results();
+        assert!(!world.work.join("notes").exists());
+        world.ok(&["undo"]);
+        assert_eq!(world.read("notes"), "precious", "{hook}");
+    }
+}
+
+#[test]
 fn a_redo_can_be_of_one_file() {
     let world = World::doing([write("a", "1"), write("b", "2")]);
     world.results();
@@ -262,7 +278,16 @@ fn a_command_that_a_crash_cut_off_can_still_be_undone() {
 
 #[test]
 fn an_undo_that_a_crash_cuts_short_is_finished_by_the_next_daemon() {
-    let world = World::doing([shell("for i in $(seq 1000 1999); do echo new > $i; done")]);
+    finish_after_a_crash(false);
+}
+
+#[test]
+fn an_undo_that_a_crash_cuts_short_is_finished_where_the_workspace_has_moved() {
+    finish_after_a_crash(true);
+}
+
+fn finish_after_a_crash(is_renamed: bool) {
+    let mut world = World::doing([shell("for i in $(seq 1000 1999); do echo new > $i; done")]);
     (1000..2000).for_each(|name| drop(world.write(name.to_string(), format!("{name}"))));
     let before = tree(&world.work);
     world.results();
@@ -271,9 +296,14 @@ fn an_undo_that_a_crash_cuts_short_is_finished_by_the_next_daemon() {
     rpc.send(json!({"jsonrpc": "2.0", "id": 1, "method": "workspace/undo", "params": params}).to_string());
     eventually("the first file is back", || world.read("1000") == "1000");
     world.kill_daemon();
+    if is_renamed {
+        std::fs::rename(&world.work, world.root.join("renamed")).unwrap();
+        world.work = world.root.join("renamed");
+    }
     world.ok(&["wait"]);
     assert_eq!(tree(&world.work), before);
-    assert_eq!(data_of(&world.log(), "undo.finished", "applied"), [true]);
+    let applied = data_of(&world.log(), "undo.finished", "applied");
+    assert_eq!(applied, if is_renamed { vec![false, true] } else { vec![true] });
 }
 
 #[test]

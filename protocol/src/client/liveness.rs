@@ -1,7 +1,7 @@
 //! A daemon that runs but can't be reached: one whose socket or address has been deleted, or one that is frozen.
 
 use std::fs::{File, TryLockError};
-use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 use jsonrpsee::core::client::ClientT;
@@ -18,15 +18,13 @@ const TICKS: u32 = 120;
 /// How long a request goes unanswered before the daemon is asked whether it is alive.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The pid of the daemon that holds a home's lock and has begun to serve. The lock file has it as its second word.
+/// The pid of the daemon that holds a home and has begun to serve. It locks the state folder as well as the lock file.
 fn serving(places: &Places) -> Option<u32> {
-    let mut file = File::open(places.lock_file()).ok()?;
-    if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
-        return None;
-    }
-    let mut text = String::new();
-    file.read_to_string(&mut text).ok()?;
-    text.split(' ').nth(1)?.parse().ok()
+    let pid = std::fs::read_to_string(places.pid_file()).ok()?.parse().ok()?;
+    let is_locked = |path: &Path| {
+        File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    };
+    (is_locked(&places.lock_file()) || is_locked(places.state_dir())).then_some(pid)
 }
 
 /// Has the home's daemon make its socket and its address again, and connects. `None` if no daemon is serving.
@@ -56,7 +54,12 @@ pub(super) async fn revive(places: &Places) -> Result<Option<Socket>, Problem> {
 pub(super) async fn until_frozen(places: &Places) -> Problem {
     loop {
         tokio::time::sleep(PATIENCE).await;
-        let Some(address) = places.address() else { continue };
+        let Some(address) = places.address() else {
+            match revive(places).await {
+                Ok(_) => continue,
+                Err(problem) => return problem,
+            }
+        };
         let greeting = async {
             if let (Ok(socket), Ok(hello)) =
                 (connect_to(&address.socket).await, Named::new(&Initialize::new()))

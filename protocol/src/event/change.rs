@@ -145,6 +145,10 @@ records! {
     pub struct UndoFinished {
         /// Whether all of it was written. Otherwise none of it was.
         applied: bool,
+    } optional {
+        /// Present if a crash cut it short and its workspace had gone afterwards. Part of it may have been written. It is
+        /// begun again when the session follows its workspace.
+        stranded: bool,
     }
 
     /// The conversation went back. The events that it leaves out stay in the log.

@@ -93,6 +93,8 @@ pub(crate) struct Guard {
     pub(crate) warnings: Vec<Problem>,
     /// The secret values in the workspace's own `.env` files.
     pub(crate) secrets: Vec<String>,
+    /// The files that those link to, which hold credentials whatever they are called.
+    pub(crate) linked_credentials: Vec<PathBuf>,
     /// Holds the project's caches.
     caches: PathBuf,
     /// Where `bwrap` is looked for.
@@ -185,7 +187,7 @@ impl Agent {
         let (settings, folders, env) =
             (Arc::new(settings), self.folders(workspace, env), self.with_home(env));
         let (chosen, file, root) = (settings.clone(), setup.places.settings_file(), origin.clone());
-        let (secrets, policy, mut additions, library) = unblock(move || {
+        let ((secrets, linked_credentials), policy, mut additions, library) = unblock(move || {
             let (secrets, policy) =
                 (survey::dotenv_secrets(root.as_ref()), Arc::new(grounded(policy, homes)));
             let additions = Additions::gather(&chosen, &file, &env, &root, &heeded);
@@ -225,6 +227,7 @@ impl Agent {
             acting,
             warnings,
             secrets,
+            linked_credentials,
             caches,
             path,
             choice,

@@ -263,6 +263,7 @@ impl Ledger {
                     self.unshown_pins.clear();
                 }
             }
+            EventData::WorkspaceChanged(changed) => self.turn.note_changes(changed),
             EventData::ToolFinished(finished) => self.turn.has_pictures |= finished.image.is_some(),
             EventData::InstructionsLoaded(loaded) => {
                 self.late_instructions.extend(loaded.paths.iter().cloned())

@@ -11,9 +11,10 @@ use std::time::Duration;
 use coderd_config::Settings;
 use coderd_history::{Gap, Interceptions, Keeper, Scope};
 use coderd_protocol::event::{Access, Keeping, SandboxKind};
-use coderd_protocol::{Problem, SessionSummary};
+use coderd_protocol::{CallId, Problem, SessionSummary};
 use coderd_store::{Contents, Limits};
 use coderd_tools::Sandbox;
+use parking_lot::Mutex;
 
 pub(crate) use self::recording::{Call, Recorded, Recording};
 use crate::session::Session;
@@ -34,6 +35,8 @@ pub(crate) struct Recorder {
     /// Whether the session's files are another host's.
     is_far: bool,
     has_looked_ahead: AtomicBool,
+    /// The latest call that a snapshot served.
+    last_observed: Mutex<Option<CallId>>,
 }
 
 /// How a call's changes are found.
@@ -99,6 +102,9 @@ impl Session {
         }
         let summary = &writer.ledger.state.summary;
         let keeper = self.keeper(summary).await;
+        for path in guard.iter().flat_map(|guard| &guard.linked_credentials) {
+            keeper.note_credential_path(path);
+        }
         let workspace = PathBuf::from(&summary.workspace);
         let repository = summary.worktree.as_ref().map(|worktree| PathBuf::from(&worktree.repository));
         let (outer_git_dir, own_git_dir) = unblock(move || {
@@ -119,6 +125,7 @@ impl Session {
             contents: if self.is_ephemeral { None } else { Some(self.agent.contents.clone()) },
             is_far: guard.is_some_and(|guard| guard.far_folder().is_some()),
             has_looked_ahead: AtomicBool::new(false),
+            last_observed: Mutex::default(),
         };
         writer.recorder.insert(Arc::new(recorder)).clone()
     }
@@ -198,6 +205,20 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// Before a turn ends, logs whatever its snapshots have missed. After each call they look only where the system reports a
+/// change, and it does not report one that is made through a hard link elsewhere.
+pub(crate) async fn record_unreported(writer: &mut Writer<'_>) -> Result<(), Problem> {
+    let Some(recorder) = writer.recorder.clone() else { return Ok(()) };
+    let Some(id) = recorder.last_observed.lock().take() else { return Ok(()) };
+    let call = Call::beside(id, writer.ledger.state.summary.head, &Default::default());
+    let begin = move || {
+        let recording = Recording::begin(recorder.clone(), call);
+        recorder.scope.distrust_watches();
+        recording
+    };
+    unblock(begin).await?.conclude(writer).await
 }
 
 /// What git needs in order to find the user's settings.

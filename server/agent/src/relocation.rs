@@ -66,21 +66,47 @@ pub(crate) async fn remember_all(store: Store) {
     }
 }
 
-/// Moves to a workspace the sessions that it had under an earlier name.
-pub(crate) async fn adopt_renamed(agent: &Arc<Agent>, workspace: &str) -> Result<(), Problem> {
+/// Moves to a workspace the sessions that it had under an earlier name, and moves away those of a folder that had its name.
+pub(crate) async fn follow_renames(agent: &Arc<Agent>, workspace: &str) -> Result<(), Problem> {
     let folder = workspace.to_owned();
-    let Some(identity) = unblock(move || identity(folder.as_ref())).await else { return Ok(()) };
-    for id in agent.setup.store.left_behind(workspace.to_owned(), identity).await? {
-        if let Err(problem) = async { move_to(&agent.session(&id).await?, workspace).await }.await {
-            tracing::info!(session = %id, "not moved: {}", problem.message);
+    let Some(own) = unblock(move || identity(folder.as_ref())).await else { return Ok(()) };
+    let store = &agent.setup.store;
+    let mut places = vec![(workspace.to_owned(), own.clone())];
+    let others = store.other_folders_at(workspace.to_owned(), own).await?;
+    if !others.is_empty() {
+        let folder = PathBuf::from(workspace);
+        places.extend(unblock(move || beside(&folder, &others)).await);
+    }
+    for (place, identity) in places {
+        for id in store.left_behind(place.clone(), identity).await? {
+            if let Err(problem) = async { move_to(&agent.session(&id).await?, &place).await }.await {
+                tracing::info!(session = %id, "not moved: {}", problem.message);
+            }
         }
     }
     Ok(())
 }
 
+/// The folders beside one that have some identities, each with its own. Blocks.
+fn beside(folder: &Path, identities: &[String]) -> Vec<(String, String)> {
+    let mut found = Vec::new();
+    for entry in folder.with_file_name("").read_dir().into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && let Some(identity) = identity(&entry.path())
+            && identities.contains(&identity)
+            && let Some(path) = entry.path().to_str()
+        {
+            found.push((path.to_owned(), identity));
+        }
+    }
+    found
+}
+
 /// Gives a session the folder that its project has now.
 pub(crate) async fn move_to(session: &Arc<Session>, project: &str) -> Result<(), Problem> {
     let mut writer = session.writer().await?;
+    // An undo that a crash cut short would otherwise count as work under way.
+    let _ = session.finish_undo(&mut writer).await?;
     let summary = writer.ledger.state.summary.clone();
     let moved = SessionMoved::new(summary.project(), project);
     if moved.from == moved.to {
@@ -109,6 +135,9 @@ pub(crate) async fn move_to(session: &Arc<Session>, project: &str) -> Result<(),
     let old = moved.from.clone();
     writer.commit(Batch::new(None).answering(None).with(moved)).await?;
     writer.recorder = None;
+    if let Err(problem) = session.finish_stranded_undo(&mut writer).await {
+        tracing::warn!("{}", problem.message);
+    }
     worktrees::reconnect(&writer.ledger.state.summary).await;
     remember(session.store.clone(), project.to_owned(), Some(session.id.clone())).await;
     // The snapshot that was taken under the old name is of no use now.

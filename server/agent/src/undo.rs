@@ -9,6 +9,7 @@ use coderd_protocol::event::{SessionRewound, UndoFinished, UndoStarted};
 use coderd_protocol::{BlobId, EventData, Problem, ProblemKind, TurnId};
 use coderd_store::{Durability, Receipt};
 
+use crate::relocation::Anchor;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{context, unblock};
@@ -99,21 +100,28 @@ impl Session {
         let shared = keeper.clone();
         let mut plan = unblock(move || reversal.secure(&shared).map(|()| reversal.plan)).await?;
         plan.requested = requested;
-        let mut batch = Batch::new(turn);
-        batch.durability = Durability::FullDisk;
-        let blob = batch.blob(serde_json::to_string(&plan).map_err(coderd_store::Error::from)?);
-        let in_patch = plan.steps.iter().filter(|step| step.is_source());
-        let changes: Vec<_> = in_patch.take(MAX_LOGGED_CHANGES).cloned().collect();
-        writer.commit(batch.with(UndoStarted::new(changes, blob).redoes(redoes))).await?;
+        log_start(writer, &plan, redoes, turn).await?;
         self.write_plan(writer, plan, keeper, turn).await?
     }
 
     /// Finishes the undo that the log has begun, if there is one. The inner error is why it was taken back instead.
     pub(crate) async fn finish_undo(&self, writer: &mut Writer<'_>) -> Result<Result<(), Problem>, Problem> {
         let Some(started) = &writer.ledger.state.undoing else { return Ok(Ok(())) };
+        if let Err(problem) = Anchor::default().check(&writer.ledger.state.summary).await {
+            writer.commit(Batch::new(None).with(UndoFinished::new(false).stranded(true))).await?;
+            return Ok(Err(problem));
+        }
         let plan = self.plan(&started.plan).await.unwrap_or_default();
         let keeper = Arc::new(self.keeper(&writer.ledger.state.summary).await);
         self.write_plan(writer, plan, keeper, None).await
+    }
+
+    /// Finishes an undo that could not be finished because the workspace had moved.
+    pub(crate) async fn finish_stranded_undo(&self, writer: &mut Writer<'_>) -> Result<(), Problem> {
+        if let Some((redoes, plan)) = self.history().await?.into_unfinished() {
+            log_start(writer, &plan, redoes, None).await?;
+        }
+        self.finish_undo(writer).await?
     }
 
     async fn write_plan(
@@ -147,6 +155,20 @@ impl Session {
                 .advise("Fix that, and try again.")
         }))
     }
+}
+
+async fn log_start(
+    writer: &mut Writer<'_>,
+    plan: &Plan,
+    redoes: Option<u64>,
+    turn: Option<&TurnId>,
+) -> Result<(), Problem> {
+    let mut batch = Batch::new(turn);
+    batch.durability = Durability::FullDisk;
+    let blob = batch.blob(serde_json::to_string(plan).map_err(coderd_store::Error::from)?);
+    let in_patch = plan.steps.iter().filter(|step| step.is_source());
+    let changes: Vec<_> = in_patch.take(MAX_LOGGED_CHANGES).cloned().collect();
+    writer.commit(batch.with(UndoStarted::new(changes, blob).redoes(redoes))).await.map(drop)
 }
 
 /// To undo only the rest would leave the turn half done, with a renamed file under neither of its names.

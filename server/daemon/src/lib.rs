@@ -4,6 +4,7 @@
 
 mod connection;
 mod dispatch;
+mod door;
 mod framing;
 mod gateway;
 mod handlers;

@@ -15,9 +15,10 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::door::Door;
 use crate::gateway::Gateway;
 use crate::handlers::Handlers;
-use crate::home::{self, Contest, Door};
+use crate::home::{self, Contest};
 use crate::{Role, VERSION, connection, logging, notify, tell_parent};
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -48,7 +49,7 @@ pub(crate) fn run(role: Role, places: Places, env: Env) -> Result<CloseReason, P
 /// The outer error is about the home's folder.
 async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseReason, Problem>> {
     let (tag, mut stop_signal) = (coderd_agent::random_id(), Box::pin(os::stop_signal()?));
-    let mut lock = match role {
+    let lock = match role {
         Role::Private => None,
         Role::Service => match tokio::select! {
             lock = home::stand_by(&places) => lock?,
@@ -98,13 +99,13 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
     });
     let (ending, tasks) = (CancellationToken::new(), TaskTracker::new());
     tasks.spawn(notify::deliver(agent.clone(), noticed, ending.clone()));
-    if let Some(lock) = &mut lock {
+    if lock.is_some() {
         // Before any client is served, so that the first `approval/list` is complete.
         if let Err(problem) = agent.recover().await {
             return Ok(Err(problem));
         }
         door.publish(&places)?;
-        lock.set_serving(&tag, true);
+        home::begin_serving(&places);
     }
     tracing::info!(version = VERSION, pid = address.pid, socket = address.socket, "listening");
     if role.has_parent() {
@@ -132,8 +133,8 @@ async fn serve(role: Role, places: Places, env: Env) -> io::Result<Result<CloseR
     };
 
     tracing::info!(%reason, "stopping");
-    if let Some(lock) = &mut lock {
-        lock.set_serving(&tag, false);
+    if lock.is_some() {
+        home::stop_serving(&places);
     }
     if role == Role::Private {
         agent.interrupt_all().await;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::UNIX_EPOCH;
 
 use coderd_protocol::CallId;
-use coderd_protocol::event::{Attribution, Change, RefChange, Span, WorkspaceChanged};
+use coderd_protocol::event::{Attribution, Change, RefChange, SessionMoved, Span, WorkspaceChanged};
 
 use crate::databases::main_file;
 use crate::git::Role;
@@ -47,6 +47,23 @@ pub(crate) fn least_sure(all: impl IntoIterator<Item = Attribution>) -> Attribut
 pub(crate) fn is_real(change: &Change) -> bool {
     let [before, after] = [&change.before, &change.after].map(Option::as_ref);
     !same(before, after) || before.map(|it| &it.hash) != after.map(|it| &it.hash)
+}
+
+/// Rewrites the paths of some changes, after the workspace has been renamed.
+pub(crate) fn follow<'c>(
+    moved: &SessionMoved,
+    changes: impl Iterator<Item = &'c mut Change>,
+    refs: &mut [RefChange],
+) {
+    for change in changes {
+        moved.update(&mut change.path);
+        if let Some(git_dir) = &mut change.git_dir {
+            moved.update(git_dir);
+        }
+    }
+    for change in refs {
+        moved.update(&mut change.git_dir);
+    }
 }
 
 pub(crate) fn role_of(change: &Change) -> Option<Role> {

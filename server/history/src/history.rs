@@ -5,10 +5,11 @@ use std::path::Path;
 
 use coderd_protocol::api::Selection;
 use coderd_protocol::event::{
-    Access, Attribution, Change, FileState, RefChange, SessionMoved, Verdict, WorkspaceChanged,
+    Access, Attribution, FileState, RefChange, SessionMoved, Verdict, WorkspaceChanged,
 };
 use coderd_protocol::{CallId, Event, EventData, TurnId};
 
+use crate::changes::follow;
 use crate::effects::{beyond_undo, effects_of};
 use crate::picked::{Logged, Timing};
 use crate::{Picked, Plan, databases};
@@ -100,6 +101,7 @@ impl History {
                 }
             }
             EventData::WorkspaceChanged(changed) => {
+                self.unfinished = None;
                 for path in &changed.ignored {
                     note(&changed.call_id, format!("not kept: {path}"));
                 }
@@ -112,6 +114,7 @@ impl History {
             EventData::UndoStarted(started) => {
                 self.unfinished = plan.map(|plan| (event.seq, started.redoes, plan))
             }
+            EventData::UndoFinished(finished) if finished.stranded.is_some() => {}
             EventData::UndoFinished(finished) => match self.unfinished.take() {
                 Some((seq, None, plan)) if finished.applied => self.undo(seq, plan),
                 Some((_, Some(redone), plan)) if finished.applied => self.redo(redone, &plan),
@@ -166,29 +169,16 @@ impl History {
 
     /// Rewrites every path, after the workspace has been renamed.
     fn follow(&mut self, moved: &SessionMoved) {
-        let update = |changes: &mut dyn Iterator<Item = &mut Change>,
-                      refs: &mut dyn Iterator<Item = &mut RefChange>| {
-            let files = changes.flat_map(|change| [&mut change.path].into_iter().chain(&mut change.git_dir));
-            for path in files {
-                moved.update(path);
-            }
-            for change in refs {
-                moved.update(&mut change.git_dir);
-            }
-        };
         for Record { changed, .. } in &mut self.records {
             let WorkspaceChanged { changes, other_changes, refs, .. } = changed;
-            update(
-                &mut changes.iter_mut().chain(other_changes.iter_mut().flatten()),
-                &mut refs.iter_mut().flatten(),
-            );
+            let all = changes.iter_mut().chain(other_changes.iter_mut().flatten());
+            follow(moved, all, refs.as_deref_mut().unwrap_or_default());
         }
         for Redoable { plan, .. } in &mut self.redoable {
-            let shortened = plan.shortens.iter_mut().map(|(_, part)| part);
-            update(&mut plan.steps.iter_mut().chain(shortened), &mut plan.refs.iter_mut());
-            for (_, path) in &mut plan.reverses {
-                moved.update(path);
-            }
+            plan.follow(moved);
+        }
+        if let Some((_, _, plan)) = &mut self.unfinished {
+            plan.follow(moved);
         }
         for (seq, mut path) in std::mem::take(&mut self.undone) {
             moved.update(&mut path);
@@ -197,6 +187,11 @@ impl History {
         for root in &mut self.roots {
             moved.update(root);
         }
+    }
+
+    /// The undo that has started and has not come to an end: the one that it redoes, and its plan.
+    pub fn into_unfinished(self) -> Option<(Option<u64>, Plan)> {
+        self.unfinished.map(|(_, redoes, plan)| (redoes, plan))
     }
 
     fn is_undone(&self, seq: u64, path: &str) -> bool {

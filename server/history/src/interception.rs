@@ -1,8 +1,11 @@
 //! Recording a call that says which file it is about to change: a file tool, or a command whose system calls are stopped.
 //! Only those files are looked at, so the cost follows the change, and nobody else's work is taken for the call's.
 
+mod links;
 mod pending;
 mod record;
+mod repositories;
+mod writers;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};

@@ -111,6 +111,17 @@ impl Keeper {
         path.file_name().is_some_and(|name| coderd_policy::is_credential_name(&name.to_string_lossy()))
             || is_git_config
             || self.homes.iter().any(is_under)
+            || self.contents().is_some_and(|contents| contents.is_credential_path(path))
+    }
+
+    /// Treats a file as a credential whatever it is called: one that was renamed, or that a credential's name links to.
+    /// It does not block.
+    pub fn note_credential_path(&self, path: &Path) {
+        if let Some(contents) = self.contents()
+            && !self.is_credential(path)
+        {
+            contents.note_credential_path(path);
+        }
     }
 
     /// Keeps what was found at a path, and marks its state as kept.

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use coderd_protocol::event::{Change, FileKind, FileState, RefChange};
+use coderd_protocol::event::{Change, FileKind, FileState, RefChange, SessionMoved};
 use coderd_store::Contents;
 use coderd_workspace::{Replacement, Source, in_parallel};
 use serde::{Deserialize, Serialize};
 
+use crate::changes::follow;
 use crate::git::refs;
-use crate::state::{Found, Naming, current, is_folder, naming_of, same, same_contents, time_of};
+use crate::state::{Found, Naming, Stamp, current, is_folder, naming_of, same, same_contents, time_of};
 use crate::{Keeper, Result};
 
 /// A held file of this size is linked back into place rather than copied.
@@ -24,6 +25,9 @@ pub struct Plan {
     /// The same for refs. One that `is_forward` is set whatever it is, since its repository comes back with it.
     #[serde(default)]
     pub refs: Vec<RefChange>,
+    /// The read-only folders that it writes in, and leaves as they are. They are opened for as long as that takes.
+    #[serde(default)]
+    pub locked_folders: Vec<Change>,
     /// The changes that it reverses, each by its record's `seq` and its path.
     pub reverses: Vec<(u64, String)>,
     /// The records that it deals with as a whole, even if it leaves some of their changes.
@@ -54,14 +58,42 @@ struct Step<'a> {
 }
 
 impl Plan {
+    /// Finds the read-only folders among those that its steps write in.
+    pub(crate) fn note_locked_folders(&mut self) {
+        let mut folders: BTreeSet<_> =
+            self.steps.iter().filter_map(|step| Path::new(&step.path).parent()).collect();
+        for step in &self.steps {
+            folders.remove(Path::new(&step.path));
+        }
+        for folder in folders {
+            if let Some(stamp) = Stamp::at(folder)
+                && stamp.is_folder()
+                && stamp.mode & 0o200 == 0
+            {
+                let unchanged =
+                    Change::new(folder.to_string_lossy()).before(stamp.state()).after(stamp.state());
+                self.locked_folders.push(unchanged);
+            }
+        }
+    }
+
+    /// Rewrites every path, after the workspace has been renamed.
+    pub(crate) fn follow(&mut self, moved: &SessionMoved) {
+        let shortened = self.shortens.iter_mut().map(|(_, part)| part);
+        follow(moved, self.steps.iter_mut().chain(&mut self.locked_folders).chain(shortened), &mut self.refs);
+        for (_, path) in &mut self.reverses {
+            moved.update(path);
+        }
+    }
+
     /// Writes every step, or takes back those that it has written. It can be run again after a crash.
     pub fn carry_out(&self, keeper: &Keeper) -> Result<()> {
         let Some(contents) = keeper.contents() else { return Ok(()) };
-        let forward: Vec<_> = self
-            .steps
-            .iter()
+        let steps = self.steps.iter().chain(&self.locked_folders);
+        let mut forward: Vec<_> = steps
             .map(|it| Step { path: &it.path, from: it.before.as_ref(), to: it.after.as_ref() })
             .collect();
+        forward.sort_by_key(|step| step.path);
         let set_refs = |steps: &[RefChange]| {
             let by_repository = steps.chunk_by(|a, b| a.git_dir == b.git_dir);
             by_repository
@@ -203,8 +235,9 @@ fn write(step: Step<'_>, finally: Option<&FileState>, contents: &Contents) -> io
 }
 
 fn restore(path: &Path, state: &FileState, contents: &Contents) -> io::Result<()> {
-    let is_large = |held: &std::path::PathBuf| held.metadata().is_ok_and(|it| it.len() >= LINK_FROM_BYTES);
-    if let Some(held) = contents.held(&state.hash).filter(is_large)
+    let is_large = |held: &Path| held.metadata().is_ok_and(|it| it.len() >= LINK_FROM_BYTES);
+    if let Some(held) = contents.held(&state.hash)
+        && (is_large(&held) || std::fs::File::open(&held).is_err())
         && naming_of(state) == Naming::ByStamp
         && contents.is_link(&state.hash).unwrap_or(false)
         && coderd_workspace::restore(path, Source::Link(&held), state.mode, time_of(state)).is_ok()

@@ -20,7 +20,7 @@ use crate::changes::least_sure;
 use crate::history::shortened;
 use crate::keeper::Threat;
 use crate::picked::Logged;
-use crate::state::{Naming, current, is_folder, naming_of, same_contents};
+use crate::state::{Naming, Stamp, current, is_folder, naming_of, same_contents};
 use crate::{Keeper, Picked, Plan, Result, databases};
 
 const MAX_LEFTOVERS: usize = 10;
@@ -43,6 +43,8 @@ pub struct Reversal {
     pub needs_confirmation: bool,
     /// Contents that it has merged.
     merged: Vec<(String, FileState, Vec<u8>)>,
+    /// Files that the store has links to, by their names there, as they are now.
+    written_since: Vec<(String, Stamp)>,
     /// The paths whose present contents are not just the session's, and so must be kept before they are replaced.
     precious: HashSet<String>,
 }
@@ -78,6 +80,7 @@ impl Reversal {
         repository::add(&mut reversal, picked, keeper)?;
         reversal.plan.steps.sort_by(|a, b| a.path.cmp(&b.path));
         reversal.files.sort_by(|a, b| a.path.cmp(&b.path));
+        reversal.plan.note_locked_folders();
         reversal.note_leftovers();
         reversal.left = shortened(std::mem::take(&mut reversal.left));
         reversal.plan.passes.clone_from(&picked.whole_records);
@@ -98,7 +101,10 @@ impl Reversal {
                 Outcome::Conflict => {
                     self.files.push(AffectedFile::new(path, FileAction::Conflict, member.attribution))
                 }
-                Outcome::Unchanged | Outcome::Becomes(_) | Outcome::Merged(..) => {
+                Outcome::Unchanged
+                | Outcome::Becomes(_)
+                | Outcome::Merged(..)
+                | Outcome::WrittenSince { .. } => {
                     self.needs_confirmation |= member.is_doubtful();
                     self.add(member, true);
                 }
@@ -150,6 +156,10 @@ impl Reversal {
                 self.merged.extend(bytes.map(|bytes| (path.to_owned(), to.clone(), bytes)));
                 (Some(to), FileAction::Merge)
             }
+            Outcome::WrittenSince { held, now } => {
+                self.written_since.push((held, now));
+                (Some(FileState::new(now.kind, now.mode, now.state().hash, true)), FileAction::Merge)
+            }
             _ => return,
         };
         if is_listed && from.iter().chain(&to).any(|state| state.kind != FileKind::Folder) {
@@ -189,6 +199,11 @@ impl Reversal {
             keeper
                 .keep_bytes(state, bytes, keeper.is_credential(path.as_ref()))
                 .map_err(|it| refusal(path, it))?;
+        }
+        for (earlier, now) in &self.written_since {
+            if let Some((holder, held)) = keeper.holder.as_ref().zip(contents.held(earlier)) {
+                holder.link(&now.state().hash, &held, now.inode, 0)?;
+            }
         }
         // Nothing that the plan needs can expire now, to make room for what it replaces.
         let mut is_stored = Vec::new();

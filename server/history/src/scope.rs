@@ -165,6 +165,13 @@ impl Scope {
             .collect()
     }
 
+    /// Has the next comparison look at every file. The system does not report a write to one through a hard link elsewhere.
+    pub fn distrust_watches(&self) {
+        for tracker in self.trackers() {
+            tracker.distrust_watch();
+        }
+    }
+
     /// What a call may have changed that never reached the log.
     pub fn recover(&self, owner: &Owner) -> Result<Changes> {
         self.trackers().try_for_each(|tracker| tracker.recover())?;

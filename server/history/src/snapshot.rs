@@ -20,8 +20,6 @@ use crate::{Gap, Result};
 
 /// The most that one snapshot copies. The smallest source files come first, and the largest ignored ones last.
 const MAX_COPIED_BYTES: u64 = 1 << 30;
-/// The most that is kept in memory of one credential file.
-const MAX_CREDENTIAL_BYTES: u64 = 4 << 20;
 /// Files that are smaller than this are stored this many in one transaction.
 const SMALL_BYTES: u64 = 64 << 10;
 const SMALL_AT_ONCE: usize = 256;
@@ -38,6 +36,8 @@ pub(crate) struct Snapshot {
     copied_bytes: u64,
     /// For each repository, the files that differ from their blobs by design. `None` if git would not say.
     converted: HashMap<PathBuf, Option<HashSet<String>>>,
+    /// The names of the copies of credential files, which must not outlast the snapshot.
+    credentials: HashSet<String>,
     is_first: bool,
 }
 
@@ -60,6 +60,7 @@ impl Snapshot {
             copied: HashMap::new(),
             copied_bytes: 0,
             converted: HashMap::new(),
+            credentials: HashSet::new(),
             is_first: true,
         }
     }
@@ -262,6 +263,7 @@ impl Snapshot {
         let Unsecured { path, entry, .. } = file;
         let size = entry.stamp.size;
         let earlier = std::mem::take(&mut entry.kept);
+        let is_credential = entry.stamp.kind == FileKind::File && self.keeper.is_credential(path);
         let is_in_budget = self.copied_bytes + size <= MAX_COPIED_BYTES;
         if let Kept::Stored(state) = earlier
             && self.keeper.share(&state)?
@@ -273,30 +275,31 @@ impl Snapshot {
             let Some(mut found) = look(path, if is_in_budget { naming } else { Naming::ByStamp })? else {
                 return Ok(());
             };
-            if self.keeper.is_credential(path) && found.stamp.kind == FileKind::File {
-                if size > MAX_CREDENTIAL_BYTES {
-                    return Err(Obstacle::OverBudget(MAX_CREDENTIAL_BYTES));
-                }
-                let bytes = found.bytes.map_or_else(|| keeper::read(path), Ok)?;
-                if let Some(contents) = self.keeper.contents() {
-                    contents.note_credential(&bytes);
-                }
-                entry.kept = Kept::InMemory(Box::new((found.state, bytes)));
-                return Ok(());
-            }
             match &self.keeper.holder {
-                Some(holder) if !is_in_budget => {
+                Some(holder) if !is_in_budget && !is_credential => {
                     keeper::clone(holder, path, &found.state.hash, size)
                         .or(Err(Obstacle::OverBudget(MAX_COPIED_BYTES)))?;
                     found.state.kept = true;
                 }
-                _ => self.keeper.keep(path, &mut found, Threat::Overwrite, false)?,
+                _ => self.keeper.keep(path, &mut found, Threat::Overwrite, is_credential)?,
             }
             entry.kept = Kept::Stored(Box::new(found.state));
+        }
+        if is_credential && let Kept::Stored(state) = &entry.kept {
+            self.credentials.insert(state.hash.clone());
         }
         self.copied.insert(path.clone(), size);
         self.copied_bytes += size;
         Ok(())
+    }
+
+    /// Deletes the copies of the credential files that no call has destroyed. Any that is left expires with the rest.
+    pub(crate) fn close(self) {
+        if let Some(holder) = &self.keeper.holder {
+            for hash in &self.credentials {
+                let _ = holder.let_go(hash);
+            }
+        }
     }
 
     /// What is not kept, as a few files and folders.

@@ -145,6 +145,12 @@ impl Tracker {
         Ok(())
     }
 
+    pub(crate) fn distrust_watch(&self) {
+        if let Some(tree) = &mut self.state.lock().tree {
+            tree.distrust_watch();
+        }
+    }
+
     pub(crate) fn is_observed(&self) -> bool {
         self.observer_count.load(Ordering::Relaxed) > 0
     }
@@ -293,6 +299,15 @@ impl Tracker {
             }
             listings::save(tree, contents)
         })
+    }
+}
+
+impl Drop for Tracker {
+    /// It may be dropped on a thread that must not wait for the store.
+    fn drop(&mut self) {
+        if let Some(snapshot) = self.state.get_mut().snapshot.take() {
+            let _ = std::thread::Builder::new().name("snapshot".into()).spawn(move || snapshot.close());
+        }
     }
 }
 

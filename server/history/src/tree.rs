@@ -46,9 +46,6 @@ pub(crate) enum Kept {
     Mirrored,
     /// In the store, as this.
     Stored(Box<FileState>),
-    /// A credential is written down only if it is destroyed.
-    #[serde(skip)]
-    InMemory(Box<(FileState, Vec<u8>)>),
 }
 
 #[derive(Clone)]
@@ -143,6 +140,11 @@ impl Tree {
                 listing.is_saved = false;
             }
         }
+    }
+
+    /// Has the next refresh look at everything, whatever the watch reports.
+    pub(crate) fn distrust_watch(&mut self) {
+        self.is_behind = true;
     }
 
     pub(crate) fn entry(&self, path: &Path) -> Option<&Entry> {

@@ -17,7 +17,7 @@ use coderd_config::{Rule, RuleKind, Settings};
 use coderd_protocol::event::{Decider, Mode, PermissionSet, Ruling, Verdict};
 pub use hosts::{is_loopback, is_private, matches as host_matches, subject as host_subject};
 pub use paths::{HOME_CONTROLS, HOME_CREDENTIALS, Layout, PROJECT_CONTROLS, is_credential_name, tidy};
-pub use script::{CheckPart, Effect, Script, has_own_runner, is_steering};
+pub use script::{CheckPart, Effect, Script, has_own_runner, is_steering, may_move_refs_back};
 
 /// What holds from one call to the next, until the settings, trust or a workspace's grants change.
 #[derive(Clone, Debug, Default, PartialEq)]

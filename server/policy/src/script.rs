@@ -15,6 +15,7 @@ use coderd_protocol::event::{Access, VcsChange};
 use tree_sitter::{Node, Parser};
 
 pub use self::checks::{CheckPart, has_own_runner, is_steering};
+pub use self::git::may_move_refs_back;
 pub(crate) use self::word::{Form, Word};
 use self::wrappers::Inner;
 

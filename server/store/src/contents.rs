@@ -10,7 +10,7 @@ mod upkeep;
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -52,6 +52,8 @@ pub struct Contents {
     live_bytes: Mutex<Option<(Instant, u64)>>,
     /// The digests of the credential files that have been met. Their bytes stay out of the database under any name.
     credentials: Mutex<HashSet<String>>,
+    /// The files that are known to hold credentials, although their names do not say so.
+    credential_paths: Mutex<BTreeSet<PathBuf>>,
     /// When this handle was made, by the steady clock and by the wall clock.
     opened: (Instant, i64),
 }
@@ -69,6 +71,7 @@ impl Contents {
             live: Mutex::default(),
             live_bytes: Mutex::default(),
             credentials: Mutex::default(),
+            credential_paths: Mutex::default(),
             opened: (Instant::now(), now_ms()),
         })
     }
@@ -93,6 +96,16 @@ impl Contents {
         if !bytes.trim_ascii().is_empty() {
             self.credentials.lock().insert(crate::digest(bytes));
         }
+    }
+
+    /// Notes that a file holds credentials, although its name does not say so. It does not block.
+    pub fn note_credential_path(&self, path: &Path) {
+        self.credential_paths.lock().insert(path.to_owned());
+    }
+
+    /// Whether that has been noted. It does not block.
+    pub fn is_credential_path(&self, path: &Path) -> bool {
+        self.credential_paths.lock().contains(path)
     }
 
     /// The holder of a workspace's snapshot.

@@ -46,6 +46,16 @@ impl Store {
         self.reader.run(job).await
     }
 
+    /// The identities of the other folders that sessions have worked in at a workspace's path.
+    pub async fn other_folders_at(&self, workspace: String, identity: String) -> Result<Vec<String>> {
+        const SQL: &str = "SELECT DISTINCT folder FROM sessions WHERE workspace = ? AND folder != ?";
+        let job = move |connection: &mut Connection| {
+            let mut select = connection.prepare_cached(SQL)?;
+            Ok(select.query_map([workspace, identity], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+        };
+        self.reader.run(job).await
+    }
+
     /// The sessions that worked in a folder when it had another path than this.
     pub async fn left_behind(&self, workspace: String, identity: String) -> Result<Vec<SessionId>> {
         // Two ranges of the index, which pass over the sessions that are in their place.

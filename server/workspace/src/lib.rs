@@ -15,6 +15,7 @@ mod text;
 mod walk;
 mod watch;
 pub mod worktree;
+mod writes;
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -30,6 +31,7 @@ use sha2::{Digest, Sha256};
 pub use text::{Format, Text, lines};
 pub use walk::walker;
 pub use watch::{Interest, Watch};
+pub use writes::Writes;
 
 /// The largest file that is read whole.
 pub const MAX_FILE_BYTES: u64 = 32 << 20;

@@ -40,7 +40,11 @@ fn stage(
         Source::Link(other) => {
             let _ = fs::remove_file(staged);
             fs::hard_link(other, staged)?;
-            crate::pin::options().read(true).write(cfg!(windows)).open(staged)?
+            match crate::pin::options().read(true).write(cfg!(windows)).open(staged) {
+                // Nothing can have changed a file that nobody may open, so it has its mode and time still.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+                opened => opened?,
+            }
         }
         Source::Writer(write) => {
             let mut options = File::options();

@@ -54,6 +54,53 @@ fn what_changes_in_a_file_that_a_job_keeps_open_needs_confirming() {
 }
 
 #[test]
+fn a_save_to_a_file_that_a_command_is_writing_needs_confirming() {
+    let holds_open =
+        "exec 3>>notes; echo its >&3; sleep 0.3; touch began; until [ -e saved ]; do sleep 0.02; done";
+    let keeps_writing = "for i in 1 2 3 4 5 6 7 8; do echo its >> notes; sleep 0.05; done; touch began
+        until [ -e saved ]; do echo its >> notes; sleep 0.05; done";
+    for case in cases() {
+        for (command, saved_as) in
+            [(holds_open, "notes"), (holds_open, "draft"), (keeps_writing, "notes"), (holds_open, "")]
+        {
+            let world = case.running(&[command]);
+            world.write("notes", "old\n");
+            let run = world.spawn(&["run", "--mode", "full", "Go"]);
+            eventually("it has written", || world.work.join("began").exists());
+            world.read("notes");
+            if !saved_as.is_empty() {
+                std::fs::rename(world.write(saved_as, "mine\n"), world.work.join("notes")).unwrap();
+            }
+            world.write("saved", "");
+            run.wait().exits(0);
+            world.coder(&["undo"]);
+            let expected = if saved_as.is_empty() { "old" } else { "mine" };
+            assert_eq!(world.read("notes").lines().next(), Some(expected), "{command}, saved as {saved_as}");
+        }
+    }
+}
+
+#[test]
+fn files_come_back_in_a_read_only_folder_and_when_nobody_may_read_them() {
+    use std::os::unix::fs::PermissionsExt;
+
+    for case in cases() {
+        let world =
+            case.running(&["chmod u+w locked; rm -f locked/file sealed; touch locked/new; chmod u-w locked"]);
+        world.write("locked/file", "one");
+        world.write("sealed", "two");
+        for (name, mode) in [("locked", 0o555), ("sealed", 0)] {
+            std::fs::set_permissions(world.work.join(name), PermissionsExt::from_mode(mode)).unwrap();
+        }
+        let before = tree(&world.work);
+        world.results();
+        assert!(!world.work.join("sealed").exists());
+        world.ok(&["undo"]);
+        assert_eq!(tree(&world.work), before);
+    }
+}
+
+#[test]
 fn two_sessions_at_once_each_undo_only_their_own() {
     for case in cases() {
         let waiting = shell("touch first; until [ -e second ]; do sleep 0.02; done");

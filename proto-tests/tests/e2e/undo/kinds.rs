@@ -286,14 +286,93 @@ fn a_large_file_that_is_moved_and_then_written_comes_back_as_it_was() {
 }
 
 #[test]
-fn a_large_file_that_a_person_writes_after_it_was_moved_is_never_passed_off_as_the_old_one() {
+fn a_large_file_that_a_person_writes_after_it_was_moved_comes_back_with_their_change() {
     let world = about_to_run("mv dev.db moved.db");
-    std::fs::File::create(world.work.join("dev.db")).unwrap().set_len(40 << 20).unwrap();
+    world.write("dev.db", noise(8, 33 << 20));
     run_in(&world, "auto");
-    world.write("moved.db", "mine");
+    let mut moved = std::fs::File::options().append(true).open(world.work.join("moved.db")).unwrap();
+    std::io::Write::write_all(&mut moved, b"mine").unwrap();
+    drop(moved);
     world.ok(&["undo", "--yes"]);
-    assert_eq!(world.read("moved.db"), "mine");
-    assert!(std::fs::read(world.work.join("dev.db")).ok().is_none_or(|bytes| bytes == vec![0; 40 << 20]));
+    let written = [noise(8, 33 << 20), b"mine".to_vec()].concat();
+    let bytes = |name: &str| std::fs::read(world.work.join(name)).unwrap();
+    assert!(bytes("moved.db") == written);
+    // Where no sandbox starts, a snapshot has a copy from before.
+    assert!(written.starts_with(&bytes("dev.db")) && bytes("dev.db").len() >= 33 << 20);
+}
+
+#[test]
+fn a_write_through_a_link_that_is_gone_again_is_undone() {
+    for sandbox in SANDBOXES {
+        for place in [".", "node_modules"] {
+            let world = about_to_run(&format!("ln code {place}/l; echo lost > {place}/l; rm {place}/l"));
+            world.write("node_modules/file", "");
+            run_in(&world, sandbox);
+            assert_eq!(world.read("code"), "lost\n");
+            world.ok(&["undo", "--yes"]);
+            assert_eq!(world.read("code"), "one\n", "{place} in {sandbox}");
+        }
+    }
+}
+
+#[test]
+fn a_redo_deletes_a_repository_whole_unless_it_has_been_worked_in() {
+    let world = about_to_run("rm -rf inner");
+    world.write("inner/file", "inner");
+    for command in [&["init", "-q"][..], &["add", "."], &["commit", "-qm", "Only here"]] {
+        world.git(&[&["-C", "inner"], command].concat());
+    }
+    let before = git_state(&world, "inner");
+    run_in(&world, "none");
+    world.ok(&["undo", "--yes"]);
+    world.git(&["-C", "inner", "status"]);
+    world.ok(&["redo"]);
+    assert!(!world.work.join("inner").exists());
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(git_state(&world, "inner"), before);
+
+    world.git(&["-C", "inner", "commit", "--allow-empty", "-qm", "Mine"]);
+    let before = git_state(&world, "inner");
+    world.ok(&["redo"]);
+    assert_eq!(git_state(&world, "inner"), before);
+}
+
+#[test]
+fn a_credential_stays_out_of_the_store_behind_a_link_and_after_a_rename() {
+    let world =
+        World::doing([shell("echo MORE=1 >> settings/local; mv other.env notes; echo MORE=2 >> notes")]);
+    world.write("settings/local", "TOKEN=first-secret-value\n");
+    std::os::unix::fs::symlink("settings/local", world.work.join(".env")).unwrap();
+    world.write("other.env", "TOKEN=second-secret-value\n");
+    world.write("untouched.env", "TOKEN=third-secret-value\n");
+    let before = tree(&world.work);
+    run_in(&world, "none");
+    assert!(!world.ok(&["diff"]).contains("secret-value"));
+    assert!(!stored_text(&world).contains("secret-value"));
+    let held = || {
+        tree(world.places().undo_dir())
+            .keys()
+            .map(|it| world.places().undo_dir().join(it))
+            .collect::<Vec<_>>()
+    };
+    let has_copy =
+        |path: &std::path::PathBuf| std::fs::read(path).is_ok_and(|it| it.starts_with(b"TOKEN=third"));
+    eventually("the copy of what was not destroyed has gone", || !held().iter().any(has_copy));
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(tree(&world.work), before);
+}
+
+#[test]
+fn a_credential_that_is_destroyed_as_the_daemon_dies_comes_back() {
+    let world = World::doing([shell("sh script")]).with_nap();
+    world.write("script", "rm .env; $NAP");
+    world.write(".env", "TOKEN=first-secret-value");
+    let id = world.ok(&["run", "--detach", "--mode", "full", "--sandbox", "none", "Go"]);
+    world.await_sleepers(1);
+    world.kill_daemon();
+    world.coder(&["wait", &id]);
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(world.read(".env"), "TOKEN=first-secret-value");
 }
 
 #[test]

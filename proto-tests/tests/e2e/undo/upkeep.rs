@@ -163,6 +163,19 @@ fn a_session_follows_its_folder_when_another_takes_the_name() {
 }
 
 #[test]
+fn a_fresh_folder_under_the_old_name_does_not_inherit_its_sessions() {
+    let world = World::doing([write("a", "1")]);
+    world.results();
+    let id = world.latest();
+    let old = world.root.join("old");
+    std::fs::rename(&world.work, &old).unwrap();
+    world.write("a", "1");
+    assert_has!(world.coder(&["undo"]).stderr, "has no session yet");
+    world.ok(&["undo", &id]);
+    assert_eq!((&*world.read("a"), old.join("a").exists()), ("1", false));
+}
+
+#[test]
 fn a_session_can_be_told_where_its_workspace_was_copied() {
     let mut world = World::doing([write("a", "1")]);
     world.results();

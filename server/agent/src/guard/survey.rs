@@ -129,8 +129,8 @@ impl Found {
     }
 }
 
-/// The secret values in the `.env` files of a workspace's top three levels. Blocks.
-pub(super) fn dotenv_secrets(workspace: &Path) -> Vec<String> {
+/// The secret values in the `.env` files of a workspace's top three levels, and the files that any of those link to. Blocks.
+pub(super) fn dotenv_secrets(workspace: &Path) -> (Vec<String>, Vec<PathBuf>) {
     let (mut folders, mut files, mut room) = (VecDeque::from([(workspace.to_owned(), 1)]), Vec::new(), 5000);
     while let Some((folder, level)) = folders.pop_front().filter(|_| room > 0) {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
@@ -145,8 +145,7 @@ pub(super) fn dotenv_secrets(workspace: &Path) -> Vec<String> {
         }
     }
     let texts = files.iter().take(64).filter_map(|path| Text::decode(&load(&resolve(path).ok()?).ok()?));
-    texts
-        .flat_map(|text| coderd_config::dotenv_secrets(&text.content).collect::<Vec<_>>())
-        .take(200)
-        .collect()
+    let secrets = texts.flat_map(|text| coderd_config::dotenv_secrets(&text.content).collect::<Vec<_>>());
+    let linked = files.iter().filter(|path| path.is_symlink()).filter_map(|path| resolve(path).ok());
+    (secrets.take(200).collect(), linked.collect())
 }

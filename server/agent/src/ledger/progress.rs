@@ -30,6 +30,9 @@ pub(crate) struct Progress {
     pub(crate) cut_replies: u32,
     pub(crate) failing_steps: u32,
     pub(crate) changed: bool,
+    /// The latest call that changed a file, and the source files that any did.
+    pub(crate) changing_call: Option<CallId>,
+    pub(crate) changed_files: std::collections::BTreeSet<String>,
     pub(crate) change_denied: bool,
     pub(crate) needs_mode: Option<Mode>,
     /// What the user has been told, so that they are told once.
@@ -144,6 +147,13 @@ impl Progress {
         if finished.error != Some(OutcomeUnknown) {
             self.crashes_without_progress = 0;
         }
+    }
+
+    pub(super) fn note_changes(&mut self, changed: &WorkspaceChanged) {
+        if changed.all_changes().next().is_some() {
+            self.changing_call = Some(changed.call_id.clone());
+        }
+        self.changed_files.extend(changed.changes.iter().map(|change| change.path.clone()));
     }
 
     pub(super) fn note_denial(&mut self, accesses: &[Access], needs: Option<Mode>) {

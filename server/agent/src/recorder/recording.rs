@@ -1,5 +1,6 @@
 //! The recording of one call, and of any job that it leaves running.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -14,13 +15,7 @@ use parking_lot::Mutex;
 
 use super::{Method, Recorder, irreversible};
 use crate::unblock;
-use crate::writer::Batch;
-
-/// A git command with none of these words only ever moves refs forward.
-#[rustfmt::skip]
-const REWRITING_WORDS: &[&str] = &[
-    "--amend", "branch", "checkout", "filter-branch", "pull", "rebase", "reset", "stash", "switch", "symbolic-ref", "tag", "update-ref",
-];
+use crate::writer::{Batch, Writer};
 
 /// A call that is about to act.
 #[derive(Clone)]
@@ -33,6 +28,15 @@ pub(crate) struct Call {
     pub(crate) is_check: bool,
     /// Whether the user gave the command, and so needs no asking about what can't be undone.
     pub(crate) is_users_own: bool,
+}
+
+impl Call {
+    /// For what happens outside a call, and is recorded with it. `head` is the log's. A change to one of `files` is taken
+    /// for the session's own.
+    pub(crate) fn beside(id: CallId, head: u64, files: &BTreeSet<String>) -> Self {
+        let accesses = files.iter().map(|path| Access::FileWrite { path: path.clone() }).collect();
+        Self { id, seq: head, method: Method::Snapshot, accesses, is_check: false, is_users_own: true }
+    }
 }
 
 /// Its functions block.
@@ -238,7 +242,7 @@ impl Recording {
                 Access::FileDelete { path } => paths.push(path.into()),
                 Access::Vcs { command, .. } => {
                     changes_git = true;
-                    rewrites_refs |= command.split_whitespace().any(|word| REWRITING_WORDS.contains(&word));
+                    rewrites_refs |= coderd_policy::may_move_refs_back(command);
                 }
                 _ => {}
             }
@@ -248,6 +252,7 @@ impl Recording {
         let declared =
             Declared { paths, changes_git, rewrites_refs, own_git_dir: self.recorder.own_git_dir.clone() };
         state.observers = Some(self.recorder.scope.observe(&owner, &declared)?);
+        *self.recorder.last_observed.lock() = Some(self.call.id.clone());
         self.flush();
         Ok(())
     }
@@ -292,6 +297,19 @@ impl Recording {
             recorded.trees = [self.first_tree.clone(), self.recorder.tree().ok().flatten()];
         }
         recorded
+    }
+
+    /// Logs all that has changed, for a recording that has left no process running. It does not block.
+    pub(crate) async fn conclude(self: Arc<Self>, writer: &mut Writer<'_>) -> Result<(), Problem> {
+        let shared = self.clone();
+        let recorded = unblock(move || shared.read(false)).await;
+        let mut batch = Batch::new(writer.ledger.state.running.as_ref().map(|turn| &turn.turn_id));
+        recorded.log(&mut batch);
+        if !batch.events.is_empty() {
+            writer.commit(batch).await?;
+        }
+        unblock(move || self.forget_logged(false)).await;
+        Ok(())
     }
 
     /// To be called once the log has what was read. If it fails, that is recognised later as logged already.

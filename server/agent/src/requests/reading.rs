@@ -43,7 +43,7 @@ impl Agent {
             limit: limit + 1,
         };
         if let Some(workspace) = &filter.workspace {
-            crate::relocation::adopt_renamed(self, workspace).await?;
+            crate::relocation::follow_renames(self, workspace).await?;
         }
         let mut listed = self.setup.store.list_with_positions(filter).await?;
         let has_more = listed.len() > limit as usize;

@@ -66,6 +66,11 @@ pub(crate) async fn end(
     reason: EndReason,
     error: Option<Problem>,
 ) -> Result<(), Problem> {
+    if writer.ledger.state.running.is_some()
+        && let Err(problem) = crate::recorder::record_unreported(writer).await
+    {
+        tracing::warn!("some changes may not be recorded: {}", problem.message);
+    }
     let (ledger, mut batch) = (&writer.ledger, Batch::new(None));
     batch.durability = Durability::FullDisk;
     if let Some(running) = &ledger.state.running {

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use coderd_protocol::api::Selection;
-use coderd_protocol::event::{Access, EndReason, HookEvent};
+use coderd_protocol::event::{EndReason, HookEvent};
 use coderd_protocol::{EventData, Problem};
 
 use super::{Means, Turn};
 use crate::decide::Next;
 use crate::hooks::{Hooks, Occasion};
-use crate::recorder::{Call, Method, Recording};
+use crate::recorder::{Call, Recording};
 use crate::writer::Writer;
 use crate::{prompt, unblock};
 
@@ -77,11 +76,10 @@ impl Turn {
 
     /// Hooks that are stopped with the turn leave no trace, and run again if it goes on.
     pub(super) async fn run_hooks(&mut self, hooks: &Hooks, occasion: Occasion) -> Result<(), Problem> {
-        let is_stop = matches!(occasion.event, HookEvent::Stop | HookEvent::SubagentStop);
-        let recording = if is_stop { self.record_stop_hooks().await? } else { None };
+        let recording = self.record_hooks(&occasion).await?;
         let said = hooks.run(occasion, &self.cancel).await;
         if let Some(recording) = recording {
-            self.log_changes(recording).await?;
+            recording.conclude(&mut self.session.writer().await?).await?;
         }
         let Some(said) = said else { return Ok(()) };
         let (session, mut batch) = (self.session.clone(), self.batch());
@@ -92,34 +90,24 @@ impl Turn {
         self.commit(&mut writer, batch).await
     }
 
-    /// Hooks at a turn's end often format what it has changed, which would then look like a person's later edit. So what
-    /// they change is recorded with the last call that changed anything. `None` if there is no such call.
-    async fn record_stop_hooks(&mut self) -> Result<Option<Arc<Recording>>, Problem> {
-        let history = self.session.history().await?;
-        let Some((_, id)) = history.latest(&Selection::new()).filter(|(turn, _)| *turn == self.open.turn_id)
-        else {
+    /// What hooks change is recorded with the call that they come before, if that may change files, and otherwise with the
+    /// turn's last call that did. A formatter's work would look like a person's later edit if it were not. `None` if there
+    /// is no such call.
+    async fn record_hooks(&mut self, occasion: &Occasion) -> Result<Option<Arc<Recording>>, Problem> {
+        let session = self.session.clone();
+        let mut writer = session.writer().await?;
+        let turn = &writer.ledger.turn;
+        let next = turn.calls.iter().map(|open| &open.call).find(|call| {
+            occasion.call_id.as_ref() == Some(&call.call_id) && !coderd_tools::runs_alongside(call)
+        });
+        let Some(id) = next.map(|call| &call.call_id).or(turn.changing_call.as_ref()) else {
             return Ok(None);
         };
-        let changes = history.pick(&Selection::new().turn_id(self.open.turn_id.clone()), 0).net();
-        let accesses = changes.into_iter().map(|change| Access::FileWrite { path: change.path }).collect();
-        let seq = self.session.writer().await?.ledger.state.summary.head;
-        let call = Call { id, seq, method: Method::Snapshot, accesses, is_check: false, is_users_own: true };
-        let recorder = self.recorder().await?;
+        let call = Call::beside(id.clone(), writer.ledger.state.summary.head, &turn.changed_files);
+        let recorder = session.recorder(&mut writer).await;
+        drop(writer);
         // The user's own hooks run even if the store has failed.
         Ok(self.unless_stopped(unblock(move || Recording::begin(recorder, call))).await.and_then(Result::ok))
-    }
-
-    async fn log_changes(&mut self, recording: Arc<Recording>) -> Result<(), Problem> {
-        let shared = recording.clone();
-        let recorded = unblock(move || shared.read(false)).await;
-        if !recorded.events.is_empty() {
-            let mut batch = self.batch();
-            recorded.log(&mut batch);
-            let session = self.session.clone();
-            self.commit(&mut session.writer().await?, batch).await?;
-        }
-        unblock(move || recording.forget_logged(false)).await;
-        Ok(())
     }
 
     /// Runs any hooks that there are for an occasion.

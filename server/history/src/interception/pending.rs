@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use coderd_protocol::event::{FileKind, FileState};
 
+use super::writers::Writers;
 use crate::Claim;
 use crate::areas::Place;
 use crate::state::{Found, Naming, Stamp, naming_of, same};
@@ -32,8 +33,8 @@ pub(super) struct Pending {
     pub(super) is_newly_held: bool,
     /// Whether a change to it may be someone else's.
     pub(super) is_doubtful: bool,
-    /// Whether the call made the file.
-    pub(super) is_own: bool,
+    /// Present once the call has been seen to take its time over the path.
+    pub(super) writers: Option<Writers>,
     /// Whether what arrives here is the only copy of something that is not kept.
     pub(super) is_moved_in: bool,
     pub(super) _claim: Claim,
@@ -56,6 +57,62 @@ pub(super) fn longer(wait: Duration) -> Duration {
 }
 
 impl Pending {
+    /// Takes note of a system call on the path that is let through now. `only_opens` says that the file stays the same one.
+    pub(super) fn let_through(&mut self, path: &Path, only_opens: bool) {
+        match &mut self.writers {
+            Some(writers) if only_opens => writers.expect_own_write(),
+            _ => {
+                self.is_doubtful |= self.has_other_writer(path);
+                self.writers = None;
+            }
+        }
+        self.latest_stamp = Stamp::at(path);
+        self.latest_at = Instant::now();
+        self.due = if self.writers.is_some() {
+            Some(self.latest_at + self.wait)
+        } else {
+            self.due.into_iter().chain([self.latest_at + FIRST_WAIT]).min()
+        };
+    }
+
+    /// Looks at the path when that is due, and says whether the call has finished with it.
+    pub(super) fn look(&mut self, path: &Path) -> bool {
+        let resting_until = self.latest_at + self.wait;
+        self.due = None;
+        if Instant::now() < resting_until {
+            self.due = Some(resting_until);
+        } else {
+            match self.progress(path) {
+                Progress::Finished => return true,
+                Progress::Writing => {
+                    self.wait = longer(self.wait);
+                    self.due = Some(Instant::now() + self.wait);
+                }
+                Progress::Unknown => {}
+                // It stays, in case the system call is still to come, but a change is now likelier to be a person's.
+                Progress::LeftAlone => {
+                    self.is_doubtful = true;
+                    self.writers = None;
+                    return false;
+                }
+            }
+        }
+        self.follow_writers(path);
+        false
+    }
+
+    /// Begins to look out for other writers, provided that the call's own system call is seen to have happened.
+    pub(super) fn follow_writers(&mut self, path: &Path) {
+        let is_open = || self.was_opened && coderd_exec::os::is_open(path, true) == Some(true);
+        if self.writers.is_none() && (Stamp::at(path) != self.latest_stamp || is_open()) {
+            self.writers = Some(Writers::follow(path));
+        }
+    }
+
+    pub(super) fn has_other_writer(&self, path: &Path) -> bool {
+        self.writers.as_ref().is_some_and(|writers| writers.include_another(path))
+    }
+
     pub(super) fn progress(&self, path: &Path) -> Progress {
         let stamp = Stamp::at(path);
         let has_changed = stamp != self.latest_stamp;

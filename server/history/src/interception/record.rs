@@ -8,19 +8,17 @@ use std::time::{Duration, Instant, SystemTime};
 use coderd_exec::{Answer, Intent};
 use coderd_protocol::event::{Attribution, FileKind};
 
+use super::links::Links;
 use super::pending::{FIRST_WAIT, Pending, Progress, longer};
+use super::repositories::{self, Repositories};
 use crate::areas::{Area, Place};
 use crate::changes::{Changes, matters_to_git, now_us};
 use crate::git::Role;
 use crate::git::refs::Refs;
 use crate::keeper::{Obstacle, Threat};
 use crate::originals::keep_result;
-use crate::state::{Naming, Stamp, current, is_older_than, look, shared_inode};
-use crate::tree::MAX_PATHS;
+use crate::state::{Naming, Stamp, current, is_older_than, look};
 use crate::{Gap, Owner, Scope, databases};
-
-/// A repository's refs are listed again once a command has left its files alone for this long.
-const GIT_QUIET: Duration = Duration::from_millis(200);
 
 pub(super) struct Record {
     scope: Arc<Scope>,
@@ -34,13 +32,9 @@ pub(super) struct Record {
     next_look: Option<Instant>,
     /// How long each path that has been finished with waited last, so that one in a loop is not stored at every turn.
     waits: HashMap<PathBuf, Duration>,
-    /// Each git folder that is being changed, with its refs before that and the time of the latest change.
-    repositories: HashMap<PathBuf, (Option<Refs>, Instant)>,
-    /// The names of each file that has several, by its inode. They are looked for once such a file is to be written.
-    links: Option<HashMap<u64, Vec<PathBuf>>>,
+    repositories: Repositories,
+    links: Links,
     waived: Vec<PathBuf>,
-    /// The git folders that the call has made. Undo leaves them as they are, so nothing in them is kept.
-    new_git_dirs: Vec<PathBuf>,
     changes: Changes,
     has_notes: bool,
 }
@@ -56,10 +50,9 @@ impl Record {
             in_hand: Vec::new(),
             next_look: None,
             waits: HashMap::new(),
-            repositories: HashMap::new(),
-            links: None,
+            repositories: Repositories::default(),
+            links: Links::default(),
             waived: Vec::new(),
-            new_git_dirs: Vec::new(),
             changes: Changes::default(),
             has_notes: false,
         }
@@ -73,12 +66,10 @@ impl Record {
     pub(super) fn prepare(&mut self, intent: &Intent, is_contested: bool) -> Result<Answer, Gap> {
         let answer = self.keep_for(intent);
         // Keeping a large folder takes long, and the system call is let through only now.
-        let now = Instant::now();
+        let only_opens = matches!(intent, Intent::Overwrite(_) | Intent::SetMode(_));
         for path in std::mem::take(&mut self.in_hand) {
             if let Some(pending) = self.pending.get_mut(&path) {
-                pending.latest_stamp = Stamp::at(&path);
-                pending.latest_at = now;
-                pending.due = Some(now + pending.wait);
+                pending.let_through(&path, only_opens);
                 pending.is_doubtful |= is_contested;
                 self.next_look = self.next_look.into_iter().chain(pending.due).min();
             }
@@ -92,13 +83,17 @@ impl Record {
             Intent::Remove(path) => self.touch(path, Some(Threat::Remove))?,
             Intent::Overwrite(path) => {
                 self.touch(path, Some(Threat::Overwrite))?;
-                for other in self.other_names(path) {
+                let others = self.scope.areas_of(path).map(|areas| self.links.other_names(path, areas));
+                for other in others.unwrap_or_default() {
                     self.touch(&other, Some(Threat::Overwrite))?;
                 }
             }
             Intent::Link { from, to } => {
-                if let Some((links, stamp)) = self.links.as_mut().zip(Stamp::at(from)) {
-                    links.entry(stamp.inode).or_default().extend([from.clone(), to.clone()]);
+                self.links.expect(from, to);
+                // Where nothing is kept, it could be written with no warning.
+                let is_in_git = self.place_of(from, false).is_some_and(|place| place.git_dir.is_some());
+                if self.place_of(to, false).is_none() && !is_in_git {
+                    self.touch(from, Some(Threat::Overwrite))?;
                 }
                 self.touch(to, None)?;
             }
@@ -120,16 +115,6 @@ impl Record {
         Ok(self.answer_to(intent))
     }
 
-    /// The paths whose contents change with those of a file.
-    fn other_names(&mut self, path: &Path) -> Vec<PathBuf> {
-        let inode_of = |path: &Path| shared_inode(&path.symlink_metadata().ok()?);
-        let areas = self.scope.areas_of(path).filter(|areas| areas.area(path, false) != Area::Git);
-        let (Some(areas), Some(inode)) = (areas, inode_of(path)) else { return Vec::new() };
-        let links = self.links.get_or_insert_with(|| areas.linked_files(MAX_PATHS));
-        let names = links.get(&inode).into_iter().flatten();
-        names.filter(|name| *name != path && inode_of(name) == Some(inode)).cloned().collect()
-    }
-
     /// Spares the command further questions about a folder in which nothing is kept.
     fn answer_to(&mut self, intent: &Intent) -> Answer {
         let Some(path) = intent.paths().pop() else { return Answer::Proceed };
@@ -138,7 +123,7 @@ impl Record {
             self.changes.note_unkept(folder);
             return Answer::Proceed;
         };
-        if let Some(git_dir) = self.new_git_dirs.iter().find(|git_dir| folder.starts_with(git_dir)) {
+        if let Some(git_dir) = self.repositories.made_around(folder) {
             return Answer::ProceedUnder(git_dir.clone());
         }
         let Some(unkept) = areas.unkept_folder(folder).filter(|_| self.attribution != Attribution::Exact)
@@ -170,6 +155,9 @@ impl Record {
             if let Some(arrival) = self.pending.get_mut(&new) {
                 arrival.is_moved_in = !is_kept && !stamp.is_folder() && is_older_than(&old, self.opened_at);
                 arrival.is_credential |= is_credential;
+                if is_credential {
+                    self.scope.keeper.note_credential_path(&new);
+                }
             }
             if stamp.is_folder() && (is_watched || is_expected) {
                 let names = old.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
@@ -208,18 +196,20 @@ impl Record {
         if let Some(git_dir) = &place.git_dir {
             let role = Role::of(git_dir, path);
             let is_known = self.pending.contains_key(path) || self.changes.has(&path.to_string_lossy());
-            if self.new_git_dirs.iter().any(|new| path.starts_with(new) && path != new) {
+            if path.parent().is_some_and(|folder| self.repositories.made_around(folder).is_some()) {
                 return Ok(());
             }
             if path == git_dir && stamp.is_none() && !is_known {
-                self.new_git_dirs.push(path.to_owned());
+                self.repositories.note_made(path);
             }
             if role == Role::Index {
                 self.scope.read_indexes(git_dir);
             }
             // The refs are listed while the objects that they lead to are still there.
             if role != Role::Scratch && role != Role::Index && (stamp.is_some() || role == Role::RefStorage) {
-                self.touch_repository(git_dir);
+                self.repositories.touch(git_dir, &self.owner, &self.scope.keeper);
+                self.has_notes = true;
+                self.next_look.get_or_insert(Instant::now() + repositories::QUIET);
             }
             let is_new_matter =
                 stamp.is_none() && !matches!(role, Role::Index | Role::Progress) && path != git_dir;
@@ -310,7 +300,7 @@ impl Record {
             was_opened: false,
             is_newly_held: false,
             is_doubtful: false,
-            is_own: before.is_none(),
+            writers: None,
             is_moved_in: false,
             _claim: claim,
         });
@@ -331,21 +321,6 @@ impl Record {
             }
             _ => Ok(()),
         }
-    }
-
-    fn touch_repository(&mut self, git_dir: &Path) {
-        let keeper = &self.scope.keeper;
-        let Some(contents) = keeper.contents() else { return };
-        let (_, touched_at) = self.repositories.entry(git_dir.to_owned()).or_insert_with(|| {
-            let refs = Refs::list(git_dir, &keeper.git_env);
-            if let Some(refs) = &refs {
-                self.has_notes = true;
-                let _ = self.owner.note_refs(contents, git_dir, refs);
-            }
-            (refs, Instant::now())
-        });
-        *touched_at = Instant::now();
-        self.next_look = self.next_look.into_iter().chain([*touched_at + GIT_QUIET]).min();
     }
 
     /// Ends what this call has done at or under a path, since another is about to change it. Says whether this one may
@@ -371,26 +346,18 @@ impl Record {
     pub(super) fn look_at_due(&mut self) {
         let now = Instant::now();
         let mut finished = Vec::new();
-        for (path, pending) in self.pending.iter_mut().filter(|(_, it)| it.due.is_some_and(|due| due <= now))
-        {
-            pending.due = None;
-            match pending.progress(path) {
-                Progress::Finished => finished.push(path.clone()),
-                Progress::Writing => {
-                    pending.wait = longer(pending.wait);
-                    pending.due = Some(now + pending.wait);
-                }
-                Progress::Unknown => {}
-                // It stays, in case the system call is still to come, but a change is now likelier to be a person's.
-                Progress::LeftAlone => pending.is_doubtful = true,
+        for (path, pending) in &mut self.pending {
+            if pending.due.is_some_and(|due| due <= now) && pending.look(path) {
+                finished.push(path.clone());
             }
         }
         for path in finished {
             self.conclude(&path);
         }
-        self.conclude_repositories(GIT_QUIET);
-        let repositories = self.repositories.values().map(|(_, touched_at)| now.max(*touched_at) + GIT_QUIET);
-        self.next_look = self.pending.values().filter_map(|it| it.due).chain(repositories).min();
+        self.conclude_repositories(repositories::QUIET);
+        let for_repositories =
+            if self.repositories.is_empty() { None } else { Some(now + repositories::QUIET) };
+        self.next_look = self.pending.values().filter_map(|it| it.due).chain(for_repositories).min();
     }
 
     /// Records how a pending path has changed.
@@ -417,8 +384,8 @@ impl Record {
         let sizes =
             [pending.first_stamp, found.map(|it| it.stamp)].map(|stamp| stamp.map_or(0, |it| it.size));
         if self.changes.has(&change.path) || matters_to_git(&change, sizes, keeper) {
-            self.changes
-                .push(if pending.is_doubtful { Attribution::Ambiguous } else { self.attribution }, change);
+            let is_doubtful = pending.is_doubtful || pending.has_other_writer(path);
+            self.changes.push(if is_doubtful { Attribution::Ambiguous } else { self.attribution }, change);
         }
         Some(pending)
     }
@@ -441,11 +408,8 @@ impl Record {
             self.conclude(path);
             return false;
         }
-        let is_own = pending.is_own;
-        // While a job has a file open, nothing tells its writes from a person's.
-        let is_shared = !is_own && pending.was_opened;
-        let is_doubtful =
-            becomes_doubtful || is_shared || pending.is_doubtful || progress == Progress::Unknown;
+        pending.follow_writers(path);
+        let is_doubtful = becomes_doubtful || pending.is_doubtful || progress == Progress::Unknown;
         if Stamp::at(path) != pending.first_stamp
             && let Some(ended) = self.conclude(path)
         {
@@ -453,11 +417,12 @@ impl Record {
             self.waived.push(path.to_owned());
             let _ = self.prepare(&Intent::Overwrite(path.to_owned()), false);
             self.waived.pop();
-            drop(ended);
+            if let Some(renewed) = self.pending.get_mut(path) {
+                renewed.writers = ended.writers;
+            }
         }
         if let Some(pending) = self.pending.get_mut(path) {
             pending.is_doubtful = is_doubtful;
-            pending.is_own = is_own;
         }
         true
     }
@@ -467,9 +432,7 @@ impl Record {
         let is_busy = |git_dir: &Path| {
             self.pending.iter().any(|(path, it)| path.starts_with(git_dir) && it.due.is_some())
         };
-        let done =
-            self.repositories.extract_if(|git_dir, (_, at)| at.elapsed() >= quiet && !is_busy(git_dir));
-        for (git_dir, (before, _)) in done {
+        for (git_dir, before) in self.repositories.take_quiet(quiet, is_busy) {
             let keeper = &self.scope.keeper;
             let now = before.as_ref().and_then(|_| Refs::list(&git_dir, &keeper.git_env));
             self.changes.push_refs(self.attribution, &git_dir, [before.as_ref(), now.as_ref()], keeper);
@@ -484,7 +447,7 @@ impl Record {
                 self.conclude(&path);
             }
         }
-        self.conclude_repositories(if goes_on { GIT_QUIET } else { Duration::ZERO });
+        self.conclude_repositories(if goes_on { repositories::QUIET } else { Duration::ZERO });
         if !goes_on {
             self.next_look = None;
         }
@@ -503,10 +466,7 @@ impl Record {
                 for (path, pending) in &self.pending {
                     job.note(contents, path, &pending.place, pending.before.as_ref())?;
                 }
-                for (git_dir, (refs, _)) in &self.repositories {
-                    refs.iter().try_for_each(|refs| job.note_refs(contents, git_dir, refs))?;
-                }
-                Ok(())
+                self.repositories.note_all(&job, contents)
             })?;
             self.has_notes = self.changes.firsts().next().is_some()
                 || !self.pending.is_empty()

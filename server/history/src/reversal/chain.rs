@@ -28,6 +28,12 @@ pub(super) enum Outcome {
     Becomes(Option<FileState>),
     /// Later changes are kept in it. Its contents are here unless they are stored already.
     Merged(FileState, Option<Vec<u8>>),
+    /// The call only took this name from the file, and a person has written it under another. It comes back with that change,
+    /// which would have been made here otherwise. `held` is the name under which the store has a link to it.
+    WrittenSince {
+        held: String,
+        now: Stamp,
+    },
     Conflict,
     /// It was never kept, for this reason.
     Left(&'static str),
@@ -76,7 +82,8 @@ impl<'p> Reversed<'p> {
 
     /// Whether it would delete or change a file that a person may have written. To bring one back harms nobody.
     pub(super) fn is_doubtful(&self) -> bool {
-        let is_written = matches!(self.outcome, Outcome::Becomes(_) | Outcome::Merged(..));
+        let is_written =
+            matches!(self.outcome, Outcome::Becomes(_) | Outcome::Merged(..) | Outcome::WrittenSince { .. });
         is_written
             && self.attribution == Attribution::Ambiguous
             && self.from.is_some()
@@ -141,21 +148,29 @@ fn outcome(
         && !from.is_some_and(|from| from.mode != to.mode && same_contents(from, &to));
     // Git touches its objects, and never changes one.
     let is_gits = all().any(|change| change.git_dir.is_some());
-    Ok(if needs_contents && (!contents.has(&to.hash)? || (!is_gits && is_spoiled(&to, contents)?)) {
-        Outcome::Expired
-    } else if keeps_later_changes {
-        Outcome::Merged(to, bytes.filter(|_| is_merged))
+    if needs_contents && !contents.has(&to.hash)? {
+        return Ok(Outcome::Expired);
+    }
+    if needs_contents
+        && !is_gits
+        && let Some(now) = written_since(&to, contents)?
+    {
+        return Ok(Outcome::WrittenSince { held: to.hash, now });
+    }
+    Ok(if keeps_later_changes {
+        Outcome::Merged(to, if is_merged { bytes } else { None })
     } else {
         Outcome::Becomes(Some(to))
     })
 }
 
-/// Whether a state was kept by a link to a file that someone has since written under another name.
-fn is_spoiled(state: &FileState, contents: &Contents) -> Result<bool> {
-    let Some(held) = contents.held(&state.hash).and_then(|held| Stamp::at(&held)) else { return Ok(false) };
-    Ok(naming_of(state) == Naming::ByStamp
+/// For a state that is kept by a link: the file as it is now, if someone has since written it under another name.
+fn written_since(state: &FileState, contents: &Contents) -> Result<Option<Stamp>> {
+    let Some(held) = contents.held(&state.hash).and_then(|held| Stamp::at(&held)) else { return Ok(None) };
+    let is_written = naming_of(state) == Naming::ByStamp
         && contents.is_link(&state.hash)?
-        && !same_contents(&held.state(), state))
+        && !same_contents(&held.state(), state);
+    Ok(is_written.then_some(held))
 }
 
 /// A path on its way back.

@@ -21,12 +21,16 @@ pub(super) fn add(reversal: &mut Reversal, picked: &Picked, keeper: &Keeper) -> 
     let Some(contents) = keeper.contents() else { return Ok(()) };
     let committed_in = add_refs(reversal, picked, keeper);
     let mut restored: BTreeMap<&str, Attribution> = BTreeMap::new();
+    let deleted_again = delete_again(reversal, picked, contents)?;
     for (path, changes) in &picked.by_path {
         let Some((git_dir, role)) =
             changes.iter().find_map(|it| it.change.git_dir.as_deref().zip(role_of(&it.change)))
         else {
             continue;
         };
+        if deleted_again.iter().any(|folder| Path::new(path).starts_with(folder)) {
+            continue;
+        }
         let mut member = Reversed::of(path, changes, Rule::OnlyIfUnchanged, contents)?;
         let is_deletion = matches!(member.outcome, Outcome::Becomes(None));
         if role == Role::Index
@@ -65,6 +69,58 @@ pub(super) fn add(reversal: &mut Reversal, picked: &Picked, keeper: &Keeper) -> 
         reversal.files.push(AffectedFile::new(git_dir, action, attribution));
     }
     Ok(())
+}
+
+/// For a redo: deletes each git folder that the undo brought back, unless it has been worked in since. It goes whole or
+/// stays whole. Returns the folders that it has dealt with, either way.
+fn delete_again<'p>(
+    reversal: &mut Reversal,
+    picked: &'p Picked,
+    contents: &Contents,
+) -> Result<Vec<&'p str>> {
+    let mut folders: Vec<&str> = Vec::new();
+    if !picked.is_redo {
+        return Ok(folders);
+    }
+    for (folder, changes) in &picked.by_path {
+        let is_brought_back =
+            changes.iter().any(|it| it.change.git_dir.as_ref() == Some(folder) && it.change.before.is_none());
+        if !is_brought_back || folders.iter().any(|outer| Path::new(folder).starts_with(outer)) {
+            continue;
+        }
+        folders.push(folder);
+        let mut members = Vec::new();
+        let mut is_untouched = true;
+        for entry in walkdir::WalkDir::new(folder).follow_root_links(false) {
+            let recorded = entry.ok().and_then(|entry| picked.by_path.get_key_value(entry.path().to_str()?));
+            let Some((path, changes)) = recorded else {
+                is_untouched = false;
+                break;
+            };
+            let mut member = Reversed::of(path, changes, Rule::OnlyIfUnchanged, contents)?;
+            is_untouched &= member.is_own || has_same_entries(&member, contents)?;
+            member.outcome = Outcome::Becomes(None);
+            members.push(member);
+        }
+        if is_untouched {
+            reversal.files.push(AffectedFile::new(folder, FileAction::Delete, Attribution::Exact));
+            for member in members {
+                reversal.add(member, false);
+            }
+        } else if Path::new(folder).exists() {
+            reversal.left.push(format!("left as it is, since it has changed since: {folder}"));
+        }
+    }
+    Ok(folders)
+}
+
+/// Whether a file is an index that has been written since, and stages what it did then.
+fn has_same_entries(member: &Reversed<'_>, contents: &Contents) -> Result<bool> {
+    let Some(change) = member.changes.last().map(|it| &it.change) else { return Ok(false) };
+    let (Some(Role::Index), Some(state)) = (role_of(change), &change.after) else { return Ok(false) };
+    let then = Staged::parse(contents.get(&state.hash)?.as_deref());
+    let now = Staged::parse(Some(&crate::keeper::read(Path::new(&*member.path))?));
+    Ok(then.zip(now).is_some_and(|(then, now)| then.is_same_as(&now)))
 }
 
 /// For an index that has been written since, which even `git status` does.

@@ -1,6 +1,6 @@
 //! From the paths at which a tree differs from its snapshot, to changes whose earlier contents are in the store.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -24,17 +24,20 @@ pub(crate) fn changes(
     since: SystemTime,
 ) -> Result<Vec<Change>, Obstacle> {
     let keeper = &snapshot.keeper;
-    let old_inodes: HashSet<u64> =
-        differences.iter().filter_map(|it| Some(it.old.as_ref()?.stamp.inode)).collect();
+    let old_paths: HashMap<u64, &Path> =
+        differences.iter().filter_map(|it| Some((it.old.as_ref()?.stamp.inode, &*it.path))).collect();
     let mut changes = Vec::new();
     let mut from_git: Vec<(usize, BlobId)> = Vec::new();
     for Difference { path, old } in differences {
         let Some(entry) = tree.entry(path).or(old.as_ref()) else { continue };
         let Some(place) = tree.areas.place_as(entry.area, path, entry.stamp.is_folder()) else { continue };
-        let is_moved_in = old.is_none()
-            && entry.stamp.kind == FileKind::File
-            && !old_inodes.contains(&entry.stamp.inode)
-            && is_older_than(path, since);
+        let old_path = old_paths.get(&entry.stamp.inode);
+        // A new file may be given the number of one that was deleted, but not its age.
+        let is_old_file = || entry.stamp.kind == FileKind::File && is_older_than(path, since);
+        let is_moved_in = old.is_none() && old_path.is_none() && is_old_file();
+        if old_path.is_some_and(|old_path| keeper.is_credential(old_path)) && is_old_file() {
+            keeper.note_credential_path(path);
+        }
         let Ok(mut found) = current(path, if is_moved_in { Naming::ByStamp } else { place.naming() }) else {
             continue;
         };
@@ -67,7 +70,6 @@ pub(crate) fn changes(
             match &old.kept {
                 Kept::Blob => from_git.extend(old.blob.map(|blob| (changes.len(), blob))),
                 Kept::Mirrored => keep_object(snapshot, path, before)?,
-                Kept::InMemory(credential) => keeper.keep_bytes(before, &credential.1, true)?,
                 Kept::Nowhere | Kept::Stored(_) => {}
             }
         }
@@ -95,7 +97,6 @@ fn was_rewritten(keeper: &Keeper, old: &Entry, path: &Path) -> bool {
 fn state_of(entry: &Entry) -> FileState {
     match &entry.kept {
         Kept::Stored(state) => FileState::clone(state),
-        Kept::InMemory(credential) => credential.0.clone(),
         _ => entry.stamp.state(),
     }
 }

@@ -37,8 +37,15 @@ impl Saved {
         let Stamp { kind, mode, size, modified, changed, inode } = entry.stamp;
         let stamp = (kind, mode, size, modified, changed, inode);
         let blob = entry.blob.map(|blob| coderd_workspace::hex(&blob));
-        let kept = if let Kept::InMemory(_) = entry.kept { Kept::Nowhere } else { entry.kept.clone() };
-        Self(name.into(), stamp, entry.area, entry.is_too_fresh, blob, entry.is_from_index, kept)
+        Self(
+            name.into(),
+            stamp,
+            entry.area,
+            entry.is_too_fresh,
+            blob,
+            entry.is_from_index,
+            entry.kept.clone(),
+        )
     }
 
     fn into_entry(self) -> (Box<str>, Entry) {

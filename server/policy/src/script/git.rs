@@ -171,3 +171,13 @@ pub(super) fn needs_credentials(part: &Part, signs: impl Fn() -> bool) -> bool {
         }),
     }
 }
+
+/// Whether a git command could delete a ref, or move one other than forward.
+pub fn may_move_refs_back(command: &str) -> bool {
+    #[rustfmt::skip]
+    const WORDS: &[&str] = &[
+        "--amend", "branch", "checkout", "filter-branch", "pull", "rebase", "reset", "stash", "switch", "symbolic-ref", "tag",
+        "update-ref",
+    ];
+    command.split_whitespace().any(|word| WORDS.contains(&word))
+}

@@ -134,6 +134,17 @@ impl Holder {
         self.contents.database.write(|connection| super::upkeep::unhold(&self.contents, connection, hash))
     }
 
+    /// Gives up some contents that are held as a file, and deletes that unless another holder needs it.
+    pub fn let_go(&self, hash: &str) -> Result<()> {
+        self.contents.database.write(|connection| {
+            // A later holder of the same name has given the row its own time.
+            let mut delete =
+                connection.prepare_cached("DELETE FROM uses WHERE session = ? AND hash = ? AND at = ?")?;
+            delete.execute((&self.name, hash, self.time(connection)?))?;
+            super::upkeep::unhold_if_unused(&self.contents, connection, hash)
+        })
+    }
+
     /// Marks this holder as having data, which then expires with its time even if it has no contents.
     pub fn register(&self) -> Result<()> {
         self.contents.database.write(|connection| self.note_use(connection, ""))

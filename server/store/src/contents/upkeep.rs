@@ -156,8 +156,7 @@ impl Upkeep<'_> {
         self.0.live_bytes.lock().take();
         // Files go first, since deleting those needs no room.
         self.erase_each(&format!("SELECT hash FROM held it WHERE {UNUSED}"), |connection, hash| {
-            let is_used = connection.prepare_cached("SELECT 1 FROM uses WHERE hash = ?")?.exists([hash])?;
-            if is_used { Ok(()) } else { unhold(self.0, connection, hash) }
+            unhold_if_unused(self.0, connection, hash)
         })?;
         self.sweep_snapshots()?;
         self.forget("files", "root, path", "?", &true)?;
@@ -233,6 +232,11 @@ impl Upkeep<'_> {
         }
         Ok(())
     }
+}
+
+pub(super) fn unhold_if_unused(contents: &Contents, connection: &Connection, hash: &str) -> Result<()> {
+    let is_used = connection.prepare_cached("SELECT 1 FROM uses WHERE hash = ?")?.exists([hash])?;
+    if is_used { Ok(()) } else { unhold(contents, connection, hash) }
 }
 
 pub(super) fn unhold(contents: &Contents, connection: &Connection, hash: &str) -> Result<()> {

@@ -1,0 +1,149 @@
+//! Counting how often one file is opened for writing, by any program. Only Linux can tell.
+
+use std::path::Path;
+
+/// Follows one file, whatever it is renamed to.
+pub struct Writes {
+    file: system::Followed,
+    /// How many there had been when this was made, since the file may have other followers.
+    earlier: u64,
+}
+
+impl Writes {
+    /// `None` if the system will not say.
+    pub fn to(path: &Path) -> Option<Self> {
+        let file = system::Followed::new(path)?;
+        Some(Self { earlier: file.count()?, file })
+    }
+
+    /// How many programs have opened the file for writing since this was made, and have closed it again. It errs on the
+    /// high side while someone else reads the file. `None` if the system has lost count.
+    pub fn count(&self) -> Option<u64> {
+        Some(self.file.count()? - self.earlier)
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::collections::HashMap;
+    use std::mem::MaybeUninit;
+    use std::os::fd::OwnedFd;
+    use std::path::Path;
+
+    use parking_lot::Mutex;
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+    /// All files share one queue, since a user may have only a few.
+    static QUEUE: Mutex<Option<Queue>> = Mutex::new(None);
+
+    struct Queue {
+        descriptor: OwnedFd,
+        files: HashMap<i32, Tally>,
+    }
+
+    #[derive(Default)]
+    struct Tally {
+        followers: usize,
+        /// The kernel says whether a file was open for writing only when it is closed.
+        still_open: u64,
+        writes: u64,
+        has_lost_count: bool,
+    }
+
+    pub(super) struct Followed(i32);
+
+    impl Followed {
+        pub(super) fn new(path: &Path) -> Option<Self> {
+            let mut queue = QUEUE.lock();
+            if queue.is_none() {
+                let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+                *queue = Some(Queue { descriptor, files: HashMap::new() });
+            }
+            let queue = queue.as_mut()?;
+            let flags = WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::DONT_FOLLOW;
+            let number = inotify::add_watch(&queue.descriptor, path, flags).ok()?;
+            queue.files.entry(number).or_default().followers += 1;
+            Some(Self(number))
+        }
+
+        pub(super) fn count(&self) -> Option<u64> {
+            let mut queue = QUEUE.lock();
+            let queue = queue.as_mut()?;
+            queue.read_events();
+            let tally = queue.files.get(&self.0)?;
+            if tally.has_lost_count { None } else { Some(tally.writes) }
+        }
+    }
+
+    impl Drop for Followed {
+        fn drop(&mut self) {
+            let mut queue = QUEUE.lock();
+            let Some(queue) = queue.as_mut() else { return };
+            let Some(tally) = queue.files.get_mut(&self.0) else { return };
+            tally.followers -= 1;
+            if tally.followers == 0 {
+                queue.files.remove(&self.0);
+                // The kernel has removed it already if the file has gone.
+                let _ = inotify::remove_watch(&queue.descriptor, self.0);
+            }
+        }
+    }
+
+    impl Queue {
+        fn read_events(&mut self) {
+            let mut buffer = [MaybeUninit::uninit(); 4096];
+            let mut events = inotify::Reader::new(&self.descriptor, &mut buffer);
+            while let Ok(event) = events.next() {
+                let what = event.events();
+                if what.contains(ReadFlags::QUEUE_OVERFLOW) {
+                    for tally in self.files.values_mut() {
+                        tally.has_lost_count = true;
+                    }
+                }
+                let Some(tally) = self.files.get_mut(&event.wd()) else { continue };
+                if what.contains(ReadFlags::OPEN) {
+                    tally.still_open += 1;
+                } else if tally.still_open > 0 {
+                    tally.still_open -= 1;
+                    tally.writes += u64::from(what.contains(ReadFlags::CLOSE_WRITE));
+                }
+            }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    pub(super) enum Followed {}
+
+    impl Followed {
+        pub(super) fn new(_: &super::Path) -> Option<Self> {
+            None
+        }
+
+        pub(super) fn count(&self) -> Option<u64> {
+            match *self {}
+        }
+    }
+}
+
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod tests {
+    use std::io::Write;
+
+    use super::Writes;
+
+    #[test]
+    fn only_later_openings_for_writing_are_counted() {
+        let mut earlier = tempfile::NamedTempFile::new().unwrap();
+        let writes = Writes::to(earlier.path()).unwrap();
+        earlier.write_all(b"one").unwrap();
+        let path = earlier.into_temp_path();
+        std::fs::read(&path).unwrap();
+        assert_eq!(writes.count(), Some(0));
+        std::fs::write(&path, "two").unwrap();
+        let later = Writes::to(&path).unwrap();
+        assert_eq!([writes.count(), later.count()], [Some(1), Some(0)]);
+    }
+}
