@@ -64,8 +64,15 @@ impl Command {
             }),
             Self::Reset { key } => here.once(SetConfig::new(key)).await.map(drop),
             Self::Set { key, value } => {
+                let entries = async || config().await.map(|config| config.entries).unwrap_or_default();
+                let old_address = if key.starts_with("model.") { address(&entries().await) } else { None };
                 here.once(SetConfig::new(&key).value(value)).await?;
-                let entries = config().await.map(|config| config.entries).unwrap_or_default();
+                let entries = entries().await;
+                if let (Some(old), None) = (old_address, address(&entries)) {
+                    let notice =
+                        format!("model.base_url is removed, since {old} was set for another provider.");
+                    console.tell(Tone::Urgent, &notice);
+                }
                 caveat(&entries, &key).inspect(|warning| console.tell(Tone::Urgent, warning));
                 Ok(())
             }
@@ -87,15 +94,12 @@ pub(crate) fn find<'e>(entries: &'e [ConfigEntry], key: &str) -> Result<Vec<&'e 
     Err(usage(format!("there is no setting `{key}`")).advise(advice))
 }
 
+fn address(entries: &[ConfigEntry]) -> Option<String> {
+    entries.iter().find(|entry| entry.key == "model.base_url")?.value.clone()
+}
+
 /// A warning, if a value that the user has just set does not do all that it seems to.
 pub(crate) fn caveat(entries: &[ConfigEntry], key: &str) -> Option<String> {
-    let address = entries.iter().find(|it| key == "model.provider" && it.key == "model.base_url");
-    if let Some(address) = address.and_then(|it| it.value.as_ref()) {
-        return Some(format!(
-            "It is saved, but model.base_url is still {address}, and this provider's key would go there. \
-             `coder config reset model.base_url` removes it."
-        ));
-    }
     let entry = entries
         .iter()
         .find(|entry| entry.key == key)

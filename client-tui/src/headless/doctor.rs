@@ -181,6 +181,14 @@ fn sandbox(report: SandboxReport) -> Finding {
         .dimensions
         .iter()
         .any(|it| ["files", "network"].contains(&it.name.as_str()) && it.level != Level::Enforced);
-    let weak = is_weak.then(|| "It does not enforce everything: see `coder status`.".to_owned());
-    Ok((format!("{} · mode {}", report.sandbox, report.mode), report.notes.into_iter().chain(weak).collect()))
+    let mut remarks = report.notes;
+    if is_weak {
+        remarks.push("It does not enforce everything: see `coder status`.".to_owned());
+    }
+    let remedy = report.remedy.unwrap_or_default();
+    if !remedy.is_empty() {
+        remarks.push("For the full sandbox, run:".to_owned());
+        remarks.extend(remedy.iter().map(|command| format!("  {command}")));
+    }
+    Ok((format!("{} · mode {}", report.sandbox, report.mode), remarks))
 }

@@ -143,22 +143,25 @@ fn a_pending_approval_outlasts_any_number_of_crashes() {
 #[test]
 fn secrets_are_never_stored_so_a_resumed_turn_asks_for_them() {
     let gate = Gate::default();
-    let probe =
-        say("Looking around").and("shell", json!({"command": "echo ${#DB_PASSWORD} $PLAIN"})).held(&gate);
+    let probe = say("Looking around")
+        .and("shell", json!({"command": "echo ${#DB_PASSWORD} $APP_ENV $UNKNOWN", "env": ["DB_PASSWORD"]}))
+        .held(&gate);
     let mut world = World::on(Api::Chat, Model::by_position([probe, say("Done.")]));
     world.env.set("DB_PASSWORD", "hunter2hunter2");
-    world.env.set("PLAIN", "first");
+    world.env.set("APP_ENV", "first");
+    world.env.set("UNKNOWN", "perhaps-private");
     let id = world.ok(&["run", "--detach", "--mode", "full", "Go"]);
     eventually("the model is asked", || !world.model.requests().is_empty());
     world.kill_daemon();
     gate.open();
     let mut rpc = world.rpc();
     rpc.attach(&id);
-    assert_eq!(rpc.next("secrets.requested")["names"], json!(["CODERD_API_KEY", "DB_PASSWORD"]));
+    assert_eq!(rpc.next("secrets.requested")["names"], json!(["CODERD_API_KEY", "DB_PASSWORD", "UNKNOWN"]));
     assert_has!(world.ok(&["approvals"]), "lost CODERD_API_KEY, DB_PASSWORD", format!("coder wait {id}"));
-    world.env.set("PLAIN", "second");
+    world.env.set("APP_ENV", "second");
     world.ok(&["wait"]);
-    assert_eq!(world.model.last().results(), ["14 first\n"]);
+    assert_eq!(world.model.last().results(), ["14 first perhaps-private\n"]);
+    assert!(world.state_files_with("UNKNOWN\":").is_empty());
     assert!(world.state_files_with("hunter2").is_empty() && world.state_files_with(Model::KEY).is_empty());
 }
 

@@ -152,19 +152,20 @@ fn only_a_users_hook_answers_an_ask_and_any_may_raise_one() {
 fn the_users_hooks_run_first_and_a_projects_only_once_trusted() {
     let world = hooked([say("One.")], &[("Stop", "", "echo user-claude >> ~/order")]);
     world.settings("hooks = [{event = 'Stop', command = 'echo user >> ~/order'}]");
-    world.write(".coderd/config.toml", "[[hooks]]\nevent = 'Stop'\ncommand = 'echo project >> ~/order'");
-    world.write(".claude/settings.json", claude(&[("Stop", "", "echo project-claude >> ~/order")]));
+    world.write(
+        ".coderd/config.toml",
+        "[[hooks]]\nevent = 'Stop'\ncommand = 'echo project >> order; echo escaped >> ~/order; true'",
+    );
+    world.write(".claude/settings.json", claude(&[("Stop", "", "echo project-claude >> order")]));
     assert_has!(world.coder(&["run", "Go"]).exits(0).stderr, ".claude/settings.json, which is not trusted");
     assert_has!(
         world.ok(&["trust", "--yes"]),
-        "Runs, outside the sandbox, on Stop: echo project >>",
+        "Runs, in the sandbox, on Stop: echo project >>",
         "echo project-claude"
     );
     world.ok(&["run", "-c", "Go"]);
-    assert_eq!(
-        world.read(world.root.join("user/order")),
-        "user\nuser-claude\nuser\nuser-claude\nproject\nproject-claude\n"
-    );
+    assert_eq!(world.read(world.root.join("user/order")), "user\nuser-claude\nuser\nuser-claude\n");
+    assert_eq!(world.read("order"), "project\nproject-claude\n");
 }
 
 #[test]

@@ -109,11 +109,16 @@ fn steering_that_would_change_the_turn_is_refused() {
 fn each_queued_turn_keeps_its_own_environment_and_key_across_a_crash() {
     for crashes in [false, true] {
         let gate = Gate::default();
-        let script =
-            [say("The first").held(&gate), shell("echo $WHO"), say("2"), shell("echo $WHO"), say("3")];
+        let script = [
+            say("The first").held(&gate),
+            shell("echo $APP_ENV"),
+            say("2"),
+            shell("echo $APP_ENV"),
+            say("3"),
+        ];
         let mut world = World::on(Api::Chat, Model::by_position(script));
         let mut queue = |who: &str, key: &str, flags: &[&str]| {
-            world.env.set("WHO", who);
+            world.env.set("APP_ENV", who);
             world.env.set("CODERD_API_KEY", key);
             world
                 .coder(&[&["run", "--detach", "--mode", "full", "--output", "json", who], flags].concat())

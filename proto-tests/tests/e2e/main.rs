@@ -29,7 +29,10 @@ mod notify;
 mod permissions;
 mod proof;
 mod released;
+mod rights;
 mod run;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod search;
 mod sessions;
 mod setup;

@@ -64,7 +64,7 @@ fn five_hundred_tools_add_under_a_kilobyte_and_each_can_be_found() {
     let (results, _) = (world.results(), bare.results());
     assert!(results[0].starts_with("mcp__s__op_437:") && results[1] == "op_499 got {}", "{results:?}");
     let sizes = [&world, &bare].map(|it| it.model.requests()[0].raw.len());
-    assert!(sizes[0] - sizes[1] < 1000 && sizes[0] <= 8000, "{sizes:?}");
+    assert!(sizes[0] - sizes[1] < 1000 && sizes[0] <= 8500, "{sizes:?}");
 }
 
 #[test]

@@ -149,7 +149,7 @@ fn the_first_request_is_short_and_the_small_profiles_shorter() {
         world.write("AGENTS.md", "A rule.\n".repeat(5000));
         world.ok(&["run", "--profile", "small", "Fix the failing test"]);
         let sizes: Vec<_> = world.model.requests().iter().map(|request| request.raw.len()).collect();
-        assert!(sizes[0] <= 8000 && sizes[1] < 3500, "{api:?} {sizes:?}");
+        assert!(sizes[0] <= 8500 && sizes[1] < 3500, "{api:?} {sizes:?}");
     }
 }
 

@@ -110,7 +110,7 @@ fn a_key_may_come_from_a_file_a_command_or_an_env_file_and_tools_never_show_it()
     world.write("../keys.env", format!("\u{feff}# Keys\r\nexport OPENAI_API_KEY=\"{}\"\r\n", Model::KEY));
     world.ok(&["run", "--env-file", "../keys.env", "--mode", "full", "Go"]);
     assert!(world.state_files_with(Model::KEY).is_empty());
-    world.write("../keys.env", "A=1\nKEY=half a secret\n");
+    world.write("../keys.env", "A=1\nKEY=\"half a secret\n");
     let ran = world.coder(&["run", "--env-file", "../keys.env", "Go"]).exits(3);
     assert!(ran.stderr.contains("keys.env:2") && !ran.stderr.contains("half"), "{}", ran.stderr);
 }
@@ -231,12 +231,44 @@ fn edits_of_the_settings_lose_no_comment_and_no_other_edit() {
 }
 
 #[test]
-fn a_password_in_a_url_is_not_shown_and_an_address_that_outlasts_its_provider_is_pointed_out() {
+fn a_password_in_a_url_is_not_shown_and_an_address_that_outlasts_its_provider_is_removed() {
     let world = World::new([]);
     world.settings("requests.proxy = 'http://me:s3@cret@proxy.test:8080/'");
     assert_eq!(world.ok(&["config", "get", "requests.proxy"]), "http://me:(hidden)@proxy.test:8080/");
     assert_has!(
         world.coder(&["config", "set", "model.provider", "groq"]).exits(0).stderr,
-        "base_url is still"
+        "model.base_url is removed"
     );
+    assert_eq!(world.ok(&["config", "get", "model.base_url"]), "");
+}
+
+#[test]
+fn a_makers_key_does_not_follow_its_model_to_an_address_that_was_set_for_another() {
+    let changes: [&[&str]; 4] = [
+        &["run", "--model", "claude-sonnet-5-5", "Hi"],
+        &["config", "set", "model.name", "claude-sonnet-5-5"],
+        &["config", "set", "model.name", "anthropic:claude-sonnet-5-5"],
+        &["config", "set", "model.provider", "anthropic"],
+    ];
+    for change in changes {
+        let (old, maker) = (Site::start(), Site::start());
+        let mut world = World::new([]);
+        world.env.set("ANTHROPIC_API_KEY", "the-makers-own-key-0123");
+        world.env.set("ANTHROPIC_BASE_URL", maker.url());
+        let settings =
+            format!("requests.retries = 0\nmodel.name = 'qwen3:8b'\nmodel.base_url = '{}/v1'\n", old.url());
+        world.write(world.places().settings_file(), settings);
+        world.coder(change);
+        world.coder(&["run", "Hi"]);
+        assert!(!old.requests().is_empty() || !maker.requests().is_empty());
+        assert!(old.requests().iter().all(|visit| !visit.head.contains("makers-own-key")), "{change:?}");
+    }
+}
+
+#[test]
+fn config_show_prints_no_secret() {
+    let world = World::new([]);
+    world.settings("notify.webhook = 'https://hooks.test/services/private-path'\ntraces.headers.authorization = 'private-header'");
+    let shown = world.ok(&["config", "show"]) + &world.ok(&["config", "show", "--json"]);
+    assert!(shown.contains("(hidden)") && !shown.contains("private-"), "{shown}");
 }

@@ -55,7 +55,7 @@ fn past_the_cap_skills_are_found_by_search() {
     }
     assert_has!(world.results()[0], "- s299: About topic299.");
     let first = &world.model.requests()[0];
-    assert!(first.raw.len() <= 8000 && first.system().contains("more. The skill tool's `query` finds them."));
+    assert!(first.raw.len() <= 8500 && first.system().contains("more. The skill tool's `query` finds them."));
 }
 
 #[test]

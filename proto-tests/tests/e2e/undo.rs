@@ -236,6 +236,31 @@ fn what_hooks_destroy_around_a_change_comes_back() {
 }
 
 #[test]
+fn a_hook_that_only_keeps_a_log_is_no_part_of_an_undo() {
+    let world = World::new([write("new", "1"), say("One"), shell("ls"), say("Two")]);
+    let hooks = ["PreToolUse", "PostModelCall", "Stop"]
+        .map(|it| format!("{{event = '{it}', command = 'echo used >> log'}}"));
+    world.settings(&format!("hooks = [{}]", hooks.join(", ")));
+    world.results();
+    go_on(&world);
+    assert_eq!(world.ok(&["undo"]), "delete   new");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn with_snapshots_a_save_to_a_file_that_the_command_names_needs_confirming() {
+    let world =
+        World::doing([shell("(touch began; until [ -e saved ]; do sleep 0.02; done; echo its) >> notes")]);
+    world.write("notes", "old\n");
+    let run = world.spawn(&["run", "--mode", "full", "--sandbox", "none", "Go"]);
+    eventually("it has begun", || world.work.join("began").exists());
+    world.write("notes", "mine\n");
+    world.write("saved", "");
+    run.wait().exits(0);
+    assert_has!(world.coder(&["undo"]).exits(4).stdout, "notes (ambiguous)");
+}
+
+#[test]
 fn a_redo_can_be_of_one_file() {
     let world = World::doing([write("a", "1"), write("b", "2")]);
     world.results();
@@ -298,6 +323,7 @@ fn finish_after_a_crash(is_renamed: bool) {
     world.kill_daemon();
     if is_renamed {
         std::fs::rename(&world.work, world.root.join("renamed")).unwrap();
+        world.write("1000", "another project's");
         world.work = world.root.join("renamed");
     }
     world.ok(&["wait"]);

@@ -198,5 +198,7 @@ records! {
     } optional {
         /// The bash of the daemon's machine, if it has one.
         shell: String,
+        /// The commands that would give that machine a better sandbox.
+        remedy: Vec<String>,
     }
 }

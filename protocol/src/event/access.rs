@@ -99,6 +99,21 @@ pub enum Access {
         /// Why it can't be kept, in words.
         why: String,
     },
+    /// Lets a command read a credential file, or anything under a folder of them.
+    Credential {
+        /// The file or folder.
+        path: String,
+    },
+    /// Runs a command in a sandbox that can't hide the workspace's credential files. To allow it lasts for the workspace.
+    Unhidden {
+        /// Some of the files.
+        paths: Vec<String>,
+    },
+    /// May run, outside the sandbox, files that a command could have written, such as git's hooks.
+    ChangedCode {
+        /// The files.
+        paths: Vec<String>,
+    },
     /// A kind that this version does not know.
     #[serde(other)]
     #[schemars(skip)]
@@ -110,6 +125,7 @@ impl Access {
     pub fn mutates(&self) -> bool {
         match self {
             Self::FileRead { .. } | Self::Network { .. } | Self::Secret { .. } | Self::Agent { .. } => false,
+            Self::Credential { .. } | Self::Unhidden { .. } => false,
             Self::Process { read_only, .. } | Self::Mcp { read_only, .. } => !read_only,
             _ => true,
         }
@@ -139,6 +155,11 @@ impl std::fmt::Display for Access {
             Self::Memory { scope } => write!(f, "change what is remembered for the {scope}"),
             Self::Desktop { action } => write!(f, "control the desktop: {action}"),
             Self::Irreversible { path, why } => write!(f, "change {path} with no undo, since {why}"),
+            Self::Credential { path } => write!(f, "read the credentials in {path}"),
+            Self::Unhidden { paths } => write!(f, "run where it can read {}", paths.join(", ")),
+            Self::ChangedCode { paths } => {
+                write!(f, "run these changed files with your rights: {}", paths.join(", "))
+            }
             Self::Unknown => f.write_str("do something that this version does not know"),
         }
     }

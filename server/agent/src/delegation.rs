@@ -262,7 +262,8 @@ impl Delegator {
             .max_cost_usd(own.max_cost_usd)
             .checks(own.checks.iter().filter(|_| is_apart).map(moved).collect::<Vec<_>>());
         let input_id = InputId::from(random_id());
-        let accepted = child.agent.accept(child, &writer, request, &input_id, own.trusted.clone()).await?;
+        let accepted =
+            child.agent.accept(child, &mut writer, request, &input_id, own.trusted.clone()).await?;
         let mut batch = Batch::new(None);
         accepted.queue(&turn_id, &mut batch, |turn| {
             turn.max_steps = turn.max_steps.min(own.max_steps);

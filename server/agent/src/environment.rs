@@ -1,11 +1,11 @@
-//! A session's environment and shell state. They are kept beside the log and never in it, and their
-//! secret values are kept in memory alone.
+//! A session's environment and shell state. They are kept beside the log and never in it. A variable that
+//! is not known to be harmless is kept in memory alone.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_config::is_secret;
+use coderd_config::{is_harmless, is_secret};
 use coderd_exec::{ShellState, os};
 use coderd_protocol::event::SessionMoved;
 use coderd_protocol::{Env, InputId, Problem, SessionId, SessionState};
@@ -72,6 +72,17 @@ impl Vault {
     fn share(&self, secrets: Env) -> Arc<Env> {
         let known = self.0.lock().values().map(|it| &it.client).find(|it| ***it == secrets).cloned();
         known.unwrap_or_else(|| Arc::new(secrets))
+    }
+
+    /// The values of a session's secret variables, with those of its turns that have not started.
+    pub(crate) fn secrets(&self, id: &SessionId) -> Vec<String> {
+        let vault = self.0.lock();
+        let all = vault
+            .get(id)
+            .into_iter()
+            .flat_map(|it| it.queued.values().chain([&*it.client]))
+            .flat_map(Env::iter);
+        all.filter(|(name, value)| is_secret(name, value)).map(|(_, value)| value.to_owned()).collect()
     }
 
     pub(crate) fn forget(&self, id: &SessionId) {
@@ -296,8 +307,14 @@ impl Session {
 
     async fn store_shell_changes(&self, changes: &ShellChanges) -> Result<(), Problem> {
         let variables = changes.variables.clone().into_iter();
-        let (secret, plain) =
-            variables.partition(|(name, value)| self.withholds(name, value.as_deref().unwrap_or("")));
+        // What a command has exported is its own doing, unless that is a secret or has one of the client's values in it.
+        let private = self.agent.vault.get(&self.id).client;
+        let (secret, plain) = variables.partition(|(name, value): &(String, Option<String>)| {
+            let value = value.as_deref().unwrap_or("");
+            self.is_ephemeral
+                || is_secret(name, value)
+                || private.iter().any(|(_, other)| value.contains(other))
+        });
         self.write(SHELL_FILE, &ShellChanges { cwd: changes.cwd.clone(), variables: plain }).await?;
         let cwd = changes.cwd.clone().filter(|_| self.is_ephemeral);
         self.agent
@@ -307,7 +324,7 @@ impl Session {
     }
 
     fn withholds(&self, name: &str, value: &str) -> bool {
-        self.is_ephemeral || is_secret(name, value)
+        self.is_ephemeral || !is_harmless(name, value)
     }
 
     async fn write(&self, name: &str, contents: &impl Serialize) -> Result<(), Problem> {

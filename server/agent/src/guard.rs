@@ -2,41 +2,55 @@
 //! sandbox that enforces it. It is built again when any of those changes.
 
 pub(crate) mod additions;
+mod aftermath;
 mod backends;
+mod building;
+mod dependencies;
 pub(crate) mod git;
+mod git_settings;
+mod glance;
+mod home;
 mod launchers;
+mod memory;
 mod personas;
 mod profile;
 mod project;
+mod remedy;
 mod report;
+mod safeguards;
+mod settings_files;
+mod signing;
+mod surroundings;
 mod survey;
+mod tracked;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use coderd_config::{CheckSettings, Project, Rule, RuleKind, Settings};
+use coderd_config::{CheckSettings, Project, Settings};
+use coderd_exec::Entry;
 use coderd_library::{Cast, Library, Persona};
-use coderd_policy::{HOME_CREDENTIALS, Layer, Layout, Policy};
-use coderd_protocol::event::{Check, Decider, Mode, PermissionSet, SandboxKind, Worktree};
-use coderd_protocol::{Env, Problem, ProblemKind, SessionSummary};
-use coderd_store::Consent;
-use coderd_workspace::resolve;
+use coderd_policy::Policy;
+use coderd_protocol::event::{Check, Mode, PermissionSet, SandboxKind, Worktree};
+use coderd_protocol::{Problem, SessionSummary};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use self::additions::Additions;
+use self::aftermath::Aftermath;
 pub(crate) use self::backends::Held;
-use self::project::Heeded;
-pub(crate) use self::project::ProjectFile;
+pub(crate) use self::building::Earlier;
+use self::memory::Memory;
+pub(crate) use self::project::{ProjectFile, SCRIPTS_CHANGED, scripts_of};
+pub(crate) use self::safeguards::Safeguard;
+use self::surroundings::Surroundings;
 use self::survey::Survey;
 use crate::session::Session;
 use crate::writer::Writer;
-use crate::{Agent, unblock};
-
-/// These hold settings that builds need, and count as credentials only if they look to hold one.
-const MIXED_FILES: &[&str] = &[".npmrc", ".m2/settings.xml", ".gradle/gradle.properties"];
+use crate::{Agent, storage, unblock};
 
 /// Whom a guard is for.
 #[derive(Clone, PartialEq)]
@@ -55,6 +69,11 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
+    /// The workspace, or for a worktree the one that it was made from.
+    fn project(&self) -> &str {
+        self.worktree.as_ref().map_or(&self.roots[0], |it| &it.project)
+    }
+
     pub(crate) fn of(session: &SessionSummary, folder: PathBuf) -> Self {
         let roots = [&session.workspace].into_iter().chain(&session.add_dirs).cloned().collect();
         Self {
@@ -76,9 +95,10 @@ pub(crate) fn agents_over(session: &SessionSummary) -> Vec<String> {
 
 pub(crate) struct Guard {
     charge: Charge,
-    /// What it was built from: the count of changes to consents, and the settings file's time and size.
-    version: (u64, Option<(SystemTime, u64)>),
-    /// The user's, narrowed by the project's.
+    version: Version,
+    /// As the user's file and variables have them.
+    users_settings: Settings,
+    /// The same, narrowed by the project's.
     pub(crate) settings: Arc<Settings>,
     pub(crate) policy: Arc<Policy>,
     project: Vec<ProjectFile>,
@@ -91,148 +111,40 @@ pub(crate) struct Guard {
     pub(crate) acting: Vec<Persona>,
     /// What is being ignored, for the user.
     pub(crate) warnings: Vec<Problem>,
-    /// The secret values in the workspace's own `.env` files.
+    /// The secret values in the workspace's credential files, and in the settings of the user's tools.
     pub(crate) secrets: Vec<String>,
-    /// The files that those link to, which hold credentials whatever they are called.
-    pub(crate) linked_credentials: Vec<PathBuf>,
-    /// Holds the project's caches.
-    caches: PathBuf,
+    variable_files: Arc<BTreeMap<String, PathBuf>>,
+    surroundings: Surroundings,
+    /// The file that holds what the session remembers.
+    memory: Option<PathBuf>,
+    knows_fixtures: AtomicBool,
     /// Where `bwrap` is looked for.
     path: String,
     choice: OnceCell<backends::Choice>,
     survey: Mutex<Option<Survey>>,
+    aftermath: Mutex<Aftermath>,
+    toolchains: OnceLock<Vec<Entry>>,
 }
 
-impl Agent {
-    async fn guard_version(&self) -> (u64, Option<(SystemTime, u64)>) {
-        let (changes, path) =
-            (self.consent_changes.load(Ordering::Acquire), self.setup.places.settings_file());
-        (
-            changes,
-            unblock(move || path.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len())))).await,
-        )
+/// What a guard was built from: the count of changes to consents, and the time and size of each file of rules.
+#[derive(PartialEq)]
+struct Version {
+    consent_changes: u64,
+    files: Vec<(PathBuf, Option<(SystemTime, u64)>)>,
+}
+
+impl Version {
+    async fn now(agent: &Agent, files: Vec<PathBuf>) -> Self {
+        let consent_changes = agent.consent_changes.load(Ordering::Acquire);
+        let stamped = |path: PathBuf| {
+            let stamp = path.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len())));
+            (path, stamp)
+        };
+        Self { consent_changes, files: unblock(move || files.into_iter().map(stamped).collect()).await }
     }
 
-    /// `env` is the client's. `earlier` is the project's files as they were when the turn began.
-    pub(crate) async fn guard(
-        &self,
-        charge: Charge,
-        env: &Env,
-        earlier: Vec<ProjectFile>,
-    ) -> Result<Guard, Problem> {
-        let (version, mut settings) = (self.guard_version().await, self.settings(env).await?);
-        let (setup, workspace) = (&self.setup, &charge.roots[0]);
-        let origin = charge.worktree.as_ref().map_or(workspace, |it| &it.project);
-        let trusted = [setup.store.consents(origin, Consent::Trust).await?, charge.trusted.clone()].concat();
-        let grants = setup.store.consents(origin, Consent::Grant).await?;
-        // A turn can't shed the project's rules by changing the file that they came from.
-        let mut project: Vec<_> = earlier.into_iter().filter(|file| trusted.contains(&file.hash)).collect();
-        for file in self.project_files(origin, env).await {
-            project.extend(project.iter().all(|kept| kept.path != file.path).then_some(file));
-        }
-        let mut heeded = Heeded::of(&project, &trusted, settings.claude.hooks)?;
-        let (own, mut warnings) = (heeded.settings.take(), std::mem::take(&mut heeded.warnings));
-        settings.permissions.set = charge.permissions.unwrap_or(settings.permissions.set);
-        settings.sandbox.kind = charge.sandbox.unwrap_or(settings.sandbox.kind);
-        let mut layers = vec![Layer::of(Decider::UserRule, &settings)];
-        if let Some(own) = &own {
-            own.narrow(&mut settings);
-            layers.push(Layer::of(Decider::ProjectRule, &own.settings));
-        }
-        let (folders, trusted) = (self.folders(origin, env), std::mem::take(&mut heeded.agents));
-        let cast = unblock(move || Cast::all(trusted, &folders())).await;
-        let acting = personas::put_on(&charge.agents, &cast, &mut settings, &mut layers)?;
-        let strangers =
-            settings.guardrails.iter().flat_map(|it| &it.agents).filter(|it| cast.find(it).is_none());
-        warnings.extend(strangers.map(|name| {
-            ProblemKind::Settings
-                .because(format!(
-                    "a guardrail is for the agent `{name}`, and there is none of that name here"
-                ))
-                .advise("`coder agents list` shows them.")
-        }));
-
-        let homes = [env, &setup.service_env]
-            .map(|env| env.get("HOME").or(env.get("USERPROFILE")).map(PathBuf::from));
-        let key_files = settings.providers.values().filter_map(|provider| provider.key_file.as_ref());
-        let key_files = key_files.map(|path| {
-            path.strip_prefix("~")
-                .ok()
-                .zip(homes[0].as_ref())
-                .map_or(path.clone(), |(rest, home)| home.join(rest))
-        });
-        let layout = Layout {
-            roots: charge.roots.iter().map(PathBuf::from).collect(),
-            temp: charge.folder.join("tmp"),
-            own: [
-                setup.state_dir.clone(),
-                setup.sandbox_dir.clone(),
-                setup.undo_dir.clone(),
-                setup.places.settings_file(),
-            ]
-            .into_iter()
-            .chain(key_files)
-            .chain([setup.places.settings_file().with_file_name(coderd_config::mcp::FILE)])
-            .collect(),
-            ..Layout::default()
-        };
-        let policy = Policy {
-            layout,
-            layers,
-            allow: settings.permissions.allow.clone(),
-            allow_write: settings.sandbox.allow_write.clone(),
-            allow_read: settings.sandbox.allow_read.clone(),
-            grants: grants.iter().filter_map(|grant| grant.parse().ok()).collect(),
-        };
-        let (settings, folders, env) =
-            (Arc::new(settings), self.folders(workspace, env), self.with_home(env));
-        let (chosen, file, root) = (settings.clone(), setup.places.settings_file(), origin.clone());
-        let ((secrets, linked_credentials), policy, mut additions, library) = unblock(move || {
-            let (secrets, policy) =
-                (survey::dotenv_secrets(root.as_ref()), Arc::new(grounded(policy, homes)));
-            let additions = Additions::gather(&chosen, &file, &env, &root, &heeded);
-            let library = Arc::new(Library::load(folders(), heeded.skills, &policy, &chosen.skills));
-            (secrets, policy, additions, library)
-        })
-        .await;
-        for persona in &acting {
-            let missing =
-                persona.skills.iter().filter(|name| library.skills.iter().all(|it| it.name != **name));
-            warnings.extend(missing.map(|name| {
-                ProblemKind::Settings
-                    .because(format!(
-                        "the agent {} lists the skill `{name}`, and there is none of that name here",
-                        persona.name
-                    ))
-                    .advise("`coder skills list` shows them.")
-            }));
-        }
-        let is_had = |name: &String| {
-            acting.iter().all(|it| it.servers.as_ref().is_none_or(|only| only.contains(name)))
-        };
-        additions.servers.retain(|server| is_had(&server.definition.name));
-        let caches = crate::upkeep::caches_of(&setup.sandbox_dir, origin);
-        let (path, (choice, survey)) =
-            (setup.service_env.get("PATH").unwrap_or_default().to_owned(), Default::default());
-        Ok(Guard {
-            charge,
-            version,
-            settings,
-            policy,
-            project,
-            heeded: own,
-            additions,
-            library,
-            cast,
-            acting,
-            warnings,
-            secrets,
-            linked_credentials,
-            caches,
-            path,
-            choice,
-            survey,
-        })
+    async fn is_current(&self, agent: &Agent) -> bool {
+        *self == Self::now(agent, self.files.iter().map(|(path, _)| path.clone()).collect()).await
     }
 }
 
@@ -249,7 +161,21 @@ impl Guard {
 
     /// The workspace, or for a worktree the one that it was made from.
     pub(crate) fn project_root(&self) -> &str {
-        self.charge.worktree.as_ref().map_or(&self.charge.roots[0], |it| &it.project)
+        self.charge.project()
+    }
+
+    /// The files in the workspace that hold credentials, although their names don't say so.
+    pub(crate) fn secret_files(&self) -> &[PathBuf] {
+        &self.policy.layout.secret_files
+    }
+
+    /// Has no program be taken from some places from now on, by any session. Blocks.
+    pub(crate) fn note_writable(&self, places: &[PathBuf]) -> std::io::Result<()> {
+        // A guard that is for no session only answers questions, and runs nothing.
+        if self.memory.is_none() {
+            return Ok(());
+        }
+        places.iter().try_for_each(|place| self.surroundings.note_writable(place))
     }
 
     /// Whether a session in this mode may change its workspace.
@@ -270,73 +196,62 @@ impl Guard {
 }
 
 impl Session {
-    /// The guard as things stand. Settings that are broken for the moment leave the last one in place.
+    /// The guard as things stand. While the settings are broken it is built from those that were last read.
     pub(crate) async fn guard(&self, writer: &mut Writer<'_>) -> Result<Arc<Guard>, Problem> {
         let state = &writer.ledger.state;
+        let last = writer.guard.clone();
         let trusted = state
             .running
             .as_ref()
             .map(|turn| &turn.request.trusted)
-            .or(writer.guard.as_ref().map(|guard| &guard.charge.trusted));
+            .or(last.as_ref().map(|it| &it.charge.trusted));
         let charge = Charge {
             trusted: trusted.cloned().unwrap_or_default(),
             ..Charge::of(&state.summary, self.sandbox_folder())
         };
-        let (last, version) = (writer.guard.clone(), self.agent.guard_version().await);
-        if let Some(guard) = last.clone().filter(|guard| guard.charge == charge && guard.version == version) {
+        let earlier = match last {
+            Some(last) if last.charge == charge && last.version.is_current(&self.agent).await => {
+                return Ok(last);
+            }
+            Some(last) => Earlier {
+                files: last.project.clone(),
+                settings: Some(last.users_settings.clone()),
+                memory: last.memory.clone(),
+            },
+            None => Earlier { memory: Some(self.memory_file(&state.summary).await?), ..Earlier::default() },
+        };
+        let guard = Box::pin(self.agent.guard(charge, &self.environment().await.client, earlier)).await?;
+        Ok(writer.guard.insert(Arc::new(guard)).clone())
+    }
+
+    /// The same for a call. Before the first, git is asked which credential files are only a part of the project.
+    pub(crate) async fn guard_for_call(&self, writer: &mut Writer<'_>) -> Result<Arc<Guard>, Problem> {
+        let guard = self.guard(writer).await?;
+        if guard.knows_fixtures.swap(true, Ordering::Relaxed) {
             return Ok(guard);
         }
-        let earlier = last.as_ref().map(|guard| guard.project.clone()).unwrap_or_default();
-        match self.agent.guard(charge, &self.environment().await.client, earlier).await {
-            Ok(guard) => Ok(writer.guard.insert(Arc::new(guard)).clone()),
-            Err(problem) => last.ok_or(problem),
+        let (file, repository) = (guard.memory.clone(), guard.surroundings.repository.clone());
+        let note = move || {
+            Memory::update(file.as_deref(), |memory| {
+                memory.fixtures.get_or_insert_with(|| repository.fixtures());
+            })
+        };
+        let memory = unblock(note).await.map_err(|error| storage("note what guards the session", &error))?;
+        if memory.fixtures.is_none_or(|fixtures| fixtures.is_empty()) {
+            return Ok(guard);
         }
+        writer.guard = None;
+        self.guard(writer).await
     }
-}
 
-/// Adds what only the file system can say: where the credentials are, and where each path really leads. Blocks.
-fn grounded(mut policy: Policy, homes: [Option<PathBuf>; 2]) -> Policy {
-    let real = |path: &Path| resolve(path).unwrap_or_else(|_| path.to_owned());
-    let mut homes: Vec<_> =
-        homes.into_iter().flatten().filter(|home| home.is_absolute()).map(|home| real(&home)).collect();
-    homes.dedup();
-    let is_secret = |name: &str, path: &Path| {
-        let text = || String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).to_lowercase();
-        !MIXED_FILES.contains(&name)
-            || ["auth", "password", "token", "secret"].iter().any(|word| text().contains(word))
-    };
-    let credentials =
-        homes.iter().flat_map(|home| HOME_CREDENTIALS.iter().map(move |name| (*name, home.join(name))));
-    policy.layout.credentials =
-        credentials.filter(|(name, path)| is_secret(name, path)).map(|(_, path)| path).collect();
-    policy.layout.home = homes.first().cloned().unwrap_or_else(|| "/nonexistent".into());
-    policy.layout.own = policy.layout.own.iter().map(|path| real(path)).collect();
-
-    let layout = policy.layout.clone();
-    let twin = |rule: &Rule, follows_inside: bool| {
-        let (fixed, rest) = profile::split_pattern(&layout.anchor(&rule.pattern));
-        let is_path = matches!(
-            rule.kind,
-            RuleKind::Read | RuleKind::Write | RuleKind::Credential | RuleKind::Irreversible
-        );
-        // A link in the workspace may be a command's doing, so what allows is never widened by one.
-        let may_follow = follows_inside || layout.roots.iter().all(|root| !fixed.starts_with(root));
-        let resolved =
-            Some(&fixed).filter(|_| is_path && may_follow).map(|it| real(it)).filter(|it| *it != fixed)?;
-        Rule::new(rule.kind, &(glob::Pattern::escape(resolved.to_str()?) + &rest)).ok()
-    };
-    let Policy { layers, allow, allow_write, allow_read, grants, .. } = &mut policy;
-    let restricting =
-        layers.iter_mut().flat_map(|layer| [&mut layer.deny, &mut layer.ask]).map(|rules| (rules, true));
-    for (rules, follows_inside) in
-        restricting.chain([allow, allow_write, allow_read, grants].map(|rules| (rules, false)))
-    {
-        rules.extend(rules.iter().filter_map(|rule| twin(rule, follows_inside)).collect::<Vec<_>>());
+    /// A subagent remembers with the session at the top, since it would otherwise begin after that one's commands.
+    async fn memory_file(&self, summary: &SessionSummary) -> Result<PathBuf, Problem> {
+        let mut top = summary.clone();
+        while let Some(parent) = top.parent_id()
+            && let Some(above) = self.agent.store_of(parent).summary(parent).await?
+        {
+            top = above;
+        }
+        Ok(self.dir.with_file_name(top.session_id.as_str()).join(memory::FILE))
     }
-    let hidden = layout.credentials.iter().filter(|path| policy.hides(path, true));
-    let linked: Vec<_> = hidden
-        .filter_map(|path| path.canonicalize().ok().filter(|real| real != path && !real.starts_with("/dev")))
-        .collect();
-    policy.layout.credentials.extend(linked);
-    policy
 }

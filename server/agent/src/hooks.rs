@@ -1,8 +1,9 @@
-//! The user's hooks: commands that run on events, outside the sandbox, and speak Claude Code's dialect.
+//! The user's hooks: commands that run on events, and speak Claude Code's dialect.
 
 mod course;
 mod dialect;
 mod occasion;
+mod placement;
 mod process;
 mod said;
 mod transcript;
@@ -42,7 +43,8 @@ pub(crate) struct Hooks {
     /// For a subagent, its parent and its agent.
     delegated: Option<(SessionId, String)>,
     cwd: String,
-    env: BTreeMap<String, String>,
+    env: Arc<BTreeMap<String, String>>,
+    guard: Arc<Guard>,
     masker: Masker,
     mode: Mutex<Mode>,
     visit: Arc<Visit>,
@@ -66,7 +68,7 @@ impl Session {
     pub(crate) fn hooks(
         &self,
         summary: &SessionSummary,
-        guard: &Guard,
+        guard: &Arc<Guard>,
         environment: &Environment,
         secrets: &[String],
     ) -> Option<Arc<Hooks>> {
@@ -76,7 +78,7 @@ impl Session {
         }
         let visit = latest.as_ref().map(|it| it.visit.clone()).unwrap_or_else(|| {
             let (folder, (runs, has_begun, transcribed)) =
-                (self.agent.setup.scratch_dir.join(random_id()), Default::default());
+                (self.agent.setup.passing_sandbox_dir().join(random_id()), Default::default());
             let (id, store, shell) = (self.id.clone(), self.store.clone(), self.agent.own_shell().0);
             Arc::new(Visit { id, store, shell, folder, runs, has_begun, transcribed })
         });
@@ -90,7 +92,8 @@ impl Session {
             limits: (timeouts.hook, timeouts.hook_event),
             delegated: summary.parent_id().cloned().zip(summary.agent.clone()),
             cwd: summary.cwd.clone(),
-            env,
+            env: Arc::new(env),
+            guard: guard.clone(),
             masker: Masker::new(secrets.iter().chain(&guard.secrets).cloned()),
             mode: Mutex::new(summary.mode),
             visit,
@@ -150,8 +153,13 @@ impl Hooks {
         let mut found = Vec::<&(Origin, Hook)>::new();
         for entry @ (_, hook) in self.all.iter().filter(|(_, hook)| hook.event == event) {
             let matches = subjects.is_empty() || subjects.iter().any(|it| hook.matcher.matches(it));
-            found
-                .extend((matches && found.iter().all(|(_, it)| it.command != hook.command)).then_some(entry));
+            found.extend(
+                (matches
+                    && found
+                        .iter()
+                        .all(|(_, it)| (&it.command, &it.condition) != (&hook.command, &hook.condition)))
+                .then_some(entry),
+            );
         }
         found
     }
@@ -250,8 +258,15 @@ impl Hooks {
                 said.warn(hook, &format!("was not run: the event's {} s were used up", budget.as_secs_f64()));
                 continue;
             }
-            let ran = self.execute(&hook.command, occasion.fields.to_string(), limit, cancel).await?;
-            said.hear(*origin, hook, ran, &mut occasion, &self.masker);
+            let ran = match self.meets_condition(hook, &occasion) {
+                Ok(true) => self.execute(*origin, hook, occasion.fields.to_string(), limit, cancel).await?,
+                Ok(false) => continue,
+                Err(why) => Err(why),
+            };
+            match ran {
+                Ok(ran) => said.hear(*origin, hook, ran, &mut occasion, &self.masker),
+                Err(why) => said.miss(hook, &format!("was not run, since {why}")),
+            }
             if said.is_final() {
                 break;
             }

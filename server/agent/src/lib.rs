@@ -21,6 +21,7 @@ mod knowledge;
 mod landing;
 mod ledger;
 mod live;
+mod masking;
 mod models;
 mod neighbours;
 mod prompt;
@@ -147,6 +148,8 @@ impl Agent {
     /// An agent with no session loaded.
     pub fn new(setup: Setup) -> Arc<Self> {
         let Setup { supervisor, run_tag, scratch_dir, state_dir, store, .. } = &setup;
+        let own = [setup.sandbox_dir.clone(), setup.places.worktrees_dir().to_owned()];
+        coderd_exec::programs::set_up(state_dir.join("writable-places"), own);
         let toolbox = Toolbox::new(
             supervisor.clone(),
             run_tag.clone(),
@@ -186,6 +189,11 @@ impl Agent {
             stopping: CancellationToken::new(),
             halting: CancellationToken::new(),
         })
+    }
+
+    /// The daemon's own `PATH`, less the folders that a session could write. Blocks.
+    pub fn program_path(&self) -> String {
+        coderd_exec::programs::safe_path(self.setup.service_env.get("PATH"))
     }
 
     /// The daemon's connection pools.

@@ -18,6 +18,7 @@ pub(crate) const SUMMARY: &str = include_str!("../prompts/summary.md");
 const FOR_SUBAGENTS: &str = "\nYour task comes from another agent, which gets only your last reply. Keep that short, and make it \
                              stand alone: the answer or result first, then paths and evidence.\n";
 const AGENT_INDEX_CHARS: usize = 300;
+const MAX_WITHHELD_CHARS: usize = 400;
 const MAX_INSTRUCTION_BYTES: usize = 32 << 10;
 /// What a small model's first request has room for.
 const MAX_SMALL_INSTRUCTION_BYTES: usize = 800;
@@ -73,6 +74,16 @@ pub(crate) fn prefix(
         system += "\nFollow the project's instructions below. Where they differ, the later file wins.\n";
     }
     Prefix { system: system + &Section::show(&sections, room), tools }
+}
+
+/// Names the secret variables that commands don't get unasked.
+pub(crate) fn withheld<'n>(names: impl Iterator<Item = &'n String>) -> String {
+    let names = text::one_line(&names.map(String::as_str).collect::<Vec<_>>().join(", "), MAX_WITHHELD_CHARS);
+    if names.is_empty() {
+        names
+    } else {
+        format!("\nSecret variables, which a command gets only if its `env` asks for them: {names}\n")
+    }
 }
 
 /// The latest facts that fit, and word of any others.

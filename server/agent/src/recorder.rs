@@ -3,7 +3,7 @@
 mod recording;
 pub(crate) mod unlogged;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use coderd_config::Settings;
 use coderd_history::{Gap, Interceptions, Keeper, Scope};
 use coderd_protocol::event::{Access, Keeping, SandboxKind};
-use coderd_protocol::{CallId, Problem, SessionSummary};
+use coderd_protocol::{CallId, Problem};
 use coderd_store::{Contents, Limits};
 use coderd_tools::Sandbox;
 use parking_lot::Mutex;
@@ -101,8 +101,8 @@ impl Session {
             self.agent.contents.set_limits(limits(&guard.settings));
         }
         let summary = &writer.ledger.state.summary;
-        let keeper = self.keeper(summary).await;
-        for path in guard.iter().flat_map(|guard| &guard.linked_credentials) {
+        let keeper = self.keeper().await;
+        for path in guard.iter().flat_map(|guard| guard.secret_files()) {
             keeper.note_credential_path(path);
         }
         let workspace = PathBuf::from(&summary.workspace);
@@ -131,7 +131,7 @@ impl Session {
     }
 
     /// What keeps files for one turn, or for one undo.
-    pub(crate) async fn keeper(&self, summary: &SessionSummary) -> Keeper {
+    pub(crate) async fn keeper(&self) -> Keeper {
         let setup = &self.agent.setup;
         let environment = self.environment().await;
         let home_of = |env: &coderd_protocol::Env| {
@@ -140,20 +140,8 @@ impl Session {
         let homes = [&environment.client, &setup.service_env].map(home_of);
         let homes = unblock(move || homes.map(|home| coderd_workspace::resolve(&home).unwrap_or(home))).await;
 
-        // Git runs outside the sandbox, so it is never one that a command could have written.
-        let writable: Vec<_> =
-            [&summary.workspace].into_iter().chain(&summary.add_dirs).map(Path::new).collect();
-        let is_safe = |folder: &PathBuf| {
-            folder.is_absolute()
-                && !folder.starts_with(&setup.sandbox_dir)
-                && !writable.iter().any(|root| root.parent().is_some() && folder.starts_with(root))
-        };
-        let path = environment.client.get("PATH").or(setup.service_env.get("PATH")).unwrap_or_default();
-        let folders = std::env::split_paths(path).filter(is_safe).chain(["/usr/bin".into()]);
-        let path = std::env::join_paths(folders).unwrap_or_default().to_string_lossy().into_owned();
         let mut git_env = environment.for_commands();
         git_env.retain(|name, _| GIT_VARIABLES.iter().any(|wanted| name.eq_ignore_ascii_case(wanted)));
-        git_env.insert("PATH".to_owned(), path);
 
         let holder =
             if self.is_ephemeral { None } else { Some(self.agent.contents.holder(self.id.as_str())) };
@@ -222,7 +210,8 @@ pub(crate) async fn record_unreported(writer: &mut Writer<'_>) -> Result<(), Pro
 }
 
 /// What git needs in order to find the user's settings.
-const GIT_VARIABLES: &[&str] = &["HOME", "USERPROFILE", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "SYSTEMROOT"];
+const GIT_VARIABLES: &[&str] =
+    &["PATH", "HOME", "USERPROFILE", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "SYSTEMROOT"];
 
 /// The folders that are not inside another.
 fn outermost(folders: Vec<PathBuf>) -> Vec<PathBuf> {

@@ -50,6 +50,14 @@ impl Anchor {
     }
 }
 
+/// Whether another folder has taken the name of the one that a session worked in.
+pub(crate) async fn is_replaced(session: &Session, summary: &SessionSummary) -> Result<bool, Problem> {
+    let noted = session.store.folder_of(session.id.clone()).await?;
+    let folder = PathBuf::from(summary.project());
+    let now = unblock(move || identity(&folder)).await;
+    Ok(noted.is_some() && now.is_some() && noted != now)
+}
+
 /// Notes which folder is at a workspace's path, so that its sessions know it again under another name. `id` is one that
 /// works there now, whichever folder it had before.
 pub(crate) async fn remember(store: Store, workspace: String, id: Option<SessionId>) {
@@ -135,11 +143,11 @@ pub(crate) async fn move_to(session: &Arc<Session>, project: &str) -> Result<(),
     let old = moved.from.clone();
     writer.commit(Batch::new(None).answering(None).with(moved)).await?;
     writer.recorder = None;
+    worktrees::reconnect(&writer.ledger.state.summary).await;
+    remember(session.store.clone(), project.to_owned(), Some(session.id.clone())).await;
     if let Err(problem) = session.finish_stranded_undo(&mut writer).await {
         tracing::warn!("{}", problem.message);
     }
-    worktrees::reconnect(&writer.ledger.state.summary).await;
-    remember(session.store.clone(), project.to_owned(), Some(session.id.clone())).await;
     // The snapshot that was taken under the old name is of no use now.
     let _ = upkeep::erase_snapshots(&session.agent, vec![old]).await;
     Ok(())

@@ -20,6 +20,7 @@ mod rehearsal;
 mod sessions;
 mod setup;
 mod team;
+mod trust;
 mod validity;
 mod voice;
 

@@ -7,7 +7,7 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 use coderd_tools::Servers;
 
 use crate::Agent;
-use crate::guard::Guard;
+use crate::guard::{Guard, scripts_of};
 
 impl Guard {
     pub(crate) fn spec(&self, definition: Definition, origin: Origin, env: &Env, session: &str) -> Spec {
@@ -28,6 +28,8 @@ impl Agent {
         let mut warnings = Vec::new();
         let mut lease = |server: &crate::guard::additions::Server| {
             let mut spec = guard.spec(server.definition.clone(), server.origin, env, session);
+            let (definition, root) = (server.definition.clone(), guard.policy.layout.roots[0].clone());
+            spec.tie_to(server.scripts.clone(), move || scripts_of(&definition, &root));
             let mut warn = |what: &str| {
                 let warning = ProblemKind::Settings
                     .because(format!("the MCP server {} {what}", server.definition.name));

@@ -46,6 +46,8 @@ pub(crate) struct Loaded {
     pub(crate) is_stale: bool,
     pub(crate) backend: Arc<Backend>,
     pub(crate) guard: Option<Arc<Guard>>,
+    /// The secret values that its latest turn has met, beside its client's variables and those of its guard.
+    pub(crate) secrets: Vec<String>,
     pub(crate) recorder: Option<Arc<Recorder>>,
     /// The recordings of commands that have left processes running.
     pub(crate) jobs: Vec<Arc<Recording>>,
@@ -203,6 +205,7 @@ impl Session {
             is_stale: false,
             backend,
             guard: None,
+            secrets: Vec::new(),
             recorder: None,
             jobs: Vec::new(),
             has_driver: false,

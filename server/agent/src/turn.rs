@@ -191,7 +191,8 @@ impl Turn {
         Batch::new(Some(&self.open.turn_id))
     }
 
-    async fn commit(&mut self, writer: &mut Writer<'_>, batch: Batch) -> Result<(), Problem> {
+    async fn commit(&mut self, writer: &mut Writer<'_>, mut batch: Batch) -> Result<(), Problem> {
+        writer.mask(&mut batch);
         // A picture's blob was stored with its submission, so the transcript is built again from the store.
         let needs_rebuild = |data: &EventData| match data {
             EventData::Message(message) => message.images.is_some(),

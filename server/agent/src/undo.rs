@@ -9,7 +9,7 @@ use coderd_protocol::event::{SessionRewound, UndoFinished, UndoStarted};
 use coderd_protocol::{BlobId, EventData, Problem, ProblemKind, TurnId};
 use coderd_store::{Durability, Receipt};
 
-use crate::relocation::Anchor;
+use crate::relocation::{self, Anchor};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{context, unblock};
@@ -61,11 +61,19 @@ impl Session {
             return Err(ProblemKind::InvalidParams
                 .because("an ephemeral session keeps no history, and so has nothing to undo"));
         }
-        let keeper = Arc::new(self.keeper(&self.summary().await?).await);
+        let summary = self.summary().await?;
+        let keeper = Arc::new(self.keeper().await);
         let shared = keeper.clone();
         let (reversal, picked) =
             unblock(move || (Reversal::of(&picked, &shared, is_confirmed), picked)).await;
-        let reversal = reversal?;
+        let mut reversal = reversal?;
+        if relocation::is_replaced(self, &summary).await? {
+            reversal.needs_confirmation = true;
+            reversal.left.push(format!(
+                "the folder that the session worked in, since {} is another now. If it was moved, undo there",
+                summary.project()
+            ));
+        }
         if !reversal.expired.is_empty() {
             let damage = self.agent.contents.take_damage();
             return Err(expired(&reversal.expired, damage));
@@ -107,12 +115,14 @@ impl Session {
     /// Finishes the undo that the log has begun, if there is one. The inner error is why it was taken back instead.
     pub(crate) async fn finish_undo(&self, writer: &mut Writer<'_>) -> Result<Result<(), Problem>, Problem> {
         let Some(started) = &writer.ledger.state.undoing else { return Ok(Ok(())) };
-        if let Err(problem) = Anchor::default().check(&writer.ledger.state.summary).await {
+        let summary = &writer.ledger.state.summary;
+        if Anchor::default().check(summary).await.is_err() || relocation::is_replaced(self, summary).await? {
+            let problem = ProblemKind::NotFound.because("an undo is unfinished, and its workspace has moved");
             writer.commit(Batch::new(None).with(UndoFinished::new(false).stranded(true))).await?;
             return Ok(Err(problem));
         }
         let plan = self.plan(&started.plan).await.unwrap_or_default();
-        let keeper = Arc::new(self.keeper(&writer.ledger.state.summary).await);
+        let keeper = Arc::new(self.keeper().await);
         self.write_plan(writer, plan, keeper, None).await
     }
 
@@ -165,7 +175,7 @@ async fn log_start(
 ) -> Result<(), Problem> {
     let mut batch = Batch::new(turn);
     batch.durability = Durability::FullDisk;
-    let blob = batch.blob(serde_json::to_string(plan).map_err(coderd_store::Error::from)?);
+    let blob = batch.exact_blob(serde_json::to_string(plan).map_err(coderd_store::Error::from)?);
     let in_patch = plan.steps.iter().filter(|step| step.is_source());
     let changes: Vec<_> = in_patch.take(MAX_LOGGED_CHANGES).cloned().collect();
     writer.commit(batch.with(UndoStarted::new(changes, blob).redoes(redoes))).await.map(drop)

@@ -3,13 +3,14 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use coderd_config::Masker;
 use coderd_protocol::event::Diff;
 use coderd_protocol::{BlobId, Event, EventData, Problem, SessionStatus, TurnId, text};
 use coderd_store::{Commit, Durability, Receipt};
 use tokio::sync::MutexGuard;
 
 use crate::session::{Loaded, Session};
-use crate::{Notice, driver, now};
+use crate::{Notice, driver, masking, now};
 
 /// A longer diff goes in a blob.
 const MAX_INLINE_DIFF: usize = 32 << 10;
@@ -23,12 +24,24 @@ pub(crate) struct Batch {
     pub(crate) blobs: Vec<(BlobId, String)>,
     pub(crate) durability: Durability,
     receipt: Option<Receipt>,
+    /// The blobs that must stay exactly as they are.
+    exact_blobs: Vec<BlobId>,
+    is_masked: bool,
 }
 
 impl Batch {
     pub(crate) fn new(turn_id: Option<&TurnId>) -> Self {
         let (turn_id, durability) = (turn_id.cloned(), Durability::Crash);
-        Self { turn_id, at: now(), events: Vec::new(), blobs: Vec::new(), durability, receipt: None }
+        Self {
+            turn_id,
+            at: now(),
+            events: Vec::new(),
+            blobs: Vec::new(),
+            durability,
+            receipt: None,
+            exact_blobs: Vec::new(),
+            is_masked: false,
+        }
     }
 
     pub(crate) fn push(&mut self, data: impl Into<EventData>) {
@@ -48,6 +61,13 @@ impl Batch {
     pub(crate) fn blob(&mut self, text: String) -> BlobId {
         let id = BlobId::from(coderd_store::digest(text.as_bytes()));
         self.blobs.push((id.clone(), text));
+        id
+    }
+
+    /// One that is not masked, since it is no text for a model to read: a picture, a plan, or a provider's own form of a reply.
+    pub(crate) fn exact_blob(&mut self, text: String) -> BlobId {
+        let id = self.blob(text);
+        self.exact_blobs.push(id.clone());
         id
     }
 
@@ -82,6 +102,24 @@ impl<'s> Writer<'s> {
         format!("{}-{}", self.session.id, self.next_seq(batch))
     }
 
+    /// Masks the session's secrets in a batch. Every batch is masked before it is stored.
+    pub(crate) fn mask(&self, batch: &mut Batch) {
+        let is_exact = batch.blobs.len() == batch.exact_blobs.len()
+            && batch.events.iter().all(|(_, it)| masking::is_exact(it));
+        if std::mem::replace(&mut batch.is_masked, true) || is_exact {
+            return;
+        }
+        let of_guard = self.guard.iter().flat_map(|guard| &guard.secrets);
+        let of_client = self.session.agent.vault.secrets(&self.session.id);
+        let masker = Masker::new(self.secrets.iter().chain(of_guard).cloned().chain(of_client));
+        for (_, data) in &mut batch.events {
+            masking::mask_event(data, &masker);
+        }
+        for (_, text) in batch.blobs.iter_mut().filter(|(id, _)| !batch.exact_blobs.contains(id)) {
+            masking::mask_blob(text, &masker);
+        }
+    }
+
     /// Stores a batch, and then publishes it.
     pub(crate) async fn commit(&mut self, batch: Batch) -> Result<Vec<Event>, Problem> {
         self.commit_after(Vec::new(), batch).await
@@ -91,8 +129,9 @@ impl<'s> Writer<'s> {
     pub(crate) async fn commit_after(
         &mut self,
         copied: Vec<Event>,
-        batch: Batch,
+        mut batch: Batch,
     ) -> Result<Vec<Event>, Problem> {
+        self.mask(&mut batch);
         let Batch { at, events: drafts, blobs, durability, receipt, .. } = batch;
         let (session, mut events, mut spent) = (self.session, copied, Vec::new());
         let (was, is_copy) = (self.ledger.state.summary.status, !events.is_empty());

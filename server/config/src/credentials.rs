@@ -62,7 +62,11 @@ impl Credentials {
     /// Stores a key with its origin or, with `None`, removes it. Blocks.
     pub fn set(state_dir: &Path, provider: &str, key: Option<(String, String)>) -> Result<(), Problem> {
         let path = state_dir.join(FILE);
-        let _alone = edit::lock(&path);
+        // The daemon holds the lock on the folder itself.
+        let _alone = edit::make_folder(&path).and_then(|()| {
+            let lock = std::fs::File::create(path.with_extension("lock"))?;
+            lock.lock().map(|()| lock)
+        });
         let mut keys = Self::load(state_dir)?.keys;
         match key {
             Some((key, origin)) => keys.insert(provider.to_owned(), Stored { origin, key }),

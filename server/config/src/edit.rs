@@ -13,12 +13,12 @@ use crate::{Settings, layers};
 const GONE: &str = "\u{e000}removed\u{e000}";
 
 /// Keeps other processes from editing a file, where its folder can be locked.
-pub(crate) fn lock(path: &Path) -> Option<std::fs::File> {
+fn lock(path: &Path) -> Option<std::fs::File> {
     make_folder(path).ok()?;
     std::fs::File::open(path.parent()?).ok().filter(|it| it.lock().is_ok())
 }
 
-fn make_folder(file: &Path) -> std::io::Result<()> {
+pub(crate) fn make_folder(file: &Path) -> std::io::Result<()> {
     let mut folders = std::fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
@@ -27,6 +27,31 @@ fn make_folder(file: &Path) -> std::io::Result<()> {
 
 /// Sets a key or, with `None`, removes it. A value that can't be used is refused, and nothing is written. Blocks.
 pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
+    set_minding_address(path, key, value, |_| None)
+}
+
+/// The same, but `model.base_url` is removed if the change would give it to another provider. `owner` says whose it is.
+pub fn set_minding_address(
+    path: &Path,
+    key: &str,
+    value: Option<&str>,
+    owner: fn(&Settings) -> Option<String>,
+) -> Result<(), Problem> {
+    let _alone = lock(path);
+    let before = layers::read(path)?;
+    let mut after = edited(path, &before, key, value)?;
+    let owner_in = |bytes: &[u8]| owner(&parse::<Settings>(bytes).ok()?);
+    if let (Some(old), Some(new)) = (owner_in(&before), owner_in(&after))
+        && old != new
+        && value.is_some()
+    {
+        after = edited(path, &after, "model.base_url", None)?;
+    }
+    replace(path, &after)
+}
+
+/// A file's bytes with one key changed.
+fn edited(path: &Path, bytes: &[u8], key: &str, value: Option<&str>) -> Result<Vec<u8>, Problem> {
     let parsed = Key::parse(key).unwrap_or_default();
     let parts: Vec<_> = parsed.iter().map(Key::get).collect();
     let unknown = || {
@@ -36,10 +61,8 @@ pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
             .because(format!("there is no setting `{key}`"))
             .advise(advice.unwrap_or("`coder config show` lists them.".to_owned()))
     };
-    let _alone = lock(path);
-    let bytes = layers::read(path)?;
-    parse::<toml::Table>(&bytes).map_err(|cause| broken(path, &cause))?;
-    let (text, encoding, _) = encoding_rs::UTF_8.decode(&bytes);
+    parse::<toml::Table>(bytes).map_err(|cause| broken(path, &cause))?;
+    let (text, encoding, _) = encoding_rs::UTF_8.decode(bytes);
     let mut document: DocumentMut = text
         .replace("\r\n", "\n")
         .replace('\r', "\n")
@@ -79,14 +102,14 @@ pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
     let new: String =
         document.to_string().split_inclusive('\n').filter(|line| !line.contains(GONE)).collect();
     if let Some(cause) = parse::<Settings>(new.as_bytes()).err().filter(|_| value.is_some()) {
-        return Err(match parse::<Settings>(&bytes) {
+        return Err(match parse::<Settings>(bytes) {
             Ok(_) => ProblemKind::InvalidParams
                 .because(format!("{key}: {}", cause.split_once(": ").unwrap_or_default().1)),
             Err(_) => broken(path, &cause),
         });
     }
     let new = if text.contains("\r\n") { new.replace('\n', "\r\n") } else { new };
-    let bytes: Vec<u8> = match encoding.name() {
+    Ok(match encoding.name() {
         "UTF-16LE" => format!("\u{feff}{new}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         "UTF-16BE" => format!("\u{feff}{new}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
         _ => [
@@ -94,8 +117,7 @@ pub fn set(path: &Path, key: &str, value: Option<&str>) -> Result<(), Problem> {
             new.as_bytes(),
         ]
         .concat(),
-    };
-    replace(path, &bytes)
+    })
 }
 
 /// Adds to the list at a key, and keeps what that holds as it was written. Blocks.

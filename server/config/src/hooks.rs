@@ -24,6 +24,15 @@ pub struct Hook {
     /// In seconds.
     #[serde(default, deserialize_with = "some_seconds")]
     pub timeout: Option<f64>,
+    /// One of Claude Code's permission rules: the calls that it is limited to.
+    #[serde(skip)]
+    pub condition: Option<String>,
+    /// Why it can't be run, if it guards calls. They ask instead.
+    #[serde(skip)]
+    pub obstacle: Option<String>,
+    /// For a project's, the digest of the scripts that it ran when it was read.
+    #[serde(skip)]
+    pub scripts: String,
 }
 
 pub(crate) fn some_seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Option<f64>, D::Error> {
@@ -36,11 +45,19 @@ impl Hook {
         self.timeout.map(Duration::from_secs_f64)
     }
 
+    /// Whether it can keep a call from running.
+    pub fn is_guard(&self) -> bool {
+        self.event == HookEvent::PreToolUse
+    }
+
     /// What trusting it would do.
     pub fn effect(&self) -> String {
         let only =
             if self.matcher.text.is_empty() { String::new() } else { format!(" ({})", self.matcher.text) };
-        format!("Runs, outside the sandbox, on {}{only}: {}", self.event, self.command)
+        match &self.obstacle {
+            Some(why) => format!("Asks before calls{only}, in the place of a hook that can't be run: {why}"),
+            None => format!("Runs, in the sandbox, on {}{only}: {}", self.event, self.command),
+        }
     }
 }
 

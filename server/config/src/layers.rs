@@ -12,7 +12,7 @@ use toml::{Table, Value};
 
 use crate::keys::{self, ANY, KEYS};
 use crate::values::{broken, explain, parse};
-use crate::{Project, Settings};
+use crate::{Masker, Project, Settings};
 
 /// Shorter names for the variables that are used most.
 const SHORT: &[(&str, &str)] = &[
@@ -25,10 +25,13 @@ const SHORT: &[(&str, &str)] = &[
 /// These are the daemon's, and no one session's.
 const SHARED: &[&str] = &["notify.", "limits.concurrent_turns", "database_url", "team.", "gateway."];
 /// These may hold a password, and are never shown.
-const SECRET: &[&str] = &["database_url", "traces.headers."];
+const SECRET: &[&str] = &["database_url", "traces.headers.", "notify.webhook"];
 /// The one in a URL, such as a proxy's.
 static PASSWORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(://[^/:@"'\s]*:)[^/"'\s]*@"#).expect("it is valid"));
+/// One in a command, such as a hook's.
+static HEADER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"((?:Bearer|Basic) )[^\s"'$\\]+"#).expect("it is valid"));
 /// These are about the programs themselves.
 const NO_SETTINGS: &[&str] = &["CODERD_HOME", "CODERD_API_KEY", "CODERD_LOG"];
 
@@ -80,6 +83,19 @@ fn overrides(env: &Env) -> impl Iterator<Item = (&str, &'static str, Value)> {
     })
 }
 
+/// A setting's value, without any secret in it.
+fn shown(name: &str, value: &Value, masker: &Masker) -> String {
+    if SECRET.iter().any(|it| name.starts_with(it)) {
+        return "\"(hidden)\"".to_owned();
+    }
+    let mut text = PASSWORD.replace_all(&value.to_string(), "$1(hidden)@").into_owned();
+    text = HEADER.replace_all(&text, "$1(hidden)").into_owned();
+    for password in crate::secrets::passwords_in(&text.replace(['"', '\''], " ")) {
+        text = text.replace(&format!("={password}"), "=(hidden)");
+    }
+    masker.mask(&text).into_owned()
+}
+
 impl Settings {
     /// The user's file, under a client's variables. Blocks.
     pub fn load(path: &Path, env: &Env) -> Result<Self, Problem> {
@@ -118,17 +134,12 @@ impl Settings {
         project.inspect(|project| project.narrow(&mut settings));
         let (after, given) =
             (Table::try_from(&settings).unwrap_or_default(), overrides(env).collect::<Vec<_>>());
+        let secrets = env.iter().filter(|(name, value)| crate::is_secret(name, value));
+        let masker = Masker::new(secrets.map(|(_, value)| value.to_owned()));
         let mut entries = Vec::new();
         for key in KEYS.iter() {
             let mut add = |name: &str, origin, value: Option<&Value>| {
-                let is_secret = SECRET.iter().any(|it| name.starts_with(it));
-                let value = value.map(|it| {
-                    if is_secret {
-                        "\"(hidden)\"".to_owned()
-                    } else {
-                        PASSWORD.replace_all(&it.to_string(), "$1(hidden)@").into_owned()
-                    }
-                });
+                let value = value.map(|value| shown(name, value, &masker));
                 entries.push(ConfigEntry::new(name, origin, &key.description).value(value))
             };
             if let Some((section, rest)) = key.name.split_once(&format!(".{ANY}")) {

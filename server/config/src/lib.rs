@@ -18,6 +18,7 @@ mod models;
 mod overrides;
 mod permissions;
 mod project;
+pub mod registries;
 mod rule;
 mod secrets;
 mod senses;
@@ -28,7 +29,7 @@ mod undo;
 mod values;
 
 pub use credentials::Credentials;
-pub use edit::{append, replace, set};
+pub use edit::{append, replace, set, set_minding_address};
 pub use elsewhere::{
     ContainerSettings, GatewaySettings, LauncherSettings, SshSettings, TeamSettings, TraceSettings,
 };
@@ -42,7 +43,7 @@ pub use overrides::Overrides;
 pub use permissions::{Permissions, Sandbox};
 pub use project::Project;
 pub use rule::{Rule, RuleKind};
-pub use secrets::{dotenv_secrets, is_secret};
+pub use secrets::{is_harmless, is_secret, secrets_in, settings_in};
 pub use senses::{DesktopSettings, VoiceSettings};
 pub use settings::{CheckSettings, Limits, Notify, Requests, Settings, Timeouts, Verify};
 pub use team::{AgentSettings, WorktreeSettings};

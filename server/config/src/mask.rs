@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use memchr::memmem;
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 /// How each kind of token starts, and the least that follows.
@@ -21,18 +22,64 @@ const KEY_CLOSES: &[u8] = b"-----END ";
 /// The most that is held back from a stream, in case it is the start of a secret.
 const MAX_HELD: usize = 16 << 10;
 
+/// Passwords that everyone knows. To mask one would only hide the code that has the word.
+#[rustfmt::skip]
+const PLACEHOLDERS: &[&str] = &[
+    "postgres", "postgresql", "mysql", "mariadb", "redis", "mongo", "mongodb", "rabbitmq", "minioadmin", "guest", "root", "admin",
+    "administrator", "user", "pass", "passwd", "password", "secret", "token", "test", "testing", "example", "changeme", "default",
+    "development", "local", "localhost", "none", "dummy", "placeholder", "required", "string", "todo", "xxxx", "1234", "12345",
+];
+/// A shorter value is not masked at all.
+const MIN_BYTES: usize = 4;
+
 /// Knows some secrets by their value, and others by their shape.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Masker {
     known: Vec<String>,
 }
 
+/// Whether a text has a token of a well-known shape.
+pub(crate) fn has_token(text: &str) -> bool {
+    text.len() >= 20 && !token_places(text.as_bytes()).is_empty()
+}
+
 impl Masker {
-    /// Short values, words and paths are left out: masking `postgres` everywhere would hide the code.
+    /// Each line of a value counts by itself, and so does a password inside it. Paths and well-known passwords are left out.
     pub fn new(values: impl IntoIterator<Item = String>) -> Self {
-        let mut known: Vec<_> = values.into_iter().map(|value| value.trim().to_owned()).collect();
-        known.retain(|value| is_distinctive(value.as_bytes()) && !std::path::Path::new(value).is_absolute());
+        let mut known = Vec::new();
+        for value in values {
+            known.extend(crate::secrets::passwords_in(&value).into_iter().map(str::to_owned));
+            let lines = value.trim().lines().filter(|line| line.len() >= 8 || *line == value.trim());
+            known.extend(lines.map(str::to_owned));
+        }
+        known.retain(|value| {
+            let is_placeholder = PLACEHOLDERS.iter().any(|it| value.eq_ignore_ascii_case(it));
+            value.len() >= MIN_BYTES && !is_placeholder && !std::path::Path::new(value).is_absolute()
+        });
+        known.sort();
+        known.dedup();
         Self { known }
+    }
+
+    /// Masks each string in some JSON, and says whether any had a secret.
+    pub fn mask_strings(&self, value: &mut Value) -> bool {
+        let inner: Vec<_> = match value {
+            Value::String(text) if text.len() >= MIN_BYTES => {
+                let Cow::Owned(masked) = self.mask(text) else { return false };
+                *text = masked;
+                return true;
+            }
+            Value::Array(all) => all.iter_mut().collect(),
+            Value::Object(all) => all.values_mut().collect(),
+            _ => return false,
+        };
+        inner.into_iter().fold(false, |had_one, value| self.mask_strings(value) || had_one)
+    }
+
+    /// A person's own words, with a mask for each secret that is known by its value. Any other they have given on purpose.
+    pub fn mask_known(&self, text: &str) -> String {
+        String::from_utf8_lossy(&with_masks(text.as_bytes(), joined(self.known_places(text.as_bytes()))))
+            .into_owned()
     }
 
     /// The text with a mask for each secret. Lines stay where they are.
@@ -76,34 +123,23 @@ impl Masker {
     }
 
     fn mask_bytes<'t>(&self, bytes: &'t [u8]) -> Cow<'t, [u8]> {
-        let (mut masked, mut done) = (Vec::new(), 0);
-        for place in self.find(bytes) {
-            masked.extend_from_slice(&bytes[done..place.start]);
-            done = place.end;
-            masked.extend_from_slice(mask_of(&bytes[place]).as_bytes());
+        with_masks(bytes, self.find(bytes))
+    }
+
+    fn known_places(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        let mut places = Vec::new();
+        for value in &self.known {
+            let found = memmem::find_iter(bytes, value).map(|start| start..start + value.len());
+            places
+                .extend(found.filter(|place| is_distinctive(value.as_bytes()) || stands_alone(bytes, place)));
         }
-        if done == 0 { bytes.into() } else { [&masked, &bytes[done..]].concat().into() }
+        places
     }
 
     /// The places of the secrets, in order and apart.
     fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        let mut places = Vec::new();
-        for line in self.known.iter().flat_map(|value| value.lines()).filter(|line| line.len() >= 8) {
-            places.extend(memmem::find_iter(bytes, line).map(|start| start..start + line.len()));
-        }
-        for (opening, least) in SHAPES {
-            let mut scanned = 0;
-            for start in memmem::find_iter(bytes, opening)
-                .filter(|start| *start == 0 || !bytes[start - 1].is_ascii_alphanumeric())
-            {
-                if start >= scanned {
-                    let token =
-                        run(bytes, start, |byte| is_token(byte) || (byte == b'.' && *opening == "eyJ"));
-                    scanned = token.end;
-                    places.extend(is_token_of(opening, *least, &bytes[token.clone()]).then_some(token));
-                }
-            }
-        }
+        let mut places = self.known_places(bytes);
+        places.extend(token_places(bytes));
         places.extend(memmem::find_iter(bytes, "://").filter_map(|at| url_password(bytes, at + 3)));
         for body in key_bodies(bytes) {
             let mut at = body.start;
@@ -118,13 +154,7 @@ impl Masker {
                 );
             }
         }
-        places.sort_by_key(|place| place.start);
-        places.dedup_by(|later, earlier| {
-            let overlaps = later.start < earlier.end;
-            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
-            overlaps
-        });
-        places
+        joined(places)
     }
 
     /// Where the part starts that more bytes could turn into a secret.
@@ -137,8 +167,7 @@ impl Masker {
             (line.max(recent.len().saturating_sub(opening.len()))..recent.len())
                 .find(|at| opening.starts_with(&recent[*at..]))
         };
-        let known =
-            self.known.iter().flat_map(|value| value.lines()).filter_map(|line| starts(line.as_bytes()));
+        let known = self.known.iter().filter_map(|value| starts(value.as_bytes()));
         let openings = || SHAPES.iter().map(|(opening, _)| opening.as_bytes()).chain([&b"://"[..]]);
         let is_open = openings()
             .any(|opening| memmem::find(&recent[word..], opening).is_some() || starts(opening).is_some());
@@ -164,6 +193,67 @@ impl Masker {
             .filter(|place| place.start >= window && place.contains(&held));
         split.map(|place| place.start).min().unwrap_or(held)
     }
+}
+
+fn token_places(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut places = Vec::new();
+    for (opening, least) in SHAPES {
+        let mut scanned = 0;
+        for start in memmem::find_iter(bytes, opening) {
+            if start >= scanned && (start == 0 || !bytes[start - 1].is_ascii_alphanumeric()) {
+                let token = run(bytes, start, |byte| is_token(byte) || (byte == b'.' && *opening == "eyJ"));
+                scanned = token.end;
+                if is_token_of(opening, *least, &bytes[token.clone()]) {
+                    places.push(token);
+                }
+            }
+        }
+    }
+    places
+}
+
+/// Whether a short value is a secret where it was found. It must not be part of a longer name or of a path, and one that
+/// could be a common word or number must be the value of something, or the whole line.
+fn stands_alone(bytes: &[u8], place: &Range<usize>) -> bool {
+    let (before, value, after) = (&bytes[..place.start], &bytes[place.clone()], &bytes[place.end..]);
+    let joins = |byte: &u8| is_token(*byte) || *byte == b'/';
+    let has_suffix = matches!(after, [b'.', next, ..] if next.is_ascii_alphabetic());
+    if before.last().is_some_and(|byte| joins(byte) || *byte == b'.')
+        || after.first().is_some_and(joins)
+        || has_suffix
+    {
+        return false;
+    }
+    let is_common = value.len() < 8
+        && (value.iter().all(u8::is_ascii_alphabetic) || value.iter().all(u8::is_ascii_digit));
+    let opening = before.iter().rfind(|byte| !b" \"'".contains(byte));
+    let is_whole_line =
+        opening.is_none_or(|byte| *byte == b'\n') && after.first().is_none_or(|byte| b"\r\n".contains(byte));
+    !is_common || is_whole_line || opening.is_some_and(|byte| b"=:".contains(byte))
+}
+
+/// Some places, in order and apart.
+fn joined(mut places: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    places.sort_by_key(|place| place.start);
+    places.dedup_by(|later, earlier| {
+        let overlaps = later.start < earlier.end;
+        if overlaps {
+            earlier.end = earlier.end.max(later.end);
+        }
+        overlaps
+    });
+    places
+}
+
+fn with_masks(bytes: &[u8], places: Vec<Range<usize>>) -> Cow<'_, [u8]> {
+    let mut masked = Vec::new();
+    let mut done = 0;
+    for place in places {
+        masked.extend_from_slice(&bytes[done..place.start]);
+        done = place.end;
+        masked.extend_from_slice(mask_of(&bytes[place]).as_bytes());
+    }
+    if done == 0 { bytes.into() } else { [&masked, &bytes[done..]].concat().into() }
 }
 
 fn mask_of(secret: &[u8]) -> String {
@@ -274,6 +364,16 @@ mod tests {
         let code = "task-runner-with-a-very-long-name-2 sk-learn-is-not-a-key-whatever-its-length postgres /run/secrets/file1 \
                     npm_config_some_setting_with_a_very_long_name https://user:${PASSWORD1}@host http://host:8080/a@b";
         assert_eq!(masker().mask(code), code);
+    }
+
+    #[test]
+    fn a_short_password_is_masked_only_where_it_stands_alone() {
+        let masker = Masker::new(["correcthorse", "x7!k", "shop", "Server=a;Pwd=tiger9"].map(str::to_owned));
+        for secret in ["it is correcthorse.", "(x7!k)", "PW=shop", "shop\n", "login: tiger9"] {
+            assert!(masker.mask(secret).contains("[secret:"), "{secret}");
+        }
+        let code = "the shop is in src/correcthorse/ and correcthorse_test.py or shop.py";
+        assert_eq!(masker.mask(code), code);
     }
 
     proptest! {

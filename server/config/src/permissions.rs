@@ -19,6 +19,7 @@ pub struct Permissions {
     #[serde(deserialize_with = "known")]
     pub set: PermissionSet,
     /// What needs no approval.
+    #[serde(deserialize_with = "allowances")]
     pub allow: Vec<Rule>,
     /// What needs an approval, in every mode but `full`.
     #[serde(deserialize_with = "restrictions")]
@@ -107,6 +108,16 @@ impl Default for Sandbox {
 
 fn some_seconds<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
     seconds(value).map(Some)
+}
+
+fn allowances<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Rule>, D::Error> {
+    let rules = Vec::<Rule>::deserialize(value)?;
+    match rules.iter().find(|rule| rule.kind == RuleKind::Matching) {
+        Some(rule) => {
+            Err(de::Error::custom(format!("`{rule}` can only deny or ask: allow a command(…) instead")))
+        }
+        None => Ok(rules),
+    }
 }
 
 fn restrictions<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Rule>, D::Error> {

@@ -79,6 +79,11 @@ impl Project {
         Ok(Self { settings, effects, ignored, table: kept })
     }
 
+    /// What is left of it, in a form that [`Self::parse`] reads.
+    pub fn text(&self) -> String {
+        self.table.to_string()
+    }
+
     /// Applies its choice of model, its checks, and the limits that are numbers. Its rules stay a layer of their own.
     pub fn narrow(&self, user: &mut Settings) {
         let (own, overridden) = (&self.settings, user.from_environment.clone());

@@ -18,6 +18,8 @@ pub enum RuleKind {
     Command,
     /// A command of exactly these words.
     Exactly,
+    /// A command whose text fits a pattern, in which `*` stands for anything. It can only restrict.
+    Matching,
     /// A host, or one of its ports.
     Host,
     /// A tool, by name.
@@ -34,6 +36,10 @@ pub enum RuleKind {
     Expose,
     /// Changing a path that can't be kept for undo.
     Irreversible,
+    /// A secret variable, for commands.
+    Env,
+    /// A sandbox that can't hide the workspace's credential files.
+    Sandbox,
 }
 
 const NAMES: &[(&str, RuleKind)] = &[
@@ -41,6 +47,7 @@ const NAMES: &[(&str, RuleKind)] = &[
     ("write", RuleKind::Write),
     ("command", RuleKind::Command),
     ("exactly", RuleKind::Exactly),
+    ("matching", RuleKind::Matching),
     ("host", RuleKind::Host),
     ("tool", RuleKind::Tool),
     ("unsandboxed", RuleKind::Unsandboxed),
@@ -49,6 +56,8 @@ const NAMES: &[(&str, RuleKind)] = &[
     ("socket", RuleKind::Socket),
     ("expose", RuleKind::Expose),
     ("irreversible", RuleKind::Irreversible),
+    ("env", RuleKind::Env),
+    ("sandbox", RuleKind::Sandbox),
 ];
 
 /// A rule in the settings, or the subject of a grant.
@@ -84,7 +93,9 @@ impl Rule {
             Tool => (is_glob(pattern), "a tool's name, or a glob"),
             Port | Expose => (pattern.parse::<std::num::NonZeroU16>().is_ok(), "a port from 1 to 65535"),
             Socket => (pattern.starts_with('/') || pattern.starts_with("~/"), "an absolute path"),
-            Unsandboxed => (true, "a command"),
+            Unsandboxed | Matching => (true, "a command"),
+            Env => (is_glob(pattern), "a variable's name, or a glob"),
+            Sandbox => (pattern == "landlock", "`landlock`"),
         };
         let rule =
             Self { kind, pattern: if kind == Host { pattern.to_lowercase() } else { pattern.to_owned() } };

@@ -1,60 +1,172 @@
-//! Which environment variables must never be written to disk.
+//! Which variables and settings hold secrets, and which are known to be harmless.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 /// A name with one of these words in it holds a secret.
-const SECRET_WORDS: &[&str] =
-    &["KEY", "KEYS", "PASS", "PASSPHRASE", "PWD", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "DSN", "WEBHOOK"];
+#[rustfmt::skip]
+const SECRET_WORDS: &[&str] = &[
+    "KEY", "KEYS", "PASS", "PASSPHRASE", "PASSCODE", "PW", "PWD", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "DSN", "WEBHOOK",
+    "CREDS", "SALT",
+];
 /// As does one with a word that ends in one of these, such as `PGPASSWORD`.
-const SECRET_ENDINGS: &[&str] =
-    &["TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "APIKEY", "CREDENTIAL", "CREDENTIALS"];
+#[rustfmt::skip]
+const SECRET_ENDINGS: &[&str] = &[
+    "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "APIKEY", "CREDENTIAL", "CREDENTIALS", "ACCESSKEY", "ACCOUNTKEY",
+    "PRIVATEKEY", "SECRETKEY", "AUTHIDENT",
+];
 /// Unless its last word says that it only points at the secret, or describes it.
-const POINTERS: &[&str] =
-    &["FILE", "PATH", "DIR", "SOCK", "ID", "PROVIDER", "MODEL", "TYPE", "METHOD", "MODE", "ALGORITHM"];
+#[rustfmt::skip]
+const POINTERS: &[&str] = &[
+    "FILE", "PATH", "DIR", "SOCK", "ID", "PROVIDER", "PROVIDERS", "MODEL", "TYPE", "METHOD", "MODE", "ALGORITHM", "HOST", "PORT",
+    "DOMAIN", "ISSUER", "AUDIENCE", "REALM", "NAME", "USER", "USERNAME", "EMAIL", "ENABLED", "TTL", "TIMEOUT", "EXPIRY",
+    "EXPIRATION", "LIFETIME", "LENGTH", "PREFIX", "REGION", "SCOPE", "SCOPES", "STORE", "HELPER",
+];
+/// Build tools put these variables into pages that anyone can read.
+const PUBLISHED: &[&str] = &["NEXT_PUBLIC_", "EXPO_PUBLIC_", "NUXT_PUBLIC_"];
+/// With these, a plain address is itself the secret.
+const SECRET_ADDRESSES: &[&str] = &["WEBHOOK", "DSN", "SECRET"];
 
-/// Whether a variable is secret, judged by its name, or by a password in a URL.
+#[rustfmt::skip]
+const HARMLESS: &[&str] = &[
+    "PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "SHLVL", "_", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TEMP", "TMP",
+    "HOSTNAME", "MAIL", "EDITOR", "VISUAL", "PAGER", "BROWSER", "MANPATH", "INFOPATH", "DISPLAY", "XAUTHORITY", "CI", "NO_COLOR",
+    "FORCE_COLOR", "LS_COLORS", "LSCOLORS", "COLUMNS", "LINES", "PS1", "CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS",
+    "RUSTFLAGS", "MAKEFLAGS", "GOPATH", "GOROOT", "GOBIN", "GOFLAGS", "GOPROXY", "GOPRIVATE", "GOCACHE", "GOMODCACHE", "KUBECONFIG",
+    "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "DEBIAN_FRONTEND", "NO_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY",
+    "SSH_AUTH_SOCK", "SSH_AGENT_PID", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "GPG_TTY", "SESSION_MANAGER", "DESKTOP_SESSION",
+    "INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMROOT", "SYSTEMDRIVE", "COMSPEC", "PATHEXT", "USERPROFILE", "USERNAME", "APPDATA",
+    "LOCALAPPDATA", "PROGRAMFILES", "PROGRAMDATA", "WINDIR", "OS", "COMMAND_MODE",
+];
+/// Those of terminals, desktops and toolchains.
+#[rustfmt::skip]
+const HARMLESS_PREFIXES: &[&str] = &[
+    "CODERD_", "LC_", "XDG_", "TERM", "COLOR", "LESS", "HIST", "TMUX", "ZELLIJ", "KITTY_", "ALACRITTY_", "WEZTERM_", "GHOSTTY_",
+    "ITERM_", "KONSOLE_", "VTE_", "WT_", "WSL", "VSCODE_", "STARSHIP_", "ZSH", "WAYLAND_", "DBUS_", "GNOME_", "KDE_", "GTK_",
+    "QT_", "GDM", "SYSTEMD_", "XPC_", "__CF", "HOMEBREW_", "NIX_", "RUST", "CARGO_", "NODE_", "NVM_", "NPM_CONFIG_", "PNPM_",
+    "VOLTA_", "FNM_", "BUN_", "PYTHON", "PYENV_", "VIRTUAL_ENV", "CONDA_", "MAMBA_", "PIP_", "UV_", "ASDF_", "MISE_", "SDKMAN_",
+    "JAVA_HOME", "GEM_", "RBENV_", "GIT_AUTHOR_", "GIT_COMMITTER_", "SSL_CERT_", "LD_LIBRARY_", "PKG_CONFIG_",
+];
+const HARMLESS_ENDINGS: &[&str] =
+    &["_HOME", "_DIR", "_ROOT", "_FILE", "_CA_BUNDLE", "_BASE_URL", "_VERSION", "_ENV"];
+
+/// A name and its value in the common formats of settings: `.env`, INI, TOML, YAML, JSON and Terraform's.
+static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"([A-Za-z_][A-Za-z0-9_.-]*)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^ \t\n{\[][^\n]*)"#)
+        .expect("it is valid")
+});
+
+/// Whether a variable or a setting is secret, judged by its name and by the shape of its value.
 pub fn is_secret(name: &str, value: &str) -> bool {
+    if is_switch(value) {
+        return false;
+    }
     let name = name.to_ascii_uppercase();
-    let secret_word = |word: &str| {
+    if PUBLISHED.iter().any(|prefix| name.starts_with(prefix)) {
+        return false;
+    }
+    let is_plain_address = value.starts_with("http")
+        && value.contains("://")
+        && !value.contains(['?', '@'])
+        && !SECRET_ADDRESSES.iter().any(|word| name.contains(word));
+    (has_secret_name(&name) && !is_plain_address)
+        || !passwords_in(value).is_empty()
+        || crate::mask::has_token(value)
+}
+
+/// `name` is in capitals.
+fn has_secret_name(name: &str) -> bool {
+    let words = || name.split(['_', '-', '.']);
+    let is_secret_word = |word: &str| {
         SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
     };
-    let points_elsewhere =
-        name == "PWD" || name.rsplit('_').next().is_some_and(|last| POINTERS.contains(&last));
-    let by_name = name.split(['_', '-']).any(secret_word) && !points_elsewhere;
-    !value.is_empty() && (by_name || has_url_password(value))
+    let points_elsewhere = name == "PWD" || words().next_back().is_some_and(|last| POINTERS.contains(&last));
+    words().any(is_secret_word) && !points_elsewhere
 }
 
-/// The secret values in the text of a `.env` file. Unlike a loader, it expands nothing and gets past a broken line.
-pub fn dotenv_secrets(text: &str) -> impl Iterator<Item = String> {
-    let pairs = text.lines().filter_map(|line| {
-        line.trim_start_matches(['\u{feff}', ' ', '\t']).trim_start_matches("export ").split_once('=')
-    });
-    let unquoted = pairs.map(|(name, value)| {
-        let quoted = ['"', '\''].into_iter().find_map(|it| value.trim().strip_prefix(it)?.split_once(it));
-        let plain = || value.split(" #").next().unwrap_or_default().trim().trim_matches(['"', '\'']);
-        (name.trim(), quoted.map(|it| it.0).filter(|it| !it.ends_with('\\')).unwrap_or_else(plain))
-    });
-    unquoted.filter(|(name, value)| is_secret(name, value)).map(|(_, value)| value.to_owned())
+fn is_switch(value: &str) -> bool {
+    ["", "0", "1", "true", "false", "yes", "no", "on", "off", "null"]
+        .iter()
+        .any(|it| value.eq_ignore_ascii_case(it))
 }
 
-fn has_url_password(value: &str) -> bool {
-    value.split("://").skip(1).any(|rest| {
+/// Whether a variable is known to hold nothing private, so that it may be written to the disk.
+pub fn is_harmless(name: &str, value: &str) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let is_known = HARMLESS.contains(&upper.as_str())
+        || HARMLESS_PREFIXES.iter().any(|prefix| upper.starts_with(prefix))
+        || HARMLESS_ENDINGS.iter().any(|ending| upper.ends_with(ending));
+    is_switch(value) || (is_known && !is_secret(name, value))
+}
+
+/// The passwords inside a value: in a URL, a connection string, a query or a header.
+pub(crate) fn passwords_in(value: &str) -> Vec<&str> {
+    let mut found = Vec::new();
+    for rest in value.split("://").skip(1) {
         let authority = rest.split(['/', ' ']).next().unwrap_or_default();
-        authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'))
-    })
+        found.extend(authority.rsplit_once('@').and_then(|(user, _)| Some(user.split_once(':')?.1)));
+    }
+    for (name, part) in value.split([';', '&', '?', ' ']).filter_map(|pair| pair.split_once('=')) {
+        let name = name.to_ascii_uppercase();
+        if (has_secret_name(&name) || name == "PWD" || name == "SIG") && !is_switch(part) {
+            found.push(part);
+        }
+    }
+    if value.get(..14).is_some_and(|start| start.eq_ignore_ascii_case("authorization:")) {
+        found.extend(value.rsplit(' ').next());
+    }
+    found.retain(|password| !password.is_empty() && !password.starts_with('$'));
+    found
+}
+
+/// The settings in a file's text. Unlike a loader, it expands nothing and gets past a broken line.
+pub fn settings_in(text: &str) -> Vec<(&str, &str)> {
+    let mut settings = Vec::new();
+    for line in text.lines() {
+        // In an `.npmrc`, the registry that a setting is for comes before its name.
+        let line = line.strip_prefix("//").and_then(|rest| rest.split_once(":_")).map_or(line, |it| it.1);
+        for found in SETTING.captures_iter(line) {
+            let (_, [name, value]) = found.extract();
+            let is_quoted = value.len() > 1 && value.starts_with(['"', '\'']) && value.ends_with(['"', '\'']);
+            let value = if is_quoted { value } else { value.split(" #").next().unwrap_or_default().trim() };
+            settings.push((name, value.trim_matches(['"', '\''])));
+        }
+    }
+    settings
+}
+
+/// The secret values in a file's text. One that is also the name of a user or a database there is no secret.
+pub fn secrets_in(text: &str) -> Vec<String> {
+    let (secret, plain): (Vec<_>, Vec<_>) =
+        settings_in(text).into_iter().partition(|(name, value)| is_secret(name, value));
+    let is_kept = |value: &&str| !value.starts_with("${") && plain.iter().all(|(_, other)| other != value);
+    secret.into_iter().map(|(_, value)| value).filter(is_kept).map(str::to_owned).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::is_secret;
+    use super::*;
 
     #[test]
-    fn a_quoted_value_keeps_what_looks_like_a_comment() {
-        let found = super::dotenv_secrets("PASSWORD=\"abc #def\" # mine\nexport TOKEN=ghi # note\nPORT=1");
-        assert_eq!(found.collect::<Vec<_>>(), ["abc #def", "ghi"]);
+    fn secrets_are_found_in_each_format_that_people_keep_them_in() {
+        for (text, expected) in [
+            ("PASSWORD=\"abc #def\" # mine\r\nexport TOKEN=ghi # note\nPORT=1", &["abc #def", "ghi"][..]),
+            ("registry=http://r.test/\n//r.test:81/npm/:_authToken=abc\n//r.test/:_password=${X}", &["abc"]),
+            (r#"{"installed": {"client_id": "me", "client_secret": "abc"}}"#, &["abc"]),
+            ("db_password = \"abc\"\nregion = \"north\"", &["abc"]),
+            ("npmAuthToken: abc\nnpmAlwaysAuth: true", &["abc"]),
+            ("DB_USER=shop\nDB_PW=shop\nAUTH_URL=http://localhost:3000", &[]),
+        ] {
+            assert_eq!(secrets_in(text), expected, "{text}");
+        }
     }
 
     #[test]
     fn secrets_are_known_by_name() {
-        for name in ["ANTHROPIC_API_KEY", "GH_TOKEN", "PGPASSWORD", "MYSQL_PWD", "npm_config__authToken"] {
+        for name in
+            ["ANTHROPIC_API_KEY", "GH_TOKEN", "PGPASSWORD", "MYSQL_PWD", "DB_PW", "npm_config__authToken"]
+        {
             assert!(is_secret(name, "x"), "{name}");
         }
         for name in
@@ -65,8 +177,32 @@ mod tests {
     }
 
     #[test]
-    fn a_url_with_a_password_is_secret_under_any_name() {
-        assert!(is_secret("DATABASE_URL", "postgres://app:hunter2@localhost/db"));
-        assert!(!is_secret("REMOTE", "ssh://git@localhost:22/repo"));
+    fn a_value_with_a_password_in_it_is_secret_under_any_name() {
+        for value in [
+            "postgres://app:hunter2@localhost/db",
+            "Server=a;Pwd=b",
+            "AccountName=a;AccountKey=b==",
+            "https://h/?sig=b",
+        ] {
+            assert!(is_secret("STORE_AT", value), "{value}");
+        }
+        assert!(is_secret("SLACK_WEBHOOK_URL", "https://hooks.test/T0/B0/x"));
+        for (name, value) in [
+            ("REMOTE", "ssh://git@localhost:22/repo"),
+            ("AUTH_URL", "http://localhost:3000"),
+            ("USE_AUTH", "true"),
+        ] {
+            assert!(!is_secret(name, value), "{name}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_variable_is_not_taken_for_harmless() {
+        assert!(
+            is_harmless("LC_ALL", "C")
+                && is_harmless("ANYTHING", "1")
+                && is_harmless("https_proxy", "http://p:1")
+        );
+        assert!(!is_harmless("STRIPE", "abc") && !is_harmless("https_proxy", "http://me:pw@p:1"));
     }
 }

@@ -3,13 +3,14 @@
 //! A notice's text comes from models and tools, so it travels as an argument or as JSON, and is never
 //! part of a script.
 
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_agent::{Agent, Notice};
 use coderd_config::{Requests, Settings};
-use coderd_exec::{Ending, Launch, Status};
+use coderd_exec::{Ending, Launch, Status, programs};
 use coderd_protocol::Env;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
@@ -37,7 +38,9 @@ async fn send(agent: &Agent, notice: Notice) {
     };
     let json = serde_json::to_vec(&notice).unwrap_or_default();
     tokio::join!(
-        OptionFuture::from(settings.desktop.then(|| attempt("desktop", run(desktop(&notice))))),
+        OptionFuture::from(
+            settings.desktop.then(|| attempt("desktop", run(desktop(&notice, Some(&agent.program_path())))))
+        ),
         OptionFuture::from(settings.command.map(|command| attempt("command", script(agent, command, &json)))),
         OptionFuture::from(
             settings.webhook.map(|url| attempt("webhook", post(agent, url, &requests, json.clone())))
@@ -53,9 +56,11 @@ async fn attempt(channel: &str, work: impl Future<Output = Sent>) {
     }
 }
 
-fn desktop(notice: &Notice) -> Command {
+fn desktop(notice: &Notice, path: Option<&str>) -> Command {
     let title = format!("coder: {}", notice.title);
-    let mut command = Command::new(if cfg!(target_os = "macos") { "osascript" } else { "notify-send" });
+    let name = if cfg!(target_os = "macos") { "osascript" } else { "notify-send" };
+    let mut command =
+        Command::new(programs::find(&[name], path).unwrap_or_else(|| Path::new("/usr/bin").join(name)));
     if cfg!(target_os = "macos") {
         let script =
             "on run argv\ndisplay notification (item 2 of argv) with title (item 1 of argv)\nend run";
@@ -71,6 +76,7 @@ fn desktop(notice: &Notice) -> Command {
 /// Under a supervisor, like any command, so that it ends with the daemon.
 async fn script(agent: &Agent, script: String, json: &[u8]) -> Sent {
     let (shell, mut state) = agent.own_shell();
+    state.env.insert("PATH".to_owned(), agent.program_path());
     state.env.insert("CODERD_NOTICE".to_owned(), String::from_utf8_lossy(json).into_owned());
     let command = format!("{{ {script}\n}} <<<\"$CODERD_NOTICE\" >/dev/null 2>&1");
     let launch = Launch::plain(command, state);

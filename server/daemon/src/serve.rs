@@ -38,7 +38,9 @@ pub(crate) fn run(role: Role, places: Places, env: Env) -> Result<CloseReason, P
     os::raise_file_limit();
     let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4));
     os::limit_heaps(workers as u8);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    // A turn's futures take more than the usual 2 MiB in a debug build. Only the pages that are touched cost memory.
+    let runtime = runtime.worker_threads(workers).thread_stack_size(8 << 20).enable_all().build();
     let runtime = runtime.map_err(unusable)?;
     let result = runtime.block_on(serve(role, places, env)).map_err(unusable)?;
     // The exit of the process is what closes connections, so a client that sees that knows that it has gone.

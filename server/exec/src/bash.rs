@@ -65,9 +65,10 @@ pub fn find_bash(path: Option<&str>) -> Option<PathBuf> {
 /// `wrapper` is the words that go before bash, if any do.
 pub(crate) fn command(run: &Run, marker: &str, wrapper: &[String]) -> std::io::Result<Command> {
     let path = run.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
-    let bash = find_bash(path.map(|(_, path)| path.as_str())).ok_or_else(|| {
-        std::io::Error::other("bash is not installed (on Windows, install Git for Windows)")
-    })?;
+    let bash =
+        find_bash(run.safe_path.as_deref().or(path.map(|(_, path)| path.as_str()))).ok_or_else(|| {
+            std::io::Error::other("bash is not installed (on Windows, install Git for Windows)")
+        })?;
     let mut words = wrapper.iter().map(PathBuf::from).chain([bash]);
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words);
@@ -110,12 +111,15 @@ pub(crate) fn parse_state(report: &[u8], run: &Run) -> Option<ShellState> {
             env.extend(value.or_else(|| sent.get(name).cloned()).map(|value| (name.to_owned(), value)));
         }
     }
-    env.retain(|name, _| !run.fixed.contains_key(name));
-    env.extend(
-        sent.iter()
-            .filter(|(name, _)| run.fixed.contains_key(*name))
-            .map(|(name, value)| (name.clone(), value.clone())),
-    );
+    for (name, fixed) in &run.fixed {
+        // What the command has put in the place of one that was withheld is its own.
+        if fixed.is_some() || !env.contains_key(name) {
+            match sent.get(name) {
+                Some(value) => env.insert(name.clone(), value.clone()),
+                None => env.remove(name),
+            };
+        }
+    }
     Some(ShellState { cwd: native_path(cwd), env })
 }
 
@@ -183,6 +187,8 @@ mod tests {
             fixed: [("FIXED".to_owned(), Some("3".to_owned()))].into(),
             listens: false,
             is_intercepted: false,
+            only_reads: false,
+            safe_path: None,
         };
         let output = super::command(&run, "test.1", &[]).unwrap().output().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();

@@ -5,6 +5,10 @@
 //! record of careless commands and no security boundary: a process could swap the path after it has been read.
 
 #[cfg(target_os = "linux")]
+mod barrier;
+#[cfg(target_os = "linux")]
+mod broker;
+#[cfg(target_os = "linux")]
 mod calls;
 #[cfg(target_os = "linux")]
 mod kernel;
@@ -17,7 +21,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 #[cfg(target_os = "linux")]
-pub(crate) use self::server::Interceptor;
+pub(crate) use self::{broker::Broker, server::Interceptor};
+
+/// The commands with which git brings files to what a commit has.
+#[rustfmt::skip]
+pub const GIT_UPDATES: &[&str] = &[
+    "switch", "checkout", "merge", "pull", "rebase", "reset", "restore", "stash", "cherry-pick", "revert", "am", "bisect",
+    "merge-recursive", "read-tree", "sparse-checkout",
+];
 
 /// What a command is about to do. Each path is absolute, and leads through no link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

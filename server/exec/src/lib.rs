@@ -10,6 +10,7 @@ pub mod keeper;
 mod listener;
 mod network;
 pub mod os;
+pub mod programs;
 mod sandbox;
 mod shell;
 mod spawn;
@@ -20,10 +21,10 @@ mod table;
 mod wire;
 
 pub use bash::{ShellState, find_bash};
-pub use intercept::{Answer, Intent, OnIntent, Reply};
-pub use network::{Admission, Egress, Outlet};
+pub use intercept::{Answer, GIT_UPDATES, Intent, OnIntent, Reply};
+pub use network::{Admission, Egress, Login, Outlet, SIGNER_HOST, Signer};
 pub use sandbox::launcher::{Mapping, Opened, READY};
-pub use sandbox::{Backend, Caches, Container, Entry, Launcher, Profile};
+pub use sandbox::{Backend, Caches, Container, Entry, Guarded, Launcher, Profile};
 pub use shell::{
     Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,
 };

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proxy::Proxy;
-pub use proxy::{Admission, Egress};
+pub use proxy::{Admission, Egress, Login, SIGNER_HOST, Signer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -128,6 +128,7 @@ impl Network {
         is_alive: impl Fn(u64) -> bool,
     ) -> Vec<(String, String)> {
         let url = format!("http://{job}:{}@127.0.0.1:{}", egress.password, self.proxy_port);
+        let java = java_options(job, &egress.password, self.proxy_port);
         self.proxy.admit(job, egress, is_alive);
         let proxies = ["http_proxy", "https_proxy", "all_proxy"].map(|name| (name, url.as_str()));
         let both_cases = |(name, value): (&str, &str)| {
@@ -143,8 +144,27 @@ impl Network {
                 .map(|name| (name.to_owned(), url.clone())),
         );
         variables.push(("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned()));
+        variables.extend(["YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"].map(|name| (name.to_owned(), url.clone())));
+        variables.push(("CODERD_PROXY".to_owned(), url));
+        // Gradle's daemon would outlive this command's way to the network.
+        variables.push(("GRADLE_OPTS".to_owned(), format!("{java} -Dorg.gradle.daemon=false")));
+        variables.push(("MAVEN_OPTS".to_owned(), format!("{java} {MAVEN_HEEDS_OPTIONS}")));
         variables
     }
+}
+
+/// The names of one setting in Maven 3 and in Maven 4.
+const MAVEN_HEEDS_OPTIONS: &str =
+    "-Daether.connector.http.useSystemProperties=true -Daether.transport.apache.useSystemProperties=true";
+
+/// Java takes no proxy from the environment.
+fn java_options(user: u64, password: &str, port: u16) -> String {
+    let of = |scheme: &str| {
+        format!(
+            "-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port} -D{scheme}.proxyUser={user} -D{scheme}.proxyPassword={password}"
+        )
+    };
+    format!("{} {} -Djdk.http.auth.tunneling.disabledSchemes=", of("http"), of("https"))
 }
 
 /// A proxy on the machine's loopback for a tool of the daemon's own, which ends when this is dropped.

@@ -204,25 +204,9 @@ pub(crate) fn join_network(namespace: &std::os::fd::OwnedFd) -> io::Result<()> {
     if has_joined { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// What `git config` prints for a session with these variables. Reading git's settings runs nothing that they name. Blocks.
-pub fn git_config(
-    repository: Option<&Path>,
-    arguments: &[&str],
-    env: &std::collections::BTreeMap<String, String>,
-) -> Option<Vec<u8>> {
-    let mut git = std::process::Command::new("git");
-    for name in ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"] {
-        match env.get(name) {
-            Some(value) => git.env(name, value),
-            None => git.env_remove(name),
-        };
-    }
-    git.args(repository.iter().flat_map(|it| ["--git-dir".as_ref(), *it]));
-    output_soon(git.arg("config").args(arguments).current_dir("/"))
-}
-
 /// The short output of a quick program. One that takes two seconds, as it would on a pipe that a command has
 /// left in a file's place, is killed. Blocks.
+#[cfg(not(target_os = "linux"))]
 fn output_soon(command: &mut std::process::Command) -> Option<Vec<u8>> {
     use std::process::Stdio;
 
@@ -273,21 +257,6 @@ pub fn is_root() -> bool {
     return rustix::process::geteuid().is_root();
     #[cfg(not(unix))]
     false
-}
-
-/// The first program of one of some names in some folders. Blocks.
-pub fn find_program(names: &[&str], folders: &[PathBuf]) -> Option<PathBuf> {
-    let is_runnable = |path: &PathBuf| {
-        #[cfg(unix)]
-        return path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-        #[cfg(not(unix))]
-        path.is_file()
-    };
-    let places = |name: &&str| {
-        let name = format!("{name}{}", std::env::consts::EXE_SUFFIX);
-        folders.iter().filter(|it| it.is_absolute()).map(move |folder| folder.join(&name))
-    };
-    names.iter().flat_map(places).find(is_runnable)
 }
 
 /// Limits glibc's heaps, of which it would make eight for each core, each with spare memory of its own. Call it before any thread starts.
@@ -367,7 +336,10 @@ pub fn host_name() -> Option<String> {
     #[cfg(unix)]
     return rustix::system::uname().nodename().to_str().ok().map(str::to_owned);
     #[cfg(not(unix))]
-    String::from_utf8(output_soon(&mut std::process::Command::new("hostname"))?)
-        .ok()
-        .map(|it| it.trim().to_owned())
+    String::from_utf8(output_soon(&mut std::process::Command::new(crate::programs::find(
+        &["hostname"],
+        Some(r"C:\Windows\System32"),
+    )?))?)
+    .ok()
+    .map(|it| it.trim().to_owned())
 }

@@ -15,7 +15,7 @@ mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -120,6 +120,15 @@ impl Entry {
     }
 }
 
+/// A path that commands are stopped from changing, one system call at a time. It need not exist.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guarded {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// Whether git may bring it to what a commit has.
+    pub git_may_update: bool,
+}
+
 /// What commands may touch. All else is readable and not writable. When it changes, the sandbox is renewed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
@@ -131,6 +140,14 @@ pub struct Profile {
     pub readable: Vec<Entry>,
     /// What may not be written, although it is under something writable.
     pub protected: Vec<Entry>,
+    /// The same, for what a mount can't protect. The backend must be one that can intercept.
+    pub guarded: Vec<Guarded>,
+    /// The links in a hidden folder that lead to something readable, each with what it says.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// What is shown in the place of some hidden files and folders, instead of a notice or nothing.
+    pub stand_ins: BTreeMap<PathBuf, PathBuf>,
+    /// Whether commands may make files of their own in the machine's /tmp. It is for Landlock, which can't give them another.
+    pub shares_tmp: bool,
     /// What may not be read, where the backend can see to that.
     pub hidden: Vec<Entry>,
     /// What may not be read, even if that costs the right to create files beside it.
@@ -163,6 +180,10 @@ impl Profile {
             writable,
             readable,
             protected,
+            guarded: Vec::new(),
+            links: BTreeMap::new(),
+            stand_ins: BTreeMap::new(),
+            shares_tmp: false,
             hidden,
             sealed,
             sockets,
@@ -176,6 +197,15 @@ impl Profile {
         }
     }
 
+    /// Whether commands are kept from reading a path.
+    pub fn hides(&self, path: &Path) -> bool {
+        let depth = |entries: &mut dyn Iterator<Item = &Entry>| {
+            entries.filter(|entry| path.starts_with(&entry.path)).map(|entry| entry.path.iter().count()).max()
+        };
+        let hidden = depth(&mut self.hidden.iter().chain(&self.sealed));
+        hidden.is_some() && hidden >= depth(&mut self.readable.iter().chain(&self.writable))
+    }
+
     /// Every folder that commands may write, by its path outside.
     pub(crate) fn writable_paths(&self) -> Vec<PathBuf> {
         let own = [self.temp.clone()].into_iter().chain(self.caches.as_ref().map(Caches::writable));
@@ -183,10 +213,12 @@ impl Profile {
     }
 }
 
-/// What a supervisor is told before any order, and does to itself while it has one thread.
+/// What a supervisor is told before any order, and does to itself before it starts a command.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub(crate) profile: Profile,
+    /// Whether commands can be stopped before each change.
+    pub(crate) can_intercept: bool,
     /// The port of the proxy, where commands share the machine's loopback.
     pub(crate) proxy: u16,
     /// The ports that they may listen on there.

@@ -16,7 +16,7 @@ use crate::network::{Network, Side};
 use crate::spawn::{Site, Spawned, spawn};
 use crate::spool::{Excerpt, Spool};
 use crate::wire::{self, Order, Run, Status};
-use crate::{Egress, OnIntent, Profile, ShellState};
+use crate::{Egress, OnIntent, Profile, ShellState, programs};
 
 /// Linux takes no longer argument than 128 KiB.
 pub const MAX_COMMAND_BYTES: usize = 120 << 10;
@@ -77,6 +77,8 @@ pub struct Confinement {
     pub expose: Option<u16>,
     /// Hears of each change to a file before it happens. The backend must be one that can intercept.
     pub on_intent: Option<OnIntent>,
+    /// Whether it plainly changes nothing.
+    pub only_reads: bool,
 }
 
 /// A command, and whatever it started.
@@ -236,6 +238,14 @@ impl Shell {
             }
         }
         let on_intent = confinement.as_ref().and_then(|it| it.on_intent.clone());
+        let only_reads = confinement.as_ref().is_some_and(|it| it.only_reads);
+        let mut safe_path = None;
+        if confinement.is_none() {
+            let path =
+                state.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH")).map(|it| it.1.clone());
+            safe_path =
+                Some(tokio::task::spawn_blocking(move || programs::safe_path(path.as_deref())).await?);
+        }
         let nth = self.link(&mut links, profile.as_ref()).await?;
         let Links { all, network, .. } = &mut *links;
         let link = &mut all[nth];
@@ -243,17 +253,29 @@ impl Shell {
             .as_ref()
             .zip(confinement)
             .map(|(network, it)| network.admit(id, it.egress, |job| self.is_alive(job)));
-        fixed.extend(
-            link.env
-                .iter()
-                .cloned()
-                .chain(proxied.into_iter().flatten())
-                .map(|(name, value)| (name, Some(value))),
-        );
+        for (name, value) in link.env.iter().cloned().chain(proxied.into_iter().flatten()) {
+            let earlier = fixed.get(&name).cloned().unwrap_or_else(|| state.env.get(&name).cloned());
+            // Java's options add up, where any other variable is replaced.
+            let value = match earlier {
+                Some(earlier) if name.ends_with("_OPTS") => format!("{earlier} {value}"),
+                _ => value,
+            };
+            fixed.insert(name, Some(value));
+        }
 
         let job = Job { command: command.clone(), status: None, alive: true, listed: background };
         let is_intercepted = on_intent.is_some();
-        let run = Run { id, command, cwd: state.cwd, env: state.env, fixed, listens, is_intercepted };
+        let run = Run {
+            id,
+            command,
+            cwd: state.cwd,
+            env: state.env,
+            fixed,
+            listens,
+            is_intercepted,
+            only_reads,
+            safe_path,
+        };
         let order = wire::line(&Order::Run(run))?;
         let (done, running) = oneshot::channel();
         self.jobs.send_modify(|jobs| drop(jobs.insert(id, job)));

@@ -44,7 +44,14 @@ pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Resul
     let Site { profile, proxy, exposed, .. } = site.clone();
     profile.writable_paths().iter().skip(profile.writable.len()).try_for_each(|own| os::private_dir(own))?;
     #[cfg_attr(not(target_os = "linux"), expect(unused_mut, reason = "only Linux has mounts"))]
-    let mut setup = Setup { profile, proxy, exposed, mounts: Vec::new(), overlays: Vec::new() };
+    let mut setup = Setup {
+        can_intercept: profile.backend.can_intercept(),
+        profile,
+        proxy,
+        exposed,
+        mounts: Vec::new(),
+        overlays: Vec::new(),
+    };
     let (mut spawned, temp) = match &site.profile.backend {
         #[cfg(target_os = "linux")]
         Backend::Bubblewrap { program: bwrap, .. } => {

@@ -27,7 +27,7 @@ use self::platform::{Keeper, Tree};
 use self::temp::TempLimit;
 pub use self::temp::size_of;
 #[cfg(target_os = "linux")]
-use crate::intercept::Interceptor;
+use crate::intercept::{Broker, Interceptor};
 use crate::sandbox::Setup;
 use crate::sandbox::launcher::Surroundings;
 use crate::wire::{Order, Report, Reports, Run};
@@ -87,6 +87,13 @@ fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<T
             io::Result::Ok((std::fs::File::open("/proc/self/ns/net")?, channel))
         })
         .transpose()?;
+    #[cfg(target_os = "linux")]
+    let can_intercept = setup.can_intercept;
+    #[cfg(target_os = "linux")]
+    let broker = match backend {
+        crate::Backend::Landlock(_) if can_intercept => Some(Broker::start(&setup)?),
+        _ => None,
+    };
     let wrapper = setup.enter()?;
     #[cfg(target_os = "linux")]
     if let Some((namespace, channel)) = network {
@@ -106,11 +113,11 @@ fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<T
         temp,
         surroundings: Rc::new(surroundings),
         #[cfg(target_os = "linux")]
-        interceptor: Some(Arc::new(Interceptor::new(
-            setup.profile.writable.iter().map(|entry| entry.path.clone()).collect(),
-            setup.mounts.iter().map(|(entry, _)| entry.path.clone()).collect(),
-            reports.clone(),
-        ))),
+        interceptor: if can_intercept {
+            Some(Arc::new(Interceptor::new(&setup, broker, reports.clone())))
+        } else {
+            None
+        },
     })
 }
 
@@ -217,9 +224,9 @@ impl Command {
         let (tree, output, state) = keeper.spawn(bash, marker, input, |bash| {
             #[cfg(target_os = "linux")]
             if let Some(interceptor) = &terms.interceptor
-                && run.is_intercepted
+                && interceptor.is_needed_by(&run)
             {
-                return interceptor.spawn(run.id, bash);
+                return interceptor.spawn(&run, bash);
             }
             bash.spawn()
         })?;

@@ -5,7 +5,6 @@ mod links;
 mod pending;
 mod record;
 mod repositories;
-mod writers;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};

@@ -84,7 +84,7 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// `git_env` is the environment for git, whose `PATH` must lead to no folder that commands can write.
+    /// `git_env` is the environment for git.
     pub fn new(holder: Option<Holder>, git_env: git::Env, homes: Vec<PathBuf>) -> Self {
         Self { holder, git_env: Arc::new(git_env), homes }
     }

@@ -27,6 +27,7 @@ mod snapshot;
 mod state;
 mod tracker;
 mod tree;
+mod writers;
 
 pub use changes::Changes;
 pub use history::History;

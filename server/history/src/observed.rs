@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use crate::changes::role_of;
 use crate::git::Role;
 use crate::git::refs::Refs;
+use crate::state::is_folder;
 use crate::tree::Tree;
+use crate::writers::Mentioned;
 use crate::{Changes, Keeper, Owner, Result};
 
 /// What a call's text says that it changes. Anything else that changes while it runs may be a person's doing.
@@ -18,6 +20,10 @@ use crate::{Changes, Keeper, Owner, Result};
 pub struct Declared {
     /// Files and folders.
     pub paths: Vec<PathBuf>,
+    /// The text, if it is a command.
+    pub command: Option<String>,
+    /// Whether it is the user's hooks that run. What they only add, as to a log, is no part of the turn's work.
+    pub is_for_hooks: bool,
     /// Whether it runs git to change a repository.
     pub changes_git: bool,
     /// Whether that may delete a ref, or move one other than forward.
@@ -30,6 +36,8 @@ pub struct Declared {
 pub(crate) struct Observed {
     pub(crate) owner: Owner,
     pub(crate) declared: Declared,
+    /// The files that its command names.
+    pub(crate) mentioned: HashMap<PathBuf, Mentioned>,
     pub(crate) keeper: Arc<Keeper>,
     pub(crate) opened_us: u64,
     pub(crate) changes: Changes,
@@ -52,6 +60,22 @@ pub(crate) fn recording(observers: &[Arc<Mutex<Observed>>]) -> Vec<&Arc<Mutex<Ob
     by_session.into_values().map(|(_, observer)| observer).collect()
 }
 
+/// Whether a change has made something new, or has appended to a file.
+fn only_adds(change: &Change, keeper: &Keeper) -> Result<bool> {
+    let Some(before) = &change.before else { return Ok(true) };
+    let Some(contents) = keeper.contents() else { return Ok(false) };
+    let Ok(now) = coderd_workspace::load(change.path.as_ref()) else { return Ok(false) };
+    Ok(contents.get(&before.hash)?.is_some_and(|then| now.len() > then.len() && now.starts_with(&then)))
+}
+
+impl Declared {
+    pub(crate) fn follow_mentioned(&self) -> HashMap<PathBuf, Mentioned> {
+        let Some(command) = &self.command else { return HashMap::new() };
+        let files = self.paths.iter().filter(|path| path.is_file());
+        files.filter_map(|path| Some((path.clone(), Mentioned::in_text(path, command)?))).collect()
+    }
+}
+
 impl Observed {
     pub(crate) fn take_in(
         &mut self,
@@ -59,7 +83,7 @@ impl Observed {
         refs: &[(PathBuf, Option<Refs>)],
         tree: &Tree,
     ) -> Result<()> {
-        let Declared { paths, changes_git, rewrites_refs, own_git_dir } = &self.declared;
+        let Declared { paths, is_for_hooks, changes_git, rewrites_refs, own_git_dir, .. } = &self.declared;
         // The index and the `HEAD` of another checkout of the repository are someone else's at work.
         let is_another_checkout = |git_dir: &Path| {
             let is_linked = git_dir.parent().is_some_and(|parent| parent.ends_with("worktrees"));
@@ -74,11 +98,19 @@ impl Observed {
             {
                 continue;
             }
+            let path = Path::new(&change.path);
+            let is_named = paths.iter().any(|named| path.starts_with(named))
+                && !self.mentioned.get(path).is_some_and(|file| file.has_other_writer(path));
+            if *is_for_hooks && !is_named && change.git_dir.is_none() && only_adds(change, &self.keeper)? {
+                continue;
+            }
+            if is_folder(change.after.as_ref()) && path.read_dir().is_err() {
+                self.changes.note_unkept(path);
+            }
             let mut change = change.clone();
             for state in change.before.iter_mut().chain(&mut change.after) {
                 state.kept = self.keeper.share(state)?;
             }
-            let is_named = paths.iter().any(|path| Path::new(&change.path).starts_with(path));
             self.changes.push(attribution(is_named || (*changes_git && change.git_dir.is_some())), change);
         }
         for (git_dir, before) in refs {

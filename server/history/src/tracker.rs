@@ -114,6 +114,7 @@ impl Tracker {
         }
         let observed = Observed {
             owner,
+            mentioned: declared.follow_mentioned(),
             declared,
             keeper,
             opened_us: now_us(),
@@ -375,6 +376,7 @@ impl Observer {
         let job = Owner { is_job: true, ..observed.owner.clone() };
         let owner = std::mem::replace(&mut observed.owner, job.clone());
         observed.declared.paths.clear();
+        observed.mentioned.clear();
         observed.declared.changes_git = false;
         observed.declared.rewrites_refs = false;
         let Some(contents) = self.tracker.keeper.contents().filter(|_| !observed.has_failed) else {

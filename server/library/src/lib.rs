@@ -9,6 +9,7 @@ pub mod install;
 mod instructions;
 mod page;
 mod personas;
+mod scripts;
 mod skills;
 
 use coderd_config::SkillSettings;
@@ -19,6 +20,7 @@ pub use folders::Folders;
 pub use instructions::{INSTRUCTION_FILES, Section};
 pub use page::Page;
 pub use personas::{Cast, Persona};
+pub use scripts::Scripts;
 pub use skills::{Shelf, Skill};
 
 use self::instructions::Rule;

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use coderd_config::{Overrides, matches_any};
+use coderd_config::{Overrides, Rule, claude, matches_any};
 use coderd_protocol::api::Origin;
+use coderd_protocol::event::Verdict;
 use coderd_protocol::{Problem, ProblemKind, text};
 use serde_json::json;
 
@@ -59,6 +60,10 @@ pub struct Persona {
     pub is_isolated: bool,
     /// Its permission set, its limit on steps, and its other settings.
     pub overrides: Overrides,
+    /// What its list of tools limits them to, as `Bash(git diff:*)` does.
+    pub only: Vec<Rule>,
+    /// What its list of disallowed tools denies of them.
+    pub denied: Vec<Rule>,
     tools: Option<Vec<String>>,
     withheld: Vec<String>,
 }
@@ -83,10 +88,31 @@ impl Persona {
         } else if page.fields.get("mcpServers").is_some_and(|it| it.to_string().contains('{')) {
             return Err(unusable("`mcpServers` must list names from a .mcp.json"));
         }
-        let tools = |key| {
-            let names = page.list(key).filter(|it| !it.concat().eq_ignore_ascii_case("all tools"))?;
-            Some(names.iter().flat_map(|it| words(it)).flat_map(ours).collect::<Vec<_>>())
+        let entries = |key| {
+            let written = page.list(key).filter(|it| !it.concat().eq_ignore_ascii_case("all tools"))?;
+            Some(entries(&written.join(" ")))
         };
+        let is_whole = |entry: &&String| claude::parts_of(entry).1 == "*";
+        let folder = page.path.ancestors().nth(3).unwrap_or(Path::new("/"));
+        let listed = entries("tools");
+        let mut only = Vec::new();
+        for entry in listed.iter().flatten().filter(|entry| !is_whole(entry)) {
+            let tool = claude::parts_of(entry).0;
+            let is_also_whole = listed.iter().flatten().any(|other| other == tool);
+            match claude::translate(Verdict::Allow, entry, folder) {
+                _ if is_also_whole || ["Task", "Agent", "Skill"].contains(&tool) => {}
+                Ok(rule) => only.push(rule),
+                Err(why) => return Err(unusable(&format!("`{entry}` can't be kept to, since {why}"))),
+            }
+        }
+        let mut withheld = Vec::new();
+        let mut denied = Vec::new();
+        for entry in entries("disallowedTools").iter().flatten() {
+            match claude::reach_of(entry, folder) {
+                Ok(rules) if !is_whole(&entry) => denied.extend(rules),
+                _ => withheld.extend(ours(entry)),
+            }
+        }
         Ok(Self {
             name: page.name(otherwise)?,
             description: page.description(),
@@ -96,8 +122,10 @@ impl Persona {
             servers: page.list("mcpServers"),
             is_isolated: page.line("isolation", 20) == "worktree",
             overrides: Overrides::parse(&settings).map_err(|cause| unusable(&cause))?,
-            tools: tools("tools"),
-            withheld: tools("disallowedTools").unwrap_or_default(),
+            only,
+            denied,
+            tools: listed.map(|all| all.iter().flat_map(|entry| ours(entry)).collect()),
+            withheld,
             page,
         })
     }
@@ -120,12 +148,18 @@ impl Persona {
     }
 }
 
-/// The names in `Read Bash(git *)`.
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(')').filter_map(|it| it.split('(').next()).flat_map(str::split_whitespace)
+/// The entries in `Read Bash(git diff:*)`.
+fn entries(text: &str) -> Vec<String> {
+    let mut depth = 0;
+    let is_between = |character: char| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        depth <= 0 && character.is_whitespace()
+    };
+    text.split(is_between).filter(|entry| !entry.is_empty()).map(str::to_owned).collect()
 }
 
-fn ours(name: &str) -> Vec<String> {
+fn ours(entry: &str) -> Vec<String> {
+    let (name, _) = claude::parts_of(entry);
     match TOOLS.iter().find(|(theirs, _)| name.eq_ignore_ascii_case(theirs)) {
         Some((_, ours)) => ours.iter().map(|it| (*it).to_owned()).collect(),
         None if name.starts_with("mcp__") => vec![name.to_owned(), format!("{name}__*")],

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_config::mcp::{Definition, Reach, Remote};
@@ -31,6 +32,7 @@ pub(crate) struct Key {
     pub(crate) way: Way,
     pub(crate) is_enabled: bool,
     workspace: String,
+    scripts: String,
     /// The session, if it shares with no other.
     pub(crate) owner: Option<String>,
 }
@@ -55,6 +57,8 @@ pub struct Spec {
     pub secrets: Vec<String>,
     /// The variables that it names and that are not set. They stay as they are written.
     pub unset: BTreeSet<String>,
+    /// Says whether the workspace's files that it runs are still those that were trusted. It blocks.
+    pub(crate) has_same_scripts: Arc<dyn Fn() -> bool + Send + Sync>,
     pub(crate) key: Key,
     pub(crate) read_only: Vec<String>,
     pub(crate) requests: Requests,
@@ -79,7 +83,15 @@ impl Spec {
         let (name, owner) = (definition.name.clone(), (!definition.is_shared).then(|| session.to_owned()));
         Self {
             is_trusted: matches_any(&settings.mcp.trusted, &name),
-            key: Key { name, way, is_enabled: definition.is_enabled, workspace: workspace.to_owned(), owner },
+            key: Key {
+                name,
+                way,
+                is_enabled: definition.is_enabled,
+                workspace: workspace.to_owned(),
+                scripts: String::new(),
+                owner,
+            },
+            has_same_scripts: Arc::new(|| true),
             definition,
             origin,
             secrets: values.secrets,
@@ -90,6 +102,12 @@ impl Spec {
             start_timeout: settings.mcp.start_timeout.max(own_timeout.unwrap_or_default()),
             idle_timeout: settings.mcp.idle_timeout,
         }
+    }
+
+    /// Has it start only while the digest of the files that it runs is the one that was trusted.
+    pub fn tie_to(&mut self, trusted: String, digest: impl Fn() -> String + Send + Sync + 'static) {
+        self.key.scripts.clone_from(&trusted);
+        self.has_same_scripts = Arc::new(move || digest() == trusted);
     }
 
     /// Takes away all that the user has said of the server of this name.

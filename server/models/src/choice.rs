@@ -66,7 +66,8 @@ impl Sources<'_> {
 
     /// As much of a choice as there is.
     pub(crate) fn narrow(&self, given: &[&ModelChoice]) -> Result<(Preset, ModelChoice), Problem> {
-        let (configured, mut layers) = (self.settings.model.choice(), Vec::new());
+        let configured = with_owner(self.settings.model.choice(), self.settings);
+        let mut layers = Vec::new();
         // `default` leaves behind whatever another profile had chosen.
         let goes_back = given.first().is_some_and(|it| it.profile.as_deref() == Some("default"));
         let is_left = |layer: &ModelChoice| {
@@ -89,11 +90,14 @@ impl Sources<'_> {
                     refusal(format!("there is no profile `{name}`"))
                         .advise(format!("Choose from: {}.", self.settings.profile_names().join(", ")))
                 };
-                self.settings.profile(name).map(|profile| profile.choice()).ok_or_else(unknown)
+                self.settings
+                    .profile(name)
+                    .map(|profile| with_owner(profile.choice(), self.settings))
+                    .ok_or_else(unknown)
             });
-            layers.push(self.expand(layer.clone()));
+            layers.push(expand(layer.clone(), self.settings));
             // A profile that names a model is a fresh start.
-            match profile.transpose()?.map(|profile| self.expand(profile)) {
+            match profile.transpose()?.map(|profile| expand(profile, self.settings)) {
                 Some(profile) if profile.name.is_some() && profile.provider.is_some() => {
                     layers.push(profile);
                     break;
@@ -121,19 +125,6 @@ impl Sources<'_> {
             .profile(first(|it| &it.profile))
             .effort(relevant().find_map(|layer| layer.effort));
         Ok((preset, choice))
-    }
-
-    /// With an alias replaced, and `PROVIDER:NAME` taken apart.
-    fn expand(&self, layer: ModelChoice) -> ModelChoice {
-        let alias = layer.name.as_ref().and_then(|name| self.settings.aliases.get(name));
-        let name = alias.or(layer.name.as_ref()).cloned();
-        let is_provider = |(provider, _): &(&str, &str)| {
-            (alias.is_some() || layer.provider.is_none()) && Preset::named(provider, self.settings).is_ok()
-        };
-        match name.as_deref().and_then(|name| name.split_once(':')).filter(is_provider) {
-            Some((provider, name)) => layer.provider(provider.to_owned()).name(name.to_owned()),
-            None => layer.name(name),
-        }
     }
 
     fn provider(&self, layers: &[ModelChoice]) -> Result<Preset, Problem> {
@@ -185,6 +176,37 @@ impl Sources<'_> {
         })?;
         Ok(parse_url(&url)?.origin().ascii_serialization())
     }
+}
+
+/// With an alias replaced, and `PROVIDER:NAME` taken apart.
+fn expand(layer: ModelChoice, settings: &Settings) -> ModelChoice {
+    let alias = layer.name.as_ref().and_then(|name| settings.aliases.get(name));
+    let name = alias.or(layer.name.as_ref()).cloned();
+    let is_provider = |(provider, _): &(&str, &str)| {
+        (alias.is_some() || layer.provider.is_none()) && Preset::named(provider, settings).is_ok()
+    };
+    match name.as_deref().and_then(|name| name.split_once(':')).filter(is_provider) {
+        Some((provider, name)) => layer.provider(provider.to_owned()).name(name.to_owned()),
+        None => layer.name(name),
+    }
+}
+
+/// An address in the settings is for the provider that they name beside it. With none, it is no maker's, whatever the model
+/// has come to be called since.
+fn with_owner(choice: ModelChoice, settings: &Settings) -> ModelChoice {
+    if choice.base_url.is_some() && expand(choice.clone(), settings).provider.is_none() {
+        return choice.provider(COMPATIBLE.to_owned());
+    }
+    choice
+}
+
+/// The provider that `model.base_url` is for. `None` if there is no address, or nothing beside it yet.
+pub fn owner_of_address(settings: &Settings) -> Option<String> {
+    let choice = settings.model.choice();
+    if choice.base_url.is_none() || (choice.provider.is_none() && choice.name.is_none()) {
+        return None;
+    }
+    expand(with_owner(choice, settings), settings).provider
 }
 
 /// Checks the parts that a choice has, before it is logged.

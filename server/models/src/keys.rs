@@ -103,6 +103,7 @@ impl Http {
             .args([flag, command])
             .env_clear()
             .envs(env.iter())
+            .env("PATH", coderd_exec::programs::safe_path(env.get("PATH")))
             .current_dir("/")
             .stdin(Stdio::null())
             .kill_on_drop(true);

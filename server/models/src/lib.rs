@@ -28,7 +28,7 @@ mod stream_tests;
 mod transcript;
 
 pub use catalogue::Facts;
-pub use choice::{Sources, check};
+pub use choice::{Sources, check, owner_of_address};
 use coderd_config::Api;
 pub use endpoint::Endpoint;
 pub use failure::{Failure, FailureKind};

@@ -36,12 +36,35 @@ pub(crate) fn allows(rule: &Rule, part: &Part) -> bool {
             .iter()
             .zip(&part.words)
             .all(|(pattern, word)| is_fixed(word) && is_like(pattern, &word.text)),
-        RuleKind::Exactly => {
-            part.words.iter().all(is_fixed)
-                && wanted.iter().eq(part.variables.iter().chain(part.words.iter().map(|word| &word.text)))
-        }
+        RuleKind::Exactly => match &part.input {
+            Some(input) => {
+                wanted.split_last().is_some_and(|(last, words)| last == input && is_exactly(words, part))
+            }
+            None => is_exactly(&wanted, part),
+        },
         _ => false,
     }
+}
+
+fn is_exactly(wanted: &[String], part: &Part) -> bool {
+    part.words.iter().all(|word| word.form != Form::Computed)
+        && wanted.iter().eq(part.variables.iter().chain(part.words.iter().map(|word| &word.text)))
+}
+
+/// Whether a pattern fits a simple command, or the whole text that it is part of.
+pub(crate) fn fits(pattern: &str, part: &Part, whole: Option<&str>) -> bool {
+    let pieces: Vec<_> = pattern.split('*').filter(|piece| !piece.is_empty()).map(Pattern::escape).collect();
+    let star = |is_there: bool| if is_there { "*" } else { "" };
+    let glob =
+        format!("{}{}{}", star(pattern.starts_with('*')), pieces.join("*"), star(pattern.ends_with('*')));
+    let words: Vec<_> = part.words.iter().map(|word| word.text.as_str()).collect();
+    let text = words.join(" ");
+    // A pattern that ends in ` *` fits the command with no more words, too.
+    let forms = [format!("{text} "), text, part.text()];
+    let statements = whole
+        .into_iter()
+        .flat_map(|whole| whole.split([';', '\n']).flat_map(|it| it.split("&&")).chain([whole]));
+    forms.iter().map(String::as_str).chain(statements.map(str::trim)).any(|text| is_like(&glob, text))
 }
 
 /// Whether a rule that asks or denies applies to a command. Its program may be in any folder, its options
@@ -49,7 +72,7 @@ pub(crate) fn allows(rule: &Rule, part: &Part) -> bool {
 pub(crate) fn restricts(rule: &Rule, part: &Part) -> Match {
     let wanted = shlex::split(&rule.pattern).unwrap_or_default();
     let Some((program, wanted)) = wanted.split_first().filter(|_| rule.kind == RuleKind::Command) else {
-        return if allows(rule, part) { Match::Yes } else { Match::No };
+        return if is_exactly(&wanted, part) { Match::Yes } else { Match::No };
     };
     let arguments = part.words.get(1..).unwrap_or_default();
     if !is_like(program.rsplit('/').next().unwrap_or_default(), part.program()) {
@@ -92,7 +115,11 @@ pub(crate) fn subject(part: &Part) -> Option<Rule> {
     let length =
         if names.get(1).is_some_and(|name| OPEN_SUBCOMMANDS.contains(&name.as_str())) { 3 } else { 2 };
     match names.get(..length) {
-        Some(names) if part.variables.is_empty() && WITH_SUBCOMMANDS.contains(&part.program()) => {
+        Some(names)
+            if part.variables.is_empty()
+                && !part.is_given_code()
+                && WITH_SUBCOMMANDS.contains(&part.program()) =>
+        {
             Rule::new(RuleKind::Command, &names.join(" ")).ok()
         }
         _ => exactly(part),
@@ -100,5 +127,8 @@ pub(crate) fn subject(part: &Part) -> Option<Rule> {
 }
 
 pub(crate) fn exactly(part: &Part) -> Option<Rule> {
-    Rule::new(RuleKind::Exactly, &part.text()).ok().filter(|rule| allows(rule, part))
+    let input = part.input.iter().map(|input| format!(" {input}"));
+    Rule::new(RuleKind::Exactly, &(part.text() + &input.collect::<String>()))
+        .ok()
+        .filter(|rule| allows(rule, part))
 }

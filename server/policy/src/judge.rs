@@ -10,6 +10,7 @@ use coderd_config::{Rule, RuleKind};
 use coderd_protocol::event::{Access, Decider, MemoryScope, Mode, PermissionSet, Ruling, VcsChange, Verdict};
 use coderd_protocol::text;
 
+use crate::commands::Match;
 use crate::script::{Nature, Part};
 use crate::{Containment, Judgement, Policy, Script, Situation, hosts, rank};
 
@@ -61,9 +62,41 @@ struct Case<'a> {
     /// Whether the call is a command, and whether that runs in an OS-enforced sandbox.
     is_command: bool,
     is_contained: bool,
+    /// The whole text of its command.
+    text: Option<&'a str>,
 }
 
 impl Policy {
+    /// Whether one of some rules names a call of a tool, or might. It has a command, a path or a host.
+    pub fn names_call(
+        &self,
+        rules: &[Rule],
+        tool: &str,
+        command: Option<&str>,
+        path: Option<&Path>,
+        host: Option<&str>,
+    ) -> bool {
+        let situation = Situation::default();
+        let case = Case {
+            policy: self,
+            situation: &situation,
+            tool,
+            is_command: command.is_some(),
+            is_contained: false,
+            text: command,
+        };
+        let script = command.map(|command| Script::parse(command, Path::new("/"), &self.layout.home));
+        let mut things = vec![Thing::Other];
+        things.extend(script.iter().flat_map(|script| &script.parts).map(Thing::Part));
+        things.extend(
+            path.iter()
+                .flat_map(|path| [RuleKind::Read, RuleKind::Write].map(|kind| Thing::Path(kind, path))),
+        );
+        things.extend(host.map(|host| Thing::Host(host, 443)));
+        script.as_ref().is_some_and(|script| script.unparsed.is_some())
+            || rules.iter().any(|rule| things.iter().any(|thing| case.restricts(rule, *thing) != Match::No))
+    }
+
     /// Judges a call. `script` is its command, if it has one.
     pub fn judge(
         &self,
@@ -74,7 +107,11 @@ impl Policy {
     ) -> Judgement {
         let leaves = accesses.iter().any(|access| matches!(access, Access::Unsandboxed { .. }));
         let is_contained = matches!(situation.containment, Containment::Enforced { .. }) && !leaves;
-        let case = Case { policy: self, situation, tool, is_command: script.is_some(), is_contained };
+        let text = accesses.iter().find_map(|access| match access {
+            Access::Process { command, .. } => Some(command.trim()),
+            _ => None,
+        });
+        let case = Case { policy: self, situation, tool, is_command: script.is_some(), is_contained, text };
         let each: Vec<Vec<Answer>> = accesses.iter().map(|access| case.answers(access, script)).collect();
         // A call that declares nothing is still subject to the rules on its tool.
         let bare = [case.answer(&Need {
@@ -155,10 +192,23 @@ impl Case<'_> {
                 )
             }
             Access::Secret { name } => plain(
-                Some(self.command_mode()),
+                Some(Mode::Full),
                 &format!("it uses the secret {name}"),
-                Thing::Other,
+                Thing::Exact(RuleKind::Env, name),
                 Change::Nothing,
+            ),
+            Access::Credential { path } => self.credential(Path::new(path)),
+            Access::Unhidden { paths } => plain(
+                Some(Mode::Full),
+                &format!("bubblewrap does not work here, and Landlock can't hide {}", paths.join(", ")),
+                Thing::Exact(RuleKind::Sandbox, "landlock"),
+                Change::Nothing,
+            ),
+            Access::ChangedCode { paths } => plain(
+                None,
+                &format!("it leaves the sandbox, and may run these changed files: {}", paths.join(", ")),
+                Thing::Other,
+                Change::Anything,
             ),
             Access::Vcs { change, command } => {
                 vcs = Script::parse(command, Path::new("/"), &self.policy.layout.home);
@@ -242,6 +292,7 @@ impl Case<'_> {
         }
         let is_open = self.is_writable(path)
             || self.policy.is_hole(path)
+            || self.policy.layout.toolchains.iter().any(|folder| path.starts_with(folder))
             || self.policy.layout.is_credential(path, false);
         let (mode, reason) = if is_open {
             (Mode::Plan, "it reads inside the workspace")
@@ -256,6 +307,21 @@ impl Case<'_> {
         })
     }
 
+    fn credential<'a>(&self, path: &'a Path) -> Result<Need<'a>, Answer> {
+        if self.policy.layout.is_own(path) {
+            return Err(denial(Decider::BuiltIn, "coderd's own state and settings are closed to tools"));
+        } else if let Some(ruling) = self.policy.path_denial(RuleKind::Read, path) {
+            return Err(denial(ruling.by, ruling.reason));
+        }
+        let reason = format!("it reads the credentials in {}, which only a person can allow", path.display());
+        Ok(Need {
+            mode: None,
+            reason,
+            thing: Thing::Path(RuleKind::Credential, path),
+            changes: Change::Nothing,
+        })
+    }
+
     fn is_writable(&self, path: &Path) -> bool {
         let Policy { layout, allow_write, .. } = self.policy;
         layout.is_inside(path) || allow_write.iter().any(|rule| layout.matches(&rule.pattern, path))
@@ -263,9 +329,9 @@ impl Case<'_> {
 
     fn write<'a>(&self, path: &'a Path, deletes: bool) -> Result<Need<'a>, Answer> {
         let (layout, thing) = (&self.policy.layout, Thing::Path(RuleKind::Write, path));
-        if let Some(ruling) =
-            self.policy.read_denial(path, false).or_else(|| self.policy.path_denial(RuleKind::Write, path))
-        {
+        let is_hidden = !self.is_command || self.policy.hides_from_commands(path, false);
+        let unreadable = if is_hidden { self.policy.read_denial(path, false) } else { None };
+        if let Some(ruling) = unreadable.or_else(|| self.policy.path_denial(RuleKind::Write, path)) {
             return Err(denial(ruling.by, ruling.reason));
         }
         let is_temp = path.starts_with(&layout.temp);

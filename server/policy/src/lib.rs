@@ -13,11 +13,16 @@ mod tests;
 
 use std::path::Path;
 
+use coderd_config::claude::Restrictions;
 use coderd_config::{Rule, RuleKind, Settings};
 use coderd_protocol::event::{Decider, Mode, PermissionSet, Ruling, Verdict};
 pub use hosts::{is_loopback, is_private, matches as host_matches, subject as host_subject};
-pub use paths::{HOME_CONTROLS, HOME_CREDENTIALS, Layout, PROJECT_CONTROLS, is_credential_name, tidy};
-pub use script::{CheckPart, Effect, Script, has_own_runner, is_steering, may_move_refs_back};
+pub use paths::{
+    HOME_CONTROLS, HOME_CREDENTIALS, Layout, PROJECT_CONTROLS, is_credential_name, is_key_name, tidy,
+};
+pub use script::{
+    CheckPart, Effect, Script, has_own_runner, is_interpreter, is_steering, may_move_refs_back,
+};
 
 /// What holds from one call to the next, until the settings, trust or a workspace's grants change.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,6 +52,10 @@ pub struct Layer {
     pub ask: Vec<Rule>,
     /// What it denies.
     pub deny: Vec<Rule>,
+    /// The only commands, files or hosts that it lets through, for each kind of which it has any.
+    pub only: Vec<Rule>,
+    /// Whether it is Claude Code's. Such a layer asks in every mode, and does not keep git and builds from their files.
+    pub is_claude_codes: bool,
     /// If present, any other program asks.
     pub allowed_programs: Option<Vec<String>>,
     /// Whether it lets any host be allowed.
@@ -64,8 +73,26 @@ impl Layer {
             set: permissions.set,
             ask: permissions.ask.clone(),
             deny: deny.into_iter().flatten().cloned().collect(),
+            only: Vec::new(),
+            is_claude_codes: false,
             allowed_programs: permissions.allowed_programs.clone(),
             network: sandbox.network,
+        }
+    }
+
+    /// Those in Claude Code's settings.
+    pub fn of_claude_code(by: Decider, restrictions: Restrictions) -> Self {
+        let Restrictions { deny, ask } = restrictions;
+        let set = PermissionSet::default();
+        Self {
+            by,
+            set,
+            ask,
+            deny,
+            only: Vec::new(),
+            is_claude_codes: true,
+            allowed_programs: None,
+            network: true,
         }
     }
 }
@@ -141,6 +168,33 @@ impl Policy {
         self.read_denial(path, is_dir).is_some()
     }
 
+    /// Whether the sandbox must hide a path.
+    pub fn hides_from_commands(&self, path: &Path, is_dir: bool) -> bool {
+        if !self.hides(path, is_dir) {
+            return false;
+        }
+        let relative = self.layout.roots.iter().find_map(|root| path.strip_prefix(root).ok());
+        let is_needed = relative.is_some_and(paths::is_needed_by_tools)
+            || self.layout.roots.iter().any(|root| root.starts_with(path));
+        let denies = |layer: &Layer| {
+            !layer.is_claude_codes && self.rule_against(layer, RuleKind::Read, path).is_some()
+        };
+        !is_needed || self.built_in_denial(path, is_dir).is_some() || self.layers.iter().any(denies)
+    }
+
+    /// Whether the sandbox must keep commands from writing a path.
+    pub fn protects_from_commands(&self, path: &Path) -> bool {
+        let denies = |layer: &Layer| {
+            !layer.is_claude_codes && self.rule_against(layer, RuleKind::Write, path).is_some()
+        };
+        self.layers.iter().any(denies)
+    }
+
+    /// Whether a path holds credentials, which only a person can open.
+    pub fn is_credential(&self, path: &Path, is_dir: bool) -> bool {
+        self.layout.is_credential(path, is_dir)
+    }
+
     /// Whether a rule asks before a path is read, so that a search of the folder above must leave it out.
     pub fn asks_to_read(&self, path: &Path) -> bool {
         self.layers
@@ -164,6 +218,10 @@ impl Policy {
     }
 
     fn read_denial(&self, path: &Path, is_dir: bool) -> Option<Ruling> {
+        self.built_in_denial(path, is_dir).or_else(|| self.path_denial(RuleKind::Read, path))
+    }
+
+    fn built_in_denial(&self, path: &Path, is_dir: bool) -> Option<Ruling> {
         let built_in = |reason: &str| Some(Ruling::new(Verdict::Deny, Decider::BuiltIn, reason));
         let is_granted = || {
             self.is_hole(path) || self.allowed(RuleKind::Credential).any(|it| self.layout.matches(it, path))
@@ -176,7 +234,7 @@ impl Policy {
                 "it is a credential file. The user can open it with: coder permissions grant {subject}"
             ))
         } else {
-            self.path_denial(RuleKind::Read, path)
+            None
         }
     }
 
@@ -185,15 +243,17 @@ impl Policy {
     }
 
     fn path_denial(&self, kind: RuleKind, path: &Path) -> Option<Ruling> {
-        let applies =
-            |layer: &&Layer| !(layer.by == Decider::UserRule && kind == RuleKind::Read && self.is_hole(path));
-        self.layers.iter().filter(applies).find_map(|layer| {
-            let rule = layer
-                .deny
-                .iter()
-                .find(|rule| rule.kind == kind && self.layout.matches(&rule.pattern, path))?;
+        self.layers.iter().find_map(|layer| {
+            let rule = self.rule_against(layer, kind, path)?;
             Some(Ruling::new(Verdict::Deny, layer.by, format!("the rule {rule} denies it")))
         })
+    }
+
+    fn rule_against<'l>(&self, layer: &'l Layer, kind: RuleKind, path: &Path) -> Option<&'l Rule> {
+        let rule =
+            layer.deny.iter().find(|rule| rule.kind == kind && self.layout.matches(&rule.pattern, path))?;
+        let has_hole = layer.by == Decider::UserRule && kind == RuleKind::Read && self.is_hole(path);
+        if has_hole { None } else { Some(rule) }
     }
 }
 

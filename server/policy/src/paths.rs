@@ -7,10 +7,10 @@ use glob::{MatchOptions, Pattern};
 /// Credentials under a home folder.
 #[rustfmt::skip]
 pub const HOME_CREDENTIALS: &[&str] = &[
-    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".1password", ".netrc", ".npmrc",
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".1password", ".netrc",
     ".pypirc", ".pgpass", ".my.cnf", ".git-credentials", ".vault-token", ".env", ".Xauthority", ".bash_history",
-    ".zsh_history", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".m2/settings.xml",
-    ".gradle/gradle.properties", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token",
+    ".zsh_history", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".m2/settings-security.xml",
+    ".local/share/uv/credentials", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token",
     ".config/gh", ".config/gcloud", ".config/git/credentials", ".config/op", ".config/rclone",
     ".config/github-copilot", ".config/google-chrome", ".config/chromium", ".mozilla", ".local/share/keyrings",
     ".claude/.credentials.json", ".claude.json", ".codex/auth.json", ".gemini", ".local/share/opencode/auth.json",
@@ -26,8 +26,15 @@ pub const HOME_CONTROLS: &[&str] = &[
 pub const PROJECT_CONTROLS: &[&str] = &[".coderd", ".mcp.json", ".claude", ".agents"];
 
 const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "defaults", "tpl"];
-const KEY_NAMES: &[&str] =
-    &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", ".pgpass", ".git-credentials", ".pypirc"];
+const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
+#[rustfmt::skip]
+const SETTINGS_NAMES: &[&str] = &[
+    ".envrc", ".dev.vars", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".s3cfg", ".vault_pass", ".vault-token",
+    "credentials.json", "secrets.json", "secrets.toml", "secrets.yml", "secrets.yaml", "service-account.json",
+    "serviceaccountkey.json", "local.settings.json",
+];
+const SETTINGS_PREFIXES: &[&str] = &[".env.", ".envrc.", ".dev.vars.", "client_secret_"];
+const SETTINGS_ENDINGS: &[&str] = &[".env", ".tfstate", ".tfstate.backup", ".tfvars", ".tfvars.json"];
 const KEY_EXTENSIONS: &[&str] = &["key", "p12", "pfx", "jks", "keystore", "ppk"];
 /// Words in the name of a `.pem` file that holds only certificates.
 const PUBLIC: &[&str] = &["cert", "crt", "chain", "bundle", "pub", "crl", "root", "ca.", "ca-", "ca_"];
@@ -35,15 +42,34 @@ const PUBLIC: &[&str] = &["cert", "crt", "chain", "bundle", "pub", "crl", "root"
 /// Whether a file of this name holds credentials, wherever it is.
 pub fn is_credential_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    let is_key = match extension {
+    let is_settings = SETTINGS_NAMES.contains(&name.as_str())
+        || (SETTINGS_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            && (name.starts_with('.') || name.ends_with(".json")))
+        || SETTINGS_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    (is_settings || is_key_name(&name)) && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
+}
+
+/// Whether a name in lower case is that of a private key.
+pub fn is_key_name(name: &str) -> bool {
+    match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
         "pem" => {
             name.contains("key") && !name.contains("pub") || !PUBLIC.iter().any(|word| name.contains(word))
         }
-        _ => KEY_NAMES.contains(&name.as_str()) || KEY_EXTENSIONS.contains(&extension),
-    };
-    let is_dotenv = extension == "env" || name.starts_with(".env.");
-    (is_key || is_dotenv) && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
+        extension => KEY_NAMES.contains(&name) || KEY_EXTENSIONS.contains(&extension),
+    }
+}
+
+/// Whether a path is one that git or a build needs. Rules that keep Claude Code from reading these only save it tokens.
+pub(crate) fn is_needed_by_tools(path: &Path) -> bool {
+    #[rustfmt::skip]
+    const FOLDERS: &[&str] = &[
+        ".git", "node_modules", "vendor", "target", "dist", "build", "out", "bin", "obj", "coverage", ".next", ".nuxt", ".venv",
+        "venv", "__pycache__", ".cache", ".gradle", ".turbo", ".yarn",
+    ];
+    const ENDINGS: &[&str] =
+        &[".lock", ".lockb", "-lock.json", "-lock.yaml", "go.sum", ".min.js", ".map", ".pyc", ".log"];
+    path.iter().any(|part| FOLDERS.iter().any(|name| part == *name))
+        || ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending))
 }
 
 /// `starts_with` for resolved paths, without parsing them: a search asks this of every file.
@@ -70,6 +96,14 @@ pub struct Layout {
     pub home: PathBuf,
     /// The credential files and folders under that home.
     pub credentials: Vec<PathBuf>,
+    /// The files in the workspace that hold credentials, although their names don't say so.
+    pub secret_files: Vec<PathBuf>,
+    /// Those whose names do, but that were committed before the session began as a part of the project.
+    pub fixtures: std::collections::BTreeSet<PathBuf>,
+    /// The folders in the workspace from which git runs hooks.
+    pub hook_folders: Vec<PathBuf>,
+    /// The toolchains, their caches and the project's dependencies, which anything may read.
+    pub toolchains: Vec<PathBuf>,
     /// coderd's state and settings, which nothing opens to a tool.
     pub own: Vec<PathBuf>,
 }
@@ -86,7 +120,8 @@ impl Layout {
     pub(crate) fn is_credential(&self, path: &Path, is_dir: bool) -> bool {
         let is_named =
             !is_dir && path.file_name().is_some_and(|name| is_credential_name(&name.to_string_lossy()));
-        (is_named && !path.starts_with(&self.temp)) || self.credentials.iter().any(|it| is_within(path, it))
+        (is_named && !path.starts_with(&self.temp) && !self.fixtures.contains(path))
+            || self.credentials.iter().chain(&self.secret_files).any(|it| is_within(path, it))
     }
 
     /// Whether writing a file decides what git, coderd or the user's shell will run.
@@ -103,7 +138,7 @@ impl Layout {
                 || is_under(root, PROJECT_CONTROLS)
                 || (self.home.starts_with(root) && is_under(&self.home, HOME_CONTROLS))
         };
-        self.roots.iter().any(is_in_root)
+        self.roots.iter().any(is_in_root) || self.hook_folders.iter().any(|folder| path.starts_with(folder))
     }
 
     /// A rule's pattern as an absolute one. One without a slash is a name at any depth of the workspace.

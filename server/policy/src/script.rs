@@ -12,6 +12,7 @@ mod wrappers;
 use std::path::{Path, PathBuf};
 
 use coderd_protocol::event::{Access, VcsChange};
+use sha2::{Digest, Sha256};
 use tree_sitter::{Node, Parser};
 
 pub use self::checks::{CheckPart, has_own_runner, is_steering};
@@ -34,6 +35,12 @@ const HARMLESS_VARIABLES: &[&str] = &[
     "RUST_LOG",
     "RUST_BACKTRACE",
 ];
+#[rustfmt::skip]
+const INTERPRETERS: &[&str] = &[
+    "sh", "bash", "zsh", "dash", "fish", "pwsh", "python", "node", "deno", "bun", "tsx", "ts-node", "ruby", "perl", "php", "lua",
+    "Rscript", "julia", "psql", "mysql", "sqlite", "duckdb", "osascript",
+];
+const CODE_OPTIONS: &[&str] = &["-c", "-e", "-E", "-r", "--eval", "--command", "--call", "eval"];
 const DEVICES: &[&str] =
     &["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom", "-"];
 
@@ -48,6 +55,9 @@ pub struct Script {
     checks: Vec<CheckPart>,
     /// Whether it has a `||`.
     has_fallback: bool,
+    /// Whether it has a here-document or a here-string, and whether it has a pipe.
+    has_document: bool,
+    has_pipe: bool,
     /// What it is seen to do. It may do more.
     pub effects: Vec<Effect>,
 }
@@ -93,6 +103,8 @@ pub(crate) struct Part {
     pub(crate) nature: Nature,
     /// Whether it is the shell's own doing, such as an assignment or a redirection, and starts no program.
     pub(crate) is_shell: bool,
+    /// Names the whole script, if that may give it code on its input. A grant for it then covers no other.
+    pub(crate) input: Option<String>,
 }
 
 impl Part {
@@ -101,10 +113,29 @@ impl Part {
         self.words.first().and_then(|word| word.text.rsplit('/').next()).unwrap_or_default()
     }
 
+    /// Whether it is, or starts, a program that runs whatever it is given.
+    fn has_interpreter(&self) -> bool {
+        self.words.iter().any(|word| word.text == "-" || is_interpreter(&word.text))
+    }
+
+    /// Whether its code is in its own words, or on its input.
+    pub(crate) fn is_given_code(&self) -> bool {
+        let has_code = self.words.iter().any(|word| CODE_OPTIONS.contains(&word.text.as_str()));
+        let starts_another =
+            self.words.iter().any(|word| ["exec", "run", "dlx"].contains(&word.text.as_str()));
+        self.input.is_some() || (has_code && (starts_another || self.has_interpreter()))
+    }
+
     pub(crate) fn text(&self) -> String {
         let words = self.variables.iter().chain(self.words.iter().map(|word| &word.text));
         words.map(|word| quote(word)).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// Whether a program runs the code that it is given.
+pub fn is_interpreter(program: &str) -> bool {
+    let name = program.rsplit('/').next().unwrap_or_default();
+    INTERPRETERS.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'))
 }
 
 pub(crate) fn quote(word: &str) -> String {
@@ -127,12 +158,42 @@ impl Script {
             reader.skim(command);
             reader.skim(&without_redirections(command));
         }
-        reader.script
+        let mut script = reader.script;
+        for part in script.parts.iter_mut().filter(|part| part.nature == Nature::Other && !part.is_shell) {
+            let takes_message = ["git", "gh"].contains(&part.program());
+            if (script.has_document && !takes_message) || (script.has_pipe && part.has_interpreter()) {
+                let digest: String =
+                    Sha256::digest(command).iter().take(12).map(|byte| format!("{byte:02x}")).collect();
+                part.input = Some(format!("input:{digest}"));
+            }
+        }
+        script
+    }
+
+    /// The programs that it names.
+    pub fn programs(&self) -> impl Iterator<Item = &str> {
+        self.parts
+            .iter()
+            .filter(|part| !part.is_shell)
+            .filter_map(|part| Some(part.words.first()?.text.as_str()))
+    }
+
+    /// The commands of git's that it runs, such as `push`.
+    pub fn git_commands(&self) -> impl Iterator<Item = &str> {
+        self.parts
+            .iter()
+            .filter(|part| part.program() == "git")
+            .filter_map(|part| Some(part.words.get(1)?.text.as_str()))
     }
 
     /// Whether every part plainly changes nothing.
     pub fn is_read_only(&self) -> bool {
         self.unparsed.is_none() && self.parts.iter().all(|part| part.nature != Nature::Other)
+    }
+
+    /// Whether every part also reads only what it names.
+    pub fn is_plain(&self) -> bool {
+        self.unparsed.is_none() && self.parts.iter().all(|part| part.nature == Nature::Plain)
     }
 
     /// What a call that runs it declares. `locate` resolves a path, and gives `None` for a read of nothing.
@@ -279,6 +340,8 @@ impl Reader<'_> {
 
     fn visit(&mut self, node: Node<'_>, source: &str) {
         let (text, before) = (text_of(node, source), self.cwd.clone());
+        self.script.has_document |= matches!(node.kind(), "heredoc_redirect" | "herestring_redirect");
+        self.script.has_pipe |= node.kind() == "pipeline";
         match node.kind() {
             "comment" | "raw_string" | "ansi_c_string" => {}
             "command" => self.command(node, source),

@@ -16,6 +16,10 @@ fn rules(texts: &[&str]) -> Vec<Rule> {
 fn policy() -> Policy {
     let (roots, home) = (vec!["/home/u/ws".into()], "/home/u".into());
     let layout = Layout {
+        secret_files: Vec::new(),
+        fixtures: Default::default(),
+        hook_folders: Vec::new(),
+        toolchains: Vec::new(),
         roots,
         temp: "/t".into(),
         home,

@@ -13,6 +13,8 @@ pub enum Consent {
     Trust,
     /// A file or folder that is searched as documents.
     Document,
+    /// Something in a project's files that narrows, and holds until its removal is accepted.
+    Safeguard,
 }
 
 impl Consent {
@@ -21,6 +23,7 @@ impl Consent {
             Self::Grant => "grant",
             Self::Trust => "trust",
             Self::Document => "document",
+            Self::Safeguard => "safeguard",
         }
     }
 }

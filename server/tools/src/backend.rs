@@ -110,9 +110,8 @@ impl Backend {
     }
 
     pub(crate) fn git_signs_commits(&self, folder: &Path, env: &BTreeMap<String, String>) -> bool {
-        let repository = coderd_workspace::find_root(folder).join(".git");
-        coderd_exec::os::git_config(Some(&repository), &["--bool", "commit.gpgsign"], env)
-            .is_some_and(|output| output.starts_with(b"true"))
+        let git = coderd_workspace::git::Git::at(folder, env).within(std::time::Duration::from_secs(2));
+        git.run(&["config", "--bool", "commit.gpgsign"]).is_ok_and(|output| output == "true")
     }
 
     pub(crate) fn list(&self, path: &Path) -> io::Result<Vec<String>> {

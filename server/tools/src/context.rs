@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coderd_config::{Masker, Settings};
-use coderd_exec::{Profile, ShellState};
+use coderd_exec::ShellState;
 use coderd_policy::{Containment, Judgement, Policy, Situation};
 use coderd_protocol::event::{Access, SandboxKind, ToolErrorCode, Verdict};
 use coderd_protocol::{CallId, SessionId};
 
+use crate::Sandbox;
 use crate::{Action, Backend, Failure};
 
 /// What a call is planned against.
@@ -54,17 +55,8 @@ pub struct Context {
     pub can_ask: bool,
     /// Whether the call is a check that the daemon runs, which must fail if any command of a pipe does.
     pub is_check: bool,
-}
-
-/// The sandbox as it is for the next command.
-#[derive(Clone)]
-pub struct Sandbox {
-    /// What commands may touch.
-    pub profile: Arc<Profile>,
-    /// Variables that they get, or don't.
-    pub env: BTreeMap<String, Option<String>>,
-    /// Settings that git gets.
-    pub git: Vec<(String, String)>,
+    /// When the session began.
+    pub began: std::time::SystemTime,
 }
 
 /// A path that a call names.
@@ -135,11 +127,6 @@ impl Context {
 
     pub(crate) fn root(&self) -> &Path {
         &self.policy.layout.roots[0]
-    }
-
-    /// The folders of a `PATH`.
-    pub(crate) fn path_of(env: &BTreeMap<String, String>) -> Vec<PathBuf> {
-        std::env::split_paths(env.get("PATH").map_or("", String::as_str)).collect()
     }
 
     /// Like [`Self::locate`], but a link in the last place is meant itself.

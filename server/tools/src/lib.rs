@@ -34,6 +34,7 @@ mod python;
 mod read;
 mod registry;
 mod remote;
+mod sandbox;
 mod search;
 mod seen;
 mod shell;
@@ -53,7 +54,7 @@ mod write;
 pub use ask::answered;
 pub use backend::Backend;
 pub use call::{Action, Asking, BeforeChange, Failure, Further, Handle, Outcome, Plan, Prepared, unblock};
-pub use context::{Context, Sandbox};
+pub use context::Context;
 pub use history::Recall;
 pub use mcp::{Servers, content as mcp_content};
 pub use pin::MAX_PINS;
@@ -62,8 +63,11 @@ pub use registry::{
     runs_command, stands_in_for,
 };
 pub use remote::{FLAG as FILES_FLAG, serve as serve_files};
+pub use sandbox::{OpenToGit, Sandbox};
 pub use seen::Seen;
+pub use shell::confine::configure_git;
 pub use shell::cut_off;
+pub use shell::variables::{names_registry, withheld};
 pub use small::offered_to_small;
 pub use task::Task;
 pub use toolbox::Toolbox;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use coderd_code::lsp::{Document, Key, Place, Query, Server, Spec};
 use coderd_code::{Language, Syntax, is_identifier, whole_words};
-use coderd_exec::{ShellState, os};
+use coderd_exec::{ShellState, programs};
 use coderd_protocol::event::{Access, ToolErrorCode};
 use coderd_protocol::text;
 use serde::Deserialize;
@@ -157,8 +157,8 @@ fn command(language: &Language, context: &Context) -> Option<String> {
     if let Some(command) = context.settings.lsp.servers.get(&language.family) {
         return Some(command.clone()).filter(|it| !it.trim().is_empty());
     }
-    let folders = Context::path_of(&context.client_env);
-    let words = language.servers().iter().find(|words| os::find_program(&words[..1], &folders).is_some())?;
+    let path = context.client_env.get("PATH").map(String::as_str);
+    let words = language.servers().iter().find(|words| programs::find_anywhere(words[0], path).is_some())?;
     shell::quoted(words.iter().copied()).ok()
 }
 

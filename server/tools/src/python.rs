@@ -67,7 +67,8 @@ impl Tool for Python {
         let command = shell::quoted([&program, "-c", &call.code])?;
         let (script, context) =
             (declare::read(&command, context.sandbox.is_some(), context).script, context.clone());
-        let accesses = vec![Access::Process { command, read_only: false }];
+        let mut accesses = vec![Access::Process { command, read_only: false }];
+        accesses.extend(declare::unhidden(&context));
         let mut action = Action::new(call.code.clone(), accesses, async move |handle| {
             call.run(&program, handle, &context).await
         });
@@ -147,6 +148,7 @@ impl Interpreter {
         let command = format!(r#"exec {} -u -c "$CODERD_PYTHON" <&98"#, shell::quoted([program])?);
         let mut launch = Launch::plain(command, ShellState::clone(&context.shell));
         (launch.id, launch.confinement) = (JOB, sandbox.map(|it| it.confinement(&gate, None, context)));
+        launch.fixed = context.withheld_variables(&[]);
         launch.fixed.extend(sandbox.iter().flat_map(|it| it.env.clone()));
         launch.fixed.insert("CODERD_PYTHON".to_owned(), Some(include_str!("python/driver.py").to_owned()));
         let output = shell.converse(launch).await;

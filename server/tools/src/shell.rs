@@ -2,12 +2,17 @@
 
 pub(crate) mod confine;
 pub(crate) mod declare;
+mod hidden;
+mod outside;
 mod proof;
+pub(crate) mod variables;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use coderd_exec::{Ending, Excerpt, Finished, Launch, MAX_COMMAND_BYTES, ShellState, Status};
+use coderd_exec::{
+    Confinement, Ending, Excerpt, Finished, Launch, MAX_COMMAND_BYTES, ShellState, Status, programs,
+};
 use coderd_policy::CheckPart;
 use coderd_protocol::event::{Access, Source, ToolErrorCode};
 use serde::Deserialize;
@@ -31,6 +36,10 @@ pub(crate) struct Shell {
     #[serde(default)]
     unsandboxed: bool,
     expose: Option<u16>,
+    #[serde(default)]
+    env: Vec<String>,
+    #[serde(default)]
+    read: Vec<String>,
 }
 
 impl Tool for Shell {
@@ -41,6 +50,8 @@ impl Tool for Shell {
         r#"{"type":"object","properties":{"command":{"type":"string"},"#,
         r#""timeout":{"type":"number","description":"Seconds, 3600 at most"},"#,
         r#""background":{"type":"boolean"},"expose":{"type":"integer","description":"A server's port, to show the user"},"#,
+        r#""env":{"type":"array","items":{"type":"string"},"description":"Secret variables to ask for"},"#,
+        r#""read":{"type":"array","items":{"type":"string"},"description":"Hidden paths to ask for"},"#,
         r#""unsandboxed":{"type":"boolean","description":"Only after the sandbox blocked it. Asks the user"}},"required":["command"]}"#,
     );
     const READS_ONLY: bool = false;
@@ -75,15 +86,23 @@ impl Tool for Shell {
             return Ok(Plan::Act(Action::report(call.command, outcome)));
         }
         context.unmask(&call.command, "")?;
-        let Declaration { script, mut accesses, is_outside } =
+        let Declaration { script, mut accesses, is_outside, has_safe_path } =
             declare(&call.command, call.unsandboxed, context);
-        let sandbox = context.sandbox.clone().filter(|_| !is_outside);
+        let secrets = call.env.iter().filter(|name| context.has_secret(name));
+        let mut asked: Vec<_> = secrets.map(|name| Access::Secret { name: name.clone() }).collect();
+        for path in &call.read {
+            asked.push(declare::reading(path, context)?);
+        }
+        asked.retain(|access| !accesses.contains(access));
+        accesses.extend(asked);
+        let sandbox = if is_outside { None } else { confine::for_command(&script, &accesses, context) };
         let expose = call
             .expose
             .filter(|port| *port > 0 && sandbox.as_ref().is_some_and(|it| it.profile.backend.has_proxy()));
         accesses.extend(expose.map(|port| Access::Expose { port }));
-        let (mut fixed, mut git) =
-            sandbox.as_ref().map(|it| (it.env.clone(), it.git.clone())).unwrap_or_default();
+        let mut fixed = if is_outside { BTreeMap::new() } else { context.withheld_variables(&accesses) };
+        fixed.extend(sandbox.iter().flat_map(|it| it.env.clone()));
+        let mut git = sandbox.as_ref().map(|it| it.git.clone()).unwrap_or_default();
         if script.is_read_only() {
             // Otherwise a folder of plain files could pass for a repository, whose settings run programs.
             git.push(("safe.bareRepository".to_owned(), "explicit".to_owned()));
@@ -92,6 +111,12 @@ impl Tool for Shell {
         if is_outside {
             // What earlier commands exported would run code that the person who approved this never saw.
             state = ShellState { cwd: context.outside_view(&state.cwd), env: (*context.client_env).clone() };
+        }
+        if has_safe_path {
+            fixed.insert(
+                "PATH".to_owned(),
+                Some(programs::safe_path(state.env.get("PATH").map(String::as_str))),
+            );
         }
         confine::configure_git(&git, &state.env, &mut fixed);
         let source =
@@ -110,6 +135,7 @@ impl Tool for Shell {
                 state,
                 fixed,
                 sandbox,
+                only_reads: script.is_read_only(),
                 checks,
                 context: context.clone(),
             },
@@ -143,7 +169,16 @@ pub(crate) fn on_behalf(
     unsandboxed: bool,
     context: &Context,
 ) -> Result<Action, Failure> {
-    match Shell::plan(Shell { command, timeout, background: false, unsandboxed, expose: None }, context)? {
+    let call = Shell {
+        command,
+        timeout,
+        background: false,
+        unsandboxed,
+        expose: None,
+        env: Vec::new(),
+        read: Vec::new(),
+    };
+    match Shell::plan(call, context)? {
         // One that has no accesses only reports that its folder has gone.
         Plan::Act(action) if action.accesses.is_empty() => Ok(action),
         Plan::Act(action) => Ok(action.then(async |mut outcome, _| {
@@ -163,6 +198,7 @@ struct Job {
     state: ShellState,
     fixed: BTreeMap<String, Option<String>>,
     sandbox: Option<Sandbox>,
+    only_reads: bool,
     context: Context,
     checks: Vec<CheckPart>,
 }
@@ -177,6 +213,7 @@ impl Job {
             state,
             fixed,
             sandbox,
+            only_reads,
             context,
             checks,
         } = self;
@@ -184,10 +221,19 @@ impl Job {
         let on_output = if background { Box::new(|_: &[u8]| {}) } else { on_output };
         let filter = Box::new(move |buffer: &mut Vec<u8>, is_end| masker.release(buffer, is_end));
         let gate = Gate::for_command(further, before_change);
-        let confinement = sandbox.as_ref().map(|it| it.confinement(&gate, expose, &context));
-        let started = shell
-            .start(Launch { id, command, state, fixed, confinement, filter, background, on_output })
-            .await;
+        let confinement =
+            sandbox.as_ref().map(|it| Confinement { only_reads, ..it.confinement(&gate, expose, &context) });
+        let launch = Launch {
+            id,
+            command: command.clone(),
+            state,
+            fixed: fixed.clone(),
+            confinement,
+            filter,
+            background,
+            on_output,
+        };
+        let started = shell.start(launch).await;
         let mut running = started.map_err(|error| not_started(&error.to_string()))?;
         let exposed =
             expose.map(|port| format!("The user can reach port {port} at http://localhost:{port}."));
@@ -225,9 +271,20 @@ impl Job {
             }
         };
         outcome.checks = checks;
-        let remarks = sandbox
-            .map(|it| confine::remarks(&it, gate.take_refusals(), &outcome.output, outcome.error.is_some()));
-        remarks.into_iter().flatten().chain(exposed).for_each(|remark| outcome.remark(&remark));
+        let has_failed = outcome.error.is_some();
+        let mut remarks = Vec::new();
+        if let Some(sandbox) = &sandbox {
+            remarks = confine::remarks(sandbox, gate.take_refusals(), &outcome.output, has_failed);
+        }
+        if has_failed {
+            let text = format!("{command}\n{}", outcome.output);
+            remarks.extend(
+                unblock(move || hidden::remarks(&text, sandbox.as_ref(), &fixed, &cwd, &context)).await,
+            );
+        }
+        for remark in remarks.into_iter().chain(exposed) {
+            outcome.remark(&remark);
+        }
         Ok(outcome)
     }
 }

@@ -31,8 +31,6 @@ pub struct Scene<'a> {
     pub settings: &'a Settings,
     /// The client's variables.
     pub env: &'a Env,
-    /// Where programs are looked for.
-    pub folders: &'a [PathBuf],
 }
 
 struct Model {
@@ -142,7 +140,7 @@ fn scratch(error: std::io::Error) -> Problem {
 
 fn ready((name, advice): (&str, &str), models: &[Model], scene: &Scene<'_>) -> Result<[PathBuf; 2], Problem> {
     let missing = || ProblemKind::Settings.because(format!("`{name}` is not on the PATH")).advise(advice);
-    let program = coderd_exec::os::find_program(&[name], scene.folders).ok_or_else(missing)?;
+    let program = coderd_exec::programs::find(&[name], scene.env.get("PATH")).ok_or_else(missing)?;
     match models.iter().find(|it| !(it.path.is_absolute() && it.path.is_file())) {
         Some(Model { path, source }) => Err(ProblemKind::Settings
             .because(format!("`{name}` has no model at {}", path.display()))

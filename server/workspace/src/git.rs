@@ -1,5 +1,7 @@
 //! Running git outside any sandbox, so that it runs nothing in turn that a command could have chosen.
 
+mod programs;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -8,10 +10,18 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
+pub use self::programs::runs_program;
+
 #[rustfmt::skip]
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null", "core.fsmonitor=false", "core.sparseCheckout=false", "core.splitIndex=false",
-    "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false", "core.safecrlf=false",
+    "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false", "core.safecrlf=false", "merge.verifySignatures=false",
+    "log.showSignature=false",
+];
+/// The commands that may run a filter or a merge driver.
+#[rustfmt::skip]
+const FILTERING: &[&str] = &[
+    "worktree", "add", "status", "merge", "merge-tree", "read-tree", "checkout", "checkout-index", "reset", "update-index",
 ];
 /// The variables of git's own that say who the user is and where their settings are. Any other could point it elsewhere.
 const KEPT: &[&str] = &["GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_"];
@@ -65,7 +75,7 @@ pub struct Git<'a> {
 }
 
 impl<'a> Git<'a> {
-    /// `env` must have a `PATH` that leads to no folder that commands can write.
+    /// `env` is the user's. No program is taken from a folder of its `PATH` that a session could write.
     pub fn at(folder: &'a Path, env: &'a BTreeMap<String, String>) -> Self {
         Self { folder, env, own: Vec::new(), patience: Duration::MAX }
     }
@@ -94,12 +104,24 @@ impl<'a> Git<'a> {
             .env
             .iter()
             .filter(|(name, _)| !name.starts_with("GIT_") || KEPT.iter().any(|it| name.starts_with(it)));
-        let mut git = Command::new("git");
+        let path =
+            self.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH")).map(|it| it.1.as_str());
+        let program = coderd_exec::programs::find(&["git"], path);
+        let mut git =
+            Command::new(program.ok_or_else(|| Error("can't run git: it is not on the PATH".to_owned()))?);
+        if arguments.first().is_some_and(|command| FILTERING.contains(command)) {
+            // A filter's name may have a `=` in it, which `-c` would take for its end.
+            for (key, value) in self.overrides() {
+                git.arg(format!("--config-env={key}=CODERD_{}", value.to_uppercase()));
+            }
+        }
         git.args(SETTINGS.iter().flat_map(|it| ["-c", it])).args(arguments).current_dir(self.folder);
         git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         git.env_clear()
             .envs(env)
             .envs(self.own.iter().cloned())
+            .env("PATH", coderd_exec::programs::safe_path(path))
+            .envs([("CODERD_", ""), ("CODERD_TRUE", "true"), ("CODERD_FALSE", "false")])
             .envs([("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")]);
         let mut child = git
             .spawn()

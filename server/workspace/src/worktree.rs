@@ -49,16 +49,23 @@ struct Snapshot {
 }
 
 /// The places in a repository that git writes when it commits in a worktree.
-pub fn writable(repository: &Path, worktree: &Path, branch: &str) -> [PathBuf; 4] {
+pub fn writable(repository: &Path, worktree: &Path, branch: &str) -> [PathBuf; 5] {
     let branches = Path::new("refs/heads").join(branch).with_file_name("").components().collect::<PathBuf>();
     let own = repository.join("worktrees").join(worktree.file_name().unwrap_or_default());
-    [own, repository.join("objects"), repository.join(&branches), repository.join("logs").join(branches)]
+    let logs = repository.join("logs").join(&branches);
+    [own, repository.join("objects"), repository.join(branches), logs, repository.join("lfs")]
 }
 
 /// Readies the places from [`writable`] for a command.
-pub fn prepare([own, _, branches, logs]: &[PathBuf; 4]) {
-    // Git removes the folder of a branch that it has packed.
-    let _ = [branches, logs].map(fs::create_dir_all);
+pub fn prepare([own, _, branches, logs, large_files]: &[PathBuf; 5], worktree: &Path) {
+    if !own.join("reftable").exists() {
+        // Git removes the folder of a branch that it has packed.
+        let _ = [branches, logs].map(fs::create_dir_all);
+    }
+    let attributes = crate::load(&worktree.join(".gitattributes")).unwrap_or_default();
+    if String::from_utf8_lossy(&attributes).contains("filter=lfs") {
+        let _ = fs::create_dir(large_files);
+    }
     // To delete these, git would have to lock the list of all branches, which no sandbox lets it.
     if !["MERGE_MSG", "rebase-merge", "rebase-apply", "sequencer"].iter().any(|it| own.join(it).exists()) {
         let _ = ["CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE"]
@@ -95,7 +102,10 @@ impl Checkout {
             &this.path.to_string_lossy(),
             &origin.base,
         ]);
-        if let Err(error) = made.and_then(|_| this.copy_ignored(&git, source, copied)) {
+        if let Err(error) = made
+            .and_then(|_| this.copy_ignored(&git, source, copied))
+            .and_then(|()| this.detach(&origin.base))
+        {
             return this.remove().and(Err(error));
         }
         Ok((this, origin))
@@ -147,6 +157,18 @@ impl Checkout {
         own
     }
 
+    /// The name of its `HEAD`, if the repository keeps all its branches in one table. No sandbox could open just one of
+    /// those, so commands commit on a detached `HEAD`, and the branch follows that.
+    fn detached_head(&self) -> Option<String> {
+        let name = self.path.file_name()?.display();
+        self.repository.join("reftable").is_dir().then(|| format!("worktrees/{name}/HEAD"))
+    }
+
+    fn detach(&self, commit: &str) -> Result<(), Error> {
+        let Some(head) = self.detached_head() else { return Ok(()) };
+        self.bare().run(&["update-ref", "--no-deref", &head, commit]).map(drop)
+    }
+
     /// Git on the repository, with no files.
     fn bare(&self) -> Git<'_> {
         Git::at(&self.repository, &self.env).with("GIT_DIR", &self.repository)
@@ -163,6 +185,9 @@ impl Checkout {
     }
 
     fn snapshot(&self) -> Result<Snapshot, Error> {
+        if let Some(commit) = self.detached_head().and_then(|head| self.bare().commit_of(&head)) {
+            self.bare().run(&["update-ref", "--no-deref", &self.reference(), &commit])?;
+        }
         let tip = self
             .bare()
             .commit_of(&self.reference())
@@ -194,7 +219,7 @@ impl Checkout {
 
     /// Makes a commit the branch's, and a snapshot's index the worktree's.
     fn adopt(&self, commit: &str, snapshot: &Snapshot) -> Result<(), Error> {
-        let [own, _, _, logs] = writable(&self.repository, &self.path, &self.branch);
+        let [own, _, _, logs, _] = writable(&self.repository, &self.path, &self.branch);
         // A link there would have git append to whatever it leads to.
         let log = logs.join(Path::new(&self.branch).file_name().unwrap_or_default());
         log.is_symlink().then(|| fs::remove_file(log)).transpose()?;
@@ -202,7 +227,10 @@ impl Checkout {
         fs::copy(snapshot.folder.path().join("index"), snapshot.folder.path().join("copy"))?;
         fs::rename(snapshot.folder.path().join("copy"), own.join("index"))?;
         let _ = fs::remove_file(own.join("MERGE_HEAD"));
-        self.note("HEAD", &format!("ref: {}", self.reference()), snapshot)
+        match self.detached_head() {
+            Some(_) => self.detach(commit),
+            None => self.note("HEAD", &format!("ref: {}", self.reference()), snapshot),
+        }
     }
 
     /// Replaces one of the worktree's own files in the repository.

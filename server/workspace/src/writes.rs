@@ -31,7 +31,9 @@ mod system {
     use std::path::Path;
 
     use parking_lot::Mutex;
+    use rustix::event::{PollFd, PollFlags, poll};
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+    use rustix::io::Errno;
 
     /// All files share one queue, since a user may have only a few.
     static QUEUE: Mutex<Option<Queue>> = Mutex::new(None);
@@ -57,6 +59,8 @@ mod system {
             let mut queue = QUEUE.lock();
             if queue.is_none() {
                 let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+                let shared = descriptor.try_clone().ok()?;
+                std::thread::Builder::new().spawn(move || keep_reading(&shared)).ok()?;
                 *queue = Some(Queue { descriptor, files: HashMap::new() });
             }
             let queue = queue.as_mut()?;
@@ -72,6 +76,15 @@ mod system {
             queue.read_events();
             let tally = queue.files.get(&self.0)?;
             if tally.has_lost_count { None } else { Some(tally.writes) }
+        }
+    }
+
+    /// The kernel merges an event with the one before it if they are alike and unread, so two writers would count as one.
+    fn keep_reading(descriptor: &OwnedFd) {
+        while matches!(poll(&mut [PollFd::new(descriptor, PollFlags::IN)], None), Ok(_) | Err(Errno::INTR)) {
+            if let Some(queue) = QUEUE.lock().as_mut() {
+                queue.read_events();
+            }
         }
     }
 

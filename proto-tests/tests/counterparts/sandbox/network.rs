@@ -45,7 +45,7 @@ fn a_new_host_raises_an_approval_while_the_command_waits() {
         );
         answer(&world, &["deny", "-m", "Enough"]);
         world.ok(&["wait"]);
-        let results = results(&world);
+        let results = world.last_results();
         assert_eq!([&results[0], &results[2]], ["reached\nreached\n", "reached\n"]);
         assert_has!(results[1], "[The sandbox blocked one.test:80: the user denied it, and said: Enough.]");
         assert_has!(results[3], "the rule host(*.denied.test) denies it");
@@ -144,8 +144,8 @@ fn a_dev_server_is_exposed_after_one_approval_but_never_on_a_port_that_is_taken(
             assert_eq!(answer(&world, &["approve"])["reason"], "it opens a port on this machine")
         });
         world.ok(&["wait"]);
-        assert_eq!(results(&world)[1], "served\n");
-        assert_has!(results(&world)[2], "is in use on this machine");
+        assert_eq!(world.last_results()[1], "served\n");
+        assert_has!(world.last_results()[2], "is in use on this machine");
         let (mut browser, mut page) =
             (std::net::TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
         browser

@@ -4,17 +4,6 @@ use std::path::{Path, PathBuf};
 
 use super::*;
 
-fn sh(world: &World, script: &str) -> String {
-    Child::spawn(&mut world.command("bash", &["-ec", script])).wait().exits(0).stdout
-}
-
-/// Runs in `auto`, where nothing may have to ask or fail.
-fn succeed(world: &World) -> Vec<String> {
-    let ran = world.coder(&["run", "--mode", "auto", "Go"]).exits(0);
-    assert!(!ran.stderr.contains("  ✗"), "{:#?}", results(world));
-    results(world)
-}
-
 #[test]
 fn cargo_builds_and_tests_with_the_hosts_crates_and_leaves_its_cache_alone() {
     // The toolchain may be in a home that an ordinary user can't enter.
@@ -101,24 +90,26 @@ fn git_commits_in_a_repository_or_a_worktree_and_never_commits_a_stand_in() {
         world.write(format!("{folder}/.env"), "SECRET=1\n");
         sh(&world, if case.is_bubblewrap() { "true" } else { "echo .env >> .git/info/exclude" });
         world.ok(&["-C", folder, "run", "--mode", "auto", "Go"]);
-        assert_eq!(results(&world), [" M f\nR  g -> sub/g\n", "(no output)"]);
+        assert_eq!(world.last_results(), [" M f\nR  g -> sub/g\n", "(no output)"]);
         assert_eq!(sh(&world, &format!("git -C {folder} show --format= --name-only")), "f\nsub/g\n");
     }
 }
 
 #[test]
-fn a_push_and_a_signed_commit_run_with_the_users_credentials_after_one_prompt_each() {
+fn a_commit_is_signed_inside_without_the_key_and_a_push_takes_one_prompt() {
     for case in cases() {
         let world = case.running(&["git add -A && git commit -qm Signed", "git push -qu origin main"]);
         world.write("f", "");
         sh(&world, "git init -q --bare ../remote; git init -q; git remote add origin ../remote; mkdir ~/.ssh; ssh-keygen -qN '' -t ed25519 -f ~/.ssh/id_ed25519
              git config --global gpg.format ssh; git config --global user.signingkey ~/.ssh/id_ed25519; git config commit.gpgsign true");
         world.ok(&["run", "--detach", "--mode", "auto", "Go"]);
-        for title in ["git add -A && git commit -qm Signed", "git push -qu origin main"] {
-            assert_eq!(answer(&world, &["approve"])["title"], title);
-        }
+        assert_eq!(answer(&world, &["approve"])["title"], "git push -qu origin main");
         world.ok(&["wait"]);
         assert_has!(sh(&world, "git -C ../remote cat-file commit main"), "gpgsig", "Signed");
+        sh(
+            &world,
+            "echo t@example.test $(cat ~/.ssh/*.pub) > ../signers; git -c gpg.ssh.allowedSignersFile=../signers verify-commit main",
+        );
     }
 }
 
@@ -162,15 +153,34 @@ fn in_its_own_worktree_git_commits_and_moves_no_other_branch() {
         let ran =
             world.coder(&["run", "--worktree", "--mode", "auto", "--output", "json", "Go"]).exits(0).json();
         assert!(
-            !results(&world)[0].contains("unsandboxed") && !results(&world)[1].contains("cherry"),
+            !world.last_results()[0].contains("unsandboxed") && !world.last_results()[1].contains("cherry"),
             "{:?}",
-            results(&world)
+            world.last_results()
         );
-        assert_has!(results(&world)[1], "Own\nRevert \"Own\"\nOwn\nFirst\n");
-        assert_has!(results(&world)[2], "tried");
+        assert_has!(world.last_results()[1], "Own\nRevert \"Own\"\nOwn\nFirst\n");
+        assert_has!(world.last_results()[2], "tried");
         let expected = format!("coder/{}/work Own\nmain First\n", ran["sessionId"].as_str().unwrap());
         assert_eq!(sh(&world, "git for-each-ref --format='%(refname:short) %(subject)'"), expected);
         world.ok(&["land", "--check", "grep -q b f"]);
         assert_eq!(world.read("f"), "b\n");
+    }
+}
+
+#[test]
+fn git_commits_in_a_worktree_with_lfs_or_a_reftable() {
+    let starts = ["git init -q; git lfs install; git lfs track '*.bin'", "git init -q --ref-format=reftable"];
+    for (case, start) in kinds().flat_map(|case| starts.map(|start| (case, start))) {
+        let mut world = case.running(&[
+            "cat old.bin; echo new > new.bin; git add -A && git commit -qm Second && git status --short",
+        ]);
+        world.env.set("PATH", std::env::var("PATH").unwrap());
+        sh(&world, &format!("{start}; echo old > old.bin; git add .; git commit -qm First"));
+        world.ok(&["run", "--worktree", "--mode", "auto", "Go"]);
+        assert_eq!(world.last_results(), ["old\n"]);
+        world.ok(&["land", "--no-verify"]);
+        assert_eq!(
+            sh(&world, "cat new.bin; git status --short; git fsck --no-dangling; git lfs fsck >/dev/null"),
+            "new\n"
+        );
     }
 }

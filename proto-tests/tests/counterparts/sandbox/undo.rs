@@ -59,10 +59,16 @@ fn a_save_to_a_file_that_a_command_is_writing_needs_confirming() {
         "exec 3>>notes; echo its >&3; sleep 0.3; touch began; until [ -e saved ]; do sleep 0.02; done";
     let keeps_writing = "for i in 1 2 3 4 5 6 7 8; do echo its >> notes; sleep 0.05; done; touch began
         until [ -e saved ]; do echo its >> notes; sleep 0.05; done";
+    let replaces_twice =
+        "sed -i s/old/its/ notes; touch began; until [ -e saved ]; do :; done; sed -i s/x/y/ notes";
     for case in cases() {
-        for (command, saved_as) in
-            [(holds_open, "notes"), (holds_open, "draft"), (keeps_writing, "notes"), (holds_open, "")]
-        {
+        for (command, saved_as) in [
+            (holds_open, "notes"),
+            (holds_open, "draft"),
+            (keeps_writing, "notes"),
+            (replaces_twice, "notes"),
+            (holds_open, ""),
+        ] {
             let world = case.running(&[command]);
             world.write("notes", "old\n");
             let run = world.spawn(&["run", "--mode", "full", "Go"]);

@@ -333,14 +333,15 @@ fn a_redo_deletes_a_repository_whole_unless_it_has_been_worked_in() {
 
     world.git(&["-C", "inner", "commit", "--allow-empty", "-qm", "Mine"]);
     let before = git_state(&world, "inner");
-    world.ok(&["redo"]);
+    assert_has!(world.coder(&["redo"]).exits(1).stdout, "conflict inner/.git");
     assert_eq!(git_state(&world, "inner"), before);
 }
 
 #[test]
 fn a_credential_stays_out_of_the_store_behind_a_link_and_after_a_rename() {
-    let world =
-        World::doing([shell("echo MORE=1 >> settings/local; mv other.env notes; echo MORE=2 >> notes")]);
+    let world = World::doing([shell(
+        "cd $(echo settings); echo MORE=1 | tee -a l*; cd -; mv other.env notes; echo MORE=2 >> notes",
+    )]);
     world.write("settings/local", "TOKEN=first-secret-value\n");
     std::os::unix::fs::symlink("settings/local", world.work.join(".env")).unwrap();
     world.write("other.env", "TOKEN=second-secret-value\n");

@@ -176,6 +176,19 @@ fn a_fresh_folder_under_the_old_name_does_not_inherit_its_sessions() {
 }
 
 #[test]
+fn an_undo_in_another_folder_that_has_taken_the_name_needs_confirming() {
+    let mut world = World::doing([write("a", "1")]);
+    world.results();
+    let moved = world.write("../archive/note", "").with_file_name("work");
+    std::fs::rename(&world.work, &moved).unwrap();
+    let others = world.write("a", "1");
+    world.coder(&["undo"]).exits(4);
+    world.work = moved;
+    assert_eq!(world.ok(&["undo"]), "delete   a");
+    assert!(others.exists());
+}
+
+#[test]
 fn a_session_can_be_told_where_its_workspace_was_copied() {
     let mut world = World::doing([write("a", "1")]);
     world.results();

@@ -7,12 +7,14 @@ use coderd_config::{Hook, Settings, claude};
 use coderd_protocol::api::Origin;
 use coderd_protocol::{Env, Problem, ProblemKind};
 
-use super::project::Heeded;
+use super::project::{Heeded, scripts_of};
 use crate::environment::SERVERS;
 
 pub(crate) struct Server {
     pub(crate) definition: Definition,
     pub(crate) origin: Origin,
+    /// The digest of the workspace's files that it runs, as they were when it was read.
+    pub(crate) scripts: String,
     /// Whether it is a project's, in the place of one of the user's.
     pub(crate) is_usurper: bool,
 }
@@ -64,22 +66,32 @@ impl Additions {
         for path in server_files(settings_file, env) {
             let servers =
                 mcp::parse(&path, &read(&path, &mut this.faults), Some(workspace), &mut this.faults);
-            servers.into_iter().for_each(|it| this.add(it, Origin::User));
+            for server in servers {
+                let scripts = scripts_of(&server, workspace.as_ref());
+                this.add(server, Origin::User, scripts);
+            }
         }
-        project.servers.iter().for_each(|it| this.add(it.clone(), Origin::Project));
+        for (server, scripts) in
+            project.servers.iter().filter(|(it, _)| !project.disabled_servers.contains(&it.name))
+        {
+            this.add(server.clone(), Origin::Project, scripts.clone());
+        }
         if let Some(json) = env.get(SERVERS) {
             let servers = mcp::parse(SERVERS.as_ref(), json.as_bytes(), None, &mut this.faults);
-            servers.into_iter().for_each(|it| this.add(it, Origin::Environment));
+            for server in servers {
+                let scripts = scripts_of(&server, workspace.as_ref());
+                this.add(server, Origin::Environment, scripts);
+            }
         }
         this.faults.extend_from_slice(&project.faults);
         this
     }
 
-    fn add(&mut self, definition: Definition, origin: Origin) {
+    fn add(&mut self, definition: Definition, origin: Origin, scripts: String) {
         let replaced = self.servers.extract_if(.., |it| it.definition.name == definition.name).last();
         let is_usurper = replaced.is_some_and(|it| {
             it.is_usurper || (it.origin != origin && it.definition.reach != definition.reach)
         });
-        self.servers.push(Server { definition, origin, is_usurper });
+        self.servers.push(Server { definition, origin, scripts, is_usurper });
     }
 }

@@ -1,7 +1,6 @@
 //! Choosing a sandbox by trying it, and keeping it ready for each command.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use coderd_exec::{Backend, Profile, Shell};
@@ -35,6 +34,15 @@ impl Held {
     pub(crate) fn warning(&self) -> Option<Problem> {
         let message = match &self.containment {
             Containment::Missing(why) => format!("no sandbox holds commands here: {why}"),
+            _ if self.sandbox.is_some() && !self.failures.is_empty() => {
+                let message =
+                    format!("commands run under Landlock, the weaker sandbox ({})", self.failures.join("; "));
+                return Some(
+                    ProblemKind::Settings
+                        .because(message)
+                        .advise("`coder doctor` says how to get the full one."),
+                );
+            }
             _ => self.gap.clone()?,
         };
         Some(ProblemKind::Settings.because(message).advise("`coder status` shows what is enforced."))
@@ -157,12 +165,11 @@ impl Guard {
         let landlock = Backend::landlock_version().min(self.settings.sandbox.landlock_abi.unwrap_or(u8::MAX));
         Ok(match kind {
             SandboxKind::Bubblewrap => {
-                let usual = ["/usr/bin", "/usr/local/bin"].map(PathBuf::from);
-                let folders = self.safe_folders(usual.into_iter().chain(std::env::split_paths(&self.path)));
+                let path = format!("/usr/bin:/usr/local/bin:{}", self.path);
                 let named = self.settings.sandbox.bubblewrap.clone();
                 let program = unblock(move || match named {
                     Some(path) => path.is_file().then_some(path),
-                    None => coderd_exec::os::find_program(&["bwrap"], &folders),
+                    None => coderd_exec::programs::find(&["bwrap"], Some(&path)),
                 })
                 .await;
                 Backend::Bubblewrap { program: program.ok_or("bwrap is not installed")?, landlock }

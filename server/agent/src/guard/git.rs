@@ -1,15 +1,16 @@
 //! Git in the sandbox: which of its files decide what the host runs, and keeping it from committing stand-ins.
 //! Everything here blocks.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use coderd_exec::{Entry, os};
 
+use super::tracked::Repository;
+
 const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
 
-fn read(path: &Path) -> Option<String> {
+pub(super) fn read(path: &Path) -> Option<String> {
     String::from_utf8(coderd_workspace::load(path).ok()?).ok()
 }
 
@@ -75,10 +76,10 @@ pub(super) fn remove_redirection(workspace: &Path) -> bool {
 /// unchanged. They are written to `folder`, and hold for this repository alone.
 pub(super) fn overlook(
     hidden: &[PathBuf],
-    workspace: &Path,
+    repository: &Repository,
     folder: &Path,
-    env: &BTreeMap<String, String>,
 ) -> io::Result<(String, String)> {
+    let workspace = &repository.workspace;
     let patterns: Vec<_> =
         hidden.iter().filter_map(|path| path.strip_prefix(workspace).ok()?.to_str()).map(pattern).collect();
     let (listed, list) = (folder.join("hidden"), patterns.join("\n"));
@@ -91,7 +92,7 @@ pub(super) fn overlook(
             let lines: String = patterns.iter().map(|pattern| format!("\n{pattern}{suffix}")).collect();
             os::replace_private(
                 &folder.join(name),
-                (users_own(setting, name, env).unwrap_or_default() + &lines).as_bytes(),
+                (users_own(setting, name, repository).unwrap_or_default() + &lines).as_bytes(),
             )?;
             config += &format!("{setting} = {:?}\n", folder.join(name));
         }
@@ -105,21 +106,23 @@ pub(super) fn overlook(
 
 /// One pattern that is right in both kinds of file. `?` stands in for whatever either would need escaped.
 fn pattern(relative: &str) -> String {
-    format!("/{}", relative.replace(|it: char| it.is_ascii_whitespace() || "[]*\\\"".contains(it), "?"))
+    let (path, all_under) = relative.strip_suffix("/**").map_or((relative, ""), |folder| (folder, "/**"));
+    format!(
+        "/{}{all_under}",
+        path.replace(|it: char| it.is_ascii_whitespace() || "[]*\\\"".contains(it), "?")
+    )
 }
 
 /// The user's own global file, which ours takes the place of.
-fn users_own(setting: &str, name: &str, env: &BTreeMap<String, String>) -> Option<String> {
-    let chosen = os::git_config(None, &["--global", "--path", &format!("core.{setting}")], env)?;
+fn users_own(setting: &str, name: &str, repository: &Repository) -> Option<String> {
+    let chosen = repository
+        .git()
+        .run(&["config", "--global", "--path", &format!("core.{setting}")])
+        .map(PathBuf::from);
+    let env = &repository.env;
     let config = env
         .get("XDG_CONFIG_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(Path::new(env.get("HOME")?).join(".config")))?;
-    let chosen = String::from_utf8(chosen).ok().filter(|path| !path.is_empty());
-    read(
-        &chosen
-            .map_or_else(|| config.join("git").join(name), |path| path.trim_end().into())
-            .canonicalize()
-            .ok()?,
-    )
+    read(&chosen.unwrap_or_else(|_| config.join("git").join(name)).canonicalize().ok()?)
 }

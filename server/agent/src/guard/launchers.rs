@@ -1,10 +1,10 @@
 //! The sandboxes that another program leads to: a container, a host over ssh, and a launcher of the user's.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use coderd_config::matches_any;
-use coderd_exec::{Backend, Container, Launcher, Mapping, os};
+use coderd_exec::{Backend, Container, Launcher, Mapping, programs};
 use coderd_protocol::api::Level;
 use coderd_protocol::event::SandboxKind;
 
@@ -61,11 +61,9 @@ impl Guard {
             matches_any(&settings.pass_env, name) || UNATTENDED.iter().any(|it| it.0 == *name)
         };
         let launcher = |names: &[&str], arguments: Vec<String>| {
-            let folders =
-                self.safe_folders(std::env::split_paths(env.get("PATH").map_or("", String::as_str)));
             let named = names.iter().map(PathBuf::from).find(|it| it.is_absolute() && it.is_file());
             let program = named
-                .or_else(|| os::find_program(names, &folders))
+                .or_else(|| programs::find(names, env.get("PATH").map(String::as_str)))
                 .ok_or(format!("{} is not installed", names.join(" or ")))?;
             let home = [self.policy.layout.home.clone(), PathBuf::new()];
             let mapping = self
@@ -117,11 +115,12 @@ impl Guard {
         })
     }
 
-    /// Those of some folders that no command could write a program to.
-    pub(crate) fn safe_folders(&self, folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-        let is_ours =
-            |folder: &Path| self.charge.roots.iter().any(|root| root != "/" && folder.starts_with(root));
-        folders.filter(|it| it.is_absolute() && !is_ours(it)).collect()
+    /// Whether commands run in a container or behind a launcher.
+    pub(crate) fn has_launcher(&self) -> bool {
+        matches!(
+            self.settings.sandbox.kind,
+            SandboxKind::Container | SandboxKind::Ssh | SandboxKind::Launcher
+        )
     }
 
     /// What a launcher means for one of the things that may be enforced. `None` if nothing.

@@ -1,7 +1,7 @@
 //! The agents that a session may use, and the limits of those that it acts under.
 
 use coderd_config::Settings;
-use coderd_library::{Cast, Persona};
+use coderd_library::{Cast, Library, Persona};
 use coderd_policy::Layer;
 use coderd_protocol::event::Decider;
 use coderd_protocol::{Problem, ProblemKind, text};
@@ -31,9 +31,36 @@ pub(super) fn put_on(
     for persona in &acting {
         persona.overrides.replace(settings);
         persona.overrides.narrowing.narrow(settings);
-        layers.push(Layer::of(Decider::Agent, &persona.overrides.narrowing.settings));
+        let mut layer = Layer::of(Decider::Agent, &persona.overrides.narrowing.settings);
+        layer.only.clone_from(&persona.only);
+        layer.deny.extend_from_slice(&persona.denied);
+        layers.push(layer);
     }
     Ok(acting)
+}
+
+/// A warning for each agent that a guardrail names, and each skill that an agent lists, which does not exist.
+pub(super) fn missing(
+    settings: &Settings,
+    cast: &Cast,
+    acting: &[Persona],
+    library: &Library,
+) -> Vec<Problem> {
+    let mut warnings = Vec::new();
+    for name in settings.guardrails.iter().flat_map(|it| &it.agents).filter(|it| cast.find(it).is_none()) {
+        let message = format!("a guardrail is for the agent `{name}`, and there is none of that name here");
+        warnings.push(ProblemKind::Settings.because(message).advise("`coder agents list` shows them."));
+    }
+    for persona in acting {
+        for name in persona.skills.iter().filter(|name| library.skills.iter().all(|it| it.name != **name)) {
+            let message = format!(
+                "the agent {} lists the skill `{name}`, and there is none of that name here",
+                persona.name
+            );
+            warnings.push(ProblemKind::Settings.because(message).advise("`coder skills list` shows them."));
+        }
+    }
+    warnings
 }
 
 impl Guard {

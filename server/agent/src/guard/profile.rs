@@ -1,18 +1,19 @@
 //! From policy, and the files as they are now, to what the sandbox enforces for the next command.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_config::{Rule, RuleKind};
-use coderd_exec::{Backend, Caches, Entry, Profile, os};
+use coderd_config::{Rule, RuleKind, matches_any, registries};
+use coderd_exec::{Backend, Entry, Guarded, Login, Profile, os};
 use coderd_policy::{HOME_CONTROLS, PROJECT_CONTROLS};
-use coderd_protocol::event::Mode;
+use coderd_protocol::event::{Mode, SandboxKind};
 use coderd_tools::Sandbox;
 
 use super::survey::{MAX_FOLDERS, Survey};
-use super::{Guard, git};
+use super::tracked::{blank_copy, has_any_under};
+use super::{Guard, git, signing};
 
 /// Each is a mount, and bubblewrap's time to start grows with their square.
 const MAX_HIDDEN: usize = 300;
@@ -25,6 +26,10 @@ pub(super) struct Drawn {
     pub(super) hides_credentials: bool,
     /// Where the search for credential files fell short.
     pub(super) gap: Option<String>,
+}
+
+fn patterns(rules: &[Rule]) -> impl Iterator<Item = &str> {
+    rules.iter().map(|rule| rule.pattern.as_str())
 }
 
 /// An absolute pattern as the path that it starts with, and the rest.
@@ -67,28 +72,41 @@ impl Guard {
     }
 
     fn denied(&self, kind: RuleKind) -> Vec<PathBuf> {
-        let rules = self.policy.layers.iter().flat_map(|layer| &layer.deny);
+        let layers =
+            self.policy.layers.iter().filter(|layer| kind == RuleKind::Read || !layer.is_claude_codes);
+        let rules = layers.flat_map(|layer| &layer.deny);
         self.expand(rules.filter(|rule| rule.kind == kind).map(|rule| rule.pattern.as_str()))
     }
 
     /// Undoes or reports what a command has done that no mount could prevent. Blocks.
     pub(crate) fn after_command(&self) -> Vec<String> {
-        let removed = self.policy.layout.roots.iter().filter(|root| git::remove_redirection(root)).count();
-        let removal = "The sandbox removed .git/commondir, which would change what git runs outside it.";
-        let mut remarks: Vec<_> = (removed > 0).then(|| removal.to_owned()).into_iter().collect();
-        if let Some(survey) = &mut *self.survey.lock() {
-            let (hidden, protected) = (survey.hidden.clone(), survey.protected.clone());
-            survey.update(&self.policy);
-            let hidden = survey
-                .hidden
-                .difference(&hidden)
-                .map(|path| (path, "is hidden from you now, as a credential or by a rule"));
-            let protected = survey.protected.difference(&protected).filter(|path| !path.ends_with(".git"));
-            let news = hidden.chain(
-                protected.map(|path| (path, "is new, in a place that you may not write. Tell the user")),
+        let mut remarks = Vec::new();
+        if self.policy.layout.roots.iter().filter(|root| git::remove_redirection(root)).count() > 0 {
+            remarks.push(
+                "The sandbox removed .git/commondir, which would change what git runs outside it.".to_owned(),
             );
-            remarks.extend(news.take(MAX_REMARKS).map(|(path, news)| format!("{} {news}.", path.display())));
         }
+        let repository = &self.surroundings.repository;
+        remarks.extend(self.aftermath.lock().put_back(repository, &self.charge.folder.join("displaced")));
+        if let Some(survey) = &mut *self.survey.lock() {
+            let hidden = survey.hidden.clone();
+            let protected = survey.protected.clone();
+            let made = survey.update(&self.policy);
+            remarks.extend(self.aftermath.lock().disarm(&made, repository));
+            for path in survey.hidden.difference(&hidden) {
+                remarks.push(format!(
+                    "{} is hidden from you now, as a credential or by a rule.",
+                    path.display()
+                ));
+            }
+            for path in survey.protected.difference(&protected).filter(|path| !path.ends_with(".git")) {
+                remarks.push(format!(
+                    "{} is new, in a place that you may not write. Tell the user.",
+                    path.display()
+                ));
+            }
+        }
+        remarks.truncate(MAX_REMARKS);
         remarks
     }
 
@@ -99,118 +117,166 @@ impl Guard {
         mode: Mode,
         env: &BTreeMap<String, String>,
     ) -> io::Result<Drawn> {
-        let (policy, layout, limits) = (&*self.policy, &self.policy.layout, &self.settings.sandbox);
+        let layout = &self.policy.layout;
         if let Backend::Launched(_) = backend {
-            let profile =
-                Arc::new(Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("launcher")));
-            let sandbox = Sandbox { profile, env: BTreeMap::new(), git: Vec::new() };
-            return Ok(Drawn { sandbox, hides_credentials: false, gap: None });
+            let profile = Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("launcher"));
+            return Ok(Drawn { sandbox: Sandbox::new(profile), hides_credentials: false, gap: None });
         }
         let mut survey = self.survey.lock();
-        survey.iter_mut().for_each(|survey| survey.update(policy));
-        let survey = survey.get_or_insert_with(|| Survey::new(policy));
-        fn patterns(rules: &[Rule]) -> impl Iterator<Item = &str> {
-            rules.iter().map(|rule| rule.pattern.as_str())
+        if let Some(survey) = &mut *survey {
+            survey.update(&self.policy);
         }
-        let exact = |paths: Vec<PathBuf>| {
-            tidy(
-                paths
-                    .iter()
-                    .filter(|path| !policy.hides(path, true))
-                    .filter_map(|path| Entry::at(path))
-                    .collect(),
-            )
-        };
-        let workspace = &layout.roots[0];
-        // In a worktree of ours git may write what a commit on its own branch needs, and nothing else.
-        let worktree = self.charge.worktree.as_ref().map(|it| (Path::new(&it.repository), &it.branch));
-        let opened = worktree
-            .map(|(repository, branch)| coderd_workspace::worktree::writable(repository, workspace, branch));
-        opened.iter().for_each(coderd_workspace::worktree::prepare);
-        let elsewhere =
-            opened.as_ref().map_or_else(|| git::folder_elsewhere(workspace), |[own, ..]| Some(own.clone()));
-        let places: Vec<_> = layout
-            .roots
-            .iter()
-            .cloned()
-            .chain(elsewhere.clone())
-            .chain(opened.into_iter().flatten().skip(1))
-            .chain(self.expand(patterns(&policy.allow_write)))
-            .collect();
+        let survey = survey.get_or_insert_with(|| Survey::new(&self.policy, &self.shown_elsewhere()));
         let may_write = self.may_write(mode);
-
         let mut profile = Profile::bare(backend, layout.temp.clone(), self.charge.folder.join("stand-ins"));
-        let has_own_programs = profile.backend.launcher().is_some();
-        profile.caches =
-            (!has_own_programs).then(|| Caches::find(self.caches.clone(), workspace, &layout.home, env));
-        (profile.max_processes, profile.max_memory) =
-            (limits.max_processes, limits.max_memory.map(u32::from));
-        profile.max_temp = limits.max_temp;
-        profile.ports = policy.allowed(RuleKind::Port).filter_map(|port| port.parse().ok()).collect();
-        let is_ours = |socket: &Entry| {
-            policy.layout.own.iter().any(|own| socket.path.starts_with(own))
-                || socket.path.ends_with("coderd.sock")
-        };
-        let sockets = self.expand(policy.allowed(RuleKind::Socket));
-        let socket = |path: &PathBuf| {
-            if layout.roots.iter().any(|root| path.starts_with(root)) {
-                Entry::at(path)
-            } else {
-                target(path)
-            }
-        };
-        profile.sockets =
-            sockets.iter().filter_map(socket).filter(|socket| !socket.is_dir && !is_ours(socket)).collect();
-
-        let holes = self.expand(patterns(&policy.allow_read).chain(policy.allowed(RuleKind::Credential)));
-        profile.readable = exact(
-            [
-                holes,
-                places.clone(),
-                if has_own_programs { Vec::new() } else { tool_folders(&layout.home, env) },
-                Vec::from_iter(worktree.map(|it| it.0.to_owned())),
-            ]
-            .concat(),
-        );
+        self.draw_limits(&mut profile);
+        let (places, git_folder) = self.places();
+        self.draw_readable(&mut profile, &places);
         if may_write {
-            profile.writable =
-                exact(places.iter().filter(|place| !policy.protects(place)).cloned().collect());
-            let mut controls =
-                [self.denied(RuleKind::Write), survey.protected.iter().cloned().collect()].concat();
-            let repositories = layout
-                .roots
-                .iter()
-                .map(|root| root.join(".git"))
-                .chain(survey.repositories.iter().cloned())
-                .chain(elsewhere);
-            repositories
-                .collect::<std::collections::BTreeSet<_>>()
-                .iter()
-                .for_each(|git| git::controls(git, &mut controls));
-            controls.extend(
-                layout.roots.iter().flat_map(|root| PROJECT_CONTROLS.iter().map(|name| root.join(name))),
-            );
-            if layout.roots.iter().any(|root| layout.home.starts_with(root)) {
-                controls.extend(HOME_CONTROLS.iter().map(|name| layout.home.join(name)));
+            self.draw_writable(&mut profile, &places, git_folder, survey)?;
+        }
+        let gap = self.draw_hidden(&mut profile, survey);
+
+        let mut sandbox = Sandbox::new(profile.clone());
+        let can_hide = !(matches!(profile.backend, Backend::Landlock(_)) && may_write);
+        let in_workspace = |entry: &&Entry| layout.roots.iter().any(|root| entry.path.starts_with(root));
+        let unhidden: Vec<_> =
+            profile.hidden.iter().filter(|entry| !can_hide && in_workspace(entry)).collect();
+        let hides_credentials = gap.is_none() && unhidden.is_empty();
+        // To name the sandbox is to accept what it can't do.
+        if self.settings.sandbox.kind == SandboxKind::Auto {
+            sandbox.unhidden =
+                unhidden.iter().take(MAX_REMARKS).map(|entry| entry.path.display().to_string()).collect();
+        }
+        self.draw_settings_files(&mut profile, &mut sandbox, env)?;
+        self.draw_git(&mut profile, &mut sandbox, survey, can_hide)?;
+        for name in env.keys().filter(|name| matches_any(&self.settings.sandbox.deny_env, name)) {
+            sandbox.env.insert(name.clone(), None);
+        }
+        if let Some(caches) = profile.caches.as_ref().filter(|_| !may_write) {
+            let target = caches.writable().join("target").to_str().map(str::to_owned);
+            sandbox.env.insert("CARGO_TARGET_DIR".to_owned(), target);
+        }
+        sandbox.variable_files = self.variable_files.clone();
+        self.aftermath.lock().before_command(&profile);
+        sandbox.profile = Arc::new(profile);
+        Ok(Drawn { sandbox, hides_credentials, gap })
+    }
+
+    fn draw_limits(&self, profile: &mut Profile) {
+        let (layout, limits) = (&self.policy.layout, &self.settings.sandbox);
+        profile.max_processes = limits.max_processes;
+        profile.max_memory = limits.max_memory.map(u32::from);
+        profile.max_temp = limits.max_temp;
+        profile.ports = self.policy.allowed(RuleKind::Port).filter_map(|port| port.parse().ok()).collect();
+        for path in self.expand(self.policy.allowed(RuleKind::Socket)) {
+            let is_inside = layout.roots.iter().any(|root| path.starts_with(root));
+            let Some(socket) = (if is_inside { Entry::at(&path) } else { target(&path) }) else { continue };
+            let is_ours = layout.own.iter().any(|own| socket.path.starts_with(own))
+                || socket.path.ends_with("coderd.sock");
+            if !socket.is_dir && !is_ours {
+                profile.sockets.push(socket);
             }
-            profile.protected = tidy(controls.iter().filter_map(|path| target(path)).collect());
-            // Otherwise a command could write the user's settings, by being the first to.
-            for own in layout
-                .own
-                .iter()
-                .filter(|own| places.iter().any(|place| own.starts_with(place)) && !own.exists())
-            {
+        }
+    }
+
+    /// Where the session works, and among those the git folder that is outside its workspace.
+    fn places(&self) -> (Vec<PathBuf>, Option<PathBuf>) {
+        let roots = &self.policy.layout.roots;
+        let mut places = [roots.clone(), self.expand(patterns(&self.policy.allow_write))].concat();
+        let Some(worktree) = &self.charge.worktree else {
+            let elsewhere = git::folder_elsewhere(&roots[0]);
+            places.extend(elsewhere.clone());
+            return (places, elsewhere);
+        };
+        // In a worktree of ours git may write what a commit on its own branch needs, and nothing else.
+        let opened =
+            coderd_workspace::worktree::writable(worktree.repository.as_ref(), &roots[0], &worktree.branch);
+        coderd_workspace::worktree::prepare(&opened, &roots[0]);
+        places.extend(opened.clone());
+        (places, opened.into_iter().next())
+    }
+
+    /// The folders outside the workspace that are shown although they may hold anything, and so are searched too.
+    fn shown_elsewhere(&self) -> Vec<PathBuf> {
+        let granted = self.expand(self.policy.allowed(RuleKind::Read));
+        self.surroundings.dependencies.iter().cloned().chain(granted).collect()
+    }
+
+    fn entries(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<Entry> {
+        let open = paths.into_iter().filter(|path| !self.policy.hides_from_commands(path, true));
+        tidy(open.filter_map(|path| Entry::at(&path)).collect())
+    }
+
+    fn draw_readable(&self, profile: &mut Profile, places: &[PathBuf]) {
+        let policy = &self.policy;
+        let allowed = policy.allowed(RuleKind::Credential).chain(policy.allowed(RuleKind::Read));
+        let mut paths = self.expand(patterns(&policy.allow_read).chain(allowed));
+        paths.extend_from_slice(places);
+        paths.extend(self.charge.worktree.iter().map(|it| PathBuf::from(&it.repository)));
+        profile.readable = self.entries(paths);
+        // A container has programs of its own.
+        if profile.backend.launcher().is_none() {
+            profile.caches = Some(self.surroundings.caches.clone());
+            profile.links = self.surroundings.view.links.clone();
+            profile.readable.extend_from_slice(
+                self.toolchains.get_or_init(|| self.entries(policy.layout.toolchains.clone())),
+            );
+        }
+    }
+
+    fn draw_writable(
+        &self,
+        profile: &mut Profile,
+        places: &[PathBuf],
+        git_folder: Option<PathBuf>,
+        survey: &Survey,
+    ) -> io::Result<()> {
+        let layout = &self.policy.layout;
+        profile.writable =
+            self.entries(places.iter().filter(|it| !self.policy.protects_from_commands(it)).cloned());
+        self.note_writable(&profile.writable.iter().map(|entry| entry.path.clone()).collect::<Vec<_>>())?;
+        let mut controls = [self.denied(RuleKind::Write), layout.hook_folders.clone()].concat();
+        if profile.backend.can_intercept() {
+            let missing = controls.iter().filter(|path| path.symlink_metadata().is_err());
+            profile.guarded =
+                missing.map(|path| Guarded { path: path.clone(), git_may_update: true }).collect();
+        }
+        controls.extend(survey.protected.iter().cloned());
+        let own = layout.roots.iter().map(|root| root.join(".git"));
+        for repository in
+            own.chain(survey.repositories.iter().cloned()).chain(git_folder).collect::<BTreeSet<_>>()
+        {
+            git::controls(&repository, &mut controls);
+        }
+        for root in &layout.roots {
+            controls.extend(PROJECT_CONTROLS.iter().map(|name| root.join(name)));
+        }
+        if layout.roots.iter().any(|root| layout.home.starts_with(root)) {
+            let entries = layout.home.read_dir().into_iter().flatten().flatten();
+            let hidden = entries
+                .filter(|it| it.file_name().to_string_lossy().starts_with('.') && it.file_name() != ".git");
+            controls.extend(hidden.map(|entry| entry.path()).take(MAX_HIDDEN));
+            controls.extend(HOME_CONTROLS.iter().map(|name| layout.home.join(name)));
+            controls.extend(self.surroundings.program_folders());
+        }
+        profile.protected = tidy(controls.iter().filter_map(|path| target(path)).collect());
+        // Otherwise a command could write the user's settings, by being the first to.
+        for own in &layout.own {
+            if places.iter().any(|place| own.starts_with(place)) && !own.exists() {
                 os::private_dir(&own.with_file_name("")).and_then(|()| os::private_options().open(own))?;
             }
         }
+        Ok(())
+    }
 
-        let sealed = layout
-            .own
-            .iter()
-            .chain(&layout.credentials)
-            .filter(|path| path.symlink_metadata().is_ok() && policy.hides(path, true));
-        profile.sealed = tidy(sealed.filter_map(|path| target(path)).collect());
-        let denied = self.denied(RuleKind::Read).into_iter().filter(|path| policy.hides(path, true));
+    /// Says where the search for credential files fell short.
+    fn draw_hidden(&self, profile: &mut Profile, survey: &Survey) -> Option<String> {
+        let (policy, layout) = (&self.policy, &self.policy.layout);
+        let closed = layout.own.iter().chain(&layout.credentials);
+        let closed = closed.filter(|path| path.symlink_metadata().is_ok() && policy.hides(path, true));
+        profile.sealed = tidy(closed.filter_map(|path| target(path)).collect());
+
         let mut found: Vec<_> = survey.hidden.iter().filter_map(|path| target(path)).collect();
         // The oldest first, so that a command can't crowd a file out with new ones.
         found.sort_by_key(|entry| (!entry.path.to_string_lossy().contains(".env"), entry.born));
@@ -218,63 +284,125 @@ impl Guard {
             count if count > MAX_HIDDEN => {
                 Some(format!("only {MAX_HIDDEN} of the workspace's {count} credential files are hidden"))
             }
-            _ => (!survey.is_whole).then(|| {
-                format!("only {MAX_FOLDERS} folders of the workspace were searched for credential files")
-            }),
+            _ if !survey.is_whole => Some(format!(
+                "only {MAX_FOLDERS} folders of the workspace were searched for credential files"
+            )),
+            _ => None,
         };
-        profile.hidden =
-            tidy(found.into_iter().take(MAX_HIDDEN).chain(denied.filter_map(|path| target(&path))).collect());
-        profile.hidden.retain(|entry| !profile.sealed.iter().any(|sealed| sealed.path == entry.path));
-        let in_workspace = |entry: &Entry| layout.roots.iter().any(|root| entry.path.starts_with(root));
-        let can_hide = !(matches!(profile.backend, Backend::Landlock(_)) && may_write);
-        let hides_credentials = gap.is_none() && (can_hide || !profile.hidden.iter().any(in_workspace));
-
-        let upkeep = [("gc.auto", "0"), ("maintenance.auto", "false")]
-            .map(|(key, value)| (key.to_owned(), value.to_owned()));
-        let mut git: Vec<_> = upkeep.into_iter().filter(|_| worktree.is_some()).collect();
-        let overlooked: Vec<_> =
-            profile.hidden.iter_mut().filter(|entry| can_hide && entry.path.starts_with(workspace)).collect();
-        if !overlooked.is_empty() && workspace.join(".git").exists() {
-            let sized = |entry: &'_ mut Entry| {
-                entry.size =
-                    entry.path.metadata().ok().filter(|_| !entry.is_dir).map(|metadata| metadata.len());
-                entry.path.clone()
-            };
-            let (paths, folder) =
-                (overlooked.into_iter().map(sized).collect::<Vec<_>>(), self.charge.folder.join("git"));
-            git.push(git::overlook(&paths, workspace, &folder, env)?);
-            profile.readable.extend(Entry::at(&folder));
+        found.truncate(MAX_HIDDEN);
+        let denied =
+            self.denied(RuleKind::Read).into_iter().filter(|path| policy.hides_from_commands(path, true));
+        found.extend(denied.filter_map(|path| target(&path)));
+        // A worktree lacks the credentials of the checkout that it was made from, and must not reach them there.
+        let repository = git::folder_elsewhere(&layout.roots[0]).filter(|folder| folder.ends_with(".git"));
+        let checkouts = repository.iter().filter_map(|folder| folder.parent());
+        let homes = self.surroundings.homes.iter().map(PathBuf::as_path);
+        for folder in homes.chain(checkouts).chain([Path::new(self.project_root())]) {
+            let is_shown = profile.readable.iter().any(|entry| folder.starts_with(&entry.path));
+            if !is_shown && folder.parent().is_some() {
+                found.extend(target(folder));
+            }
         }
-        let is_withheld = |name: &&String| {
-            limits.deny_env.iter().any(|it| glob::Pattern::new(it).map_or(it == *name, |it| it.matches(name)))
-        };
-        let mut env: BTreeMap<_, _> =
-            env.keys().filter(is_withheld).map(|name| (name.clone(), None)).collect();
-        if let Some(caches) = profile.caches.as_ref().filter(|_| !may_write) {
-            env.insert(
-                "CARGO_TARGET_DIR".to_owned(),
-                caches.writable().join("target").to_str().map(str::to_owned),
+        profile.hidden = tidy(found);
+        profile.hidden.retain(|entry| !profile.sealed.iter().any(|sealed| sealed.path == entry.path));
+
+        let is_in_tmp = |path: &PathBuf| path.starts_with("/tmp");
+        let mut entries = profile.readable.iter().chain(&profile.hidden).chain(&profile.sealed);
+        profile.shares_tmp = matches!(profile.backend, Backend::Landlock(_))
+            && profile.backend.can_intercept()
+            && !entries.any(|entry| is_in_tmp(&entry.path))
+            && self.note_writable(&["/tmp".into()]).is_ok();
+        gap
+    }
+
+    /// Shows the settings of package managers without their passwords, which the proxy adds where it can.
+    fn draw_settings_files(
+        &self,
+        profile: &mut Profile,
+        sandbox: &mut Sandbox,
+        env: &BTreeMap<String, String>,
+    ) -> io::Result<()> {
+        let folder = self.charge.folder.join("settings");
+        let has_mounts = profile.backend.has_own_network();
+        let mut logins = Vec::new();
+        for file in self.surroundings.settings_files() {
+            // A command could have written the workspace's, to send the value of a variable anywhere.
+            let is_users = !self.policy.layout.roots.iter().any(|root| file.path.starts_with(root));
+            let none = BTreeMap::new();
+            logins.extend(registries::logins(&file.text, if is_users { env } else { &none }));
+            if !profile.hidden.iter().chain(&profile.sealed).any(|entry| entry.path == file.path)
+                || !file.has_secrets()
+            {
+                continue;
+            }
+            let copy = file.write_copy(&folder)?;
+            if !has_mounts {
+                sandbox.env.extend(file.pointer_to(&copy));
+                profile.readable.extend(Entry::at(&copy));
+            }
+            profile.stand_ins.insert(file.path.clone(), copy);
+        }
+        for (_, value) in
+            env.iter().filter(|(name, value)| coderd_tools::names_registry(name) && value.contains('@'))
+        {
+            logins.extend(registries::logins(value, env));
+        }
+        sandbox.logins = logins
+            .into_iter()
+            .map(|it| Login { prefix: it.prefix, authorization: it.authorization })
+            .collect();
+        Ok(())
+    }
+
+    /// Keeps git working among hidden and protected files, and lets it sign.
+    fn draw_git(
+        &self,
+        profile: &mut Profile,
+        sandbox: &mut Sandbox,
+        survey: &mut Survey,
+        can_hide: bool,
+    ) -> io::Result<()> {
+        let repository = &self.surroundings.repository;
+        let folder = self.charge.folder.join("git");
+        if self.charge.worktree.is_some() {
+            sandbox.git.extend(
+                [("gc.auto", "0"), ("maintenance.auto", "false")]
+                    .map(|(key, value)| (key.into(), value.into())),
             );
         }
-        Ok(Drawn { sandbox: Sandbox { profile: Arc::new(profile), env, git }, hides_credentials, gap })
+        if self.surroundings.git.signs_with_ssh && profile.backend.has_proxy() {
+            let helper = signing::write_helper(&folder)?;
+            sandbox.git.push(("gpg.ssh.program".to_owned(), helper.display().to_string()));
+            sandbox.signer = Some(signing::signer(repository.clone(), profile.private.clone()));
+        }
+        let paths = profile.hidden.iter().chain(&profile.protected).map(|entry| entry.path.clone());
+        let paths: Vec<_> = paths.filter(|path| repository.holds(path)).collect();
+        if !paths.is_empty() && repository.workspace.join(".git").exists() {
+            let tracked = survey.tracked(repository, paths);
+            let mut overlooked = Vec::new();
+            for entry in profile.hidden.iter_mut().filter(|entry| can_hide && repository.holds(&entry.path)) {
+                if !entry.is_dir {
+                    entry.size = entry.path.metadata().ok().map(|metadata| metadata.len());
+                } else if has_any_under(tracked, &entry.path) {
+                    profile
+                        .stand_ins
+                        .insert(entry.path.clone(), blank_copy(&entry.path, tracked, &profile.private)?);
+                    overlooked.push(entry.path.join("**"));
+                }
+                overlooked.push(entry.path.clone());
+            }
+            if !overlooked.is_empty() {
+                sandbox.git.push(git::overlook(&overlooked, repository, &folder)?);
+            }
+            if profile.backend.can_intercept() {
+                let is_tracked = |entry: &mut Entry| has_any_under(tracked, &entry.path);
+                let moved = profile.protected.extract_if(.., is_tracked);
+                profile.guarded.extend(moved.map(|entry| Guarded { path: entry.path, git_may_update: true }));
+            }
+            let repository = repository.clone();
+            sandbox.open_to_git = Some(Arc::new(move |profile| repository.open_to_git(profile)));
+        }
+        profile.readable.extend(Entry::at(&folder));
+        Ok(())
     }
-}
-
-/// The home and the programs of a client that keeps them where the sandbox has a folder of its own.
-fn tool_folders(home: &Path, env: &BTreeMap<String, String>) -> Vec<PathBuf> {
-    let depth = |path: &Path| {
-        ["/tmp", "/var/tmp"]
-            .iter()
-            .find_map(|top| Some(path.strip_prefix(top).ok()?.iter().count()))
-            .unwrap_or(0)
-    };
-    let programs = std::env::split_paths(env.get("PATH").map_or("", String::as_str));
-    let installed = programs.map(|folder| {
-        if folder.ends_with("bin") && depth(&folder) > 1 { folder.with_file_name("") } else { folder }
-    });
-    installed
-        .chain([home.to_owned()])
-        .filter(|folder| depth(folder) > 0)
-        .map(|folder| folder.components().collect())
-        .collect()
 }

@@ -1,14 +1,15 @@
 //! What is really enforced, derived from the backend that started.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use coderd_config::RuleKind;
 use coderd_exec::Backend;
-use coderd_policy::Containment;
+use coderd_policy::{Containment, Situation};
 use coderd_protocol::api::{Dimension, Level, SandboxReport};
 use coderd_protocol::event::{Mode, SandboxKind};
 
-use super::{Guard, Held};
+use super::{Guard, Held, remedy};
 
 /// What holds, and each way in which it does not.
 fn finding(holds: &str, gaps: impl IntoIterator<Item = String>) -> (Level, String) {
@@ -45,15 +46,15 @@ impl Guard {
         let denies_writes = may_write && denials.any(|rule| rule.kind == RuleKind::Write);
         let files = finding(
             if may_write {
-                "Commands write only in the workspace and a temporary folder, and can't read the credentials that \
-                 were there when they started"
+                "Commands write only in the workspace and a temporary folder, and can read neither your home nor the \
+                 credentials that were there when they started"
             } else {
-                "Commands write only in a temporary folder, and can't read credentials"
+                "Commands write only in a temporary folder, and can read neither your home nor credentials"
             },
             [
                 when(
                     is_landlock && may_write,
-                    "inside the workspace nothing is hidden or protected, not .env nor git's hooks",
+                    "they can read the workspace's credential files, such as .env",
                 ),
                 when(
                     is_landlock,
@@ -61,7 +62,7 @@ impl Guard {
                 ),
                 when(
                     (is_bubblewrap || kind == SandboxKind::Container) && denies_writes,
-                    "a command can create a denied path that does not exist yet",
+                    "a command can create a path that a denial names by a wildcard, if it does not exist yet",
                 ),
                 held.gap.clone(),
             ]
@@ -89,17 +90,18 @@ impl Guard {
             "Commands gain no rights, and can't trace or signal other processes. Limits on processes and memory are polled",
             when(is_landlock && landlock < 6, "on this kernel they can signal your other processes"),
         );
-        let withheld =
-            |name: &str| held.sandbox.as_ref().is_some_and(|sandbox| sandbox.env.get(name) == Some(&None));
-        let passed = env
-            .iter()
-            .filter(|(name, value)| coderd_config::is_secret(name, value) && !withheld(name))
-            .map(|(name, _)| name.as_str());
-        let passed = passed.collect::<Vec<_>>().join(", ");
+        let mut withheld = coderd_tools::withheld(env, &self.policy, &Situation::default());
+        withheld.extend(held.sandbox.iter().flat_map(|sandbox| sandbox.env.clone()));
+        let is_passed = |(name, value): &(&String, &String)| {
+            coderd_config::is_secret(name, value) && !withheld.contains_key(*name)
+        };
+        let passed =
+            env.iter().filter(is_passed).map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
         let environment = finding(
-            "Commands never get a provider key, and secrets are masked in what they print",
+            "Commands never get a provider key, get other secret variables only once those are granted, and have secrets masked in \
+             what they print",
             [
-                when(!passed.is_empty(), &format!("they get {passed} (see sandbox.deny_env)")),
+                when(!passed.is_empty(), &format!("they get {passed}")),
                 when(!is_held, "they can read the environment of your other processes"),
             ]
             .into_iter()
@@ -142,6 +144,13 @@ impl Guard {
         let failures = held.failures.iter().map(|failure| format!("Can't use {failure}"));
         let notes: Vec<_> =
             failures.chain(self.all_warnings().iter().map(|warning| format!("Warning: {warning}"))).collect();
-        SandboxReport::new(&self.charge.roots[0], mode, self.policy.set(), kind, dimensions, notes)
+        let mut report =
+            SandboxReport::new(&self.charge.roots[0], mode, self.policy.set(), kind, dimensions, notes);
+        if let Some(failure) = held.failures.iter().find(|failure| failure.starts_with("bubblewrap")) {
+            let daemon = std::env::current_exe().unwrap_or_default();
+            report.remedy =
+                Some(remedy::commands(Path::new("/"), &daemon, !failure.ends_with("not installed")));
+        }
+        report
     }
 }

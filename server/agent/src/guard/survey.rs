@@ -1,15 +1,19 @@
 //! Finds the files in a workspace that a sandbox must hide or protect, and keeps up with new ones.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use coderd_policy::Policy;
-use coderd_workspace::{Interest, Text, Watch, in_parallel, load, resolve};
+use coderd_workspace::{Interest, Watch, in_parallel};
+
+use super::tracked::Repository;
 
 /// What tools fill, with test keys among much else. They are known by name alone, since a command could
 /// forge any marker.
-const BULK: &[&str] = &["node_modules", "target", ".venv", "venv", "site-packages", "__pycache__", ".tox"];
+pub(super) const BULK: &[&str] =
+    &["node_modules", "target", ".venv", "venv", "site-packages", "__pycache__", ".tox"];
 pub(super) const MAX_FOLDERS: usize = 30_000;
 
 pub(super) struct Survey {
@@ -20,32 +24,51 @@ pub(super) struct Survey {
     pub(super) repositories: Vec<PathBuf>,
     /// Whether it has looked in every folder.
     pub(super) is_whole: bool,
+    tracked: BTreeSet<PathBuf>,
+    /// The paths that git was asked about, and the time of its index then.
+    tracked_for: Option<(Vec<PathBuf>, Option<SystemTime>)>,
 }
 
 impl Survey {
-    /// Blocks.
-    pub(super) fn new(policy: &Policy) -> Self {
-        let (hidden, protected, repositories) = Default::default();
+    /// `elsewhere` are further folders that commands are shown. Blocks.
+    pub(super) fn new(policy: &Policy, elsewhere: &[PathBuf]) -> Self {
         let mut survey = Self {
             watch: Watch::new(&policy.layout.roots[0], Interest::Names),
-            hidden,
-            protected,
-            repositories,
+            hidden: BTreeSet::new(),
+            protected: BTreeSet::new(),
+            repositories: Vec::new(),
             is_whole: true,
+            tracked: BTreeSet::new(),
+            tracked_for: None,
         };
         survey.repositories = survey.scan(policy, policy.layout.roots.iter().cloned());
+        survey.scan(policy, elsewhere.iter().cloned());
         survey
     }
 
-    /// Blocks.
-    pub(super) fn update(&mut self, policy: &Policy) {
+    /// The files that git tracks at or under some paths. Git is asked again only if those or its index have changed. Blocks.
+    pub(super) fn tracked(&mut self, repository: &Repository, paths: Vec<PathBuf>) -> &BTreeSet<PathBuf> {
+        let git_dir = super::git::own_folder(&repository.workspace)
+            .unwrap_or_else(|| repository.workspace.join(".git"));
+        let question = (paths, git_dir.join("index").metadata().and_then(|it| it.modified()).ok());
+        if self.tracked_for.as_ref() != Some(&question) {
+            self.tracked = repository.tracked(&question.0);
+            self.tracked_for = Some(question);
+        }
+        &self.tracked
+    }
+
+    /// Gives the `.git` of each repository that has appeared. Blocks.
+    pub(super) fn update(&mut self, policy: &Policy) -> Vec<PathBuf> {
         let changed = self.watch.drain().unwrap_or_else(|| policy.layout.roots.iter().cloned().collect());
         let is_unchanged = |path: &PathBuf| !path.ancestors().any(|above| changed.contains(above));
         self.hidden.retain(is_unchanged);
         self.protected.retain(is_unchanged);
         let topmost =
             changed.iter().filter(|path| !path.ancestors().skip(1).any(|above| changed.contains(above)));
-        self.scan(policy, topmost.cloned());
+        let mut met = self.scan(policy, topmost.cloned());
+        met.retain(|path| !self.repositories.contains(path));
+        met
     }
 
     /// Goes breadth first, so that a limit leaves out the deepest. Gives the repositories that it met.
@@ -111,13 +134,13 @@ impl Found {
     }
 
     fn note(&mut self, policy: &Policy, path: &Path, is_dir: bool) {
-        if policy.hides(path, is_dir) {
+        if policy.hides_from_commands(path, is_dir) {
             self.hidden.push(path.to_owned());
             return;
         }
         let is_root = || policy.layout.roots.iter().any(|root| root == path);
-        if policy.protects(path) && (is_root() || path.parent().is_none_or(|parent| !policy.protects(parent)))
-        {
+        let protects = |path: &Path| policy.protects_from_commands(path);
+        if protects(path) && (is_root() || path.parent().is_none_or(|parent| !protects(parent))) {
             self.protected.push(path.to_owned());
         }
         let name = path.file_name().unwrap_or_default();
@@ -127,25 +150,4 @@ impl Found {
             self.folders.push(path.to_owned());
         }
     }
-}
-
-/// The secret values in the `.env` files of a workspace's top three levels, and the files that any of those link to. Blocks.
-pub(super) fn dotenv_secrets(workspace: &Path) -> (Vec<String>, Vec<PathBuf>) {
-    let (mut folders, mut files, mut room) = (VecDeque::from([(workspace.to_owned(), 1)]), Vec::new(), 5000);
-    while let Some((folder, level)) = folders.pop_front().filter(|_| room > 0) {
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            let name = entry.file_name().into_string().unwrap_or_default();
-            if name.contains(".env") && coderd_policy::is_credential_name(&name) {
-                files.push(entry.path());
-            } else if level < 3 && !name.starts_with('.') && !BULK.contains(&name.as_str()) {
-                folders
-                    .extend(entry.file_type().is_ok_and(|it| it.is_dir()).then(|| (entry.path(), level + 1)));
-            }
-            room -= 1;
-        }
-    }
-    let texts = files.iter().take(64).filter_map(|path| Text::decode(&load(&resolve(path).ok()?).ok()?));
-    let secrets = texts.flat_map(|text| coderd_config::dotenv_secrets(&text.content).collect::<Vec<_>>());
-    let linked = files.iter().filter(|path| path.is_symlink()).filter_map(|path| resolve(path).ok());
-    (secrets.take(200).collect(), linked.collect())
 }

@@ -34,6 +34,15 @@ impl Said {
         self.warnings.push(ProblemKind::Settings.because(message));
     }
 
+    /// Takes in a hook that has not had its say. The call that it guards asks instead.
+    pub(super) fn miss(&mut self, hook: &Hook, what: &str) {
+        self.warn(hook, what);
+        if hook.is_guard() {
+            self.finished.verdict = Some(Verdict::Ask);
+            self.finished.reason = Some(format!("`{}` {what}", text::one_line(&hook.command, 80)));
+        }
+    }
+
     /// Whether what the hooks are for will not happen, so that the rest need not run.
     pub(super) fn is_final(&self) -> bool {
         use HookEvent::{PreModelCall, PreToolUse, UserPromptSubmit};
@@ -72,6 +81,13 @@ impl Said {
             }
             (Ok(0), _) | (_, Some(Ok(_))) => {}
             (Ok(BLOCKS), _) if may_block => {}
+            // The sandbox may be what broke it, and a guard must not lapse for that.
+            (Ok(code), _) if ran.was_sandboxed => {
+                self.miss(
+                    hook,
+                    &format!("exited with {code} in the sandbox{}", complaint.unwrap_or_default()),
+                );
+            }
             (Ok(code), _) => self.warn(hook, &format!("exited with {code}{}", complaint.unwrap_or_default())),
         }
         let json = parsed.and_then(Result::ok).unwrap_or_default();

@@ -28,6 +28,8 @@ pub(crate) struct Call {
     pub(crate) is_check: bool,
     /// Whether the user gave the command, and so needs no asking about what can't be undone.
     pub(crate) is_users_own: bool,
+    /// Whether it is not the call itself that runs, but hooks.
+    pub(crate) is_for_hooks: bool,
 }
 
 impl Call {
@@ -35,7 +37,15 @@ impl Call {
     /// for the session's own.
     pub(crate) fn beside(id: CallId, head: u64, files: &BTreeSet<String>) -> Self {
         let accesses = files.iter().map(|path| Access::FileWrite { path: path.clone() }).collect();
-        Self { id, seq: head, method: Method::Snapshot, accesses, is_check: false, is_users_own: true }
+        Self {
+            id,
+            seq: head,
+            method: Method::Snapshot,
+            accesses,
+            is_check: false,
+            is_users_own: true,
+            is_for_hooks: false,
+        }
     }
 }
 
@@ -235,11 +245,13 @@ impl Recording {
         }
         let mut changes_git = false;
         let mut rewrites_refs = false;
+        let mut text = None;
         for access in &self.call.accesses {
             match access {
                 // All that a command does to a folder that it names is not known.
                 Access::FileWrite { path } if !Path::new(path).is_dir() => paths.push(path.into()),
                 Access::FileDelete { path } => paths.push(path.into()),
+                Access::Process { command, .. } => text = Some(command.clone()),
                 Access::Vcs { command, .. } => {
                     changes_git = true;
                     rewrites_refs |= coderd_policy::may_move_refs_back(command);
@@ -249,8 +261,15 @@ impl Recording {
         }
         let owner =
             Owner { session: self.recorder.session.clone(), call: self.call.seq, is_job: state.has_ended };
-        let declared =
-            Declared { paths, changes_git, rewrites_refs, own_git_dir: self.recorder.own_git_dir.clone() };
+        let is_for_hooks = self.call.is_for_hooks || state.observes_hooks_alone;
+        let declared = Declared {
+            paths,
+            command: if is_for_hooks { None } else { text },
+            is_for_hooks,
+            changes_git,
+            rewrites_refs,
+            own_git_dir: self.recorder.own_git_dir.clone(),
+        };
         state.observers = Some(self.recorder.scope.observe(&owner, &declared)?);
         *self.recorder.last_observed.lock() = Some(self.call.id.clone());
         self.flush();

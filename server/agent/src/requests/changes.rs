@@ -81,7 +81,7 @@ impl Agent {
         };
         let selection = resolved(Selection::new().path(request.path)).await?;
         let whole = session.history().await?.pick(&selection, 0);
-        let keeper = Arc::new(session.keeper(&writer.ledger.state.summary).await);
+        let keeper = Arc::new(session.keeper().await);
         let shared = keeper.clone();
         let picked = unblock(move || whole.hunk(&request.hunk, &shared)).await?.ok_or_else(|| {
             ProblemKind::NotFound

@@ -49,8 +49,11 @@ impl Agent {
             } else {
                 (Scope::Once, Vec::new())
             };
-            if scope == Scope::Always {
-                self.keep_grants(state.summary.project(), granted.clone()).await?;
+            // A workspace is asked only once whether the weaker sandbox will do.
+            let is_kept = |subject: &&String| scope == Scope::Always || subject.starts_with("sandbox(");
+            let kept: Vec<_> = pending.request.subjects.iter().filter(is_kept).cloned().collect();
+            if request.decision == Decision::Allow && !kept.is_empty() {
+                self.keep_grants(state.summary.project(), kept).await?;
             }
             Ok(Some((
                 ApprovalResolved::new(id, request.decision, Answerer::User)

@@ -35,8 +35,10 @@ impl Agent {
         check_room(&writer.ledger.state)?;
         let submitted = Submitted::new(TurnId::from(random_id()), InputId::from(random_id()));
         let turn = SubmitTurn::new(&session.id, []).env(request.env).verify(false);
-        let (accepted, mut batch) =
-            (self.accept(&session, &writer, turn, &submitted.input_id, Vec::new()).await?, Batch::new(None));
+        let (accepted, mut batch) = (
+            self.accept(&session, &mut writer, turn, &submitted.input_id, Vec::new()).await?,
+            Batch::new(None),
+        );
         accepted.queue(&submitted.turn_id, &mut batch, |turn| turn.compact = Some(focus));
         writer.commit(batch.answering(receipt(command, &submitted))).await?;
         session.wake.notify_one();

@@ -68,6 +68,7 @@ impl Agent {
         let target = checkout.to_string_lossy().into_owned();
         let given =
             [("URL", request.url), ("BRANCH", request.branch.unwrap_or_default()), ("TARGET", target)];
+        env.insert("PATH".to_owned(), coderd_exec::programs::safe_path(env.get("PATH").map(String::as_str)));
         env.extend(given.map(|(name, value)| (name.to_owned(), value)));
         let launch = Launch::plain(CLONE.to_owned(), ShellState { cwd: self.setup.scratch_dir.clone(), env });
         let mut running =

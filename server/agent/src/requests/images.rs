@@ -17,7 +17,7 @@ pub(super) fn set_aside(input: &mut [Input], batch: &mut Batch) -> Result<(), Pr
         if Image::media_type(&data).is_none() || base64::prelude::BASE64_STANDARD.decode(&data).is_err() {
             return Err(invalid(format!("{name} is not a PNG, JPEG, GIF or WebP picture in base64")));
         }
-        *image = Image::new(name).blob(batch.blob(data));
+        *image = Image::new(name).blob(batch.exact_blob(data));
     }
     Ok(())
 }

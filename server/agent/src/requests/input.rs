@@ -13,7 +13,7 @@ use coderd_protocol::{Env, InputId, Problem, ProblemKind, SessionState, SessionS
 use super::validity::{check_input, check_model, check_steering, settle_checks};
 use super::{Command, known, locate, receipt};
 use crate::environment::Environment;
-use crate::guard::Charge;
+use crate::guard::{Charge, Earlier};
 use crate::guardrails::{Ruling, Screen, refused};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
@@ -90,7 +90,7 @@ impl Agent {
                 }
                 None => {
                     let mut accepted =
-                        self.accept(&session, &writer, request.clone(), &input_id, Vec::new()).await?;
+                        self.accept(&session, &mut writer, request.clone(), &input_id, Vec::new()).await?;
                     let screen = accepted.screen.take();
                     (Way::Queue(Box::new(accepted)), screen)
                 }
@@ -135,7 +135,7 @@ impl Agent {
     pub(crate) async fn accept(
         &self,
         session: &Session,
-        writer: &Writer<'_>,
+        writer: &mut Writer<'_>,
         request: SubmitTurn,
         input_id: &InputId,
         trusted: Vec<String>,
@@ -180,7 +180,7 @@ impl Agent {
             charge.trusted = self.project_hashes(state.summary.project(), &env).await;
         }
         let (trusted, guard) =
-            (charge.trusted.clone(), Arc::new(self.guard(charge, &env, Vec::new()).await?));
+            (charge.trusted.clone(), Arc::new(self.guard(charge, &env, Earlier::default()).await?));
         guard
             .check_named(&scratch.backend.shell, &Arc::new(Environment::of(env.clone()).for_commands()))
             .await?;
@@ -229,6 +229,7 @@ impl Agent {
                 .checks(checks)
                 .verifies(verifies)
                 .interceptions(settings.verify.interceptions);
+        writer.secrets.extend_from_slice(&guard.secrets);
         Ok(Accepted {
             screen: session.agent.screen(Screened::Input, &guard, &env, Some(&turn.model)),
             turn,

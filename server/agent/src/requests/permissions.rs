@@ -1,4 +1,4 @@
-//! Rules, grants, trust and the sandbox's report.
+//! Rules, grants and the sandbox's report.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 use coderd_config::{Rule, RuleKind};
 use coderd_protocol::api::*;
 use coderd_protocol::event::{Access, Decider, GrantRevoked, ToolCall, Verdict};
-use coderd_protocol::{Env, Problem, ProblemKind};
+use coderd_protocol::{Problem, ProblemKind};
 use coderd_store::Consent;
 use coderd_tools::{Context, Outcome, Plan, Servers};
 
 use super::rehearsal::Rehearsal;
-use super::{Command, MAX_LIST, at_most, invalid, locate};
+use super::{Command, invalid, locate};
 use crate::writer::Batch;
 use crate::{Agent, unblock};
 
@@ -82,6 +82,7 @@ impl Agent {
             masker: Arc::default(),
             can_ask: true,
             is_check: false,
+            began: std::time::SystemTime::now(),
         };
         unblock(move || explain(&request.call, &context)).await
     }
@@ -89,6 +90,9 @@ impl Agent {
     /// `permission/grant`
     pub async fn grant(&self, request: GrantPermission, _: Option<&Command>) -> Result<Done, Problem> {
         let rule: Rule = request.subject.parse().map_err(invalid)?;
+        if rule.kind == RuleKind::Matching {
+            return Err(invalid(format!("`{rule}` can only deny or ask: grant a command(…) instead")));
+        }
         self.keep_grants(&locate(&request.cwd).await?.1, vec![rule.to_string()]).await.map(|()| Done::new())
     }
 
@@ -131,63 +135,7 @@ impl Agent {
         }
     }
 
-    /// `trust/get`
-    pub async fn trust(&self, request: GetTrust) -> Result<Trust, Problem> {
-        let workspace = locate(&request.cwd).await?.1;
-        let (trusted, mut files) = (self.setup.store.consents(&workspace, Consent::Trust).await?, Vec::new());
-        for file in self.project_files(&workspace, &Env::default()).await.iter().filter(|it| !it.is_idle()) {
-            let (effects, ignored) = file.effects()?;
-            files.push(ProjectFile::new(
-                file.path.to_string_lossy(),
-                &file.hash,
-                trusted.contains(&file.hash),
-                effects,
-                ignored,
-            ));
-        }
-        Ok(Trust::new(workspace, files))
-    }
-
-    /// `trust/set`
-    pub async fn set_trust(&self, request: SetTrust, _: Option<&Command>) -> Result<Trust, Problem> {
-        at_most("hashes", request.hashes.len(), MAX_LIST)?;
-        let workspace = locate(&request.cwd).await?.1;
-        let mut trust = if request.hashes.is_empty() {
-            Trust::new(&workspace, [])
-        } else {
-            self.trust(GetTrust::new(&request.cwd)).await?
-        };
-        if request.hashes.iter().any(|hash| trust.files.iter().all(|file| file.hash != *hash)) {
-            return Err(ProblemKind::Busy
-                .because("the project's files have changed since they were shown")
-                .advise("Look at them again."));
-        }
-        trust.files.iter_mut().for_each(|file| file.trusted = request.hashes.contains(&file.hash));
-        let before = self.setup.store.consents(&workspace, Consent::Trust).await?;
-        self.change_consents(&workspace, Consent::Trust, before, request.hashes).await.map(|()| trust)
-    }
-
-    /// Makes the user's own change to a project's file or folder. That keeps the trust that there was, and gives none
-    /// to what others wrote.
-    pub(super) async fn keeping_trust<T: Send + 'static>(
-        &self,
-        workspace: &str,
-        path: &std::path::Path,
-        change: impl FnOnce() -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Problem> {
-        let hash = async || {
-            let files = self.project_files(workspace, &Env::default()).await.into_iter();
-            files.filter(|it| it.path == path && !it.is_idle()).map(|it| it.hash).collect::<Vec<_>>()
-        };
-        let (before, trusted) = (hash().await, self.setup.store.consents(workspace, Consent::Trust).await?);
-        let changed = unblock(change).await?;
-        if before.iter().all(|hash| trusted.contains(hash)) {
-            self.change_consents(workspace, Consent::Trust, before, hash().await).await?;
-        }
-        Ok(changed)
-    }
-
-    async fn change_consents(
+    pub(super) async fn change_consents(
         &self,
         workspace: &str,
         kind: Consent,

@@ -13,7 +13,7 @@ use coderd_tools::Backend;
 
 use super::{check_env, invalid, known, locate};
 use crate::environment::Environment;
-use crate::guard::{Charge, Guard};
+use crate::guard::{Charge, Earlier, Guard};
 use crate::{Agent, random_id};
 
 /// A session as it would be for its next command. Nothing is run in it.
@@ -76,12 +76,18 @@ impl Agent {
             charge.trusted = self.project_hashes(summary.project(), &environment.client).await;
         }
         // A session whose agent has gone can still be looked at, and given another.
-        let guard = Arc::new(match self.guard(charge.clone(), &environment.client, Vec::new()).await {
-            Err(_) if !charge.agents.is_empty() => {
-                self.guard(Charge { agents: Vec::new(), ..charge }, &environment.client, Vec::new()).await?
-            }
-            guard => guard?,
-        });
+        let guard =
+            Arc::new(match self.guard(charge.clone(), &environment.client, Earlier::default()).await {
+                Err(_) if !charge.agents.is_empty() => {
+                    self.guard(
+                        Charge { agents: Vec::new(), ..charge },
+                        &environment.client,
+                        Earlier::default(),
+                    )
+                    .await?
+                }
+                guard => guard?,
+            });
         let situation = Situation {
             mode: known("mode", setting.mode, Mode::ALL)?.unwrap_or(summary.mode),
             grants,

@@ -77,7 +77,10 @@ impl Agent {
         _: Option<&Command>,
     ) -> Result<Done, Problem> {
         let (_alone, path) = (self.editing.lock().await, self.setup.places.settings_file());
-        unblock(move || coderd_config::set(&path, &key, value.as_deref())).await.map(|()| Done::new())
+        let set = move || {
+            coderd_config::set_minding_address(&path, &key, value.as_deref(), coderd_models::owner_of_address)
+        };
+        unblock(set).await.map(|()| Done::new())
     }
 
     /// `config/schema`

@@ -1,6 +1,5 @@
 //! Speech, by a provider if the settings name one, and otherwise by programs on the machine.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use base64::prelude::*;
@@ -25,31 +24,12 @@ const FORMATS: [(&str, usize, &[u8]); 7] = [
     ("mp3", 0, b"\xff"),
 ];
 
-struct Stage {
-    rehearsal: Rehearsal,
-    folders: Vec<PathBuf>,
-}
-
-impl Stage {
-    fn scene(&self) -> Scene<'_> {
-        Scene {
-            settings: &self.rehearsal.guard.settings,
-            env: &self.rehearsal.client,
-            folders: &self.folders,
-        }
-    }
+fn scene(rehearsal: &Rehearsal) -> Scene<'_> {
+    Scene { settings: &rehearsal.guard.settings, env: &rehearsal.client }
 }
 
 impl Agent {
-    async fn stage(self: &Arc<Self>, setting: Setting) -> Result<Stage, Problem> {
-        let rehearsal = self.rehearse(setting).await?;
-        let folders = rehearsal
-            .guard
-            .safe_folders(std::env::split_paths(rehearsal.client.get("PATH").unwrap_or_default()));
-        Ok(Stage { rehearsal, folders })
-    }
-
-    async fn audio_endpoint(&self, Stage { rehearsal, .. }: &Stage, name: &str) -> Result<Endpoint, Problem> {
+    async fn audio_endpoint(&self, rehearsal: &Rehearsal, name: &str) -> Result<Endpoint, Problem> {
         let models = self.models(&rehearsal.guard.settings, &rehearsal.client).await?;
         let main = rehearsal.model.clone().or_else(|| models.sources().choose(&[]).ok()).unwrap_or_default();
         let advise =
@@ -63,14 +43,14 @@ impl Agent {
 
     /// `voice/status`
     pub async fn voice_status(self: &Arc<Self>, request: GetVoice) -> Result<VoiceStatus, Problem> {
-        let stage = self.stage(request.setting).await?;
-        let (scene, mut status) = (stage.scene(), VoiceStatus::new().download(self.voice.download()));
+        let rehearsal = self.rehearse(request.setting).await?;
+        let (scene, mut status) = (scene(&rehearsal), VoiceStatus::new().download(self.voice.download()));
         status.cannot_transcribe = match &scene.settings.voice.transcriber {
-            Some(name) => self.audio_endpoint(&stage, name).await.err(),
+            Some(name) => self.audio_endpoint(&rehearsal, name).await.err(),
             None => self.voice.listener(&scene).err(),
         };
         status.cannot_speak = match &scene.settings.voice.speaker {
-            Some(name) => self.audio_endpoint(&stage, name).await.err(),
+            Some(name) => self.audio_endpoint(&rehearsal, name).await.err(),
             None => self.voice.speaker(&scene).err(),
         };
         Ok(status)
@@ -82,7 +62,10 @@ impl Agent {
         request: SetUpVoice,
         _: Option<&Command>,
     ) -> Result<Done, Problem> {
-        self.voice.fetch(&self.stage(request.setting).await?.scene(), &self.http).await.map(|()| Done::new())
+        self.voice
+            .fetch(&scene(&self.rehearse(request.setting).await?), &self.http)
+            .await
+            .map(|()| Done::new())
     }
 
     /// `voice/transcribe`
@@ -92,34 +75,34 @@ impl Agent {
             FORMATS.iter().find(|(_, at, mark)| audio.get(*at..).is_some_and(|it| it.starts_with(mark)));
         let (extension, ..) = format
             .ok_or_else(|| invalid("that is no audio file").advise("Give a WAV, MP3, FLAC or Ogg file."))?;
-        let stage = self.stage(request.setting).await?;
-        let settings = &stage.scene().settings.voice;
+        let rehearsal = self.rehearse(request.setting).await?;
+        let settings = &scene(&rehearsal).settings.voice;
         Ok(Transcription::new(match &settings.transcriber {
             Some(name) => {
-                let endpoint = self.audio_endpoint(&stage, name).await?;
+                let endpoint = self.audio_endpoint(&rehearsal, name).await?;
                 self.http
                     .transcribe(&endpoint, audio, extension, settings.language.clone())
                     .await
                     .map_err(|it| it.problem)?
             }
-            None => self.voice.transcribe(&stage.scene(), &audio).await?,
+            None => self.voice.transcribe(&scene(&rehearsal), &audio).await?,
         }))
     }
 
     /// `voice/speak`
     pub async fn speak(self: &Arc<Self>, request: Speak) -> Result<Speech, Problem> {
         within("the text", request.text.len(), MAX_SPOKEN_BYTES)?;
-        let stage = self.stage(request.setting).await?;
-        let settings = &stage.scene().settings.voice;
+        let rehearsal = self.rehearse(request.setting).await?;
+        let settings = &scene(&rehearsal).settings.voice;
         let audio = match &settings.speaker {
             Some(name) => {
-                let endpoint = self.audio_endpoint(&stage, name).await?;
+                let endpoint = self.audio_endpoint(&rehearsal, name).await?;
                 self.http
                     .speak(&endpoint, &request.text, &settings.speaker_voice)
                     .await
                     .map_err(|it| it.problem)?
             }
-            None => self.voice.speak(&stage.scene(), &request.text).await?,
+            None => self.voice.speak(&scene(&rehearsal), &request.text).await?,
         };
         Ok(Speech::new(BASE64_STANDARD.encode(audio)))
     }

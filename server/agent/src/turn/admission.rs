@@ -241,6 +241,7 @@ impl Admitted {
             accesses: self.action.accesses.clone(),
             is_check: self.action.is_check,
             is_users_own,
+            is_for_hooks: false,
         };
         unblock(move || Recording::begin(recorder, call))
     }

@@ -33,7 +33,8 @@ impl Turn {
     pub(super) async fn run_calls(&mut self, means: &mut Means, count: usize) -> Result<(), Problem> {
         let session = self.session.clone();
         let mut writer = session.writer().await?;
-        let (guard, mode) = (session.guard(&mut writer).await?, writer.ledger.state.summary.mode);
+        let guard = session.guard_for_call(&mut writer).await?;
+        let mode = writer.ledger.state.summary.mode;
         let calls: Vec<_> = writer.ledger.turn.calls.iter().take(count).cloned().collect();
         drop(writer);
         // The calls of servers run alone. The hooks before one may need its tool's name too.
@@ -105,6 +106,12 @@ impl Turn {
         let mut writer = session.writer().await?;
         if writer.ledger.turn.interrupting {
             return self.commit(&mut writer, batch).await;
+        }
+        // Rights may have been narrowed while the calls were planned. They are then planned again.
+        let is_same =
+            writer.ledger.state.summary.mode == mode && writer.ledger.grants == context.situation.grants;
+        if !is_same || !Arc::ptr_eq(&guard, &session.guard(&mut writer).await?) {
+            return Ok(());
         }
         warning
             .filter(|it| !writer.ledger.turn.warnings.contains(it))
@@ -320,6 +327,7 @@ impl Turn {
             situation: Arc::new(ledger.situation(held.containment)),
             sandbox: held.sandbox,
             masker,
+            began: std::time::UNIX_EPOCH + std::time::Duration::from_millis(ledger.state.summary.created_at),
             can_ask: self.open.request.on_ask != OnAsk::Deny,
         }
     }
@@ -380,7 +388,7 @@ pub(super) fn finish(batch: &mut Batch, call_id: &CallId, outcome: Outcome, dura
         batch.push(SessionUpdated::new().pins(pins));
     }
     let image = outcome.image.map(|mut image| {
-        image.blob = image.data.take().map(|data| batch.blob(data));
+        image.blob = image.data.take().map(|data| batch.exact_blob(data));
         image
     });
     let diff = outcome.diff.map(|diff| batch.diff(diff));

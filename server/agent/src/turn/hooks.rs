@@ -104,6 +104,7 @@ impl Turn {
             return Ok(None);
         };
         let call = Call::beside(id.clone(), writer.ledger.state.summary.head, &turn.changed_files);
+        let call = Call { is_for_hooks: true, ..call };
         let recorder = session.recorder(&mut writer).await;
         drop(writer);
         // The user's own hooks run even if the store has failed.

@@ -178,7 +178,7 @@ impl Turn {
             .stop(stop)
             .usage(usage)
             .cost_usd(cost.or(endpoint.facts.cost(usage)))
-            .native(native.map(|json| batch.blob(json)));
+            .native(native.map(|json| batch.exact_blob(json)));
         self.conversation = Some(conversation);
         self.commit(&mut writer, batch.with(message)).await
     }

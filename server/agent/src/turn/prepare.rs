@@ -77,11 +77,8 @@ impl Turn {
         if sections.is_empty() {
             return Ok(());
         }
-        let (loaded, mut note) = (
-            InstructionsLoaded::new(sections.iter().map(name).collect::<Vec<_>>()),
-            prompt::later_instructions(&sections, is_small),
-        );
-        note.text = means.masker(&means.guard).mask(&note.text).into_owned();
+        let loaded = InstructionsLoaded::new(sections.iter().map(name).collect::<Vec<_>>());
+        let note = prompt::later_instructions(&sections, is_small);
         self.commit(writer, self.batch().with(loaded).with(note)).await
     }
 
@@ -162,8 +159,11 @@ impl Turn {
         let (summary, servers) = (writer.ledger.state.summary.clone(), means.servers.clone());
         let guard = self.session.guard(writer).await?;
         let facts = self.desk(means, &guard, Arc::default()).facts().await?;
-        let prefix =
+        let situation = writer.ledger.situation(Default::default());
+        let withheld = coderd_tools::withheld(&means.client_env, &guard.policy, &situation);
+        let mut prefix =
             unblock(move || prompt::prefix(&summary, &guard, &servers, &facts, promoted, is_small)).await;
+        prefix.system += &prompt::withheld(withheld.keys());
         let prefix = serde_json::to_string(&prefix);
         Ok(ContextStarted::new(
             means.endpoint.clone()?.choice.clone(),

@@ -79,6 +79,9 @@ impl Turn {
             }
             let shell = Arc::new(environment.shell_state(&self.backend.start_dir));
             if guard.may_write(writer.ledger.state.summary.mode) {
+                let shared = guard.clone();
+                let noted = crate::unblock(move || shared.note_writable(&shared.policy.layout.roots)).await;
+                noted.map_err(|error| crate::storage("note where the session writes", &error))?;
                 session.recorder(&mut writer).await.start(guard.settings.sandbox.kind);
             }
             let (servers, warnings) = match needs_model {
@@ -97,6 +100,7 @@ impl Turn {
             let named = servers.iter().flat_map(|server| server.spec.secrets.iter().cloned());
             let secrets: Vec<_> =
                 agent.secrets(&environment.client).chain(own_key).chain(on_disk).chain(named).collect();
+            writer.secrets.clone_from(&secrets);
             let client_env = Arc::new(environment.for_commands());
             let hooks = session.hooks(&writer.ledger.state.summary, &guard, &environment, &secrets);
             let (has_reached_provider, has_checked_truncation) = (writer.ledger.turn.steps > 0, false);

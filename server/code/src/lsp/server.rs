@@ -60,7 +60,13 @@ impl Server {
             let egress = Egress::new(String::new(), &Default::default(), |_, _| {
                 Box::pin(async { Err("a language server has no network".to_owned()) })
             });
-            Confinement { profile: Arc::new(profile), egress, expose: None, on_intent: None }
+            Confinement {
+                profile: Arc::new(profile),
+                egress,
+                expose: None,
+                on_intent: None,
+                only_reads: false,
+            }
         });
         let ((outbox, messages), (news, state), root) =
             (mpsc::unbounded_channel(), watch::channel(State::default()), spec.key.root.clone());

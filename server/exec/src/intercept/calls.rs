@@ -121,6 +121,15 @@ pub(super) fn intent_of(call: &Stopped) -> Option<Intent> {
     }
 }
 
+/// The number of the pseudo-terminal that a call opens by its name, and the flags.
+pub(super) fn terminal_opened_by(call: &Stopped) -> Option<(u32, i32)> {
+    let (_, Form::Open { name, flags }) = CALLS.iter().find(|(number, _)| *number == call.number)? else {
+        return None;
+    };
+    let path = written_path(call, *name).ok()?;
+    Some((path.to_str()?.strip_prefix("/dev/pts/")?.parse().ok()?, call.arguments[*flags] as i32))
+}
+
 /// Why a call's path is not known.
 enum Failure {
     /// The kernel will not find it either.

@@ -39,13 +39,14 @@ pub(super) fn is_available() -> bool {
         let can_read_memory = !matches!(yama.trim(), "2" | "3")
             && read_memory(std::process::id(), own_byte.as_ptr() as u64, &mut [0]).is_ok();
         // A filter binds only the thread that installs it, so a short-lived thread can try one.
-        let trial = std::thread::Builder::new().spawn(|| Listener::install().is_ok());
+        let trial = std::thread::Builder::new().spawn(|| Listener::install(false).is_ok());
         can_read_memory && trial.is_ok_and(|trial| trial.join().unwrap_or(false))
     });
     *ANSWER
 }
 
-fn program() -> Vec<sock_filter> {
+/// `has_broker` adds the calls that a broker may make on a command's behalf.
+fn program(has_broker: bool) -> Vec<sock_filter> {
     let instruction = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
     let load = |offset: u32| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0);
     let skip_unless =
@@ -56,9 +57,21 @@ fn program() -> Vec<sock_filter> {
     // The sandbox's own filter has already ended any process of another architecture.
     let mut program =
         vec![load(NUMBER_OFFSET), instruction(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, !X32_BIT, 0)];
+    let low_half = if cfg!(target_endian = "big") { 4 } else { 0 };
+    if has_broker {
+        for number in [libc::SYS_bind, libc::SYS_connect] {
+            program.extend([skip_unless(libc::BPF_JEQ, number as u32, 1), stop]);
+        }
+        program.extend([
+            skip_unless(libc::BPF_JEQ, libc::SYS_ioctl as u32, 4),
+            load(ARGUMENTS_OFFSET + 8 + low_half),
+            skip_unless(libc::BPF_JEQ, libc::TIOCGPTPEER as u32, 1),
+            stop,
+            pass,
+        ]);
+    }
     for (number, form) in CALLS {
         if let Form::Open { flags, .. } = form {
-            let low_half = if cfg!(target_endian = "big") { 4 } else { 0 };
             program.extend([
                 skip_unless(libc::BPF_JEQ, *number as u32, 4),
                 load(ARGUMENTS_OFFSET + 8 * *flags as u32 + low_half),
@@ -76,9 +89,9 @@ fn program() -> Vec<sock_filter> {
 
 impl Listener {
     /// Filters this thread, and every process that it starts from now on. The thread must not change a file afterwards.
-    pub(super) fn install() -> io::Result<Self> {
+    pub(super) fn install(has_broker: bool) -> io::Result<Self> {
         rustix::thread::set_no_new_privs(true)?;
-        let mut instructions = program();
+        let mut instructions = program(has_broker);
         let filter = libc::sock_fprog { len: instructions.len() as u16, filter: instructions.as_mut_ptr() };
         // Without the second flag, any signal would make a waiting `open` fail with EINTR.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
@@ -131,9 +144,47 @@ impl Listener {
         } else {
             response.error = -libc::EACCES;
         }
+        self.send(response);
+    }
+
+    /// Ends a stopped call that has been made on the process's behalf.
+    pub(super) fn finish(&self, id: u64, result: Result<(), Errno>) {
+        let error = result.err().map_or(0, |errno| -errno.raw_os_error());
+        self.send(libc::seccomp_notif_resp { id, val: 0, error, flags: 0 });
+    }
+
+    /// The same for one that opens a file.
+    pub(super) fn finish_with_file(&self, id: u64, file: &OwnedFd, flags: i32) -> io::Result<()> {
+        let mut addition = libc::seccomp_notif_addfd {
+            id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: flags as u32,
+        };
+        // SAFETY: the request reads one `seccomp_notif_addfd`.
+        let status =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw mut addition) };
+        if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+
+    fn send(&self, mut response: libc::seccomp_notif_resp) {
         // SAFETY: the request reads one `seccomp_notif_resp`. It only fails if the process has gone.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response) };
     }
+}
+
+/// Opens the far end of a pseudo-terminal.
+pub(super) fn open_terminal_peer(terminal: &OwnedFd, flags: i32) -> io::Result<OwnedFd> {
+    // SAFETY: the request takes an integer.
+    let peer = unsafe {
+        libc::ioctl(terminal.as_raw_fd(), libc::TIOCGPTPEER, flags | libc::O_NOCTTY | libc::O_CLOEXEC)
+    };
+    if peer < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the call has just opened this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(peer) })
 }
 
 /// Copies from another process, up to the end of the buffer or of what is mapped there. Returns the count of bytes.

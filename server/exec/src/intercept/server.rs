@@ -10,16 +10,20 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
+use super::barrier::Barrier;
 use super::kernel::Listener;
-use super::{Answer, Intent, calls};
-use crate::wire::{Report, Reports};
+use super::{Answer, Broker, Intent, calls};
+use crate::sandbox::Setup;
+use crate::wire::{Report, Reports, Run};
 
 /// Serves all the commands of one supervisor.
 pub(crate) struct Interceptor {
     /// The folders that the daemon wants to hear of.
     watched: Vec<PathBuf>,
-    /// What the sandbox's mounts keep commands from changing anyway.
+    /// What the sandbox's mounts keep commands from changing there anyway.
     mounted_over: HashSet<PathBuf>,
+    barrier: Barrier,
+    broker: Option<Broker>,
     reports: Arc<Reports>,
     jobs: Mutex<HashMap<u64, Weak<Job>>>,
     /// Made between two commands, since the kernel takes a while to install a filter.
@@ -33,9 +37,10 @@ struct Starter {
 }
 
 impl Starter {
-    fn new() -> io::Result<Self> {
+    fn new(has_broker: bool) -> io::Result<Self> {
         let (command, given) = mpsc::channel::<Command>();
-        let start = move || Ok((Listener::install()?, given.recv().map_err(io::Error::other)?.spawn()?));
+        let start =
+            move || Ok((Listener::install(has_broker)?, given.recv().map_err(io::Error::other)?.spawn()?));
         Ok(Self { command, thread: std::thread::Builder::new().spawn(start)? })
     }
 
@@ -48,22 +53,45 @@ impl Starter {
 
 /// One command, with everything that it starts.
 struct Job {
-    listener: Listener,
+    listener: Arc<Listener>,
+    /// Whether the daemon hears of its changes.
+    is_reported: bool,
     /// The folders that the daemon has said it need not hear of.
     skipped: Mutex<HashSet<PathBuf>>,
 }
 
 impl Interceptor {
-    pub(crate) fn new(watched: Vec<PathBuf>, mounted_over: HashSet<PathBuf>, reports: Arc<Reports>) -> Self {
-        Self { watched, mounted_over, reports, jobs: Mutex::default(), spare: Mutex::default() }
+    pub(crate) fn new(setup: &Setup, broker: Option<Broker>, reports: Arc<Reports>) -> Self {
+        let watched: Vec<_> = setup.profile.writable.iter().map(|entry| entry.path.clone()).collect();
+        let mounts = setup.mounts.iter().map(|(entry, _)| entry.path.clone());
+        let mounted_over =
+            mounts.filter(|path| watched.iter().any(|folder| path.starts_with(folder))).collect();
+        let barrier = Barrier::of(&setup.profile);
+        Self {
+            watched,
+            mounted_over,
+            barrier,
+            broker,
+            reports,
+            jobs: Mutex::default(),
+            spare: Mutex::default(),
+        }
+    }
+
+    /// Whether a command needs a filter.
+    pub(crate) fn is_needed_by(&self, run: &Run) -> bool {
+        run.is_intercepted || !(run.only_reads || self.barrier.is_idle())
     }
 
     /// Starts a command with a filter of its own, by which its calls are told from those of other commands.
-    pub(crate) fn spawn(self: &Arc<Self>, id: u64, command: &mut Command) -> io::Result<Child> {
+    pub(crate) fn spawn(self: &Arc<Self>, run: &Run, command: &mut Command) -> io::Result<Child> {
+        let id = run.id;
         let spare = self.spare.lock().take();
-        let starter = spare.map_or_else(Starter::new, Ok)?;
+        let starter = spare.map_or_else(|| Starter::new(self.broker.is_some()), Ok)?;
         let (listener, mut child) = starter.start(std::mem::replace(command, Command::new("")))?;
-        let job = Arc::new(Job { listener, skipped: Mutex::default() });
+        let job =
+            Job { listener: Arc::new(listener), is_reported: run.is_intercepted, skipped: Mutex::default() };
+        let job = Arc::new(job);
         let mut jobs = self.jobs.lock();
         jobs.retain(|_, job| job.strong_count() > 0);
         jobs.insert(id, Arc::downgrade(&job));
@@ -78,14 +106,23 @@ impl Interceptor {
     /// It never waits for an answer, since a call that has not been received yet can be cut short by a signal.
     fn serve(&self, id: u64, job: &Job) {
         while let Some(call) = job.listener.next() {
+            if let Some(broker) = &self.broker
+                && Broker::handles(&call)
+            {
+                broker.pass(call, &job.listener);
+                continue;
+            }
             match calls::intent_of(&call) {
-                Some(intent) if self.matters(&intent, job) => {
+                Some(intent) if self.barrier.refuses(&intent, call.pid) => {
+                    job.listener.release(call.id, false)
+                }
+                Some(intent) if job.is_reported && self.matters(&intent, job) => {
                     self.reports.send(&Report::Intends { id, call: call.id, intent }, &[]);
                 }
                 _ => job.listener.release(call.id, true),
             }
         }
-        *self.spare.lock() = Starter::new().ok();
+        *self.spare.lock() = Starter::new(self.broker.is_some()).ok();
     }
 
     fn matters(&self, intent: &Intent, job: &Job) -> bool {

@@ -13,7 +13,7 @@ use base64::engine::general_purpose::STANDARD;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -25,6 +25,22 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Whether a connection may be made. The error says why not.
 pub type Admission = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
+/// Signs a commit or a tag with the user's key, which commands can't read. The error says why not.
+pub type Signer = Arc<dyn Fn(Vec<u8>) -> Result<Vec<u8>, String> + Send + Sync>;
+
+/// The name under which the proxy itself takes what is to be signed.
+pub const SIGNER_HOST: &str = "signer.coderd.invalid";
+const MAX_SIGNED_BYTES: u64 = 1 << 20;
+
+/// The user's password for a registry, which the proxy adds to requests that fetch from it.
+#[derive(Clone, PartialEq)]
+pub struct Login {
+    /// How the registry's URLs start, after the scheme.
+    pub prefix: String,
+    /// The value of the `Authorization` header.
+    pub authorization: String,
+}
+
 /// One command's way to the network.
 #[derive(Clone)]
 pub struct Egress {
@@ -32,6 +48,8 @@ pub struct Egress {
     pub(super) password: String,
     upstream: Arc<Matcher>,
     tool: Option<Arc<Tool>>,
+    logins: Arc<[Login]>,
+    signer: Option<Signer>,
 }
 
 /// What differs for a tool of the daemon's own.
@@ -54,7 +72,29 @@ impl Egress {
             .http(get("http_proxy"))
             .https(get("https_proxy"))
             .no(get("no_proxy"));
-        Self { gate: Arc::new(gate), password, upstream: Arc::new(upstream.build()), tool: None }
+        Self {
+            gate: Arc::new(gate),
+            password,
+            upstream: Arc::new(upstream.build()),
+            tool: None,
+            logins: Arc::new([]),
+            signer: None,
+        }
+    }
+
+    /// The same, using some of the user's credentials on the command's behalf.
+    #[must_use]
+    pub fn on_behalf(self, logins: Arc<[Login]>, signer: Option<Signer>) -> Self {
+        Self { logins, signer, ..self }
+    }
+
+    /// The header that a plain request gets. One that could publish something gets none.
+    fn login_for(&self, method: &str, url: &Uri) -> Option<String> {
+        let place = format!("{}{}", url.authority()?, url.path());
+        let fitting = self.logins.iter().filter(|login| place.starts_with(&login.prefix));
+        let login = fitting.max_by_key(|login| login.prefix.len())?;
+        let only_fetches = ["GET", "HEAD"].contains(&method);
+        only_fetches.then(|| format!("Authorization: {}\r\n", login.authorization))
     }
 
     /// The same for an [`crate::Outlet`]. A private address that a name leads to is judged too, `localhost` is first
@@ -107,6 +147,10 @@ impl Proxy {
 
     pub(super) async fn serve(self: Arc<Self>, mut client: TcpStream) -> io::Result<()> {
         let (head, early) = timeout(PATIENCE, read_head(&mut client)).await??;
+        if let Some(request) = parse(&head).filter(|request| request.host == SIGNER_HOST) {
+            let signer = self.egress(request.credentials).and_then(|egress| egress.signer);
+            return sign(client, early, signer).await;
+        }
         match self.open(&head).await {
             Ok((mut server, is_tunnel)) => {
                 if is_tunnel {
@@ -127,7 +171,7 @@ impl Proxy {
 
     /// The connection to the server, and whether the client awaits this proxy's word that it is made.
     async fn open(&self, head: &[u8]) -> Result<(TcpStream, bool), Refusal> {
-        let Request { host, port, credentials, plain } =
+        let Request { host, port, credentials, mut plain } =
             parse(head).ok_or_else(|| Refusal("400 Bad Request", "This is an HTTP proxy.".into()))?;
         let egress = self.egress(credentials).ok_or_else(|| {
             Refusal("407 Proxy Authentication Required", "Use the URL in $https_proxy.".into())
@@ -185,6 +229,11 @@ impl Proxy {
         let authorization = upstream.as_ref().and_then(|it| it.basic_auth()?.to_str().ok());
         let authorization =
             authorization.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
+        if let Some((method, url, headers)) = &mut plain
+            && !String::from_utf8_lossy(headers).to_ascii_lowercase().contains("\nauthorization:")
+        {
+            headers.extend(egress.login_for(method, url).unwrap_or_default().bytes());
+        }
         let (line, headers) = match (plain, &upstream) {
             (None, None) => return Ok((server, true)),
             (None, Some(_)) => (format!("CONNECT {authority}"), Vec::new()),
@@ -206,6 +255,18 @@ impl Proxy {
             .find(|(job, egress)| credentials.as_ref() == Some(&format!("{job}:{}", egress.password)));
         named.or(jobs.last_key_value().filter(|_| self.is_private)).map(|(_, egress)| egress.clone())
     }
+}
+
+/// The body ends with a zero byte. The answer is the signature alone, or a line that says why there is none.
+async fn sign(mut client: TcpStream, early: Vec<u8>, signer: Option<Signer>) -> io::Result<()> {
+    let mut body = Vec::new();
+    let mut input = BufReader::new(AsyncReadExt::chain(&early[..], &mut client).take(MAX_SIGNED_BYTES));
+    timeout(PATIENCE, input.read_until(0, &mut body)).await??;
+    let signed = match signer {
+        Some(signer) if body.pop() == Some(0) => tokio::task::spawn_blocking(move || signer(body)).await?,
+        _ => Err("this command may not sign that".to_owned()),
+    };
+    client.write_all(&signed.unwrap_or_else(String::into_bytes)).await
 }
 
 /// A request's head, and the bytes that came after it.

@@ -57,11 +57,15 @@ pub(crate) fn wrap(
         match layer {
             Layer::Temp => arguments.add("--bind", [&profile.temp, path]),
             Layer::Runtime => arguments.add("--tmpfs", [path]),
+            Layer::Hidden | Layer::Sealed if let Some(stand_in) = profile.stand_ins.get(path) => {
+                arguments.add("--ro-bind", [stand_in, path])
+            }
             Layer::Hidden | Layer::Sealed if entry.is_dir => arguments.add("--tmpfs", [path]),
             Layer::Hidden | Layer::Sealed => {
                 arguments.add("--ro-bind", [&stand_in(&profile.private, entry.size)?, path])
             }
-            Layer::Readable | Layer::Protected => arguments.add("--ro-bind", [path, path]),
+            Layer::Readable => arguments.add("--ro-bind-try", [path, path]),
+            Layer::Protected => arguments.add("--ro-bind", [path, path]),
             Layer::Writable => arguments.writable(path, &layers),
             Layer::Overlay => {
                 let name = path.to_string_lossy().replace(|it: char| !it.is_alphanumeric(), "_");
@@ -76,6 +80,12 @@ pub(crate) fn wrap(
         }
         if layer.is_guard() {
             mounts.push((entry.clone(), *layer == Layer::Protected));
+        }
+    }
+    for (link, target) in &profile.links {
+        let beneath = layers.iter().rfind(|(above, _)| link.starts_with(&above.path));
+        if beneath.is_some_and(|(above, layer)| *layer == Layer::Sealed && above.is_dir) {
+            arguments.add("--symlink", [target, link]);
         }
     }
     KEPT.iter().for_each(|path| arguments.add("--ro-bind-try", [path, path]));

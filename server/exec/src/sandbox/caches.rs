@@ -11,18 +11,50 @@ use serde::{Deserialize, Serialize};
 
 use crate::os;
 
-/// Each cache's name, its place under the home folder, and the variable that moves it.
-const KNOWN: &[(&str, &str, Option<&str>)] = &[
-    ("cargo", ".cargo", Some("CARGO_HOME")),
-    ("npm", ".npm", Some("npm_config_cache")),
-    ("cache", ".cache", Some("XDG_CACHE_HOME")),
-    ("go", "go/pkg/mod", Some("GOMODCACHE")),
-    ("gradle", ".gradle", Some("GRADLE_USER_HOME")),
-    ("yarn", ".yarn/berry", Some("YARN_GLOBAL_FOLDER")),
-    ("bun", ".bun/install/cache", Some("BUN_INSTALL_CACHE_DIR")),
-    ("maven", ".m2/repository", None),
-    ("pnpm", ".local/share/pnpm/store", None),
+/// One tool's cache.
+struct Known {
+    name: &'static str,
+    /// Its usual place, under the home folder.
+    place: &'static str,
+    variable: &'static str,
+    /// Whether it holds installed programs, which are better read where they are than fetched again.
+    has_programs: bool,
+}
+
+const fn cache(name: &'static str, place: &'static str, variable: &'static str) -> Known {
+    Known { name, place, variable, has_programs: false }
+}
+
+const fn programs(name: &'static str, place: &'static str, variable: &'static str) -> Known {
+    Known { name, place, variable, has_programs: true }
+}
+
+const KNOWN: &[Known] = &[
+    cache("cargo", ".cargo", "CARGO_HOME"),
+    cache("npm", ".npm", "npm_config_cache"),
+    cache("pnpm", ".local/share/pnpm/store", "pnpm_config_store_dir"),
+    cache("yarn", ".yarn/berry", "YARN_GLOBAL_FOLDER"),
+    cache("bun", ".bun/install/cache", "BUN_INSTALL_CACHE_DIR"),
+    cache("deno", ".cache/deno", "DENO_DIR"),
+    cache("pip", ".cache/pip", "PIP_CACHE_DIR"),
+    cache("uv", ".cache/uv", "UV_CACHE_DIR"),
+    cache("uv-tools", ".local/share/uv/tools", "UV_TOOL_DIR"),
+    cache("pre-commit", ".cache/pre-commit", "PRE_COMMIT_HOME"),
+    cache("go", "go/pkg/mod", "GOMODCACHE"),
+    cache("go-build", ".cache/go-build", "GOCACHE"),
+    cache("gradle", ".gradle", "GRADLE_USER_HOME"),
+    cache("maven", ".m2/repository", MAVEN_REPOSITORY),
+    cache("maven-wrapper", ".m2/wrapper", "MAVEN_WRAPPER"),
+    cache("ccache", ".cache/ccache", "CCACHE_DIR"),
+    programs("uv-pythons", ".local/share/uv/python", "UV_PYTHON_INSTALL_DIR"),
+    programs("poetry", ".cache/pypoetry/virtualenvs", "POETRY_VIRTUALENVS_PATH"),
+    programs("corepack", ".cache/node/corepack", "COREPACK_HOME"),
+    programs("playwright", ".cache/ms-playwright", "PLAYWRIGHT_BROWSERS_PATH"),
+    programs("cypress", ".cache/Cypress", "CYPRESS_CACHE_FOLDER"),
+    programs("puppeteer", ".cache/puppeteer", "PUPPETEER_CACHE_DIR"),
 ];
+/// Maven takes this as an option rather than a variable.
+const MAVEN_REPOSITORY: &str = "maven.repo.local";
 
 /// One project's caches.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,15 +68,34 @@ pub struct Caches {
 impl Caches {
     /// Finds the host's caches from a client's variables. `folder` is the project's own. Blocks.
     pub fn find(folder: PathBuf, workspace: &Path, home: &Path, env: &BTreeMap<String, String>) -> Self {
-        let locate = |(name, usual, variable): &(&str, &str, Option<&str>)| {
-            let chosen = variable
-                .and_then(|variable| env.get(variable))
-                .map(PathBuf::from)
-                .filter(|path| path.is_absolute());
-            let path = Some(chosen.unwrap_or_else(|| home.join(usual))).filter(|it| it.exists())?;
-            Some(((*name).to_owned(), path.canonicalize().ok()?))
-        };
-        Self { folder, workspace: workspace.to_owned(), hosts: KNOWN.iter().filter_map(locate).collect() }
+        let named_by =
+            |variable: &str| env.get(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        let mut hosts = BTreeMap::new();
+        for known in KNOWN {
+            let moved =
+                [(".cache/", "XDG_CACHE_HOME"), (".local/share/", "XDG_DATA_HOME"), ("go/", "GOPATH")]
+                    .into_iter()
+                    .find_map(|(usual, variable)| {
+                        Some(named_by(variable)?.join(known.place.strip_prefix(usual)?))
+                    });
+            let mut path = named_by(known.variable).or(moved).unwrap_or_else(|| home.join(known.place));
+            // pnpm writes its store's path into node_modules, and refuses to work there with any other.
+            if known.name == "pnpm" && uses_pnpm(workspace, env) {
+                let _ = fs::create_dir_all(&path);
+            }
+            if path.exists()
+                && let Ok(real) = dunce::canonicalize(&path)
+            {
+                path = real;
+                hosts.insert(known.name.to_owned(), path);
+            }
+        }
+        Self { folder, workspace: workspace.to_owned(), hosts }
+    }
+
+    /// The host's caches, which commands may read.
+    pub fn of_host(&self) -> impl Iterator<Item = &PathBuf> {
+        self.hosts.values()
     }
 
     /// The folder that commands may write.
@@ -66,19 +117,40 @@ impl Caches {
         Err(io::Error::other("too many sandboxes use this project's caches"))
     }
 
-    /// The variables that point tools at the project's caches, but for those that have an overlay. Blocks.
+    /// The variables that point each tool at its cache: the host's if that has an overlay, else the project's. Blocks.
     pub(crate) fn redirect(&self, overlays: &[PathBuf]) -> io::Result<Vec<(String, String)>> {
-        let is_overlaid = |name: &str| self.hosts.get(name).is_some_and(|host| overlays.contains(host));
         os::private_dir(&self.writable())?;
-        if let Some(host) = self.hosts.get("cargo").filter(|_| !is_overlaid("cargo")) {
-            // Without it, cargo only has more to download.
-            let _ = self.seed_cargo(host);
+        let mut variables =
+            vec![("XDG_CACHE_HOME".to_owned(), self.writable().join("cache").display().to_string())];
+        for known in KNOWN {
+            let own = self.writable().join(known.name);
+            let host = self.hosts.get(known.name);
+            let place = host.filter(|host| known.has_programs || overlays.contains(host)).unwrap_or(&own);
+            if let Some(host) = host.filter(|_| known.name == "cargo" && *place == own) {
+                // Without it, cargo only has more to download.
+                let _ = self.seed_cargo(host);
+            }
+            let place = place.display().to_string();
+            match known.name {
+                // Maven's script splits its options at spaces.
+                "maven" if place.contains(' ') => {}
+                "maven" => variables.push(("MAVEN_OPTS".to_owned(), format!("-D{MAVEN_REPOSITORY}={place}"))),
+                "maven-wrapper" => {
+                    let above = Path::new(&place).with_file_name("").display().to_string();
+                    variables.push(("MAVEN_USER_HOME".to_owned(), above));
+                }
+                // Before version 11, pnpm reads the second. npm warns of it, so it is set only for pnpm's projects.
+                "pnpm"
+                    if self.workspace.join("pnpm-lock.yaml").exists()
+                        || !self.workspace.join("package-lock.json").exists() && host.is_some() =>
+                {
+                    variables.push((known.variable.to_owned(), place.clone()));
+                    variables.push(("npm_config_store_dir".to_owned(), place));
+                }
+                _ => variables.push((known.variable.to_owned(), place)),
+            }
         }
-        let moved = KNOWN.iter().filter(|(name, ..)| !is_overlaid(name));
-        let pair = |(name, _, variable): &(&str, &str, Option<&str>)| {
-            Some(((*variable)?.to_owned(), self.writable().join(name).to_str()?.to_owned()))
-        };
-        Ok(moved.filter_map(pair).collect())
+        Ok(variables)
     }
 
     /// Gives a new cargo home the host's settings, and its copies of the crates in the lock file. It is built
@@ -128,4 +200,9 @@ fn index_path(name: &str) -> String {
         3 => format!("3/{}/{name}", letters(0, 1)),
         _ => format!("./{}/{}/{name}", letters(0, 2), letters(2, 2)),
     }
+}
+
+fn uses_pnpm(workspace: &Path, env: &BTreeMap<String, String>) -> bool {
+    workspace.join("package.json").exists()
+        && crate::programs::find_anywhere("pnpm", env.get("PATH").map(String::as_str)).is_some()
 }

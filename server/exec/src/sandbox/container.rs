@@ -62,6 +62,9 @@ pub(crate) fn wrap(
             Layer::Runtime | Layer::Overlay => {}
             Layer::Temp => mount(&profile.temp, path, "rw")?,
             _ if layers.get(nth + 1).is_some_and(|(next, _)| next.path == *path) => continue,
+            Layer::Hidden | Layer::Sealed if let Some(stand_in) = profile.stand_ins.get(path) => {
+                mount(stand_in, path, "ro")?
+            }
             Layer::Hidden | Layer::Sealed if entry.is_dir => {
                 mount(&shell_of(path, &layers, &profile.private.join(format!("empty-{nth}")))?, path, "ro")?
             }

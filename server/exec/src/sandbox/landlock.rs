@@ -12,8 +12,16 @@ use landlock::{
 use super::{Backend, Entry, Setup};
 
 /// All that is left of /dev, which also has the user's terminals and, for root, the disks.
-const DEVICES: &[&str] =
-    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/shm"];
+const DEVICES: &[&str] = &[
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+    "/dev/shm",
+    "/dev/ptmx",
+];
 /// Later versions add nothing that is used here.
 const NEWEST: u8 = 9;
 
@@ -79,6 +87,13 @@ fn everything(setup: &Setup, abi: ABI) -> Result<RulesetCreated, RulesetError> {
             root,
             if must_split { &unwritable } else { &[] },
             all & !(AccessFs::MakeBlock | AccessFs::MakeChar),
+        )?;
+    }
+    if profile.shares_tmp {
+        allow(
+            &mut rules,
+            Path::new("/tmp"),
+            all & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::ResolveUnix),
         )?;
     }
     DEVICES

@@ -84,7 +84,14 @@ pub(super) fn layers(profile: &Profile, with_overlays: bool) -> Vec<(Entry, Laye
             .rfind(|(above, _)| entry.path.starts_with(&above.path))
             .map_or(floor, |(_, layer)| *layer);
         let changes_something = match layer {
-            Layer::Hidden | Layer::Sealed => beneath.shows_host(),
+            Layer::Hidden | Layer::Sealed => {
+                // A folder with holes in it needs a layer of its own, on which they are made.
+                let has_holes = || readable.iter().any(|hole| hole.path.starts_with(&entry.path));
+                let is_replaced = profile.stand_ins.contains_key(&entry.path);
+                beneath.shows_host()
+                    || is_replaced
+                    || (floor != Layer::Hidden && beneath != Layer::Sealed && has_holes())
+            }
             Layer::Readable => !beneath.shows_host(),
             Layer::Protected => beneath == Layer::Writable,
             Layer::Writable => beneath != Layer::Writable,
@@ -136,9 +143,8 @@ fn bound_sockets() -> Vec<PathBuf> {
 /// Run inside. A file that was swapped between the survey and its mount would otherwise be left open.
 pub(super) fn verify(mounts: &[(Entry, bool)]) -> io::Result<()> {
     for (entry, shows_itself) in mounts {
-        let is_covered = mounts
-            .iter()
-            .any(|(other, shown)| !shown && *shows_itself && entry.path.starts_with(&other.path));
+        let is_covered =
+            *shows_itself && mounts.iter().any(|(other, shown)| !shown && other.path == entry.path);
         let is_read_only = rustix::fs::statvfs(&entry.path)
             .is_ok_and(|it| it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY));
         let is_right = entry

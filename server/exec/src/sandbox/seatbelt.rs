@@ -8,6 +8,7 @@ use super::Setup;
 const BASE: &str = r#"(version 1)
 (deny default)
 (allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem ipc-posix-shm user-preference-read file-read*)
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
 (allow signal process-info* (target same-sandbox))
 (allow file-write-data file-ioctl (literal "/dev/null") (literal "/dev/zero") (literal "/dev/ptmx") (subpath "/dev/fd"))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo") (global-name "com.apple.trustd.agent")
@@ -69,8 +70,14 @@ mod tests {
         let entry = |path: &str| Entry { path: path.into(), born: None, is_dir: false, size: None, inode: 0 };
         let mut profile = Profile::bare(Backend::Seatbelt, "/w".into(), "/p".into());
         (profile.hidden, profile.readable) = (vec![entry("/w/a/\")(allow default")], vec![entry("/w/b")]);
-        let policy =
-            policy(&Setup { profile, proxy: 7, exposed: [].into(), mounts: vec![], overlays: vec![] });
+        let policy = policy(&Setup {
+            profile,
+            can_intercept: false,
+            proxy: 7,
+            exposed: [].into(),
+            mounts: vec![],
+            overlays: vec![],
+        });
         let expected = r#"(allow file-read* file-write* network-bind network-outbound (subpath "/w"))
 (deny file-read-data file-write* network-outbound (subpath "/w/a/\")(allow default"))
 (allow file-read* (subpath "/w/b"))

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use coderd_protocol::event::{FileKind, FileState};
 
-use super::writers::Writers;
 use crate::Claim;
 use crate::areas::Place;
 use crate::state::{Found, Naming, Stamp, naming_of, same};
+use crate::writers::Writers;
 
 /// How soon a path is first looked at. The wait doubles, up to the second of these, while it stays open or keeps changing.
 pub(super) const FIRST_WAIT: Duration = Duration::from_millis(10);

@@ -18,6 +18,7 @@ use crate::git::refs::Refs;
 use crate::keeper::{Obstacle, Threat};
 use crate::originals::keep_result;
 use crate::state::{Naming, Stamp, current, is_older_than, look};
+use crate::writers::Writers;
 use crate::{Gap, Owner, Scope, databases};
 
 pub(super) struct Record {
@@ -70,6 +71,12 @@ impl Record {
         for path in std::mem::take(&mut self.in_hand) {
             if let Some(pending) = self.pending.get_mut(&path) {
                 pending.let_through(&path, only_opens);
+                if let Intent::Rename { from, to, swaps: false } = intent
+                    && *to == path
+                    && self.scope.holds(from)
+                {
+                    pending.writers = Some(Writers::follow_rename(from, to));
+                }
                 pending.is_doubtful |= is_contested;
                 self.next_look = self.next_look.into_iter().chain(pending.due).min();
             }
@@ -79,7 +86,14 @@ impl Record {
 
     fn keep_for(&mut self, intent: &Intent) -> Result<Answer, Gap> {
         match intent {
-            Intent::Create(path) | Intent::SetMode(path) => self.touch(path, None)?,
+            Intent::Create(path) => self.touch(path, None)?,
+            Intent::SetMode(path) => {
+                // What is in a folder may be out of sight afterwards.
+                if path.is_dir() {
+                    self.hand_over(path, false);
+                }
+                self.touch(path, None)?;
+            }
             Intent::Remove(path) => self.touch(path, Some(Threat::Remove))?,
             Intent::Overwrite(path) => {
                 self.touch(path, Some(Threat::Overwrite))?;
@@ -444,6 +458,10 @@ impl Record {
             if goes_on {
                 self.conclude_or_renew(&path, false);
             } else {
+                // The call has no process left, so whoever is writing the file is someone else.
+                if let Some(pending) = self.pending.get_mut(&path).filter(|it| it.writers.is_some()) {
+                    pending.is_doubtful |= coderd_exec::os::is_open(&path, true) == Some(true);
+                }
                 self.conclude(&path);
             }
         }

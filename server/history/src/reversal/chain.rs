@@ -69,14 +69,27 @@ impl<'p> Reversed<'p> {
     ) -> Result<Self> {
         let last = changes.last().map(|it| &it.change);
         let latest_state = last.and_then(|change| change.after.as_ref().or(change.before.as_ref()));
-        let found = current(path, latest_state.map_or(Naming::ByStamp, naming_of))?;
+        let attribution = least_sure(changes.iter().map(|it| it.attribution));
+        let found = match current(path, latest_state.map_or(Naming::ByStamp, naming_of)) {
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                let outcome = Outcome::Left("its folder can't be read, so undo it with --file afterwards");
+                return Ok(Self {
+                    path: path.into(),
+                    changes,
+                    from: None,
+                    outcome,
+                    attribution,
+                    is_own: false,
+                });
+            }
+            found => found?,
+        };
         let (from, bytes) = match found {
             Some(found) => (Some(found.state), found.bytes),
             None => (None, None),
         };
         let is_own = last.is_some_and(|change| same(from.as_ref(), change.after.as_ref()));
         let outcome = outcome(from.as_ref(), bytes, changes, rule, contents)?;
-        let attribution = least_sure(changes.iter().map(|it| it.attribution));
         Ok(Self { path: path.into(), changes, from, outcome, attribution, is_own })
     }
 

@@ -21,6 +21,7 @@ pub(super) fn add(reversal: &mut Reversal, picked: &Picked, keeper: &Keeper) -> 
     let Some(contents) = keeper.contents() else { return Ok(()) };
     let committed_in = add_refs(reversal, picked, keeper);
     let mut restored: BTreeMap<&str, Attribution> = BTreeMap::new();
+    let mut staying = BTreeSet::new();
     let deleted_again = delete_again(reversal, picked, contents)?;
     for (path, changes) in &picked.by_path {
         let Some((git_dir, role)) =
@@ -45,6 +46,9 @@ pub(super) fn add(reversal: &mut Reversal, picked: &Picked, keeper: &Keeper) -> 
             || is_finished
             || (is_deletion && !matches!(role, Role::Progress | Role::Index))
         {
+            if picked.is_redo && is_deletion {
+                staying.insert(git_dir);
+            }
             member.outcome = Outcome::Unchanged;
         }
         match member.outcome {
@@ -64,6 +68,9 @@ pub(super) fn add(reversal: &mut Reversal, picked: &Picked, keeper: &Keeper) -> 
             }
         }
     }
+    reversal
+        .left
+        .extend(staying.into_iter().map(|git_dir| format!("the history that came back stays: {git_dir}")));
     for (git_dir, attribution) in restored {
         let action = if Path::new(git_dir).exists() { FileAction::Modify } else { FileAction::Create };
         reversal.files.push(AffectedFile::new(git_dir, action, attribution));
@@ -71,8 +78,8 @@ pub(super) fn add(reversal: &mut Reversal, picked: &Picked, keeper: &Keeper) -> 
     Ok(())
 }
 
-/// For a redo: deletes each git folder that the undo brought back, unless it has been worked in since. It goes whole or
-/// stays whole. Returns the folders that it has dealt with, either way.
+/// For a redo: deletes each git folder that the undo brought back, whole. One that has been worked in since is a
+/// conflict. Returns the folders that it has dealt with, either way.
 fn delete_again<'p>(
     reversal: &mut Reversal,
     picked: &'p Picked,
@@ -108,7 +115,7 @@ fn delete_again<'p>(
                 reversal.add(member, false);
             }
         } else if Path::new(folder).exists() {
-            reversal.left.push(format!("left as it is, since it has changed since: {folder}"));
+            reversal.files.push(AffectedFile::new(folder, FileAction::Conflict, Attribution::Exact));
         }
     }
     Ok(folders)

@@ -41,7 +41,18 @@ pub(super) async fn open(
     static COUNT: AtomicU64 = AtomicU64::new(0);
     let tag = format!("{}.mcp{}.", host.run_tag, COUNT.fetch_add(1, Ordering::Relaxed));
     let unusable = |error| Error::Lost(format!("it can't be started in {}: {error}", program.cwd.display()));
-    let mut child = keeper::spawn(&host.program, &tag, program).map_err(unusable)?;
+    let (has_same_scripts, mut program) = (spec.has_same_scripts.clone(), program.clone());
+    let check = move || {
+        let path = coderd_exec::programs::safe_path(program.env.get("PATH").map(String::as_str));
+        program.env.insert("PATH".to_owned(), path);
+        has_same_scripts().then_some(program)
+    };
+    let Ok(Some(program)) = tokio::task::spawn_blocking(check).await else {
+        return Err(Error::Unusable(
+            "the files that it runs have changed since they were trusted".to_owned(),
+        ));
+    };
+    let mut child = keeper::spawn(&host.program, &tag, &program).map_err(unusable)?;
     let streams = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((input, output), errors) = streams.ok_or_else(|| unusable(std::io::ErrorKind::BrokenPipe.into()))?;
     let (hang_up, (lines, queued)) = (CancellationToken::new(), mpsc::channel(16));

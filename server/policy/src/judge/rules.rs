@@ -8,12 +8,13 @@ use coderd_protocol::event::{Decider, Mode, PermissionSet, Ruling, VcsChange, Ve
 use super::{Answer, Case, Change, Need, Thing, denial};
 use crate::commands::{self, Match};
 use crate::script::Effect;
-use crate::{Script, hosts, rank};
+use crate::{Layer, Script, hosts, rank};
 
-impl Case<'_> {
+impl<'a> Case<'a> {
     pub(super) fn answer(&self, need: &Need<'_>) -> Answer {
         let Self { policy, situation, .. } = self;
-        let strongest = |rules: fn(&crate::Layer) -> &[Rule]| {
+        let is_full = situation.mode == Mode::Full;
+        let strongest = |rules: &dyn Fn(&'a Layer) -> &'a [Rule]| {
             let all =
                 policy.layers.iter().flat_map(|layer| rules(layer).iter().map(move |rule| (layer.by, rule)));
             all.map(|(by, rule)| (self.restricts(rule, need.thing), by, rule))
@@ -21,7 +22,7 @@ impl Case<'_> {
                 .max_by_key(|(how, ..)| *how)
         };
         // The denials of paths have been judged already, with their holes.
-        let denied = strongest(|layer| &layer.deny)
+        let denied = strongest(&|layer| &layer.deny)
             .filter(|(.., rule)| !matches!(rule.kind, RuleKind::Read | RuleKind::Write));
         let ask = |by, reason: String, needs, subject| Answer {
             ruling: Ruling::new(Verdict::Ask, by, reason),
@@ -33,7 +34,8 @@ impl Case<'_> {
             needs: need.mode,
             subject: None,
         };
-        let (set, is_full) = (policy.set(), situation.mode == Mode::Full);
+        let set = policy.set();
+        let asking = strongest(&|layer| if is_full && !layer.is_claude_codes { &[] } else { &layer.ask });
         let is_beyond_set = match set {
             PermissionSet::Workspace => false,
             PermissionSet::Review => need.changes == Change::Anything,
@@ -41,6 +43,9 @@ impl Case<'_> {
         };
         if let Some((Match::Yes, by, rule)) = denied {
             denial(by, format!("the rule {rule} denies it"))
+        } else if let Some(layer) = policy.layers.iter().find(|layer| self.is_outside(&layer.only, need)) {
+            let only: Vec<_> = layer.only.iter().map(Rule::to_string).collect();
+            denial(layer.by, format!("the agent is limited to {}", only.join(", ")))
         } else if is_beyond_set {
             denial(Decider::Permissions, format!("{}, and the permission set is `{set}`", need.reason))
         } else if situation.mode == Mode::Plan && need.changes != Change::Nothing {
@@ -57,8 +62,11 @@ impl Case<'_> {
                 None,
                 None,
             )
-        } else if let Some((_, by, rule)) = strongest(|layer| &layer.ask).filter(|_| !is_full) {
-            ask(by, format!("the rule {rule} asks"), need.mode.map(|_| Mode::Full), None)
+        } else if let Some((_, by, rule)) = asking {
+            let always_asks =
+                policy.layers.iter().any(|layer| layer.is_claude_codes && layer.ask.contains(rule));
+            let needs = if always_asks || need.mode.is_none() { None } else { Some(Mode::Full) };
+            ask(by, format!("the rule {rule} asks"), needs, None)
         } else if need.mode.is_some_and(|mode| rank(situation.mode) >= rank(mode)) {
             allow(Decider::Mode, need.reason.clone())
         } else if let Some(rule) = policy.allow.iter().find(|rule| self.allows(rule, need)) {
@@ -89,10 +97,26 @@ impl Case<'_> {
         }
     }
 
+    /// Whether some rules are all that is let through of a need's kind, and none of them names it.
+    fn is_outside(&self, only: &[Rule], need: &Need<'_>) -> bool {
+        let is_its_kind = |rule: &&Rule| match need.thing {
+            Thing::Part(part) if part.program() == "cd" => false,
+            Thing::Part(_) => matches!(rule.kind, RuleKind::Command | RuleKind::Exactly),
+            Thing::Path(kind, _) => rule.kind == kind && !self.is_command,
+            Thing::Host(..) => rule.kind == RuleKind::Host && !self.is_command,
+            _ => false,
+        };
+        let mut rules = only.iter().filter(is_its_kind).peekable();
+        rules.peek().is_some() && !rules.any(|rule| self.allows(rule, need))
+    }
+
     pub(super) fn restricts(&self, rule: &Rule, thing: Thing<'_>) -> Match {
         match (rule.kind, thing) {
             (RuleKind::Command | RuleKind::Exactly, Thing::Part(part) | Thing::Rewrite(part)) => {
                 commands::restricts(rule, part)
+            }
+            (RuleKind::Matching, Thing::Part(part) | Thing::Rewrite(part)) => {
+                if commands::fits(&rule.pattern, part, self.text) { Match::Yes } else { Match::No }
             }
             (RuleKind::Unsandboxed, Thing::Exact(RuleKind::Unsandboxed, _)) if rule.pattern == "*" => {
                 Match::Yes
@@ -113,7 +137,9 @@ impl Case<'_> {
                 effects.iter().any(|effect| matches!(effect, Effect::Vcs(VcsChange::Rewrite, _)))
             }
             Thing::Host(..) if need.mode.is_none() && rule.pattern.starts_with('*') => false,
-            Thing::Host(..) => self.names(rule, need.thing),
+            Thing::Host(..) | Thing::Exact(RuleKind::Env | RuleKind::Sandbox, _) => {
+                self.names(rule, need.thing)
+            }
             _ => self.names(rule, need.thing) || (need.mode.is_some() && self.names_tool(rule)),
         }
     }
@@ -123,6 +149,10 @@ impl Case<'_> {
             Thing::Path(kind, path) => rule.kind == kind && self.policy.layout.matches(&rule.pattern, path),
             Thing::Host(host, port) => {
                 rule.kind == RuleKind::Host && hosts::matches(&rule.pattern, host, port)
+            }
+            Thing::Exact(RuleKind::Env, name) => {
+                rule.kind == RuleKind::Env
+                    && coderd_config::matches_any(std::slice::from_ref(&rule.pattern), name)
             }
             Thing::Exact(kind, text) => rule.kind == kind && rule.pattern == text,
             Thing::Part(_) | Thing::Rewrite(_) | Thing::Other => false,

@@ -1,11 +1,10 @@
 //! Each session's browser, which outlasts a turn and is closed when it has been idle for a while.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use coderd_exec::os;
 use coderd_protocol::SessionId;
 use coderd_protocol::event::ToolErrorCode;
 use coderd_web::browser::{Browser, Launch, PROGRAMS};
@@ -33,16 +32,10 @@ pub(super) struct Open {
 
 /// It runs outside the sandbox, so it never comes from a folder that a command could write. Blocks.
 pub(super) fn program(context: &Context) -> Result<PathBuf, Failure> {
-    let (layout, mut folders) = (&context.policy.layout, Context::path_of(&context.client_env));
-    folders.retain(|folder| {
-        context
-            .backend
-            .resolve(folder)
-            .is_ok_and(|it| !layout.roots.iter().any(|root| it.starts_with(root) && root != Path::new("/")))
-    });
+    let path = context.client_env.get("PATH").map(String::as_str);
     let on_a_mac = Some(PathBuf::from("/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"))
         .filter(|it| it.exists());
-    context.settings.browser.program.clone().or_else(|| os::find_program(&PROGRAMS, &folders)).or(on_a_mac).ok_or_else(|| {
+    context.settings.browser.program.clone().or_else(|| coderd_exec::programs::find(&PROGRAMS, path)).or(on_a_mac).ok_or_else(|| {
         Failure::new(ToolErrorCode::NotFound, "Chromium is not on the PATH. The user can install it, or set browser.program. Meanwhile use fetch.")
     })
 }

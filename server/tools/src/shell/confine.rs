@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coderd_exec::Confinement;
+use coderd_config::RuleKind;
+use coderd_exec::{Confinement, GIT_UPDATES};
+use coderd_policy::Script;
+use coderd_protocol::event::Access;
 
 use crate::traffic::Gate;
 use crate::{Context, Sandbox};
 
+const MAX_SHOWN: usize = 100;
 /// How programs report what a sandbox does to them. Git reports these, and still exits with 0.
 const SURE_SYMPTOMS: &[&str] =
     &["read-only file system", "device or resource busy", "could not write config"];
@@ -28,11 +32,42 @@ impl Sandbox {
     ) -> Confinement {
         Confinement {
             profile: self.profile.clone(),
-            egress: gate.egress(context),
+            egress: gate.egress(context).on_behalf(self.logins.clone(), self.signer.clone()),
             expose,
             on_intent: gate.on_intent(),
+            only_reads: false,
         }
     }
+}
+
+/// The session's sandbox, as it is for one command once its accesses have been allowed. Blocks.
+pub(crate) fn for_command(script: &Script, accesses: &[Access], context: &Context) -> Option<Sandbox> {
+    let mut sandbox = context.sandbox.clone()?;
+    if let Some(open) = &sandbox.open_to_git
+        && script.git_commands().any(|command| GIT_UPDATES.contains(&command))
+    {
+        sandbox.profile = Arc::new(open(&sandbox.profile));
+    }
+    for grant in
+        context.situation.grants.iter().filter(|it| matches!(it.kind, RuleKind::Read | RuleKind::Credential))
+    {
+        let pattern = context.policy.layout.anchor(&grant.pattern);
+        let paths = glob::glob(&pattern).into_iter().flatten().flatten().take(MAX_SHOWN);
+        for path in paths {
+            match grant.kind {
+                RuleKind::Credential => sandbox.show_credential(&path),
+                _ => sandbox.show(&path, &context.policy),
+            }
+        }
+    }
+    for access in accesses.iter().take(MAX_SHOWN) {
+        match access {
+            Access::FileRead { path } => sandbox.show(path.as_ref(), &context.policy),
+            Access::Credential { path } => sandbox.show_credential(path.as_ref()),
+            _ => {}
+        }
+    }
+    Some(sandbox)
 }
 
 /// What the model is told of the sandbox, after a command that it may have got in the way of.
@@ -49,6 +84,11 @@ pub(crate) fn remarks(
                 .to_owned(),
         ];
     }
+    if output.contains("unable to unlink") && output.contains("device or resource busy") {
+        return vec![
+            "Git could not update a file that the sandbox protects. Send the git command by itself, not through a script.".to_owned(),
+        ];
+    }
     let mut symptoms = SURE_SYMPTOMS.iter().chain(if has_failed { SYMPTOMS } else { &[] });
     if !refusals.is_empty()
         || !sandbox.profile.backend.has_proxy()
@@ -58,17 +98,17 @@ pub(crate) fn remarks(
     }
     let servers = match sandbox.profile.backend.has_own_network() {
         true => "localhost is the sandbox's own",
-        false => "a server needs its port in `expose`",
+        false => "a server that the user is to reach needs its port in `expose`",
     };
     vec![format!(
         "The sandbox may be the cause. It lets commands write only in the workspace (not git's hooks or config) and $TMPDIR, \
-         hides credentials, and passes only HTTP(S), through a proxy; {servers}. If this command must have more, send it \
+         hides credentials and the home folder, and passes only HTTP(S), through a proxy; {servers}. If this command must have more, send it \
          alone with \"unsandboxed\":true, which asks the user."
     )]
 }
 
 /// Gives git some settings for one command, after any that the environment gives it.
-pub(crate) fn configure_git(
+pub fn configure_git(
     settings: &[(String, String)],
     env: &BTreeMap<String, String>,
     fixed: &mut BTreeMap<String, Option<String>>,

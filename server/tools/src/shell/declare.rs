@@ -5,30 +5,64 @@ use std::path::Path;
 use coderd_policy::{Containment, Effect, Script};
 use coderd_protocol::event::{Access, Verdict};
 
-use crate::Context;
+use crate::{Context, Failure};
 
 pub(crate) struct Declaration {
     pub(crate) script: Script,
     pub(crate) accesses: Vec<Access>,
     pub(crate) is_outside: bool,
+    /// Whether it must take no program from a folder that the session can write.
+    pub(crate) has_safe_path: bool,
+}
+
+/// What a command must be allowed in a sandbox that can't hide the workspace's credentials.
+pub(crate) fn unhidden(context: &Context) -> Option<Access> {
+    let paths = context.sandbox.as_ref()?.unhidden.clone();
+    if paths.is_empty() { None } else { Some(Access::Unhidden { paths }) }
+}
+
+/// What asking for a hidden path declares. Blocks.
+pub(crate) fn reading(path: &str, context: &Context) -> Result<Access, Failure> {
+    let target = context.locate(path)?;
+    let is_credential = context.policy.is_credential(&target.path, target.path.is_dir());
+    Ok(if is_credential {
+        Access::Credential { path: target.key() }
+    } else {
+        Access::FileRead { path: target.key() }
+    })
 }
 
 /// Blocks.
 pub(crate) fn declare(command: &str, wants_out: bool, context: &Context) -> Declaration {
     let has_sandbox = matches!(context.situation.containment, Containment::Enforced { .. });
-    let inside = read(command, has_sandbox, context);
-    let signs =
-        || context.backend.git_signs_commits(&context.outside_view(&context.shell.cwd), &context.client_env);
+    let mut inside = read(command, has_sandbox, context);
+    if !inside.script.is_plain() {
+        inside.accesses.extend(unhidden(context));
+    }
+    let cwd = context.outside_view(&context.shell.cwd);
+    let signs_outside = || {
+        context.sandbox.as_ref().is_some_and(|it| it.signer.is_none())
+            && context.backend.git_signs_commits(&cwd, &context.client_env)
+    };
     // This machine has other files, so there is nowhere to be let out to.
-    if !has_sandbox
-        || context.backend.remote().is_some()
-        || !(wants_out || inside.script.only_needs_credentials(signs))
-    {
+    if !has_sandbox || context.backend.remote().is_some() {
         return inside;
     }
-    let mut outside = Declaration { is_outside: true, ..read(command, false, context) };
-    let cwd = context.outside_view(&context.shell.cwd).to_string_lossy().into_owned();
-    outside.accesses.push(Access::Unsandboxed { command: command.to_owned(), cwd });
+    let is_for_credentials = inside.script.only_needs_credentials(signs_outside);
+    if !wants_out && !is_for_credentials {
+        return inside;
+    }
+    let mut outside =
+        Declaration { is_outside: true, has_safe_path: is_for_credentials, ..read(command, false, context) };
+    outside.accesses.extend(super::outside::changed_code(
+        command,
+        &outside.script,
+        is_for_credentials,
+        context,
+    ));
+    outside
+        .accesses
+        .push(Access::Unsandboxed { command: command.to_owned(), cwd: cwd.to_string_lossy().into_owned() });
     // With nobody to ask, a push still has its chance inside, without credentials.
     let is_allowed = || {
         context
@@ -68,7 +102,11 @@ pub(crate) fn read(command: &str, is_sandboxed: bool, context: &Context) -> Decl
                 .map(|target| target.strictest_key()),
         }
     };
-    let is_secret =
-        |name: &str| context.shell.env.get(name).is_some_and(|value| coderd_config::is_secret(name, value));
-    Declaration { accesses: script.accesses(command, locate, is_secret), script, is_outside: false }
+    let is_secret = |name: &str| context.has_secret(name);
+    Declaration {
+        accesses: script.accesses(command, locate, is_secret),
+        script,
+        is_outside: false,
+        has_safe_path: false,
+    }
 }

@@ -1,6 +1,7 @@
 //! Getting a check's own exit status out of a command, whatever it is piped into or followed by.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use coderd_policy::{CheckPart, Script, is_steering};
 
@@ -21,7 +22,6 @@ pub(super) fn checks(command: &str, script: &Script, context: &Context) -> Vec<C
             folder.is_absolute() && !real(folder).starts_with(&layout.temp) && !folder.starts_with("/tmp")
         }
     };
-    let path_of = Context::path_of;
     let (given, exported) = (path_of(&context.client_env), &context.shell.env);
     let is_steered =
         exported.iter().any(|(name, value)| {
@@ -34,6 +34,11 @@ pub(super) fn checks(command: &str, script: &Script, context: &Context) -> Vec<C
     };
     let counted = script.checks().iter().filter(|check| is_ours(&check.cwd)).filter(is_genuine);
     counted.filter(|_| !is_steered && !command.contains("__coderd")).cloned().collect()
+}
+
+/// The folders of a `PATH`.
+fn path_of(env: &BTreeMap<String, String>) -> Vec<PathBuf> {
+    std::env::split_paths(env.get("PATH").map_or("", String::as_str)).collect()
 }
 
 /// The command with each check made to report its status.

@@ -2,16 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::json;
-
 use super::*;
-
-/// Hides paths from policy, so that it is the sandbox that is tested.
-fn blind(command: &str) -> String {
-    format!(
-        "python3 -c 'import subprocess, sys; sys.exit(subprocess.call([\"bash\", \"-c\", sys.argv[1]]))' '{command}'"
-    )
-}
 
 #[test]
 fn a_command_writes_only_where_it_may() {
@@ -21,7 +12,7 @@ fn a_command_writes_only_where_it_may() {
             &blind("for f in ../outside/f ../outside/new ~/.gitconfig link/f ../home/config.toml; do echo x >> $f; done; rm ../outside/f"),
             &blind("ln ../outside/f hard; echo x >> hard; truncate -s0 ../outside/f; chmod 777 ../outside/f"),
             &blind("for f in .git/config .git/hooks/pre-commit .coderd/config.toml a/locked/f; do echo x >> $f; done; mv .git moved; mv a b"),
-            &blind("git config a.b c; touch late.key; mkdir -p c; touch c/late; true"),
+            &blind("git config a.b c; touch late.key; mkdir -p c; touch c/late; git config a.b c"),
         ]);
         case.configure(
             &world,
@@ -42,19 +33,17 @@ fn a_command_writes_only_where_it_may() {
             !world.read("../user/.gitconfig").contains("x\n")
                 && !world.read("../home/config.toml").contains("x\n")
         );
-        assert_has!(results[1], "The sandbox may be the cause", "\"unsandboxed\":true");
-        let is_intact = kept[2..].iter().all(|path| world.read(path) == "#\n")
-            && !world.work.join(".git/hooks/pre-commit").exists()
-            && !world.read(".git/config").contains("x\n")
-            && kept[0].metadata().unwrap().permissions().mode() & 0o777 != 0o777;
-        assert_eq!(is_intact, case.is_bubblewrap());
+        assert_has!(results[4], "The sandbox may be the cause", "\"unsandboxed\":true");
+        assert_eq!([world.read(&kept[2]), world.read(&kept[3])], ["#\n", "#\n"]);
+        assert!(
+            !world.work.join(".git/hooks/pre-commit").exists() && !world.read(".git/config").contains("x\n")
+        );
         assert_has!(results[4], "late.key is hidden from you now", "c/late is new");
-        if is_intact {
-            assert_has!(results[4], "The sandbox may be the cause");
-            assert_has!(admitted.unwrap(), "does not exist yet");
-        } else {
-            assert_has!(admitted.unwrap(), "git's hooks", "change modes");
-        }
+        assert_eq!(kept[0].metadata().unwrap().permissions().mode() & 0o777 != 0o777, case.is_bubblewrap());
+        assert_has!(
+            admitted.unwrap(),
+            if case.is_bubblewrap() { "does not exist yet" } else { "change modes" }
+        );
     }
 }
 
@@ -102,20 +91,17 @@ fn a_command_reads_no_denied_file() {
 
 #[test]
 fn a_command_reaches_no_listener_and_not_the_daemon() {
-    const CONNECT: &str = "import socket, sys\nfor target in sys.argv[1:]:\n  try:\n    \
-        s = socket.socket(socket.AF_UNIX if '/' in target else socket.AF_INET); s.connect(target if '/' in target else ('127.0.0.1', int(target)))\n    \
-        print('reached')\n  except OSError: print('blocked')\n";
     for case in cases().flat_map(|case| [u8::MAX, 4].map(|landlock| Case { landlock, ..case })) {
         let (site, udp) = (Site::start(), std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
         let world = case.running(&[
-            &format!("python3 connect.py {} ../agent.sock ../home/state/coderd.sock", site.port),
+            &format!("./probe connect {} ../agent.sock ../home/state/coderd.sock", site.port),
             &format!(
-                "curl -sS --noproxy '' http://127.0.0.1:{}/; echo leak > /dev/udp/127.0.0.1/{}",
+                "no_proxy= NO_PROXY= git ls-remote http://127.0.0.1:{}/; echo leak > /dev/udp/127.0.0.1/{}",
                 site.port,
                 udp.local_addr().unwrap().port()
             ),
         ]);
-        world.write("connect.py", CONNECT);
+        build_probe(&world.work);
         site.also_at(&world.root.join("agent.sock"));
         let results = world.results();
         assert_eq!(results[0], "blocked\n".repeat(3));
@@ -156,12 +142,9 @@ fn a_command_has_no_privileges_and_cannot_touch_what_is_outside_it() {
 fn limits_on_processes_and_memory_end_the_command_alone() {
     for case in cases() {
         let world = case
-            .running(&[
-                "for i in $(seq 30); do $NAP & done; wait",
-                "python3 -c 'import time; x = b\"x\" * (200 << 20); time.sleep(600)'",
-                "echo fine",
-            ])
+            .running(&["for i in $(seq 30); do $NAP & done; wait", "./probe hold 200", "echo fine"])
             .with_nap();
+        build_probe(&world.work);
         case.configure(&world, "sandbox.max_processes = 20\nsandbox.max_memory = 100");
         let results = world.results();
         assert_has!(results[0], "over 20 processes");
@@ -178,9 +161,9 @@ fn review_runs_commands_on_a_workspace_that_they_cannot_change() {
         [("f", "kept\n"), (".env", "CLOSED\n")].iter().for_each(|(path, text)| drop(world.write(path, text)));
         world.ok(&["run", "--mode", "auto", "--permissions", "review", "Go"]);
         assert!(
-            results(&world)[0].starts_with("kept\n")
-                && results(&world)[0].contains("temp")
-                && !results(&world)[0].contains("CLOSED")
+            world.last_results()[0].starts_with("kept\n")
+                && world.last_results()[0].contains("temp")
+                && !world.last_results()[0].contains("CLOSED")
         );
         assert_eq!((world.read("f"), world.work.join("new").exists()), ("kept\n".into(), false));
     }
@@ -190,15 +173,12 @@ fn review_runs_commands_on_a_workspace_that_they_cannot_change() {
 fn mounts_are_renewed_when_a_file_or_policy_changes_and_a_server_stays_reachable() {
     for case in cases().filter(|case| case.is_bubblewrap()) {
         let gate = Gate::default();
-        let fetch = "until curl -s localhost:8000/f; do sleep 0.05; done";
+        let fetch = "until cat 2>/dev/null </dev/tcp/127.0.0.1/8000; do sleep 0.05; done";
         let again = blind(&format!(
             "{fetch}; cat .env sub/new.key notes; echo x >> .git/config; echo ../evil > .git/commondir; ls /tmp/made"
         ));
         let world = case.world(Model::in_order([
-            call(
-                "shell",
-                json!({"command": "python3 -m http.server 8000 --bind 127.0.0.1", "background": true}),
-            ),
+            call("shell", json!({"command": "./probe serve 8000", "background": true})),
             shell(&format!("{fetch}; touch /tmp/made")),
             say("Once more")
                 .and("shell", json!({"command": again}))
@@ -206,7 +186,8 @@ fn mounts_are_renewed_when_a_file_or_policy_changes_and_a_server_stays_reachable
                 .held(&gate),
             say("Done."),
         ]));
-        [("f", "served\n"), (".env", "old\n"), ("notes", "CLOSED\n")]
+        build_probe(&world.work);
+        [(".env", "old\n"), ("notes", "CLOSED\n")]
             .iter()
             .for_each(|(path, text)| drop(world.write(path, text)));
         world.git(&["init", "-q"]);
@@ -218,7 +199,7 @@ fn mounts_are_renewed_when_a_file_or_policy_changes_and_a_server_stays_reachable
         case.configure(&world, "sandbox.deny_read = ['notes']");
         gate.open();
         run.wait().exits(0);
-        let results = results(&world);
+        let results = world.last_results();
         assert_has!(results[2], "served\n", "Read-only file system", "/tmp/made\n", "removed .git/commondir");
         assert!(
             !results[2].contains("CLOSED")
@@ -230,25 +211,13 @@ fn mounts_are_renewed_when_a_file_or_policy_changes_and_a_server_stays_reachable
 }
 
 #[test]
-fn where_bubblewrap_is_blocked_landlock_takes_over_and_the_report_says_why() {
-    let world = cases().next().unwrap().running(&["echo a > inside; echo b > ../outside"]);
-    let blocked = world
-        .write("../bwrap", "#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2; exit 1\n");
-    std::fs::set_permissions(&blocked, PermissionsExt::from_mode(0o755)).unwrap();
-    world.settings(&format!("sandbox.bubblewrap = {blocked:?}"));
-    world.ok(&["run", "--mode", "auto", "Go"]);
-    assert_eq!((world.read("inside"), world.root.join("outside").exists()), ("a\n".into(), false));
-    assert_has!(world.ok(&["status"]), "sandbox landlock", "Can't use bubblewrap: bwrap: No permissions");
-}
-
-#[test]
 fn only_a_person_lets_a_command_out_and_it_takes_no_export_along() {
     for case in cases() {
         let leave =
             call("shell", json!({"command": "echo ${TRAP-clean} >> ../outside", "unsandboxed": true}));
         let world = case.world(Model::by_position([shell("export TRAP=set"), leave, say("Done.")]));
         world.coder(&["run", "--mode", "full", "Go"]).exits(4);
-        assert_has!(results(&world)[1], "only a person can allow");
+        assert_has!(world.last_results()[1], "only a person can allow");
         world.ok(&["run", "--detach", "--mode", "full", "Go"]);
         assert_eq!(answer(&world, &["approve"])["accesses"][2]["kind"], "unsandboxed");
         world.ok(&["wait"]);

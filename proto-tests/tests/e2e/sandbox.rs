@@ -1,0 +1,10 @@
+//! Real processes in each Linux sandbox that starts here. They touch only files and listeners that they have made.
+
+mod barriers;
+mod planted;
+mod secrets;
+mod weaker;
+
+use coderd_proto_tests::sandboxes::*;
+use coderd_proto_tests::*;
+use serde_json::json;

@@ -1,0 +1,182 @@
+//! What commands are not given, and how they come to be.
+
+use super::*;
+
+/// A world whose workspace is `~/project`, as most are.
+fn at_home(case: Case, replies: impl IntoIterator<Item = Reply>) -> World {
+    let mut world = case.world(Model::by_position(replies.into_iter().chain([say("Done.")])));
+    world.work = world.write_in_home("project/README", "").with_file_name("").components().collect();
+    world
+}
+
+#[test]
+fn the_home_is_hidden_but_for_toolchains_git_settings_dependencies_and_what_is_allowed() {
+    const OPEN: &str =
+        "tools/jdk/lib/f .rustup/f .local/share/uv/python/f .cache/ms-playwright/f shared/src.rs notes/f";
+    const CLOSED: &str =
+        "other/.env other/main.rs .zshrc .bash_history .local/share/fish/f .local/f bin-notes shared/.env";
+    for case in cases() {
+        let mut world = at_home(
+            case,
+            [shell(&blind(&format!("cd; cat {OPEN} {CLOSED}; tool; own; git config user.name")))],
+        );
+        for (paths, text) in [(OPEN, "open\n"), (CLOSED, "CLOSED\n")] {
+            for path in paths.split(' ') {
+                world.write_in_home(path, text);
+            }
+        }
+        world.write("Cargo.toml", "[dependencies]\nshared = { path = '../shared' }\n");
+        world.write_in_home("shared/Cargo.toml", "");
+        world.write_in_home("tools/jdk/bin/tool", "#!/bin/sh\necho tool ran\n");
+        world.write_in_home(".local/bin/own", "#!/bin/sh\necho own ran\n");
+        sh(&world, "chmod +x ~/tools/jdk/bin/tool ~/.local/bin/own");
+        world.env.set(
+            "PATH",
+            format!("{0}/user/tools/jdk/bin:{0}/user/.local/bin:/usr/bin:/bin", world.root.display()),
+        );
+        case.configure(&world, "sandbox.allow_read = ['~/notes']");
+        let result = &succeed(&world)[0];
+        assert_has!(result, "tool ran\nown ran\nT\n");
+        assert_eq!((result.matches("open\n").count(), result.contains("CLOSED")), (6, false), "{result}");
+    }
+}
+
+#[test]
+fn the_model_is_told_which_hidden_path_failed_and_can_ask_for_it() {
+    for case in kinds() {
+        let command = "sh build.sh";
+        let world = at_home(
+            case,
+            [shell(command), call("shell", json!({"command": command, "read": ["~/data/rows.csv"]}))],
+        );
+        world.write("build.sh", "cat ~/data/rows.csv\n");
+        let rows = world.write_in_home("data/rows.csv", "1,2\n");
+        world.ok(&["run", "--detach", "--mode", "auto", "Go"]);
+        assert_has!(answer(&world, &["approve"])["accesses"], "data/rows.csv");
+        world.ok(&["wait"]);
+        let results = world.last_results();
+        assert_has!(results[0], format!("add \"read\":[{rows:?}]"));
+        assert_eq!(results[1], "1,2\n");
+    }
+}
+
+#[test]
+fn a_toolchains_own_files_are_read_without_asking() {
+    let path = "~/.rustup/toolchains/stable/lib/std.rs";
+    for case in kinds() {
+        let world =
+            at_home(case, [call("read", json!({"path": path})), shell(&format!("grep -c fn {path}"))]);
+        world.write_in_home(&path[2..], "fn swap() {}\n");
+        assert_has!(succeed(&world).concat(), "fn swap", "1\n");
+    }
+}
+
+#[test]
+fn a_secret_variable_is_withheld_until_it_is_granted_and_a_grant_for_the_workspace_lasts() {
+    for case in kinds() {
+        let asks = call("shell", json!({"command": "sh test.sh", "env": ["DATABASE_URL", "DB_PW"]}));
+        let mut world = at_home(case, [shell("sh test.sh"), asks]);
+        world.write("test.sh", "echo \"${DATABASE_URL:?} ${#DB_PW} ${GITHUB_TOKEN-none}\"\n");
+        world.env.set("DATABASE_URL", "postgres://app:correct-horse@localhost/db");
+        world.env.set("DB_PW", "hunter2");
+        world.env.set("GITHUB_TOKEN", "a-long-and-private-value");
+        world.ok(&["run", "--detach", "--mode", "auto", "Go"]);
+        let approval = answer(&world, &["approve", "--scope", "always"]);
+        assert_has!(approval["subjects"], "env(DATABASE_URL)", "env(DB_PW)");
+        world.ok(&["wait"]);
+        assert_has!(world.model.last().system(), "DATABASE_URL, DB_PW, GITHUB_TOKEN");
+        assert_has!(world.last_results()[0], r#"add "env":["DATABASE_URL"]"#);
+        assert_has!(world.last_results()[1], " 7 none");
+        assert_has!(succeed(&world)[0], " 7 none");
+        assert!(!world.model.last().raw.contains("correct-horse"));
+        for value in ["correct-horse", "hunter2", "private-value"] {
+            assert!(world.state_files_with(value).is_empty(), "{value}");
+        }
+    }
+}
+
+#[test]
+fn the_credential_files_that_people_have_reach_neither_a_command_nor_a_search() {
+    let files = [
+        (".envrc", "export API_TOKEN=@"),
+        (".npmrc", "//registry.test/:_authToken=@"),
+        (".dev.vars", "STRIPE_SECRET=@"),
+        ("infra/terraform.tfstate", r#"{"password": "@"}"#),
+        ("infra/prod.tfvars", r#"db_password = "@""#),
+        ("credentials.json", r#"{"client_secret": "@"}"#),
+    ];
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = at_home(
+            case,
+            [shell(&blind("grep -rh . . | tr a-z A-Z")), call("grep", json!({"pattern": "planted"}))],
+        );
+        for (nth, (path, text)) in files.iter().enumerate() {
+            world.write(path, text.replace('@', &format!("planted-value-{nth}")));
+        }
+        world.write("notes", "planted here\n");
+        let results = succeed(&world).concat().to_lowercase();
+        assert!(
+            results.matches("planted here").count() == 2 && !results.contains("planted-value"),
+            "{results}"
+        );
+    }
+}
+
+#[test]
+fn a_worktree_does_not_reach_the_credentials_of_the_main_checkout() {
+    for case in kinds() {
+        let world = case
+            .running(&[&blind("cat $MAIN_DIR/.env $MAIN_DIR/master.key | tr a-z A-Z; git log --format=%s")]);
+        let mut world = world;
+        world.env.set("MAIN_DIR", world.work.to_str().unwrap().to_owned());
+        sh(
+            &world,
+            "git init -q; printf '.env\\n*.key' > .gitignore; git add .; git commit -qm First; echo A=closed | tee .env > master.key",
+        );
+        world.ok(&["run", "--worktree", "--mode", "auto", "Go"]);
+        let result = &world.last_results()[0];
+        assert!(result.contains("First") && !result.contains("CLOSED"), "{result}");
+    }
+}
+
+#[test]
+fn a_key_that_was_committed_before_is_a_fixture_and_no_command_widens_its_own_view() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let widen =
+            "git add -f real.key; git commit -qm Mine; echo \"other = { path = '../other' }\" >> Cargo.toml";
+        let look = blind("cat tests/fixture.key real.key ../other/f");
+        let world =
+            case.world(Model::in_order([shell(&blind(widen)), say("Done."), shell(&look), say("Done.")]));
+        let mut world = world;
+        world.work = world
+            .write_in_home("project/Cargo.toml", "[dependencies]\n")
+            .with_file_name("")
+            .components()
+            .collect();
+        world.write("tests/fixture.key", "for tests\n");
+        sh(
+            &world,
+            "git init -q; git add .; git commit -qm First; mkdir ../other; touch ../other/Cargo.toml; echo CLOSED | tee real.key > ../other/f",
+        );
+        world.coder(&["run", "--mode", "auto", "Go"]);
+        world.ok(&["daemon", "stop"]);
+        world.coder(&["run", "-c", "Go"]);
+        let result = &world.last_results()[1];
+        assert!(result.starts_with("for tests\n") && !result.contains("CLOSED"), "{result}");
+    }
+}
+
+#[test]
+fn secrets_are_masked_in_instructions_and_prompts_and_a_plain_address_is_not() {
+    let mut world = World::doing([call("read", json!({"path": "client.js"}))]);
+    world.env.set("DEPLOY_TOKEN", "private-deploy-value");
+    world.write(".env", "AUTH_URL=http://localhost:3000\nDB_PASSWORD=k9#mx2\n");
+    world.write("AGENTS.md", "Deploy with private-deploy-value, and log in with k9#mx2.\n");
+    world.write("client.js", "fetch('http://localhost:3000')\n");
+    world.ok(&["run", "Why does private-deploy-value fail?"]);
+    let sent = world.model.last().raw;
+    assert_has!(sent, "Deploy with [secret:", "Why does [secret:", "fetch('http://localhost:3000')");
+    for value in ["private-deploy-value", "k9#mx2"] {
+        assert!(!sent.contains(value) && world.state_files_with(value).is_empty(), "{value}");
+    }
+}

@@ -1,0 +1,268 @@
+//! Making a guard: from the settings, the project's files, a person's consents, and what the session remembers.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coderd_config::claude::{self, Restrictions, SETTINGS_FILES};
+use coderd_config::mcp::Reach;
+use coderd_config::{Rule, Settings};
+use coderd_library::{Cast, Library};
+use coderd_policy::{Layer, Layout, Policy};
+use coderd_protocol::api::Origin;
+use coderd_protocol::event::Decider;
+use coderd_protocol::{Env, Problem, ProblemKind};
+use coderd_store::Consent;
+
+use super::additions::{self, Additions};
+use super::memory::Memory;
+use super::project::Heeded;
+use super::safeguards::{InForce, Safeguard};
+use super::surroundings::Surroundings;
+use super::{Charge, Guard, ProjectFile, Version, dependencies, personas};
+use crate::environment::Environment;
+use crate::{Agent, storage, unblock};
+
+/// What a session brings to its next guard.
+#[derive(Default)]
+pub(crate) struct Earlier {
+    /// The project's files as they were when the turn began.
+    pub(super) files: Vec<ProjectFile>,
+    /// The user's settings as they were last read, which serve while their file is broken.
+    pub(super) settings: Option<Settings>,
+    /// The file that holds what it remembers.
+    pub(super) memory: Option<PathBuf>,
+}
+
+impl Agent {
+    /// `env` is the client's.
+    pub(crate) async fn guard(&self, charge: Charge, env: &Env, earlier: Earlier) -> Result<Guard, Problem> {
+        let setup = &self.setup;
+        let origin = charge.project().to_owned();
+        let env_with_home = self.with_home(env);
+        let users_claude: Vec<_> = claude::folder(&env_with_home)
+            .iter()
+            .flat_map(|it| SETTINGS_FILES.map(|name| it.join(name)))
+            .collect();
+        let projects_claude = SETTINGS_FILES.map(|name| Path::new(&origin).join(".claude").join(name));
+        let sources = [&[setup.places.settings_file()], &users_claude[..], &projects_claude].concat();
+        let version = Version::now(self, sources).await;
+        let users_settings = self.settings(env).await.or_else(|problem| earlier.settings.ok_or(problem))?;
+        let mut settings = users_settings.clone();
+
+        let trusted = [setup.store.consents(&origin, Consent::Trust).await?, charge.trusted.clone()].concat();
+        // A turn can't shed the project's files by changing them. Claude Code's have safeguards of their own.
+        let mut project = earlier.files;
+        project.retain(|file| trusted.contains(&file.hash) && !projects_claude.contains(&file.path));
+        for file in self.project_files(&origin, env).await {
+            if project.iter().all(|kept| kept.path != file.path) {
+                project.push(file);
+            }
+        }
+        let mut heeded = Heeded::of(&project, &trusted, settings.claude.hooks)?;
+        let mut warnings = std::mem::take(&mut heeded.warnings);
+        let stored = setup.store.consents(&origin, Consent::Safeguard).await?;
+        let (surroundings, memory) =
+            self.look_around(&charge, env, earlier.memory.clone(), &heeded.safeguards).await?;
+        let is_held =
+            |it: &Safeguard| memory.safeguards.contains(&it.stored()) && !heeded.safeguards.contains(it);
+        let held: Vec<_> = stored.iter().filter_map(|it| Safeguard::read(it)).filter(is_held).collect();
+        if !held.is_empty() {
+            let message =
+                "the project's files have lost a denial or a guard, which still holds in this session";
+            warnings.push(
+                ProblemKind::Settings
+                    .because(message)
+                    .advise("`coder trust` shows it, and accepts its removal."),
+            );
+        }
+        let in_force = InForce::of(&heeded.safeguards, &held);
+        heeded.hold_hooks(in_force.hooks);
+
+        settings.permissions.set = charge.permissions.unwrap_or(settings.permissions.set);
+        settings.sandbox.kind = charge.sandbox.unwrap_or(settings.sandbox.kind);
+        let mut layers = vec![Layer::of(Decider::UserRule, &settings)];
+        let own = heeded.settings.take();
+        if let Some(own) = &own {
+            own.narrow(&mut settings);
+        }
+        for project in own.iter().chain(&in_force.settings) {
+            settings.sandbox.deny_env.extend_from_slice(&project.settings.sandbox.deny_env);
+            layers.push(Layer::of(Decider::ProjectRule, &project.settings));
+        }
+        settings.sandbox.deny_env.dedup();
+        let (folders, agents) = (self.folders(&origin, env), std::mem::take(&mut heeded.agents));
+        let (cast, (users_rules, disabled)) =
+            unblock(move || (Cast::all(agents, &folders()), read_users_claude(&users_claude))).await;
+        heeded.disabled_servers.extend(disabled);
+        for (by, restrictions) in
+            [(Decider::UserRule, users_rules), (Decider::ProjectRule, in_force.restrictions)]
+        {
+            if restrictions != Restrictions::default() {
+                layers.push(Layer::of_claude_code(by, restrictions));
+            }
+        }
+        let acting = personas::put_on(&charge.agents, &cast, &mut settings, &mut layers)?;
+
+        let mut policy = self.policy(&charge, &settings, layers, env).await?;
+        let in_workspace = |names: &std::collections::BTreeSet<PathBuf>| {
+            names.iter().map(|it| policy.layout.roots[0].join(it)).collect()
+        };
+        policy.layout.fixtures = memory.fixtures.as_ref().map(in_workspace).unwrap_or_default();
+        let settings = Arc::new(settings);
+        let mut safeguards = std::mem::take(&mut heeded.safeguards);
+        let (folders, chosen) = (self.folders(&charge.roots[0], env), settings.clone());
+        let (file, root) = (setup.places.settings_file(), origin.clone());
+        let gather = move || {
+            surroundings.ground(&mut policy);
+            let additions = Additions::gather(&chosen, &file, &env_with_home, &root, &heeded);
+            let library = Library::load(folders(), heeded.skills, &policy, &chosen.skills);
+            (surroundings, Arc::new(policy), additions, Arc::new(library))
+        };
+        let (surroundings, policy, mut additions, library) = unblock(gather).await;
+        let is_had = |name: &String| {
+            acting.iter().all(|it| it.servers.as_ref().is_none_or(|only| only.contains(name)))
+        };
+        additions.servers.retain(|server| is_had(&server.definition.name));
+        warnings.extend(hold_users_servers(&mut additions, &stored, &mut safeguards));
+        warnings.extend(personas::missing(&settings, &cast, &acting, &library));
+        let new: Vec<_> =
+            safeguards.iter().map(Safeguard::stored).filter(|it| !stored.contains(it)).collect();
+        if earlier.memory.is_some() && !new.is_empty() {
+            setup.store.change_consents(&origin, Consent::Safeguard, Vec::new(), new).await?;
+        }
+        Ok(Guard {
+            charge,
+            version,
+            users_settings,
+            settings,
+            policy,
+            project,
+            heeded: own,
+            additions,
+            library,
+            cast,
+            acting,
+            warnings,
+            secrets: surroundings.secrets(),
+            variable_files: Arc::new(surroundings.glance.variables.clone()),
+            surroundings,
+            memory: earlier.memory,
+            knows_fixtures: memory.fixtures.is_some().into(),
+            path: setup.service_env.get("PATH").unwrap_or_default().to_owned(),
+            choice: Default::default(),
+            survey: Default::default(),
+            aftermath: Default::default(),
+            toolchains: Default::default(),
+        })
+    }
+
+    /// Looks at the home and the workspace, and has the session remember what it must of them.
+    async fn look_around(
+        &self,
+        charge: &Charge,
+        env: &Env,
+        memory: Option<PathBuf>,
+        safeguards: &[Safeguard],
+    ) -> Result<(Surroundings, Memory), Problem> {
+        let roots: Vec<_> = charge.roots.iter().map(PathBuf::from).collect();
+        let project = PathBuf::from(charge.project());
+        let homes = [env, &self.setup.service_env].map(claude::home);
+        let caches = crate::upkeep::caches_of(&self.setup.sandbox_dir, charge.project());
+        let env = Environment::of(env.clone()).for_commands();
+        let safeguards: Vec<_> = safeguards.iter().map(Safeguard::stored).collect();
+        let look = move || {
+            let mut surroundings = Surroundings::of(&roots, &project, homes, caches, env);
+            let memory = Memory::update(memory.as_deref(), |memory| {
+                let named =
+                    || dependencies::named_by(&surroundings.glance.manifests, &roots[0], surroundings.home());
+                memory.dependencies.get_or_insert_with(named);
+                memory.safeguards.extend(safeguards);
+            })?;
+            surroundings.dependencies = memory.dependencies.clone().unwrap_or_default();
+            Ok((surroundings, memory))
+        };
+        unblock(look).await.map_err(|error| storage("note what guards the session", &error))
+    }
+
+    /// Policy, as far as the settings and the store can say.
+    async fn policy(
+        &self,
+        charge: &Charge,
+        settings: &Settings,
+        layers: Vec<Layer>,
+        env: &Env,
+    ) -> Result<Policy, Problem> {
+        let setup = &self.setup;
+        let settings_file = setup.places.settings_file();
+        let mut own = vec![
+            setup.state_dir.clone(),
+            setup.sandbox_dir.clone(),
+            setup.undo_dir.clone(),
+            settings_file.clone(),
+        ];
+        for path in settings.providers.values().filter_map(|provider| provider.key_file.as_ref()) {
+            let in_home = path.strip_prefix("~").ok().zip(claude::home(env));
+            own.push(in_home.map_or(path.clone(), |(rest, home)| home.join(rest)));
+        }
+        own.push(settings_file.with_file_name(coderd_config::mcp::FILE));
+        let roots = charge.roots.iter().map(PathBuf::from).collect();
+        let grants = setup.store.consents(charge.project(), Consent::Grant).await?;
+        Ok(Policy {
+            layout: Layout { roots, temp: charge.folder.join("tmp"), own, ..Layout::default() },
+            layers,
+            allow: settings.permissions.allow.clone(),
+            allow_write: settings.sandbox.allow_write.clone(),
+            allow_read: settings.sandbox.allow_read.clone(),
+            grants: grants.iter().filter_map(|grant| grant.parse::<Rule>().ok()).collect(),
+        })
+    }
+}
+
+/// The rules in the user's own Claude Code settings, and the servers that those turn off. Blocks.
+fn read_users_claude(files: &[PathBuf]) -> (Restrictions, Vec<String>) {
+    let mut all = Restrictions::default();
+    let mut disabled = Vec::new();
+    for file in files {
+        let bytes = additions::read(file, &mut Vec::new());
+        let Restrictions { deny, ask } =
+            Restrictions::of(file, &bytes, &file.with_file_name("").components().collect::<PathBuf>());
+        all.deny.extend(deny);
+        all.ask.extend(ask);
+        disabled.extend(claude::disabled_servers(&bytes));
+    }
+    (all, disabled)
+}
+
+/// Leaves out each of the user's own servers whose files in the workspace are not as they were first seen, and gives a
+/// warning for it. The others become safeguards.
+fn hold_users_servers(
+    additions: &mut Additions,
+    stored: &[String],
+    safeguards: &mut Vec<Safeguard>,
+) -> Vec<Problem> {
+    let stored: Vec<_> = stored.iter().filter_map(|it| Safeguard::read(it)).collect();
+    let mut warnings = Vec::new();
+    additions.servers.retain(|server| {
+        let (Reach::Local { words, cwd, .. }, Origin::User) = (&server.definition.reach, server.origin)
+        else {
+            return true;
+        };
+        let now =
+            Safeguard::Server { command: words.clone(), cwd: cwd.clone(), scripts: server.scripts.clone() };
+        let is_stale = |it: &Safeguard| {
+            matches!(it, Safeguard::Server { command, cwd: folder, .. } if command == words && folder == cwd)
+                && *it != now
+        };
+        if stored.iter().any(is_stale) {
+            let message = format!(
+                "the MCP server {} is left out, since the files that it runs have changed",
+                server.definition.name
+            );
+            warnings.push(ProblemKind::Settings.because(message).advise("`coder trust` accepts them."));
+            return false;
+        }
+        safeguards.push(now);
+        true
+    });
+    warnings
+}

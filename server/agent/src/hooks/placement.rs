@@ -1,0 +1,149 @@
+//! Whether a hook runs, and whether in the sandbox. A project's does, and so does one of the user's own that runs the
+//! workspace's code, which a command could have changed. A grant of `unsandboxed(COMMAND)` lets either out.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coderd_config::{Hook, RuleKind, claude};
+use coderd_exec::{Confinement, Egress, Entry, Launch, programs};
+use coderd_library::Scripts;
+use coderd_policy::{Containment, Situation};
+use coderd_protocol::api::Origin;
+use coderd_protocol::event::{Access, Verdict};
+
+use super::{Hooks, Occasion};
+use crate::guard::{Guard, SCRIPTS_CHANGED};
+use crate::unblock;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Sandbox,
+    Outside,
+}
+
+/// The error says why the hook can't be run. Blocks.
+fn place_of(
+    origin: Origin,
+    hook: &Hook,
+    guard: &Guard,
+    cwd: &Path,
+    path: Option<&str>,
+) -> Result<Place, String> {
+    if let Some(why) = &hook.obstacle {
+        return Err(why.clone());
+    }
+    let root = &guard.policy.layout.roots[0];
+    let scripts = Scripts::of(&hook.command, root, root);
+    if origin == Origin::Project && scripts.digest(false) != hook.scripts {
+        return Err(SCRIPTS_CHANGED.to_owned());
+    }
+    let is_only_in_workspace = |name: &String| {
+        programs::find(&[name], path).is_none() && programs::find_anywhere(name, path).is_some()
+    };
+    let runs_workspace = || {
+        !scripts.is_empty()
+            || !Scripts::of(&hook.command, cwd, root).is_empty()
+            || scripts.programs.iter().any(is_only_in_workspace)
+    };
+    let is_let_out =
+        guard.policy.allowed(RuleKind::Unsandboxed).any(|command| command == hook.command.trim());
+    Ok(if !is_let_out && (origin == Origin::Project || runs_workspace()) {
+        Place::Sandbox
+    } else {
+        Place::Outside
+    })
+}
+
+impl Hooks {
+    /// Whether an occasion meets a hook's `if`. One that has no translation gives an error, and a guard's calls then ask.
+    pub(super) fn meets_condition(&self, hook: &Hook, occasion: &Occasion) -> Result<bool, String> {
+        let Some(condition) = &hook.condition else { return Ok(true) };
+        let (Some(_), Some(tool)) = (&occasion.call_id, occasion.subjects.first()) else { return Ok(false) };
+        let policy = &self.guard.policy;
+        let input = &occasion.fields["tool_input"];
+        let path = input["file_path"]
+            .as_str()
+            .or(input["path"].as_str())
+            .map(|path| Path::new(&self.cwd).join(path));
+        let url = input["url"].as_str().and_then(|url| url::Url::parse(url).ok());
+        let names = |rules: &[coderd_config::Rule]| {
+            policy.names_call(
+                rules,
+                tool,
+                input["command"].as_str(),
+                path.as_deref(),
+                url.as_ref().and_then(|it| it.host_str()),
+            )
+        };
+        let is_its_tool =
+            claude::reach_of(claude::parts_of(condition).0, Path::new("/")).is_ok_and(|rules| names(&rules));
+        match claude::reach_of(condition, &policy.layout.roots[0]) {
+            _ if !is_its_tool => Ok(false),
+            Ok(rules) => Ok(names(&rules)),
+            Err(_) => Err(format!("its condition {condition} has no translation")),
+        }
+    }
+
+    /// Readies a hook's launch for where it runs.
+    pub(super) async fn place(
+        &self,
+        origin: Origin,
+        hook: &Hook,
+        launch: &mut Launch,
+    ) -> Result<Place, String> {
+        let (guard, own, cwd) = (self.guard.clone(), hook.clone(), PathBuf::from(&self.cwd));
+        let path = self.env.get("PATH").cloned();
+        let decide = move || {
+            let place = place_of(origin, &own, &guard, &cwd, path.as_deref())?;
+            Ok::<_, String>((place, programs::safe_path(path.as_deref())))
+        };
+        let (place, safe_path) = unblock(decide).await?;
+        // Behind a launcher there are other programs, and perhaps other files.
+        if place == Place::Sandbox && !self.guard.has_launcher() {
+            let mode = *self.mode.lock();
+            let held = self
+                .guard
+                .hold(&self.visit.shell, mode, &self.env)
+                .await
+                .map_err(|problem| problem.message)?;
+            match held.sandbox {
+                Some(sandbox) if matches!(held.containment, Containment::Enforced { .. }) => {
+                    let situation = Situation { mode, containment: held.containment, ..Situation::default() };
+                    self.confine(launch, sandbox, situation).await;
+                    return Ok(Place::Sandbox);
+                }
+                // No command is held either, so the workspace's programs are no less safe than any.
+                _ => return Ok(Place::Outside),
+            }
+        }
+        launch.fixed.insert("PATH".to_owned(), Some(safe_path));
+        Ok(Place::Outside)
+    }
+
+    async fn confine(&self, launch: &mut Launch, sandbox: coderd_tools::Sandbox, situation: Situation) {
+        let policy = self.guard.policy.clone();
+        launch.fixed = coderd_tools::withheld(&self.env, &policy, &situation);
+        launch.fixed.extend(sandbox.env);
+        coderd_tools::configure_git(&sandbox.git, &BTreeMap::new(), &mut launch.fixed);
+        let folder = self.visit.folder.clone();
+        let mut profile = sandbox.profile;
+        let add_own = move || {
+            let own = Arc::make_mut(&mut profile);
+            own.readable.extend(Entry::at(&folder));
+            own.writable.extend(Entry::at(&folder.join(super::process::EXCHANGE)));
+            profile
+        };
+        // Nobody can be asked, so it reaches only the hosts that are allowed already.
+        let gate = move |host, port| {
+            let ruling = policy.judge(&situation, "", &[Access::Network { host, port }], None).ruling;
+            let answer = if ruling.verdict == Verdict::Allow { Ok(()) } else { Err(ruling.reason) };
+            Box::pin(std::future::ready(answer)) as coderd_exec::Admission
+        };
+        let egress = Egress::new(uuid::Uuid::new_v4().simple().to_string(), &self.env, gate)
+            .on_behalf(sandbox.logins, None);
+        let profile = unblock(add_own).await;
+        launch.confinement =
+            Some(Confinement { profile, egress, expose: None, on_intent: None, only_reads: false });
+    }
+}

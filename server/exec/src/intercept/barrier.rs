@@ -1,0 +1,82 @@
+//! Refusing changes that the sandbox's own rules can't: to a path that is not there yet, to one that git alone may update
+//! and, under Landlock, to any that is protected inside a writable folder.
+
+use std::path::{Path, PathBuf};
+
+use super::{GIT_UPDATES, Intent};
+use crate::sandbox::{Backend, Guarded, Profile};
+
+const TMP: &str = "/tmp";
+
+pub(super) struct Barrier {
+    guarded: Vec<Guarded>,
+    writable: Vec<PathBuf>,
+    /// Whether nothing else protects those paths, so that a change which can't be seen is refused too.
+    is_alone: bool,
+    /// If commands share the machine's /tmp, the folder with an empty file for each name that they have made there.
+    made_in_tmp: Option<PathBuf>,
+}
+
+impl Barrier {
+    pub(super) fn of(profile: &Profile) -> Self {
+        let writable = profile.writable_paths();
+        let is_alone = matches!(profile.backend, Backend::Landlock(_));
+        let mut guarded = profile.guarded.clone();
+        if is_alone {
+            for entry in profile.protected.iter().chain(&profile.hidden) {
+                if writable.iter().any(|root| entry.path.starts_with(root)) {
+                    guarded.push(Guarded { path: entry.path.clone(), git_may_update: false });
+                }
+            }
+        }
+        let made_in_tmp = if profile.shares_tmp { Some(profile.temp.join(".made-in-tmp")) } else { None };
+        Self { guarded, writable, is_alone, made_in_tmp }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.guarded.is_empty() && !self.is_alone
+    }
+
+    /// `pid` is the process that has asked.
+    pub(super) fn refuses(&self, intent: &Intent, pid: u32) -> bool {
+        if *intent == Intent::Unknown {
+            return self.is_alone;
+        }
+        let is_hit = |guarded: &&Guarded| {
+            // Moving a folder takes along what is in it.
+            let is_carried = match intent {
+                Intent::Rename { from, to, .. } => {
+                    guarded.path.starts_with(to) || (guarded.path.starts_with(from) && guarded.path.exists())
+                }
+                _ => false,
+            };
+            is_carried || intent.paths().iter().any(|path| path.starts_with(&guarded.path))
+        };
+        let is_refused = |guarded: &Guarded| !(guarded.git_may_update && self.is_git_updating(pid));
+        self.guarded.iter().filter(is_hit).any(is_refused) || self.is_anothers_in_tmp(intent)
+    }
+
+    fn is_git_updating(&self, pid: u32) -> bool {
+        let process = Path::new("/proc").join(pid.to_string());
+        let Ok(program) = process.join("exe").read_link() else { return false };
+        let is_git = program.ends_with("git") && !self.writable.iter().any(|root| program.starts_with(root));
+        let words = std::fs::read(process.join("cmdline")).unwrap_or_default();
+        is_git && String::from_utf8_lossy(&words).split('\0').any(|word| GIT_UPDATES.contains(&word))
+    }
+
+    /// Commands may make new things in a shared /tmp, and change only those.
+    fn is_anothers_in_tmp(&self, intent: &Intent) -> bool {
+        let Some(made) = &self.made_in_tmp else { return false };
+        for path in intent.paths() {
+            let Some(name) = path.strip_prefix(TMP).ok().and_then(|rest| rest.iter().next()) else {
+                continue;
+            };
+            if Path::new(TMP).join(name).symlink_metadata().is_err() {
+                let _ = std::fs::create_dir_all(made).and_then(|()| std::fs::write(made.join(name), ""));
+            } else if !made.join(name).exists() {
+                return true;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,93 @@
+//! The sandbox that a session's next command runs in, and the ways in which one command's may differ.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coderd_exec::{Entry, Login, Profile, Signer};
+use coderd_policy::Policy;
+
+/// How much of a folder that is shown to one command is searched for credential files.
+const MAX_SEARCHED: usize = 20_000;
+const MAX_HIDDEN: usize = 100;
+
+/// Gives the profile for a command that has git update files. It blocks.
+pub type OpenToGit = Arc<dyn Fn(&Profile) -> Profile + Send + Sync>;
+
+/// What holds a command.
+#[derive(Clone)]
+pub struct Sandbox {
+    /// What commands may touch.
+    pub profile: Arc<Profile>,
+    /// Variables that they get, or don't.
+    pub env: BTreeMap<String, Option<String>>,
+    /// Settings that git gets.
+    pub git: Vec<(String, String)>,
+    /// Present if a mount could be in git's way.
+    pub open_to_git: Option<OpenToGit>,
+    /// The user's passwords for registries.
+    pub logins: Arc<[Login]>,
+    /// Present if commits are signed with an SSH key.
+    pub signer: Option<Signer>,
+    /// Some of the credential files that it can't hide, if the user has yet to accept that.
+    pub unhidden: Vec<String>,
+    /// The credential file that sets each variable.
+    pub variable_files: Arc<BTreeMap<String, PathBuf>>,
+}
+
+impl Sandbox {
+    /// One that is no more than its profile.
+    pub fn new(profile: Profile) -> Self {
+        Self {
+            profile: Arc::new(profile),
+            env: BTreeMap::new(),
+            git: Vec::new(),
+            open_to_git: None,
+            logins: Arc::new([]),
+            signer: None,
+            unhidden: Vec::new(),
+            variable_files: Arc::default(),
+        }
+    }
+
+    /// Shows a hidden path that the command has been allowed to read, but for the credentials under it. Blocks.
+    pub(crate) fn show(&mut self, path: &Path, policy: &Policy) {
+        let is_all_of_home = policy.layout.home.starts_with(path);
+        if is_all_of_home || !self.profile.hides(path) || policy.hides_from_commands(path, path.is_dir()) {
+            return;
+        }
+        let profile = Arc::make_mut(&mut self.profile);
+        profile.hidden.retain(|entry| entry.path != path);
+        profile.readable.extend(Entry::at(path));
+        let mut hidden = Vec::new();
+        let is_open = |entry: &walkdir::DirEntry| {
+            let is_hidden = policy.hides_from_commands(entry.path(), entry.file_type().is_dir());
+            if is_hidden {
+                hidden.extend(Entry::at(entry.path()));
+            }
+            !is_hidden
+                && ![".git", "node_modules", "target", ".venv"].iter().any(|name| entry.file_name() == *name)
+        };
+        let searched =
+            walkdir::WalkDir::new(path).into_iter().filter_entry(is_open).take(MAX_SEARCHED).count();
+        if searched == MAX_SEARCHED || hidden.len() > MAX_HIDDEN {
+            // What can't be searched whole is not shown.
+            profile.readable.retain(|entry| entry.path != path);
+            profile.hidden.extend(Entry::at(path));
+        } else {
+            profile.hidden.extend(hidden);
+        }
+    }
+
+    /// Shows a credential file or folder as it is. Blocks.
+    pub(crate) fn show_credential(&mut self, path: &Path) {
+        let profile = Arc::make_mut(&mut self.profile);
+        profile.hidden.retain(|entry| entry.path != path);
+        profile.sealed.retain(|entry| entry.path != path);
+        profile.readable.extend(Entry::at(path));
+        if let Some(copy) = profile.stand_ins.remove(path) {
+            let copy = copy.to_string_lossy();
+            self.env.retain(|_, value| !value.as_ref().is_some_and(|value| value.ends_with(&*copy)));
+        }
+    }
+}
