@@ -56,18 +56,19 @@ fn am_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+fn for_users(users: &'static [bool]) -> impl Iterator<Item = Case> {
+    let of = move |&kind| users.iter().map(move |&is_root| Case { kind, is_root, landlock: u8::MAX });
+    KINDS.iter().flat_map(of).inspect(|case| eprintln!("{case:?}"))
+}
+
 /// Each sandbox for the user who runs the tests, and if that is root for an ordinary user too.
 pub fn cases() -> impl Iterator<Item = Case> {
-    let users = if am_root() { &[true, false][..] } else { &[false] };
-    let all = KINDS
-        .iter()
-        .flat_map(move |&kind| users.iter().map(move |&is_root| Case { kind, is_root, landlock: u8::MAX }));
-    all.inspect(|case| eprintln!("{case:?}"))
+    for_users(if am_root() { &[true, false] } else { &[false] })
 }
 
 /// Each sandbox once.
 pub fn kinds() -> impl Iterator<Item = Case> {
-    cases().filter(|case| case.is_root == am_root())
+    for_users(if am_root() { &[true] } else { &[false] })
 }
 
 impl Case {
@@ -123,7 +124,7 @@ pub fn sh(world: &World, script: &str) -> String {
 #[track_caller]
 pub fn succeed(world: &World) -> Vec<String> {
     let ran = world.coder(&["run", "--mode", "auto", "Go"]);
-    assert!(!ran.stderr.contains("  ✗"), "{:#?}", world.last_results());
+    assert!(!ran.stderr.contains("  ✗"), "{}", world.last_results().join("\n---\n"));
     ran.exits(0);
     world.last_results()
 }

@@ -5,6 +5,7 @@
 
 #[cfg(target_os = "linux")]
 pub(crate) mod inside;
+mod owner;
 mod proxy;
 
 use std::collections::{BTreeSet, HashMap};

@@ -203,7 +203,9 @@ impl Profile {
             entries.filter(|entry| path.starts_with(&entry.path)).map(|entry| entry.path.iter().count()).max()
         };
         let hidden = depth(&mut self.hidden.iter().chain(&self.sealed));
-        hidden.is_some() && hidden >= depth(&mut self.readable.iter().chain(&self.writable))
+        let is_own = self.caches.as_ref().is_some_and(|caches| path.starts_with(caches.writable()))
+            || path.starts_with(&self.temp);
+        hidden.is_some() && !is_own && hidden >= depth(&mut self.readable.iter().chain(&self.writable))
     }
 
     /// Every folder that commands may write, by its path outside.

@@ -92,20 +92,11 @@ impl Checkout {
         let this = Self { path, repository, branch, env: env.clone() };
         // What a crash left of an earlier try has seen no work.
         this.remove()?;
-        let made = git.run(&[
-            "worktree",
-            "add",
-            "--quiet",
-            "--no-track",
-            "-b",
-            &this.branch,
-            &this.path.to_string_lossy(),
-            &origin.base,
-        ]);
-        if let Err(error) = made
-            .and_then(|_| this.copy_ignored(&git, source, copied))
-            .and_then(|()| this.detach(&origin.base))
-        {
+        let start = if this.detached_head().is_some() { &origin.base } else { &this.branch };
+        let made = git
+            .run(&["branch", "--no-track", &this.branch, &origin.base])
+            .and_then(|_| git.run(&["worktree", "add", "--quiet", &this.path.to_string_lossy(), start]));
+        if let Err(error) = made.and_then(|_| this.copy_ignored(&git, source, copied)) {
             return this.remove().and(Err(error));
         }
         Ok((this, origin))
@@ -162,11 +153,6 @@ impl Checkout {
     fn detached_head(&self) -> Option<String> {
         let name = self.path.file_name()?.display();
         self.repository.join("reftable").is_dir().then(|| format!("worktrees/{name}/HEAD"))
-    }
-
-    fn detach(&self, commit: &str) -> Result<(), Error> {
-        let Some(head) = self.detached_head() else { return Ok(()) };
-        self.bare().run(&["update-ref", "--no-deref", &head, commit]).map(drop)
     }
 
     /// Git on the repository, with no files.
@@ -228,7 +214,7 @@ impl Checkout {
         fs::rename(snapshot.folder.path().join("copy"), own.join("index"))?;
         let _ = fs::remove_file(own.join("MERGE_HEAD"));
         match self.detached_head() {
-            Some(_) => self.detach(commit),
+            Some(head) => self.bare().run(&["update-ref", "--no-deref", &head, commit]).map(drop),
             None => self.note("HEAD", &format!("ref: {}", self.reference()), snapshot),
         }
     }

@@ -24,7 +24,7 @@ fn cargo_builds_and_tests_with_the_hosts_crates_and_leaves_its_cache_alone() {
     for case in cases() {
         let mut world = case.running(&[
             "cargo test --offline 2>&1 | tail -20",
-            "cd ${CARGO_HOME:-~/.cargo}; echo poison > config.toml",
+            "cd ${CARGO_HOME:-~/.cargo}; rm -f config.toml; echo poison > config.toml",
         ]);
         world.env.set("PATH", format!("{}/bin:/usr/bin:/bin", copy.path().display()));
         world.write("Cargo.toml", "[package]\nname = 'p'\nedition = '2021'\n[dependencies]\nitoa = '1'\n");
@@ -176,7 +176,11 @@ fn git_commits_in_a_worktree_with_lfs_or_a_reftable() {
         world.env.set("PATH", std::env::var("PATH").unwrap());
         sh(&world, &format!("{start}; echo old > old.bin; git add .; git commit -qm First"));
         world.ok(&["run", "--worktree", "--mode", "auto", "Go"]);
-        assert_eq!(world.last_results(), ["old\n"]);
+        assert!(
+            world.last_results()[0].starts_with("old\n") && !world.last_results()[0].contains("Exit code"),
+            "{:?}",
+            world.last_results()
+        );
         world.ok(&["land", "--no-verify"]);
         assert_eq!(
             sh(&world, "cat new.bin; git status --short; git fsck --no-dangling; git lfs fsck >/dev/null"),

@@ -59,22 +59,31 @@ fn assert_fetches(world: &World) {
 }
 
 #[test]
-fn npm_pnpm_and_yarn_keep_the_companys_registry_and_never_see_its_password() {
+fn npm_pnpm_and_yarn_keep_the_companys_registry() {
     for (case, add) in
         kinds().flat_map(|case| ["npm install --no-audit", "pnpm add", "yarn add"].map(|add| (case, add)))
     {
-        let world = fetching(case, &format!("{add} dep && node -p \"require('dep')\""));
-        world.write("package.json", "{}");
-        world.write_in_home(".npmrc", NPMRC);
-        assert_fetches(&world);
+        let command = format!("{add} dep && node -p \"require('dep')\"");
+        let prepare = |world: &mut World| {
+            world.write("package.json", "{}");
+            world.write_in_home(".npmrc", NPMRC);
+        };
+        // Yarn 1 can't be pointed at a copy, and Landlock can't show one in the file's place.
+        if add == "yarn add" && !case.is_bubblewrap() {
+            assert_fetches_after_one_grant(case, &command, ".npmrc", prepare);
+        } else {
+            let mut world = fetching(case, &command);
+            prepare(&mut world);
+            assert_fetches(&world);
+        }
     }
 }
 
 #[test]
 fn pnpm_works_in_a_project_that_the_user_installed_and_afterwards_for_the_user() {
     for case in kinds() {
-        let world = fetching(case, "pnpm add second && node -p \"require('second')\"");
-        world.write("package.json", "{}");
+        let world = fetching(case, "pnpm add second && pnpm test");
+        world.write("package.json", r#"{"scripts": {"test": "node -p 'require(`second`)'"}}"#);
         world.write_in_home(".npmrc", NPMRC);
         sh(&world, "pnpm add dep");
         assert_fetches(&world);
@@ -120,8 +129,7 @@ fn maven_keeps_the_companys_mirror() {
     let login = format!("<server><id>co</id><username>me</username><password>{PASSWORD}</password></server>");
     let mirror = "<mirror><id>co</id><mirrorOf>*</mirrorOf><url>http://registry.test/maven</url></mirror>";
     let parent = "<parent><groupId>co</groupId><artifactId>dep</artifactId><version>1</version></parent>";
-    for case in kinds() {
-        let mut world = fetching(case, "mvn -B validate");
+    let prepare = |world: &mut World| {
         // Java does not take the home from the environment.
         world.env.set("MAVEN_OPTS", format!("-Duser.home={}/user", world.root.display()));
         world.write_in_home(
@@ -129,7 +137,16 @@ fn maven_keeps_the_companys_mirror() {
             format!("<settings><servers>{login}</servers><mirrors>{mirror}</mirrors></settings>"),
         );
         world.write("pom.xml", format!("<project><modelVersion>4.0.0</modelVersion>{parent}<artifactId>app</artifactId><name>${{text}}</name></project>"));
-        assert_fetches(&world);
+    };
+    for case in kinds() {
+        let mut world = fetching(case, "mvn -B validate");
+        // Before 3.9, Maven can't be pointed at a copy either.
+        if !case.is_bubblewrap() && sh(&world, "mvn -B --version").contains("Maven 3.8") {
+            assert_fetches_after_one_grant(case, "mvn -B validate", ".m2/settings.xml", prepare);
+        } else {
+            prepare(&mut world);
+            assert_fetches(&world);
+        }
     }
 }
 
@@ -170,7 +187,8 @@ fn gradle_goes_through_the_proxy_and_logs_in_after_one_grant() {
         configurations { wanted }
         dependencies { wanted 'co:dep:1@pom' }
         tasks.register('show') { doLast { println configurations.wanted.singleFile.text } }";
-    for case in kinds() {
+    // Gradle needs UDP on the loopback, which only a network of its own can give safely.
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
         assert_fetches_after_one_grant(case, "gradle -q show", ".gradle/gradle.properties", |world| {
             world.write_in_home(
                 ".gradle/gradle.properties",
@@ -196,7 +214,7 @@ fn toolchains_are_found_where_nvm_pyenv_and_mise_put_them() {
         cp "$node" .nvm/versions/node/v22/bin/; ln -s "$(dirname "$node")"/../lib/lib* .nvm/versions/node/v22/lib/
         cp "$(which mise)" .local/bin/; LD_LIBRARY_PATH=$(dirname "$(which mise)")/../lib .local/bin/mise reshim"#;
     for case in kinds() {
-        let mut world = case.running(&["own; python -c 'print(\"pyenv\")'; managed"]);
+        let mut world = case.running(&["NODE_NO_WARNINGS=1 own; python -c 'print(\"pyenv\")'; managed"]);
         world.env.set("PATH", std::env::var("PATH").unwrap());
         world.env.set("MISE_OFFLINE", "1");
         sh(&world, INSTALL);

@@ -147,11 +147,17 @@ impl Proxy {
 
     pub(super) async fn serve(self: Arc<Self>, mut client: TcpStream) -> io::Result<()> {
         let (head, early) = timeout(PATIENCE, read_head(&mut client)).await??;
-        if let Some(request) = parse(&head).filter(|request| request.host == SIGNER_HOST) {
-            let signer = self.egress(request.credentials).and_then(|egress| egress.signer);
-            return sign(client, early, signer).await;
-        }
-        match self.open(&head).await {
+        let opened = match parse(&head) {
+            Some(request) => {
+                let egress = self.egress(request.credentials.as_deref(), &client).await?;
+                if request.host == SIGNER_HOST {
+                    return sign(client, early, egress.and_then(|egress| egress.signer)).await;
+                }
+                Self::open(request, egress).await
+            }
+            None => Err(Refusal("400 Bad Request", "This is an HTTP proxy.".into())),
+        };
+        match opened {
             Ok((mut server, is_tunnel)) => {
                 if is_tunnel {
                     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
@@ -170,10 +176,9 @@ impl Proxy {
     }
 
     /// The connection to the server, and whether the client awaits this proxy's word that it is made.
-    async fn open(&self, head: &[u8]) -> Result<(TcpStream, bool), Refusal> {
-        let Request { host, port, credentials, mut plain } =
-            parse(head).ok_or_else(|| Refusal("400 Bad Request", "This is an HTTP proxy.".into()))?;
-        let egress = self.egress(credentials).ok_or_else(|| {
+    async fn open(request: Request, egress: Option<Egress>) -> Result<(TcpStream, bool), Refusal> {
+        let Request { host, port, mut plain, .. } = request;
+        let egress = egress.ok_or_else(|| {
             Refusal("407 Proxy Authentication Required", "Use the URL in $https_proxy.".into())
         })?;
         let denied =
@@ -248,12 +253,22 @@ impl Proxy {
         Ok((server, false))
     }
 
-    fn egress(&self, credentials: Option<String>) -> Option<Egress> {
-        let jobs = self.jobs.lock();
-        let named = jobs
-            .iter()
-            .find(|(job, egress)| credentials.as_ref() == Some(&format!("{job}:{}", egress.password)));
-        named.or(jobs.last_key_value().filter(|_| self.is_private)).map(|(_, egress)| egress.clone())
+    /// That of the job whose password a client has. Some tools, such as Maven, send none, and then get the latest job's.
+    async fn egress(&self, credentials: Option<&str>, client: &TcpStream) -> io::Result<Option<Egress>> {
+        let jobs = self.jobs.lock().clone();
+        let named =
+            jobs.iter().find(|(job, egress)| credentials == Some(&format!("{job}:{}", egress.password)));
+        if let Some((_, egress)) = named {
+            return Ok(Some(egress.clone()));
+        }
+        // The browser always has the password, and a page in another browser must not get through.
+        let Some(latest) = jobs.into_values().next_back().filter(|egress| egress.tool.is_none()) else {
+            return Ok(None);
+        };
+        let (from, to) = (client.peer_addr()?.port(), client.local_addr()?.port());
+        let is_ours = self.is_private
+            || tokio::task::spawn_blocking(move || super::owner::is_this_users(from, to)).await?;
+        Ok(is_ours.then_some(latest))
     }
 }
 

@@ -44,7 +44,7 @@ const KNOWN: &[Known] = &[
     cache("go-build", ".cache/go-build", "GOCACHE"),
     cache("gradle", ".gradle", "GRADLE_USER_HOME"),
     cache("maven", ".m2/repository", MAVEN_REPOSITORY),
-    cache("maven-wrapper", ".m2/wrapper", "MAVEN_WRAPPER"),
+    cache("maven-wrapper", ".m2/wrapper", MAVEN_HOME),
     cache("ccache", ".cache/ccache", "CCACHE_DIR"),
     programs("uv-pythons", ".local/share/uv/python", "UV_PYTHON_INSTALL_DIR"),
     programs("poetry", ".cache/pypoetry/virtualenvs", "POETRY_VIRTUALENVS_PATH"),
@@ -53,6 +53,12 @@ const KNOWN: &[Known] = &[
     programs("cypress", ".cache/Cypress", "CYPRESS_CACHE_FOLDER"),
     programs("puppeteer", ".cache/puppeteer", "PUPPETEER_CACHE_DIR"),
 ];
+/// What cargo and Gradle keep beside their caches.
+#[cfg(unix)]
+const SETTINGS: &[&str] =
+    &["config.toml", "config", "credentials.toml", "gradle.properties", "init.gradle", "init.d"];
+/// This names the folder above the wrapper's.
+const MAVEN_HOME: &str = "MAVEN_USER_HOME";
 /// Maven takes this as an option rather than a variable.
 const MAVEN_REPOSITORY: &str = "maven.repo.local";
 
@@ -78,7 +84,9 @@ impl Caches {
                     .find_map(|(usual, variable)| {
                         Some(named_by(variable)?.join(known.place.strip_prefix(usual)?))
                     });
-            let mut path = named_by(known.variable).or(moved).unwrap_or_else(|| home.join(known.place));
+            let named = named_by(known.variable)
+                .map(|it| if known.variable == MAVEN_HOME { it.join("wrapper") } else { it });
+            let mut path = named.or(moved).unwrap_or_else(|| home.join(known.place));
             // pnpm writes its store's path into node_modules, and refuses to work there with any other.
             if known.name == "pnpm" && uses_pnpm(workspace, env) {
                 let _ = fs::create_dir_all(&path);
@@ -126,9 +134,14 @@ impl Caches {
             let own = self.writable().join(known.name);
             let host = self.hosts.get(known.name);
             let place = host.filter(|host| known.has_programs || overlays.contains(host)).unwrap_or(&own);
-            if let Some(host) = host.filter(|_| known.name == "cargo" && *place == own) {
-                // Without it, cargo only has more to download.
-                let _ = self.seed_cargo(host);
+            if let Some(host) = host
+                && *place == own
+            {
+                match known.name {
+                    "cargo" | "gradle" => self.seed(known.name, host)?,
+                    "pnpm" => variables.extend(self.pnpm_variables(host, &own)),
+                    _ => {}
+                }
             }
             let place = place.display().to_string();
             match known.name {
@@ -137,15 +150,7 @@ impl Caches {
                 "maven" => variables.push(("MAVEN_OPTS".to_owned(), format!("-D{MAVEN_REPOSITORY}={place}"))),
                 "maven-wrapper" => {
                     let above = Path::new(&place).with_file_name("").display().to_string();
-                    variables.push(("MAVEN_USER_HOME".to_owned(), above));
-                }
-                // Before version 11, pnpm reads the second. npm warns of it, so it is set only for pnpm's projects.
-                "pnpm"
-                    if self.workspace.join("pnpm-lock.yaml").exists()
-                        || !self.workspace.join("package-lock.json").exists() && host.is_some() =>
-                {
-                    variables.push((known.variable.to_owned(), place.clone()));
-                    variables.push(("npm_config_store_dir".to_owned(), place));
+                    variables.push((known.variable.to_owned(), above));
                 }
                 _ => variables.push((known.variable.to_owned(), place)),
             }
@@ -153,16 +158,44 @@ impl Caches {
         Ok(variables)
     }
 
-    /// Gives a new cargo home the host's settings, and its copies of the crates in the lock file. It is built
-    /// aside, since the daemon must not write where a command could have left a link.
-    fn seed_cargo(&self, host: &Path) -> io::Result<()> {
-        let (home, staged) =
-            (self.writable().join("cargo"), self.folder.join(format!("cargo-{}", std::process::id())));
+    /// What pnpm needs in order to work with the project's store on a folder that was installed from the host's.
+    fn pnpm_variables(&self, host: &Path, own: &Path) -> Vec<(String, String)> {
+        let function = include_str!("pnpm.sh").split_once("\npnpm").unwrap_or_default().1;
+        let mut variables = vec![
+            ("BASH_FUNC_pnpm%%".to_owned(), function.trim_end().to_owned()),
+            ("CODERD_PNPM_STORE".to_owned(), host.display().to_string()),
+        ];
+        // Before version 11 it reads this, of which npm warns.
+        if self.workspace.join("pnpm-lock.yaml").exists() {
+            variables.push(("npm_config_store_dir".to_owned(), own.display().to_string()));
+        }
+        variables
+    }
+
+    /// Makes the project's home for a tool that keeps its settings beside its cache. It is built aside, since the daemon must
+    /// not write where a command could have left a link.
+    fn seed(&self, name: &str, host: &Path) -> io::Result<()> {
+        let home = self.writable().join(name);
         if home.symlink_metadata().is_ok() {
             return Ok(());
         }
-        fs::create_dir(&staged)?;
-        let mut wanted = vec![PathBuf::from("config.toml"), "config".into()];
+        let staged = tempfile::tempdir_in(&self.folder)?;
+        // Through a link, a file that holds a password stays as hidden as it is.
+        #[cfg(unix)]
+        for settings in SETTINGS {
+            std::os::unix::fs::symlink(host.join(settings), staged.path().join(settings))?;
+        }
+        if name == "cargo" {
+            self.copy_crates(host, staged.path());
+        }
+        // Another sandbox may have been first.
+        let _ = fs::rename(staged.path(), home);
+        Ok(())
+    }
+
+    /// Copies the host's crates that the lock file names. Without them, cargo only has more to download.
+    fn copy_crates(&self, host: &Path, staged: &Path) {
+        let mut wanted = Vec::new();
         let lock = self.workspace.join("Cargo.lock");
         let lock = if lock.is_file() { fs::read_to_string(lock).unwrap_or_default() } else { String::new() };
         let values = |key| {
@@ -188,7 +221,6 @@ impl Caches {
             let _ = fs::create_dir_all(copy.with_file_name(""))
                 .and_then(|()| fs::copy(host.join(relative), copy));
         }
-        fs::rename(&staged, home).or_else(|_| fs::remove_dir_all(staged))
     }
 }
 

@@ -10,8 +10,16 @@ use crate::{Context, Sandbox};
 const MAX_NAMED: usize = 3;
 const MAX_WORDS: usize = 5000;
 /// How registries refuse someone who has not logged in.
-const REFUSED_LOGIN: &[&str] =
-    &["401", "e403", "403 forbidden", "unauthorized", "eneedauth", "authentication"];
+const REFUSED_LOGIN: &[&str] = &[
+    "401",
+    "e403",
+    "403 forbidden",
+    "unauthorized",
+    "eneedauth",
+    "authentication",
+    "no token",
+    "credentials",
+];
 
 /// `text` is the command with its output, and `fixed` what was set and unset for it.
 pub(super) fn remarks(
@@ -37,14 +45,9 @@ pub(super) fn remarks(
     if let Some(sandbox) = sandbox {
         let mut paths = hidden_paths(&words, sandbox, cwd, context.home());
         if was_refused {
-            paths.extend(
-                sandbox
-                    .profile
-                    .stand_ins
-                    .keys()
-                    .filter(|path| path.is_file() && is_read_by(path, text))
-                    .cloned(),
-            );
+            let sealed = sandbox.profile.sealed.iter().map(|entry| &entry.path);
+            let files = sandbox.profile.stand_ins.keys().chain(sealed);
+            paths.extend(files.filter(|path| path.is_file() && is_read_by(path, text)).cloned());
         }
         let paths: Vec<_> = paths.into_iter().take(MAX_NAMED).collect();
         if !paths.is_empty() {
@@ -75,7 +78,9 @@ fn is_read_by(path: &Path, text: &str) -> bool {
         ("cargo", "cargo"),
         ("go/env", "go "),
     ];
-    tools.iter().any(|(name, program)| path.to_string_lossy().contains(name) && text.contains(program))
+    let place =
+        path.iter().skip(path.iter().count().saturating_sub(2)).collect::<PathBuf>().display().to_string();
+    tools.iter().any(|(name, program)| place.contains(name) && text.contains(program))
 }
 
 /// The hidden files that some words name, or that set a variable which they name.
