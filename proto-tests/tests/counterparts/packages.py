@@ -1,4 +1,4 @@
-"""Writes one small package for each kind of registry, under the folder that is named, as a static site at the URL given."""
+"""Writes a static site with a small package for each kind of registry. It takes a folder and a URL."""
 
 import base64
 import hashlib
@@ -37,9 +37,18 @@ def zipped(files):
 
 for name in ["dep", "second"]:
     manifest = {"name": name, "version": "1.0.0"}
-    package = tar({"package/package.json": json.dumps(manifest), "package/index.js": "module.exports = 'from the registry'"})
+    package = tar(
+        {
+            "package/package.json": json.dumps(manifest),
+            "package/index.js": "module.exports = 'from the registry'",
+        }
+    )
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(package).digest()).decode()
-    dist = {"tarball": f"{url}/npm/files/{name}-1.0.0.tgz", "integrity": integrity, "shasum": hashlib.sha1(package).hexdigest()}
+    dist = {
+        "tarball": f"{url}/npm/files/{name}-1.0.0.tgz",
+        "integrity": integrity,
+        "shasum": hashlib.sha1(package).hexdigest(),
+    }
     versions = {"versions": {"1.0.0": {**manifest, "dist": dist}}, "time": {"1.0.0": "2020-01-01T00:00:00Z"}}
     put(f"npm/files/{name}-1.0.0.tgz", package)
     put(f"npm/{name}", json.dumps({"name": name, "dist-tags": {"latest": "1.0.0"}, **versions}))
@@ -63,12 +72,21 @@ crate = tar(
 checksum = hashlib.sha256(crate).hexdigest()
 put("crates/dep/1.0.0/download", crate)
 put("cargo/config.json", json.dumps({"dl": f"{url}/crates", "auth-required": True}))
-put("cargo/3/d/dep", json.dumps({"name": "dep", "vers": "1.0.0", "deps": [], "cksum": checksum, "features": {}}))
+put(
+    "cargo/3/d/dep",
+    json.dumps({"name": "dep", "vers": "1.0.0", "deps": [], "cksum": checksum, "features": {}}),
+)
 
-module = {"go.mod": "module example.test/dep\n", "dep.go": 'package dep\n\nconst Text = "from the registry"\n'}
+module = {
+    "go.mod": "module example.test/dep\n",
+    "dep.go": 'package dep\n\nconst Text = "from the registry"\n',
+}
 put("go/example.test/dep/@v/v1.0.0.info", json.dumps({"Version": "v1.0.0"}))
 put("go/example.test/dep/@v/v1.0.0.mod", module["go.mod"])
-put("go/example.test/dep/@v/v1.0.0.zip", zipped({f"example.test/dep@v1.0.0/{name}": text for name, text in module.items()}))
+put(
+    "go/example.test/dep/@v/v1.0.0.zip",
+    zipped({f"example.test/dep@v1.0.0/{name}": text for name, text in module.items()}),
+)
 
 pom = (
     "<project><modelVersion>4.0.0</modelVersion><groupId>co</groupId><artifactId>dep</artifactId><version>1</version>"

@@ -73,7 +73,11 @@ impl Masker {
             Value::Object(all) => all.values_mut().collect(),
             _ => return false,
         };
-        inner.into_iter().fold(false, |had_one, value| self.mask_strings(value) || had_one)
+        let mut had_one = false;
+        for value in inner {
+            had_one |= self.mask_strings(value);
+        }
+        had_one
     }
 
     /// A person's own words, with a mask for each secret that is known by its value. Any other they have given on purpose.

@@ -56,7 +56,7 @@ pub struct Sandbox {
     /// Places that may not be read.
     #[serde(deserialize_with = "reads")]
     pub deny_read: Vec<Rule>,
-    /// Holes in `deny_read`, and in the built-in list of credential files.
+    /// More of your home that commands may read, and holes in `deny_read` and in the list of credential files.
     #[serde(deserialize_with = "reads")]
     pub allow_read: Vec<Rule>,
     /// Variables that sandboxed commands don't get. `*` stands for any text.

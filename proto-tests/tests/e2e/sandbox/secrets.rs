@@ -66,7 +66,7 @@ fn a_toolchains_own_files_are_read_without_asking() {
     for case in kinds() {
         let world =
             at_home(case, [call("read", json!({"path": path})), shell(&format!("grep -c fn {path}"))]);
-        world.write_in_home(&path[2..], "fn swap() {}\n");
+        world.write_in_home(path.trim_start_matches("~/"), "fn swap() {}\n");
         assert_has!(succeed(&world).concat(), "fn swap", "1\n");
     }
 }

@@ -42,6 +42,9 @@ enum Contents {
     Agents(Cast),
 }
 
+/// Reads a file's bytes, and adds what is broken in them to a list.
+type Parse<'a> = dyn Fn(&Path, &[u8], &mut Vec<Problem>) -> Contents + 'a;
+
 /// What holds of a project's files.
 #[derive(Default)]
 pub(super) struct Heeded {
@@ -89,7 +92,7 @@ pub(crate) fn scripts_of(server: &Definition, root: &Path) -> String {
 
 fn read(folders: &Folders, home: Option<PathBuf>) -> Vec<ProjectFile> {
     let root = &folders.root;
-    let file = |name: &str, parse: &dyn Fn(&Path, &[u8], &mut Vec<Problem>) -> Contents| {
+    let file = |name: &str, parse: &Parse| {
         let path = root.join(name);
         let is_users = match path.parent().filter(|it| it != root) {
             Some(parent) => folders.project.iter().all(|it| it != parent),
