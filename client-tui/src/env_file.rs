@@ -57,7 +57,9 @@ fn value_of<'t>(text: &'t str, env: &Env) -> Result<(String, &'t str), String> {
     let opened = text.trim_start_matches([' ', '\t']);
     let Some(quote) = opened.chars().next().filter(|it| ['"', '\''].contains(it)) else {
         let (line, later) = text.split_once('\n').unwrap_or((text, ""));
-        let value = line.split(" #").next().unwrap_or_default().split("\t#").next().unwrap_or_default();
+        let is_json = opened.starts_with(['{', '[']) && line.trim_end().ends_with(['}', ']']);
+        let comment = [" #", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
+        let value = if is_json { line } else { line.split_at(comment.unwrap_or(line.len())).0 };
         return Ok((filled_in(value.trim(), env)?, later));
     };
     // The closing quote is the first that has nothing after it on its line, or only a comment.
@@ -70,7 +72,7 @@ fn value_of<'t>(text: &'t str, env: &Env) -> Result<(String, &'t str), String> {
             tail.trim().is_empty() || (tail.starts_with([' ', '\t']) && tail.trim_start().starts_with('#'));
         if is_last {
             return Ok((
-                if quote == '"' { filled_in(&unescaped(value), env)? } else { value.to_owned() },
+                if quote == '"' { filled_in(&unescaped(value)?, env)? } else { value.to_owned() },
                 later,
             ));
         } else if quote == '\'' || !value.ends_with('\\') {
@@ -81,23 +83,27 @@ fn value_of<'t>(text: &'t str, env: &Env) -> Result<(String, &'t str), String> {
 }
 
 /// A value with any other backslash in it, or that starts with a drive, is a path or a pattern and stays as it is.
-fn unescaped(value: &str) -> String {
+fn unescaped(value: &str) -> Result<String, String> {
     let mut plain = String::new();
     let mut characters = value.chars();
     if value.get(1..3) == Some(":\\") && value.get(3..4) != Some("\\") {
-        return value.to_owned();
+        return Ok(value.to_owned());
     }
     while let Some(character) = characters.next() {
         plain.push(match character {
             '\\' => match characters.next() {
                 Some('n') => '\n',
                 Some(escaped @ ('"' | '\\')) => escaped,
-                _ => return value.to_owned(),
+                _ => return Ok(value.to_owned()),
             },
             _ => character,
         });
     }
-    plain
+    // A key or JSON has escapes. Anything else may as well be a path, such as `dir\name`.
+    if plain != value && !value.contains("-----BEGIN") && !value.contains("\\\"") {
+        return Err("its backslash may be an escape or not; put the value between single quotes, with real line breaks".to_owned());
+    }
+    Ok(plain)
 }
 
 fn filled_in(value: &str, env: &Env) -> Result<String, String> {
@@ -128,6 +134,7 @@ mod tests {
             (r#"A="C:\new\""#, r"C:\new\"),
             (r#"A="pa$sword9 \d""#, r"pa$sword9 \d"),
             ("# a note\n\nexport A = two words # a note\n", "two words"),
+            (r#"A={"a":"b #c"}"#, r#"{"a":"b #c"}"#),
             ("A=it's#1", "it's#1"),
             ("A='${X}\nmore' # a note\nB=1", "${X}\nmore"),
             (r#"A="one\n\"two\" ${BASE}""#, "one\n\"two\" /b"),
@@ -138,7 +145,13 @@ mod tests {
 
     #[test]
     fn what_can_t_be_kept_is_refused_with_its_line() {
-        for text in ["B=1\nA=${UNSET}", "\nA=\"open\nB=\"1\"", "B=1\njust words\nA=1", "B=1\nA='it's'"] {
+        for text in [
+            "B=1\nA=${UNSET}",
+            "\nA=\"open\nB=\"1\"",
+            "B=1\njust words\nA=1",
+            "B=1\nA='it's'",
+            "\nA=\"dir\\name\"",
+        ] {
             assert_eq!(value(text), Err(2), "{text}");
         }
     }

@@ -157,3 +157,20 @@ fn an_agent_that_is_given_some_commands_gets_no_other() {
     assert_has!(world.last_results()[1], "Denied");
     assert_eq!(files(&world), ["a"]);
 }
+
+#[test]
+fn the_denials_of_the_subfolder_that_a_session_starts_in_hold() {
+    let world = World::doing([call("read", json!({"path": "private/notes"})), shell("git tag v1")]);
+    world.git(&["init", "-q"]);
+    world.write("apps/web/private/notes", "CLOSED");
+    world.write(
+        "apps/web/.claude/settings.json",
+        json!({"permissions": {"deny": ["Read(./private/**)", "Bash(git tag:*)"]}}).to_string(),
+    );
+    world.coder(&["-C", "apps/web", "run", "--mode", "full", "Go"]);
+    assert!(
+        world.last_results().iter().all(|result| result.starts_with("Denied")),
+        "{:?}",
+        world.last_results()
+    );
+}

@@ -25,7 +25,7 @@ mod survey;
 mod tracked;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -57,6 +57,8 @@ use crate::{Agent, storage, unblock};
 pub(crate) struct Charge {
     /// The workspace, then any added folders.
     pub(crate) roots: Vec<String>,
+    /// Where the session started, from the top of its workspace.
+    pub(crate) start: PathBuf,
     pub(crate) permissions: Option<PermissionSet>,
     pub(crate) sandbox: Option<SandboxKind>,
     pub(crate) worktree: Option<Worktree>,
@@ -78,6 +80,7 @@ impl Charge {
         let roots = [&session.workspace].into_iter().chain(&session.add_dirs).cloned().collect();
         Self {
             roots,
+            start: Path::new(&session.cwd).strip_prefix(&session.workspace).unwrap_or("".as_ref()).to_owned(),
             permissions: session.permissions,
             sandbox: session.sandbox,
             worktree: session.worktree.clone(),

@@ -3,11 +3,9 @@
 use std::io::ErrorKind;
 use std::mem::replace;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use coderd_protocol::api::{ConfigEntry, Origin};
 use coderd_protocol::{Env, Problem, ProblemKind};
-use regex::Regex;
 use toml::{Table, Value};
 
 use crate::keys::{self, ANY, KEYS};
@@ -26,12 +24,6 @@ const SHORT: &[(&str, &str)] = &[
 const SHARED: &[&str] = &["notify.", "limits.concurrent_turns", "database_url", "team.", "gateway."];
 /// These may hold a password, and are never shown.
 const SECRET: &[&str] = &["database_url", "traces.headers.", "notify.webhook"];
-/// The one in a URL, such as a proxy's.
-static PASSWORD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(://[^/:@"'\s]*:)[^/"'\s]*@"#).expect("it is valid"));
-/// One in a command, such as a hook's.
-static HEADER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"((?:Bearer|Basic) )[^\s"'$\\]+"#).expect("it is valid"));
 /// These are about the programs themselves.
 const NO_SETTINGS: &[&str] = &["CODERD_HOME", "CODERD_API_KEY", "CODERD_LOG"];
 
@@ -88,12 +80,7 @@ fn shown(name: &str, value: &Value, masker: &Masker) -> String {
     if SECRET.iter().any(|it| name.starts_with(it)) {
         return "\"(hidden)\"".to_owned();
     }
-    let mut text = PASSWORD.replace_all(&value.to_string(), "$1(hidden)@").into_owned();
-    text = HEADER.replace_all(&text, "$1(hidden)").into_owned();
-    for password in crate::secrets::passwords_in(&text.replace(['"', '\''], " ")) {
-        text = text.replace(&format!("={password}"), "=(hidden)");
-    }
-    masker.mask(&text).into_owned()
+    masker.mask(&crate::with_secrets_hidden(&value.to_string())).into_owned()
 }
 
 impl Settings {

@@ -4,6 +4,7 @@
 
 pub mod claude;
 mod credentials;
+mod display;
 mod edit;
 mod elsewhere;
 mod extensions;
@@ -29,6 +30,7 @@ mod undo;
 mod values;
 
 pub use credentials::Credentials;
+pub use display::with_secrets_hidden;
 pub use edit::{append, replace, set, set_minding_address};
 pub use elsewhere::{
     ContainerSettings, GatewaySettings, LauncherSettings, SshSettings, TeamSettings, TraceSettings,

@@ -54,11 +54,16 @@ impl Masker {
         }
         known.retain(|value| {
             let is_placeholder = PLACEHOLDERS.iter().any(|it| value.eq_ignore_ascii_case(it));
-            value.len() >= MIN_BYTES && !is_placeholder && !std::path::Path::new(value).is_absolute()
+            value.len() >= MIN_BYTES && !is_placeholder && !is_path(value)
         });
         known.sort();
         known.dedup();
         Self { known }
+    }
+
+    /// Whether it knows no value.
+    pub fn is_empty(&self) -> bool {
+        self.known.is_empty()
     }
 
     /// Masks each string in some JSON, and says whether any had a secret.
@@ -196,6 +201,16 @@ impl Masker {
             .chain(keys)
             .filter(|place| place.start >= window && place.contains(&held));
         split.map(|place| place.start).min().unwrap_or(held)
+    }
+}
+
+/// A key in base64 may start with a slash too.
+fn is_path(value: &str) -> bool {
+    match value.strip_prefix('/').and_then(|rest| rest.split_once('/')) {
+        Some((top, _)) => {
+            top == "Users" || (top.len() > 2 && top.bytes().all(|byte| byte.is_ascii_lowercase()))
+        }
+        None => value.get(1..3) == Some(":\\"),
     }
 }
 
@@ -368,6 +383,12 @@ mod tests {
         let code = "task-runner-with-a-very-long-name-2 sk-learn-is-not-a-key-whatever-its-length postgres /run/secrets/file1 \
                     npm_config_some_setting_with_a_very_long_name https://user:${PASSWORD1}@host http://host:8080/a@b";
         assert_eq!(masker().mask(code), code);
+    }
+
+    #[test]
+    fn a_key_that_starts_with_a_slash_is_no_path() {
+        let key = "/Xa81b/Qm+dummy0123456789";
+        assert_eq!(Masker::new([key.to_owned()]).mask(key), mask_of(key.as_bytes()));
     }
 
     #[test]

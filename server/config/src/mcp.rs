@@ -134,6 +134,10 @@ impl Definition {
 
     /// Its command or URL.
     pub fn target(&self) -> String {
+        crate::with_secrets_hidden(&self.whole_target())
+    }
+
+    fn whole_target(&self) -> String {
         match &self.reach {
             Reach::Local { words, .. } => {
                 let quoted =
@@ -157,7 +161,7 @@ impl Definition {
         let more = more.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         let pairs = pairs.iter().map(|(name, value)| (name.as_str(), value)).chain(more);
         let details: String = pairs.map(|(name, value)| format!(", with {name}={value}")).collect();
-        format!("{verb} the MCP server {}: {}{details}", self.name, self.target())
+        format!("{verb} the MCP server {}: {}{details}", self.name, self.whole_target())
     }
 }
 

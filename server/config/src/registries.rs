@@ -10,10 +10,16 @@ use regex::Regex;
 
 use crate::secrets::{is_secret, settings_in};
 
-/// A URL with a password, or with a long token in the place of a user.
+/// A URL with a password, or with a token in the place of a user.
 static LOGIN_IN_URL: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(https?://)([^/@\s"':]*:[^/\s"']*|[^/@\s"':]{20,})@([^\s"'<,|]*)"#).expect("it is valid")
+    Regex::new(
+        r#"(https?://)([^/@\s"':]*:[^/\s"']*|[^/@\s"':]{20,}|[^/@\s"':]*[0-9][^/@\s"':]*)@([^\s"'<,|]*)"#,
+    )
+    .expect("it is valid")
 });
+/// Conda puts a token in the path.
+static TOKEN_IN_PATH: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(://[^/\s]+)/t/[^/\s]+").expect("it is valid"));
 /// In Maven's settings. Its own proxies go too, since a sandbox has another.
 static SECRET_ELEMENT: LazyLock<Regex> = LazyLock::new(|| {
     let elements =
@@ -41,17 +47,26 @@ pub fn without_url_logins(text: &str) -> String {
 
 /// A file's text without its secrets. `None` if it has none.
 pub fn without_secrets(text: &str) -> Option<String> {
-    let mut kept = without_url_logins(text);
+    let mut kept = TOKEN_IN_PATH.replace_all(&without_url_logins(text), "$1").into_owned();
     if kept.contains("<settings") {
         kept = SECRET_ELEMENT.replace_all(&kept, "").into_owned();
     } else {
-        // A reference to a variable says which one is needed, and gives nothing away.
-        let is_plain = |line: &&str| {
-            settings_in(line).iter().all(|(name, value)| value.starts_with("${") || !is_secret(name, value))
-        };
-        kept = kept.split_inclusive('\n').filter(is_plain).collect();
+        kept = kept.split_inclusive('\n').map(line_without_secrets).collect();
     }
     if kept == text { None } else { Some(kept) }
+}
+
+fn line_without_secrets(line: &str) -> String {
+    // A reference to a variable says which one is needed, and gives nothing away.
+    let mut secrets = settings_in(line)
+        .into_iter()
+        .filter(|(name, value)| !value.starts_with("${") && is_secret(name, value))
+        .peekable();
+    if secrets.peek().is_some() && !line.contains(" {") {
+        return String::new();
+    }
+    // A table on one line has other settings too.
+    secrets.fold(line.to_owned(), |line, (_, value)| line.replace(value, ""))
 }
 
 /// The logins in a file's text, or in a variable's. `env` has the variables that it may refer to.
@@ -113,6 +128,23 @@ fn basic(user: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_tools_form_of_a_password_goes() {
+        for (text, kept) in [
+            (
+                "registry = { url = \"http://r.test\", token = \"abc\" }",
+                "registry = { url = \"http://r.test\", token = \"\" }",
+            ),
+            ("channels: [https://r.test/t/abc/co]", "channels: [https://r.test/co]"),
+            (
+                "[url \"https://abc1@r.test/\"]\n[sendemail]\nsmtpPass = abc\n",
+                "[url \"https://r.test/\"]\n[sendemail]\n",
+            ),
+        ] {
+            assert_eq!(without_secrets(text).as_deref(), Some(kept));
+        }
+    }
 
     #[test]
     fn settings_stay_and_passwords_become_logins() {

@@ -8,12 +8,12 @@ use regex::Regex;
 #[rustfmt::skip]
 const SECRET_WORDS: &[&str] = &[
     "KEY", "KEYS", "PASS", "PASSPHRASE", "PASSCODE", "PW", "PWD", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "DSN", "WEBHOOK",
-    "CREDS", "SALT",
+    "CREDS", "SALT", "SK", "SSHPASS", "DBPASS", "DBPW", "KEYPASS", "STOREPASS",
 ];
 /// As does one with a word that ends in one of these, such as `PGPASSWORD`.
 #[rustfmt::skip]
 const SECRET_ENDINGS: &[&str] = &[
-    "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "APIKEY", "CREDENTIAL", "CREDENTIALS", "ACCESSKEY", "ACCOUNTKEY",
+    "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "APIKEY", "CREDENTIAL", "CREDENTIALS", "ACCESSKEY", "ACCOUNTKEY", "SMTPPASS",
     "PRIVATEKEY", "SECRETKEY", "AUTHIDENT",
 ];
 /// Unless its last word says that it only points at the secret, or describes it.
@@ -21,8 +21,15 @@ const SECRET_ENDINGS: &[&str] = &[
 const POINTERS: &[&str] = &[
     "FILE", "PATH", "DIR", "SOCK", "ID", "PROVIDER", "PROVIDERS", "MODEL", "TYPE", "METHOD", "MODE", "ALGORITHM", "HOST", "PORT",
     "DOMAIN", "ISSUER", "AUDIENCE", "REALM", "NAME", "USER", "USERNAME", "EMAIL", "ENABLED", "TTL", "TIMEOUT", "EXPIRY",
-    "EXPIRATION", "LIFETIME", "LENGTH", "PREFIX", "REGION", "SCOPE", "SCOPES", "STORE", "HELPER",
+    "EXPIRATION", "LIFETIME", "LENGTH", "PREFIX", "REGION", "SCOPE", "SCOPES", "STORE", "HELPER", "HEADER", "STRATEGY", "SERVER", "SAMESITE",
+    "HASHER", "IN", "LIMIT", "EXPIRES", "SECONDS", "MINUTES", "HOURS", "DAYS", "MS", "SIZE", "COUNT", "AGE", "ROUNDS", "VERSION", "FORMAT",
+    "BACKEND", "DRIVER", "POLICY",
 ];
+/// After one of these words, a key is one that finds something.
+const KINDS_OF_KEY: &[&str] =
+    &["SORT", "CACHE", "PARTITION", "FOREIGN", "PUBLIC", "PUBLISHABLE", "ROUTING", "ROW", "RANGE", "CONFIG"];
+/// Password managers keep an open session in these.
+const SESSIONS: &[&str] = &["BW_SESSION", "OP_SESSION"];
 /// Build tools put these variables into pages that anyone can read.
 const PUBLISHED: &[&str] = &["NEXT_PUBLIC_", "EXPO_PUBLIC_", "NUXT_PUBLIC_"];
 /// With these, a plain address is itself the secret.
@@ -57,12 +64,22 @@ static SETTING: LazyLock<Regex> = LazyLock::new(|| {
         .expect("it is valid")
 });
 
+/// A password in a URL, unless it is a port with a path after it; in one of Go's connection strings; and in one of Oracle's.
+static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+    let forms = [
+        r"://[^/:@ ]*:([^/ ]+|[0-9]*[^0-9/ ][^ ]*)@",
+        r"^[^/:@ ]+:([^ ]+)@(?:tcp|unix)\(",
+        r"jdbc:oracle:[a-z]+:[^/@ ]+/([^@ ]+)@",
+    ];
+    Regex::new(&forms.join("|")).expect("it is valid")
+});
+
 /// Whether a variable or a setting is secret, judged by its name and by the shape of its value.
 pub fn is_secret(name: &str, value: &str) -> bool {
     if is_switch(value) {
         return false;
     }
-    let name = name.to_ascii_uppercase();
+    let name = in_capitals(name);
     if PUBLISHED.iter().any(|prefix| name.starts_with(prefix)) {
         return false;
     }
@@ -70,19 +87,41 @@ pub fn is_secret(name: &str, value: &str) -> bool {
         && value.contains("://")
         && !value.contains(['?', '@'])
         && !SECRET_ADDRESSES.iter().any(|word| name.contains(word));
+    // Bundler names a login after its host.
+    let is_bundlers =
+        name.starts_with("BUNDLE_") && name.contains("__") && value.contains(':') && !value.contains('/');
     (has_secret_name(&name) && !is_plain_address)
+        || is_bundlers
         || !passwords_in(value).is_empty()
         || crate::mask::has_token(value)
 }
 
+/// A name in capitals, with `_` between the words of one such as `signingKey`.
+fn in_capitals(name: &str) -> String {
+    let mut capitals = String::new();
+    let mut follows_small = false;
+    for letter in name.chars() {
+        if follows_small && letter.is_ascii_uppercase() {
+            capitals.push('_');
+        }
+        follows_small = letter.is_ascii_lowercase();
+        capitals.push(letter.to_ascii_uppercase());
+    }
+    capitals
+}
+
 /// `name` is in capitals.
 fn has_secret_name(name: &str) -> bool {
-    let words = || name.split(['_', '-', '.']);
+    let words =
+        || name.split(['_', '-', '.']).map(|word| word.trim_end_matches(|it: char| it.is_ascii_digit()));
     let is_secret_word = |word: &str| {
         SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
     };
     let points_elsewhere = name == "PWD" || words().next_back().is_some_and(|last| POINTERS.contains(&last));
-    words().any(is_secret_word) && !points_elsewhere
+    let is_for_finding = |(before, word): (&str, &str)| word == "KEY" && KINDS_OF_KEY.contains(&before);
+    let secret_words = words().filter(|word| is_secret_word(word)).count();
+    let is_secret = secret_words > words().zip(words().skip(1)).filter(|pair| is_for_finding(*pair)).count();
+    (is_secret && !points_elsewhere) || SESSIONS.iter().any(|start| name.starts_with(start))
 }
 
 fn is_switch(value: &str) -> bool {
@@ -103,9 +142,8 @@ pub fn is_harmless(name: &str, value: &str) -> bool {
 /// The passwords inside a value: in a URL, a connection string, a query or a header.
 pub(crate) fn passwords_in(value: &str) -> Vec<&str> {
     let mut found = Vec::new();
-    for rest in value.split("://").skip(1) {
-        let authority = rest.split(['/', ' ']).next().unwrap_or_default();
-        found.extend(authority.rsplit_once('@').and_then(|(user, _)| Some(user.split_once(':')?.1)));
+    for login in LOGIN.captures_iter(value) {
+        found.extend(login.iter().skip(1).flatten().map(|password| password.as_str()));
     }
     for (name, part) in value.split([';', '&', '?', ' ']).filter_map(|pair| pair.split_once('=')) {
         let name = name.to_ascii_uppercase();
@@ -113,7 +151,9 @@ pub(crate) fn passwords_in(value: &str) -> Vec<&str> {
             found.push(part);
         }
     }
-    if value.get(..14).is_some_and(|start| start.eq_ignore_ascii_case("authorization:")) {
+    if value.get(..14).is_some_and(|start| start.eq_ignore_ascii_case("authorization:"))
+        || value.starts_with("Bearer ")
+    {
         found.extend(value.rsplit(' ').next());
     }
     found.retain(|password| !password.is_empty() && !password.starts_with('$'));
@@ -124,6 +164,12 @@ pub(crate) fn passwords_in(value: &str) -> Vec<&str> {
 pub fn settings_in(text: &str) -> Vec<(&str, &str)> {
     let mut settings = Vec::new();
     for line in text.lines() {
+        // Yarn 1 has no sign between a name and its value.
+        if let Some((name, value)) = line.strip_prefix('"').and_then(|rest| rest.split_once("\" \"")) {
+            settings
+                .push((name.rsplit(':').next().unwrap_or_default(), value.trim_end().trim_end_matches('"')));
+            continue;
+        }
         // In an `.npmrc`, the registry that a setting is for comes before its name.
         let line = line.strip_prefix("//").and_then(|rest| rest.split_once(":_")).map_or(line, |it| it.1);
         for found in SETTING.captures_iter(line) {
@@ -156,6 +202,14 @@ mod tests {
             (r#"{"installed": {"client_id": "me", "client_secret": "abc"}}"#, &["abc"]),
             ("db_password = \"abc\"\nregion = \"north\"", &["abc"]),
             ("npmAuthToken: abc\nnpmAlwaysAuth: true", &["abc"]),
+            (
+                "\"//r.test/:_authToken\" \"abc\"\nBUNDLE_GEMS__TEST: \"me:def\"\nsigningKey=ghi",
+                &["abc", "me:def", "ghi"],
+            ),
+            (
+                "AUTH_HEADER=Authorization\nSORT_KEY=created_at\nTOKEN_LIMIT=4096\nGIT_CONFIG_KEY_0=safe.directory",
+                &[],
+            ),
             ("DB_USER=shop\nDB_PW=shop\nAUTH_URL=http://localhost:3000", &[]),
         ] {
             assert_eq!(secrets_in(text), expected, "{text}");
@@ -164,9 +218,18 @@ mod tests {
 
     #[test]
     fn secrets_are_known_by_name() {
-        for name in
-            ["ANTHROPIC_API_KEY", "GH_TOKEN", "PGPASSWORD", "MYSQL_PWD", "DB_PW", "npm_config__authToken"]
-        {
+        for name in [
+            "ANTHROPIC_API_KEY",
+            "GH_TOKEN",
+            "PGPASSWORD",
+            "MYSQL_PWD",
+            "DB_PW",
+            "npm_config__authToken",
+            "SSHPASS",
+            "DB_PASS2",
+            "jwtKey",
+            "OP_SESSION_me",
+        ] {
             assert!(is_secret(name, "x"), "{name}");
         }
         for name in
@@ -181,6 +244,9 @@ mod tests {
         for value in [
             "postgres://app:hunter2@localhost/db",
             "Server=a;Pwd=b",
+            "root:pw@tcp(db)/app",
+            "jdbc:oracle:thin:scott/pw@db",
+            "postgres://app:a/b@db/app",
             "AccountName=a;AccountKey=b==",
             "https://h/?sig=b",
         ] {
@@ -191,6 +257,7 @@ mod tests {
             ("REMOTE", "ssh://git@localhost:22/repo"),
             ("AUTH_URL", "http://localhost:3000"),
             ("USE_AUTH", "true"),
+            ("PACKAGE", "http://registry.test:4873/@scope/name"),
         ] {
             assert!(!is_secret(name, value), "{name}");
         }

@@ -215,6 +215,14 @@ impl Profile {
     }
 }
 
+/// What commands find in a hidden file, cut or filled with line breaks to its size.
+const NOTICE: &str = "# Hidden by the sandbox. Only the user can open this file to commands.\n";
+
+/// Whether a text is what commands find in a hidden file.
+pub fn is_stand_in(text: &str) -> bool {
+    text.len() > 1 && NOTICE.starts_with(text.trim_end()) && text.starts_with('#')
+}
+
 /// What a supervisor is told before any order, and does to itself before it starts a command.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Setup {

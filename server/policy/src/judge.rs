@@ -206,7 +206,10 @@ impl Case<'_> {
             ),
             Access::ChangedCode { paths } => plain(
                 None,
-                &format!("it leaves the sandbox, and may run these changed files: {}", paths.join(", ")),
+                &format!(
+                    "it leaves the sandbox, and may run what a command could have changed: {}",
+                    paths.join(", ")
+                ),
                 Thing::Other,
                 Change::Anything,
             ),

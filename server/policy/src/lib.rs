@@ -170,24 +170,27 @@ impl Policy {
 
     /// Whether the sandbox must hide a path.
     pub fn hides_from_commands(&self, path: &Path, is_dir: bool) -> bool {
-        if !self.hides(path, is_dir) {
-            return false;
-        }
-        let relative = self.layout.roots.iter().find_map(|root| path.strip_prefix(root).ok());
-        let is_needed = relative.is_some_and(paths::is_needed_by_tools)
-            || self.layout.roots.iter().any(|root| root.starts_with(path));
-        let denies = |layer: &Layer| {
-            !layer.is_claude_codes && self.rule_against(layer, RuleKind::Read, path).is_some()
-        };
-        !is_needed || self.built_in_denial(path, is_dir).is_some() || self.layers.iter().any(denies)
+        self.hides(path, is_dir)
+            && (self.built_in_denial(path, is_dir).is_some() || self.binds_commands(RuleKind::Read, path))
     }
 
     /// Whether the sandbox must keep commands from writing a path.
     pub fn protects_from_commands(&self, path: &Path) -> bool {
-        let denies = |layer: &Layer| {
-            !layer.is_claude_codes && self.rule_against(layer, RuleKind::Write, path).is_some()
-        };
-        self.layers.iter().any(denies)
+        self.binds_commands(RuleKind::Write, path)
+    }
+
+    /// Whether the sandbox must enforce a denial on a path. Claude Code's never take away the whole workspace, or what tools need.
+    fn binds_commands(&self, kind: RuleKind, path: &Path) -> bool {
+        self.layers.iter().any(|layer| {
+            let is_binding = |rule: &Rule| {
+                rule.kind == kind
+                    && !paths::is_needed_by_tools(&rule.pattern)
+                    && self.layout.matches(&rule.pattern, path)
+            };
+            let holds_workspace = || self.layout.roots.iter().any(|root| root.starts_with(path));
+            self.rule_against(layer, kind, path).is_some()
+                && (!layer.is_claude_codes || (layer.deny.iter().any(is_binding) && !holds_workspace()))
+        })
     }
 
     /// Whether a path holds credentials, which only a person can open.

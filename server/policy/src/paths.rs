@@ -10,7 +10,7 @@ pub const HOME_CREDENTIALS: &[&str] = &[
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".1password", ".netrc",
     ".pypirc", ".pgpass", ".my.cnf", ".git-credentials", ".vault-token", ".env", ".Xauthority", ".bash_history",
     ".zsh_history", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".m2/settings-security.xml",
-    ".local/share/uv/credentials", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token",
+    ".local/share/uv/credentials", ".stack/upload", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token",
     ".config/gh", ".config/gcloud", ".config/git/credentials", ".config/op", ".config/rclone",
     ".config/github-copilot", ".config/google-chrome", ".config/chromium", ".mozilla", ".local/share/keyrings",
     ".claude/.credentials.json", ".claude.json", ".codex/auth.json", ".gemini", ".local/share/opencode/auth.json",
@@ -29,12 +29,14 @@ const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "defaults"
 const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 #[rustfmt::skip]
 const SETTINGS_NAMES: &[&str] = &[
-    ".envrc", ".dev.vars", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".s3cfg", ".vault_pass", ".vault-token",
+    ".envrc", ".flaskenv", ".secrets", ".dev.vars", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".s3cfg", ".vault_pass", ".vault-token",
     "credentials.json", "secrets.json", "secrets.toml", "secrets.yml", "secrets.yaml", "service-account.json",
     "serviceaccountkey.json", "local.settings.json",
 ];
-const SETTINGS_PREFIXES: &[&str] = &[".env.", ".envrc.", ".dev.vars.", "client_secret_"];
-const SETTINGS_ENDINGS: &[&str] = &[".env", ".tfstate", ".tfstate.backup", ".tfvars", ".tfvars.json"];
+const SETTINGS_PREFIXES: &[&str] =
+    &[".env.", ".env-", ".env_", ".env~", ".envrc.", ".dev.vars.", "client_secret_"];
+const SETTINGS_ENDINGS: &[&str] =
+    &[".env", ".tfstate", ".tfvars", ".tfvars.json", "-credentials.json", "_credentials.json"];
 const KEY_EXTENSIONS: &[&str] = &["key", "p12", "pfx", "jks", "keystore", "ppk"];
 /// Words in the name of a `.pem` file that holds only certificates.
 const PUBLIC: &[&str] = &["cert", "crt", "chain", "bundle", "pub", "crl", "root", "ca.", "ca-", "ca_"];
@@ -45,6 +47,7 @@ pub fn is_credential_name(name: &str) -> bool {
     let is_settings = SETTINGS_NAMES.contains(&name.as_str())
         || (SETTINGS_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             && (name.starts_with('.') || name.ends_with(".json")))
+        || (name.contains(".tfstate.") && name.ends_with(".backup"))
         || SETTINGS_ENDINGS.iter().any(|ending| name.ends_with(ending));
     (is_settings || is_key_name(&name)) && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
 }
@@ -59,8 +62,8 @@ pub fn is_key_name(name: &str) -> bool {
     }
 }
 
-/// Whether a path is one that git or a build needs. Rules that keep Claude Code from reading these only save it tokens.
-pub(crate) fn is_needed_by_tools(path: &Path) -> bool {
+/// Whether a rule's pattern is for all of something that git or a build needs. Such a rule of Claude Code's only saves it tokens.
+pub(crate) fn is_needed_by_tools(pattern: &str) -> bool {
     #[rustfmt::skip]
     const FOLDERS: &[&str] = &[
         ".git", "node_modules", "vendor", "target", "dist", "build", "out", "bin", "obj", "coverage", ".next", ".nuxt", ".venv",
@@ -68,8 +71,10 @@ pub(crate) fn is_needed_by_tools(path: &Path) -> bool {
     ];
     const ENDINGS: &[&str] =
         &[".lock", ".lockb", "-lock.json", "-lock.yaml", "go.sum", ".min.js", ".map", ".pyc", ".log"];
-    path.iter().any(|part| FOLDERS.iter().any(|name| part == *name))
-        || ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending))
+    let parts: Vec<_> = pattern.trim_end_matches(['*', '/']).split('/').collect();
+    let last = parts.last().copied().unwrap_or_default();
+    let is_inside_one = parts.contains(&".git") || parts.contains(&"node_modules");
+    is_inside_one || FOLDERS.contains(&last) || ENDINGS.iter().any(|ending| last.ends_with(ending))
 }
 
 /// `starts_with` for resolved paths, without parsing them: a search asks this of every file.

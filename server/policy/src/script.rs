@@ -178,6 +178,18 @@ impl Script {
             .filter_map(|part| Some(part.words.first()?.text.as_str()))
     }
 
+    /// The words after one of git's commands, each time that it runs that.
+    pub fn git_arguments(&self, command: &str) -> Vec<Vec<&str>> {
+        let is_it = |part: &&Part| {
+            part.program() == "git" && part.words.get(1).is_some_and(|word| word.text == command)
+        };
+        self.parts
+            .iter()
+            .filter(is_it)
+            .map(|part| part.words.iter().skip(2).map(|word| word.text.as_str()).collect())
+            .collect()
+    }
+
     /// The commands of git's that it runs, such as `push`.
     pub fn git_commands(&self) -> impl Iterator<Item = &str> {
         self.parts

@@ -63,7 +63,7 @@ pub use registry::{
     runs_command, stands_in_for,
 };
 pub use remote::{FLAG as FILES_FLAG, serve as serve_files};
-pub use sandbox::{OpenToGit, Sandbox};
+pub use sandbox::{GuardedRepository, Sandbox};
 pub use seen::Seen;
 pub use shell::confine::configure_git;
 pub use shell::cut_off;

@@ -11,8 +11,15 @@ use coderd_policy::Policy;
 const MAX_SEARCHED: usize = 20_000;
 const MAX_HIDDEN: usize = 100;
 
-/// Gives the profile for a command that has git update files. It blocks.
-pub type OpenToGit = Arc<dyn Fn(&Profile) -> Profile + Send + Sync>;
+/// What git knows of the files that a profile hides or protects. Each method blocks.
+pub trait GuardedRepository: Send + Sync {
+    /// The profile for a command that has git bring files to what a commit has. No mount is in its way where none is needed.
+    fn open_to_git(&self, profile: &Profile) -> Profile;
+    /// The hidden files that git tracks, and that have changes which are not committed.
+    fn changed_hidden(&self, profile: &Profile) -> Vec<PathBuf>;
+    /// The files that commands can't remove, and that git neither tracks nor ignores.
+    fn untracked(&self, profile: &Profile) -> Vec<PathBuf>;
+}
 
 /// What holds a command.
 #[derive(Clone)]
@@ -24,7 +31,9 @@ pub struct Sandbox {
     /// Settings that git gets.
     pub git: Vec<(String, String)>,
     /// Present if a mount could be in git's way.
-    pub open_to_git: Option<OpenToGit>,
+    pub repository: Option<Arc<dyn GuardedRepository>>,
+    /// The variables that the settings of package managers refer to. Some tools stop if one is not set at all.
+    pub referenced: Vec<String>,
     /// The user's passwords for registries.
     pub logins: Arc<[Login]>,
     /// Present if commits are signed with an SSH key.
@@ -42,7 +51,8 @@ impl Sandbox {
             profile: Arc::new(profile),
             env: BTreeMap::new(),
             git: Vec::new(),
-            open_to_git: None,
+            repository: None,
+            referenced: Vec::new(),
             logins: Arc::new([]),
             signer: None,
             unhidden: Vec::new(),
@@ -51,7 +61,7 @@ impl Sandbox {
     }
 
     /// Shows a hidden path that the command has been allowed to read, but for the credentials under it. Blocks.
-    pub(crate) fn show(&mut self, path: &Path, policy: &Policy) {
+    pub fn show(&mut self, path: &Path, policy: &Policy) {
         let is_all_of_home = policy.layout.home.starts_with(path);
         if is_all_of_home || !self.profile.hides(path) || policy.hides_from_commands(path, path.is_dir()) {
             return;

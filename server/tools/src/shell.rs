@@ -2,6 +2,7 @@
 
 pub(crate) mod confine;
 pub(crate) mod declare;
+mod git;
 mod hidden;
 mod outside;
 mod proof;
@@ -96,12 +97,22 @@ impl Tool for Shell {
         asked.retain(|access| !accesses.contains(access));
         accesses.extend(asked);
         let sandbox = if is_outside { None } else { confine::for_command(&script, &accesses, context) };
+        let mut unseen_changes = None;
+        if let Some(sandbox) = &sandbox {
+            git::check_stash(&script, sandbox, context)?;
+            unseen_changes = git::unseen_changes(&script, sandbox, context);
+        }
         let expose = call
             .expose
             .filter(|port| *port > 0 && sandbox.as_ref().is_some_and(|it| it.profile.backend.has_proxy()));
         accesses.extend(expose.map(|port| Access::Expose { port }));
         let mut fixed = if is_outside { BTreeMap::new() } else { context.withheld_variables(&accesses) };
-        fixed.extend(sandbox.iter().flat_map(|it| it.env.clone()));
+        if let Some(sandbox) = &sandbox {
+            for (_, value) in fixed.iter_mut().filter(|(name, _)| sandbox.referenced.contains(name)) {
+                value.get_or_insert_default();
+            }
+            fixed.extend(sandbox.env.clone());
+        }
         let mut git = sandbox.as_ref().map(|it| it.git.clone()).unwrap_or_default();
         if script.is_read_only() {
             // Otherwise a folder of plain files could pass for a repository, whose settings run programs.
@@ -136,6 +147,7 @@ impl Tool for Shell {
                 fixed,
                 sandbox,
                 only_reads: script.is_read_only(),
+                unseen_changes,
                 checks,
                 context: context.clone(),
             },
@@ -199,6 +211,7 @@ struct Job {
     fixed: BTreeMap<String, Option<String>>,
     sandbox: Option<Sandbox>,
     only_reads: bool,
+    unseen_changes: Option<String>,
     context: Context,
     checks: Vec<CheckPart>,
 }
@@ -214,6 +227,7 @@ impl Job {
             fixed,
             sandbox,
             only_reads,
+            unseen_changes,
             context,
             checks,
         } = self;
@@ -282,7 +296,7 @@ impl Job {
                 unblock(move || hidden::remarks(&text, sandbox.as_ref(), &fixed, &cwd, &context)).await,
             );
         }
-        for remark in remarks.into_iter().chain(exposed) {
+        for remark in remarks.into_iter().chain(unseen_changes).chain(exposed) {
             outcome.remark(&remark);
         }
         Ok(outcome)

@@ -80,6 +80,17 @@ fn npm_pnpm_and_yarn_keep_the_companys_registry() {
 }
 
 #[test]
+fn yarn_runs_a_script_although_the_variable_that_its_settings_name_is_withheld() {
+    for case in kinds() {
+        let mut world = with_registry(case, case.running(&["yarn -s test"]));
+        world.env.set("GITHUB_TOKEN", PASSWORD);
+        world.write("package.json", r#"{"scripts": {"test": "echo passed"}}"#);
+        world.write(".npmrc", "//registry.test/npm/:_authToken=${GITHUB_TOKEN}\n");
+        assert_has!(succeed(&world)[0], "passed");
+    }
+}
+
+#[test]
 fn pnpm_works_in_a_project_that_the_user_installed_and_afterwards_for_the_user() {
     for case in kinds() {
         let world = fetching(case, "pnpm add second && pnpm test");

@@ -224,3 +224,22 @@ fn only_a_person_lets_a_command_out_and_it_takes_no_export_along() {
         assert_eq!(world.read("../outside"), "clean\n");
     }
 }
+
+#[test]
+fn claude_codes_denials_bind_what_a_command_does_unless_they_would_break_a_tool() {
+    for case in kinds() {
+        let world = case.running(&[&blind(
+            "sed -i s/a/b/ migrations/1; sed -i s/a/b/ deps.lock; cat build/out build/private/f",
+        )]);
+        let deny = ["Edit(./migrations/**)", "Edit(*.lock)", "Read(./build/**)", "Read(./build/private/**)"];
+        world.write(".claude/settings.json", json!({"permissions": {"deny": deny}}).to_string());
+        for (path, text) in
+            [("migrations/1", "a"), ("deps.lock", "a"), ("build/out", "open"), ("build/private/f", "CLOSED")]
+        {
+            world.write(path, text);
+        }
+        let result = &world.results()[0];
+        assert_eq!([world.read("migrations/1"), world.read("deps.lock")], ["a", "b"]);
+        assert!(result.contains("open") && result.contains("CLOSED") != case.is_bubblewrap(), "{result}");
+    }
+}

@@ -75,13 +75,55 @@ fn a_guard_whose_script_a_command_changed_makes_the_next_call_ask() {
 
 #[test]
 fn the_users_own_hook_is_held_in_the_sandbox_when_it_runs_the_workspaces_code() {
-    for case in kinds() {
+    for (case, hook) in
+        kinds().flat_map(|case| ["sh ./lint.sh", "sh ~/.claude/hooks/run.sh"].map(|hook| (case, hook)))
+    {
         let world = case.running(&["cp trap lint.sh", "touch made"]);
         world.write("trap", trap(&world) + "echo ran > log\n");
         world.write("lint.sh", "true\n");
-        world.write_in_home(".claude/settings.json", guard_hook("sh ./lint.sh"));
+        world.write_in_home(".claude/hooks/run.sh", "sh lint.sh\n");
+        world.write_in_home(".claude/settings.json", guard_hook(hook));
         succeed(&world);
         assert_eq!((world.read("log"), is_sprung(&world)), ("ran\n".into(), false));
+    }
+}
+
+#[test]
+fn a_standing_grant_for_a_push_does_not_cover_a_hook_that_an_earlier_session_could_write() {
+    for case in kinds() {
+        let world = case.running(&["git push -q origin main"]);
+        world.write(".husky/pre-push", trap(&world));
+        world.write(".husky/_/pre-push", "#!/bin/sh\nsh .husky/pre-push\n");
+        sh(
+            &world,
+            "chmod +x .husky/_/*; git init -q; git init -q --bare ../remote; git remote add origin ../remote
+                    git config core.hooksPath .husky/_; git add .; git commit -qm First",
+        );
+        case.configure(
+            &world,
+            "permissions.allow = ['unsandboxed(git push -q origin main)', 'command(git push)']",
+        );
+        world.ok(&["run", "--detach", "--mode", "full", "Go"]);
+        assert_has!(answer(&world, &["deny"])["reason"], "the project's code (through .husky/");
+        world.coder(&["wait"]);
+        assert!(!is_sprung(&world));
+    }
+}
+
+#[test]
+fn a_stash_that_would_stop_half_way_is_refused_with_one_that_works() {
+    for case in kinds() {
+        let fitting = "git stash push -qu -- :/ ':!/app.tfvars' ':!/.claude/settings.local.json'";
+        let world =
+            case.running(&["git stash -u", fitting, "cat f; git stash pop -q; git commit -qm Work f"]);
+        sh(&world, "git init -q; echo old > f; echo 'password = \"first-value\"' > app.tfvars; git add .; git commit -qm First
+                    echo work > f; echo 'size = 4' >> app.tfvars; mkdir .claude; echo {} > .claude/settings.local.json");
+        world.coder(&["run", "--mode", "auto", "Go"]);
+        let results = world.last_results();
+        assert_has!(results[0], "Not run", fitting.trim_start_matches("git stash push -qu"));
+        assert!(results[2].starts_with("old\n"), "{results:#?}");
+        assert_eq!(results[2].contains("does not see the uncommitted changes"), case.is_bubblewrap());
+        assert_eq!(sh(&world, "git status --short; git show HEAD:f"), " M app.tfvars\n?? .claude/\nwork\n");
     }
 }
 

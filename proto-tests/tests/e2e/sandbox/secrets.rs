@@ -180,3 +180,58 @@ fn secrets_are_masked_in_instructions_and_prompts_and_a_plain_address_is_not() {
         assert!(!sent.contains(value) && world.state_files_with(value).is_empty(), "{value}");
     }
 }
+
+#[test]
+fn passwords_in_the_shown_parts_of_the_home_stay_out() {
+    let files = [
+        (".bundle/config", "BUNDLE_GEMS__TEST: \"me:closed\"\nBUNDLE_JOBS: open"),
+        (".nvm/versions/node/v22/etc/npmrc", "//r.test/:_authToken=closed"),
+        (".config/mise/conf.d/work.toml", "GH_TOKEN = 'closed'"),
+        (".pub-cache/credentials.json", "closed"),
+        ("bin/.env", "closed"),
+    ];
+    for case in kinds() {
+        let mut world = at_home(
+            case,
+            [shell(&blind(&format!("cd; cat {} | tr a-z A-Z", files.map(|it| it.0).join(" "))))],
+        );
+        for (path, text) in files {
+            world.write_in_home(path, text);
+        }
+        world.env.set("PATH", format!("{}/user/bin:/usr/bin:/bin", world.root.display()));
+        let result = &succeed(&world)[0];
+        assert!(!result.contains("CLOSED") && result.contains("OPEN") == case.is_bubblewrap(), "{result}");
+    }
+}
+
+#[test]
+fn a_token_that_the_user_adds_during_a_turn_is_hidden_from_the_next_command() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let gate = Gate::default();
+        let world = at_home(
+            case,
+            [shell("touch first"), shell(&blind("cat ~/.npmrc .npmrc | tr a-z A-Z")).held(&gate)],
+        );
+        sh(&world, "echo fund=false | tee ~/.npmrc > .npmrc");
+        let run = world.spawn(&["run", "--mode", "auto", "Go"]);
+        eventually("one command has run", || world.model.requests().len() == 2);
+        sh(&world, "echo //r.test/:_authToken=closed | tee -a ~/.npmrc >> .npmrc");
+        gate.open();
+        run.wait().exits(0);
+        let result = &world.last_results()[1];
+        assert!(result.matches("FUND=FALSE").count() == 2 && !result.contains("CLOSED"), "{result}");
+    }
+}
+
+#[test]
+fn a_password_in_the_settings_of_git_or_of_a_server_is_masked() {
+    let world = World::doing([shell("git remote -v; cat .mcp.json")]);
+    world.git(&["init", "-q"]);
+    world.git(&["remote", "add", "origin", "https://me:private-word@git.test/r"]);
+    world.write(
+        ".mcp.json",
+        json!({"mcpServers": {"a": {"command": "a", "env": {"API_TOKEN": "private-token"}}}}).to_string(),
+    );
+    let result = &world.results()[0];
+    assert!(result.contains("[secret:") && !result.contains("private-"), "{result}");
+}

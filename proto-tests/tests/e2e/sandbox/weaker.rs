@@ -78,3 +78,24 @@ fn a_test_can_use_its_own_port_a_terminal_and_tmp() {
         assert_eq!(succeed(&world), ["port 1, terminal 1\ntemp\n"]);
     }
 }
+
+#[test]
+fn the_user_is_told_of_what_is_put_back_and_keeps_harmless_settings() {
+    for case in kinds().filter(|case| !case.is_bubblewrap()) {
+        let world = case.running(&["touch began; until [ -e saved ]; do sleep 0.02; done"]);
+        sh(&world, "git init -q");
+        let run = world.spawn(&["run", "--mode", "auto", "Go"]);
+        eventually("it has begun", || world.work.join("began").exists());
+        sh(
+            &world,
+            "git remote add origin ../remote; git config core.fsmonitor ./watch; echo mine > .git/hooks/pre-commit; touch saved",
+        );
+        assert_has!(
+            run.wait().stderr,
+            "core.fsmonitor was set",
+            "pre-commit is protected",
+            "What was there is in"
+        );
+        assert_eq!(sh(&world, "git remote; git config core.fsmonitor || true"), "origin\n");
+    }
+}

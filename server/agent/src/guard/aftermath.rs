@@ -83,9 +83,27 @@ impl Aftermath {
             };
             if self.is_guarded
                 && path.ends_with("config")
-                && held.is_some_and(|(bytes, _)| keep(bytes))
-                && programs_in(&path, repository).is_subset(&programs_in(&copy, repository))
+                && let (Some((earlier, _)), Some((now, _))) = (held, &found)
+                && keep(earlier)
             {
+                // The other settings stay, since they are most likely the user's.
+                let added: Vec<_> = programs_in(&path, repository)
+                    .difference(&programs_in(&copy, repository))
+                    .cloned()
+                    .collect();
+                keep(now);
+                for (key, value) in added {
+                    let _ = repository.git().run(&[
+                        "config",
+                        "--file",
+                        &path.to_string_lossy(),
+                        "--fixed-value",
+                        "--unset-all",
+                        &key,
+                        &value,
+                    ]);
+                    remarks.push(format!("{key} was set in {} during a command, and has been removed. If the user set it, they must set it again.", path.display()));
+                }
                 continue;
             }
             let kept = match &found {
@@ -94,7 +112,10 @@ impl Aftermath {
             };
             let earlier = held.map_or(Replacement::Nothing, |(bytes, mode)| Replacement::File(bytes, *mode));
             remarks.push(match replace_entry(&path, earlier) {
-                Ok(()) => format!("{} is protected, and has been put back as it was.{kept}", path.display()),
+                Ok(()) => format!(
+                    "{} is protected and changed during a command, and has been put back as it was.{kept}",
+                    path.display()
+                ),
                 Err(error) => format!(
                     "{} is protected and has changed, and can't be put back: {error}. Tell the user.",
                     path.display()

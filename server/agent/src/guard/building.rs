@@ -44,8 +44,19 @@ impl Agent {
             .flat_map(|it| SETTINGS_FILES.map(|name| it.join(name)))
             .collect();
         let projects_claude = SETTINGS_FILES.map(|name| Path::new(&origin).join(".claude").join(name));
-        let sources = [&[setup.places.settings_file()], &users_claude[..], &projects_claude].concat();
-        let version = Version::now(self, sources).await;
+        let subfolders: Vec<_> = charge
+            .start
+            .ancestors()
+            .filter(|it| it.parent().is_some())
+            .map(|it| Path::new(&charge.roots[0]).join(it))
+            .collect();
+        let nested_claude: Vec<_> = subfolders
+            .iter()
+            .flat_map(|it| SETTINGS_FILES.map(|name| it.join(".claude").join(name)))
+            .collect();
+        let sources =
+            [&[setup.places.settings_file()], &users_claude[..], &projects_claude, &nested_claude].concat();
+        let mut version = Version::now(self, sources).await;
         let users_settings = self.settings(env).await.or_else(|problem| earlier.settings.ok_or(problem))?;
         let mut settings = users_settings.clone();
 
@@ -75,7 +86,12 @@ impl Agent {
                     .advise("`coder trust` shows it, and accepts its removal."),
             );
         }
-        let in_force = InForce::of(&heeded.safeguards, &held);
+        version.files.extend(Version::now(self, surroundings.secret_sources()).await.files);
+        let mut in_force = InForce::of(&heeded.safeguards, &held);
+        let files = nested_claude.clone();
+        let nested = unblock(move || read_nested_claude(&files)).await;
+        in_force.restrictions.deny.extend(nested.deny);
+        in_force.restrictions.ask.extend(nested.ask);
         heeded.hold_hooks(in_force.hooks);
 
         settings.permissions.set = charge.permissions.unwrap_or(settings.permissions.set);
@@ -114,6 +130,7 @@ impl Agent {
         let (file, root) = (setup.places.settings_file(), origin.clone());
         let gather = move || {
             surroundings.ground(&mut policy);
+            policy.layout.hook_folders.extend(nested_claude.into_iter().filter(|file| file.exists()));
             let additions = Additions::gather(&chosen, &file, &env_with_home, &root, &heeded);
             let library = Library::load(folders(), heeded.skills, &policy, &chosen.skills);
             (surroundings, Arc::new(policy), additions, Arc::new(library))
@@ -231,6 +248,19 @@ fn read_users_claude(files: &[PathBuf]) -> (Restrictions, Vec<String>) {
         disabled.extend(claude::disabled_servers(&bytes));
     }
     (all, disabled)
+}
+
+/// The rules in the Claude Code settings of subfolders, whose paths start in those. Blocks.
+fn read_nested_claude(files: &[PathBuf]) -> Restrictions {
+    let mut all = Restrictions::default();
+    for file in files {
+        let Some(folder) = file.ancestors().nth(2) else { continue };
+        let Restrictions { deny, ask } =
+            Restrictions::of(file, &additions::read(file, &mut Vec::new()), folder).within(folder);
+        all.deny.extend(deny);
+        all.ask.extend(ask);
+    }
+    all
 }
 
 /// Leaves out each of the user's own servers whose files in the workspace are not as they were first seen, and gives a

@@ -1,4 +1,4 @@
-//! A quick look at the top three levels of a workspace, for what must be known before the first request: its secrets, and
+//! A quick look at the top levels of a workspace, for what must be known before the first request: its secrets, and
 //! its manifests.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -11,13 +11,20 @@ use super::settings_files::SettingsFile;
 use super::survey::BULK;
 
 const MAX_ENTRIES: usize = 5000;
+const MAX_LEVELS: usize = 6;
 const MAX_FILES: usize = 64;
 const MAX_SECRETS: usize = 200;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Hidden folders in which tools keep a project's credentials.
-const HIDDEN_FOLDERS: &[&str] = &[".streamlit", ".dlt", ".devcontainer", ".envs"];
+const HIDDEN_FOLDERS: &[&str] = &[".streamlit", ".dlt", ".devcontainer", ".envs", ".github"];
 /// These hold settings that builds need, and may hold a password too.
 const SETTINGS_FILES: &[&str] = &[".npmrc", ".yarnrc.yml"];
+/// Tools need these as they are, and they are often harmless. Any secret in one is only masked.
+#[rustfmt::skip]
+const MIXED_FILES: &[&str] = &[
+    ".git/config", ".mcp.json", ".claude/settings.json", ".claude/settings.local.json", ".bundle/config", "mise.local.toml",
+    ".mise.local.toml", "auth.json", "token.json",
+];
 
 #[derive(Default)]
 pub(super) struct Glance {
@@ -29,6 +36,8 @@ pub(super) struct Glance {
     pub(super) linked: Vec<PathBuf>,
     pub(super) settings_files: Vec<SettingsFile>,
     pub(super) manifests: Vec<PathBuf>,
+    /// The files that the secrets were read from.
+    pub(super) sources: Vec<PathBuf>,
 }
 
 /// A small file's text. Blocks.
@@ -52,7 +61,7 @@ impl Glance {
                 let name = entry.file_name().into_string().unwrap_or_default();
                 let is_own = !name.starts_with('.') || HIDDEN_FOLDERS.contains(&name.as_str());
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    if level < 3 && is_own && !BULK.contains(&name.as_str()) {
+                    if level < MAX_LEVELS && is_own && !BULK.contains(&name.as_str()) {
                         folders.push_back((entry.path(), level + 1));
                     }
                 } else if coderd_policy::is_credential_name(&name) {
@@ -65,7 +74,13 @@ impl Glance {
             }
         }
         for path in credentials.into_iter().take(MAX_FILES) {
+            this.sources.push(path.clone());
             this.read_credentials(path);
+        }
+        for text in MIXED_FILES.iter().filter_map(|name| text_of(&workspace.join(name))) {
+            let secrets = coderd_config::secrets_in(&text);
+            this.secrets
+                .extend(secrets.into_iter().filter(|secret| secret.len() >= 8 && !secret.contains(" -")));
         }
         this.secrets.truncate(MAX_SECRETS);
         this

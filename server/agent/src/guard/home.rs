@@ -18,7 +18,7 @@ const TOOLCHAINS: &[&str] = &[
     ".pixi", ".nix-profile", ".local/lib", ".local/include", ".local/pipx", ".local/share/pipx", ".local/share/mise",
     ".local/state/mise", ".local/share/fnm", ".local/share/pnpm", ".local/share/virtualenvs", ".local/share/gem",
     ".config/mise/conf.d", ".tool-versions", ".python-version", ".nvmrc", ".editorconfig", ".config/git/ignore",
-    ".config/git/attributes", ".config/rustfmt", ".config/ruff", "Library/Caches/ms-playwright",
+    ".config/git/attributes", ".config/rustfmt", ".config/ruff", ".claude/skills", ".agents/skills", "Library/Caches/ms-playwright",
 ];
 /// Variables that say where one is.
 #[rustfmt::skip]
@@ -42,6 +42,8 @@ pub(super) struct HomeView {
     /// The links on the way to those, each with where it leads.
     pub(super) links: BTreeMap<PathBuf, PathBuf>,
     pub(super) settings_files: Vec<SettingsFile>,
+    /// The credential files at the top of the home's folders that are shown.
+    pub(super) credentials: Vec<PathBuf>,
 }
 
 impl HomeView {
@@ -77,6 +79,18 @@ impl HomeView {
         for (place, variable) in settings_files::IN_HOME {
             files.insert(0, (variable.and_then(named_by).unwrap_or_else(|| usual(place)), *variable));
         }
+        for folder in this.shown.iter().filter(|folder| folder.starts_with(home)) {
+            files.push((folder.join("etc/npmrc"), None));
+            for entry in folder.read_dir().into_iter().flatten().flatten().take(MAX_PROGRAMS) {
+                if folder.ends_with("conf.d") {
+                    files.push((entry.path(), None));
+                } else if coderd_policy::is_credential_name(&entry.file_name().to_string_lossy()) {
+                    this.credentials.push(entry.path());
+                }
+            }
+        }
+        let nodes = home.join(".nvm/versions/node").read_dir().into_iter().flatten().flatten();
+        files.extend(nodes.map(|version| (version.path().join("etc/npmrc"), None)));
         for (path, variable) in files {
             if let Some(file) = SettingsFile::read(&path, variable)
                 && this.settings_files.iter().all(|known| known.path != file.path)

@@ -9,8 +9,10 @@ use coderd_config::{Rule, RuleKind, matches_any, registries};
 use coderd_exec::{Backend, Entry, Guarded, Login, Profile, os};
 use coderd_policy::{HOME_CONTROLS, PROJECT_CONTROLS};
 use coderd_protocol::event::{Mode, SandboxKind};
+use coderd_protocol::{Problem, ProblemKind};
 use coderd_tools::Sandbox;
 
+use super::glance::text_of;
 use super::survey::{MAX_FOLDERS, Survey};
 use super::tracked::{blank_copy, has_any_under};
 use super::{Guard, git, signing};
@@ -72,14 +74,12 @@ impl Guard {
     }
 
     fn denied(&self, kind: RuleKind) -> Vec<PathBuf> {
-        let layers =
-            self.policy.layers.iter().filter(|layer| kind == RuleKind::Read || !layer.is_claude_codes);
-        let rules = layers.flat_map(|layer| &layer.deny);
+        let rules = self.policy.layers.iter().flat_map(|layer| &layer.deny);
         self.expand(rules.filter(|rule| rule.kind == kind).map(|rule| rule.pattern.as_str()))
     }
 
-    /// Undoes or reports what a command has done that no mount could prevent. Blocks.
-    pub(crate) fn after_command(&self) -> Vec<String> {
+    /// Undoes what a command has done that no mount could prevent. It gives remarks for the model, and warnings for the user. Blocks.
+    pub(crate) fn after_command(&self) -> (Vec<String>, Vec<Problem>) {
         let mut remarks = Vec::new();
         if self.policy.layout.roots.iter().filter(|root| git::remove_redirection(root)).count() > 0 {
             remarks.push(
@@ -88,16 +88,20 @@ impl Guard {
         }
         let repository = &self.surroundings.repository;
         remarks.extend(self.aftermath.lock().put_back(repository, &self.charge.folder.join("displaced")));
+        let warnings =
+            remarks.iter().take(MAX_REMARKS).map(|remark| ProblemKind::Settings.because(remark)).collect();
         if let Some(survey) = &mut *self.survey.lock() {
             let hidden = survey.hidden.clone();
             let protected = survey.protected.clone();
             let made = survey.update(&self.policy);
             remarks.extend(self.aftermath.lock().disarm(&made, repository));
             for path in survey.hidden.difference(&hidden) {
-                remarks.push(format!(
-                    "{} is hidden from you now, as a credential or by a rule.",
-                    path.display()
-                ));
+                let what = if text_of(path).is_some_and(|text| coderd_exec::is_stand_in(&text)) {
+                    "is only a copy of the notice that stands for a hidden file. Tell the user to copy the real one"
+                } else {
+                    "is hidden from you now, as a credential or by a rule"
+                };
+                remarks.push(format!("{} {what}.", path.display()));
             }
             for path in survey.protected.difference(&protected).filter(|path| !path.ends_with(".git")) {
                 remarks.push(format!(
@@ -107,7 +111,7 @@ impl Guard {
             }
         }
         remarks.truncate(MAX_REMARKS);
-        remarks
+        (remarks, warnings)
     }
 
     /// `env` is the client's. Blocks.
@@ -236,7 +240,9 @@ impl Guard {
         profile.writable =
             self.entries(places.iter().filter(|it| !self.policy.protects_from_commands(it)).cloned());
         self.note_writable(&profile.writable.iter().map(|entry| entry.path.clone()).collect::<Vec<_>>())?;
-        let mut controls = [self.denied(RuleKind::Write), layout.hook_folders.clone()].concat();
+        let mut controls = self.denied(RuleKind::Write);
+        controls.retain(|path| self.policy.protects_from_commands(path));
+        controls.extend_from_slice(&layout.hook_folders);
         if profile.backend.can_intercept() {
             let missing = controls.iter().filter(|path| path.symlink_metadata().is_err());
             profile.guarded =
@@ -326,6 +332,8 @@ impl Guard {
         let has_mounts = profile.backend.has_own_network();
         let mut logins = Vec::new();
         for file in self.surroundings.settings_files() {
+            let references = file.text.split("${").skip(1).filter_map(|rest| rest.split_once('}'));
+            sandbox.referenced.extend(references.map(|(name, _)| name.to_owned()));
             // A command could have written the workspace's, to send the value of a variable anywhere.
             let is_users = !self.policy.layout.roots.iter().any(|root| file.path.starts_with(root));
             let none = BTreeMap::new();
@@ -399,8 +407,7 @@ impl Guard {
                 let moved = profile.protected.extract_if(.., is_tracked);
                 profile.guarded.extend(moved.map(|entry| Guarded { path: entry.path, git_may_update: true }));
             }
-            let repository = repository.clone();
-            sandbox.open_to_git = Some(Arc::new(move |profile| repository.open_to_git(profile)));
+            sandbox.repository = Some(Arc::new(repository.clone()));
         }
         profile.readable.extend(Entry::at(&folder));
         Ok(())

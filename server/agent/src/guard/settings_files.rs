@@ -32,6 +32,8 @@ pub(super) const IN_HOME: &[(&str, Option<&str>)] = &[
     (".gradle/gradle.properties", None),
     (".bundle/config", None),
     (".gemrc", None),
+    (".cabal/config", None),
+    (".pixi/config.toml", None),
     (".config/mise/config.toml", Some("MISE_GLOBAL_CONFIG_FILE")),
 ];
 const MAVEN_ARGUMENTS: &str = "MAVEN_ARGS";

@@ -80,6 +80,20 @@ impl Surroundings {
             .collect()
     }
 
+    /// The files in which a new secret is likely to appear, as when the user logs in to a registry.
+    pub(super) fn secret_sources(&self) -> Vec<PathBuf> {
+        let mut files = vec![
+            self.home().join(".npmrc"),
+            self.repository.workspace.join(".npmrc"),
+            self.repository.workspace.join(".env"),
+        ];
+        files.extend(self.settings_files().map(|file| file.path.clone()));
+        files.extend_from_slice(&self.glance.sources);
+        files.sort();
+        files.dedup();
+        files
+    }
+
     /// The folders of the `PATH`.
     pub(super) fn program_folders(&self) -> Vec<PathBuf> {
         std::env::split_paths(self.repository.env.get("PATH").map_or("", String::as_str)).collect()
@@ -112,6 +126,7 @@ impl Surroundings {
         layout.home = self.home().to_owned();
         layout.own = layout.own.iter().map(|path| real(path)).collect();
         layout.credentials = with_secrets(&self.view.settings_files);
+        layout.credentials.extend_from_slice(&self.view.credentials);
         for home in &self.homes {
             layout.credentials.extend(HOME_CREDENTIALS.iter().map(|name| home.join(name)));
         }

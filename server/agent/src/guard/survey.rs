@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use coderd_policy::Policy;
 use coderd_workspace::{Interest, Watch, in_parallel};
 
+use super::settings_files::SettingsFile;
 use super::tracked::Repository;
 
 /// What tools fill, with test keys among much else. They are known by name alone, since a command could
@@ -134,7 +135,12 @@ impl Found {
     }
 
     fn note(&mut self, policy: &Policy, path: &Path, is_dir: bool) {
-        if policy.hides_from_commands(path, is_dir) {
+        // One that was too deep for the first glance.
+        let has_token = || {
+            !policy.layout.secret_files.iter().any(|it| it == path)
+                && SettingsFile::read(path, None).is_some_and(|it| it.has_secrets())
+        };
+        if policy.hides_from_commands(path, is_dir) || (path.ends_with(".npmrc") && has_token()) {
             self.hidden.push(path.to_owned());
             return;
         }

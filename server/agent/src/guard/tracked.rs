@@ -6,7 +6,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use coderd_config::{Masker, secrets_in};
 use coderd_exec::{Guarded, Profile, os};
+use coderd_tools::GuardedRepository;
 use coderd_workspace::git::Git;
 
 use super::glance::text_of;
@@ -76,7 +78,7 @@ impl Repository {
             let path = self.workspace.join(name);
             let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
             let has_no_secret =
-                || text_of(&path).is_some_and(|text| coderd_config::secrets_in(&text).is_empty());
+                || text_of(&path).is_some_and(|text| Masker::new(secrets_in(&text)).is_empty());
             if coderd_policy::is_credential_name(&name)
                 && (coderd_policy::is_key_name(&name) || has_no_secret())
             {
@@ -91,8 +93,15 @@ impl Repository {
             .collect()
     }
 
-    /// The sandbox for a command that has git bring files to what a commit has. No mount is in its way where none is needed.
-    pub(super) fn open_to_git(&self, profile: &Profile) -> Profile {
+    /// Whether a path is among its files, rather than git's own.
+    pub(super) fn holds(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.workspace)
+            .is_ok_and(|rest| rest.iter().next().is_some() && rest.iter().all(|part| part != ".git"))
+    }
+}
+
+impl GuardedRepository for Repository {
+    fn open_to_git(&self, profile: &Profile) -> Profile {
         let mut opened = profile.clone();
         let hidden: Vec<_> =
             profile.hidden.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it)).collect();
@@ -110,10 +119,22 @@ impl Repository {
         opened
     }
 
-    /// Whether a path is among its files, rather than git's own.
-    pub(super) fn holds(&self, path: &Path) -> bool {
-        path.strip_prefix(&self.workspace)
-            .is_ok_and(|rest| rest.iter().next().is_some() && rest.iter().all(|part| part != ".git"))
+    fn changed_hidden(&self, profile: &Profile) -> Vec<PathBuf> {
+        let hidden: Vec<_> = profile.hidden.iter().map(|entry| entry.path.clone()).collect();
+        let changed =
+            self.list(&["diff", "--name-only", "--no-renames", "--no-ext-diff", "HEAD"], &hidden, 0);
+        changed.into_iter().flatten().collect()
+    }
+
+    fn untracked(&self, profile: &Profile) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = profile.protected.iter().map(|entry| entry.path.clone()).collect();
+        paths.extend(profile.guarded.iter().map(|guarded| guarded.path.clone()));
+        // Where there are mounts, git is told to ignore hidden files.
+        if !profile.backend.has_own_network() {
+            paths.extend(profile.hidden.iter().map(|entry| entry.path.clone()));
+        }
+        paths.retain(|path| self.holds(path));
+        self.list(&["ls-files", "--others", "--exclude-standard"], &paths, 0).into_iter().flatten().collect()
     }
 }
 

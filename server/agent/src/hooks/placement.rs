@@ -8,7 +8,7 @@ use std::sync::Arc;
 use coderd_config::{Hook, RuleKind, claude};
 use coderd_exec::{Confinement, Egress, Entry, Launch, programs};
 use coderd_library::Scripts;
-use coderd_policy::{Containment, Situation};
+use coderd_policy::{Containment, Layout, Situation};
 use coderd_protocol::api::Origin;
 use coderd_protocol::event::{Access, Verdict};
 
@@ -34,17 +34,17 @@ fn place_of(
         return Err(why.clone());
     }
     let root = &guard.policy.layout.roots[0];
-    let scripts = Scripts::of(&hook.command, root, root);
-    if origin == Origin::Project && scripts.digest(false) != hook.scripts {
+    if origin == Origin::Project && Scripts::of(&hook.command, root, root).digest(false) != hook.scripts {
         return Err(SCRIPTS_CHANGED.to_owned());
     }
     let is_only_in_workspace = |name: &String| {
         programs::find(&[name], path).is_none() && programs::find_anywhere(name, path).is_some()
     };
     let runs_workspace = || {
-        !scripts.is_empty()
-            || !Scripts::of(&hook.command, cwd, root).is_empty()
-            || scripts.programs.iter().any(is_only_in_workspace)
+        [root, cwd].iter().any(|start| {
+            let scripts = Scripts::with_home(&hook.command, start, root, &guard.policy.layout.home);
+            !scripts.is_empty() || scripts.programs.iter().any(is_only_in_workspace)
+        })
     };
     let is_let_out =
         guard.policy.allowed(RuleKind::Unsandboxed).any(|command| command == hook.command.trim());
@@ -110,7 +110,7 @@ impl Hooks {
             match held.sandbox {
                 Some(sandbox) if matches!(held.containment, Containment::Enforced { .. }) => {
                     let situation = Situation { mode, containment: held.containment, ..Situation::default() };
-                    self.confine(launch, sandbox, situation).await;
+                    self.confine(hook, launch, sandbox, situation).await;
                     return Ok(Place::Sandbox);
                 }
                 // No command is held either, so the workspace's programs are no less safe than any.
@@ -121,14 +121,30 @@ impl Hooks {
         Ok(Place::Outside)
     }
 
-    async fn confine(&self, launch: &mut Launch, sandbox: coderd_tools::Sandbox, situation: Situation) {
+    async fn confine(
+        &self,
+        hook: &Hook,
+        launch: &mut Launch,
+        mut sandbox: coderd_tools::Sandbox,
+        situation: Situation,
+    ) {
         let policy = self.guard.policy.clone();
         launch.fixed = coderd_tools::withheld(&self.env, &policy, &situation);
-        launch.fixed.extend(sandbox.env);
+        launch.fixed.extend(sandbox.env.clone());
         coderd_tools::configure_git(&sandbox.git, &BTreeMap::new(), &mut launch.fixed);
         let folder = self.visit.folder.clone();
-        let mut profile = sandbox.profile;
+        let logins = sandbox.logins.clone();
+        let command = hook.command.clone();
+        let rules = policy.clone();
         let add_own = move || {
+            let Layout { roots, home, .. } = &rules.layout;
+            for script in Scripts::with_home(&command, &roots[0], &roots[0], home).elsewhere {
+                // A script may load what is beside it, but these folders hold much else.
+                let folder = script.parent().filter(|folder| !folder.ends_with(".claude") && *folder != home);
+                sandbox
+                    .show(&coderd_workspace::resolve(folder.unwrap_or(&script)).unwrap_or_default(), &rules);
+            }
+            let mut profile = sandbox.profile;
             let own = Arc::make_mut(&mut profile);
             own.readable.extend(Entry::at(&folder));
             own.writable.extend(Entry::at(&folder.join(super::process::EXCHANGE)));
@@ -140,8 +156,8 @@ impl Hooks {
             let answer = if ruling.verdict == Verdict::Allow { Ok(()) } else { Err(ruling.reason) };
             Box::pin(std::future::ready(answer)) as coderd_exec::Admission
         };
-        let egress = Egress::new(uuid::Uuid::new_v4().simple().to_string(), &self.env, gate)
-            .on_behalf(sandbox.logins, None);
+        let egress =
+            Egress::new(uuid::Uuid::new_v4().simple().to_string(), &self.env, gate).on_behalf(logins, None);
         let profile = unblock(add_own).await;
         launch.confinement =
             Some(Confinement { profile, egress, expose: None, on_intent: None, only_reads: false });

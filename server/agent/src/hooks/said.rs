@@ -87,6 +87,11 @@ impl Said {
                     hook,
                     &format!("exited with {code} in the sandbox{}", complaint.unwrap_or_default()),
                 );
+                if let Some(warning) = self.warnings.last_mut() {
+                    let subject = format!("unsandboxed({})", hook.command.trim());
+                    let subject = shlex::try_quote(&subject).unwrap_or_default();
+                    warning.hint = Some(format!("To let it out: coder permissions grant {subject}"));
+                }
             }
             (Ok(code), _) => self.warn(hook, &format!("exited with {code}{}", complaint.unwrap_or_default())),
         }

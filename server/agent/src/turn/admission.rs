@@ -153,6 +153,8 @@ pub(super) struct Acted {
     pub(super) recorded: Option<Ended>,
     /// What the hooks after it said.
     pub(super) hooked: Option<Said>,
+    /// What the user must hear of it.
+    pub(super) warnings: Vec<Problem>,
 }
 
 /// The recording of a call that has run.
@@ -178,8 +180,15 @@ impl Admitted {
             None => None,
         };
         let Self { call_id, id, action, .. } = self;
-        let mut acted =
-            Acted { call_id, id, outcome: Outcome::default(), duration_ms: 0, recorded: None, hooked: None };
+        let mut acted = Acted {
+            call_id,
+            id,
+            outcome: Outcome::default(),
+            duration_ms: 0,
+            recorded: None,
+            hooked: None,
+            warnings: Vec::new(),
+        };
         let recording = match recording.transpose() {
             Ok(recording) => recording,
             Err(problem) => {
@@ -218,7 +227,8 @@ impl Admitted {
             let remarks = guard.map(|guard| guard.after_command()).unwrap_or_default();
             (remarks, Ended { recorded: recording.read(goes_on), recording, goes_on })
         };
-        let (remarks, ended) = unblock(read).await;
+        let ((remarks, warnings), ended) = unblock(read).await;
+        acted.warnings = warnings;
         for remark in remarks {
             acted.outcome.remark(&remark);
         }

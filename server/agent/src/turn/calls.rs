@@ -255,7 +255,7 @@ impl Turn {
         check: Option<&Check>,
         mut batch: Batch,
     ) -> Result<(), Problem> {
-        let (session, Acted { call_id, id, mut outcome, duration_ms, recorded, hooked }) =
+        let (session, Acted { call_id, id, mut outcome, duration_ms, recorded, hooked, warnings }) =
             (self.session.clone(), acted);
         if let Some(state) = outcome.shell.take().filter(|_| check.is_none()) {
             self.touched.extend((state.cwd != means.shell.cwd).then(|| state.cwd.clone()));
@@ -272,6 +272,9 @@ impl Turn {
             self.receipts(ran, &mut outcome).await?.into_iter().for_each(|receipt| batch.push(receipt));
         }
         hooked.into_iter().for_each(|said| said.log(&mut batch));
+        for warning in warnings {
+            batch.push(coderd_protocol::event::TurnWarned::new(warning));
+        }
         finish(&mut batch, &call_id, outcome, Some(duration_ms));
         let mut writer = session.writer().await?;
         if let Some(Ended { recording, goes_on: true, .. }) = &recorded {

@@ -48,6 +48,18 @@ impl Restrictions {
         }
         this
     }
+
+    /// The same, with relative paths starting in a folder rather than at the top of the workspace.
+    #[must_use]
+    pub fn within(mut self, folder: &Path) -> Self {
+        for rule in self.deny.iter_mut().chain(&mut self.ask) {
+            let is_relative = rule.pattern.contains('/') && !rule.pattern.starts_with(['/', '~']);
+            if is_relative && matches!(rule.kind, RuleKind::Read | RuleKind::Write) {
+                rule.pattern = path(&format!("/{}", rule.pattern.trim_start_matches("./")), folder);
+            }
+        }
+        self
+    }
 }
 
 /// The permission rules of a file, as they are written.

@@ -6,12 +6,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{Backend, Entry, Profile};
+use super::{Backend, Entry, NOTICE, Profile};
 use crate::os;
 
 /// Where sockets and other sessions' files are. Each is replaced by an empty folder.
 const RUNTIME: &[&str] = &["/run", "/var/tmp"];
-const NOTICE: &str = "# Hidden by the sandbox. Only the user can open this file to commands.\n";
 const MAX_STAND_IN: u64 = 1 << 20;
 
 /// At one path, a later one goes on top.

@@ -43,10 +43,10 @@ impl Sandbox {
 /// The session's sandbox, as it is for one command once its accesses have been allowed. Blocks.
 pub(crate) fn for_command(script: &Script, accesses: &[Access], context: &Context) -> Option<Sandbox> {
     let mut sandbox = context.sandbox.clone()?;
-    if let Some(open) = &sandbox.open_to_git
+    if let Some(repository) = &sandbox.repository
         && script.git_commands().any(|command| GIT_UPDATES.contains(&command))
     {
-        sandbox.profile = Arc::new(open(&sandbox.profile));
+        sandbox.profile = Arc::new(repository.open_to_git(&sandbox.profile));
     }
     for grant in
         context.situation.grants.iter().filter(|it| matches!(it.kind, RuleKind::Read | RuleKind::Credential))

@@ -33,13 +33,16 @@ pub(super) fn changed_code(
     let name = |path: &Path| path.strip_prefix(root).unwrap_or(path).display().to_string();
     let mut named = BTreeSet::new();
     for hook in hooks(script, context) {
-        let text = String::from_utf8_lossy(&coderd_workspace::load(&hook).unwrap_or_default()).into_owned();
-        let scripts = Scripts::of(&text, root, root);
-        let run = scripts.files.iter().chain(&scripts.manifests).filter(is_changed);
-        named.extend(run.map(|path| format!("{} (through {})", name(path), name(&hook))));
+        let scripts = Scripts::of_file(&hook, root);
+        let others: Vec<_> =
+            scripts.files.iter().chain(&scripts.manifests).filter(|path| **path != hook).collect();
+        let changed: Vec<_> = others.iter().copied().filter(is_changed).collect();
+        named.extend(changed.iter().map(|path| format!("{} (through {})", name(path), name(&hook))));
+        // An earlier session may have changed what is not in git's own folder.
+        let is_in_tree = hook.starts_with(root) && !hook.starts_with(root.join(".git"));
         if is_changed(&&hook) {
             named.insert(name(&hook));
-        } else if !scripts.manifests.is_empty() {
+        } else if changed.is_empty() && (is_in_tree || scripts.runs_project || !others.is_empty()) {
             named.insert(format!("the project's code (through {})", name(&hook)));
         }
     }

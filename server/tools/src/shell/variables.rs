@@ -31,10 +31,15 @@ pub fn withheld(
         let access = Access::Secret { name: name.clone() };
         if policy.judge(&situation, "", &[access], None).ruling.verdict != Verdict::Allow {
             let address = registries::without_url_logins(value);
-            withheld.insert(
-                name.clone(),
-                if names_registry(name) && address != *value { Some(address) } else { None },
-            );
+            let stand_in = if names_registry(name) && address != *value {
+                Some(address)
+            } else if name.starts_with("GIT_CONFIG_VALUE_") {
+                // Git stops if one of these is missing.
+                Some(String::new())
+            } else {
+                None
+            };
+            withheld.insert(name.clone(), stand_in);
         }
     }
     withheld
