@@ -39,7 +39,7 @@ struct Opening {
 }
 
 struct Bridge {
-    here: Invocation,
+    invocation: Invocation,
     peer: Arc<Peer>,
     choices: Arc<Choices>,
     /// The mode of new sessions. It is no part of each turn, since the editor may change it.
@@ -48,10 +48,10 @@ struct Bridge {
 }
 
 /// Runs until standard input ends. No turn ends with it.
-pub(crate) async fn serve(here: &Invocation, mut choices: Choices) -> Result<(), Problem> {
-    let (peer, mode) = (Arc::new(Peer::new(here.console)), choices.rights.mode.take());
+pub(crate) async fn serve(invocation: &Invocation, mut choices: Choices) -> Result<(), Problem> {
+    let (peer, mode) = (Arc::new(Peer::new(invocation.console)), choices.rights.mode.take());
     let mut bridge = Bridge {
-        here: here.clone(),
+        invocation: invocation.clone(),
         peer: peer.clone(),
         choices: Arc::new(choices),
         mode,
@@ -108,7 +108,11 @@ impl Bridge {
             }
             "session/set_mode" => {
                 let mode: Mode = params["modeId"].as_str().unwrap_or_default().parse().map_err(usage)?;
-                self.here.client.call(UpdateSession::new(session).mode(mode)).await.map(|_| json!({}))?
+                self.invocation
+                    .client
+                    .call(UpdateSession::new(session).mode(mode))
+                    .await
+                    .map(|_| json!({}))?
             }
             _ => return Err(ProblemKind::MethodNotFound.because(format!("there is no method `{method}`"))),
         }))
@@ -124,25 +128,27 @@ impl Bridge {
     }
 
     async fn open(&mut self, request: Option<Value>, method: &str, opening: Opening) -> Result<(), Problem> {
-        let (mut here, choices) = (self.here.within(Path::new(&opening.cwd)), &self.choices);
-        servers::put_in(&mut here.env, opening.mcp_servers);
-        let own = choices.add_dir.iter().map(|it| here.absolute(it)).collect::<Result<Vec<_>, _>>()?;
-        let (client, folders) = (here.daemon().await?, [own, opening.additional_directories].concat());
+        let (mut invocation, choices) = (self.invocation.within(Path::new(&opening.cwd)), &self.choices);
+        servers::put_in(&mut invocation.env, opening.mcp_servers);
+        let own = choices.add_dir.iter().map(|it| invocation.absolute(it)).collect::<Result<Vec<_>, _>>()?;
+        let (client, folders) = (invocation.daemon().await?, [own, opening.additional_directories].concat());
         let summary = match opening.session_id.filter(|_| method != "session/new") {
             Some(id) if folders.is_empty() => client.call(GetSession::new(id)).await?,
             Some(id) => client.call(UpdateSession::new(id).add_dirs(folders)).await?,
             None if method != "session/new" => return Err(usage("invalid params: `sessionId` is missing")),
             None => {
-                let create =
-                    CreateSession::new(opening.cwd).env(here.env.clone()).add_dirs(folders).mode(self.mode);
+                let create = CreateSession::new(opening.cwd)
+                    .env(invocation.env.clone())
+                    .add_dirs(folders)
+                    .mode(self.mode);
                 client.call(create.worktree(choices.worktree).trust(choices.trust)).await?
             }
         };
         let ((sender, orders), id) = (mpsc::channel(64), summary.session_id.clone());
         let session =
-            Session::open(here, self.peer.clone(), choices.clone(), &summary, method == "session/load")
+            Session::open(invocation, self.peer.clone(), choices.clone(), &summary, method == "session/load")
                 .await?;
-        let describe = |mode: &Mode| json!({"id": mode, "name": crate::words::sentence(mode.as_str()).trim_end_matches('.'), "description": crate::words::mode(*mode)});
+        let describe = |mode: &Mode| json!({"id": mode, "name": crate::format::sentence(mode.as_str()).trim_end_matches('.'), "description": crate::format::mode(*mode)});
         let mut result = json!({"modes": {"currentModeId": summary.mode, "availableModes": Mode::ALL.iter().map(describe).collect::<Value>()}});
         if method == "session/new" {
             result["sessionId"] = json!(id);
@@ -156,14 +162,14 @@ impl Bridge {
     async fn list(&self, params: Value) -> Result<Value, Problem> {
         let text = |key: &str| params[key].as_str().map(str::to_owned);
         let page = self
-            .here
+            .invocation
             .daemon()
             .await?
             .call(ListSessions::new().top_level(true).workspace(text("cwd")).cursor(text("cursor")))
             .await?;
         let info = |it: &SessionSummary| {
             let at = jiff::Timestamp::from_millisecond(it.updated_at as i64).unwrap_or_default().to_string();
-            json!({"sessionId": it.session_id, "cwd": it.cwd, "title": crate::words::title(it), "updatedAt": at})
+            json!({"sessionId": it.session_id, "cwd": it.cwd, "title": crate::format::title(it), "updatedAt": at})
         };
         Ok(
             json!({"sessions": page.sessions.iter().map(info).collect::<Value>(), "nextCursor": page.next_cursor}),

@@ -104,9 +104,17 @@ pub(crate) async fn record(mut recorder: Child, stop: impl Future) -> Result<Vec
     Ok([b"RIFF", &number(36 + size)[..], b"WAVEfmt ", &format, b"data", &number(size), &samples].concat())
 }
 
-pub(crate) async fn transcribe(here: &Invocation, setting: Setting, audio: &[u8]) -> Result<String, Problem> {
-    let heard =
-        here.daemon().await?.apart().call(Transcribe::new(setting, BASE64_STANDARD.encode(audio))).await?;
+pub(crate) async fn transcribe(
+    invocation: &Invocation,
+    setting: Setting,
+    audio: &[u8],
+) -> Result<String, Problem> {
+    let heard = invocation
+        .daemon()
+        .await?
+        .apart()
+        .call(Transcribe::new(setting, BASE64_STANDARD.encode(audio)))
+        .await?;
     let silence = || {
         crate::exit::usage("no words were heard")
             .advise("Check the recording, and voice.language in the settings.")
@@ -116,12 +124,12 @@ pub(crate) async fn transcribe(here: &Invocation, setting: Setting, audio: &[u8]
 
 /// Each piece is made while the one before it plays. Dropping the future stops the sound.
 pub(crate) async fn speak(
-    here: &Invocation,
+    invocation: &Invocation,
     setting: Setting,
     markdown: &str,
     player: Option<&str>,
 ) -> Result<(), Problem> {
-    let (client, mut playing) = (here.client.apart(), None);
+    let (client, mut playing) = (invocation.client.apart(), None);
     for piece in pieces(&prose(markdown)) {
         let audio = BASE64_STANDARD
             .decode(client.call(Speak::new(setting.clone(), piece)).await?.audio)
@@ -135,7 +143,7 @@ pub(crate) async fn speak(
         if let Some((child, _file)) = playing.take() {
             PLAYER.end(child).await?;
         }
-        playing = Some((PLAYER.start(player, &[file.path()], &here.own_env)?, file));
+        playing = Some((PLAYER.start(player, &[file.path()], &invocation.own_env)?, file));
     }
     let Some((child, _file)) = playing else { return Ok(()) };
     PLAYER.end(child).await

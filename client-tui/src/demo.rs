@@ -6,7 +6,7 @@ use coderd_protocol::{Problem, ProblemKind};
 use crate::console::Tone;
 use crate::headless::choices::Model;
 use crate::invocation::Invocation;
-use crate::tui::{Manner, Start};
+use crate::tui::{Start, UiArgs};
 
 pub(crate) const MODEL: &str = "scripted-demo";
 pub(crate) const LABEL: &str =
@@ -14,8 +14,8 @@ pub(crate) const LABEL: &str =
 const FILES: [(&str, &str); 2] =
     [("slug.sh", include_str!("../demo/slug.sh")), ("test.sh", include_str!("../demo/test.sh"))];
 
-pub(crate) async fn run(here: &Invocation, mut manner: Manner) -> Result<(), Problem> {
-    manner.is_plain(here)?;
+pub(crate) async fn run(invocation: &Invocation, mut ui_args: UiArgs) -> Result<(), Problem> {
+    ui_args.is_plain(invocation)?;
     let make = || {
         let folder = tempfile::Builder::new().prefix("coder-demo-").tempdir()?.keep();
         FILES.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text)).map(|()| folder)
@@ -23,11 +23,15 @@ pub(crate) async fn run(here: &Invocation, mut manner: Manner) -> Result<(), Pro
     let folder = make().map_err(|error: std::io::Error| {
         ProblemKind::Storage.because(format!("can't create the sample project: {error}"))
     })?;
-    manner.choices.model = Model::named("demo", MODEL);
-    manner.choices.rights.mode.get_or_insert(Mode::Ask);
-    manner
-        .open(&here.within(&folder), Start::New, Some("The tests fail. Find out why, and fix it.".to_owned()))
+    ui_args.choices.model = Model::named("demo", MODEL);
+    ui_args.choices.rights.mode.get_or_insert(Mode::Ask);
+    ui_args
+        .open(
+            &invocation.within(&folder),
+            Start::New,
+            Some("The tests fail. Find out why, and fix it.".to_owned()),
+        )
         .await?;
-    here.console.tell(Tone::Plain, &format!("The sample project is in {}.", folder.display()));
+    invocation.console.tell(Tone::Plain, &format!("The sample project is in {}.", folder.display()));
     Ok(())
 }

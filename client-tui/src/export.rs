@@ -11,8 +11,8 @@ use coderd_protocol::event::Role;
 use coderd_protocol::{Entry, Problem, SessionId, ToolEntry, View, text};
 
 use crate::console::{inert, json_line};
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub(crate) enum Format {
@@ -26,18 +26,22 @@ pub(crate) enum Format {
     Html,
 }
 
-pub(crate) async fn render(here: &Invocation, id: &SessionId, format: Format) -> Result<String, Problem> {
+pub(crate) async fn render(
+    invocation: &Invocation,
+    id: &SessionId,
+    format: Format,
+) -> Result<String, Problem> {
     Ok(match format {
-        Format::Md => markdown::render(&Document::of(&here.view(id).await?)),
-        Format::Html => html::render(&Document::of(&here.view(id).await?)),
-        Format::Json => json_line(&archive(here, id).await?),
+        Format::Md => markdown::render(&Document::of(&invocation.view(id).await?)),
+        Format::Html => html::render(&Document::of(&invocation.view(id).await?)),
+        Format::Json => json_line(&archive(invocation, id).await?),
     })
 }
 
-async fn archive(here: &Invocation, id: &SessionId) -> Result<Archive, Problem> {
-    let (events, mut blobs) = (here.log(id).await?, BTreeMap::new());
+async fn archive(invocation: &Invocation, id: &SessionId) -> Result<Archive, Problem> {
+    let (events, mut blobs) = (invocation.log(id).await?, BTreeMap::new());
     for blob in events.iter().flat_map(Archive::blobs_of) {
-        blobs.insert(blob.clone(), here.client.call(GetBlob::new(id, blob)).await?.text);
+        blobs.insert(blob.clone(), invocation.client.call(GetBlob::new(id, blob)).await?.text);
     }
     Ok(Archive::new(Archive::FORMAT, Archive::VERSION, events).blobs(blobs))
 }
@@ -62,7 +66,7 @@ impl Document {
         facts.extend(session.model.as_ref().and_then(|model| model.name.clone()));
         facts.extend([
             format!("{} mode", session.mode),
-            words::time(session.created_at),
+            format::time(session.created_at),
             session.status.to_string(),
         ]);
         facts.extend(session.tags.iter().map(|tag| format!("#{tag}")));
@@ -74,9 +78,9 @@ impl Document {
             Entry::Tool(tool) => Some(call(tool)),
             Entry::TurnEnded(id, ended) => {
                 let cause =
-                    ended.error.as_ref().map(|it| it.message.as_str()).or(words::shortfall(ended.reason));
+                    ended.error.as_ref().map(|it| it.message.as_str()).or(format::shortfall(ended.reason));
                 let cause = cause.map(|cause| format!(" · {cause}")).unwrap_or_default();
-                Some(Block::Ending(line(&format!("Turn {id}: {}{cause}", words::ending(ended)))))
+                Some(Block::Ending(line(&format!("Turn {id}: {}{cause}", format::ending(ended)))))
             }
             _ => None,
         };

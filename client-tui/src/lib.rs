@@ -12,12 +12,12 @@ mod demo;
 mod env_file;
 mod exit;
 mod export;
+mod format;
 mod headless;
 mod invocation;
 mod keyboard;
 mod ssh;
 mod tui;
-mod words;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -33,7 +33,7 @@ use self::headless::{
     mcp, memory, models, permissions, race, rpc, run, sessions, skills, tools, trust, turns, web,
 };
 use self::invocation::Invocation;
-use self::tui::{Manner, Start};
+use self::tui::{Start, UiArgs};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -68,11 +68,11 @@ struct Ui {
     #[arg(short, long, conflicts_with_all = ["continues", "prompt"])]
     resume: bool,
     #[command(flatten)]
-    manner: Manner,
+    ui_args: UiArgs,
 }
 
 impl Ui {
-    async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+    async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
         // A slip of the finger should not become a request to a model.
         let (flags, word) = (Flags::command(), self.prompt.as_deref().unwrap_or_default());
         let is_near = |name: &&str| word.len() > 3 && strsim::damerau_levenshtein(name, word) <= 1;
@@ -85,7 +85,7 @@ impl Ui {
             (_, true) => Start::Picker,
             _ => Start::New,
         };
-        self.manner.open(here, start, self.prompt).await
+        self.ui_args.open(invocation, start, self.prompt).await
     }
 }
 
@@ -96,14 +96,14 @@ enum Command {
         /// The session [default: this workspace's latest]
         id: Option<String>,
         #[command(flatten)]
-        manner: Box<Manner>,
+        ui_args: Box<UiArgs>,
     },
     /// Choose a provider, a model and a mode, and store a key
     Setup,
     /// Check that everything is in place for a turn, and say how to fix what is not
     Doctor(doctor::Doctor),
     /// Look around without a key: a sample project, and a scripted model
-    Demo(Box<Manner>),
+    Demo(Box<UiArgs>),
     /// Run one turn: the reply on stdout, progress on stderr
     Run(Box<run::Run>),
     /// Wait until a session has no open turn, and print its last reply
@@ -228,16 +228,16 @@ fn execute(flags: Flags, mut env: Env, console: Console) -> Result<Exit, Problem
             usage("that works on one machine alone, and not with --host").advise("Log in there, and run it.")
         );
     }
-    let here = Invocation::new(env, flags.cwd, console, is_private)?;
+    let invocation = Invocation::new(env, flags.cwd, console, is_private)?;
     // This thread may block on its output. The worker goes on hearing signals and the daemon meanwhile.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let runtime = runtime.map_err(|error| ProblemKind::Internal.because(format!("can't start: {error}")))?;
     let result = runtime.block_on(async {
-        let here = match &flags.host {
-            Some(host) => here.on_host(host, &given).await?,
-            None => here,
+        let invocation = match &flags.host {
+            Some(host) => invocation.on_host(host, &given).await?,
+            None => invocation,
         };
-        if let Some(mut outages) = here
+        if let Some(mut outages) = invocation
             .client
             .connector()
             .outages()
@@ -245,15 +245,16 @@ fn execute(flags: Flags, mut env: Env, console: Console) -> Result<Exit, Problem
         {
             tokio::spawn(async move {
                 while outages.changed().await.is_ok() {
-                    console.tell(console::Tone::Urgent, &words::outage(outages.borrow_and_update().as_ref()));
+                    console
+                        .tell(console::Tone::Urgent, &format::outage(outages.borrow_and_update().as_ref()));
                 }
             });
         }
         let result = match flags.command {
-            Some(command) => command.execute(&here).await,
-            None => flags.ui.execute(&here).await,
+            Some(command) => command.execute(&invocation).await,
+            None => flags.ui.execute(&invocation).await,
         };
-        here.client.connector().end_private().await;
+        invocation.client.connector().end_private().await;
         result
     });
     runtime.shutdown_background();
@@ -280,54 +281,54 @@ impl Command {
         matches!(self, Self::Attach { .. } | Self::Setup)
     }
 
-    async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+    async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
         let done = match self {
-            Self::Run(command) => return command.execute(here).await,
-            Self::Wait(command) => return command.execute(here).await,
-            Self::Undo(command) => return command.execute(here).await,
-            Self::Redo(command) => return command.execute(here).await,
-            Self::Rewind(command) => return command.execute(here).await,
-            Self::Verify(command) => return command.execute(here).await,
-            Self::Attach { id, manner } => return manner.open(here, Start::Session(id), None).await,
-            Self::Setup => return tui::set_up(here).await,
-            Self::Doctor(command) => return command.execute(here).await,
-            Self::Eval(command) => return command.execute(here).await,
-            Self::Mcp(command) => return command.execute(here).await,
-            Self::Land(command) => return command.execute(here).await,
-            Self::Race(command) => return command.execute(here).await,
-            Self::Search(command) => command.execute(here).await,
-            Self::Tools(command) => command.execute(here).await,
-            Self::Tasks(command) => command.execute(here).await,
-            Self::Index(command) => command.execute(here).await,
-            Self::Voice(command) => command.execute(here).await,
-            Self::Memory(command) => command.execute(here).await,
-            Self::Agents(command) => command.execute(here).await,
-            Self::Skills(command) => command.execute(here).await,
-            Self::Import(command) => command.execute(here).await,
-            Self::Models(command) => command.execute(here).await,
-            Self::Cost(command) => command.execute(here).await,
-            Self::Config(command) => command.execute(here).await,
-            Self::Auth(command) => command.execute(here).await,
-            Self::Demo(manner) => demo::run(here, *manner).await,
-            Self::Diff(command) => command.execute(here).await,
-            Self::Trust(command) => return command.execute(here).await,
-            Self::Status(command) => command.execute(here).await,
-            Self::Permissions(command) => command.execute(here).await,
-            Self::Audit(command) => command.execute(here).await,
-            Self::Interrupt(command) => command.execute(here).await,
-            Self::Queue(command) => command.execute(here).await,
-            Self::Withdraw(command) => command.execute(here).await,
-            Self::Approvals(command) => command.execute(here).await,
-            Self::Approve(command) => command.execute(here).await,
-            Self::Deny(command) => command.execute(here).await,
-            Self::Answer(command) => command.execute(here).await,
-            Self::Sessions(command) => command.execute(here).await,
-            Self::Daemon(command) => command.execute(here).await,
-            Self::Rpc { greet } => rpc::bridge(here, greet).await,
-            Self::Acp(choices) => acp::serve(here, *choices).await,
-            Self::Web(command) => command.execute(here).await,
-            Self::Completions(command) => command.execute(here),
-            Self::Man(command) => command.execute(here),
+            Self::Run(command) => return command.execute(invocation).await,
+            Self::Wait(command) => return command.execute(invocation).await,
+            Self::Undo(command) => return command.execute(invocation).await,
+            Self::Redo(command) => return command.execute(invocation).await,
+            Self::Rewind(command) => return command.execute(invocation).await,
+            Self::Verify(command) => return command.execute(invocation).await,
+            Self::Attach { id, ui_args } => return ui_args.open(invocation, Start::Session(id), None).await,
+            Self::Setup => return tui::set_up(invocation).await,
+            Self::Doctor(command) => return command.execute(invocation).await,
+            Self::Eval(command) => return command.execute(invocation).await,
+            Self::Mcp(command) => return command.execute(invocation).await,
+            Self::Land(command) => return command.execute(invocation).await,
+            Self::Race(command) => return command.execute(invocation).await,
+            Self::Search(command) => command.execute(invocation).await,
+            Self::Tools(command) => command.execute(invocation).await,
+            Self::Tasks(command) => command.execute(invocation).await,
+            Self::Index(command) => command.execute(invocation).await,
+            Self::Voice(command) => command.execute(invocation).await,
+            Self::Memory(command) => command.execute(invocation).await,
+            Self::Agents(command) => command.execute(invocation).await,
+            Self::Skills(command) => command.execute(invocation).await,
+            Self::Import(command) => command.execute(invocation).await,
+            Self::Models(command) => command.execute(invocation).await,
+            Self::Cost(command) => command.execute(invocation).await,
+            Self::Config(command) => command.execute(invocation).await,
+            Self::Auth(command) => command.execute(invocation).await,
+            Self::Demo(ui_args) => demo::run(invocation, *ui_args).await,
+            Self::Diff(command) => command.execute(invocation).await,
+            Self::Trust(command) => return command.execute(invocation).await,
+            Self::Status(command) => command.execute(invocation).await,
+            Self::Permissions(command) => command.execute(invocation).await,
+            Self::Audit(command) => command.execute(invocation).await,
+            Self::Interrupt(command) => command.execute(invocation).await,
+            Self::Queue(command) => command.execute(invocation).await,
+            Self::Withdraw(command) => command.execute(invocation).await,
+            Self::Approvals(command) => command.execute(invocation).await,
+            Self::Approve(command) => command.execute(invocation).await,
+            Self::Deny(command) => command.execute(invocation).await,
+            Self::Answer(command) => command.execute(invocation).await,
+            Self::Sessions(command) => command.execute(invocation).await,
+            Self::Daemon(command) => command.execute(invocation).await,
+            Self::Rpc { greet } => rpc::bridge(invocation, greet).await,
+            Self::Acp(choices) => acp::serve(invocation, *choices).await,
+            Self::Web(command) => command.execute(invocation).await,
+            Self::Completions(command) => command.execute(invocation),
+            Self::Man(command) => command.execute(invocation),
         };
         done.map(|()| Exit::Done)
     }

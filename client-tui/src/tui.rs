@@ -49,7 +49,7 @@ use crate::invocation::Invocation;
 
 /// How the UI is shown, and how its turns are run.
 #[derive(Args, Default, PartialEq)]
-pub(crate) struct Manner {
+pub(crate) struct UiArgs {
     /// A line at a time, for dumb terminals and screen readers
     #[arg(long)]
     plain: bool,
@@ -65,11 +65,11 @@ pub(crate) enum Start {
     Picker,
 }
 
-impl Manner {
+impl UiArgs {
     /// Whether the UI is a line at a time. It fails if there is no way to show it.
-    pub(crate) fn is_plain(&self, here: &Invocation) -> Result<bool, Problem> {
-        let is_plain = self.plain || here.own_env.get("TERM") == Some("dumb");
-        if self.plain || (std::io::stdin().is_terminal() && here.console.is_live) {
+    pub(crate) fn is_plain(&self, invocation: &Invocation) -> Result<bool, Problem> {
+        let is_plain = self.plain || invocation.own_env.get("TERM") == Some("dumb");
+        if self.plain || (std::io::stdin().is_terminal() && invocation.console.is_live) {
             return Ok(is_plain);
         }
         Err(usage("the terminal UI needs a terminal")
@@ -78,31 +78,32 @@ impl Manner {
 
     pub(crate) async fn open(
         self,
-        here: &Invocation,
+        invocation: &Invocation,
         start: Start,
         prompt: Option<String>,
     ) -> Result<Exit, Problem> {
-        let is_plain = self.is_plain(here)?;
-        let mut app = App::new(here.clone(), self.choices)?;
+        let is_plain = self.is_plain(invocation)?;
+        let mut app = App::new(invocation.clone(), self.choices)?;
         app.is_plain = is_plain;
         if let Start::Session(id) = &start {
-            let (session, rights) = (here.session(id.as_deref()).await?, &app.choices.rights);
+            let (session, rights) = (invocation.session(id.as_deref()).await?, &app.choices.rights);
             let update = UpdateSession::new(&session.session_id)
                 .add_dirs(app.add_dirs.clone())
                 .mode(rights.mode)
                 .permissions(rights.permissions());
             if update != UpdateSession::new(&session.session_id) {
-                here.client.call(update).await?;
+                invocation.client.call(update).await?;
             }
             if app.choices.worktree {
                 return Err(crate::exit::usage("only a new session can get a worktree"));
             }
             app.switch(Some(session.session_id));
-            app.talk.agent = app.choices.agent.clone();
-            (app.talk.model, app.talk.view.state.summary.cwd) = (app.choices.model.choice(), session.cwd);
+            app.conversation.agent = app.choices.agent.clone();
+            (app.conversation.model, app.conversation.view.state.summary.cwd) =
+                (app.choices.model.choice(), session.cwd);
         } else {
             app.attempt(
-                async |here| here.greet().await,
+                async |invocation| invocation.greet().await,
                 |app, note| note.into_iter().flatten().for_each(|note| app.say(note)),
             );
             app.switch(None);
@@ -119,7 +120,7 @@ impl Manner {
             }
             _ => {}
         }
-        let mut link = link::Link::new(here);
+        let mut link = link::Link::new(invocation);
         let shown = if is_plain {
             plain::run(&mut app, &mut link).await
         } else {
@@ -128,20 +129,20 @@ impl Manner {
         link.finish(&mut app).await;
         Some(app.farewell())
             .filter(|text| !text.is_empty())
-            .inspect(|text| here.console.tell(Tone::Plain, text));
+            .inspect(|text| invocation.console.tell(Tone::Plain, text));
         shown.map(|()| if std::io::stdin().is_terminal() { Exit::Done } else { app.outcome }).map_err(failed)
     }
 }
 
 /// `coder setup`: the dialogs of `/setup`, a line at a time.
-pub(crate) async fn set_up(here: &Invocation) -> Result<Exit, Problem> {
-    here.daemon().await?;
-    let mut app = App::new(here.clone(), Choices::default())?;
+pub(crate) async fn set_up(invocation: &Invocation) -> Result<Exit, Problem> {
+    invocation.daemon().await?;
+    let mut app = App::new(invocation.clone(), Choices::default())?;
     (app.is_plain, app.only_sets_up, app.outcome) = (true, true, Exit::Incomplete);
     setup::begin(&mut app, "");
-    plain::run(&mut app, &mut link::Link::new(here)).await.map_err(failed)?;
+    plain::run(&mut app, &mut link::Link::new(invocation)).await.map_err(failed)?;
     if app.outcome != Exit::Done {
-        here.console.tell(Tone::Plain, "Set-up was not finished.");
+        invocation.console.tell(Tone::Plain, "Set-up was not finished.");
     }
     Ok(app.outcome)
 }

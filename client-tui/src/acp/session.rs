@@ -31,7 +31,7 @@ pub(super) enum Order {
 }
 
 pub(super) struct Session {
-    here: Invocation,
+    invocation: Invocation,
     /// The editor's own turn, once a question has ended its prompt.
     asking: Option<TurnId>,
     peer: Arc<Peer>,
@@ -50,23 +50,23 @@ pub(super) struct Session {
 impl Session {
     /// Reads the log, and with `replays` shows it to the editor.
     pub(super) async fn open(
-        here: Invocation,
+        invocation: Invocation,
         peer: Arc<Peer>,
         choices: Arc<Choices>,
         summary: &SessionSummary,
         replays: bool,
     ) -> Result<Self, Problem> {
         let id = summary.session_id.clone();
-        let mut frames = here.client.attach(Attach::new(&id).env(here.env.clone())).await?;
+        let mut frames = invocation.client.attach(Attach::new(&id).env(invocation.env.clone())).await?;
         let asked = Asked {
-            client: here.client.clone(),
+            client: invocation.client.clone(),
             peer: peer.clone(),
             session: id.clone(),
             open: Default::default(),
         };
         let (inbox, translator, prompts) = Default::default();
         let mut this = Self {
-            here,
+            invocation,
             peer,
             choices,
             state: SessionState::new(id),
@@ -113,7 +113,7 @@ impl Session {
     pub(super) async fn run(mut self, mut orders: mpsc::Receiver<Order>) {
         self.offer_commands().await;
         if self.state.running.is_some() {
-            self.inbox.0 = self.here.client.watch().await.ok();
+            self.inbox.0 = self.invocation.client.watch().await.ok();
         }
         loop {
             self.asked.follow(self.state.approvals.iter().chain(&self.inbox.1));
@@ -136,8 +136,9 @@ impl Session {
     }
 
     async fn offer_commands(&self) {
-        let Ok(setting) = self.here.setting() else { return };
-        let Ok(list) = self.here.client.call(ListCommands::new(setting.trust(self.choices.trust))).await
+        let Ok(setting) = self.invocation.setting() else { return };
+        let Ok(list) =
+            self.invocation.client.call(ListCommands::new(setting.trust(self.choices.trust))).await
         else {
             return;
         };
@@ -164,7 +165,7 @@ impl Session {
         let Frame::Event(event) = frame else { return };
         match event.data {
             EventData::TaskStarted(_) if self.inbox.0.is_none() => {
-                self.inbox.0 = self.here.client.watch().await.ok()
+                self.inbox.0 = self.invocation.client.watch().await.ok()
             }
             // An editor takes no text while a prompt is open. Its next one is the answer.
             EventData::QuestionAsked(_) => {
@@ -191,7 +192,7 @@ impl Session {
             Err(_) => return self.inbox = Default::default(),
         };
         if let Ok(under) =
-            self.here.client.call(ListSessions::new().under(self.id().clone()).limit(1000)).await
+            self.invocation.client.call(ListSessions::new().under(self.id().clone()).limit(1000)).await
         {
             approvals.retain(|it| under.sessions.iter().any(|agent| agent.session_id == it.session_id));
             self.inbox.1 = approvals;
@@ -199,11 +200,12 @@ impl Session {
     }
 
     async fn prompt(&mut self, mut input: Vec<Input>) -> Result<TurnId, Problem> {
-        let (here, client, typed) = (&self.here, &self.here.client, Input::join(&input[..1]));
+        let (invocation, client, typed) =
+            (&self.invocation, &self.invocation.client, Input::join(&input[..1]));
         if self.frames.is_none() {
             self.frames = Some(
                 client
-                    .attach(Attach::new(self.id()).after(self.state.summary.head).env(here.env.clone()))
+                    .attach(Attach::new(self.id()).after(self.state.summary.head).env(invocation.env.clone()))
                     .await?,
             );
         }
@@ -217,15 +219,18 @@ impl Session {
                 .await
                 .map(|_| turn.turn_id.clone());
         } else if typed.starts_with('/') {
-            match client.call(ExpandCommand::new(here.setting()?.trust(self.choices.trust), typed)).await {
+            match client
+                .call(ExpandCommand::new(invocation.setting()?.trust(self.choices.trust), typed))
+                .await
+            {
                 Err(problem) if problem.kind == ProblemKind::NotFound => {}
                 expansion => drop(input.splice(..1, expansion?.input)),
             }
         }
         for path in self.choices.attach.iter().filter(|_| self.state.summary.turns == 0) {
-            input.push(crate::attachments::read(here.own_file(path)?.as_ref())?);
+            input.push(crate::attachments::read(invocation.own_file(path)?.as_ref())?);
         }
-        let submit = SubmitTurn::new(self.id(), input).when_busy(WhenBusy::Queue).env(here.env.clone());
+        let submit = SubmitTurn::new(self.id(), input).when_busy(WhenBusy::Queue).env(invocation.env.clone());
         let submitted = client.call(self.choices.apply(submit)).await?;
         self.translator.own.push(submitted.input_id);
         Ok(submitted.turn_id)
@@ -240,7 +245,7 @@ impl Session {
             .map(|it| &it.turn_id)
             .filter(|it| (any && self.prompts.is_empty()) || self.asking.as_ref() == Some(it));
         for turn in self.prompts.iter().rev().map(|it| &it.0).chain(running).cloned().collect::<Vec<_>>() {
-            let _ = self.here.client.call(InterruptTurn::new(self.id()).turn_id(turn)).await;
+            let _ = self.invocation.client.call(InterruptTurn::new(self.id()).turn_id(turn)).await;
         }
     }
 }

@@ -8,7 +8,7 @@ use coderd_protocol::event::{
 use coderd_protocol::{CallId, Delta, DeltaKind, Event, EventData, Frame, InputId, SessionState, text};
 use serde_json::{Value, json};
 
-use crate::words;
+use crate::format;
 
 /// Each update of a running command repeats all of its output that is shown.
 const OUTPUT_BYTES: usize = 8 << 10;
@@ -142,9 +142,9 @@ fn plan(todos: &[Todo]) -> Value {
 }
 
 fn verdict(ended: &TurnEnded) -> Option<Value> {
-    let mut lines = Vec::from_iter(words::shortfall(ended.reason).map(words::sentence));
-    lines.extend((ended.verification != Verification::NotNeeded).then(|| words::ending(ended)));
-    lines.extend(ended.summary.receipts.iter().map(words::receipt));
+    let mut lines = Vec::from_iter(format::shortfall(ended.reason).map(format::sentence));
+    lines.extend((ended.verification != Verification::NotNeeded).then(|| format::ending(ended)));
+    lines.extend(ended.summary.receipts.iter().map(format::receipt));
     (!lines.is_empty()).then(|| aside(&lines.join("\n\n")))
 }
 
@@ -274,7 +274,7 @@ impl Translator {
                 it.names.join(", ")
             ))],
             EventData::TurnEnded(ended) => verdict(ended).into_iter().collect(),
-            data => words::warning(data).map(|it| aside(&it)).into_iter().collect(),
+            data => format::warning(data).map(|it| aside(&it)).into_iter().collect(),
         }
     }
 }

@@ -10,8 +10,8 @@ use coderd_protocol::{Problem, ProblemKind, text};
 use super::choices::one_of;
 use crate::console::Tone;
 use crate::exit::usage;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -79,9 +79,9 @@ pub(crate) struct Add {
 }
 
 impl Add {
-    fn text(&self, here: &Invocation) -> Result<String, Problem> {
+    fn text(&self, invocation: &Invocation) -> Result<String, Problem> {
         if let Some(file) = &self.file {
-            let bytes = std::fs::read(here.own_file(file)?)
+            let bytes = std::fs::read(invocation.own_file(file)?)
                 .map_err(|error| usage(format!("can't read {}: {error}", file.display())))?;
             return Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned());
         }
@@ -101,9 +101,9 @@ impl Add {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (client, console) = (here.daemon().await?, here.console);
-        let list = client.call(ListAgents::new(here.setting()?)).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (client, console) = (invocation.daemon().await?, invocation.console);
+        let list = client.call(ListAgents::new(invocation.setting()?)).await?;
         let known = |name: &str| {
             let missing = ProblemKind::NotFound
                 .because(format!("there is no agent `{name}`"))
@@ -111,7 +111,7 @@ impl Command {
             list.agents.iter().find(|it| it.name == name).ok_or(missing)
         };
         let set = |name: &str, in_project: bool| {
-            Ok::<_, Problem>(SetAgent::new(name).project(in_project.then(|| here.cwd()).transpose()?))
+            Ok::<_, Problem>(SetAgent::new(name).project(in_project.then(|| invocation.cwd()).transpose()?))
         };
         let done = match self {
             Self::List { json: true } => return console.json(&list),
@@ -126,7 +126,7 @@ impl Command {
                     };
                     [
                         it.name.clone(),
-                        words::owner(it.origin).to_owned(),
+                        format::owner(it.origin).to_owned(),
                         state.to_owned(),
                         text::one_line(&it.description, 80),
                     ]
@@ -139,7 +139,7 @@ impl Command {
             }
             Self::Add(add) => format!(
                 "Wrote {}.",
-                client.call(set(&add.name, add.project)?.text(add.text(here)?)).await?.path
+                client.call(set(&add.name, add.project)?.text(add.text(invocation)?)).await?.path
             ),
             Self::Remove { name, .. } | Self::Disable { name }
                 if known(&name).is_ok_and(|it| it.is_default) =>

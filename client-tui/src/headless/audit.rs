@@ -5,8 +5,8 @@ use coderd_protocol::event::{Access, Answerer, Decision, Ruling, Verdict};
 use coderd_protocol::{ApprovalId, CallId, Event, EventData, Problem, text};
 use serde::Serialize;
 
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Args)]
 pub(crate) struct Audit {
@@ -35,19 +35,19 @@ struct Row {
 }
 
 impl Audit {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let id = here.session(self.id.as_deref()).await?.session_id;
-        let rows = fold(&here.log(&id).await?);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let id = invocation.session(self.id.as_deref()).await?.session_id;
+        let rows = fold(&invocation.log(&id).await?);
         if self.json {
-            return rows.iter().try_for_each(|row| here.console.json(row));
+            return rows.iter().try_for_each(|row| invocation.console.json(row));
         }
         let cells = |row: &Row| {
             let why =
                 if row.decision == Verdict::Allow { String::new() } else { format!("  ({})", row.reason) };
             let what = text::one_line(&format!("{}{why}", text::one_line(&row.access.to_string(), 160)), 400);
-            [words::time(row.at), row.decision.to_string(), row.by.clone(), row.outcome.clone(), what]
+            [format::time(row.at), row.decision.to_string(), row.by.clone(), row.outcome.clone(), what]
         };
-        here.console.table(
+        invocation.console.table(
             ["TIME", "DECISION", "BY", "OUTCOME", "ACCESS"],
             &rows.iter().map(cells).collect::<Vec<_>>(),
         )

@@ -31,25 +31,25 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
         let (request, done) = match self {
             Self::Remove { provider } => {
                 (SetKey::new(&provider), format!("No key is stored for {provider} now."))
             }
             Self::Set { provider, base_url } => (
-                SetKey::new(&provider).base_url(base_url).key(read_key(here)?),
+                SetKey::new(&provider).base_url(base_url).key(read_key(invocation)?),
                 format!("Stored the key for {provider}."),
             ),
         };
-        here.once(request).await.map(|_| here.console.tell(Tone::Plain, &done))
+        invocation.once(request).await.map(|_| invocation.console.tell(Tone::Plain, &done))
     }
 }
 
-fn read_key(here: &Invocation) -> Result<String, Problem> {
+fn read_key(invocation: &Invocation) -> Result<String, Problem> {
     let (mut input, mut bytes, unechoed) =
         (std::io::stdin().lock().take(MAX_KEY_BYTES), Vec::new(), Unechoed::begin());
     let read = if std::io::stdin().is_terminal() {
-        here.console.tell(
+        invocation.console.tell(
             Tone::Plain,
             if unechoed.is_some() {
                 "Paste the key, and press Enter. It is not shown."

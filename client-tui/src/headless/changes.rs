@@ -11,8 +11,8 @@ use super::choices::one_of;
 use super::report::{Output, Reporter};
 use crate::console::Tone;
 use crate::exit::Exit;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 /// Some of a session's changes.
 #[derive(Args)]
@@ -31,18 +31,18 @@ struct Which {
 }
 
 impl Which {
-    async fn resolve(self, here: &Invocation) -> Result<(SessionSummary, Selection), Problem> {
+    async fn resolve(self, invocation: &Invocation) -> Result<(SessionSummary, Selection), Problem> {
         let selection =
             Selection::new().turn_id(self.turn.map(TurnId::from)).call_id(self.call.map(CallId::from));
         Ok((
-            here.session(self.id.as_deref()).await?,
-            selection.path(self.file.map(|file| here.absolute(&file)).transpose()?),
+            invocation.session(self.id.as_deref()).await?,
+            selection.path(self.file.map(|file| invocation.absolute(&file)).transpose()?),
         ))
     }
 }
 
 #[derive(Args)]
-struct Manner {
+struct UiArgs {
     /// Only say what would happen
     #[arg(long)]
     dry_run: bool,
@@ -61,14 +61,14 @@ pub(crate) struct Diff {
 }
 
 impl Diff {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (session, selection) = self.which.resolve(here).await?;
-        let diff = here.client.call(api::GetDiff::new(session.session_id, selection)).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (session, selection) = self.which.resolve(invocation).await?;
+        let diff = invocation.client.call(api::GetDiff::new(session.session_id, selection)).await?;
         match () {
-            () if self.json => here.console.json(&diff),
+            () if self.json => invocation.console.json(&diff),
             // A patch that is piped must apply, carriage returns and all.
-            () if !here.console.is_live => here.console.raw(diff.patch.as_bytes()).map(drop),
-            () => here.console.text(if diff.files.is_empty() { "No changes.\n" } else { &diff.patch }),
+            () if !invocation.console.is_live => invocation.console.raw(diff.patch.as_bytes()).map(drop),
+            () => invocation.console.text(if diff.files.is_empty() { "No changes.\n" } else { &diff.patch }),
         }
     }
 }
@@ -84,17 +84,17 @@ pub(crate) struct Undo {
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
-    manner: Manner,
+    ui_args: UiArgs,
 }
 
 impl Undo {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let (session, selection) = self.which.resolve(here).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let (session, selection) = self.which.resolve(invocation).await?;
         let undo = api::Undo::new(&session.session_id, selection)
             .all(self.all)
-            .dry_run(self.manner.dry_run)
+            .dry_run(self.ui_args.dry_run)
             .confirm(self.yes);
-        self.manner.show(here, &session, &here.client.call(undo).await?, "undo")
+        self.ui_args.show(invocation, &session, &invocation.client.call(undo).await?, "undo")
     }
 }
 
@@ -106,16 +106,16 @@ pub(crate) struct Redo {
     #[arg(long, value_name = "PATH")]
     file: Option<PathBuf>,
     #[command(flatten)]
-    manner: Manner,
+    ui_args: UiArgs,
 }
 
 impl Redo {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let session = here.session(self.id.as_deref()).await?;
-        let path = self.file.map(|file| here.absolute(&file)).transpose()?;
-        let redo = api::Redo::new(&session.session_id).path(path).dry_run(self.manner.dry_run);
-        let report = here.client.call(redo).await?;
-        self.manner.show(here, &session, &report, "redo")
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let session = invocation.session(self.id.as_deref()).await?;
+        let path = self.file.map(|file| invocation.absolute(&file)).transpose()?;
+        let redo = api::Redo::new(&session.session_id).path(path).dry_run(self.ui_args.dry_run);
+        let report = invocation.client.call(redo).await?;
+        self.ui_args.show(invocation, &session, &report, "redo")
     }
 }
 
@@ -137,25 +137,27 @@ pub(crate) struct Rewind {
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
-    manner: Manner,
+    ui_args: UiArgs,
 }
 
 impl Rewind {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let (session, is_before) = (here.session(self.id.as_deref()).await?, self.before.is_some());
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let (session, is_before) = (invocation.session(self.id.as_deref()).await?, self.before.is_some());
         let rewind =
             api::RewindSession::new(&session.session_id, self.to.or(self.before).unwrap_or_default())
                 .before(is_before);
-        let report =
-            here.client.call(rewind.what(self.what).dry_run(self.manner.dry_run).confirm(self.yes)).await?;
-        self.manner.show(here, &session, &report, "rewind")
+        let report = invocation
+            .client
+            .call(rewind.what(self.what).dry_run(self.ui_args.dry_run).confirm(self.yes))
+            .await?;
+        self.ui_args.show(invocation, &session, &report, "rewind")
     }
 }
 
-impl Manner {
+impl UiArgs {
     fn show(
         &self,
-        here: &Invocation,
+        invocation: &Invocation,
         session: &SessionSummary,
         report: &UndoReport,
         verb: &str,
@@ -179,20 +181,20 @@ impl Manner {
             _ => (Exit::Incomplete, "Nothing was written: later edits conflict. Settle those files, or undo the others with --file.".to_owned()),
         };
         if self.json {
-            return here.console.json(report).map(|()| exit);
+            return invocation.console.json(report).map(|()| exit);
         }
         for file in report
             .files
             .iter()
             .filter(|file| report.outcome != UndoOutcome::Conflict || file.action == FileAction::Conflict)
         {
-            here.console.line(&words::affected(file, &session.workspace))?;
+            invocation.console.line(&format::affected(file, &session.workspace))?;
         }
         report
             .not_covered
             .iter()
-            .for_each(|line| here.console.tell(Tone::Urgent, &format!("Not covered: {line}")));
-        here.console.tell(if exit == Exit::Done { Tone::Plain } else { Tone::Bad }, &verdict);
+            .for_each(|line| invocation.console.tell(Tone::Urgent, &format!("Not covered: {line}")));
+        invocation.console.tell(if exit == Exit::Done { Tone::Plain } else { Tone::Bad }, &verdict);
         Ok(exit)
     }
 }
@@ -213,11 +215,11 @@ pub(crate) struct Verify {
 }
 
 impl Verify {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let session = here.session(self.id.as_deref()).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let session = invocation.session(self.id.as_deref()).await?;
         let id = &session.session_id;
         if self.last {
-            let last = here.client.call(api::GetReceipts::new(id)).await?;
+            let last = invocation.client.call(api::GetReceipts::new(id)).await?;
             let standing = if last.stale {
                 "Stale: the workspace has changed since."
             } else if last.receipts.is_empty() {
@@ -225,11 +227,11 @@ impl Verify {
             } else {
                 "Current."
             };
-            let lines: String = last.receipts.iter().map(|receipt| words::receipt(receipt) + "\n").collect();
+            let lines: String = last.receipts.iter().map(|receipt| format::receipt(receipt) + "\n").collect();
             if self.output == Output::Text {
-                here.console.line(&(lines + standing))?
+                invocation.console.line(&(lines + standing))?
             } else {
-                here.console.json(&last)?
+                invocation.console.json(&last)?
             }
             let holds = !last.stale
                 && !last.receipts.is_empty()
@@ -238,10 +240,10 @@ impl Verify {
         }
         let checks: Vec<_> = self.check.into_iter().map(Check::new).collect();
         let (request, mut reporter) = (
-            api::Verify::new(id).checks(checks).env(here.env.clone()),
-            Reporter::new(here.console, self.output, id),
+            api::Verify::new(id).checks(checks).env(invocation.env.clone()),
+            Reporter::new(invocation.console, self.output, id),
         );
-        let turn = here.follow(id, request, Some(&mut reporter)).await?;
+        let turn = invocation.follow(id, request, Some(&mut reporter)).await?;
         let failures = turn.ended.summary.receipts.iter().filter(|it| it.outcome == CheckOutcome::Failed);
         let exit = reporter.finish(
             &turn.id,

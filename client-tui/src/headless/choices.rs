@@ -126,7 +126,7 @@ pub(crate) fn parse_dollars(text: &str) -> Result<f64, String> {
 }
 
 pub(crate) fn parse_seconds(text: &str) -> Result<u32, String> {
-    Ok((crate::words::parse_duration(text)?.as_secs_f64().ceil() as u32).max(1))
+    Ok((crate::format::parse_duration(text)?.as_secs_f64().ceil() as u32).max(1))
 }
 
 impl Choices {

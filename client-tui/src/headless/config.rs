@@ -39,10 +39,11 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (console, config) = (here.console, async || here.once(GetConfig::new(here.setting()?)).await);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (console, config) =
+            (invocation.console, async || invocation.once(GetConfig::new(invocation.setting()?)).await);
         match self {
-            Self::Schema => console.line(&format!("{:#}", here.once(GetConfigSchema::new()).await?)),
+            Self::Schema => console.line(&format!("{:#}", invocation.once(GetConfigSchema::new()).await?)),
             Self::Show { json: true } => console.json(&config().await?),
             Self::Show { .. } => {
                 let config = config().await?;
@@ -62,11 +63,11 @@ impl Command {
                 console.tell(Tone::Quiet, &format!("{} ({})", entry.description, entry.origin));
                 entry.value.iter().try_for_each(|value| console.line(&unquoted(value)))
             }),
-            Self::Reset { key } => here.once(SetConfig::new(key)).await.map(drop),
+            Self::Reset { key } => invocation.once(SetConfig::new(key)).await.map(drop),
             Self::Set { key, value } => {
                 let entries = async || config().await.map(|config| config.entries).unwrap_or_default();
                 let old_address = if key.starts_with("model.") { address(&entries().await) } else { None };
-                here.once(SetConfig::new(&key).value(value)).await?;
+                invocation.once(SetConfig::new(&key).value(value)).await?;
                 let entries = entries().await;
                 if let (Some(old), None) = (old_address, address(&entries)) {
                     let notice =

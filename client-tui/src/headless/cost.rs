@@ -8,8 +8,8 @@ use coderd_protocol::{Problem, SessionId};
 
 use super::choices::one_of;
 use crate::console::Tone;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Args)]
 pub(crate) struct Cost {
@@ -19,7 +19,7 @@ pub(crate) struct Cost {
     #[arg(long, value_name = "WHAT", value_parser = one_of(Grouping::ALL, Grouping::as_str))]
     by: Option<Grouping>,
     /// Only for this long back, such as 24h or 30d
-    #[arg(long, value_name = "TIME", value_parser = words::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = format::parse_duration)]
     since: Option<Duration>,
     /// Print JSON
     #[arg(long)]
@@ -27,32 +27,32 @@ pub(crate) struct Cost {
 }
 
 impl Cost {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
         let by = self.by.unwrap_or(if self.id.is_some() { Grouping::Turn } else { Grouping::Day });
         let since = self.since.map(|back| {
             SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(back).as_millis() as u64
         });
-        let report = here
+        let report = invocation
             .daemon()
             .await?
             .call(GetCost::new().by(by).since(since).session_id(self.id.clone().map(SessionId::from)))
             .await?;
         if report.rows.is_empty() && self.id.is_some() {
-            here.session(self.id.as_deref()).await?;
+            invocation.session(self.id.as_deref()).await?;
         }
         if self.json {
-            return here.console.json(&report);
+            return invocation.console.json(&report);
         } else if report.rows.is_empty() {
-            here.console.tell(Tone::Plain, "Nothing has been spent.");
+            invocation.console.tell(Tone::Plain, "Nothing has been spent.");
             return Ok(());
         }
         let row = |it: &Spending| {
-            let [input, read, written, output] = words::usage(it.usage);
-            [it.key.clone(), it.requests.to_string(), input, read, written, output, words::spent(it)]
+            let [input, read, written, output] = format::usage(it.usage);
+            [it.key.clone(), it.requests.to_string(), input, read, written, output, format::spent(it)]
         };
         let total = (report.rows.len() > 1).then(|| total(&report.rows));
         let rows: Vec<_> = report.rows.iter().chain(&total).map(row).collect();
-        here.console.table(
+        invocation.console.table(
             [&by.as_str().to_uppercase(), "REQUESTS", "IN", "CACHE READ", "CACHE WRITE", "OUT", "COST"],
             &rows,
         )

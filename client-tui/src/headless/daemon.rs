@@ -11,8 +11,8 @@ use coderd_protocol::{Problem, ProblemKind};
 
 use super::service;
 use crate::console::{Console, Tone, inert};
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 const FOLLOW_POLL: Duration = Duration::from_millis(250);
 
@@ -48,40 +48,41 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let console = here.console;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let console = invocation.console;
         match self {
-            Self::Start => console.line(&describe(&here.daemon().await?.call(GetStatus::new()).await?)),
-            Self::Stop => stop(here, false).await,
+            Self::Start => console.line(&describe(&invocation.daemon().await?.call(GetStatus::new()).await?)),
+            Self::Stop => stop(invocation, false).await,
             Self::Restart => {
-                stop(here, true).await?;
-                console.line(&describe(&here.client.call(GetStatus::new()).await?))
+                stop(invocation, true).await?;
+                console.line(&describe(&invocation.client.call(GetStatus::new()).await?))
             }
             Self::Status { json } => {
-                let status = here.running_daemon()?.call(GetStatus::new()).await?;
+                let status = invocation.running_daemon()?.call(GetStatus::new()).await?;
                 if json { console.json(&status) } else { console.line(&describe(&status)) }
             }
             Self::Logs { lines, follow } => {
-                logs(console, &here.client.connector().places().log_file(), lines, follow)
+                logs(console, &invocation.client.connector().places().log_file(), lines, follow)
             }
-            Self::Install { print } => service::install(here, print),
+            Self::Install { print } => service::install(invocation, print),
         }
     }
 }
 
-async fn stop(here: &Invocation, restart: bool) -> Result<(), Problem> {
-    let client = here.running_daemon()?;
+async fn stop(invocation: &Invocation, restart: bool) -> Result<(), Problem> {
+    let client = invocation.running_daemon()?;
     let status = match client.call(GetStatus::new()).await {
         Err(problem) if problem.kind == ProblemKind::Unavailable => {
-            here.console.tell(Tone::Plain, &format!("Nothing to stop: {}.", problem.message));
+            invocation.console.tell(Tone::Plain, &format!("Nothing to stop: {}.", problem.message));
             return Ok(());
         }
         status => status?,
     };
     client.stop(StopDaemon::new().restart(restart)).await?;
     if status.busy_sessions > 0 && !restart {
-        let busy = words::count(status.busy_sessions, "session");
-        here.console
+        let busy = format::count(status.busy_sessions, "session");
+        invocation
+            .console
             .tell(Tone::Plain, &format!("Stopped, with {busy} at work. Open turns go on at the next start."));
     }
     Ok(())
@@ -89,7 +90,7 @@ async fn stop(here: &Invocation, restart: bool) -> Result<(), Problem> {
 
 fn describe(status: &DaemonStatus) -> String {
     let DaemonStatus { pid, version, socket, busy_sessions, .. } = status;
-    let (since, busy) = (words::time(status.started_at), words::count(*busy_sessions, "session"));
+    let (since, busy) = (format::time(status.started_at), format::count(*busy_sessions, "session"));
     format!("coderd {version}, pid {pid}, running since {since}, {busy} at work\nSocket: {socket}")
 }
 

@@ -9,7 +9,7 @@ use coderd_protocol::{Places, Problem, ProblemKind};
 use super::choices::Model;
 use crate::exit::Exit;
 use crate::invocation::Invocation;
-use crate::{VERSION, words};
+use crate::{VERSION, format};
 
 /// Below this, the prompt and a few files leave a model no room to work.
 const CRAMPED_WINDOW: u64 = 16_000;
@@ -27,51 +27,53 @@ pub(crate) struct Doctor {
 type Finding = Result<(String, Vec<String>), Problem>;
 
 impl Doctor {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
         let mut blockers: Vec<Problem> = Vec::new();
         let mut report = |name: &str, finding: Finding| match finding {
             Ok((found, remarks)) => {
                 let mark = if remarks.is_empty() { '✓' } else { '!' };
-                here.console.line(
+                invocation.console.line(
                     &remarks.iter().fold(format!("{mark} {name:<9} {found}"), |text, remark| {
                         format!("{text}\n{:12}{remark}", "")
                     }),
                 )
             }
             Err(problem) if blockers.contains(&problem) => {
-                here.console.line(&format!("- {name:<9} not checked"))
+                invocation.console.line(&format!("- {name:<9} not checked"))
             }
             Err(problem) => {
                 let line = format!("✗ {name:<9} {}", problem.message);
                 blockers.push(problem);
-                here.console.line(&line)
+                invocation.console.line(&line)
             }
         };
-        let running = daemon(here).await;
+        let running = daemon(invocation).await;
         // The daemon is asked about the model, so one that is frozen would be waited for twice.
         let frozen = running.clone().err().filter(|problem| problem.kind == ProblemKind::Busy);
         report("daemon", running)?;
-        if !here.is_remote() {
-            report("storage", Ok(storage(&here.places)))?;
+        if !invocation.is_remote() {
+            report("storage", Ok(storage(&invocation.places)))?;
         }
-        report("settings", settings(here).await)?;
+        report("settings", settings(invocation).await)?;
         match frozen {
             Some(problem) => report("model", Err(problem))?,
-            None => report("model", self.model(here).await)?,
+            None => report("model", self.model(invocation).await)?,
         }
-        let held = here.once(GetSandbox::new(here.setting()?)).await;
+        let held = invocation.once(GetSandbox::new(invocation.setting()?)).await;
         report("shell", held.clone().and_then(shell))?;
         report("sandbox", held.and_then(sandbox))?;
-        let Some(first) = blockers.first() else { return here.console.line("\nready").map(|()| Exit::Done) };
-        here.console.line("")?;
+        let Some(first) = blockers.first() else {
+            return invocation.console.line("\nready").map(|()| Exit::Done);
+        };
+        invocation.console.line("")?;
         blockers.iter().try_for_each(|it| {
-            here.console.line(&format!("blocked: {}", it.hint.as_ref().unwrap_or(&it.message)))
+            invocation.console.line(&format!("blocked: {}", it.hint.as_ref().unwrap_or(&it.message)))
         })?;
         Ok(Exit::of(first))
     }
 
-    async fn model(&self, here: &Invocation) -> Finding {
-        let list = here.ask(ListModels::new(here.setting()?).model(self.model.choice())).await?;
+    async fn model(&self, invocation: &Invocation) -> Finding {
+        let list = invocation.ask(ListModels::new(invocation.setting()?).model(self.model.choice())).await?;
         list.problem.map_or(Ok(()), Err)?;
         let chosen = list.chosen.unwrap_or_default();
         let source = list
@@ -81,28 +83,28 @@ impl Doctor {
             .and_then(|it| it.key_source);
         let found = format!(
             "{}{}",
-            words::choice(&chosen),
+            format::choice(&chosen),
             source.map(|it| format!(" · key from {it}")).unwrap_or_default()
         );
         if self.offline {
             return Ok((format!("{found} · not tried"), Vec::new()));
         }
-        let info = here.ask(TestModel::new(here.setting()?).model(chosen.clone())).await?;
+        let info = invocation.ask(TestModel::new(invocation.setting()?).model(chosen.clone())).await?;
         let cramped =
             info.window.filter(|window| *window < CRAMPED_WINDOW).map(|_| match chosen.provider.as_deref() {
                 Some("ollama") => "That is little room. Restart Ollama with OLLAMA_CONTEXT_LENGTH=64000.",
                 _ => "That is little room. If you run the server, give it a larger context.",
             });
         Ok((
-            format!("{found}\n{:12}it answers · {}", "", words::facts(&info)),
+            format!("{found}\n{:12}it answers · {}", "", format::facts(&info)),
             cramped.map(str::to_owned).into_iter().collect(),
         ))
     }
 }
 
-async fn daemon(here: &Invocation) -> Finding {
-    let state = here.places.state_dir();
-    match here.running_daemon()?.call(GetStatus::new()).await {
+async fn daemon(invocation: &Invocation) -> Finding {
+    let state = invocation.places.state_dir();
+    match invocation.running_daemon()?.call(GetStatus::new()).await {
         Ok(status) => {
             let old = (status.version != VERSION)
                 .then(|| format!("This is version {VERSION}. Run: coder daemon restart"));
@@ -136,7 +138,7 @@ fn storage(places: &Places) -> (String, Vec<String>) {
         ("sandbox", size_of(places.sandbox_dir())),
         ("worktrees", size_of(places.worktrees_dir())),
     ];
-    let found = sizes.map(|(name, size)| format!("{name} {}", words::bytes(size))).join(" · ");
+    let found = sizes.map(|(name, size)| format!("{name} {}", format::bytes(size))).join(" · ");
     let damaged = state.join("contents.db.damaged");
     let remark = damaged.exists().then(|| {
         format!("A damaged store of undo data was set aside, and can be deleted: {}", damaged.display())
@@ -159,8 +161,8 @@ fn is_writable_folder(path: &Path) -> bool {
     path.is_dir()
 }
 
-async fn settings(here: &Invocation) -> Finding {
-    let path = here.once(GetConfig::new(here.setting()?)).await?.path;
+async fn settings(invocation: &Invocation) -> Finding {
+    let path = invocation.once(GetConfig::new(invocation.setting()?)).await?.path;
     Ok((
         if Path::new(&path).exists() { path } else { format!("the defaults; there is no {path}") },
         Vec::new(),

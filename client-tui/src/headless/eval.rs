@@ -14,8 +14,8 @@ use self::task::Task;
 use super::choices::{Budget, Model, Rights};
 use crate::console::Tone;
 use crate::exit::{Exit, usage};
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 const DEFAULT_MAX_STEPS: u32 = 40;
 const CHECK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
@@ -61,12 +61,12 @@ struct Score {
 }
 
 impl Eval {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let root = PathBuf::from(here.absolute(&self.dir)?);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let root = PathBuf::from(invocation.absolute(&self.dir)?);
         // A rule will name it, and can't have a `..`.
         let root = root.canonicalize().ok().filter(|_| root.iter().any(|it| it == "..")).unwrap_or(root);
         let (tasks, mut scores) = (Task::find(&root, &self.only)?, Vec::new());
-        let env = self.environment(here, &root).await?;
+        let env = self.environment(invocation, &root).await?;
         for task in &tasks {
             let mut folder = tempfile::Builder::new()
                 .prefix("coder-eval-")
@@ -74,32 +74,34 @@ impl Eval {
                 .map_err(|error| task.failed(&error))?;
             folder.disable_cleanup(self.keep);
             let (path, mut sessions) = (folder.path(), Vec::new());
-            let there = here.within(path);
+            let there = invocation.within(path);
             let score = tokio::select! {
                 score = self.run(&there, task, &env, &mut sessions) => score,
                 _ = tokio::signal::ctrl_c() => Err(ProblemKind::Busy.because("interrupted")),
             };
             for id in &sessions {
-                self.tidy(here, id).await?;
+                self.tidy(invocation, id).await?;
             }
             let score = score?;
             let kept = sessions
                 .first()
                 .filter(|_| self.keep)
                 .map(|id| format!(" · session {id} in {}", path.display()));
-            here.console.tell(
+            invocation.console.tell(
                 Tone::Quiet,
                 &format!("{}: {}{}", task.name, score.verdict(), kept.unwrap_or_default()),
             );
             scores.push(score);
         }
-        self.report(here, &scores).map(|()| Exit::Done)
+        self.report(invocation, &scores).map(|()| Exit::Done)
     }
 
     /// This command's own, with the tasks hidden from the model as well as whatever the user hides.
-    async fn environment(&self, here: &Invocation, root: &Path) -> Result<Env, Problem> {
-        let (entries, mut env) =
-            (here.daemon().await?.call(GetConfig::new(here.setting()?)).await?.entries, here.env.clone());
+    async fn environment(&self, invocation: &Invocation, root: &Path) -> Result<Env, Problem> {
+        let (entries, mut env) = (
+            invocation.daemon().await?.call(GetConfig::new(invocation.setting()?)).await?.entries,
+            invocation.env.clone(),
+        );
         let hidden = entries
             .iter()
             .find(|it| it.key == "sandbox.deny_read")
@@ -121,12 +123,12 @@ impl Eval {
 
     async fn run(
         &self,
-        here: &Invocation,
+        invocation: &Invocation,
         task: &Task,
         env: &Env,
         sessions: &mut Vec<SessionId>,
     ) -> Result<Score, Problem> {
-        let (cwd, client, rights) = (here.cwd()?, &here.client, &self.rights);
+        let (cwd, client, rights) = (invocation.cwd()?, &invocation.client, &self.rights);
         task.lay_out(cwd.as_ref())?;
         let create = CreateSession::new(&cwd).env(env.clone()).sandbox(rights.sandbox);
         let id = client
@@ -142,7 +144,7 @@ impl Eval {
             .max_steps(self.budget.max_steps.unwrap_or(DEFAULT_MAX_STEPS))
             .max_cost_usd(self.budget.max_cost)
             .max_secs(self.budget.max_time);
-        let (ended, _) = follow(here, &id, &client.call(turn).await?.turn_id).await?;
+        let (ended, _) = follow(invocation, &id, &client.call(turn).await?.turn_id).await?;
         if let Some(problem) = ended.error.clone().filter(|_| ended.state == TurnState::Failed) {
             return Err(problem);
         }
@@ -155,7 +157,7 @@ impl Eval {
             (task.add_check(cwd.as_ref())?, client.call(create.mode(Mode::Auto)).await?.session_id);
         sessions.push(judge.clone());
         let turn = client.call(RunCommand::new(&judge, command)).await?.turn_id;
-        let solved = tokio::time::timeout(CHECK_TIMEOUT, follow(here, &judge, &turn))
+        let solved = tokio::time::timeout(CHECK_TIMEOUT, follow(invocation, &judge, &turn))
             .await
             .ok()
             .transpose()?
@@ -175,14 +177,14 @@ impl Eval {
         })
     }
 
-    async fn tidy(&self, here: &Invocation, id: &SessionId) -> Result<(), Problem> {
-        if let Some(turn) = here.client.call(InterruptTurn::new(id)).await?.turn_id {
-            follow(here, id, &turn).await?;
+    async fn tidy(&self, invocation: &Invocation, id: &SessionId) -> Result<(), Problem> {
+        if let Some(turn) = invocation.client.call(InterruptTurn::new(id)).await?.turn_id {
+            follow(invocation, id, &turn).await?;
         }
-        if self.keep { Ok(()) } else { here.client.call(DeleteSession::new(id)).await.map(drop) }
+        if self.keep { Ok(()) } else { invocation.client.call(DeleteSession::new(id)).await.map(drop) }
     }
 
-    fn report(&self, here: &Invocation, scores: &[Score]) -> Result<(), Problem> {
+    fn report(&self, invocation: &Invocation, scores: &[Score]) -> Result<(), Problem> {
         let count = |is: fn(&Score) -> bool| scores.iter().filter(|it| is(it)).count();
         let (solved, falsely_claimed) = (count(|it| it.solved), count(|it| it.falsely_claimed));
         let (steps, cost) = (
@@ -193,11 +195,11 @@ impl Eval {
         scores.iter().for_each(|score| usage += score.usage);
         if self.json {
             let totals = serde_json::json!({"solved": solved, "falselyClaimed": falsely_claimed, "steps": steps, "usage": usage, "costUsd": cost, "tasks": scores});
-            return here.console.json(&totals);
+            return invocation.console.json(&totals);
         }
-        let money = |cost: Option<f64>| cost.map_or("unknown".to_owned(), words::money);
+        let money = |cost: Option<f64>| cost.map_or("unknown".to_owned(), format::money);
         let row = |it: &Score| {
-            let [input, output] = [it.usage.input_tokens, it.usage.output_tokens].map(words::tokens);
+            let [input, output] = [it.usage.input_tokens, it.usage.output_tokens].map(format::tokens);
             [
                 it.task.clone(),
                 it.verdict().to_owned(),
@@ -207,16 +209,16 @@ impl Eval {
                 input,
                 output,
                 money(it.cost_usd),
-                words::span(it.duration_ms),
+                format::span(it.duration_ms),
             ]
         };
-        here.console.table(
+        invocation.console.table(
             ["TASK", "RESULT", "ENDED", "PROOF", "STEPS", "IN", "OUT", "COST", "TIME"],
             &scores.iter().map(row).collect::<Vec<_>>(),
         )?;
-        here.console.line(&format!(
+        invocation.console.line(&format!(
             "\nSolved {solved} of {} · falsely claimed {falsely_claimed} · {} · {} tokens in, {} out · cost {}",
-            scores.len(), words::count(steps, "step"), words::tokens(usage.input_tokens), words::tokens(usage.output_tokens), money(cost)
+            scores.len(), format::count(steps, "step"), format::tokens(usage.input_tokens), format::tokens(usage.output_tokens), money(cost)
         ))
     }
 }
@@ -233,11 +235,12 @@ impl Score {
 
 /// How a turn ends, and the exit status of its last command.
 async fn follow(
-    here: &Invocation,
+    invocation: &Invocation,
     id: &SessionId,
     turn: &TurnId,
 ) -> Result<(TurnEnded, Option<i32>), Problem> {
-    let (mut frames, mut status) = (here.client.attach(Attach::new(id).env(here.env.clone())).await?, None);
+    let (mut frames, mut status) =
+        (invocation.client.attach(Attach::new(id).env(invocation.env.clone())).await?, None);
     loop {
         let Frame::Event(event) = frames.next().await? else { continue };
         match event.data {
@@ -246,7 +249,7 @@ async fn follow(
             EventData::ApprovalRequested(request) if request.call_id.as_str().starts_with("user_") => {
                 let denial =
                     ResolveApproval::new(request.approval_id, coderd_protocol::event::Decision::Deny);
-                let _ = here.client.call(denial).await;
+                let _ = invocation.client.call(denial).await;
             }
             EventData::TurnEnded(ended) => return Ok((ended, status)),
             _ => {}

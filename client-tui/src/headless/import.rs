@@ -5,8 +5,8 @@ use coderd_protocol::api::{ImportConfig, ImportItem, ImportOutcome};
 use coderd_protocol::{Problem, text};
 
 use crate::console::Tone;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Args)]
 pub(crate) struct Import {
@@ -16,9 +16,9 @@ pub(crate) struct Import {
 }
 
 impl Import {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
         let (client, console, request) =
-            (here.daemon().await?, here.console, ImportConfig::new(here.env.clone()));
+            (invocation.daemon().await?, invocation.console, ImportConfig::new(invocation.env.clone()));
         let found = client.call(request.clone()).await?;
         console.warn(&found.warnings);
         if found.items.is_empty() {
@@ -29,7 +29,7 @@ impl Import {
         };
         console.table(["", "THERE", "HERE"], &found.items.iter().map(row).collect::<Vec<_>>())?;
         let new = found.items.iter().filter(|it| it.outcome == ImportOutcome::New).count() as u64;
-        let outcome = match words::count(new, "new one") {
+        let outcome = match format::count(new, "new one") {
             _ if new == 0 => "There is nothing new to copy.".to_owned(),
             new if self.yes || console.agrees(&format!("Copy {new}?")) => {
                 client.call(request.apply(true)).await?;

@@ -22,13 +22,13 @@ pub(crate) struct List {
 }
 
 impl List {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
         let request = ListApprovals::new().session_id(self.session.map(SessionId::from));
-        let inbox = here.daemon().await?.call(request).await?;
+        let inbox = invocation.daemon().await?.call(request).await?;
         if self.json {
-            return here.console.json(&inbox);
+            return invocation.console.json(&inbox);
         } else if inbox == Inbox::new() {
-            here.console.tell(Tone::Plain, "Nothing is waiting for you.");
+            invocation.console.tell(Tone::Plain, "Nothing is waiting for you.");
         }
         let approvals = inbox.approvals.iter().map(|it| (&it.session_id, approval(&it.request)));
         let lacking = inbox.secrets.iter().map(|it| (&it.session_id, secrets(&it.names, &it.session_id)));
@@ -36,8 +36,9 @@ impl List {
             .chain(lacking)
             .chain(inbox.questions.iter().map(|it| (&it.session_id, question(&it.request))))
         {
-            let session = here.client.call(GetSession::new(id)).await?;
-            here.console
+            let session = invocation.client.call(GetSession::new(id)).await?;
+            invocation
+                .console
                 .text(&format!("Session {id} in {}: {}\n{text}\n", session.workspace, session.title))?;
         }
         Ok(())
@@ -100,16 +101,19 @@ pub(crate) struct Approve {
 }
 
 impl Approve {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        offer_secrets(here, &self.id).await?;
-        let granted =
-            here.client.call(ResolveApproval::new(self.id, Decision::Allow).scope(self.scope)).await?.granted;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        offer_secrets(invocation, &self.id).await?;
+        let granted = invocation
+            .client
+            .call(ResolveApproval::new(self.id, Decision::Allow).scope(self.scope))
+            .await?
+            .granted;
         match self.scope {
             None | Some(Scope::Once) => {}
             Some(_) if granted.is_empty() => {
-                here.console.tell(Tone::Urgent, "Approved once: this can't be granted for longer.")
+                invocation.console.tell(Tone::Urgent, "Approved once: this can't be granted for longer.")
             }
-            Some(_) => here.console.tell(Tone::Plain, &format!("Granted {}.", granted.join(", "))),
+            Some(_) => invocation.console.tell(Tone::Plain, &format!("Granted {}.", granted.join(", "))),
         }
         Ok(())
     }
@@ -125,9 +129,13 @@ pub(crate) struct Deny {
 }
 
 impl Deny {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        offer_secrets(here, &self.id).await?;
-        here.client.call(ResolveApproval::new(self.id, Decision::Deny).message(self.message)).await.map(drop)
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        offer_secrets(invocation, &self.id).await?;
+        invocation
+            .client
+            .call(ResolveApproval::new(self.id, Decision::Deny).message(self.message))
+            .await
+            .map(drop)
     }
 }
 
@@ -141,16 +149,16 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        offer_secrets(here, &self.id).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        offer_secrets(invocation, &self.id).await?;
         let answers: Vec<_> = self.answers.into_iter().map(|answer| vec![answer]).collect();
-        here.client.call(AnswerQuestion::new(self.id, answers)).await.map(drop)
+        invocation.client.call(AnswerQuestion::new(self.id, answers)).await.map(drop)
     }
 }
 
 /// If the daemon has restarted since the turn asked, the turn needs its key again before it can go on.
-async fn offer_secrets(here: &Invocation, id: &str) -> Result<(), Problem> {
-    let client = here.daemon().await?;
+async fn offer_secrets(invocation: &Invocation, id: &str) -> Result<(), Problem> {
+    let client = invocation.daemon().await?;
     let inbox = client.call(ListApprovals::new()).await?;
     let approval =
         inbox.approvals.iter().find(|it| it.request.approval_id.as_str() == id).map(|it| &it.session_id);
@@ -158,7 +166,7 @@ async fn offer_secrets(here: &Invocation, id: &str) -> Result<(), Problem> {
         inbox.questions.iter().find(|it| it.request.question_id.as_str() == id).map(|it| &it.session_id);
     if let Some(session) = approval.or(question) {
         let head = client.call(GetSession::new(session)).await?.head;
-        client.attach(Attach::new(session).after(head).env(here.env.clone())).await?;
+        client.attach(Attach::new(session).after(head).env(invocation.env.clone())).await?;
     }
     Ok(())
 }

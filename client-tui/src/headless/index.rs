@@ -8,8 +8,8 @@ use coderd_protocol::Problem;
 use coderd_protocol::api::{GetIndex, IndexStage, IndexStatus, SearchIndex, UpdateIndex};
 
 use crate::console::Tone;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
@@ -30,12 +30,13 @@ pub(crate) struct Index {
 }
 
 /// Waits until an update has ended, with a bar. Leaving does not stop it.
-async fn follow(here: &Invocation, request: UpdateIndex) -> Result<IndexStatus, Problem> {
-    let (client, bar, mut wait) = (here.daemon().await?, here.console.progress(), Duration::from_millis(5));
+async fn follow(invocation: &Invocation, request: UpdateIndex) -> Result<IndexStatus, Problem> {
+    let (client, bar, mut wait) =
+        (invocation.daemon().await?, invocation.console.progress(), Duration::from_millis(5));
     client.call(request).await?;
     loop {
         tokio::time::sleep(wait).await;
-        let status = client.call(GetIndex::new(here.setting()?)).await?;
+        let status = client.call(GetIndex::new(invocation.setting()?)).await?;
         if status.stage == IndexStage::Idle {
             return Ok(status);
         } else if bar.message() != status.stage.as_str() {
@@ -49,31 +50,31 @@ async fn follow(here: &Invocation, request: UpdateIndex) -> Result<IndexStatus, 
 }
 
 impl Index {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
         let absolute =
-            |paths: &[PathBuf]| paths.iter().map(|it| here.absolute(it)).collect::<Result<Vec<_>, _>>();
-        let request = UpdateIndex::new(here.setting()?)
+            |paths: &[PathBuf]| paths.iter().map(|it| invocation.absolute(it)).collect::<Result<Vec<_>, _>>();
+        let request = UpdateIndex::new(invocation.setting()?)
             .add(absolute(&self.add)?)
             .remove(absolute(&self.remove)?)
             .rebuild(self.rebuild);
-        let status = follow(here, request).await?;
-        here.console.warn(&status.warnings);
+        let status = follow(invocation, request).await?;
+        invocation.console.warn(&status.warnings);
         status.error.clone().map_or(Ok(()), Err)?;
         if self.json {
-            return here.console.json(&status);
+            return invocation.console.json(&status);
         }
         let (files, passages) =
-            (words::count(status.files, "file"), words::count(status.passages, "passage"));
+            (format::count(status.files, "file"), format::count(status.passages, "passage"));
         let embedded = if status.embedded > 0 {
             format!("{} embedded", status.embedded)
         } else {
             "searched by words".to_owned()
         };
-        here.console.line(&format!(
+        invocation.console.line(&format!(
             "{files}, {passages}, {embedded}. {} changed.",
-            words::count(status.changed, "file")
+            format::count(status.changed, "file")
         ))?;
-        status.documents.iter().try_for_each(|path| here.console.line(&format!("Documents: {path}")))
+        status.documents.iter().try_for_each(|path| invocation.console.line(&format!("Documents: {path}")))
     }
 }
 
@@ -97,23 +98,25 @@ pub(crate) struct Search {
 }
 
 impl Search {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (query, path) = (self.query.join(" "), self.path.map(|it| here.absolute(&it)).transpose()?);
-        let request =
-            SearchIndex::new(here.setting()?, &query).path(path).limit(self.limit).words_only(self.words);
-        let (found, cwd) = (here.daemon().await?.call(request).await?, here.cwd()?);
-        here.console.warn(&found.warnings);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (query, path) = (self.query.join(" "), self.path.map(|it| invocation.absolute(&it)).transpose()?);
+        let request = SearchIndex::new(invocation.setting()?, &query)
+            .path(path)
+            .limit(self.limit)
+            .words_only(self.words);
+        let (found, cwd) = (invocation.daemon().await?.call(request).await?, invocation.cwd()?);
+        invocation.console.warn(&found.warnings);
         if self.json {
-            here.console.json(&found)?;
+            invocation.console.json(&found)?;
         } else if found.passages.is_empty() {
-            here.console.tell(Tone::Plain, "Nothing matches.");
+            invocation.console.tell(Tone::Plain, "Nothing matches.");
         }
         for it in found.passages.iter().filter(|_| !self.json) {
-            here.console.line(&format!(
+            invocation.console.line(&format!(
                 "{}  {}\n    {}",
-                words::place(it, &cwd),
+                format::place(it, &cwd),
                 it.title,
-                words::excerpt(it, &query)
+                format::excerpt(it, &query)
             ))?;
         }
         Ok(())

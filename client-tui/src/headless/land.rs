@@ -45,13 +45,16 @@ impl Land {
         Self { id: Some(id.to_string()), is_part: true, ..Self::default() }
     }
 
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let session = here.session(self.id.as_deref()).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let session = invocation.session(self.id.as_deref()).await?;
         let id = &session.session_id;
         if self.id.is_none() && session.worktree.is_some() {
             // The latest attempt of a race is only the slowest.
-            let all =
-                here.client.call(ListSessions::new().top_level(true).workspace(here.cwd()?)).await?.sessions;
+            let all = invocation
+                .client
+                .call(ListSessions::new().top_level(true).workspace(invocation.cwd()?))
+                .await?
+                .sessions;
             let rivals = all.iter().filter(|it| it.worktree.is_some() && it.title == session.title);
             if let ids @ [_, _, ..] = &rivals.map(|it| it.session_id.as_str()).collect::<Vec<_>>()[..] {
                 return Err(usage("several sessions have attempted this task")
@@ -63,11 +66,11 @@ impl Land {
             api::Land::new(id).checks(checks).verify(!self.no_verify).target(self.onto).message(self.message);
         let mut fixes = if self.fix { MAX_FIXES } else { 0 };
         loop {
-            let mut reporter = Reporter::new(here.console, self.output, id);
-            let turn = here
+            let mut reporter = Reporter::new(invocation.console, self.output, id);
+            let turn = invocation
                 .follow(
                     id,
-                    request.clone().keep_conflict(fixes > 0).env(here.env.clone()),
+                    request.clone().keep_conflict(fixes > 0).env(invocation.env.clone()),
                     Some(&mut reporter),
                 )
                 .await?;
@@ -79,23 +82,24 @@ impl Land {
                     &turn.landing.and_then(|it| it.commit).filter(|_| !self.is_part).unwrap_or_default(),
                 )?;
                 problem.filter(|_| !self.fix).inspect(|_| {
-                    here.console.tell(
+                    invocation.console.tell(
                         Tone::Plain,
                         &format!("To hand that back to the session: coder land {id} --fix"),
                     )
                 });
                 return Ok(exit);
             };
-            here.console.tell(
+            invocation.console.tell(
                 Tone::Urgent,
                 &format!("Back to the session: {}", problem.lines().next().unwrap_or_default()),
             );
-            let fix = SubmitTurn::new(id, Input::text(problem)).on_ask(OnAsk::Deny).env(here.env.clone());
-            let fixed = here.follow(id, fix.checks(turn.checks), Some(&mut reporter)).await?;
+            let fix =
+                SubmitTurn::new(id, Input::text(problem)).on_ask(OnAsk::Deny).env(invocation.env.clone());
+            let fixed = invocation.follow(id, fix.checks(turn.checks), Some(&mut reporter)).await?;
             if fixed.ended.state != TurnState::Completed {
                 return reporter.finish(&fixed.id, &fixed.ended, &fixed.reply);
             }
-            here.console.tell(Tone::Plain, &fixed.reply);
+            invocation.console.tell(Tone::Plain, &fixed.reply);
             let conflicts = turn.landing.map(|it| it.files).unwrap_or_default();
             if let tests @ [_, ..] = &fixed
                 .changed_tests()
@@ -103,11 +107,11 @@ impl Land {
                 .filter(|it| !conflicts.contains(it))
                 .collect::<Vec<_>>()[..]
             {
-                here.console.tell(
+                invocation.console.tell(
                     Tone::Bad,
                     &format!("coder: nothing has landed, since the fix changed {}", tests.join(", ")),
                 );
-                here.console.tell(
+                invocation.console.tell(
                     Tone::Plain,
                     &format!("Read it with `coder diff {id}`. If it is right: coder land {id}"),
                 );

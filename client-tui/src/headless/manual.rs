@@ -22,10 +22,10 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub(crate) fn execute(self, here: &Invocation) -> Result<(), Problem> {
+    pub(crate) fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Flags::command(), "coder", &mut script);
-        here.console.raw(&script).map(drop)
+        invocation.console.raw(&script).map(drop)
     }
 }
 
@@ -36,9 +36,9 @@ pub(crate) struct Man {
 }
 
 impl Man {
-    pub(crate) fn execute(self, here: &Invocation) -> Result<(), Problem> {
+    pub(crate) fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
         let folder = match self.dir {
-            Some(dir) => here.own_file(&dir)?.into(),
+            Some(dir) => invocation.own_file(&dir)?.into(),
             None => {
                 let own = std::env::current_exe().unwrap_or_default();
                 own.ancestors().nth(2).unwrap_or(&own).join("share/man/man1")
@@ -56,7 +56,7 @@ impl Man {
                 .because(format!("can't write to {}: {error}", folder.display()))
                 .advise("Name a folder of your own: coder man ~/.local/share/man/man1")
         })?;
-        here.console.line(&format!("Wrote the manual pages to {}.", folder.display()))
+        invocation.console.line(&format!("Wrote the manual pages to {}.", folder.display()))
     }
 }
 

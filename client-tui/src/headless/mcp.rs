@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::console::Tone;
 use crate::exit::{Exit, usage};
 use crate::invocation::Invocation;
-use crate::{browser, words};
+use crate::{browser, format};
 
 /// A server may want one login to connect, and another, with more scopes, for a call.
 const MAX_LOGINS: usize = 2;
@@ -87,10 +87,12 @@ pub(crate) struct Target {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let (client, console) = (here.daemon().await?, here.console);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let (client, console) = (invocation.daemon().await?, invocation.console);
         let set = |name: &str, in_project: bool| {
-            Ok::<_, Problem>(SetMcpServer::new(name).project(in_project.then(|| here.cwd()).transpose()?))
+            Ok::<_, Problem>(
+                SetMcpServer::new(name).project(in_project.then(|| invocation.cwd()).transpose()?),
+            )
         };
         match self {
             Self::Add(add) => {
@@ -103,28 +105,30 @@ impl Command {
                 let path = client.call(set(&name, project)?).await?.path;
                 console.tell(Tone::Plain, &format!("Removed {name} from {path}."));
             }
-            Self::List { server, json } => list(here, server, json).await?,
-            Self::Login { server, device } => log_in(here, &server, device).await?,
+            Self::List { server, json } => list(invocation, server, json).await?,
+            Self::Login { server, device } => log_in(invocation, &server, device).await?,
             Self::Logout { server } => {
-                client.call(ControlMcpServer::new(here.setting()?, &server, McpAction::Logout)).await?;
+                client.call(ControlMcpServer::new(invocation.setting()?, &server, McpAction::Logout)).await?;
                 console.tell(Tone::Plain, &format!("Logged out of {server}."));
             }
             Self::Resources { target, uri: Some(uri) } => {
-                let reply = target.ask(here, "resources/read", json!({"uri": uri}), false).await?;
-                target.show(here, &reply, || blocks(&reply["contents"]))?;
+                let reply = target.ask(invocation, "resources/read", json!({"uri": uri}), false).await?;
+                target.show(invocation, &reply, || blocks(&reply["contents"]))?;
             }
             Self::Resources { target, uri: None } => {
-                let mut reply = target.ask(here, "resources/list", json!({}), false).await?;
-                let templates =
-                    target.ask(here, "resources/templates/list", json!({}), false).await.unwrap_or_default();
+                let mut reply = target.ask(invocation, "resources/list", json!({}), false).await?;
+                let templates = target
+                    .ask(invocation, "resources/templates/list", json!({}), false)
+                    .await
+                    .unwrap_or_default();
                 reply["resourceTemplates"] = templates.get("resourceTemplates").cloned().unwrap_or(json!([]));
-                target.show(here, &reply, || {
+                target.show(invocation, &reply, || {
                     lines(&reply["resources"], "uri") + &lines(&reply["resourceTemplates"], "uriTemplate")
                 })?;
             }
             Self::Prompts(target) => {
-                let reply = target.ask(here, "prompts/list", json!({}), false).await?;
-                target.show(here, &reply, || lines(&reply["prompts"], "name"))?;
+                let reply = target.ask(invocation, "prompts/list", json!({}), false).await?;
+                target.show(invocation, &reply, || lines(&reply["prompts"], "name"))?;
             }
             Self::Call { target, tool, arguments, accept_defaults } => {
                 let arguments =
@@ -134,10 +138,15 @@ impl Command {
                         .advise(r#"As in: '{"path": "a.txt"}'"#)
                 })?;
                 let reply = target
-                    .ask(here, "tools/call", json!({"name": tool, "arguments": arguments}), accept_defaults)
+                    .ask(
+                        invocation,
+                        "tools/call",
+                        json!({"name": tool, "arguments": arguments}),
+                        accept_defaults,
+                    )
                     .await?;
                 let words = Some(blocks(&reply["content"])).filter(|it| !it.is_empty());
-                target.show(here, &reply, || {
+                target.show(invocation, &reply, || {
                     words.or(reply.get("structuredContent").map(|it| format!("{it}\n"))).unwrap_or_default()
                 })?;
                 return Ok(if reply["isError"] == true { Exit::Incomplete } else { Exit::Done });
@@ -150,27 +159,32 @@ impl Command {
 impl Target {
     async fn ask(
         &self,
-        here: &Invocation,
+        invocation: &Invocation,
         method: &str,
         params: Value,
         accepts_defaults: bool,
     ) -> Result<Value, Problem> {
-        let request = SendMcpRequest::new(here.setting()?, &self.server, method)
+        let request = SendMcpRequest::new(invocation.setting()?, &self.server, method)
             .params(params)
             .accept_defaults(accepts_defaults);
         for _ in (0..MAX_LOGINS).filter(|_| self.login) {
-            match here.client.call(request.clone()).await {
+            match invocation.client.call(request.clone()).await {
                 Err(problem) if problem.kind == ProblemKind::LoginRequired => {
-                    log_in(here, &self.server, false).await?
+                    log_in(invocation, &self.server, false).await?
                 }
                 answer => return answer,
             }
         }
-        here.client.call(request).await
+        invocation.client.call(request).await
     }
 
-    fn show(&self, here: &Invocation, reply: &Value, words: impl FnOnce() -> String) -> Result<(), Problem> {
-        if self.json { here.console.json(reply) } else { here.console.text(&words()) }
+    fn show(
+        &self,
+        invocation: &Invocation,
+        reply: &Value,
+        words: impl FnOnce() -> String,
+    ) -> Result<(), Problem> {
+        if self.json { invocation.console.json(reply) } else { invocation.console.text(&words()) }
     }
 }
 
@@ -197,9 +211,12 @@ fn lines(all: &Value, key: &str) -> String {
     all.as_array().into_iter().flatten().map(line).collect()
 }
 
-async fn list(here: &Invocation, server: Option<String>, as_json: bool) -> Result<(), Problem> {
-    let (console, is_one) = (here.console, server.is_some());
-    let list = here.client.call(ListMcpServers::new(here.setting()?).server(server).connect(true)).await?;
+async fn list(invocation: &Invocation, server: Option<String>, as_json: bool) -> Result<(), Problem> {
+    let (console, is_one) = (invocation.console, server.is_some());
+    let list = invocation
+        .client
+        .call(ListMcpServers::new(invocation.setting()?).server(server).connect(true))
+        .await?;
     if as_json {
         return console.json(&list);
     }
@@ -211,9 +228,9 @@ async fn list(here: &Invocation, server: Option<String>, as_json: bool) -> Resul
         let (name, target) = (text::one_line(&it.name, 40), text::one_line(&it.target, 60));
         [
             name,
-            words::server_state(it),
+            format::server_state(it),
             it.tools.len().to_string(),
-            words::owner(it.origin).to_owned(),
+            format::owner(it.origin).to_owned(),
             target,
         ]
     };
@@ -231,7 +248,7 @@ async fn list(here: &Invocation, server: Option<String>, as_json: bool) -> Resul
             .try_for_each(|note| console.line(&format!("{}: {note}", server.name)))?;
     }
     let row = |it: &McpTool| {
-        [text::one_line(&it.own_name, 64), words::tool_facts(it), text::one_line(&it.description, 70)]
+        [text::one_line(&it.own_name, 64), format::tool_facts(it), text::one_line(&it.description, 70)]
     };
     match &list.servers.iter().filter(|_| is_one).flat_map(|it| &it.tools).map(row).collect::<Vec<_>>()[..] {
         [] => Ok(()),
@@ -239,16 +256,19 @@ async fn list(here: &Invocation, server: Option<String>, as_json: bool) -> Resul
     }
 }
 
-async fn log_in(here: &Invocation, server: &str, on_device: bool) -> Result<(), Problem> {
-    let login = here.client.call(LogInToMcpServer::new(here.setting()?, server).device(on_device)).await?;
-    here.console.tell(Tone::Plain, &words::login(&login));
+async fn log_in(invocation: &Invocation, server: &str, on_device: bool) -> Result<(), Problem> {
+    let login = invocation
+        .client
+        .call(LogInToMcpServer::new(invocation.setting()?, server).device(on_device))
+        .await?;
+    invocation.console.tell(Tone::Plain, &format::login(&login));
     if !on_device {
-        here.console.tell(Tone::Quiet, "If the browser is on another machine, use --device.");
-        browser::open(&login.url, &here.own_env);
+        invocation.console.tell(Tone::Quiet, "If the browser is on another machine, use --device.");
+        browser::open(&login.url, &invocation.own_env);
     }
     loop {
-        let request = ListMcpServers::new(here.setting()?).server(server.to_owned()).connect(true);
-        match here
+        let request = ListMcpServers::new(invocation.setting()?).server(server.to_owned()).connect(true);
+        match invocation
             .client
             .call(request)
             .await?
@@ -266,6 +286,6 @@ async fn log_in(here: &Invocation, server: &str, on_device: bool) -> Result<(), 
             }
         }
     }
-    here.console.tell(Tone::Plain, &format!("Logged in to {server}."));
+    invocation.console.tell(Tone::Plain, &format!("Logged in to {server}."));
     Ok(())
 }

@@ -6,8 +6,8 @@ use coderd_protocol::api::{DeleteFact, ListFacts, SaveFact};
 use coderd_protocol::event::{Fact, MemoryScope};
 
 use crate::console::Tone;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Args)]
 pub(crate) struct Memory {
@@ -67,13 +67,14 @@ struct Owner {
 }
 
 impl Memory {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (client, console, setting) = (here.daemon().await?, here.console, here.setting()?);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (client, console, setting) =
+            (invocation.daemon().await?, invocation.console, invocation.setting()?);
         let save = |Owner { scope, agent }| SaveFact::new(setting.clone()).scope(scope).agent(agent);
         let report = |verb: &str, fact: Fact| match self.json {
             true => console.json(&fact),
             false => {
-                console.line(&format!("{verb} {} ({}): {}", fact.fact_id, words::scope(&fact), fact.text))
+                console.line(&format!("{verb} {} ({}): {}", fact.fact_id, format::scope(&fact), fact.text))
             }
         };
         match self.command.unwrap_or(Command::List { query: Vec::new() }) {
@@ -96,7 +97,7 @@ impl Memory {
                     .call(ListFacts::new(setting).query(Some(query.join(" ")).filter(|it| !it.is_empty())))
                     .await?;
                 let row =
-                    |it: &Fact| [it.fact_id.clone(), words::scope(it), words::time(it.at), it.text.clone()];
+                    |it: &Fact| [it.fact_id.clone(), format::scope(it), format::time(it.at), it.text.clone()];
                 match &list.facts[..] {
                     _ if self.json => console.json(&list)?,
                     [] => console.tell(Tone::Plain, "No facts. `coder memory add TEXT` remembers one."),

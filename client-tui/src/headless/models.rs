@@ -6,8 +6,8 @@ use coderd_protocol::api::{ListModels, ModelInfo, ProviderInfo};
 
 use super::choices::Model;
 use crate::console::Tone;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Args)]
 pub(crate) struct Models {
@@ -22,9 +22,11 @@ pub(crate) struct Models {
 }
 
 impl Models {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (console, asked) = (here.console, self.model.choice());
-        let list = here.ask(ListModels::new(here.setting()?).ask(!self.offline).model(asked.clone())).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (console, asked) = (invocation.console, self.model.choice());
+        let list = invocation
+            .ask(ListModels::new(invocation.setting()?).ask(!self.offline).model(asked.clone()))
+            .await?;
         if self.json {
             return console.json(&list);
         }
@@ -40,7 +42,7 @@ impl Models {
                 it.price.map_or("?".to_owned(), |price| part(price).map_or("-".to_owned(), dollars))
             };
             let (window, sees) = (
-                it.window.map_or("?".to_owned(), words::tokens),
+                it.window.map_or("?".to_owned(), format::tokens),
                 it.sees.map_or("?", |sees| if sees { "yes" } else { "no" }),
             );
             [
@@ -66,10 +68,10 @@ impl Models {
         }
         list.chosen
             .iter()
-            .try_for_each(|chosen| console.line(&format!("Chosen: {}", words::choice(chosen))))?;
+            .try_for_each(|chosen| console.line(&format!("Chosen: {}", format::choice(chosen))))?;
         list.problem
             .iter()
-            .for_each(|problem| console.tell(Tone::Urgent, &words::sentence(&problem.to_string())));
+            .for_each(|problem| console.tell(Tone::Urgent, &format::sentence(&problem.to_string())));
         Ok(())
     }
 }

@@ -24,8 +24,8 @@ pub(crate) struct About {
 }
 
 impl About {
-    fn setting(&self, here: &Invocation) -> Result<Setting, Problem> {
-        let setting = here.setting()?.session_id(self.session.clone().map(SessionId::from));
+    fn setting(&self, invocation: &Invocation) -> Result<Setting, Problem> {
+        let setting = invocation.setting()?.session_id(self.session.clone().map(SessionId::from));
         Ok(setting.mode(self.rights.mode).permissions(self.rights.permissions()).sandbox(self.rights.sandbox))
     }
 }
@@ -37,25 +37,26 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let report = here.daemon().await?.call(GetSandbox::new(self.about.setting(here)?)).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let report =
+            invocation.daemon().await?.call(GetSandbox::new(self.about.setting(invocation)?)).await?;
         if self.about.json {
-            return here.console.json(&report);
+            return invocation.console.json(&report);
         }
         let mut text = format!(
             "{}\nMode {} · permissions {} · sandbox {}\n\n",
             report.workspace, report.mode, report.permissions, report.sandbox
         );
         for dimension in &report.dimensions {
-            let name = crate::words::dimension(&dimension.name);
+            let name = crate::format::dimension(&dimension.name);
             text += &format!(
                 "{name:<15} {:<9} {}\n",
                 dimension.level,
-                crate::words::wrap(&dimension.detail, 72).join(&format!("\n{:26}", ""))
+                crate::format::wrap(&dimension.detail, 72).join(&format!("\n{:26}", ""))
             );
         }
         text.extend(report.notes.iter().map(|note| format!("\n{note}")));
-        here.console.line(&text)
+        invocation.console.line(&text)
     }
 }
 
@@ -86,11 +87,11 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (client, console) = (here.daemon().await?, here.console);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (client, console) = (invocation.daemon().await?, invocation.console);
         match self {
             Self::List(about) => {
-                let listed = client.call(ListPermissions::new(about.setting(here)?)).await?;
+                let listed = client.call(ListPermissions::new(about.setting(invocation)?)).await?;
                 if about.json {
                     return console.json(&listed);
                 }
@@ -104,7 +105,8 @@ impl Command {
                 }
             }
             Self::Explain { call, about } => {
-                let explanation = client.call(ExplainPermission::new(about.setting(here)?, call)).await?;
+                let explanation =
+                    client.call(ExplainPermission::new(about.setting(invocation)?, call)).await?;
                 if about.json {
                     return console.json(&explanation);
                 }
@@ -126,12 +128,15 @@ impl Command {
                 console.text(&text)
             }
             Self::Grant { subject } => {
-                client.call(GrantPermission::new(here.cwd()?, &subject)).await?;
+                client.call(GrantPermission::new(invocation.cwd()?, &subject)).await?;
                 console.tell(Tone::Plain, &format!("Granted {subject} in this workspace."));
                 Ok(())
             }
             Self::Revoke { subject, session } => client
-                .call(RevokePermission::new(here.cwd()?, subject).session_id(session.map(SessionId::from)))
+                .call(
+                    RevokePermission::new(invocation.cwd()?, subject)
+                        .session_id(session.map(SessionId::from)),
+                )
                 .await
                 .map(drop),
         }

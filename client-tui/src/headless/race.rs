@@ -14,8 +14,8 @@ use super::choices::{Budget, Rights};
 use super::land::Land;
 use crate::console::Tone;
 use crate::exit::Exit;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Args)]
 pub(crate) struct Race {
@@ -100,9 +100,9 @@ impl Attempt {
 }
 
 impl Race {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
         let (input, client, console) =
-            (super::run::read_prompt(&self.prompt)?, here.daemon().await?, here.console);
+            (super::run::read_prompt(&self.prompt)?, invocation.daemon().await?, invocation.console);
         let count = self.attempts.map_or(self.model.len().max(3), usize::from);
         if count < self.model.len() {
             return Err(crate::exit::usage(format!(
@@ -112,7 +112,7 @@ impl Race {
         }
         let (mut ids, mut running) = (Vec::<SessionId>::new(), FuturesUnordered::new());
         for nth in 0..count {
-            let started = self.start(here, nth, &input, &mut ids).await;
+            let started = self.start(invocation, nth, &input, &mut ids).await;
             let Ok(turn) = started else {
                 for id in &ids {
                     let _ = (
@@ -122,10 +122,10 @@ impl Race {
                 }
                 return started.map(|_| Exit::Defect);
             };
-            running.push(attempt(here, ids[nth].clone(), turn));
+            running.push(attempt(invocation, ids[nth].clone(), turn));
         }
         let names = ids.iter().map(SessionId::as_str).collect::<Vec<_>>().join(" ");
-        console.tell(Tone::Quiet, &format!("{} under way: {names}", words::count(count as u64, "attempt")));
+        console.tell(Tone::Quiet, &format!("{} under way: {names}", format::count(count as u64, "attempt")));
         let (mut attempts, mut is_stopped) = (Vec::new(), false);
         loop {
             tokio::select! {
@@ -142,7 +142,7 @@ impl Race {
             }
             // Twice, since a worktree's set-up is a turn of its own.
             for id in ids.iter().flat_map(|id| [id, id]) {
-                let state = here.view(id).await?.state;
+                let state = invocation.view(id).await?.state;
                 let last = state.queue.back().or(state.running.as_ref()).map(|it| it.turn_id.clone());
                 client.call(InterruptTurn::new(id).turn_id(last)).await?;
             }
@@ -166,7 +166,7 @@ impl Race {
             return Ok(Exit::Incomplete);
         };
         if self.land && !is_stopped {
-            return Land::of(winner).execute(here).await;
+            return Land::of(winner).execute(invocation).await;
         }
         console.tell(Tone::Plain, &format!("To land the winner: coder land {winner}"));
         Ok(Exit::Done)
@@ -174,17 +174,20 @@ impl Race {
 
     async fn start(
         &self,
-        here: &Invocation,
+        invocation: &Invocation,
         nth: usize,
         input: &[Input],
         ids: &mut Vec<SessionId>,
     ) -> Result<TurnId, Problem> {
-        let create = CreateSession::new(here.cwd()?).env(here.env.clone()).worktree(true).trust(self.trust);
-        let id = here.client.call(create).await?.session_id;
+        let create = CreateSession::new(invocation.cwd()?)
+            .env(invocation.env.clone())
+            .worktree(true)
+            .trust(self.trust);
+        let id = invocation.client.call(create).await?.session_id;
         ids.push(id.clone());
         let name = self.model.iter().cycle().nth(nth).cloned();
         let turn = SubmitTurn::new(id, input)
-            .env(here.env.clone())
+            .env(invocation.env.clone())
             .on_ask(OnAsk::Deny)
             .model(
                 ModelChoice::new().name(name).provider(self.provider.clone()).base_url(self.base_url.clone()),
@@ -195,25 +198,25 @@ impl Race {
             .mode(self.rights.mode.unwrap_or(Mode::Auto))
             .permissions(self.rights.permissions())
             .sandbox(self.rights.sandbox);
-        Ok(here.client.call(self.budget.apply(turn)).await?.turn_id)
+        Ok(invocation.client.call(self.budget.apply(turn)).await?.turn_id)
     }
 }
 
-async fn attempt(here: &Invocation, id: SessionId, turn: TurnId) -> Result<Attempt, Problem> {
-    let turn = here.follow_from(&id, 0, turn, None).await?;
-    let diff = here.client.call(GetDiff::new(&id, Selection::new())).await?;
+async fn attempt(invocation: &Invocation, id: SessionId, turn: TurnId) -> Result<Attempt, Problem> {
+    let turn = invocation.follow_from(&id, 0, turn, None).await?;
+    let diff = invocation.client.call(GetDiff::new(&id, Selection::new())).await?;
     let (mut verification, mut changed) = (turn.ended.verification, turn.changed_tests());
     // Its checks were not run, as for a change to text alone, or a crash cut them off.
     let is_open = ![Verification::Verified, Verification::Failed].contains(&verification);
     if is_open && !diff.files.is_empty() && turn.ended.state != TurnState::Interrupted {
-        let checked = here.follow(&id, Verify::new(&id).checks(turn.checks), None).await?;
+        let checked = invocation.follow(&id, Verify::new(&id).checks(turn.checks), None).await?;
         (verification, changed) = (checked.ended.verification, checked.changed_tests());
     }
     let ended = turn.ended;
     let is_change =
         |line: &&str| line.starts_with(['+', '-']) && !line.starts_with("+++ ") && !line.starts_with("--- ");
     Ok(Attempt {
-        model: here.session(Some(id.as_str())).await?.model.and_then(|it| it.name).unwrap_or_default(),
+        model: invocation.session(Some(id.as_str())).await?.model.and_then(|it| it.name).unwrap_or_default(),
         session_id: id,
         ended: ended.error.map_or(ended.reason.to_string(), |problem| problem.message),
         verification,
@@ -233,8 +236,8 @@ fn row((it, place): (&Attempt, usize)) -> [String; 8] {
         changed => text::one_line(&format!("changed {}", changed.join(", ")), 40),
     };
     let size =
-        format!("{}, {}", words::count(it.files as u64, "file"), words::count(it.lines as u64, "line"));
-    let cost = it.cost_usd.map_or("unknown".to_owned(), words::money);
+        format!("{}, {}", format::count(it.files as u64, "file"), format::count(it.lines as u64, "line"));
+    let cost = it.cost_usd.map_or("unknown".to_owned(), format::money);
     [
         place.to_string(),
         it.session_id.to_string(),
@@ -243,6 +246,6 @@ fn row((it, place): (&Attempt, usize)) -> [String; 8] {
         tests,
         size,
         cost,
-        words::span(it.duration_ms),
+        format::span(it.duration_ms),
     ]
 }

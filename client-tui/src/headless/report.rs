@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::inbox;
 use crate::console::{Console, Tone};
 use crate::exit::Exit;
-use crate::words;
+use crate::format;
 
 const LINE_CHARS: usize = 160;
 
@@ -134,8 +134,8 @@ impl Reporter {
                 (Tone::Quiet, "Approved.".to_owned())
             }
             EventData::QuestionAsked(asked) if !denies_at_once => (Tone::Urgent, inbox::question(asked)),
-            EventData::ContextCompacted(compacted) => (Tone::Quiet, words::compaction(compacted)),
-            _ if let Some(warning) = words::warning(data) => (Tone::Urgent, warning),
+            EventData::ContextCompacted(compacted) => (Tone::Quiet, format::compaction(compacted)),
+            _ if let Some(warning) = format::warning(data) => (Tone::Urgent, warning),
             EventData::SecretsRequested(it) => (Tone::Urgent, inbox::secrets(&it.names, &self.session)),
             EventData::SecretsSupplied(it) if !it.missing.is_empty() => {
                 (Tone::Urgent, format!("Going on without {}, which a restart lost.", it.missing.join(", ")))
@@ -182,19 +182,19 @@ impl Reporter {
                 .summary
                 .receipts
                 .iter()
-                .for_each(|receipt| self.console.tell(Tone::Plain, &words::receipt(receipt)));
+                .for_each(|receipt| self.console.tell(Tone::Plain, &format::receipt(receipt)));
             ended
                 .summary
                 .refused
                 .iter()
                 .for_each(|refused| self.console.tell(Tone::Quiet, &format!("Refused: {refused}")));
-            for line in words::destroyed(&ended.summary) {
+            for line in format::destroyed(&ended.summary) {
                 self.console.tell(Tone::Urgent, &line);
             }
             let is_doubtful = matches!(ended.verification, Verification::Failed | Verification::Unverified);
             self.console.tell(
                 if is_doubtful { Tone::Urgent } else { Tone::Quiet },
-                &format!("{} · session {}", words::ending(ended), self.session),
+                &format!("{} · session {}", format::ending(ended), self.session),
             );
         }
         self.advise(ended);
@@ -207,7 +207,7 @@ impl Reporter {
             true => format!("coder run --session {}{flags} \"Go on\"", self.session),
             false => format!("coder run{flags} PROMPT"),
         };
-        match (&ended.error, words::shortfall(ended.reason)) {
+        match (&ended.error, format::shortfall(ended.reason)) {
             (Some(problem), _) => self.console.problem(problem),
             (None, Some(shortfall)) => self.console.tell(Tone::Bad, &format!("coder: {shortfall}")),
             (None, None) => {}

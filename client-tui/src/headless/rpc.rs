@@ -7,12 +7,13 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use crate::invocation::Invocation;
 
 /// Passes bytes both ways unchanged. It ends once standard input has, and every request has its answer.
-pub(crate) async fn bridge(here: &Invocation, greets: bool) -> Result<(), Problem> {
-    let (from_daemon, mut to_daemon) = tokio::io::split(here.daemon().await?.connector().connect().await?);
+pub(crate) async fn bridge(invocation: &Invocation, greets: bool) -> Result<(), Problem> {
+    let (from_daemon, mut to_daemon) =
+        tokio::io::split(invocation.daemon().await?.connector().connect().await?);
     if greets {
         // A login script may have left a line open.
-        here.console.raw(b"\n")?;
-        here.console.json(&Greeting::new(here.cwd()?, here.env.clone()))?;
+        invocation.console.raw(b"\n")?;
+        invocation.console.json(&Greeting::new(invocation.cwd()?, invocation.env.clone()))?;
     }
     // A named pipe can't be half closed. The daemon answers in order, so one last request marks the end.
     let last = format!(r#"{{"jsonrpc":"2.0","id":"coder-rpc-{}-end","#, std::process::id());
@@ -23,7 +24,7 @@ pub(crate) async fn bridge(here: &Invocation, greets: bool) -> Result<(), Proble
     });
     let (mut from_daemon, mut line) = (BufReader::new(from_daemon), Vec::new());
     while from_daemon.read_until(b'\n', &mut line).await.is_ok() && line.ends_with(b"\n") {
-        if line.starts_with(last.as_bytes()) || !here.console.raw(&line)? {
+        if line.starts_with(last.as_bytes()) || !invocation.console.raw(&line)? {
             return Ok(());
         }
         line.clear();

@@ -15,8 +15,8 @@ use super::report::{Output, Reporter, require_proof};
 use super::stop::Stopper;
 use crate::console::Tone;
 use crate::exit::{Exit, usage};
+use crate::format::parse_duration;
 use crate::invocation::Invocation;
-use crate::words::parse_duration;
 
 /// More than the daemon accepts, so that its message about the limit is the one that is shown.
 const MAX_STDIN_BYTES: u64 = 5 << 20;
@@ -60,38 +60,40 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let stopper = Stopper::start(here, self.timeout)?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let stopper = Stopper::start(invocation, self.timeout)?;
         let mut input = if self.audio.is_some() && self.prompt.is_empty() {
             Vec::new()
         } else {
             read_prompt(&self.prompt)?
         };
         if let Some(path) = &self.audio {
-            input.extend(Input::text(super::voice::hear(here, path).await?));
+            input.extend(Input::text(super::voice::hear(invocation, path).await?));
         }
         if let Some(Input::Text { text }) =
             input.first().filter(|_| self.prompt.first().is_some_and(|it| it.starts_with('/')))
         {
-            let setting =
-                here.setting()?.session_id(self.session.as_deref().map(Into::into)).trust(self.choices.trust);
-            match here.daemon().await?.call(ExpandCommand::new(setting, text)).await {
+            let setting = invocation
+                .setting()?
+                .session_id(self.session.as_deref().map(Into::into))
+                .trust(self.choices.trust);
+            match invocation.daemon().await?.call(ExpandCommand::new(setting, text)).await {
                 // It is a path, or just a message.
                 Err(problem) if problem.kind == ProblemKind::NotFound => {}
                 expansion => drop(input.splice(..1, expansion?.input)),
             }
         }
         for path in &self.choices.attach {
-            input.push(crate::attachments::read(here.own_file(path)?.as_ref())?);
+            input.push(crate::attachments::read(invocation.own_file(path)?.as_ref())?);
         }
-        let (session, is_new) = self.open_session(here).await?;
-        let (client, id) = (&here.client, &session.session_id);
+        let (session, is_new) = self.open_session(invocation).await?;
+        let (client, id) = (&invocation.client, &session.session_id);
         let start = async {
             // Attached first, so that the daemon never takes the turn for one that nobody is watching.
-            let attach = Attach::new(id).after(session.head).env(here.env.clone());
+            let attach = Attach::new(id).after(session.head).env(invocation.env.clone());
             let frames = if self.detach { None } else { Some(client.attach(attach).await?) };
             stopper.about_to_submit();
-            Ok((frames, client.call(self.submission(here, &session, input)).await?))
+            Ok((frames, client.call(self.submission(invocation, &session, input)).await?))
         };
         let (frames, submitted) = match start.await {
             Ok(started) => started,
@@ -104,19 +106,21 @@ impl Run {
             }
         };
         stopper.submitted(id, &submitted.turn_id);
-        let mut reporter = Reporter::new(here.console, self.output, id);
+        let mut reporter = Reporter::new(invocation.console, self.output, id);
         reporter.submitted(&submitted, self.detach)?;
         let Some(mut frames) = frames else {
-            submitted.refusal.iter().for_each(|refusal| here.console.tell(Tone::Bad, refusal));
+            submitted.refusal.iter().for_each(|refusal| invocation.console.tell(Tone::Bad, refusal));
             return Ok(if submitted.refusal.is_some() { Exit::Blocked } else { Exit::Done });
         };
         match session.status {
             _ if submitted.refusal.is_some() => {}
             SessionStatus::Idle => {}
-            SessionStatus::Waiting => here
+            SessionStatus::Waiting => invocation
                 .console
                 .tell(Tone::Urgent, "The session's open turn waits for you: see `coder approvals`."),
-            _ => here.console.tell(Tone::Quiet, "The session has an open turn. The message waits for it."),
+            _ => invocation
+                .console
+                .tell(Tone::Quiet, "The session has an open turn. The message waits for it."),
         }
         reporter.can_continue = !self.ephemeral;
 
@@ -144,47 +148,47 @@ impl Run {
             {
                 let exit = reporter.finish(&submitted.turn_id, ended, &state.reply)?;
                 let verdict = state.summary.last_verification.filter(|_| self.require_verified);
-                return Ok(stopper.explain(require_proof(here.console, exit, verdict)));
+                return Ok(stopper.explain(require_proof(invocation.console, exit, verdict)));
             }
         }
     }
 
     /// The session, and whether it was made for this run.
-    async fn open_session(&self, here: &Invocation) -> Result<(SessionSummary, bool), Problem> {
+    async fn open_session(&self, invocation: &Invocation) -> Result<(SessionSummary, bool), Problem> {
         let add_dirs =
-            self.choices.add_dir.iter().map(|dir| here.absolute(dir)).collect::<Result<Vec<_>, _>>()?;
+            self.choices.add_dir.iter().map(|dir| invocation.absolute(dir)).collect::<Result<Vec<_>, _>>()?;
         if self.session.is_none() && !self.continues {
-            let create = CreateSession::new(here.cwd()?).add_dirs(add_dirs).ephemeral(self.ephemeral);
+            let create = CreateSession::new(invocation.cwd()?).add_dirs(add_dirs).ephemeral(self.ephemeral);
             // The turn brings the environment. Before that, only git and the mode need it.
-            let needs_env = self.choices.worktree || here.env.get("CODERD_MODE").is_some();
+            let needs_env = self.choices.worktree || invocation.env.get("CODERD_MODE").is_some();
             let create = create
-                .env(needs_env.then(|| here.env.clone()))
+                .env(needs_env.then(|| invocation.env.clone()))
                 .worktree(self.choices.worktree)
                 .trust(self.choices.trust);
-            let session = here.daemon().await?.call(create.mode(self.choices.rights.mode)).await?;
-            crate::words::worktree(&session)
+            let session = invocation.daemon().await?.call(create.mode(self.choices.rights.mode)).await?;
+            crate::format::worktree(&session)
                 .filter(|_| self.output == Output::Text)
-                .inspect(|it| here.console.tell(Tone::Quiet, it));
+                .inspect(|it| invocation.console.tell(Tone::Quiet, it));
             return Ok((session, true));
         } else if self.choices.worktree {
             return Err(
                 usage("only a new session can get a worktree").advise("One that has a worktree stays in it.")
             );
         }
-        let session = here.session(self.session.as_deref()).await?;
+        let session = invocation.session(self.session.as_deref()).await?;
         if add_dirs.is_empty() {
             return Ok((session, false));
         }
-        Ok((here.client.call(UpdateSession::new(session.session_id).add_dirs(add_dirs)).await?, false))
+        Ok((invocation.client.call(UpdateSession::new(session.session_id).add_dirs(add_dirs)).await?, false))
     }
 
-    fn submission(&self, here: &Invocation, session: &SessionSummary, input: Vec<Input>) -> SubmitTurn {
+    fn submission(&self, invocation: &Invocation, session: &SessionSummary, input: Vec<Input>) -> SubmitTurn {
         let on_ask = if self.detach { OnAsk::Wait } else { OnAsk::Deny };
         self.choices.apply(
             SubmitTurn::new(&session.session_id, input)
                 .when_busy(self.when_busy)
                 .on_ask(on_ask)
-                .env(here.env.clone()),
+                .env(invocation.env.clone()),
         )
     }
 }

@@ -13,17 +13,18 @@ const LABEL: &str = "coderd";
 /// These decide which home the daemon serves. No key is ever copied.
 const PLACE_VARIABLES: &[&str] = &["XDG_CONFIG_HOME", "XDG_STATE_HOME"];
 
-pub(super) fn install(here: &Invocation, only_print: bool) -> Result<(), Problem> {
+pub(super) fn install(invocation: &Invocation, only_print: bool) -> Result<(), Problem> {
     let program = daemon_program();
     let program = program.to_str().filter(|_| program.is_absolute()).ok_or_else(|| {
         ProblemKind::Unavailable
             .because("`coderd` is not beside `coder`")
             .advise("Install both in one folder.")
     })?;
-    let set = PLACE_VARIABLES.iter().filter_map(|name| Some((*name, here.env.get(name)?.to_owned())));
-    let variables: Vec<_> =
-        set.chain(here.home_setting().map(|home| ("CODERD_HOME", home.display().to_string()))).collect();
-    let home = here.env.get("HOME").map(Path::new).filter(|_| cfg!(unix)).ok_or_else(|| {
+    let set = PLACE_VARIABLES.iter().filter_map(|name| Some((*name, invocation.env.get(name)?.to_owned())));
+    let variables: Vec<_> = set
+        .chain(invocation.home_setting().map(|home| ("CODERD_HOME", home.display().to_string())))
+        .collect();
+    let home = invocation.env.get("HOME").map(Path::new).filter(|_| cfg!(unix)).ok_or_else(|| {
         usage("installing needs systemd or launchd, and HOME")
             .advise("Without a service, `coder` starts the daemon when needed.")
     })?;
@@ -31,19 +32,22 @@ pub(super) fn install(here: &Invocation, only_print: bool) -> Result<(), Problem
         let path = home.join(format!("Library/LaunchAgents/{LABEL}.plist"));
         (path, plist(program, &variables), format!("launchctl load -w ~/Library/LaunchAgents/{LABEL}.plist"))
     } else {
-        let config = here.env.get("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+        let config =
+            invocation.env.get("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
         let next = format!("systemctl --user daemon-reload && systemctl --user enable --now {LABEL}");
         (config.join(format!("systemd/user/{LABEL}.service")), unit(program, &variables), next)
     };
     if only_print {
-        return here.console.text(&contents);
+        return invocation.console.text(&contents);
     }
     let written =
         std::fs::create_dir_all(path.with_file_name("")).and_then(|()| std::fs::write(&path, contents));
     written
         .map_err(|error| ProblemKind::Storage.because(format!("can't write {}: {error}", path.display())))?;
-    here.console.line(&path.display().to_string())?;
-    here.console.tell(Tone::Plain, &format!("To start it now and at each login: coder daemon stop; {next}"));
+    invocation.console.line(&path.display().to_string())?;
+    invocation
+        .console
+        .tell(Tone::Plain, &format!("To start it now and at each login: coder daemon stop; {next}"));
     Ok(())
 }
 

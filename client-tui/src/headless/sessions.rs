@@ -14,8 +14,8 @@ use coderd_protocol::{Problem, ProblemKind, SessionStatus, SessionSummary, TurnI
 use super::choices::one_of;
 use crate::console::Tone;
 use crate::export::{self, Format};
+use crate::format::{self, parse_duration};
 use crate::invocation::Invocation;
-use crate::words::{self, parse_duration};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -120,14 +120,17 @@ pub(crate) struct Listing {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let console = here.console;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let console = invocation.console;
         match self {
-            Self::List { team: true, listing, .. } => listing.list_team(here).await,
-            Self::Timeline(command) => command.execute(here).await,
+            Self::List { team: true, listing, .. } => listing.list_team(invocation).await,
+            Self::Timeline(command) => command.execute(invocation).await,
             Self::Take { id, force } => {
-                let taken =
-                    here.daemon().await?.call(TakeSession::new(&*id, here.cwd()?).force(force)).await?;
+                let taken = invocation
+                    .daemon()
+                    .await?
+                    .call(TakeSession::new(&*id, invocation.cwd()?).force(force))
+                    .await?;
                 let aside = taken
                     .set_aside
                     .map(|other| format!(" What was done here meanwhile is now the session {other}."));
@@ -141,33 +144,38 @@ impl Command {
                 Ok(())
             }
             Self::List { tag, status, listing, .. } => {
-                listing.list(here, ListSessions::new().tag(tag).status(status)).await
+                listing.list(invocation, ListSessions::new().tag(tag).status(status)).await
             }
-            Self::Search { words, listing } => listing.search(here, words.join(" ")).await,
+            Self::Search { words, listing } => listing.search(invocation, words.join(" ")).await,
             Self::Show { id } => {
-                let id = here.session(id.as_deref()).await?.session_id;
-                console.text(&export::plain(&here.view(&id).await?))
+                let id = invocation.session(id.as_deref()).await?.session_id;
+                console.text(&export::plain(&invocation.view(&id).await?))
             }
             Self::Rename { id, title } => {
-                here.daemon().await?.call(UpdateSession::new(id).title(title)).await.map(drop)
+                invocation.daemon().await?.call(UpdateSession::new(id).title(title)).await.map(drop)
             }
             Self::Move { id } => {
-                let moved = here.daemon().await?.call(UpdateSession::new(id).moved_to(here.cwd()?)).await?;
+                let moved = invocation
+                    .daemon()
+                    .await?
+                    .call(UpdateSession::new(id).moved_to(invocation.cwd()?))
+                    .await?;
                 console.tell(Tone::Plain, &format!("Its workspace is now {}.", moved.workspace));
                 Ok(())
             }
             Self::Tag { id, tags, remove } => {
                 let update = UpdateSession::new(id);
                 let update = if remove { update.remove_tags(tags) } else { update.add_tags(tags) };
-                here.daemon().await?.call(update).await.map(drop)
+                invocation.daemon().await?.call(update).await.map(drop)
             }
             Self::Fork { id, turn } => {
-                let fork = ForkSession::new(here.session(id.as_deref()).await?.session_id);
-                console
-                    .line(here.client.call(fork.turn_id(turn.map(TurnId::from))).await?.session_id.as_str())
+                let fork = ForkSession::new(invocation.session(id.as_deref()).await?.session_id);
+                console.line(
+                    invocation.client.call(fork.turn_id(turn.map(TurnId::from))).await?.session_id.as_str(),
+                )
             }
             Self::Delete { ids, discard } => {
-                let client = here.daemon().await?;
+                let client = invocation.daemon().await?;
                 for id in ids {
                     client.call(DeleteSession::new(id).discard(discard)).await?;
                 }
@@ -175,23 +183,24 @@ impl Command {
             }
             Self::Prune { older_than, dry_run } => {
                 let prune = PruneSessions::new(older_than.as_secs()).dry_run(dry_run);
-                let ids = here.daemon().await?.call(prune).await?.session_ids;
+                let ids = invocation.daemon().await?.call(prune).await?.session_ids;
                 ids.iter().try_for_each(|id| console.line(id.as_str()))?;
                 let verb = if dry_run { "Would delete" } else { "Deleted" };
-                console.tell(Tone::Plain, &format!("{verb} {}.", words::count(ids.len() as u64, "session")));
+                console.tell(Tone::Plain, &format!("{verb} {}.", format::count(ids.len() as u64, "session")));
                 Ok(())
             }
             Self::Export { id, format, file } => {
                 let document =
-                    export::render(here, &here.session(id.as_deref()).await?.session_id, format).await?;
+                    export::render(invocation, &invocation.session(id.as_deref()).await?.session_id, format)
+                        .await?;
                 match file {
-                    Some(file) => create(&here.own_file(&file)?, &document),
+                    Some(file) => create(&invocation.own_file(&file)?, &document),
                     None => console.raw(document.as_bytes()).map(drop),
                 }
             }
             Self::Import { file } => {
-                let import = ImportSession::new(here.absolute(&file)?, here.cwd()?);
-                console.line(here.daemon().await?.call(import).await?.session_id.as_str())
+                let import = ImportSession::new(invocation.absolute(&file)?, invocation.cwd()?);
+                console.line(invocation.daemon().await?.call(import).await?.session_id.as_str())
             }
         }
     }
@@ -207,34 +216,37 @@ fn create(path: &str, document: &str) -> Result<(), Problem> {
 }
 
 impl Listing {
-    fn workspace(&self, here: &Invocation) -> Result<Option<String>, Problem> {
-        (!self.all).then(|| here.cwd()).transpose()
+    fn workspace(&self, invocation: &Invocation) -> Result<Option<String>, Problem> {
+        (!self.all).then(|| invocation.cwd()).transpose()
     }
 
-    async fn list(&self, here: &Invocation, request: ListSessions) -> Result<(), Problem> {
-        let page =
-            here.daemon().await?.call(request.workspace(self.workspace(here)?).limit(self.limit)).await?;
+    async fn list(&self, invocation: &Invocation, request: ListSessions) -> Result<(), Problem> {
+        let page = invocation
+            .daemon()
+            .await?
+            .call(request.workspace(self.workspace(invocation)?).limit(self.limit))
+            .await?;
         if self.json {
-            return here.console.json(&page);
+            return invocation.console.json(&page);
         }
         let title = |it: &SessionSummary| {
             it.parent_id().map(|id| format!("(for {id}) ")).unwrap_or_default() + &it.title
         };
         let titles: Vec<_> = page.sessions.iter().map(title).collect();
-        self.print(here, "TITLE", page.sessions.iter().zip(titles.iter().map(String::as_str)))?;
+        self.print(invocation, "TITLE", page.sessions.iter().zip(titles.iter().map(String::as_str)))?;
         page.next_cursor
-            .inspect(|_| here.console.tell(Tone::Quiet, "There are more: raise --limit, or search."));
+            .inspect(|_| invocation.console.tell(Tone::Quiet, "There are more: raise --limit, or search."));
         Ok(())
     }
 
-    async fn list_team(&self, here: &Invocation) -> Result<(), Problem> {
-        let list = here
+    async fn list_team(&self, invocation: &Invocation) -> Result<(), Problem> {
+        let list = invocation
             .daemon()
             .await?
-            .call(ListTeamSessions::new().cwd(self.workspace(here)?).limit(self.limit))
+            .call(ListTeamSessions::new().cwd(self.workspace(invocation)?).limit(self.limit))
             .await?;
         if self.json {
-            return here.console.json(&list);
+            return invocation.console.json(&list);
         }
         let label = |it: &TeamSession| {
             let place =
@@ -243,24 +255,24 @@ impl Listing {
         };
         let labels: Vec<_> = list.sessions.iter().map(label).collect();
         self.print(
-            here,
+            invocation,
             "HOLDER AND TITLE",
             list.sessions.iter().map(|it| &it.session).zip(labels.iter().map(String::as_str)),
         )
     }
 
-    async fn search(&self, here: &Invocation, query: String) -> Result<(), Problem> {
-        let request = SearchSessions::new(query).workspace(self.workspace(here)?).limit(self.limit);
-        let results = here.daemon().await?.call(request).await?;
+    async fn search(&self, invocation: &Invocation, query: String) -> Result<(), Problem> {
+        let request = SearchSessions::new(query).workspace(self.workspace(invocation)?).limit(self.limit);
+        let results = invocation.daemon().await?.call(request).await?;
         if self.json {
-            return here.console.json(&results);
+            return invocation.console.json(&results);
         }
-        self.print(here, "MATCH", results.hits.iter().map(|hit| (&hit.session, hit.snippet.as_str())))
+        self.print(invocation, "MATCH", results.hits.iter().map(|hit| (&hit.session, hit.snippet.as_str())))
     }
 
     fn print<'a>(
         &self,
-        here: &Invocation,
+        invocation: &Invocation,
         heading: &str,
         sessions: impl Iterator<Item = (&'a SessionSummary, &'a str)>,
     ) -> Result<(), Problem> {
@@ -270,16 +282,16 @@ impl Listing {
             let tags: String = session.tags.iter().flat_map(|tag| [" #", tag]).collect();
             let place = if self.all { format!(" ({})", session.workspace) } else { String::new() };
             let label = text::one_line(&format!("{}{tags}{place}", text::one_line(label, 100)), 400);
-            [session.session_id.to_string(), words::time(session.updated_at), state.to_owned(), label]
+            [session.session_id.to_string(), format::time(session.updated_at), state.to_owned(), label]
         };
         let rows: Vec<_> = sessions.map(row).collect();
         if rows.is_empty() {
-            here.console.tell(
+            invocation.console.tell(
                 Tone::Plain,
                 if self.all { "No sessions." } else { "None in this workspace. Try --all." },
             );
             return Ok(());
         }
-        here.console.table(["ID", "ACTIVE", "STATE", heading], &rows)
+        invocation.console.table(["ID", "ACTIVE", "STATE", heading], &rows)
     }
 }

@@ -7,8 +7,8 @@ use coderd_protocol::api::{InstallSkills, ListSkills, RemoveSkill, SkillInfo, Sk
 use coderd_protocol::{Problem, text};
 
 use crate::console::{Console, Tone};
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -40,20 +40,21 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (client, console) = (here.daemon().await?, here.console);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (client, console) = (invocation.daemon().await?, invocation.console);
         match self {
             Self::List { json } => {
-                let list = client.call(ListSkills::new(here.setting()?)).await?;
+                let list = client.call(ListSkills::new(invocation.setting()?)).await?;
                 if json { console.json(&list) } else { show(console, &list) }
             }
             Self::Install { git_url, only, branch, replace } => {
-                let local = here.absolute(git_url.as_ref()).ok().filter(|path| Path::new(path).exists());
-                let request = InstallSkills::new(local.unwrap_or(git_url), here.env.clone());
+                let local =
+                    invocation.absolute(git_url.as_ref()).ok().filter(|path| Path::new(path).exists());
+                let request = InstallSkills::new(local.unwrap_or(git_url), invocation.env.clone());
                 let list = client.call(request.only(only).branch(branch).replace(replace)).await?;
                 console.tell(
                     Tone::Plain,
-                    &format!("Installed {}.", words::count(list.skills.len() as u64, "skill")),
+                    &format!("Installed {}.", format::count(list.skills.len() as u64, "skill")),
                 );
                 show(console, &list)
             }
@@ -70,7 +71,7 @@ impl Command {
 
 fn show(console: Console, list: &SkillList) -> Result<(), Problem> {
     let row = |it: &SkillInfo| {
-        [it.name.clone(), words::owner(it.origin).to_owned(), text::one_line(&it.description, 80)]
+        [it.name.clone(), format::owner(it.origin).to_owned(), text::one_line(&it.description, 80)]
     };
     console.warn(&list.warnings);
     console.table(["SKILL", "FROM", "FOR"], &list.skills.iter().map(row).collect::<Vec<_>>())

@@ -28,12 +28,12 @@ pub(super) struct Stopper {
 
 impl Stopper {
     /// Starts to listen, in a task that runs even while the output is blocked.
-    pub(super) fn start(here: &Invocation, timeout: Option<Duration>) -> Result<Self, Problem> {
+    pub(super) fn start(invocation: &Invocation, timeout: Option<Duration>) -> Result<Self, Problem> {
         let listening = Signals::listen();
         let mut signals = listening
             .map_err(|error| ProblemKind::Internal.because(format!("can't hear signals: {error}")))?;
         let ((stage, mut stages), (caused, cause)) = (watch::channel(Stage::Preparing), watch::channel(None));
-        let (client, console) = (here.client.clone(), here.console);
+        let (client, console) = (invocation.client.clone(), invocation.console);
         tokio::spawn(async move {
             let exit = tokio::select! {
                 () = signals.next() => Exit::Incomplete,

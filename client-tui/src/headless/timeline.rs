@@ -3,8 +3,8 @@
 use clap::{Args, ValueEnum};
 use coderd_protocol::{Activity, Problem, ProblemKind, Stretch, Timeline, text};
 
+use crate::format::{money, seconds, tokens};
 use crate::invocation::Invocation;
-use crate::words::{money, seconds, tokens};
 
 const BAR_CELLS: u64 = 20;
 /// Mermaid refuses a diagram of over 50,000 characters.
@@ -30,9 +30,9 @@ enum Format {
 }
 
 impl Show {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let id = here.session(self.id.as_deref()).await?.session_id;
-        let turn = Timeline::of(&here.log(&id).await?)
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let id = invocation.session(self.id.as_deref()).await?.session_id;
+        let turn = Timeline::of(&invocation.log(&id).await?)
             .into_iter()
             .rfind(|it| self.turn.iter().all(|id| it.turn_id.as_str() == id));
         let turn = turn.ok_or_else(|| {
@@ -41,12 +41,12 @@ impl Show {
                 .advise(format!("`coder sessions show {id}` lists them."))
         })?;
         match self.format {
-            Format::Json => here.console.json(&turn),
-            Format::Mermaid => here.console.line(&mermaid(&turn)),
+            Format::Json => invocation.console.json(&turn),
+            Format::Mermaid => invocation.console.line(&mermaid(&turn)),
             Format::Text => {
                 let rows: Vec<_> = turn.stretches.iter().map(|it| row(it, &turn)).collect();
-                here.console.table(["AT", "TOOK", "", "IN", "OUT", "WHAT"], &rows)?;
-                here.console.line(&totals(&turn))
+                invocation.console.table(["AT", "TOOK", "", "IN", "OUT", "WHAT"], &rows)?;
+                invocation.console.line(&totals(&turn))
             }
         }
     }

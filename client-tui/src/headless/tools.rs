@@ -5,8 +5,8 @@ use coderd_protocol::api::{ListMcpServers, ListTodos, ListTools, OpenTodo, ToolI
 use coderd_protocol::{Problem, text};
 
 use crate::console::Tone;
+use crate::format;
 use crate::invocation::Invocation;
-use crate::words;
 
 #[derive(Args)]
 pub(crate) struct Tools {
@@ -16,19 +16,19 @@ pub(crate) struct Tools {
 }
 
 impl Tools {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let client = here.daemon().await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let client = invocation.daemon().await?;
         let mut list = client.call(ListTools::new()).await?;
-        let servers = client.call(ListMcpServers::new(here.setting()?).connect(true)).await?;
-        here.console.warn(&servers.warnings);
+        let servers = client.call(ListMcpServers::new(invocation.setting()?).connect(true)).await?;
+        invocation.console.warn(&servers.warnings);
         for server in servers.servers {
             if server.tools.is_empty() {
-                here.console.tell(
+                invocation.console.tell(
                     Tone::Quiet,
                     &format!(
                         "The MCP server {} has no tools now: {}",
                         server.name,
-                        words::server_state(&server)
+                        format::server_state(&server)
                     ),
                 );
             }
@@ -43,9 +43,11 @@ impl Tools {
             ]
         };
         if self.json {
-            here.console.json(&list)
+            invocation.console.json(&list)
         } else {
-            here.console.table(["TOOL", "OFFERED", "FOR"], &list.tools.iter().map(row).collect::<Vec<_>>())
+            invocation
+                .console
+                .table(["TOOL", "OFFERED", "FOR"], &list.tools.iter().map(row).collect::<Vec<_>>())
         }
     }
 }
@@ -58,8 +60,8 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let list = here.daemon().await?.call(ListTodos::new(here.cwd()?)).await?;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let list = invocation.daemon().await?.call(ListTodos::new(invocation.cwd()?)).await?;
         let row = |OpenTodo { session_id, todo, .. }: &OpenTodo| {
             [
                 todo.priority.unwrap_or_default().to_string(),
@@ -69,9 +71,9 @@ impl Tasks {
             ]
         };
         match &list.todos[..] {
-            _ if self.json => here.console.json(&list),
-            [] => here.console.line("No session of this project has anything left on its checklist."),
-            todos => here
+            _ if self.json => invocation.console.json(&list),
+            [] => invocation.console.line("No session of this project has anything left on its checklist."),
+            todos => invocation
                 .console
                 .table(["PRIORITY", "STATUS", "SESSION", "TASK"], &todos.iter().map(row).collect::<Vec<_>>()),
         }

@@ -19,15 +19,15 @@ pub(crate) struct Trust {
 }
 
 impl Trust {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let (client, console) = (here.daemon().await?, here.console);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let (client, console) = (invocation.daemon().await?, invocation.console);
         if self.revoke {
-            return client.call(SetTrust::new(here.cwd()?, [])).await.map(|_| Exit::Done);
+            return client.call(SetTrust::new(invocation.cwd()?, [])).await.map(|_| Exit::Done);
         }
-        let trust = client.call(GetTrust::new(here.cwd()?)).await?;
+        let trust = client.call(GetTrust::new(invocation.cwd()?)).await?;
         for file in &trust.files {
             let lines: String =
-                crate::words::effects(file).iter().map(|line| format!("\n  {line}")).collect();
+                crate::format::effects(file).iter().map(|line| format!("\n  {line}")).collect();
             console.line(&format!(
                 "{} ({}){lines}",
                 file.path,

@@ -12,8 +12,8 @@ use coderd_protocol::{
 use super::report::{Output, Reporter, require_proof};
 use crate::console::Tone;
 use crate::exit::Exit;
+use crate::format::parse_duration;
 use crate::invocation::Invocation;
-use crate::words::parse_duration;
 
 #[derive(Args)]
 pub(crate) struct Wait {
@@ -31,20 +31,21 @@ pub(crate) struct Wait {
 }
 
 impl Wait {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<Exit, Problem> {
-        let id = here.session(self.id.as_deref()).await?.session_id;
-        let Some(timeout) = self.timeout else { return self.follow(here, &id).await };
-        tokio::time::timeout(timeout, self.follow(here, &id)).await.unwrap_or_else(|_| {
-            here.console
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<Exit, Problem> {
+        let id = invocation.session(self.id.as_deref()).await?.session_id;
+        let Some(timeout) = self.timeout else { return self.follow(invocation, &id).await };
+        tokio::time::timeout(timeout, self.follow(invocation, &id)).await.unwrap_or_else(|_| {
+            invocation
+                .console
                 .tell(Tone::Bad, &format!("coder: --timeout ran out; the session {id} is still at work"));
             Ok(Exit::Timeout)
         })
     }
 
-    async fn follow(&self, here: &Invocation, id: &SessionId) -> Result<Exit, Problem> {
-        let mut frames = here.client.attach(Attach::new(id).env(here.env.clone())).await?;
+    async fn follow(&self, invocation: &Invocation, id: &SessionId) -> Result<Exit, Problem> {
+        let mut frames = invocation.client.attach(Attach::new(id).env(invocation.env.clone())).await?;
         let (mut state, mut reporter) =
-            (SessionState::new(id.clone()), Reporter::new(here.console, self.output, id));
+            (SessionState::new(id.clone()), Reporter::new(invocation.console, self.output, id));
 
         let (mut is_synced, mut last) = (false, None);
         while !is_synced || state.summary.status != SessionStatus::Idle {
@@ -72,7 +73,7 @@ impl Wait {
         let no_turn = || ProblemKind::NotFound.because(format!("the session {id} has had no turn yet"));
         let (turn_id, ended, reply) = last.ok_or_else(no_turn)?;
         let verdict = state.summary.last_verification.filter(|_| self.require_verified);
-        Ok(require_proof(here.console, reporter.finish(&turn_id, &ended, &reply)?, verdict))
+        Ok(require_proof(invocation.console, reporter.finish(&turn_id, &ended, &reply)?, verdict))
     }
 }
 
@@ -83,13 +84,13 @@ pub(crate) struct Interrupt {
 }
 
 impl Interrupt {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let id = here.session(self.id.as_deref()).await?.session_id;
-        let note = match here.client.call(InterruptTurn::new(&id)).await?.turn_id {
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let id = invocation.session(self.id.as_deref()).await?.session_id;
+        let note = match invocation.client.call(InterruptTurn::new(&id)).await?.turn_id {
             Some(turn_id) => format!("Interrupted the turn {turn_id} of the session {id}."),
             None => format!("The session {id} has no open turn."),
         };
-        here.console.tell(Tone::Plain, &note);
+        invocation.console.tell(Tone::Plain, &note);
         Ok(())
     }
 }
@@ -101,9 +102,9 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let id = here.session(self.id.as_deref()).await?.session_id;
-        let state = here.view(&id).await?.state;
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let id = invocation.session(self.id.as_deref()).await?.session_id;
+        let state = invocation.view(&id).await?.state;
         let row = |id: &InputId, kind: &str, input| {
             [id.to_string(), kind.to_owned(), text::one_line(&Input::join(input), 80)]
         };
@@ -111,10 +112,10 @@ impl Queue {
         let queued = state.queue.iter().map(|turn| row(&turn.request.input_id, "queue", &turn.request.input));
         let rows: Vec<_> = steering.chain(queued).collect();
         if rows.is_empty() {
-            here.console.tell(Tone::Plain, "No message is waiting.");
+            invocation.console.tell(Tone::Plain, "No message is waiting.");
             return Ok(());
         }
-        here.console.table(["ID", "KIND", "MESSAGE"], &rows)
+        invocation.console.table(["ID", "KIND", "MESSAGE"], &rows)
     }
 }
 
@@ -128,8 +129,8 @@ pub(crate) struct Withdraw {
 }
 
 impl Withdraw {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let id = here.session(self.session.as_deref()).await?.session_id;
-        here.client.call(WithdrawInput::new(id, self.message_id)).await.map(drop)
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let id = invocation.session(self.session.as_deref()).await?.session_id;
+        invocation.client.call(WithdrawInput::new(id, self.message_id)).await.map(drop)
     }
 }

@@ -22,11 +22,11 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (own, setting) = (here.daemon().await?.apart(), here.setting()?);
-        let status = || here.client.call(GetVoice::new(setting.clone()));
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (own, setting) = (invocation.daemon().await?.apart(), invocation.setting()?);
+        let status = || invocation.client.call(GetVoice::new(setting.clone()));
         let draw = async {
-            let bar = here.console.progress();
+            let bar = invocation.console.progress();
             loop {
                 tokio::time::sleep(POLL).await;
                 if let Some(download) = status().await.ok().and_then(|it| it.download) {
@@ -43,24 +43,24 @@ impl Command {
         let status = status().await?;
         let mut problems: Vec<_> = status.cannot_transcribe.into_iter().chain(status.cannot_speak).collect();
         let last = problems.pop();
-        here.console.warn(&problems);
+        invocation.console.warn(&problems);
         last.map_or_else(
-            || here.console.line("Voice is ready: /voice in the UI, or coder run --audio FILE"),
+            || invocation.console.line("Voice is ready: /voice in the UI, or coder run --audio FILE"),
             Err,
         )
     }
 }
 
 /// The words in a file.
-pub(super) async fn hear(here: &Invocation, path: &Path) -> Result<String, Problem> {
-    let (path, mut bytes) = (here.own_file(path)?, Vec::new());
+pub(super) async fn hear(invocation: &Invocation, path: &Path) -> Result<String, Problem> {
+    let (path, mut bytes) = (invocation.own_file(path)?, Vec::new());
     let read =
         std::fs::File::open(&path).and_then(|it| it.take(audio::MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| usage(format!("can't read {path}: {error}")))? as u64 > audio::MAX_BYTES {
         return Err(usage(format!("{path} has over {} MiB", audio::MAX_BYTES >> 20))
             .advise("Shorten it, or make it an MP3."));
     }
-    let text = audio::transcribe(here, here.setting()?, &bytes).await?;
-    here.console.tell(Tone::Quiet, &format!("Heard: {text}"));
+    let text = audio::transcribe(invocation, invocation.setting()?, &bytes).await?;
+    invocation.console.tell(Tone::Quiet, &format!("Heard: {text}"));
     Ok(text)
 }

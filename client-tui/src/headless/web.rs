@@ -24,8 +24,8 @@ pub(crate) struct Web {
 }
 
 impl Web {
-    pub(crate) async fn execute(self, here: &Invocation) -> Result<(), Problem> {
-        let (client, console) = (here.daemon().await?, here.console);
+    pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
+        let (client, console) = (invocation.daemon().await?, invocation.console);
         if self.stop {
             return client
                 .call(CloseGateway::new())
@@ -37,7 +37,7 @@ impl Web {
             return console.json(&gateway);
         } else if !self.no_open {
             // Any process can read a command line, so the token stays off it.
-            crate::browser::open(&format!("{}/#ticket={}", gateway.url, gateway.ticket), &here.own_env);
+            crate::browser::open(&format!("{}/#ticket={}", gateway.url, gateway.ticket), &invocation.own_env);
         }
         let tunnels = gateway.allowed_hosts.iter().map(|host| format!("https://{host}"));
         [gateway.url.clone()]

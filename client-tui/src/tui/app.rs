@@ -21,9 +21,9 @@ use super::review::Review;
 use super::text::{Block, Colour};
 use super::theme::{self, Depth, Theme};
 use crate::exit::Exit;
+use crate::format;
 use crate::headless::choices::Choices;
 use crate::invocation::Invocation;
-use crate::words;
 
 /// The end of a job sends no event, so jobs are asked about for as long as there are any.
 const JOBS_POLL_MS: u64 = 2000;
@@ -70,14 +70,14 @@ pub(super) enum Overlay {
 pub(super) struct App {
     /// Milliseconds since the Unix epoch. The front end sets it.
     pub(super) now: u64,
-    pub(super) here: Invocation,
+    pub(super) invocation: Invocation,
     /// Where a new session starts, and what the flags chose for it.
     pub(super) cwd: String,
     pub(super) add_dirs: Vec<String>,
     pub(super) choices: Choices,
     pub(super) preferences: Preferences,
     pub(super) theme: Theme,
-    pub(super) talk: Conversation,
+    pub(super) conversation: Conversation,
     pub(super) composer: Composer,
     pub(super) board: Board,
     pub(super) voice: super::voice::Voice,
@@ -104,17 +104,17 @@ pub(super) struct App {
 }
 
 impl App {
-    pub(super) fn new(here: Invocation, choices: Choices) -> Result<Self, Problem> {
+    pub(super) fn new(invocation: Invocation, choices: Choices) -> Result<Self, Problem> {
         let mut app = Self {
             now: 0,
-            cwd: here.cwd()?,
-            add_dirs: choices.add_dir.iter().map(|dir| here.absolute(dir)).collect::<Result<_, _>>()?,
-            composer: Composer::new(here.places.state_dir().join("history.jsonl")),
-            here,
+            cwd: invocation.cwd()?,
+            add_dirs: choices.add_dir.iter().map(|dir| invocation.absolute(dir)).collect::<Result<_, _>>()?,
+            composer: Composer::new(invocation.places.state_dir().join("history.jsonl")),
+            invocation,
             choices,
             preferences: Preferences::default(),
             theme: Theme::default(),
-            talk: Conversation::new(None),
+            conversation: Conversation::new(None),
             board: Board::default(),
             voice: Default::default(),
             screen: Screen::Conversation,
@@ -143,12 +143,12 @@ impl App {
 
     /// A path beside the user's settings.
     pub(super) fn own_file(&self, name: &str) -> PathBuf {
-        self.here.places.settings_file().with_file_name(name)
+        self.invocation.places.settings_file().with_file_name(name)
     }
 
     /// Says whether the theme could be loaded.
     pub(super) fn use_theme(&mut self, name: &str) -> bool {
-        let loaded = Theme::load(name, &self.own_file("themes"), Depth::of(&self.here.own_env));
+        let loaded = Theme::load(name, &self.own_file("themes"), Depth::of(&self.invocation.own_env));
         loaded.map(|theme| self.theme = theme).map_err(|problem| self.complain(&problem)).is_ok()
     }
 
@@ -158,9 +158,9 @@ impl App {
         then: impl FnOnce(&mut App, Result<T, Problem>) + 'static,
     ) {
         self.reconnect();
-        let here = self.here.clone();
+        let invocation = self.invocation.clone();
         let call = async move {
-            let result = work(&here).await;
+            let result = work(&invocation).await;
             Box::new(move |app: &mut App| then(app, result)) as Then
         };
         self.effects.push(Effect::Call(call.boxed_local()));
@@ -173,7 +173,7 @@ impl App {
         then: impl FnOnce(&mut App, R::Response) + 'static,
     ) {
         self.attempt(
-            async |here| here.client.call(request).await,
+            async |invocation| invocation.client.call(request).await,
             |app, result| match result {
                 Ok(response) => then(app, response),
                 Err(problem) => app.complain(&problem),
@@ -186,8 +186,12 @@ impl App {
         if !std::mem::replace(&mut self.board.is_watching, true) {
             self.effects.push(Effect::Watch);
         }
-        if let Some(id) = self.talk.id.as_ref().filter(|_| std::mem::take(&mut self.talk.is_cut_off)) {
-            let attach = Attach::new(id).after(self.talk.view.state.summary.head).env(self.here.env.clone());
+        if let Some(id) =
+            self.conversation.id.as_ref().filter(|_| std::mem::take(&mut self.conversation.is_cut_off))
+        {
+            let attach = Attach::new(id)
+                .after(self.conversation.view.state.summary.head)
+                .env(self.invocation.env.clone());
             self.effects.push(Effect::Follow(Some(attach)));
         }
     }
@@ -198,7 +202,7 @@ impl App {
 
     pub(super) fn complain(&mut self, problem: &Problem) {
         self.outcome = Exit::of(problem);
-        self.notice = vec![Block::text(Colour::Bad.bold(), words::sentence(&problem.message))];
+        self.notice = vec![Block::text(Colour::Bad.bold(), format::sentence(&problem.message))];
         self.notice.extend(problem.hint.iter().map(|hint| Block::text(Colour::Text, hint)));
     }
 
@@ -216,7 +220,7 @@ impl App {
     }
 
     pub(super) fn copy(&mut self, text: String) {
-        self.say(format!("Copied {}.", words::count(text.chars().count() as u64, "character")));
+        self.say(format!("Copied {}.", format::count(text.chars().count() as u64, "character")));
         self.effects.push(Effect::Copy(text));
     }
 
@@ -230,21 +234,22 @@ impl App {
     pub(super) fn settle_state(&mut self) {
         self.follow_consents();
         self.show_listening();
-        if !self.talk.jobs.is_empty() && self.now >= self.jobs_checked_at + JOBS_POLL_MS {
+        if !self.conversation.jobs.is_empty() && self.now >= self.jobs_checked_at + JOBS_POLL_MS {
             self.check_jobs();
         }
     }
 
     /// When the screen will next change by itself. With `None` the UI sleeps until something happens.
     pub(super) fn next_change(&self) -> Option<u64> {
-        let is_working = self.talk.view.state.summary.status == coderd_protocol::SessionStatus::Running;
+        let is_working =
+            self.conversation.view.state.summary.status == coderd_protocol::SessionStatus::Running;
         let spins = is_working
-            && !self.talk.is_cut_off
+            && !self.conversation.is_cut_off
             && !self.is_plain
             && matches!(self.screen, Screen::Conversation);
         let changes = [
             spins.then(|| (self.now / SPIN_MS + 1) * SPIN_MS),
-            (!self.talk.jobs.is_empty() && !self.talk.is_cut_off)
+            (!self.conversation.jobs.is_empty() && !self.conversation.is_cut_off)
                 .then_some(self.jobs_checked_at + JOBS_POLL_MS),
             if let Some(Overlay::Dialog(dialog)) = &self.overlay {
                 dialog.next_change(self.now)
@@ -258,20 +263,24 @@ impl App {
     /// What is printed on leaving: what goes on, and how to come back.
     pub(super) fn farewell(&self) -> String {
         let mut lines = Vec::new();
-        if let Some(id) =
-            self.talk.id.as_ref().filter(|_| self.talk.view.state.summary.turns > 0 || self.talk.is_busy())
+        if let Some(id) = self
+            .conversation
+            .id
+            .as_ref()
+            .filter(|_| self.conversation.view.state.summary.turns > 0 || self.conversation.is_busy())
         {
-            let goes_on = match self.talk.view.state.summary.status {
-                coderd_protocol::SessionStatus::Idle if self.talk.jobs.is_empty() => "",
+            let goes_on = match self.conversation.view.state.summary.status {
+                coderd_protocol::SessionStatus::Idle if self.conversation.jobs.is_empty() => "",
                 coderd_protocol::SessionStatus::Idle => "The session's background jobs keep running. ",
                 coderd_protocol::SessionStatus::Waiting => "The session waits for you. ",
                 _ => "The session keeps working. ",
             };
             lines.push(format!("{goes_on}To come back: coder attach {id}"));
         }
-        let others = self.board.busy().filter(|it| Some(&it.session_id) != self.talk.id.as_ref()).count();
+        let others =
+            self.board.busy().filter(|it| Some(&it.session_id) != self.conversation.id.as_ref()).count();
         lines.extend((others > 0).then(|| {
-            format!("Work goes on in {}: see `coder -r`.", words::count(others as u64, "other session"))
+            format!("Work goes on in {}: see `coder -r`.", format::count(others as u64, "other session"))
         }));
         lines.join("\n")
     }

@@ -7,7 +7,7 @@ use coderd_protocol::{Entry, EventData, ToolEntry, View, text};
 use ratatui::style::Modifier;
 
 use super::text::{Block, Colour, Fill, Ink, Row, Wrap, diff, indent, layout, markdown, wrap};
-use crate::words;
+use crate::format;
 
 /// How many rows a folded card has of a command's output, of a diff, and of the user's message.
 const OUTPUT_ROWS: usize = 5;
@@ -99,7 +99,7 @@ pub(super) fn source(entry: &Entry) -> String {
 }
 
 fn more(count: usize, what: &str) -> Row {
-    Row::of(Colour::Muted, format!("… {}", words::count(count as u64, what)))
+    Row::of(Colour::Muted, format!("… {}", format::count(count as u64, what)))
 }
 
 fn folded(mut rows: Vec<Row>, limit: usize, look: Look<'_>) -> Vec<Row> {
@@ -179,8 +179,8 @@ fn facts(tool: &ToolEntry) -> Row {
     let facts = [
         finished.exit_code.filter(|code| *code != 0).map(|code| format!("exit {code}")),
         (is_brief(tool) && finished.error.is_none())
-            .then(|| words::count(finished.output.lines().count() as u64, "line")),
-        finished.duration_ms.filter(|it| *it >= 1000).map(words::span),
+            .then(|| format::count(finished.output.lines().count() as u64, "line")),
+        finished.duration_ms.filter(|it| *it >= 1000).map(format::span),
     ];
     Row::of(Colour::Muted, facts.into_iter().flatten().collect::<Vec<_>>().join(" · "))
 }
@@ -226,7 +226,7 @@ fn result(tool: &ToolEntry, look: Look<'_>) -> Vec<Row> {
         let paths: Vec<_> = tool
             .changed
             .iter()
-            .map(|path| words::relative(path, &look.view.state.summary.workspace))
+            .map(|path| format::relative(path, &look.view.state.summary.workspace))
             .collect();
         rows.push(Row::of(Colour::Warning, "changed ").and(Colour::Text, paths.join(", ")).clipped(width));
     }
@@ -266,20 +266,20 @@ fn ending(ended: &TurnEnded, width: usize) -> Vec<Row> {
         }
         _ => Vec::new(),
     };
-    let cause = ended.error.as_ref().map(|it| it.message.as_str()).or(words::shortfall(ended.reason));
+    let cause = ended.error.as_ref().map(|it| it.message.as_str()).or(format::shortfall(ended.reason));
     if let Some(cause) = cause.filter(|_| ended.reason != coderd_protocol::event::EndReason::ChecksFailed) {
         let (colour, word) = if ended.state == TurnState::Failed {
             (Colour::Bad, "✗ ERROR")
         } else {
             (Colour::Warning, "■ STOPPED")
         };
-        rows.extend(banner(colour, word, &words::sentence(cause)));
+        rows.extend(banner(colour, word, &format::sentence(cause)));
     }
     let mut blocks: Vec<_> =
         ended.error.iter().flat_map(|it| &it.hint).map(|hint| Block::text(Colour::Text, hint)).collect();
     for receipt in &ended.summary.receipts {
         let (text, colour) = (
-            words::receipt(receipt),
+            format::receipt(receipt),
             if receipt.outcome == CheckOutcome::Passed { Colour::Text } else { Colour::Bad },
         );
         blocks.extend(text.lines().enumerate().map(|(nth, line)| {
@@ -288,8 +288,8 @@ fn ending(ended: &TurnEnded, width: usize) -> Vec<Row> {
     }
     blocks
         .extend(ended.summary.refused.iter().map(|it| Block::text(Colour::Muted, format!("Refused: {it}"))));
-    blocks.extend(words::destroyed(&ended.summary).into_iter().map(|it| Block::text(Colour::Warning, it)));
-    blocks.push(Block::Facts(Colour::Muted.into(), words::totals(ended)));
+    blocks.extend(format::destroyed(&ended.summary).into_iter().map(|it| Block::text(Colour::Warning, it)));
+    blocks.push(Block::Facts(Colour::Muted.into(), format::totals(ended)));
     [rows, layout(&blocks, width)].concat()
 }
 
@@ -303,14 +303,14 @@ fn notice(data: &EventData) -> Option<(Colour, String)> {
                     .any(|it| it.kind != coderd_protocol::event::FileKind::Folder)
             });
             let verb = if undo.redoes.is_some() { "Brought back" } else { "Undid" };
-            (Colour::Accent, format!("{verb} changes to {}.", words::count(files.count() as u64, "file")))
+            (Colour::Accent, format!("{verb} changes to {}.", format::count(files.count() as u64, "file")))
         }
-        EventData::ContextCompacted(compacted) => (Colour::Accent, words::compaction(compacted)),
+        EventData::ContextCompacted(compacted) => (Colour::Accent, format::compaction(compacted)),
         EventData::SessionRewound(_) => (Colour::Accent, "The conversation was rewound to here.".to_owned()),
         EventData::SecretsRequested(it) => {
             (Colour::Warning, format!("Waiting for {}, which a restart lost.", it.names.join(", ")))
         }
-        EventData::MemoryProposed(_) => (Colour::Accent, words::warning(data)?),
-        other => (Colour::Warning, words::warning(other)?),
+        EventData::MemoryProposed(_) => (Colour::Accent, format::warning(data)?),
+        other => (Colour::Warning, format::warning(other)?),
     })
 }

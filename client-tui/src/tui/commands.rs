@@ -74,7 +74,7 @@ pub(super) const ALL: &[Command] = &[
     command("think", "Unfold or fold the model's reasoning", display::think),
     command("verbose", "Unfold or fold every tool card", display::verbose),
     command("theme", "Change the colours", display::theme),
-    command("stop", "Interrupt the turn", |app, _| if app.talk.is_busy() { app.interrupt() } else { app.say("Nothing is running.") }),
+    command("stop", "Interrupt the turn", |app, _| if app.conversation.is_busy() { app.interrupt() } else { app.say("Nothing is running.") }),
     command("detach", "Leave; the session keeps working", |app, _| app.quit()),
     command("quit", "Leave, as /detach does", |app, _| app.quit()),
     command("exit", "Leave, as /detach does", |app, _| app.quit()),
@@ -98,8 +98,8 @@ pub(super) fn run(app: &mut App, name: &str, argument: &str) {
 
 /// The session, for a command that means nothing before there is one.
 fn session(app: &mut App) -> Option<SessionId> {
-    if app.talk.id.is_none() {
+    if app.conversation.id.is_none() {
         app.say("This session has not started yet. Send a message first.");
     }
-    app.talk.id.clone()
+    app.conversation.id.clone()
 }

@@ -10,9 +10,9 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::app::{App, Effect};
 use super::commands;
 use super::editor::Editor;
-use super::history::History;
+use super::history::TypedMessages;
 use super::menu::{Item, Menu, Picker};
-use crate::{attachments, words};
+use crate::{attachments, format};
 
 /// A paste with more than either is folded.
 const PASTE_LINES: usize = 8;
@@ -22,7 +22,7 @@ pub(super) struct Composer {
     pub(super) editor: Editor,
     /// Each folded paste's label, and its text.
     pastes: Vec<(String, String)>,
-    history: History,
+    history: TypedMessages,
     /// How far back in the history it is, and the draft that it left.
     recalled: Option<(usize, String)>,
     /// The word that is being completed, and its menu.
@@ -38,7 +38,7 @@ impl Composer {
         Self {
             editor: Editor::default(),
             pastes: Vec::new(),
-            history: History::at(history),
+            history: TypedMessages::at(history),
             recalled: None,
             completion: None,
             dismissed: None,
@@ -60,7 +60,7 @@ impl Composer {
         let label = format!(
             "[Paste {}: {}]",
             self.pastes.len() + 1,
-            words::count(text.lines().count() as u64, "line")
+            format::count(text.lines().count() as u64, "line")
         );
         self.editor.insert(&label);
         self.pastes.push((label, text));
@@ -131,9 +131,9 @@ impl App {
                 }
             }
             (KeyCode::Enter, KeyModifiers::NONE, _) => self.enter(WhenBusy::Steer),
-            (KeyCode::Tab, ..) if self.talk.is_busy() => self.enter(WhenBusy::Queue),
-            (KeyCode::Esc, ..) if self.talk.is_busy() => self.interrupt(),
-            (KeyCode::Esc, ..) => self.talk.transcript.follow(),
+            (KeyCode::Tab, ..) if self.conversation.is_busy() => self.enter(WhenBusy::Queue),
+            (KeyCode::Esc, ..) if self.conversation.is_busy() => self.interrupt(),
+            (KeyCode::Esc, ..) => self.conversation.transcript.follow(),
             (KeyCode::Char('?'), ..) if composer.editor.is_empty() => commands::run(self, "help", ""),
             (KeyCode::Char('d'), KeyModifiers::CONTROL, _) if composer.editor.is_empty() => self.quit(),
             (KeyCode::Char('g'), KeyModifiers::CONTROL, _) => {
@@ -180,7 +180,7 @@ impl App {
                     self.palette()
                 }
                 None => {
-                    self.call(ListFiles::new(&self.talk.view.state.summary.cwd), |app, list| {
+                    self.call(ListFiles::new(&self.conversation.view.state.summary.cwd), |app, list| {
                         if let Some((_, menu)) =
                             app.composer.completion.as_mut().filter(|(word, _)| word.starts_with('@'))
                         {
@@ -209,7 +209,7 @@ impl App {
     pub(super) fn list_commands(&mut self) {
         let request = ListCommands::new(self.setting());
         self.attempt(
-            async |here| here.client.call(request).await,
+            async |invocation| invocation.client.call(request).await,
             |app, list| {
                 let Some(list) = list.ok().filter(|list| list.commands != app.composer.commands) else {
                     return;
@@ -230,7 +230,7 @@ impl App {
     fn expand(&mut self, text: String, when_busy: WhenBusy) {
         let request = ExpandCommand::new(self.setting().trust(self.choices.trust), &text);
         self.attempt(
-            async |here| here.client.call(request).await,
+            async |invocation| invocation.client.call(request).await,
             move |app, expansion| match expansion {
                 Ok(expansion) => app.submit(expansion.input, when_busy, text),
                 Err(problem) => {
@@ -259,7 +259,7 @@ impl App {
 
     /// Acts on the draft: a slash command, a shell command or a message.
     pub(super) fn enter(&mut self, when_busy: WhenBusy) {
-        let (typed, cwd) = (self.composer.editor.text(), self.talk.view.state.summary.cwd.clone());
+        let (typed, cwd) = (self.composer.editor.text(), self.conversation.view.state.summary.cwd.clone());
         if typed.trim().is_empty() {
             return;
         }
@@ -282,10 +282,10 @@ impl App {
         } else if let Some(command) = text.strip_prefix('!').filter(|_| typed.starts_with('!')) {
             self.run_command(command.trim().to_owned(), text.clone());
         } else {
-            let pictures = attachments::mentioned(&typed, cwd.as_ref(), &self.here.own_env);
+            let pictures = attachments::mentioned(&typed, cwd.as_ref(), &self.invocation.own_env);
             let files: Vec<_> = std::mem::take(&mut self.choices.attach)
                 .iter()
-                .filter_map(|it| self.here.own_file(it).ok())
+                .filter_map(|it| self.invocation.own_file(it).ok())
                 .map(PathBuf::from)
                 .collect();
             match files
@@ -304,6 +304,6 @@ impl App {
     }
 
     pub(super) fn run_command(&mut self, command: String, draft: String) {
-        self.start_turn(draft, |app, id| RunCommand::new(id, command).env(app.here.env.clone()));
+        self.start_turn(draft, |app, id| RunCommand::new(id, command).env(app.invocation.env.clone()));
     }
 }

@@ -7,12 +7,12 @@ use coderd_protocol::{PendingApproval, PendingQuestion, ProblemKind, SessionId};
 use super::app::{App, Effect, Overlay, Screen};
 use super::dialog::{Answer, Dialog};
 use super::text::{Block, Colour};
-use crate::words;
+use crate::format;
 
 impl App {
     /// Closes a dialog that another client has answered, and opens one for what this session waits for.
     pub(super) fn follow_consents(&mut self) {
-        let (state, inbox) = (&self.talk.view.state, &self.board.inbox);
+        let (state, inbox) = (&self.conversation.view.state, &self.board.inbox);
         // What its subagents wait for is this session's business too.
         let own = &state.summary.session_id;
         let is_others =
@@ -36,7 +36,10 @@ impl App {
             Some(dialog.text()).filter(|text| !text.is_empty()).inspect(|text| self.composer.restore(text));
             self.notice = vec![Block::text(Colour::Muted, "That was answered elsewhere, or has lapsed.")];
         }
-        if self.overlay.is_some() || !self.talk.is_synced || !matches!(self.screen, Screen::Conversation) {
+        if self.overlay.is_some()
+            || !self.conversation.is_synced
+            || !matches!(self.screen, Screen::Conversation)
+        {
             return;
         }
         let whose = |id: &SessionId| {
@@ -51,7 +54,7 @@ impl App {
             .into_iter()
             .find(|it| !self.answered.contains(it.request.question_id.as_str()))
             .map(|it| (it.clone(), whose(&it.session_id)));
-        let mut dialog = match (approval, question, self.talk.has_plan) {
+        let mut dialog = match (approval, question, self.conversation.has_plan) {
             (Some((approval, whose)), ..) => self.approval(approval, &whose),
             (_, Some((question, whose)), _) => questions_from(question, Vec::new(), whose),
             (.., true) => plan(None),
@@ -104,19 +107,21 @@ impl App {
     }
 
     fn workspace_of(&self, id: &SessionId) -> String {
-        self.board.sessions.get(id).unwrap_or(&self.talk.view.state.summary).workspace.clone()
+        self.board.sessions.get(id).unwrap_or(&self.conversation.view.state.summary).workspace.clone()
     }
 
     pub(super) fn whose(&self, id: &SessionId) -> String {
         let session = self.board.sessions.get(id);
-        session.map(|it| format!(" · {} · {}", words::file_name(&it.workspace), it.title)).unwrap_or_default()
+        session
+            .map(|it| format!(" · {} · {}", format::file_name(&it.workspace), it.title))
+            .unwrap_or_default()
     }
 
     fn settle(&mut self, session: &SessionId, id: String, request: impl Request + 'static) {
         self.answered.insert(id.clone());
         self.offer_secrets(session);
         self.attempt(
-            async |here| here.client.call(request).await,
+            async |invocation| invocation.client.call(request).await,
             move |app, result| match result {
                 Err(problem) if problem.kind != ProblemKind::AlreadySettled => {
                     app.answered.remove(&id);
@@ -205,11 +210,11 @@ pub(super) fn questions_from(
 /// `edited` is the plan as the user has rewritten it.
 fn plan(edited: Option<String>) -> Dialog {
     const MODES: [Mode; 4] = [Mode::Ask, Mode::Edit, Mode::Auto, Mode::Full];
-    let approvals = MODES.iter().map(|mode| format!("Yes, in {mode} mode: {}", words::mode(*mode)));
+    let approvals = MODES.iter().map(|mode| format!("Yes, in {mode} mode: {}", format::mode(*mode)));
     let options = approvals.chain(["Edit it first", "No, keep planning"].map(str::to_owned)).collect();
     let body = edited.iter().cloned().map(Block::Markdown).collect();
     let then = move |app: &mut App, answer: Option<Answer>| {
-        app.talk.has_plan = false;
+        app.conversation.has_plan = false;
         let Some(Answer { picked, text }) = answer else { return };
         if let Some(mode) = MODES.get(picked[0]) {
             let order = edited.map_or("Carry out the plan.".to_owned(), |plan| {
@@ -218,7 +223,7 @@ fn plan(edited: Option<String>) -> Dialog {
             app.set_mode(*mode);
             app.send(Input::text(order));
         } else if picked[0] == MODES.len() {
-            let text = edited.unwrap_or_else(|| app.talk.view.state.reply.clone());
+            let text = edited.unwrap_or_else(|| app.conversation.view.state.reply.clone());
             app.effects.push(Effect::Edit(text, Box::new(|app, text| app.open(plan(Some(text))))));
         } else if !text.is_empty() {
             app.send(Input::text(text));

@@ -125,19 +125,21 @@ impl App {
     /// Shows another session or, with `None`, the start of a new one.
     pub(super) fn switch(&mut self, id: Option<SessionId>) {
         self.drop_if_unused();
-        let old = std::mem::replace(&mut self.talk, Conversation::new(id.clone()));
-        (self.screen, self.overlay, self.talk.transcript) = (Screen::Conversation, None, old.transcript);
-        self.talk.transcript.reset();
-        old.own_keys.iter().for_each(|variable| self.here.env.set(variable, ""));
-        self.effects.push(Effect::Follow(id.as_ref().map(|id| Attach::new(id).env(self.here.env.clone()))));
+        let old = std::mem::replace(&mut self.conversation, Conversation::new(id.clone()));
+        (self.screen, self.overlay, self.conversation.transcript) =
+            (Screen::Conversation, None, old.transcript);
+        self.conversation.transcript.reset();
+        old.own_keys.iter().for_each(|variable| self.invocation.env.set(variable, ""));
+        self.effects
+            .push(Effect::Follow(id.as_ref().map(|id| Attach::new(id).env(self.invocation.env.clone()))));
         if id.is_none() {
-            let (summary, rights) = (&mut self.talk.view.state.summary, &self.choices.rights);
+            let (summary, rights) = (&mut self.conversation.view.state.summary, &self.choices.rights);
             (summary.cwd, summary.workspace) = (self.cwd.clone(), self.cwd.clone());
             (summary.mode, summary.permissions, summary.sandbox) =
                 (rights.mode.unwrap_or_default(), rights.permissions(), rights.sandbox);
-            (self.talk.has_chosen_mode, self.talk.model) =
+            (self.conversation.has_chosen_mode, self.conversation.model) =
                 (rights.mode.is_some(), self.choices.model.choice());
-            self.talk.agent = self.choices.agent.clone();
+            self.conversation.agent = self.choices.agent.clone();
             self.check_sandbox();
             self.check_model();
         }
@@ -146,44 +148,47 @@ impl App {
     /// A session whose first message was refused would otherwise be the next that `-c` picks.
     pub(super) fn drop_if_unused(&mut self) {
         let is_unused = |id: &SessionId| self.unused.take_if(|unused| unused == id).is_some();
-        if let Some(id) = self.talk.id.clone().filter(is_unused) {
-            self.attempt(async move |here| here.client.call(DeleteSession::new(id)).await, |_, _| {});
+        if let Some(id) = self.conversation.id.clone().filter(is_unused) {
+            self.attempt(
+                async move |invocation| invocation.client.call(DeleteSession::new(id)).await,
+                |_, _| {},
+            );
         }
     }
 
     /// What the daemon is asked about: this session, or the one that the next message will start.
     pub(super) fn setting(&self) -> Setting {
-        let summary = &self.talk.view.state.summary;
-        match &self.talk.id {
+        let summary = &self.conversation.view.state.summary;
+        match &self.conversation.id {
             Some(id) => Setting::new().session_id(id.clone()).sandbox(self.choices.rights.sandbox),
             None => Setting::new()
                 .cwd(self.cwd.clone())
-                .env(self.here.env.clone())
-                .mode(self.talk.has_chosen_mode.then_some(summary.mode))
+                .env(self.invocation.env.clone())
+                .mode(self.conversation.has_chosen_mode.then_some(summary.mode))
                 .permissions(summary.permissions)
                 .sandbox(summary.sandbox),
         }
     }
 
     pub(super) fn check_sandbox(&mut self) {
-        let id = self.talk.id.clone();
+        let id = self.conversation.id.clone();
         self.call(GetSandbox::new(self.setting()), move |app, report| {
-            let talk = &mut app.talk;
-            if talk.id.is_none() && !talk.has_chosen_mode {
-                talk.view.state.summary.mode = report.mode;
+            let conversation = &mut app.conversation;
+            if conversation.id.is_none() && !conversation.has_chosen_mode {
+                conversation.view.state.summary.mode = report.mode;
             }
-            if talk.id == id || id.is_none() && talk.sandbox.is_none() {
-                talk.sandbox = Some(report);
+            if conversation.id == id || id.is_none() && conversation.sandbox.is_none() {
+                conversation.sandbox = Some(report);
             }
         });
     }
 
     pub(super) fn check_jobs(&mut self) {
-        let Some(id) = self.talk.id.clone().filter(|_| !self.talk.is_cut_off) else { return };
+        let Some(id) = self.conversation.id.clone().filter(|_| !self.conversation.is_cut_off) else { return };
         self.jobs_checked_at = self.now;
         self.call(ListJobs::new(&id), move |app, list| {
-            if app.talk.id == Some(id) {
-                app.talk.jobs = list.jobs;
+            if app.conversation.id == Some(id) {
+                app.conversation.jobs = list.jobs;
             }
         });
     }
@@ -195,35 +200,39 @@ impl App {
                 if problem.kind == ProblemKind::NotFound {
                     self.switch(None);
                 }
-                (self.talk.is_cut_off, self.talk.is_synced) = (self.talk.id.is_some(), true);
+                (self.conversation.is_cut_off, self.conversation.is_synced) =
+                    (self.conversation.id.is_some(), true);
                 return self.complain(&problem);
             }
         };
-        let talk = &mut self.talk;
-        let (is_live, mut looks_at_jobs, mut has_ended) = (talk.is_synced, false, false);
+        let conversation = &mut self.conversation;
+        let (is_live, mut looks_at_jobs, mut has_ended) = (conversation.is_synced, false, false);
         match &frame {
-            Frame::Synced(_) => (talk.is_synced, talk.is_cut_off, looks_at_jobs) = (true, false, true),
+            Frame::Synced(_) => {
+                (conversation.is_synced, conversation.is_cut_off, looks_at_jobs) = (true, false, true)
+            }
             Frame::Event(event) => match &event.data {
-                EventData::TurnQueued(_) => talk.has_plan = false,
+                EventData::TurnQueued(_) => conversation.has_plan = false,
                 EventData::TurnStarted(_) => {
-                    (talk.started_at, talk.steps, talk.is_planning) = (event.at, 0, false)
+                    (conversation.started_at, conversation.steps, conversation.is_planning) =
+                        (event.at, 0, false)
                 }
                 EventData::Message(message) if message.role == Role::Assistant => {
-                    (talk.steps, talk.is_planning) =
-                        (talk.steps + 1, talk.view.state.summary.mode == Mode::Plan)
+                    (conversation.steps, conversation.is_planning) =
+                        (conversation.steps + 1, conversation.view.state.summary.mode == Mode::Plan)
                 }
-                EventData::SessionUpdated(updated) => talk.has_plan &= updated.mode.is_none(),
+                EventData::SessionUpdated(updated) => conversation.has_plan &= updated.mode.is_none(),
                 EventData::SessionRewound(_) => {
-                    talk.has_plan = false;
-                    talk.transcript.reset();
+                    conversation.has_plan = false;
+                    conversation.transcript.reset();
                 }
                 EventData::ToolFinished(finished) => {
                     looks_at_jobs = is_live && finished.output.contains("job")
                 }
                 EventData::TurnEnded(ended) => {
-                    talk.has_plan = talk.is_planning
+                    conversation.has_plan = conversation.is_planning
                         && ended.state == TurnState::Completed
-                        && talk.view.state.queue.is_empty();
+                        && conversation.view.state.queue.is_empty();
                     has_ended = is_live;
                     self.outcome = if is_live { crate::exit::Exit::after(ended) } else { self.outcome };
                 }
@@ -231,28 +240,32 @@ impl App {
             },
             _ => {}
         }
-        talk.view.apply(frame);
-        if talk.is_synced && !is_live && talk.sandbox.is_none() {
+        conversation.view.apply(frame);
+        if conversation.is_synced && !is_live && conversation.sandbox.is_none() {
             self.check_sandbox();
         }
         if looks_at_jobs {
             self.check_jobs();
         }
-        if has_ended && self.talk.view.state.running.is_none() && self.outcome != crate::exit::Exit::Blocked {
+        if has_ended
+            && self.conversation.view.state.running.is_none()
+            && self.outcome != crate::exit::Exit::Blocked
+        {
             self.read_aloud();
         }
         if has_ended && self.is_away {
-            self.effects.push(Effect::Alert(format!("Finished: {}", self.talk.view.state.summary.title)));
+            self.effects
+                .push(Effect::Alert(format!("Finished: {}", self.conversation.view.state.summary.title)));
         }
     }
 
     /// Does something with the session, which is created first if need be.
     pub(super) fn with_session(&mut self, then: impl FnOnce(&mut App, Option<SessionId>) + 'static) {
-        if let Some(id) = self.talk.id.clone() {
+        if let Some(id) = self.conversation.id.clone() {
             return then(self, Some(id));
         }
-        self.talk.waiting.push(Box::new(|app| then(app, app.talk.id.clone())));
-        if self.talk.waiting.len() > 1 {
+        self.conversation.waiting.push(Box::new(|app| then(app, app.conversation.id.clone())));
+        if self.conversation.waiting.len() > 1 {
             return;
         }
         let setting = self.setting();
@@ -261,22 +274,22 @@ impl App {
         let create = create.worktree(self.choices.worktree).trust(self.choices.trust);
         let create = create.permissions(setting.permissions).sandbox(setting.sandbox);
         self.attempt(
-            async |here| here.client.call(create).await,
+            async |invocation| invocation.client.call(create).await,
             |app, created| {
                 match created {
-                    Ok(session) if app.talk.id.is_none() => {
+                    Ok(session) if app.conversation.id.is_none() => {
                         app.effects.push(Effect::Follow(Some(
-                            Attach::new(&session.session_id).env(app.here.env.clone()),
+                            Attach::new(&session.session_id).env(app.invocation.env.clone()),
                         )));
-                        (app.talk.id, app.unused) =
+                        (app.conversation.id, app.unused) =
                             (Some(session.session_id.clone()), Some(session.session_id.clone()));
-                        crate::words::worktree(&session).into_iter().for_each(|it| app.say(it));
-                        app.talk.view.state.summary.session_id = session.session_id;
+                        crate::format::worktree(&session).into_iter().for_each(|it| app.say(it));
+                        app.conversation.view.state.summary.session_id = session.session_id;
                     }
                     Ok(_) => {}
                     Err(problem) => app.complain(&problem),
                 }
-                std::mem::take(&mut app.talk.waiting).into_iter().for_each(|then| then(app));
+                std::mem::take(&mut app.conversation.waiting).into_iter().for_each(|then| then(app));
             },
         );
     }
@@ -289,22 +302,28 @@ impl App {
     /// `draft` goes back in the composer if the message is refused.
     pub(super) fn submit(&mut self, input: Vec<Input>, when_busy: WhenBusy, draft: String) {
         self.start_turn(draft, move |app, id| {
-            let turn =
-                app.choices.apply(SubmitTurn::new(id, input)).when_busy(when_busy).env(app.here.env.clone());
+            let turn = app
+                .choices
+                .apply(SubmitTurn::new(id, input))
+                .when_busy(when_busy)
+                .env(app.invocation.env.clone());
             // The flags chose these at the start. Since then they are the session's own.
-            let turn =
-                turn.mode(None).permissions(None).model(app.talk.model.clone()).agent(app.talk.agent.clone());
+            let turn = turn
+                .mode(None)
+                .permissions(None)
+                .model(app.conversation.model.clone())
+                .agent(app.conversation.agent.clone());
             let differs = |running: &TurnQueued| {
                 turn.model.is_some()
                     || turn.agent.as_ref().is_some_and(|it| {
-                        it != app.talk.view.state.summary.agent.as_deref().unwrap_or_default()
+                        it != app.conversation.view.state.summary.agent.as_deref().unwrap_or_default()
                     })
                     || turn.max_steps.is_some_and(|steps| steps != running.max_steps)
                     || turn.max_cost_usd.is_some_and(|cost| Some(cost) != running.max_cost_usd)
                     || turn.max_secs.is_some_and(|time| Some(time) != running.max_secs)
             };
             // A running turn can't take on another model or budget.
-            if app.talk.view.state.running.iter().any(|it| differs(&it.request)) {
+            if app.conversation.view.state.running.iter().any(|it| differs(&it.request)) {
                 turn.when_busy(WhenBusy::Queue)
             } else {
                 turn
@@ -317,16 +336,16 @@ impl App {
         draft: String,
         request: impl FnOnce(&App, SessionId) -> R + 'static,
     ) {
-        self.talk.transcript.follow();
+        self.conversation.transcript.follow();
         self.with_session(move |app, id| {
             let Some(id) = id else { return app.composer.restore(&draft) };
             let request = request(app, id);
             app.attempt(
-                async |here| here.client.call(request).await,
+                async |invocation| invocation.client.call(request).await,
                 move |app, result| match result {
                     Ok(_) => {
                         app.unused = None;
-                        app.talk.model.take_if(|_| R::METHOD == SubmitTurn::METHOD);
+                        app.conversation.model.take_if(|_| R::METHOD == SubmitTurn::METHOD);
                     }
                     Err(problem) => {
                         app.composer.restore(&draft);
@@ -344,12 +363,12 @@ impl App {
     }
 
     pub(super) fn set_mode(&mut self, mode: Mode) {
-        (self.talk.view.state.summary.mode, self.talk.has_chosen_mode) = (mode, true);
+        (self.conversation.view.state.summary.mode, self.conversation.has_chosen_mode) = (mode, true);
         self.update_session(move |update| update.mode(mode));
     }
 
     pub(super) fn update_session(&mut self, change: impl FnOnce(UpdateSession) -> UpdateSession + 'static) {
-        if self.talk.id.is_some() || !self.talk.waiting.is_empty() {
+        if self.conversation.id.is_some() || !self.conversation.waiting.is_empty() {
             self.with_session(|app, id| {
                 id.map(|id| app.call(change(UpdateSession::new(id)), |_, _| {})).unwrap_or_default()
             });
@@ -357,16 +376,16 @@ impl App {
     }
 
     pub(super) fn interrupt(&mut self) {
-        if let Some(id) = self.talk.id.clone().filter(|_| self.talk.is_busy()) {
+        if let Some(id) = self.conversation.id.clone().filter(|_| self.conversation.is_busy()) {
             self.call(InterruptTurn::new(id), |_, _| {});
         }
     }
 
     /// Takes the latest message that the model has not seen back into the composer. Says whether there is one.
     pub(super) fn withdraw(&mut self) -> bool {
-        let state = &self.talk.view.state;
+        let state = &self.conversation.view.state;
         let queued =
-            state.queue.back().map(|turn| (&turn.request.input_id, crate::words::request(&turn.request)));
+            state.queue.back().map(|turn| (&turn.request.input_id, crate::format::request(&turn.request)));
         let Some((input_id, text)) =
             queued.or(state.steering.last().map(|it| (&it.input_id, Input::join(&it.input))))
         else {
@@ -380,9 +399,11 @@ impl App {
 
     /// After a restart, a turn needs its key again before it can go on.
     pub(super) fn offer_secrets(&mut self, id: &SessionId) {
-        if let Some(session) = self.board.sessions.get(id).filter(|_| self.talk.id.as_ref() != Some(id)) {
-            let attach = Attach::new(id).after(session.head).env(self.here.env.clone());
-            self.attempt(async |here| here.client.attach(attach).await.map(drop), |_, _| {});
+        if let Some(session) =
+            self.board.sessions.get(id).filter(|_| self.conversation.id.as_ref() != Some(id))
+        {
+            let attach = Attach::new(id).after(session.head).env(self.invocation.env.clone());
+            self.attempt(async |invocation| invocation.client.attach(attach).await.map(drop), |_, _| {});
         }
     }
 }

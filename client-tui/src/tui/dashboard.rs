@@ -14,7 +14,7 @@ use super::dialog::Dialog;
 use super::editor::Editor;
 use super::menu::{moved, step};
 use super::text::{Block, Colour, Fill, Row};
-use crate::words;
+use crate::format;
 
 /// Each is a page of a thousand sessions.
 const MAX_PAGES: usize = 10;
@@ -47,8 +47,10 @@ pub(super) fn state(session: &SessionSummary) -> (Colour, &'static str) {
 impl App {
     pub(super) fn show_dashboard(&mut self) {
         self.overlay = None;
-        self.screen =
-            Screen::Dashboard(Box::new(Dashboard { chosen: self.talk.id.clone(), ..Dashboard::default() }));
+        self.screen = Screen::Dashboard(Box::new(Dashboard {
+            chosen: self.conversation.id.clone(),
+            ..Dashboard::default()
+        }));
         self.list_sessions(None, MAX_PAGES);
     }
 
@@ -129,7 +131,7 @@ impl Dashboard {
             }
             _ if self.is_filtering => self.filter.key(key),
             (KeyCode::Esc | KeyCode::Char('q'), _) => return,
-            (KeyCode::Enter, Some(_)) if self.chosen == app.talk.id => return,
+            (KeyCode::Enter, Some(_)) if self.chosen == app.conversation.id => return,
             (KeyCode::Enter, Some(session)) => return app.switch(Some(session.session_id)),
             (KeyCode::Char('n'), _) => return app.switch(None),
             (KeyCode::Char('/'), _) => self.is_filtering = true,
@@ -164,7 +166,7 @@ impl Dashboard {
         let (rows, waiting, width) = (self.rows(board), board.waiting(), usize::from(area.width));
         let counts = format!(
             "{} · {} at work",
-            words::count(board.sessions.len() as u64, "session"),
+            format::count(board.sessions.len() as u64, "session"),
             board.busy().count()
         );
         canvas.row(
@@ -216,15 +218,15 @@ impl Dashboard {
             let ((colour, word), files) =
                 (state(session), Some(session.files_changed).filter(|it| *it > 0).map(|it| it.to_string()));
             let (cost, age) = (
-                session.cost_usd.map_or("–".to_owned(), words::money),
-                words::age(now.saturating_sub(session.updated_at)),
+                session.cost_usd.map_or("–".to_owned(), format::money),
+                format::age(now.saturating_sub(session.updated_at)),
             );
-            let rest = [words::file_name(&session.workspace), files.as_deref().unwrap_or("–"), &cost, &age];
+            let rest = [format::file_name(&session.workspace), files.as_deref().unwrap_or("–"), &cost, &age];
             let (mark, fill) = if nth == at { ("› ", Fill::Selection) } else { ("  ", Fill::Background) };
             canvas.row(
                 area,
                 nth - self.first,
-                &line(mark, Row::of(colour, word), Row::of(Colour::Text, words::title(session)), rest)
+                &line(mark, Row::of(colour, word), Row::of(Colour::Text, format::title(session)), rest)
                     .filled(fill),
             );
         }

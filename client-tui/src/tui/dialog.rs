@@ -229,7 +229,7 @@ impl Dialog {
     /// Scrolls its body or, if all of that is in view, the conversation behind it.
     pub(super) fn scroll_by(&mut self, app: &mut App, by: isize) {
         match self.laid_out.as_ref().map_or(0, |(_, rows)| rows.len().saturating_sub(self.page)) {
-            0 => app.talk.scroll(by),
+            0 => app.conversation.scroll(by),
             hidden => self.scroll = moved(self.scroll, by, hidden + 1),
         }
     }
@@ -284,7 +284,7 @@ impl Dialog {
         };
         let left = self
             .expires_at
-            .map(|at| format!(" · {} left", crate::words::span(at.saturating_sub(now))))
+            .map(|at| format!(" · {} left", crate::format::span(at.saturating_sub(now))))
             .unwrap_or_default();
         let hint = match (is_listening, self.yields && self.has_waited(now)) {
             (true, _) => format!("{keys}Enter confirms · Esc {}", self.escape),

@@ -21,7 +21,7 @@ pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
         let mut signals = signals::listen()?;
         match hold(app, link, &mut signals).await? {
             Effect::Suspend => signals::suspend(),
-            Effect::Edit(text, then) => match terminal::edit(&text, &app.here.own_env) {
+            Effect::Edit(text, then) => match terminal::edit(&text, &app.invocation.own_env) {
                 Ok(text) => then(app, text),
                 Err(problem) => {
                     then(app, text);
@@ -46,8 +46,10 @@ async fn hold(
         app.now = link::now();
         for effect in link.absorb(app) {
             match effect {
-                Effect::Copy(text) => terminal::copy(text, &app.here.own_env)?,
-                Effect::Alert(text) => terminal::alert(app.preferences.alert, &text, &app.here.own_env)?,
+                Effect::Copy(text) => terminal::copy(text, &app.invocation.own_env)?,
+                Effect::Alert(text) => {
+                    terminal::alert(app.preferences.alert, &text, &app.invocation.own_env)?
+                }
                 other => return Ok(other),
             }
         }
@@ -71,13 +73,13 @@ async fn hold(
                 _ => app.quit(),
             },
             then = link.next() => {
-                let was_synced = app.talk.is_synced;
+                let was_synced = app.conversation.is_synced;
                 then(app);
                 // A replay is folded in one go, and shown as soon as it is whole.
-                while !app.talk.is_synced && app.effects.is_empty() && let Some(then) = link.next().now_or_never() {
+                while !app.conversation.is_synced && app.effects.is_empty() && let Some(then) = link.next().now_or_never() {
                     then(app);
                 }
-                drawn_at = if app.talk.is_synced && !was_synced { 0 } else { drawn_at };
+                drawn_at = if app.conversation.is_synced && !was_synced { 0 } else { drawn_at };
             }
             () = link::until(if is_stale { Some(drawn_at + FRAME_MS) } else { app.next_change() }) => {}
         }

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 const MAX_ENTRIES: usize = 1000;
 const MAX_ENTRY_BYTES: usize = 32 << 10;
 
-pub(super) struct History {
+pub(super) struct TypedMessages {
     path: PathBuf,
     /// The oldest first. The file is read when it is first needed.
     entries: Option<Vec<String>>,
 }
 
-impl History {
+impl TypedMessages {
     pub(super) fn at(path: PathBuf) -> Self {
         Self { path, entries: None }
     }

@@ -87,7 +87,7 @@ impl App {
     fn back_out(&mut self) {
         match (&self.overlay, &self.screen) {
             (Some(Overlay::Dialog(dialog)), Screen::Conversation) if dialog.subject.is_some() => self.quit(),
-            (Some(Overlay::Dialog(_)), _) => (self.overlay, self.talk.has_plan) = (None, false),
+            (Some(Overlay::Dialog(_)), _) => (self.overlay, self.conversation.has_plan) = (None, false),
             (None, Screen::Conversation) if self.composer.editor.is_empty() => self.quit(),
             (None, Screen::Conversation) => drop(self.composer.take()),
             _ => self.key(KeyCode::Esc.into()),
@@ -95,8 +95,8 @@ impl App {
     }
 
     fn converse(&mut self, key: KeyEvent) {
-        let mode = self.talk.view.state.summary.mode;
-        let (transcript, source) = self.talk.parts(self.now);
+        let mode = self.conversation.view.state.summary.mode;
+        let (transcript, source) = self.conversation.parts(self.now);
         let (page, picked) = (transcript.page().cast_signed(), transcript.picked);
         match (key.code, key.modifiers) {
             (KeyCode::PageUp, _) => transcript.scroll(&source, -page),
@@ -128,7 +128,7 @@ impl App {
     }
 
     fn search(&mut self, mut query: Editor, key: KeyEvent) {
-        let (transcript, source) = self.talk.parts(self.now);
+        let (transcript, source) = self.conversation.parts(self.now);
         match (key.code, key.modifiers) {
             (KeyCode::Esc, _) => {
                 transcript.search(&source, "", true);
@@ -146,7 +146,7 @@ impl App {
     fn mouse(&mut self, mouse: MouseEvent) {
         let (at, is_talking) =
             (Position::new(mouse.column, mouse.row), matches!(self.screen, Screen::Conversation));
-        let (transcript, source) = self.talk.parts(self.now);
+        let (transcript, source) = self.conversation.parts(self.now);
         match mouse.kind {
             MouseEventKind::ScrollUp => self.wheel(-WHEEL_ROWS),
             MouseEventKind::ScrollDown => self.wheel(WHEEL_ROWS),
@@ -166,7 +166,7 @@ impl App {
             dialog.scroll_by(self, by);
             self.open(dialog);
         } else if matches!(self.screen, Screen::Conversation) {
-            self.talk.scroll(by);
+            self.conversation.scroll(by);
         } else {
             (0..by.abs()).for_each(|_| self.key(if by < 0 { KeyCode::Up } else { KeyCode::Down }.into()));
         }

@@ -54,18 +54,18 @@ fn feed<S: 'static, F: 'static>(
 }
 
 impl Link {
-    pub(super) fn new(here: &Invocation) -> Self {
+    pub(super) fn new(invocation: &Invocation) -> Self {
         let news = |outages| {
             stream::unfold(outages, async |mut outages: tokio::sync::watch::Receiver<Option<Problem>>| {
                 outages.changed().await.ok()?;
-                let words = crate::words::outage(outages.borrow_and_update().as_ref());
+                let words = crate::format::outage(outages.borrow_and_update().as_ref());
                 Some((Box::new(move |app: &mut App| app.say(words)) as Then, outages))
             })
         };
         Self {
             calls: VecDeque::new(),
             asides: FuturesUnordered::new(),
-            feeds: [None, None, here.client.connector().outages().map(|it| news(it).boxed_local())],
+            feeds: [None, None, invocation.client.connector().outages().map(|it| news(it).boxed_local())],
         }
     }
 
@@ -74,7 +74,7 @@ impl Link {
         app.settle_state();
         let mut rest = Vec::new();
         for effect in std::mem::take(&mut app.effects) {
-            let client = app.here.client.clone();
+            let client = app.invocation.client.clone();
             match effect {
                 Effect::Call(call) => self.calls.push_back(call),
                 Effect::Aside(work) => self.asides.push(work),

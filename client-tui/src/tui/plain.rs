@@ -47,23 +47,23 @@ fn print_text(text: String) -> io::Result<()> {
 
 impl Printed {
     fn catch_up(&mut self, app: &mut App) -> io::Result<()> {
-        let (view, transcript) = (&app.talk.view, &app.talk.transcript);
+        let (view, transcript) = (&app.conversation.view, &app.conversation.transcript);
         let wants_secret = matches!(&app.overlay, Some(Overlay::Dialog(dialog)) if dialog.is_secret);
         self.unechoed = self
             .unechoed
             .take()
             .filter(|_| wants_secret)
             .or_else(|| wants_secret.then(Unechoed::begin).flatten());
-        if app.talk.is_synced && app.talk.sandbox.is_some() {
+        if app.conversation.is_synced && app.conversation.sandbox.is_some() {
             if !std::mem::replace(&mut self.has_heading, true)
-                || (self.session.is_some() && self.session != app.talk.id)
+                || (self.session.is_some() && self.session != app.conversation.id)
                 || (self.session.is_none() && view.entries.len() > RECENT_ENTRIES)
             {
                 print(layout(&app.heading(), WIDTH))?;
                 print_text("Type a message, or /help.".to_owned())?;
                 self.entries = view.entries.len().saturating_sub(RECENT_ENTRIES);
             }
-            self.session.clone_from(&app.talk.id);
+            self.session.clone_from(&app.conversation.id);
             // A rewind leaves fewer entries, the last of which says so.
             self.entries = if self.entries > view.entries.len() {
                 view.entries.len().saturating_sub(1)
@@ -200,14 +200,16 @@ pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
         app.now = link::now();
         for effect in link.absorb(app) {
             match effect {
-                Effect::Copy(text) if app.here.console.is_live => terminal::copy(text, &app.here.own_env)?,
+                Effect::Copy(text) if app.invocation.console.is_live => {
+                    terminal::copy(text, &app.invocation.own_env)?
+                }
                 Effect::Copy(_) => app.say("Nothing was copied, since there is no terminal."),
                 Effect::Alert(text) if is_typed => {
-                    terminal::alert(app.preferences.alert, &text, &app.here.own_env)?
+                    terminal::alert(app.preferences.alert, &text, &app.invocation.own_env)?
                 }
                 Effect::Edit(text, then) => {
-                    let edited =
-                        terminal::edit(&text, &app.here.own_env).inspect_err(|problem| app.complain(problem));
+                    let edited = terminal::edit(&text, &app.invocation.own_env)
+                        .inspect_err(|problem| app.complain(problem));
                     then(app, edited.unwrap_or(text));
                 }
                 Effect::Quit => return Ok(()),
@@ -219,13 +221,14 @@ pub(super) async fn run(app: &mut App, link: &mut Link) -> io::Result<()> {
             return Ok(());
         }
         // Lines from a pipe are taken one at a time, each when all that came of the one before has been seen.
-        let is_behind = app.talk.id.as_ref().is_some_and(|id| {
-            app.board.sessions.get(id).is_none_or(|it| it.head != app.talk.view.state.summary.head)
+        let is_behind = app.conversation.id.as_ref().is_some_and(|id| {
+            app.board.sessions.get(id).is_none_or(|it| it.head != app.conversation.view.state.summary.head)
         });
-        let is_ready = !link.has_calls() && !is_behind && (app.overlay.is_some() || !app.talk.is_busy());
+        let is_ready =
+            !link.has_calls() && !is_behind && (app.overlay.is_some() || !app.conversation.is_busy());
         if is_ready
             && std::mem::take(&mut is_sent)
-            && let Some(id) = app.talk.id.clone()
+            && let Some(id) = app.conversation.id.clone()
         {
             app.call(coderd_protocol::api::GetSession::new(id), |app, session| app.board.learn(session));
             continue;

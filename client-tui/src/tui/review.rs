@@ -17,7 +17,7 @@ use super::dialog::Dialog;
 use super::menu::{moved, step};
 use super::text::diff::{self, Kind, Line};
 use super::text::{Block, Colour, Fill, Row, indent};
-use crate::words;
+use crate::format;
 
 const KEYS: &str = "n/p hunk · r revert · u redo · c comment · s send · x skip · g commit · Esc";
 
@@ -48,7 +48,7 @@ impl App {
                 _ if app.is_plain => return app.page("Changes", vec![Block::Diff(diff.patch)]),
                 _ => Box::new(Review {
                     session: id,
-                    root: app.talk.view.state.summary.workspace.clone(),
+                    root: app.conversation.view.state.summary.workspace.clone(),
                     ..Review::default()
                 }),
             };
@@ -72,7 +72,9 @@ impl Review {
     }
 
     fn file_named(&self, name: &str) -> Option<&AffectedFile> {
-        self.files.iter().find(|file| words::relative(&file.path, &self.root).trim_start_matches('/') == name)
+        self.files
+            .iter()
+            .find(|file| format::relative(&file.path, &self.root).trim_start_matches('/') == name)
     }
 
     /// The lines from one heading of some kinds to the next.
@@ -174,20 +176,20 @@ impl Review {
     fn commit(&self, app: &mut App) {
         let is_ours = |file: &&AffectedFile| {
             file.path.starts_with(&self.root)
-                && !self.skipped.contains(words::relative(&file.path, &self.root))
+                && !self.skipped.contains(format::relative(&file.path, &self.root))
         };
         let files: Vec<_> = self.files.iter().filter(is_ours).cloned().collect();
         if files.is_empty() {
             return app.say("There is nothing to commit.");
         }
         let note = "They are committed as they are now, with any edits of your own in them. Whatever else is staged stays staged.";
-        let names: Vec<_> = files.iter().map(|file| words::relative(&file.path, &self.root)).collect();
+        let names: Vec<_> = files.iter().map(|file| format::relative(&file.path, &self.root)).collect();
         let body = vec![Block::text(Colour::Text.bold(), names.join(", ")), Block::text(Colour::Muted, note)];
         let (title, root) = (
-            format!("Commit {}, with this message", words::count(files.len() as u64, "file")),
+            format!("Commit {}, with this message", format::count(files.len() as u64, "file")),
             self.root.clone(),
         );
-        let suggestion = app.talk.view.state.summary.title.clone();
+        let suggestion = app.conversation.view.state.summary.title.clone();
         app.open(Dialog::prompt(&title, body, &suggestion, move |app, message| {
             if let Screen::Review(review) = std::mem::replace(&mut app.screen, Screen::Conversation) {
                 review.close(app);
@@ -228,7 +230,7 @@ impl Review {
 
     pub(super) fn draw(&mut self, canvas: &mut Canvas<'_>, mut area: Rect) {
         let counts = [(self.headings.len(), "file"), (self.comments.len(), "comment")]
-            .map(|(count, noun)| words::count(count as u64, noun));
+            .map(|(count, noun)| format::count(count as u64, noun));
         let title = Row::of(Colour::Accent.bold(), "Changes  ").join(&diff::tally(&self.lines));
         canvas.row(
             take_top(&mut area, 2),
@@ -269,7 +271,7 @@ fn commit_command(files: &[AffectedFile], root: &str, message: &str) -> String {
     let quote = |text: &str| shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned();
     let paths = |is_wanted: fn(&&AffectedFile) -> bool| -> String {
         let path = |file: &AffectedFile| {
-            format!(" {}", quote(&format!(":(top,literal){}", words::relative(&file.path, root))))
+            format!(" {}", quote(&format!(":(top,literal){}", format::relative(&file.path, root))))
         };
         files.iter().filter(is_wanted).map(path).collect()
     };

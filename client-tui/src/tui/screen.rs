@@ -58,7 +58,7 @@ impl App {
     }
 
     fn draw_composer(&mut self, canvas: &mut Canvas<'_>, area: &mut Rect) {
-        let (composer, is_busy) = (&mut self.composer, self.talk.is_busy());
+        let (composer, is_busy) = (&mut self.composer, self.conversation.is_busy());
         let rows = composer
             .editor
             .height(usize::from(area.width).saturating_sub(6))
@@ -86,12 +86,12 @@ impl App {
     }
 
     fn draw_conversation(&mut self, canvas: &mut Canvas<'_>, mut area: Rect) {
-        if !self.talk.is_synced {
+        if !self.conversation.is_synced {
             return canvas.row(area, 0, &Row::of(Colour::Muted, "Opening the session…"));
         }
         let width = usize::from(area.width);
         let activity = take_bottom(&mut area, self.activity(width).len());
-        take_bottom(&mut area, usize::from(self.talk.is_busy() && self.overlay.is_none()));
+        take_bottom(&mut area, usize::from(self.conversation.is_busy() && self.overlay.is_none()));
         let columns = SIDE_COLUMNS.min(area.width / 2);
         let pane = self.side_pane(usize::from(columns).saturating_sub(3), area.height.into());
         self.has_side = self.wants_side.unwrap_or(area.width >= WIDE && !pane.is_empty());
@@ -102,8 +102,8 @@ impl App {
             );
             canvas.rows(side, if pane.is_empty() { &nothing[..] } else { &pane });
         }
-        self.talk.heading = self.heading();
-        let (transcript, source) = self.talk.parts(self.now);
+        self.conversation.heading = self.heading();
+        let (transcript, source) = self.conversation.parts(self.now);
         transcript.draw(canvas, area, &source);
         // Only now is it known whether the end is in view.
         canvas.rows(activity, &self.activity(width));

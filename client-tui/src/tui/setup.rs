@@ -9,9 +9,9 @@ use super::dialog::Dialog;
 use super::menu::{Item, Picker};
 use super::text::{Block, Colour};
 use crate::exit::Exit;
+use crate::format;
 use crate::headless::models::readiness;
 use crate::invocation::Invocation;
-use crate::words;
 
 /// It wins over any other key, so a key under test is put there.
 const ANY_KEY: &str = "CODERD_API_KEY";
@@ -32,7 +32,7 @@ impl Draft {
     }
 
     fn setting(&self, app: &App) -> Setting {
-        let mut env: Env = app.here.env.clone();
+        let mut env: Env = app.invocation.env.clone();
         self.key.iter().for_each(|key| env.set(ANY_KEY, key));
         Setting::new().cwd(app.cwd.clone()).env(env)
     }
@@ -40,7 +40,7 @@ impl Draft {
 
 pub(super) fn begin(app: &mut App, _: &str) {
     app.call(
-        ListModels::new(Setting::new().cwd(app.cwd.clone()).env(app.here.env.clone())).ask(true),
+        ListModels::new(Setting::new().cwd(app.cwd.clone()).env(app.invocation.env.clone())).ask(true),
         |app, mut list| {
             list.providers.sort_by_key(|it| (!it.is_running, it.key_source.is_none()));
             let choices = list
@@ -56,7 +56,7 @@ pub(super) fn begin(app: &mut App, _: &str) {
 
 /// On a first run.
 pub(super) fn begin_if_needed(app: &mut App, list: ModelList) {
-    if list.provider.is_none() && list.chosen.is_none() && app.talk.model.is_none() {
+    if list.provider.is_none() && list.chosen.is_none() && app.conversation.model.is_none() {
         begin(app, "");
     }
 }
@@ -117,7 +117,7 @@ pub(super) fn pick_model(
     let usual = list.chosen.as_ref().and_then(|it| it.name.as_ref());
     let mut models: Vec<_> = list.models.iter().collect();
     models.sort_by_key(|it| Some(&it.name) != usual);
-    let models = models.into_iter().map(|it| (Item::new(&it.name, words::facts(it)), Some(it.name.clone())));
+    let models = models.into_iter().map(|it| (Item::new(&it.name, format::facts(it)), Some(it.name.clone())));
     let choices = models
         .chain(aliases.iter().map(|name| (Item::new(name, "alias"), Some(name.clone()))))
         .chain([(Item::new("Another…", "type its name"), None)]);
@@ -132,12 +132,12 @@ fn test(app: &mut App, draft: Draft, name: String) {
     app.say(format!("Trying {name}…"));
     let request = TestModel::new(draft.setting(app)).model(draft.choice().name(name.clone()));
     app.attempt(
-        async |here| here.client.call(request).await,
+        async |invocation| invocation.client.call(request).await,
         |app, result| match result {
             Ok(info) => {
-                app.say(format!("It answers: {}.", words::facts(&info)));
+                app.say(format!("It answers: {}.", format::facts(&info)));
                 let choices = [Mode::Ask, Mode::Edit, Mode::Auto]
-                    .map(|mode| (Item::new(mode.as_str(), words::mode(mode)), mode));
+                    .map(|mode| (Item::new(mode.as_str(), format::mode(mode)), mode));
                 app.pick(
                     Picker::new("What may it do without asking?", choices, |app, mode| {
                         save(app, draft, name, mode)
@@ -154,7 +154,7 @@ fn retry(app: &mut App, draft: Draft, name: String, problem: &Problem) {
     app.notice.clear();
     let options =
         ["Enter a key", "Choose another model", "Try again", "Start over"].map(str::to_owned).into();
-    let body = vec![Block::text(Colour::Bad, words::sentence(&problem.message))];
+    let body = vec![Block::text(Colour::Bad, format::sentence(&problem.message))];
     let mut dialog =
         Dialog::new("That did not work", body, options, |app, answer| match answer.map(|it| it.picked[0]) {
             Some(0) => app.open(key_dialog(&draft.provider.clone(), |app, key| {
@@ -174,19 +174,19 @@ fn save(app: &mut App, draft: Draft, name: String, mode: Mode) {
     let text = |value: &str| toml::Value::from(value).to_string();
     let key = draft.key.clone().map(|key| SetKey::new(&provider).key(key).base_url(choice.base_url.clone()));
     let shadow =
-        draft.provider.key_source.filter(|source| key.is_some() && app.here.env.get(source).is_some());
+        draft.provider.key_source.filter(|source| key.is_some() && app.invocation.env.get(source).is_some());
     let changes = [
         ("model.provider", Some(text(&provider))),
         ("model.name", Some(text(&name))),
         ("model.base_url", draft.base_url.as_deref().map(text)),
         ("mode", Some(text(mode.as_str()))),
     ];
-    let write = async move |here: &Invocation| {
+    let write = async move |invocation: &Invocation| {
         if let Some(key) = key {
-            here.client.call(key).await?;
+            invocation.client.call(key).await?;
         }
         for (key, value) in changes {
-            here.client.call(SetConfig::new(key).value(value)).await?;
+            invocation.client.call(SetConfig::new(key).value(value)).await?;
         }
         Ok(())
     };
@@ -202,7 +202,7 @@ fn save(app: &mut App, draft: Draft, name: String, mode: Mode) {
         app.notice.extend(shadow.map(|name| {
             Block::text(Colour::Warning, format!("{name} wins over the stored key, so unset it."))
         }));
-        (app.talk.model, app.outcome) = (Some(choice), Exit::Done);
+        (app.conversation.model, app.outcome) = (Some(choice), Exit::Done);
         app.set_mode(mode);
     });
 }
@@ -231,8 +231,8 @@ pub(super) fn offer_key(app: &mut App, list: &ModelList, then: impl FnOnce(&mut 
                 Some(0) => app
                     .call(SetKey::new(provider.name).key(key).base_url(chosen.base_url), |app, _| then(app)),
                 Some(_) => {
-                    app.here.env.set(&provider.key_variable, key);
-                    app.talk.own_keys.push(provider.key_variable);
+                    app.invocation.env.set(&provider.key_variable, key);
+                    app.conversation.own_keys.push(provider.key_variable);
                     then(app);
                 }
                 None => {}

@@ -8,7 +8,7 @@ use super::app::App;
 use super::cards;
 use super::conversation::spinner;
 use super::text::{Block, Colour, Row};
-use crate::{VERSION, words};
+use crate::{VERSION, format};
 
 const METER_CELLS: u64 = 10;
 const MAX_WAITING_ROWS: usize = 3;
@@ -66,7 +66,7 @@ fn enforcement(report: &SandboxReport) -> Block {
 /// How full the context is, with a mark where it is compacted.
 fn meter(session: &SessionSummary) -> Row {
     let Some(window) = session.context_window.filter(|window| *window > 0) else {
-        return Row::of(Colour::Muted, format!("context {}", words::tokens(session.context_tokens)));
+        return Row::of(Colour::Muted, format!("context {}", format::tokens(session.context_tokens)));
     };
     let cells = |tokens: u64| (tokens.saturating_mul(METER_CELLS).div_ceil(window)).min(METER_CELLS);
     let (used, mark) = (cells(session.context_tokens), session.compact_at.map(cells));
@@ -90,9 +90,9 @@ fn fitting(parts: impl IntoIterator<Item = Row>, width: usize) -> Row {
 
 impl App {
     pub(super) fn heading(&self) -> Vec<Block> {
-        let (session, report) = (&self.talk.view.state.summary, self.talk.sandbox.as_ref());
+        let (session, report) = (&self.conversation.view.state.summary, self.conversation.sandbox.as_ref());
         let home = self
-            .here
+            .invocation
             .env
             .get("HOME")
             .and_then(|home| session.cwd.strip_prefix(home))
@@ -106,7 +106,7 @@ impl App {
         if self.model_name() == Some(crate::demo::MODEL) {
             blocks.push(Block::text(Colour::Warning.bold(), crate::demo::LABEL));
         }
-        if self.talk.view.entries.is_empty() && !self.is_plain {
+        if self.conversation.view.entries.is_empty() && !self.is_plain {
             let tips = [
                 ("/", "commands"),
                 ("@", "name a file, or attach a picture"),
@@ -123,15 +123,15 @@ impl App {
     }
 
     fn model_name(&self) -> Option<&str> {
-        self.talk
+        self.conversation
             .next_model()
             .into_iter()
-            .chain(&self.talk.usual_model)
+            .chain(&self.conversation.usual_model)
             .find_map(|model| model.name.as_deref())
     }
 
     pub(super) fn status_line(&self, width: usize) -> Row {
-        let (session, report) = (&self.talk.view.state.summary, self.talk.sandbox.as_ref());
+        let (session, report) = (&self.conversation.view.state.summary, self.conversation.sandbox.as_ref());
         let colour = match session.mode {
             Mode::Plan => Colour::Type,
             Mode::Edit | Mode::Auto => Colour::Good,
@@ -156,22 +156,22 @@ impl App {
             narrowed,
             sandbox,
             self.model_name().map(|it| Row::of(Colour::Text, it)),
-            self.talk
+            self.conversation
                 .next_model()
-                .or(self.talk.usual_model.as_ref())
+                .or(self.conversation.usual_model.as_ref())
                 .and_then(|it| it.effort)
                 .map(|it| Row::of(Colour::Muted, it.as_str())),
         ];
         let left = fitting(left.into_iter().flatten(), width);
         let spent = [
             meter(session),
-            Row::of(Colour::Muted, session.cost_usd.map_or("cost ?".to_owned(), words::money)),
+            Row::of(Colour::Muted, session.cost_usd.map_or("cost ?".to_owned(), format::money)),
             Row::of(
                 Colour::Muted,
                 format!(
                     "↑{} ↓{}",
-                    words::tokens(session.usage.input_tokens),
-                    words::tokens(session.usage.output_tokens)
+                    format::tokens(session.usage.input_tokens),
+                    format::tokens(session.usage.output_tokens)
                 ),
             ),
         ];
@@ -184,16 +184,18 @@ impl App {
 
     /// What the session is doing, and what waits: in it, and in others.
     pub(super) fn activity(&self, width: usize) -> Vec<Row> {
-        let (talk, state) = (&self.talk, &self.talk.view.state);
+        let (conversation, state) = (&self.conversation, &self.conversation.view.state);
         let doing = match state.summary.status {
-            _ if talk.is_cut_off => Row::of(Colour::Bad, "Disconnected. Sending a message reconnects."),
+            _ if conversation.is_cut_off => {
+                Row::of(Colour::Bad, "Disconnected. Sending a message reconnects.")
+            }
             SessionStatus::Running => {
                 Row::of(Colour::Accent.bold(), format!("{} {}", spinner(self.now), state.summary.phase)).and(
                     Colour::Muted,
                     format!(
                         " · step {} · {} · Esc interrupts",
-                        talk.steps + 1,
-                        words::span(self.now.saturating_sub(talk.started_at))
+                        conversation.steps + 1,
+                        format::span(self.now.saturating_sub(conversation.started_at))
                     ),
                 )
             }
@@ -203,16 +205,20 @@ impl App {
             SessionStatus::Idle if let Some(doubt) = self.doubt() => doubt,
             _ => Row::default(),
         };
-        let elsewhere = self.board.waiting().iter().filter(|it| Some(it.0) != talk.id.as_ref()).count();
+        let elsewhere =
+            self.board.waiting().iter().filter(|it| Some(it.0) != conversation.id.as_ref()).count();
         let aside = match elsewhere {
-            _ if talk.transcript.picked.is_some() => {
+            _ if conversation.transcript.picked.is_some() => {
                 Row::of(Colour::Accent, "Enter unfolds · c copies · Esc")
             }
             1.. => Row::of(Colour::Warning.bold(), format!("{elsewhere} waiting elsewhere · Ctrl+S")),
-            0 if !talk.transcript.is_following() => Row::of(Colour::Accent, "↓ more below · Ctrl+End"),
-            0 if !talk.jobs.is_empty() => {
-                Row::of(Colour::Muted, format!("{} · /tasks", words::count(talk.jobs.len() as u64, "job")))
+            0 if !conversation.transcript.is_following() => {
+                Row::of(Colour::Accent, "↓ more below · Ctrl+End")
             }
+            0 if !conversation.jobs.is_empty() => Row::of(
+                Colour::Muted,
+                format!("{} · /tasks", format::count(conversation.jobs.len() as u64, "job")),
+            ),
             0 => Row::default(),
         };
         let steering = state.steering.iter().map(|it| ("next step", Input::join(&it.input)));
@@ -220,7 +226,7 @@ impl App {
             .queue
             .iter()
             .filter(|_| state.running.is_some())
-            .map(|it| ("queued", words::request(&it.request)));
+            .map(|it| ("queued", format::request(&it.request)));
         let waiting: Vec<_> = steering.chain(queued).collect();
         let row = |(when, message): &(&str, String)| {
             Row::of(Colour::Muted, format!("↳ {when}: "))
@@ -232,11 +238,11 @@ impl App {
     }
 
     fn doubt(&self) -> Option<Row> {
-        let state = &self.talk.view.state;
+        let state = &self.conversation.view.state;
         let is_latest = |it: &Entry| matches!(it, Entry::TurnEnded(_, ended) if Some(ended.verification) == state.summary.last_verification);
         match state.summary.last_verification? {
-            _ if self.talk.transcript.is_following()
-                && self.talk.view.entries.last().is_some_and(is_latest) =>
+            _ if self.conversation.transcript.is_following()
+                && self.conversation.view.entries.last().is_some_and(is_latest) =>
             {
                 None
             }
@@ -250,7 +256,7 @@ impl App {
 
     /// Empty if there is nothing to show.
     pub(super) fn side_pane(&self, width: usize, height: usize) -> Vec<Row> {
-        let state = &self.talk.view.state;
+        let state = &self.conversation.view.state;
         let file = |change: &coderd_protocol::event::Change| {
             let (colour, mark) = match (&change.before, &change.after) {
                 (None, _) => (Colour::Good, "+ "),
@@ -258,10 +264,10 @@ impl App {
                 _ => (Colour::Warning, "~ "),
             };
             Row::of(colour, mark)
-                .and(Colour::Text, words::relative(&change.path, &state.summary.workspace))
+                .and(Colour::Text, format::relative(&change.path, &state.summary.workspace))
                 .clipped(width)
         };
-        let jobs = self.talk.jobs.iter().map(|job| {
+        let jobs = self.conversation.jobs.iter().map(|job| {
             Row::of(Colour::Accent, "● ")
                 .and(Colour::Text, text::one_line(&job.command, width))
                 .clipped(width)
@@ -269,7 +275,7 @@ impl App {
         let pins = state
             .pins
             .iter()
-            .map(|pin| Row::of(Colour::Text, words::relative(pin, &state.summary.workspace)).clipped(width));
+            .map(|pin| Row::of(Colour::Text, format::relative(pin, &state.summary.workspace)).clipped(width));
         let is_ours = |it: &&coderd_protocol::SessionSummary| {
             self.board.is_under(&it.session_id, &state.summary.session_id)
         };

@@ -41,7 +41,7 @@ fn app_with(events: Vec<EventData>) -> App {
         ("environment", Level::Enforced),
     ];
     let dimensions = levels.map(|(name, level)| Dimension::new(name, level, ""));
-    app.talk.sandbox = Some(SandboxReport::new(
+    app.conversation.sandbox = Some(SandboxReport::new(
         "/src/leap",
         Mode::Ask,
         PermissionSet::Workspace,
@@ -49,7 +49,7 @@ fn app_with(events: Vec<EventData>) -> App {
         dimensions,
         [],
     ));
-    let summary = &mut app.talk.view.state.summary;
+    let summary = &mut app.conversation.view.state.summary;
     (summary.context_window, summary.compact_at, summary.cost_usd, app.now) =
         (Some(200_000), Some(160_000), Some(0.42), 65_000);
     app.settle_state();
@@ -143,8 +143,8 @@ fn dashboard() -> App {
     let other = |id: &str, title: &str| {
         SessionSummary::new(id).title(title).workspace("/src/site").files_changed(3u32).cost_usd(1.5)
     };
-    app.board.inbox = Inbox::new().approvals(app.talk.view.state.approvals.clone());
-    app.board.learn(app.talk.view.state.summary.clone());
+    app.board.inbox = Inbox::new().approvals(app.conversation.view.state.approvals.clone());
+    app.board.learn(app.conversation.view.state.summary.clone());
     app.board.learn(other("s2", "Port the parser").status(SessionStatus::Running));
     app.board.learn(other("s3", "Update the dependencies").last_verification(Verification::Verified));
     app.board.learn(other("s4", "Speed up the build").last_verification(Verification::Failed));
@@ -161,8 +161,8 @@ fn review() -> App {
 
 fn screens() -> [(&'static str, App); 10] {
     let mut first = app_with(Vec::new());
-    first.talk.view = coderd_protocol::View::new("s1".into());
-    "/src/leap".clone_into(&mut first.talk.view.state.summary.cwd);
+    first.conversation.view = coderd_protocol::View::new("s1".into());
+    "/src/leap".clone_into(&mut first.conversation.view.state.summary.cwd);
     [
         ("first", first),
         ("working", working()),

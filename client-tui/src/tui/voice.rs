@@ -56,8 +56,8 @@ impl App {
         work: impl AsyncFnOnce(&Invocation) -> Result<T, Problem> + 'static,
         then: impl FnOnce(&mut App, Result<T, Problem>) + 'static,
     ) {
-        let here = self.here.clone();
-        let (work, handle) = abortable(async move { work(&here).await });
+        let invocation = self.invocation.clone();
+        let (work, handle) = abortable(async move { work(&invocation).await });
         self.voice.hush();
         self.voice.work = Some(handle);
         let finish = |result: Result<_, _>| -> Then {
@@ -77,13 +77,14 @@ impl App {
         }
         let (setting, (stop, stopped), recorder) =
             (self.setting(), oneshot::channel(), self.preferences.recorder.clone());
-        let listen = async move |here: &Invocation| {
+        let listen = async move |invocation: &Invocation| {
             let recording = async {
-                audio::record(audio::RECORDER.start(recorder.as_deref(), &[], &here.own_env)?, stopped).await
+                audio::record(audio::RECORDER.start(recorder.as_deref(), &[], &invocation.own_env)?, stopped)
+                    .await
             };
             // Nobody is left to talk at length before they hear that it was for nothing.
             let check = async {
-                here.client.call(GetVoice::new(setting)).await?.cannot_transcribe.map_or(Ok(()), Err)
+                invocation.client.call(GetVoice::new(setting)).await?.cannot_transcribe.map_or(Ok(()), Err)
             };
             tokio::try_join!(recording, check)
         };
@@ -97,7 +98,7 @@ impl App {
 
     fn transcribe(&mut self, sound: Vec<u8>) {
         let setting = self.setting();
-        let work = async move |here: &Invocation| audio::transcribe(here, setting, &sound).await;
+        let work = async move |invocation: &Invocation| audio::transcribe(invocation, setting, &sound).await;
         self.sound(work, |app, heard| match heard {
             Ok(text) => {
                 let editor = &mut app.composer.editor;
@@ -145,9 +146,9 @@ impl App {
     pub(super) fn read_aloud(&mut self) {
         if self.voice.speaks && (self.voice.is_speaking || !self.voice.is_at_work()) {
             let (setting, reply, player) =
-                (self.setting(), self.talk.view.state.reply.clone(), self.preferences.player.clone());
+                (self.setting(), self.conversation.view.state.reply.clone(), self.preferences.player.clone());
             self.sound(
-                async move |here| audio::speak(here, setting, &reply, player.as_deref()).await,
+                async move |invocation| audio::speak(invocation, setting, &reply, player.as_deref()).await,
                 |app, spoken| {
                     if let Err(problem) = spoken {
                         app.voice.speaks = false;

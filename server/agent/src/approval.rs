@@ -6,7 +6,7 @@ use coderd_protocol::event::{
 };
 use coderd_protocol::{ApprovalId, CallId, Problem};
 
-use crate::guard::Guard;
+use crate::access::SessionConfig;
 use crate::writer::{Batch, Writer};
 
 /// What a person is asked about.
@@ -21,14 +21,14 @@ pub(crate) struct Request<'a> {
 pub(crate) fn request(
     writer: &Writer<'_>,
     batch: &mut Batch,
-    guard: &Guard,
+    config: &SessionConfig,
     on_ask: OnAsk,
     request: Request<'_>,
     judgement: Judgement,
 ) -> ApprovalId {
     let (id, diff) = (ApprovalId::from(writer.next_id(batch)), request.diff.map(|diff| batch.diff(diff)));
     let expires_at =
-        guard.settings.permissions.approval_timeout.map(|timeout| batch.at + timeout.as_millis() as u64);
+        config.settings.permissions.approval_timeout.map(|timeout| batch.at + timeout.as_millis() as u64);
     let subjects: Vec<_> = judgement.subjects.iter().map(ToString::to_string).collect();
     let requested = ApprovalRequested::new(
         &id,
@@ -54,7 +54,7 @@ pub(crate) fn request(
 
 /// Settles what is overdue. Gives the time at which to look again, which is now if anything was.
 pub(crate) async fn expire(writer: &mut Writer<'_>) -> Result<Option<u64>, Problem> {
-    let state = &writer.ledger.state;
+    let state = &writer.fold.state;
     let mut batch = Batch::new(state.running.as_ref().map(|turn| &turn.turn_id));
     let deadlines = state.approvals.iter().map(|it| it.request.expires_at);
     let (now, next) =

@@ -17,7 +17,7 @@ use crate::session::Session;
 
 /// Which of the log is in the conversation, and under what prefix.
 #[derive(Clone, Default)]
-pub(crate) struct Extent {
+pub(crate) struct ContextRange {
     /// The latest `context.started`.
     pub(crate) started: Option<ContextStarted>,
     /// Provider-private blocks and counts of tokens from before this `seq` belong to another context.
@@ -28,7 +28,7 @@ pub(crate) struct Extent {
     rewound: Vec<Range<u64>>,
 }
 
-impl Extent {
+impl ContextRange {
     pub(crate) fn apply(&mut self, event: &Event) {
         match &event.data {
             EventData::SessionImported(_) => self.started = None,
@@ -94,16 +94,17 @@ impl Conversation {
     pub(crate) async fn rebuild(
         session: &Session,
         endpoint: &Endpoint,
-        extent: &Extent,
+        context_range: &ContextRange,
         started: ContextStarted,
     ) -> Result<Self, Problem> {
-        let (prefix, compaction) = (prefix(session, &started).await?, extent.compaction(session).await?);
+        let (prefix, compaction) =
+            (prefix(session, &started).await?, context_range.compaction(session).await?);
         let mut transcript = Transcript::new(endpoint, &prefix, session.id.as_str());
         compaction.iter().for_each(|it| transcript.push_user(&it.preamble, &[]));
         let outline = Outline::new(started, &prefix, compaction.as_ref());
         let (mut cursor, mut this) =
-            (outline.kept_from.saturating_sub(1), Self { transcript, outline, since: extent.since });
-        while let Some(events) = extent.page(session, &mut cursor).await? {
+            (outline.kept_from.saturating_sub(1), Self { transcript, outline, since: context_range.since });
+        while let Some(events) = context_range.page(session, &mut cursor).await? {
             for event in events {
                 let native = match &event.data {
                     EventData::Message(message) => message.native.as_ref().filter(|_| event.seq > this.since),

@@ -3,8 +3,8 @@
 use coderd_protocol::SessionStatus;
 use coderd_protocol::event::{Check, EndReason, Gate, StopReason, TurnQueued};
 
+use crate::fold::SessionFold;
 use crate::gates;
-use crate::ledger::Ledger;
 
 /// How many reads run at once.
 const MAX_PARALLEL: usize = 16;
@@ -40,8 +40,8 @@ pub(crate) enum Next {
     End(EndReason),
 }
 
-pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
-    let (state, turn) = (&ledger.state, &ledger.turn);
+pub(crate) fn next(fold: &SessionFold, request: &TurnQueued) -> Next {
+    let (state, turn) = (&fold.state, &fold.turn);
     if turn.interrupting {
         return Next::End(EndReason::Interrupted);
     } else if turn.crashes_without_progress > MAX_CRASHES_WITHOUT_PROGRESS || turn.crashes > MAX_CRASHES {
@@ -59,13 +59,13 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
     } else if !state.steering.is_empty() {
         return Next::Deliver;
     }
-    let step = match turn.last_word {
+    let step = match turn.last_stop {
         _ if request.compact.is_some() => {
             return if turn.has_compacted { Next::End(EndReason::Done) } else { Next::Compact };
         }
-        _ if !request.has_model() => return gates::at_stop(ledger, request),
-        None if !ledger.untold.is_empty() => Next::Remind(ledger.untold.join("\n")),
-        None | Some(StopReason::Pause) => gates::between_steps(ledger, request).unwrap_or(Next::AskModel),
+        _ if !request.has_model() => return gates::at_stop(fold, request),
+        None if !fold.pending_notes.is_empty() => Next::Remind(fold.pending_notes.join("\n")),
+        None | Some(StopReason::Pause) => gates::between_steps(fold, request).unwrap_or(Next::AskModel),
         Some(StopReason::Refusal) => return Next::End(EndReason::Refusal),
         Some(StopReason::ContextFull) if turn.cut_replies > 1 => {
             return Next::End(EndReason::ContextOverflow);
@@ -76,7 +76,7 @@ pub(crate) fn next(ledger: &Ledger, request: &TurnQueued) -> Next {
         Some(StopReason::Length | StopReason::ContextFull) => Next::Remind(REPLY_WAS_CUT.into()),
         Some(_) if turn.empty_replies > 1 => return Next::End(EndReason::EmptyReply),
         Some(_) if turn.empty_replies == 1 => Next::Remind(REPLY_WAS_EMPTY.into()),
-        Some(_) => return gates::at_stop(ledger, request),
+        Some(_) => return gates::at_stop(fold, request),
     };
     if turn.failing_steps >= request.max_consecutive_errors {
         Next::End(EndReason::ErrorLimit)
@@ -98,10 +98,10 @@ mod tests {
     fn decisions(events: Vec<EventData>) -> Vec<Next> {
         let request = TurnQueued::new("i", Input::text("go"), OnAsk::Wait, ModelChoice::new(), 5u32, 2u32);
         let opening = [request.clone().into(), TurnStarted::new(Mode::Ask, ModelChoice::new()).into()];
-        let mut ledger = Ledger::new("s".into());
+        let mut fold = SessionFold::new("s".into());
         let decide = |(data, seq)| {
-            ledger.apply(&Event::new(seq, 0, Some("t".into()), data));
-            next(&ledger, &request)
+            fold.apply(&Event::new(seq, 0, Some("t".into()), data));
+            next(&fold, &request)
         };
         opening.into_iter().chain(events).zip(1..).map(decide).skip(2).collect()
     }

@@ -17,9 +17,9 @@ use coderd_tools::{Action, Failure, Handle, Outcome, Task};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::access::SessionConfig;
 use crate::context::recall::shortened;
-use crate::guard::Guard;
-use crate::ledger::OpenCall;
+use crate::fold::OpenCall;
 use crate::session::Session;
 use crate::writer::Batch;
 use crate::{random_id, unblock, worktrees};
@@ -35,7 +35,7 @@ pub(crate) struct Delegator {
     pub(crate) parent: Arc<Session>,
     pub(crate) turn: OpenTurn,
     pub(crate) summary: SessionSummary,
-    pub(crate) guard: Arc<Guard>,
+    pub(crate) config: Arc<SessionConfig>,
     pub(crate) env: Env,
     pub(crate) permits: Semaphore,
 }
@@ -70,17 +70,17 @@ impl Delegator {
                 task.agent.as_deref().filter(|it| *it != "general-purpose").unwrap_or(USUAL_AGENT).to_owned()
             }
         };
-        let persona = self.guard.persona(&agent).map_err(|_| {
+        let persona = self.config.persona(&agent).map_err(|_| {
             let all: String = self
-                .guard
+                .config
                 .personas()
                 .map(|it| format!("\n- {}: {}", it.name, text::one_line(&it.description, 300)))
                 .collect();
             refusal(format!("There is no agent `{}`. There are:{all}", text::one_line(&agent, 80)))
         })?;
         task.worktree |= persona.is_isolated;
-        let may_write = self.guard.may_write(self.summary.mode);
-        if self.depth() > self.guard.settings.agents.max_depth.into() {
+        let may_write = self.config.may_write(self.summary.mode);
+        if self.depth() > self.config.settings.agents.max_depth.into() {
             return Err(Failure::new(
                 ToolErrorCode::Denied,
                 "Denied: subagents may be nested no deeper. Do this yourself.",
@@ -134,7 +134,7 @@ impl Delegator {
         child.offer_secrets(self.env.clone()).await;
         let (mut cursor, mut has_turn, mut resumes) = (started.after, false, 0);
         loop {
-            let state = child.writer().await?.ledger.state.clone();
+            let state = child.writer().await?.fold.state.clone();
             while let events @ [.., last] = &child.events_after(cursor).await?[..] {
                 cursor = last.seq;
                 for event in events {
@@ -163,7 +163,7 @@ impl Delegator {
             } else if error.is_some_and(|it| it.kind == ProblemKind::Provider) && resumes < MAX_RESUMES {
                 resumes += 1;
                 let pause =
-                    (self.guard.settings.requests.retry_delay * 20 * resumes).min(Duration::from_secs(60));
+                    (self.config.settings.requests.retry_delay * 20 * resumes).min(Duration::from_secs(60));
                 let Some(()) = self.unless_stopped(&handle.cancel, tokio::time::sleep(pause)).await else {
                     return Ok(None);
                 };
@@ -181,13 +181,13 @@ impl Delegator {
             None => None,
         };
         let mut writer = self.parent.writer().await?;
-        let (open, most) = (writer.ledger.open_tasks(), self.guard.settings.agents.max_per_turn);
+        let (open, most) = (writer.fold.open_tasks(), self.config.settings.agents.max_per_turn);
         let is_taken = |it: &SessionSummary| {
             it.status != SessionStatus::Idle || open.iter().any(|task| task.session_id == it.session_id)
         };
         if let Some(started) = open.iter().find(|it| it.call_id == call_id) {
             return Ok(started.clone());
-        } else if writer.ledger.turn.tasks >= most {
+        } else if writer.fold.turn.tasks >= most {
             return Err(ProblemKind::TooLarge
                 .because(format!("a turn may hand out only {most} tasks. Do the rest yourself.")));
         } else if earlier.as_ref().is_some_and(is_taken) {
@@ -204,11 +204,11 @@ impl Delegator {
     async fn create(&self, started: &TaskStarted, task: &Task) -> Result<Arc<Session>, Problem> {
         let (own, agent, writer) = (&self.summary, &self.parent.agent, self.parent.writer().await?);
         let (grants, pins) = (
-            writer.ledger.grants.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            writer.ledger.state.pins.clone(),
+            writer.fold.grants.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            writer.fold.state.pins.clone(),
         );
         drop(writer);
-        let above = crate::guard::agents_over(own);
+        let above = crate::access::agents_over(own);
         let mut created = SessionCreated::new(&own.cwd, &own.workspace, own.mode)
             .add_dirs(own.add_dirs.clone())
             .ephemeral(own.ephemeral)
@@ -220,7 +220,7 @@ impl Delegator {
         let mut _making = None;
         if task.worktree {
             _making =
-                Some(agent.branch_off(&started.session_id, &mut created, &self.guard, &self.env).await?);
+                Some(agent.branch_off(&started.session_id, &mut created, &self.config, &self.env).await?);
         }
         let moved = |pin: String| match Path::new(&pin).strip_prefix(&own.workspace) {
             Ok(relative) => Path::new(&created.workspace).join(relative).to_string_lossy().into_owned(),
@@ -240,16 +240,16 @@ impl Delegator {
         prompt: &str,
     ) -> Result<(), Problem> {
         let (own, mut above) = (&self.turn.request, self.parent.writer().await?);
-        let set = self.parent.guard(&mut above).await?.policy.set();
-        let (mode, exposure) = (above.ledger.state.summary.mode, above.ledger.turn.source());
+        let set = self.parent.config(&mut above).await?.policy.set();
+        let (mode, exposure) = (above.fold.state.summary.mode, above.fold.turn.source());
         drop(above);
         let mut writer = child.writer().await?;
         // The user's checks are for the whole of the work, which a subagent has only in a worktree.
         let (is_apart, root) =
-            (writer.ledger.state.summary.workspace != self.summary.workspace, &self.summary.workspace);
+            (writer.fold.state.summary.workspace != self.summary.workspace, &self.summary.workspace);
         let moved = |check: &Check| {
             let cwd =
-                check.cwd.as_ref().map(|cwd| cwd.replacen(root, &writer.ledger.state.summary.workspace, 1));
+                check.cwd.as_ref().map(|cwd| cwd.replacen(root, &writer.fold.state.summary.workspace, 1));
             check.clone().cwd(cwd)
         };
         let request = SubmitTurn::new(&child.id, Input::text(prompt))
@@ -278,7 +278,7 @@ impl Delegator {
         child.dismiss().await?;
         self.parent.follow(child).await?;
         let writer = child.writer().await?;
-        let (state, source, id) = (writer.ledger.state.clone(), writer.ledger.turn.source(), &child.id);
+        let (state, source, id) = (writer.fold.state.clone(), writer.fold.turn.source(), &child.id);
         drop(writer);
         let (_, ended) =
             state.last_turn.ok_or_else(|| ProblemKind::NotFound.because("its turn was withdrawn."))?;

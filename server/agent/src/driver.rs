@@ -51,7 +51,7 @@ impl Driver {
         let agent = session.agent.clone();
         drop((self, session));
         if !agent.stopping.is_cancelled() {
-            agent.chores.clone().spawn(async move { upkeep::expire_undo_data(&agent).await });
+            agent.background_tasks.clone().spawn(async move { upkeep::expire_undo_data(&agent).await });
         }
         unblock(coderd_exec::os::release_memory).await;
     }
@@ -60,18 +60,18 @@ impl Driver {
     async fn advance(&mut self) -> Result<bool, Problem> {
         let (session, agent) = (&self.session, &self.session.agent);
         let mut writer = session.writer().await?;
-        if writer.ledger.state.undoing.is_some() && !agent.stopping.is_cancelled() {
+        if writer.fold.state.undoing.is_some() && !agent.stopping.is_cancelled() {
             match session.finish_undo(&mut writer).await {
                 Ok(written) => written.unwrap_or_else(|problem| tracing::warn!("{}", problem.message)),
                 Err(_) => tokio::time::sleep(STORE_RETRY).await,
             }
             return Ok(true);
         }
-        let (state, shell) = (&writer.ledger.state, writer.backend.shell.clone());
+        let (state, shell) = (&writer.fold.state, writer.backend.shell.clone());
         let (is_left_over, is_queued) = (state.running.is_some(), !state.queue.is_empty());
         if agent.stopping.is_cancelled() || !(is_left_over || is_queued || shell.is_occupied()) {
             shell.close().await;
-            if let Err(problem) = session.record_strays(&mut writer).await {
+            if let Err(problem) = session.record_job_changes(&mut writer).await {
                 tracing::warn!("a job's changes were not recorded: {}", problem.message);
             }
             writer.has_driver = false;
@@ -133,14 +133,14 @@ impl Driver {
 
 /// Starts the first queued turn, unless it has been withdrawn meanwhile.
 async fn start(session: &Arc<Session>, writer: &mut Writer<'_>) -> Result<bool, Problem> {
-    session.record_strays(writer).await?;
-    let ledger = &writer.ledger;
-    let Some(turn) = ledger.state.queue.front() else { return Ok(false) };
+    session.record_job_changes(writer).await?;
+    let fold = &writer.fold;
+    let Some(turn) = fold.state.queue.front() else { return Ok(false) };
     let (request, mut batch) = (&turn.request, Batch::new(Some(&turn.turn_id)));
-    let mode = request.mode.unwrap_or(ledger.state.summary.mode);
+    let mode = request.mode.unwrap_or(fold.state.summary.mode);
     batch.push(TurnStarted::new(mode, request.model.clone()));
-    let change = prompt::mode_change(ledger.known_mode, mode);
-    change.iter().chain(&ledger.untold).for_each(|text| batch.push(prompt::note(text)));
+    let change = prompt::mode_change(fold.known_mode, mode);
+    change.iter().chain(&fold.pending_notes).for_each(|text| batch.push(prompt::note(text)));
     match &request.command {
         Some(command) => batch.push(CommandQueued::new(format!("user_{}", writer.next_seq(&batch)), command)),
         None if !request.has_model() => {}
@@ -151,7 +151,7 @@ async fn start(session: &Arc<Session>, writer: &mut Writer<'_>) -> Result<bool, 
     // The ignore rules are read again for each turn.
     writer.recorder = None;
     writer.commit(batch).await?;
-    let project = writer.ledger.state.summary.project().to_owned();
+    let project = writer.fold.state.summary.project().to_owned();
     tokio::spawn(relocation::remember(session.store.clone(), project, Some(session.id.clone())));
     Ok(true)
 }

@@ -42,10 +42,10 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What is never written down, by session. It outlasts a session's time in memory, but not the daemon.
 #[derive(Default)]
-pub(crate) struct Vault(Mutex<HashMap<SessionId, Unwritten>>);
+pub(crate) struct SecretStore(Mutex<HashMap<SessionId, SessionSecrets>>);
 
 #[derive(Clone, Default, PartialEq)]
-struct Unwritten {
+struct SessionSecrets {
     client: Arc<Env>,
     /// The secrets of turns that have not started, by the name of their file.
     queued: HashMap<String, Env>,
@@ -54,17 +54,17 @@ struct Unwritten {
     was_offered: bool,
 }
 
-impl Vault {
-    fn get(&self, id: &SessionId) -> Unwritten {
+impl SecretStore {
+    fn get(&self, id: &SessionId) -> SessionSecrets {
         self.0.lock().get(id).cloned().unwrap_or_default()
     }
 
-    fn update(&self, id: &SessionId, change: impl FnOnce(&mut Unwritten)) {
-        let mut vault = self.0.lock();
-        let mut entry = vault.remove(id).unwrap_or_default();
+    fn update(&self, id: &SessionId, change: impl FnOnce(&mut SessionSecrets)) {
+        let mut secret_store = self.0.lock();
+        let mut entry = secret_store.remove(id).unwrap_or_default();
         change(&mut entry);
-        if entry != Unwritten::default() {
-            vault.insert(id.clone(), entry);
+        if entry != SessionSecrets::default() {
+            secret_store.insert(id.clone(), entry);
         }
     }
 
@@ -76,8 +76,8 @@ impl Vault {
 
     /// The values of a session's secret variables, with those of its turns that have not started.
     pub(crate) fn secrets(&self, id: &SessionId) -> Vec<String> {
-        let vault = self.0.lock();
-        let all = vault
+        let secret_store = self.0.lock();
+        let all = secret_store
             .get(id)
             .into_iter()
             .flat_map(|it| it.queued.values().chain([&*it.client]))
@@ -171,12 +171,13 @@ impl Session {
         let dir = self.dir.clone();
         let (file, mut shell): (ClientFile, ShellChanges) =
             unblock(move || (read(&dir.join(CLIENT_FILE)), read(&dir.join(SHELL_FILE)))).await;
-        let unwritten = self.agent.vault.get(&self.id);
-        shell.cwd = unwritten.shell.cwd.or(shell.cwd);
-        shell.variables.extend(unwritten.shell.variables);
-        let missing = file.withheld.into_iter().filter(|name| unwritten.client.get(name).is_none()).collect();
-        let client = file.variables.iter().chain(unwritten.client.iter()).collect();
-        Environment { client, missing, was_offered: unwritten.was_offered, shell }
+        let session_secrets = self.agent.secret_store.get(&self.id);
+        shell.cwd = session_secrets.shell.cwd.or(shell.cwd);
+        shell.variables.extend(session_secrets.shell.variables);
+        let missing =
+            file.withheld.into_iter().filter(|name| session_secrets.client.get(name).is_none()).collect();
+        let client = file.variables.iter().chain(session_secrets.client.iter()).collect();
+        Environment { client, missing, was_offered: session_secrets.was_offered, shell }
     }
 
     pub(crate) async fn replace_environment(&self, env: &Env) -> Result<(), Problem> {
@@ -188,7 +189,9 @@ impl Session {
     pub(crate) async fn queue_environment(&self, input: &InputId, env: &Env) -> Result<(), Problem> {
         let (name, (file, secrets)) = (queued_name(input), self.split(env));
         self.write(&name, &file).await?;
-        self.agent.vault.update(&self.id, |unwritten| drop(unwritten.queued.insert(name, secrets)));
+        self.agent
+            .secret_store
+            .update(&self.id, |session_secrets| drop(session_secrets.queued.insert(name, secrets)));
         Ok(())
     }
 
@@ -196,7 +199,9 @@ impl Session {
     pub(crate) async fn adopt_environment(&self, input: &InputId) -> Result<(), Problem> {
         let (name, mut secrets) = (queued_name(input), None);
         let path = self.dir.join(&name);
-        self.agent.vault.update(&self.id, |unwritten| secrets = unwritten.queued.remove(&name));
+        self.agent
+            .secret_store
+            .update(&self.id, |session_secrets| secrets = session_secrets.queued.remove(&name));
         let (file, path) = unblock(move || (read::<Option<ClientFile>>(&path), path)).await;
         if file.is_some() || secrets.is_some() {
             self.install(file.unwrap_or_default(), secrets.unwrap_or_default()).await?;
@@ -208,7 +213,9 @@ impl Session {
     /// Forgets the environments of messages that were withdrawn.
     pub(crate) async fn drop_spare_environments(&self, state: &SessionState) {
         let kept: Vec<_> = state.queue.iter().map(|turn| queued_name(&turn.request.input_id)).collect();
-        self.agent.vault.update(&self.id, |unwritten| unwritten.queued.retain(|name, _| kept.contains(name)));
+        self.agent
+            .secret_store
+            .update(&self.id, |session_secrets| session_secrets.queued.retain(|name, _| kept.contains(name)));
         let dir = self.dir.clone();
         let remove = move || {
             queued_files(&dir)
@@ -225,16 +232,16 @@ impl Session {
         let dir = self.dir.clone();
         let files: Vec<_> =
             unblock(move || queued_files(&dir).chain([CLIENT_FILE.to_owned()]).map(withheld).collect()).await;
-        self.agent.vault.update(&self.id, |unwritten| {
+        self.agent.secret_store.update(&self.id, |session_secrets| {
             for (withheld, file) in files {
                 let secrets = if file == CLIENT_FILE {
-                    Arc::make_mut(&mut unwritten.client)
+                    Arc::make_mut(&mut session_secrets.client)
                 } else {
-                    unwritten.queued.entry(file).or_default()
+                    session_secrets.queued.entry(file).or_default()
                 };
                 let missing: Vec<_> =
                     withheld.into_iter().filter(|name| secrets.get(name).is_none()).collect();
-                unwritten.was_offered |= !missing.is_empty();
+                session_secrets.was_offered |= !missing.is_empty();
                 missing
                     .iter()
                     .filter_map(|name| Some((name, env.get(name)?)))
@@ -260,8 +267,8 @@ impl Session {
             self.store_shell_changes(&shell).await?;
         }
         self.write(CLIENT_FILE, &file).await?;
-        let secrets = self.agent.vault.share(secrets);
-        self.agent.vault.update(&self.id, |unwritten| unwritten.client = secrets);
+        let secrets = self.agent.secret_store.share(secrets);
+        self.agent.secret_store.update(&self.id, |session_secrets| session_secrets.client = secrets);
         Ok(())
     }
 
@@ -300,15 +307,15 @@ impl Session {
     pub(crate) async fn inherit_environment(&self, from: &Session) -> Result<(), Problem> {
         let source = from.dir.join(CLIENT_FILE);
         self.write(CLIENT_FILE, &unblock(move || read::<ClientFile>(&source)).await).await?;
-        let unwritten = self.agent.vault.get(&from.id);
-        self.agent.vault.update(&self.id, |own| own.client = unwritten.client);
+        let session_secrets = self.agent.secret_store.get(&from.id);
+        self.agent.secret_store.update(&self.id, |own| own.client = session_secrets.client);
         self.store_shell_changes(&from.environment().await.shell).await
     }
 
     async fn store_shell_changes(&self, changes: &ShellChanges) -> Result<(), Problem> {
         let variables = changes.variables.clone().into_iter();
         // What a command has exported is its own doing, unless that is a secret or has one of the client's values in it.
-        let private = self.agent.vault.get(&self.id).client;
+        let private = self.agent.secret_store.get(&self.id).client;
         let (secret, plain) = variables.partition(|(name, value): &(String, Option<String>)| {
             let value = value.as_deref().unwrap_or("");
             self.is_ephemeral
@@ -317,9 +324,9 @@ impl Session {
         });
         self.write(SHELL_FILE, &ShellChanges { cwd: changes.cwd.clone(), variables: plain }).await?;
         let cwd = changes.cwd.clone().filter(|_| self.is_ephemeral);
-        self.agent
-            .vault
-            .update(&self.id, |unwritten| unwritten.shell = ShellChanges { cwd, variables: secret });
+        self.agent.secret_store.update(&self.id, |session_secrets| {
+            session_secrets.shell = ShellChanges { cwd, variables: secret }
+        });
         Ok(())
     }
 
@@ -357,13 +364,13 @@ mod tests {
 
     #[test]
     fn sessions_share_equal_secrets_until_the_last_is_forgotten() {
-        let (vault, id) = (Vault::default(), SessionId::from("first"));
+        let (secret_store, id) = (SecretStore::default(), SessionId::from("first"));
         let secrets = |value| [("API_TOKEN", value)].into_iter().collect::<Env>();
-        let first = vault.share(secrets("one"));
-        vault.update(&id, |unwritten| unwritten.client = first.clone());
-        assert!(Arc::ptr_eq(&vault.share(secrets("one")), &first));
-        assert_eq!(vault.share(secrets("two")).get("API_TOKEN"), Some("two"));
-        vault.forget(&id);
+        let first = secret_store.share(secrets("one"));
+        secret_store.update(&id, |session_secrets| session_secrets.client = first.clone());
+        assert!(Arc::ptr_eq(&secret_store.share(secrets("one")), &first));
+        assert_eq!(secret_store.share(secrets("two")).get("API_TOKEN"), Some("two"));
+        secret_store.forget(&id);
         assert_eq!(Arc::strong_count(&first), 1);
     }
 }

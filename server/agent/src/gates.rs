@@ -12,18 +12,18 @@ use coderd_protocol::event::{
 };
 
 use crate::decide::Next;
-use crate::ledger::Ledger;
+use crate::fold::SessionFold;
 
 /// A check that changes the tree, as by writing a lock file, gets one more run on the result.
 const MAX_RUNS_IN_A_ROW: usize = 2;
 
 /// What the evidence shows, and the receipts that show it.
-pub(crate) fn verdict<'a>(ledger: &'a Ledger, request: &TurnQueued) -> (Verification, Vec<&'a Receipt>) {
-    let evidence = &ledger.turn.evidence;
+pub(crate) fn verdict<'a>(fold: &'a SessionFold, request: &TurnQueued) -> (Verification, Vec<&'a Receipt>) {
+    let evidence = &fold.turn.evidence;
     if request.landing.is_some() {
-        return ledger.turn.landing.verdict(request);
+        return fold.turn.landing.verdict(request);
     } else if evidence.code().next().is_none() && !request.checks_only {
-        let is_unknown = ledger.turn.changed && evidence.observed.as_ref().is_none_or(|it| it.tree.is_none());
+        let is_unknown = fold.turn.changed && evidence.observed.as_ref().is_none_or(|it| it.tree.is_none());
         let latest = |check: &Check| evidence.receipts.iter().rfind(|it| it.command == check.command);
         let receipts: Vec<_> = request.checks.iter().filter(|_| is_unknown).filter_map(latest).collect();
         if receipts.iter().any(|it| it.outcome == CheckOutcome::Failed) {
@@ -31,7 +31,7 @@ pub(crate) fn verdict<'a>(ledger: &'a Ledger, request: &TurnQueued) -> (Verifica
         }
         return (if is_unknown { Verification::Unverified } else { Verification::NotNeeded }, receipts);
     }
-    let checks = due_checks(ledger, request);
+    let checks = due_checks(fold, request);
     let mut receipts = if checks.is_empty() {
         evidence.standing()
     } else {
@@ -51,21 +51,21 @@ pub(crate) fn verdict<'a>(ledger: &'a Ledger, request: &TurnQueued) -> (Verifica
     (if is_whole { Verification::Verified } else { Verification::Unverified }, receipts)
 }
 
-fn due_checks<'r>(ledger: &Ledger, request: &'r TurnQueued) -> Vec<&'r Check> {
+fn due_checks<'r>(fold: &SessionFold, request: &'r TurnQueued) -> Vec<&'r Check> {
     let layout = coderd_policy::Layout {
-        roots: vec![ledger.state.summary.workspace.clone().into()],
+        roots: vec![fold.state.summary.workspace.clone().into()],
         ..Default::default()
     };
     let touches =
-        |pattern: &String| ledger.turn.evidence.code().any(|path| layout.matches(pattern, path.as_ref()));
+        |pattern: &String| fold.turn.evidence.code().any(|path| layout.matches(pattern, path.as_ref()));
     let is_due =
         |check: &&Check| request.checks_only || check.paths.is_empty() || check.paths.iter().any(touches);
     request.checks.iter().filter(is_due).collect()
 }
 
 /// What is next, when the model has stopped.
-pub(crate) fn at_stop(ledger: &Ledger, request: &TurnQueued) -> Next {
-    let (turn, evidence) = (&ledger.turn, &ledger.turn.evidence);
+pub(crate) fn at_stop(fold: &SessionFold, request: &TurnQueued) -> Next {
+    let (turn, evidence) = (&fold.turn, &fold.turn.evidence);
     let may_hold = |gate, times: u32| {
         evidence.raised.iter().filter(|it| **it == gate).count() < times.min(request.interceptions) as usize
     };
@@ -88,15 +88,14 @@ pub(crate) fn at_stop(ledger: &Ledger, request: &TurnQueued) -> Next {
     if request.command.is_some() {
         return Next::End(EndReason::Done);
     }
-    let open: Vec<_> = ledger
+    let open: Vec<_> = fold
         .state
         .todos
         .iter()
         .filter(|it| it.status != TodoStatus::Done)
         .map(|it| it.text.as_str())
         .collect();
-    let has_open_todos =
-        !open.is_empty() && evidence.has_checklist && ledger.state.summary.mode != Mode::Plan;
+    let has_open_todos = !open.is_empty() && evidence.has_checklist && fold.state.summary.mode != Mode::Plan;
     if has_open_todos && may_hold(Gate::Completion, u32::MAX) {
         let note = format!(
             "Your checklist has open items: {}. Finish them, or update the list and say what is left.",
@@ -107,7 +106,7 @@ pub(crate) fn at_stop(ledger: &Ledger, request: &TurnQueued) -> Next {
     // Where changes are not tracked, each check runs once: it can show a failure, though no proof.
     let is_blind = turn.changed && observed.tree.is_none();
     let checks = if has_code {
-        due_checks(ledger, request)
+        due_checks(fold, request)
     } else {
         request.checks.iter().filter(|_| is_blind).collect()
     };
@@ -119,7 +118,7 @@ pub(crate) fn at_stop(ledger: &Ledger, request: &TurnQueued) -> Next {
     if let Some(check) = checks.iter().find(needs_run) {
         return Next::Check((*check).clone());
     }
-    let (verification, receipts) = verdict(ledger, request);
+    let (verification, receipts) = verdict(fold, request);
     let may_verify = has_code && request.verifies && may_hold(Gate::Verify, u32::MAX);
     match verification {
         Verification::Failed if may_verify => return Next::Raise(Gate::Verify, failure_note(&receipts)),
@@ -180,8 +179,8 @@ fn failure_note(receipts: &[&Receipt]) -> String {
 }
 
 /// What comes before the next request, if anything does.
-pub(crate) fn between_steps(ledger: &Ledger, request: &TurnQueued) -> Option<Next> {
-    let evidence = &ledger.turn.evidence;
+pub(crate) fn between_steps(fold: &SessionFold, request: &TurnQueued) -> Option<Next> {
+    let evidence = &fold.turn.evidence;
     let is_unplanned = evidence.edited_by_tool.len() > 1
         && !evidence.has_checklist
         && !evidence.raised.contains(&Gate::Plan);

@@ -13,7 +13,7 @@ use coderd_protocol::{Env, Problem, ProblemKind, SessionId};
 use futures_util::stream::{self, FuturesOrdered};
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::guard::Guard;
+use crate::access::SessionConfig;
 use crate::writer::Batch;
 use crate::{Agent, unblock};
 
@@ -23,7 +23,7 @@ const AT_ONCE: usize = 4;
 const BETWEEN_PARTS: &str = "\n\n";
 
 /// The rules that hold for one kind of text in one session.
-pub(crate) struct Screen {
+pub(crate) struct Guardrails {
     agent: Arc<Agent>,
     on: Screened,
     /// Their places in the settings.
@@ -36,11 +36,11 @@ pub(crate) struct Screen {
 
 /// What the rules decided, up to the first that blocked.
 #[derive(Default)]
-pub(crate) struct Ruling {
+pub(crate) struct GuardrailResult {
     pub(crate) decisions: Vec<GuardrailDecided>,
 }
 
-impl Ruling {
+impl GuardrailResult {
     pub(crate) fn refusal(&self) -> Option<String> {
         self.decisions.last()?.message.clone()
     }
@@ -66,21 +66,22 @@ impl Agent {
     pub(crate) fn screen(
         self: &Arc<Self>,
         on: Screened,
-        guard: &Guard,
+        config: &SessionConfig,
         client: &Env,
         model: Option<&ModelChoice>,
-    ) -> Option<Screen> {
+    ) -> Option<Guardrails> {
         let holds = |rule: &Guardrail| {
             rule.on.contains(&on)
-                && (rule.agents.is_empty() || guard.acting.iter().any(|it| rule.agents.contains(&it.name)))
+                && (rule.agents.is_empty()
+                    || config.active_agents.iter().any(|it| rule.agents.contains(&it.name)))
         };
-        let all = &guard.settings.guardrails;
+        let all = &config.settings.guardrails;
         let rules: Vec<_> = (0..all.len()).filter(|nth| holds(&all[*nth])).collect();
-        (!rules.is_empty()).then(|| Screen {
+        (!rules.is_empty()).then(|| Guardrails {
             agent: self.clone(),
             on,
             rules,
-            settings: guard.settings.clone(),
+            settings: config.settings.clone(),
             client: client.clone(),
             model: model.cloned(),
         })
@@ -100,7 +101,7 @@ impl Agent {
         let Some(screen) = session.input_screen(&mut session.writer().await?).await? else { return Ok(()) };
         let ruling = screen.apply(words).await;
         let (refusal, mut writer) = (ruling.refusal(), session.writer().await?);
-        let mut batch = Batch::new(writer.ledger.state.running.as_ref().map(|it| &it.turn_id));
+        let mut batch = Batch::new(writer.fold.state.running.as_ref().map(|it| &it.turn_id));
         ruling.log(&mut batch);
         writer.commit(batch).await?;
         refusal.map_or(Ok(()), |it| Err(refused(&it)))
@@ -112,18 +113,18 @@ impl crate::session::Session {
     pub(crate) async fn input_screen(
         &self,
         writer: &mut crate::writer::Writer<'_>,
-    ) -> Result<Option<Screen>, Problem> {
-        let (guard, client) = (self.guard(writer).await?, self.environment().await.client);
-        Ok(self.agent.screen(Screened::Input, &guard, &client, writer.ledger.state.summary.model.as_ref()))
+    ) -> Result<Option<Guardrails>, Problem> {
+        let (config, client) = (self.config(writer).await?, self.environment().await.client);
+        Ok(self.agent.screen(Screened::Input, &config, &client, writer.fold.state.summary.model.as_ref()))
     }
 }
 
-impl Screen {
+impl Guardrails {
     /// Judges some parts as one text, and leaves of each what may pass.
-    pub(crate) async fn apply(&self, parts: Vec<&mut String>) -> Ruling {
+    pub(crate) async fn apply(&self, parts: Vec<&mut String>) -> GuardrailResult {
         let text: Arc<str> =
             parts.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(BETWEEN_PARTS).into();
-        let (mut ruling, mut unwanted) = (Ruling::default(), Vec::new());
+        let (mut ruling, mut unwanted) = (GuardrailResult::default(), Vec::new());
         let rules = self.rules.iter().filter(|_| !text.trim().is_empty());
         let mut running: FuturesOrdered<_> = rules.map(|nth| self.decide(*nth, text.clone())).collect();
         while ruling.refusal().is_none()

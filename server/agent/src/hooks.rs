@@ -1,11 +1,11 @@
 //! The user's hooks: commands that run on events, and speak Claude Code's dialect.
 
-mod course;
 mod dialect;
-mod occasion;
+mod input;
+mod output;
 mod placement;
 mod process;
-mod said;
+mod progress;
 mod transcript;
 
 use std::collections::BTreeMap;
@@ -25,12 +25,12 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::course::{Course, overrule, refused_message};
-pub(crate) use self::occasion::Occasion;
-pub(crate) use self::said::Said;
+pub(crate) use self::input::HookInput;
+pub(crate) use self::output::HookOutput;
+pub(crate) use self::progress::{HookProgress, overrule, refused_message};
+use crate::access::SessionConfig;
 use crate::environment::Environment;
-use crate::guard::Guard;
-use crate::ledger::OpenCall;
+use crate::fold::OpenCall;
 use crate::session::Session;
 use crate::writer::Batch;
 use crate::{Notice, random_id, unblock};
@@ -44,14 +44,14 @@ pub(crate) struct Hooks {
     delegated: Option<(SessionId, String)>,
     cwd: String,
     env: Arc<BTreeMap<String, String>>,
-    guard: Arc<Guard>,
+    config: Arc<SessionConfig>,
     masker: Masker,
     mode: Mutex<Mode>,
-    visit: Arc<Visit>,
+    runtime: Arc<HookRuntime>,
 }
 
 /// What hooks keep from a session's first turn until it has no turn, job or client left.
-struct Visit {
+struct HookRuntime {
     id: SessionId,
     store: Store,
     /// Holds what hooks have left running.
@@ -68,19 +68,19 @@ impl Session {
     pub(crate) fn hooks(
         &self,
         summary: &SessionSummary,
-        guard: &Arc<Guard>,
+        config: &Arc<SessionConfig>,
         environment: &Environment,
         secrets: &[String],
     ) -> Option<Arc<Hooks>> {
-        let (mut latest, timeouts) = (self.hooks.lock(), &guard.settings.timeouts);
-        if guard.additions.hooks.is_empty() && latest.is_none() {
+        let (mut latest, timeouts) = (self.hooks.lock(), &config.settings.timeouts);
+        if config.extensions.hooks.is_empty() && latest.is_none() {
             return None;
         }
-        let visit = latest.as_ref().map(|it| it.visit.clone()).unwrap_or_else(|| {
+        let runtime = latest.as_ref().map(|it| it.runtime.clone()).unwrap_or_else(|| {
             let (folder, (runs, has_begun, transcribed)) =
                 (self.agent.setup.passing_sandbox_dir().join(random_id()), Default::default());
             let (id, store, shell) = (self.id.clone(), self.store.clone(), self.agent.own_shell().0);
-            Arc::new(Visit { id, store, shell, folder, runs, has_begun, transcribed })
+            Arc::new(HookRuntime { id, store, shell, folder, runs, has_begun, transcribed })
         });
         let mut env = environment.for_commands();
         env.extend(
@@ -88,15 +88,15 @@ impl Session {
                 .map(|name| (name.to_owned(), summary.workspace.clone())),
         );
         let hooks = Hooks {
-            all: guard.additions.hooks.clone(),
+            all: config.extensions.hooks.clone(),
             limits: (timeouts.hook, timeouts.hook_event),
             delegated: summary.parent_id().cloned().zip(summary.agent.clone()),
             cwd: summary.cwd.clone(),
             env: Arc::new(env),
-            guard: guard.clone(),
-            masker: Masker::new(secrets.iter().chain(&guard.secrets).cloned()),
+            config: config.clone(),
+            masker: Masker::new(secrets.iter().chain(&config.secrets).cloned()),
             mode: Mutex::new(summary.mode),
-            visit,
+            runtime,
         };
         Some(latest.insert(Arc::new(hooks)).clone())
     }
@@ -104,10 +104,11 @@ impl Session {
     /// Runs the hooks for a turn that has begun to wait, and does not wait for them.
     pub(crate) fn announce_wait(self: &Arc<Self>, state: &SessionState) {
         let (Some(hooks), Some(notice)) = (self.hooks.lock().clone(), Notice::waiting(state)) else { return };
-        let (session, occasion) =
-            (self.clone(), Occasion::notification(&notice, !state.approvals.is_empty()));
-        self.agent.chores.spawn(async move {
-            let warnings = hooks.run(occasion, &session.agent.halting).await.map(|said| said.warnings);
+        let (session, hook_input) =
+            (self.clone(), HookInput::notification(&notice, !state.approvals.is_empty()));
+        self.agent.background_tasks.spawn(async move {
+            let warnings =
+                hooks.run(hook_input, &session.agent.abort).await.map(|hook_output| hook_output.warnings);
             for warning in warnings.into_iter().flatten() {
                 let batch = Batch::new(Some(&notice.turn_id)).with(TurnWarned::new(warning));
                 let _ = async { session.writer().await?.commit(batch).await }.await;
@@ -120,19 +121,21 @@ impl Session {
         let (Some(hooks), Ok(_)) = (self.hooks.lock().take(), tokio::runtime::Handle::try_current()) else {
             return;
         };
-        self.agent.chores.spawn(async move {
-            if hooks.visit.has_begun.load(Ordering::Relaxed) {
-                let warnings =
-                    hooks.run(Occasion::end(), &CancellationToken::new()).await.map(|said| said.warnings);
+        self.agent.background_tasks.spawn(async move {
+            if hooks.runtime.has_begun.load(Ordering::Relaxed) {
+                let warnings = hooks
+                    .run(HookInput::end(), &CancellationToken::new())
+                    .await
+                    .map(|hook_output| hook_output.warnings);
                 warnings
                     .into_iter()
                     .flatten()
-                    .for_each(|it| tracing::warn!(session = %hooks.visit.id, "{it}"));
+                    .for_each(|it| tracing::warn!(session = %hooks.runtime.id, "{it}"));
             }
             // What a last hook has started in the background gets the time that a hook has.
-            let _ = tokio::time::timeout(hooks.limits.0, hooks.visit.shell.vacant()).await;
-            hooks.visit.shell.close().await;
-            let folder = hooks.visit.folder.clone();
+            let _ = tokio::time::timeout(hooks.limits.0, hooks.runtime.shell.vacant()).await;
+            hooks.runtime.shell.close().await;
+            let folder = hooks.runtime.folder.clone();
             let _ = unblock(move || std::fs::remove_dir_all(folder)).await;
         });
     }
@@ -141,7 +144,7 @@ impl Session {
 impl Hooks {
     /// Whether this is the first time that it is asked in the session's visit.
     pub(crate) fn begin(&self) -> bool {
-        !self.visit.has_begun.swap(true, Ordering::Relaxed)
+        !self.runtime.has_begun.swap(true, Ordering::Relaxed)
     }
 
     pub(crate) fn set_mode(&self, mode: Mode) {
@@ -174,10 +177,10 @@ impl Hooks {
         open: &OpenCall,
         servers: &Servers,
         shell: &ShellState,
-    ) -> Option<Occasion> {
+    ) -> Option<HookInput> {
         let (name, arguments) = (open.check.is_none() && self.wants(event, &[]))
             .then(|| coderd_tools::identify(&open.call, servers))??;
-        Some(Occasion::call(event, &open.call.call_id, name, arguments, shell))
+        Some(HookInput::call(event, &open.call.call_id, name, arguments, shell))
             .filter(|it| self.wants(event, &it.subjects))
     }
 
@@ -186,7 +189,7 @@ impl Hooks {
         open: &OpenCall,
         servers: &Servers,
         shell: &ShellState,
-    ) -> Option<Occasion> {
+    ) -> Option<HookInput> {
         self.around_call(HookEvent::PreToolUse, open, servers, shell)
             .filter(|_| open.hooked.is_none() && !open.is_cut)
     }
@@ -210,37 +213,42 @@ impl Hooks {
         open: &OpenCall,
         servers: &Servers,
         shell: &ShellState,
-    ) -> Option<Occasion> {
+    ) -> Option<HookInput> {
         self.around_call(HookEvent::PostToolUse, open, servers, shell)
     }
 
     /// Runs the hooks after a call that has done its work, and adds to its result what they have for the model.
     pub(crate) async fn follow_up(
         &self,
-        mut occasion: Occasion,
+        mut hook_input: HookInput,
         outcome: &mut Outcome,
         cancel: &CancellationToken,
-    ) -> Option<Said> {
+    ) -> Option<HookOutput> {
         matches!(outcome.error, None | Some(ToolErrorCode::CommandFailed)).then_some(())?;
-        occasion.fields["tool_response"] = dialect::response(&occasion, outcome, &self.masker);
-        let said = self.run(occasion, cancel).await?;
-        let words = [&said.finished.blocked, &said.finished.context].into_iter().flatten();
+        hook_input.fields["tool_response"] = dialect::response(&hook_input, outcome, &self.masker);
+        let hook_output = self.run(hook_input, cancel).await?;
+        let words = [&hook_output.finished.blocked, &hook_output.finished.context].into_iter().flatten();
         words.for_each(|words| outcome.remark(&format!("A hook says: {words}")));
-        Some(said)
+        Some(hook_output)
     }
 
     /// Runs an occasion's hooks, one after another, until one blocks. `None` if that is cancelled.
-    pub(crate) async fn run(&self, mut occasion: Occasion, cancel: &CancellationToken) -> Option<Said> {
-        let (hooks, mut said) = (self.matching(occasion.event, &occasion.subjects), Said::new(&occasion));
+    pub(crate) async fn run(
+        &self,
+        mut hook_input: HookInput,
+        cancel: &CancellationToken,
+    ) -> Option<HookOutput> {
+        let (hooks, mut hook_output) =
+            (self.matching(hook_input.event, &hook_input.subjects), HookOutput::new(&hook_input));
         if hooks.is_empty() {
-            return Some(said);
+            return Some(hook_output);
         }
         let mut common = json!({
-            "session_id": self.visit.id,
-            "transcript_path": self.visit.transcript(&self.cwd).await,
+            "session_id": self.runtime.id,
+            "transcript_path": self.runtime.transcript(&self.cwd).await,
             "cwd": self.cwd,
             "permission_mode": dialect::mode(*self.mode.lock()),
-            "hook_event_name": occasion.event,
+            "hook_event_name": hook_input.event,
         });
         if let Some((parent, agent)) = &self.delegated {
             (common["agent_id"], common["agent_type"]) = (common["session_id"].take(), agent.as_str().into());
@@ -248,29 +256,30 @@ impl Hooks {
                 (common["transcript_path"].clone(), parent.as_str().into());
         }
         for (key, value) in common.as_object().into_iter().flatten() {
-            occasion.fields.as_object_mut().map(|own| own.entry(key).or_insert_with(|| value.clone()));
+            hook_input.fields.as_object_mut().map(|own| own.entry(key).or_insert_with(|| value.clone()));
         }
         let budget = hooks.iter().filter_map(|(_, hook)| hook.limit()).fold(self.limits.1, Duration::max);
         let began = Instant::now();
         for (origin, hook) in hooks {
             let limit = hook.limit().unwrap_or(self.limits.0).min(budget.saturating_sub(began.elapsed()));
             if limit.is_zero() {
-                said.warn(hook, &format!("was not run: the event's {} s were used up", budget.as_secs_f64()));
+                hook_output
+                    .warn(hook, &format!("was not run: the event's {} s were used up", budget.as_secs_f64()));
                 continue;
             }
-            let ran = match self.meets_condition(hook, &occasion) {
-                Ok(true) => self.execute(*origin, hook, occasion.fields.to_string(), limit, cancel).await?,
+            let ran = match self.meets_condition(hook, &hook_input) {
+                Ok(true) => self.execute(*origin, hook, hook_input.fields.to_string(), limit, cancel).await?,
                 Ok(false) => continue,
                 Err(why) => Err(why),
             };
             match ran {
-                Ok(ran) => said.hear(*origin, hook, ran, &mut occasion, &self.masker),
-                Err(why) => said.miss(hook, &format!("was not run, since {why}")),
+                Ok(ran) => hook_output.merge(*origin, hook, ran, &mut hook_input, &self.masker),
+                Err(why) => hook_output.miss(hook, &format!("was not run, since {why}")),
             }
-            if said.is_final() {
+            if hook_output.is_final() {
                 break;
             }
         }
-        Some(said)
+        Some(hook_output)
     }
 }

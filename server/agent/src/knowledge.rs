@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coderd_config::{Masker, Settings};
-use coderd_knowledge::{Desk, Embedder};
+use coderd_knowledge::{Embedder, SessionKnowledge};
 use coderd_protocol::event::ModelChoice;
 use coderd_protocol::{Env, Problem};
 
 use crate::Agent;
-use crate::guard::Guard;
+use crate::access::SessionConfig;
 
 const MINI_LM: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const MAX_RETRIES: u32 = 2;
@@ -27,25 +27,25 @@ struct Named {
 
 impl Agent {
     /// `model` is the session's, whose provider and address an embedder's name may leave out.
-    pub(crate) fn desk(
+    pub(crate) fn session_knowledge(
         self: &Arc<Self>,
-        guard: &Guard,
+        config: &SessionConfig,
         client: &Env,
         model: Option<&ModelChoice>,
         masker: Arc<Masker>,
-    ) -> Desk {
-        let embedder = guard.settings.search.embeddings.clone().filter(|it| !it.is_empty()).map(|name| {
+    ) -> SessionKnowledge {
+        let embedder = config.settings.search.embeddings.clone().filter(|it| !it.is_empty()).map(|name| {
             let (agent, settings, client, model) =
-                (self.clone(), guard.settings.clone(), client.clone(), model.cloned());
+                (self.clone(), config.settings.clone(), client.clone(), model.cloned());
             Arc::new(Named { name, agent, settings, client, model }) as Arc<dyn Embedder>
         });
         let (project, agent) =
-            (guard.project_root().to_owned(), guard.acting.last().map(|it| it.name.clone()));
-        Desk {
+            (config.project_root().to_owned(), config.active_agents.last().map(|it| it.name.clone()));
+        SessionKnowledge {
             knowledge: self.knowledge.clone(),
             project,
             agent,
-            policy: guard.policy.clone(),
+            policy: config.policy.clone(),
             masker,
             embedder,
             database: self.team.database(),

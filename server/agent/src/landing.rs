@@ -12,7 +12,7 @@ use crate::decide::Next;
 pub(crate) const LEFT_FILES: &str = "files changed while it ran";
 
 #[derive(Default)]
-pub(crate) struct Course {
+pub(crate) struct LandingProgress {
     pub(crate) prepared: Option<LandingPrepared>,
     /// Whether the queue has been held ever since that.
     pub(crate) is_current: bool,
@@ -29,7 +29,7 @@ pub(crate) struct Course {
     pub(crate) finished: Option<LandingFinished>,
 }
 
-impl Course {
+impl LandingProgress {
     pub(crate) fn apply(&mut self, data: &EventData) {
         match data {
             EventData::LandingPrepared(it) => {

@@ -4,22 +4,20 @@
 //! before it is acknowledged, published or acted on, so a turn that is taken up after a crash runs the
 //! same code as one that never stopped. No work belongs to a connection.
 
+mod access;
 mod approval;
-mod board;
 mod budget;
 mod context;
 mod decide;
 mod delegation;
 mod driver;
 mod environment;
-mod further;
+mod fold;
 mod gates;
-mod guard;
 mod guardrails;
 mod hooks;
 mod knowledge;
 mod landing;
-mod ledger;
 mod live;
 mod masking;
 mod models;
@@ -29,8 +27,10 @@ mod recorder;
 mod relocation;
 mod replication;
 mod requests;
+mod runtime_access;
 mod servers;
 mod session;
+mod session_feed;
 mod slots;
 mod traces;
 mod turn;
@@ -45,7 +45,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-pub use board::{Notice, Watching};
 use coderd_config::Settings;
 use coderd_exec::{Shell, ShellState, Spool};
 use coderd_history::{Interceptions, Trackers};
@@ -60,13 +59,14 @@ use coderd_tools::{Toolbox, unblock};
 pub use live::{Following, Update};
 use parking_lot::Mutex;
 pub use requests::Command;
+pub use session_feed::{Notice, Watching};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::board::Board;
-use self::environment::Vault;
+use self::environment::SecretStore;
 use self::session::Session;
+use self::session_feed::SessionFeed;
 use self::slots::Slots;
 
 /// How long a running call may take to finish when the daemon stops.
@@ -75,7 +75,7 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 const STOP_DEADLINE: Duration = Duration::from_secs(15);
 
 /// How long a collector and the team's database then get to hear the last of it.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What the agent is built from.
 pub struct Setup {
@@ -120,10 +120,10 @@ pub struct Agent {
     local: Local,
     voice: coderd_voice::Voice,
     slots: Slots,
-    board: Board,
+    session_feed: SessionFeed,
     neighbours: neighbours::Neighbours,
     team: replication::Team,
-    vault: Vault,
+    secret_store: SecretStore,
     contents: Arc<Contents>,
     trackers: Arc<Trackers>,
     interceptions: Arc<Interceptions>,
@@ -135,13 +135,13 @@ pub struct Agent {
     sessions: Mutex<HashMap<SessionId, Weak<Session>>>,
     drivers: TaskTracker,
     /// Hooks that no turn waits for.
-    chores: TaskTracker,
+    background_tasks: TaskTracker,
     /// Traces that are being sent.
     exports: TaskTracker,
     /// Fires when the daemon begins to stop: nothing new starts.
     stopping: CancellationToken,
     /// Fires once the grace is over: running calls are cancelled.
-    halting: CancellationToken,
+    abort: CancellationToken,
 }
 
 impl Agent {
@@ -176,18 +176,18 @@ impl Agent {
             setup,
             http: Http::default(),
             slots: Slots::new(coderd_config::Limits::default().concurrent_turns),
-            board: Board::default(),
+            session_feed: SessionFeed::default(),
             neighbours: Default::default(),
             team: Default::default(),
-            vault: Vault::default(),
+            secret_store: SecretStore::default(),
             consent_changes: AtomicU64::new(0),
             editing: tokio::sync::Mutex::default(),
             sessions: Mutex::default(),
             drivers: TaskTracker::new(),
-            chores: TaskTracker::new(),
+            background_tasks: TaskTracker::new(),
             exports: TaskTracker::new(),
             stopping: CancellationToken::new(),
-            halting: CancellationToken::new(),
+            abort: CancellationToken::new(),
         })
     }
 
@@ -270,7 +270,7 @@ impl Agent {
     /// Interrupts a session's running turn, and withdraws those behind it.
     async fn interrupt_whole(self: &Arc<Self>, session: &Arc<Session>) {
         let Ok(writer) = session.writer().await else { return };
-        let state = &writer.ledger.state;
+        let state = &writer.fold.state;
         let open: Vec<_> =
             state.queue.iter().chain(&state.running).map(|turn| turn.turn_id.clone()).collect();
         drop(writer);
@@ -284,18 +284,21 @@ impl Agent {
         self.stopping.cancel();
         self.drivers.close();
         let _ = tokio::time::timeout(STOP_GRACE, self.drivers.wait()).await;
-        self.halting.cancel();
+        self.abort.cancel();
         if tokio::time::timeout(STOP_DEADLINE, self.drivers.wait()).await.is_err() {
             tracing::warn!("{} sessions did not stop in time", self.drivers.len());
         }
         self.present().iter().for_each(|session| session.leave());
-        self.chores.close();
+        self.background_tasks.close();
         self.exports.close();
-        let last_words =
-            tokio::time::timeout(LAST_WORDS, async { tokio::join!(self.exports.wait(), self.send_all()) });
-        let _ =
-            tokio::join!(tokio::time::timeout(STOP_GRACE, self.chores.wait()), self.mcp.stop(), last_words);
-        self.board.close(Closed::new(reason));
+        let flush =
+            tokio::time::timeout(FLUSH_TIMEOUT, async { tokio::join!(self.exports.wait(), self.send_all()) });
+        let _ = tokio::join!(
+            tokio::time::timeout(STOP_GRACE, self.background_tasks.wait()),
+            self.mcp.stop(),
+            flush
+        );
+        self.session_feed.close(Closed::new(reason));
         self.present().iter().for_each(|session| session.live.close(Closed::new(reason)));
     }
 

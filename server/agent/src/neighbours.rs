@@ -39,13 +39,13 @@ impl Resource {
     }
 }
 
-pub(crate) type Turns = Vec<OwnedMutexGuard<()>>;
+pub(crate) type HeldLocks = Vec<OwnedMutexGuard<()>>;
 
 /// Stands for a path, a session or some contents in a record that outlasts its session, and so must be small.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Mark(u64);
+struct NameHash(u64);
 
-impl Mark {
+impl NameHash {
     fn of(name: &str) -> Self {
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);
@@ -55,14 +55,14 @@ impl Mark {
 
 struct Latest {
     /// `None` if the file has gone.
-    contents: Option<Mark>,
-    by: Mark,
-    told: Vec<Mark>,
+    contents: Option<NameHash>,
+    by: NameHash,
+    told: Vec<NameHash>,
 }
 
 impl Latest {
     /// Whether this is news to a session that has seen some contents. It is so only once.
-    fn tell(&mut self, session: Mark, seen: Mark) -> bool {
+    fn tell(&mut self, session: NameHash, seen: NameHash) -> bool {
         let is_news = self.by != session && self.contents != Some(seen) && !self.told.contains(&session);
         self.told.extend(is_news.then_some(session));
         is_news
@@ -72,12 +72,12 @@ impl Latest {
 #[derive(Default)]
 pub(crate) struct Neighbours {
     locks: Mutex<HashMap<Resource, Weak<tokio::sync::Mutex<()>>>>,
-    changes: Mutex<HashMap<Mark, Latest>>,
+    changes: Mutex<HashMap<NameHash, Latest>>,
 }
 
 impl Neighbours {
     /// Waits for some resources. Those who ask first get them first.
-    pub(crate) async fn take(&self, mut resources: Vec<Resource>) -> Turns {
+    pub(crate) async fn take(&self, mut resources: Vec<Resource>) -> HeldLocks {
         resources.sort();
         resources.dedup();
         let mut held = Vec::new();
@@ -111,17 +111,19 @@ impl Neighbours {
             }
             for change in changes {
                 let (contents, by) =
-                    (change.after.as_ref().map(|it| Mark::of(&it.hash)), Mark::of(by.as_str()));
-                known.insert(Mark::of(&change.path), Latest { contents, by, told: Vec::new() });
+                    (change.after.as_ref().map(|it| NameHash::of(&it.hash)), NameHash::of(by.as_str()));
+                known.insert(NameHash::of(&change.path), Latest { contents, by, told: Vec::new() });
             }
         }
     }
 
     /// What a session has yet to be told of the files that it has seen.
     pub(crate) fn news(&self, session: &SessionId, seen: &HashMap<String, Seen>) -> Option<String> {
-        let (mut known, session) = (self.changes.lock(), Mark::of(session.as_str()));
+        let (mut known, session) = (self.changes.lock(), NameHash::of(session.as_str()));
         let mut is_news = |(path, seen): &(&String, &Seen)| {
-            known.get_mut(&Mark::of(path)).is_some_and(|latest| latest.tell(session, Mark::of(&seen.hash)))
+            known
+                .get_mut(&NameHash::of(path))
+                .is_some_and(|latest| latest.tell(session, NameHash::of(&seen.hash)))
         };
         let mut paths: Vec<_> = seen.iter().filter(&mut is_news).map(|(path, _)| path.as_str()).collect();
         paths.sort_unstable();

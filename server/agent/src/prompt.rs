@@ -10,7 +10,7 @@ use coderd_protocol::event::{Fact, Input, Message, Mode, Role};
 use coderd_protocol::{InputId, SessionSummary, text};
 use coderd_tools::Servers;
 
-use crate::guard::Guard;
+use crate::access::SessionConfig;
 
 const SYSTEM: &str = include_str!("../prompts/system.md");
 const SMALL: &str = include_str!("../prompts/small.md");
@@ -26,7 +26,7 @@ const MAX_SMALL_INSTRUCTION_BYTES: usize = 800;
 /// `promoted` are the tools of MCP servers that every request is to list. Blocks.
 pub(crate) fn prefix(
     session: &SessionSummary,
-    guard: &Guard,
+    config: &SessionConfig,
     servers: &Servers,
     facts: &[Fact],
     promoted: Vec<ToolSpec>,
@@ -38,38 +38,39 @@ pub(crate) fn prefix(
         false => (
             format!(
                 "{SYSTEM}\nMore tools, through find_tools: {}.{}\n",
-                coderd_tools::deferred_summary(&guard.settings),
+                coderd_tools::deferred_summary(&config.settings),
                 servers.summary()
             ),
-            coderd_tools::offered(&guard.settings),
+            coderd_tools::offered(&config.settings),
             MAX_INSTRUCTION_BYTES,
         ),
     };
     tools.extend(promoted);
     let may_delegate =
-        session.parent.as_ref().map_or(0, |it| it.depth) < guard.settings.agents.max_depth.into();
-    tools.retain(|it| guard.withholder_of(&it.name).is_none() && (may_delegate || it.name != "task"));
+        session.parent.as_ref().map_or(0, |it| it.depth) < config.settings.agents.max_depth.into();
+    tools.retain(|it| config.withholder_of(&it.name).is_none() && (may_delegate || it.name != "task"));
     let has = |name| tools.iter().any(|it| it.name == name);
-    system.extend(has("task").then(|| agent_index(guard)));
-    let (cwd, system_name) = match guard.far_folder() {
+    system.extend(has("task").then(|| agent_index(config)));
+    let (cwd, system_name) = match config.remote_root() {
         Some(folder) => (session.cwd.replacen(&session.workspace, folder, 1), "another host"),
         None => (session.cwd.clone(), std::env::consts::OS),
     };
     let _ = writeln!(system, "Working directory: {cwd} ({system_name}). Started on {date}.");
-    let roots = [guard.far_folder().unwrap_or(&session.workspace)].into_iter();
+    let roots = [config.remote_root().unwrap_or(&session.workspace)].into_iter();
     for root in roots.chain(session.add_dirs.iter().map(String::as_str)).filter(|root| *root != cwd) {
         let _ = writeln!(system, "Also in the workspace: {root}");
     }
-    system.extend(has("skill").then(|| guard.library.skill_index(guard.settings.skills.prompt_bytes.into())));
+    system
+        .extend(has("skill").then(|| config.library.skill_index(config.settings.skills.prompt_bytes.into())));
     system.extend(session.parent.is_some().then_some(FOR_SUBAGENTS));
-    if let Some(persona) = guard.acting.last().filter(|_| session.agent.is_some()) {
+    if let Some(persona) = config.active_agents.last().filter(|_| session.agent.is_some()) {
         let _ = writeln!(system, "\n<role name=\"{}\">\n{}\n</role>", persona.name, persona.page.body);
-        for skill in guard.library.skills.iter().filter(|it| persona.skills.contains(&it.name)) {
+        for skill in config.library.skills.iter().filter(|it| persona.skills.contains(&it.name)) {
             let _ = writeln!(system, "\n<skill name=\"{}\">\n{}\n</skill>", skill.name, skill.body());
         }
     }
-    system += &remembered(facts, usize::from(guard.settings.memory.prompt_bytes).min(room / 2));
-    let sections = guard.library.first_instructions(Path::new(&session.cwd), &guard.policy);
+    system += &remembered(facts, usize::from(config.settings.memory.prompt_bytes).min(room / 2));
+    let sections = config.library.first_instructions(Path::new(&session.cwd), &config.policy);
     if !sections.is_empty() {
         system += "\nFollow the project's instructions below. Where they differ, the later file wins.\n";
     }
@@ -97,8 +98,8 @@ fn remembered(facts: &[Fact], mut room: usize) -> String {
 }
 
 /// The names of the bundled agents say what they are for. The user's own share some room for that.
-fn agent_index(guard: &Guard) -> String {
-    let (bundled, own): (Vec<_>, Vec<_>) = guard.personas().partition(|it| it.origin == Origin::Default);
+fn agent_index(config: &SessionConfig) -> String {
+    let (bundled, own): (Vec<_>, Vec<_>) = config.personas().partition(|it| it.origin == Origin::Default);
     let share = AGENT_INDEX_CHARS / own.len().max(1);
     let describe = |it: &&Persona| match share.checked_sub(it.name.len() + 5).filter(|room| *room >= 20) {
         Some(room) => format!("{} ({})", it.name, text::one_line(&it.description, room)),

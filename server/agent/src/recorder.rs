@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 pub(crate) use self::recording::{Call, Recorded, Recording};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
-use crate::{guard, unblock};
+use crate::{access, unblock};
 
 /// What one turn of a session records its calls with. Its functions block.
 pub(crate) struct Recorder {
@@ -33,7 +33,7 @@ pub(crate) struct Recorder {
     /// `None` for a session that keeps no history.
     contents: Option<Arc<Contents>>,
     /// Whether the session's files are another host's.
-    is_far: bool,
+    is_remote: bool,
     has_looked_ahead: AtomicBool,
     /// The latest call that a snapshot served.
     last_observed: Mutex<Option<CallId>>,
@@ -96,20 +96,20 @@ impl Session {
         if let Some(recorder) = &writer.recorder {
             return recorder.clone();
         }
-        let guard = self.guard(writer).await.ok();
-        if let Some(guard) = &guard {
-            self.agent.contents.set_limits(limits(&guard.settings));
+        let config = self.config(writer).await.ok();
+        if let Some(config) = &config {
+            self.agent.contents.set_limits(limits(&config.settings));
         }
-        let summary = &writer.ledger.state.summary;
+        let summary = &writer.fold.state.summary;
         let keeper = self.keeper().await;
-        for path in guard.iter().flat_map(|guard| guard.secret_files()) {
+        for path in config.iter().flat_map(|config| config.secret_files()) {
             keeper.note_credential_path(path);
         }
         let workspace = PathBuf::from(&summary.workspace);
         let repository = summary.worktree.as_ref().map(|worktree| PathBuf::from(&worktree.repository));
         let (outer_git_dir, own_git_dir) = unblock(move || {
-            let outer = repository.or_else(|| guard::git::folder_elsewhere(&workspace));
-            (outer, guard::git::own_folder(&workspace))
+            let outer = repository.or_else(|| access::git::folder_elsewhere(&workspace));
+            (outer, access::git::own_folder(&workspace))
         })
         .await;
         let folders: Vec<_> =
@@ -123,7 +123,7 @@ impl Session {
             scope: self.agent.trackers.scope(&tracked, keeper),
             interceptions: self.agent.interceptions.clone(),
             contents: if self.is_ephemeral { None } else { Some(self.agent.contents.clone()) },
-            is_far: guard.is_some_and(|guard| guard.far_folder().is_some()),
+            is_remote: config.is_some_and(|config| config.remote_root().is_some()),
             has_looked_ahead: AtomicBool::new(false),
             last_observed: Mutex::default(),
         };
@@ -165,7 +165,7 @@ impl Session {
         };
         let (jobs, recorded) = unblock(read).await;
         // Between turns, what a job changes is part of none.
-        let mut batch = Batch::new(writer.ledger.state.running.as_ref().map(|turn| &turn.turn_id));
+        let mut batch = Batch::new(writer.fold.state.running.as_ref().map(|turn| &turn.turn_id));
         for recorded in &recorded {
             recorded.log(&mut batch);
         }
@@ -183,8 +183,8 @@ impl Session {
     }
 
     /// Between turns, logs what jobs have changed, and whatever a crash or a full disk kept out of the log.
-    pub(crate) async fn record_strays(&self, writer: &mut Writer<'_>) -> Result<(), Problem> {
-        if writer.ledger.state.running.is_some() {
+    pub(crate) async fn record_job_changes(&self, writer: &mut Writer<'_>) -> Result<(), Problem> {
+        if writer.fold.state.running.is_some() {
             return Ok(());
         }
         self.record_jobs(writer).await?;
@@ -200,7 +200,7 @@ impl Session {
 pub(crate) async fn record_unreported(writer: &mut Writer<'_>) -> Result<(), Problem> {
     let Some(recorder) = writer.recorder.clone() else { return Ok(()) };
     let Some(id) = recorder.last_observed.lock().take() else { return Ok(()) };
-    let call = Call::beside(id, writer.ledger.state.summary.head, &Default::default());
+    let call = Call::beside(id, writer.fold.state.summary.head, &Default::default());
     let begin = move || {
         let recording = Recording::begin(recorder.clone(), call);
         recorder.scope.distrust_watches();
@@ -230,7 +230,7 @@ impl Recorder {
     pub(crate) fn start(&self, sandbox: SandboxKind) {
         let may_intercept = cfg!(target_os = "linux")
             && matches!(sandbox, SandboxKind::Auto | SandboxKind::Bubblewrap | SandboxKind::Landlock);
-        if !self.is_far {
+        if !self.is_remote {
             self.has_looked_ahead.store(!may_intercept, Ordering::Relaxed);
             self.scope.look_ahead(!may_intercept, !may_intercept);
         }
@@ -238,14 +238,14 @@ impl Recorder {
 
     /// A turn that has changed something needs the workspace's hash before it ends. It does not block.
     fn expect_hash(&self) {
-        if !self.is_far && !self.has_looked_ahead.swap(true, Ordering::Relaxed) {
+        if !self.is_remote && !self.has_looked_ahead.swap(true, Ordering::Relaxed) {
             self.scope.look_ahead(true, false);
         }
     }
 
     /// The hash of the workspace. `None` if any of it is not walked.
     pub(crate) fn tree(&self) -> Result<Option<String>, Problem> {
-        if self.is_far { Ok(None) } else { Ok(self.scope.hash()?) }
+        if self.is_remote { Ok(None) } else { Ok(self.scope.hash()?) }
     }
 
     /// Brings the snapshot up to date if a call needs one, and says what the call could destroy that is not kept.
@@ -255,7 +255,7 @@ impl Recorder {
         accesses: &[Access],
         has_hooks: bool,
     ) -> Result<Vec<Access>, Problem> {
-        if self.is_far {
+        if self.is_remote {
             let may_change = |it: &Access| {
                 it.mutates()
                     && matches!(

@@ -115,7 +115,7 @@ pub(crate) async fn move_to(session: &Arc<Session>, project: &str) -> Result<(),
     let mut writer = session.writer().await?;
     // An undo that a crash cut short would otherwise count as work under way.
     let _ = session.finish_undo(&mut writer).await?;
-    let summary = writer.ledger.state.summary.clone();
+    let summary = writer.fold.state.summary.clone();
     let moved = SessionMoved::new(summary.project(), project);
     if moved.from == moved.to {
         return Ok(());
@@ -143,7 +143,7 @@ pub(crate) async fn move_to(session: &Arc<Session>, project: &str) -> Result<(),
     let old = moved.from.clone();
     writer.commit(Batch::new(None).answering(None).with(moved)).await?;
     writer.recorder = None;
-    worktrees::reconnect(&writer.ledger.state.summary).await;
+    worktrees::reconnect(&writer.fold.state.summary).await;
     remember(session.store.clone(), project.to_owned(), Some(session.id.clone())).await;
     if let Err(problem) = session.finish_stranded_undo(&mut writer).await {
         tracing::warn!("{}", problem.message);

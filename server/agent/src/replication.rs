@@ -40,11 +40,11 @@ pub(crate) struct Team {
     marked: Mutex<HashSet<SessionId>>,
     wake: Notify,
     /// Held for each round of sending, and while a session is taken.
-    pub(crate) progress: tokio::sync::Mutex<Progress>,
+    pub(crate) progress: tokio::sync::Mutex<TurnProgress>,
 }
 
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct TurnProgress {
     /// The database that has been compared with the whole store.
     pub(crate) compared: Option<Arc<Database>>,
     /// The sessions that are at work, and how far each has been sent.
@@ -109,7 +109,7 @@ impl Agent {
         let (mut progress, started) = (self.team.progress.lock().await, Instant::now());
         if progress.compared.as_ref().is_none_or(|it| !Arc::ptr_eq(it, &database)) {
             self.compare(&database).await?;
-            *progress = Progress { compared: Some(database.clone()), ..Progress::default() };
+            *progress = TurnProgress { compared: Some(database.clone()), ..TurnProgress::default() };
         }
         let deleted = self.team_folder().join("deleted");
         for entry in
@@ -233,12 +233,8 @@ impl Session {
         let problem = self.note_move(holding).await;
         if self.summary().await?.status != SessionStatus::Idle {
             let mut writer = self.writer().await?;
-            if let Some(turn) = writer
-                .ledger
-                .state
-                .running
-                .clone()
-                .filter(|_| !writer.ledger.turn.warnings.contains(&problem))
+            if let Some(turn) =
+                writer.fold.state.running.clone().filter(|_| !writer.fold.turn.warnings.contains(&problem))
             {
                 writer.commit(Batch::new(Some(&turn.turn_id)).with(TurnWarned::new(problem))).await?;
             }

@@ -15,8 +15,8 @@ mod knowledge;
 mod land;
 mod mcp;
 mod permissions;
+mod preview;
 mod reading;
-mod rehearsal;
 mod sessions;
 mod setup;
 mod team;
@@ -27,7 +27,7 @@ mod voice;
 use std::path::Path;
 
 use coderd_protocol::{Env, Problem, ProblemKind, text};
-use coderd_store::Receipt;
+use coderd_store::CommandRecord;
 use serde::Serialize;
 
 use crate::unblock;
@@ -44,14 +44,14 @@ pub struct Command {
 
 impl Command {
     /// The record of its result.
-    pub fn receipt(&self, result: &impl Serialize) -> Receipt {
+    pub fn command_record(&self, result: &impl Serialize) -> CommandRecord {
         let result = serde_json::to_string(result).unwrap_or_default();
-        Receipt { id: self.id.clone(), fingerprint: self.fingerprint.clone(), result }
+        CommandRecord { id: self.id.clone(), fingerprint: self.fingerprint.clone(), result }
     }
 }
 
-fn receipt(command: Option<&Command>, result: &impl Serialize) -> Option<Receipt> {
-    command.map(|command| command.receipt(result))
+fn command_record(command: Option<&Command>, result: &impl Serialize) -> Option<CommandRecord> {
+    command.map(|command| command.command_record(result))
 }
 
 fn invalid(message: impl Into<String>) -> Problem {

@@ -7,9 +7,9 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 use coderd_tools::Servers;
 
 use crate::Agent;
-use crate::guard::{Guard, scripts_of};
+use crate::access::{SessionConfig, scripts_of};
 
-impl Guard {
+impl SessionConfig {
     pub(crate) fn spec(&self, definition: Definition, origin: Origin, env: &Env, session: &str) -> Spec {
         Spec::new(
             definition,
@@ -24,11 +24,16 @@ impl Guard {
 
 impl Agent {
     /// Holds on a session's servers, none of which is started by this, and the warnings about them.
-    pub(crate) fn servers(&self, guard: &Guard, env: &Env, session: &str) -> (Servers, Vec<Problem>) {
+    pub(crate) fn servers(
+        &self,
+        config: &SessionConfig,
+        env: &Env,
+        session: &str,
+    ) -> (Servers, Vec<Problem>) {
         let mut warnings = Vec::new();
-        let mut lease = |server: &crate::guard::additions::Server| {
-            let mut spec = guard.spec(server.definition.clone(), server.origin, env, session);
-            let (definition, root) = (server.definition.clone(), guard.policy.layout.roots[0].clone());
+        let mut lease = |server: &crate::access::extensions::Server| {
+            let mut spec = config.spec(server.definition.clone(), server.origin, env, session);
+            let (definition, root) = (server.definition.clone(), config.policy.layout.roots[0].clone());
             spec.tie_to(server.scripts.clone(), move || scripts_of(&definition, &root));
             let mut warn = |what: &str| {
                 let warning = ProblemKind::Settings
@@ -36,15 +41,15 @@ impl Agent {
                 warnings.extend(server.definition.is_enabled.then_some(warning));
             };
             spec.unset.iter().for_each(|name| warn(&format!("names the variable {name}, which is not set")));
-            if spec.is_far() && !guard.policy.has_network() {
+            if spec.is_remote() && !config.policy.has_network() {
                 warn("is left out, since this session may not use the network");
                 return None;
-            } else if server.is_usurper {
+            } else if server.shadows_user_server {
                 spec.distrust();
             }
             Some(self.mcp.lease(spec))
         };
-        let leases: Vec<_> = guard.additions.servers.iter().filter_map(&mut lease).collect();
+        let leases: Vec<_> = config.extensions.servers.iter().filter_map(&mut lease).collect();
         (Servers::new(session, leases), warnings)
     }
 }

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use coderd_exec::{Shell, Spool, os};
 use coderd_protocol::{Event, Problem, ProblemKind, SessionId, SessionStatus, SessionSummary};
 use coderd_store::Store;
-use coderd_tools::Backend;
+use coderd_tools::Machine;
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 
-use crate::guard::Guard;
-use crate::ledger::Ledger;
+use crate::access::SessionConfig;
+use crate::fold::SessionFold;
 use crate::live::Live;
 use crate::recorder::{Recorder, Recording};
 use crate::writer::Writer;
@@ -41,11 +41,11 @@ pub(crate) struct Session {
 }
 
 pub(crate) struct Loaded {
-    pub(crate) ledger: Ledger,
+    pub(crate) fold: SessionFold,
     /// Whether the ledger may differ from the log, because a commit failed.
     pub(crate) is_stale: bool,
-    pub(crate) backend: Arc<Backend>,
-    pub(crate) guard: Option<Arc<Guard>>,
+    pub(crate) backend: Arc<Machine>,
+    pub(crate) config: Option<Arc<SessionConfig>>,
     /// The secret values that its latest turn has met, beside its client's variables and those of its guard.
     pub(crate) secrets: Vec<String>,
     pub(crate) recorder: Option<Arc<Recorder>>,
@@ -172,21 +172,21 @@ impl Session {
         let mut slot = self.loaded.lock().await;
         match slot.as_deref_mut() {
             Some(loaded) if loaded.is_stale => {
-                loaded.ledger = self.fold().await?;
+                loaded.fold = self.read_fold().await?;
                 loaded.is_stale = false;
             }
             Some(_) => {}
             None => {
                 self.summary().await?;
                 let claim = self.claim().await?;
-                let ledger = self.fold().await?;
-                self.live.publish(&ledger.state, &[]);
-                self.agent.board.publish(&ledger.state);
+                let fold = self.read_fold().await?;
+                self.live.publish(&fold.state, &[]);
+                self.agent.session_feed.publish(&fold.state);
                 let is_abandoned = claim.as_ref().is_some_and(|claim| claim.is_abandoned);
-                *slot = Some(self.load(ledger, claim));
+                *slot = Some(self.load(fold, claim));
                 if is_abandoned {
                     let mut writer = Writer::new(self, slot);
-                    writer.commit(crate::turn::abandon(&writer.ledger)).await?;
+                    writer.commit(crate::turn::abandon(&writer.fold)).await?;
                     return Ok(writer);
                 }
             }
@@ -194,17 +194,17 @@ impl Session {
         Ok(Writer::new(self, slot))
     }
 
-    pub(crate) fn load(&self, ledger: Ledger, claim: Option<Claim>) -> Box<Loaded> {
+    pub(crate) fn load(&self, fold: SessionFold, claim: Option<Claim>) -> Box<Loaded> {
         let setup = &self.agent.setup;
         let tag = format!("{}.{}", setup.run_tag, random_id());
         let shell = Shell::new(setup.supervisor.clone(), tag, self.spool());
         let (backend, cancel) =
-            (Backend::new(shell, ledger.state.summary.cwd.clone().into()), CancellationToken::new());
+            (Machine::new(shell, fold.state.summary.cwd.clone().into()), CancellationToken::new());
         Box::new(Loaded {
-            ledger,
+            fold,
             is_stale: false,
             backend,
-            guard: None,
+            config: None,
             secrets: Vec::new(),
             recorder: None,
             jobs: Vec::new(),
@@ -267,14 +267,14 @@ impl Session {
         Ok(page.ok_or_else(|| no_such_session(&self.id))?.parse()?.pop())
     }
 
-    pub(crate) async fn fold(&self) -> Result<Ledger, Problem> {
-        let mut ledger = Ledger::new(self.id.clone());
+    pub(crate) async fn read_fold(&self) -> Result<SessionFold, Problem> {
+        let mut fold = SessionFold::new(self.id.clone());
         loop {
-            let events = self.events_after(ledger.state.summary.head).await?;
+            let events = self.events_after(fold.state.summary.head).await?;
             if events.is_empty() {
-                return Ok(ledger);
+                return Ok(fold);
             }
-            events.iter().for_each(|event| ledger.apply(event));
+            events.iter().for_each(|event| fold.apply(event));
         }
     }
 }

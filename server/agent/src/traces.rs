@@ -19,14 +19,14 @@ type Sent = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 impl Session {
     /// Call it once the running turn's end has been committed.
     pub(crate) fn trace(self: &Arc<Self>, writer: &Writer<'_>) {
-        let Some(guard) = writer.guard.as_ref().filter(|it| it.settings.traces.endpoint.is_some()) else {
+        let Some(config) = writer.config.as_ref().filter(|it| it.settings.traces.endpoint.is_some()) else {
             return;
         };
         if self.agent.exports.len() >= MAX_UNDER_WAY {
             return tracing::warn!("a trace was dropped, since the collector is too slow");
         }
-        let (session, settings) = (self.clone(), guard.settings.clone());
-        let (summary, first) = (writer.ledger.state.summary.clone(), writer.ledger.turn.first_seq);
+        let (session, settings) = (self.clone(), config.settings.clone());
+        let (summary, first) = (writer.fold.state.summary.clone(), writer.fold.turn.first_seq);
         self.agent.exports.spawn(async move {
             if let Err(error) = session.export(summary, first, &settings).await {
                 tracing::warn!("a trace was not sent: {error}");

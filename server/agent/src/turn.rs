@@ -10,9 +10,9 @@ mod model;
 mod prepare;
 mod proof;
 mod reflect;
+mod resources;
 mod revert;
 mod screening;
-mod secrets;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,14 +23,14 @@ use coderd_exec::ShellState;
 use coderd_models::Endpoint;
 use coderd_protocol::event::{CheckQueued, EndReason, GateRaised, TurnSuspended, TurnWarned};
 use coderd_protocol::{EventData, OpenTurn, Problem};
-use coderd_tools::Backend;
+use coderd_tools::Machine;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::ending::{abandon, close_copied, end, end_unstarted, resume};
+use crate::access::SessionConfig;
 use crate::context::Conversation;
 use crate::decide::{self, Next};
 use crate::environment::Environment;
-use crate::guard::Guard;
 use crate::recorder::Recorder;
 use crate::session::Session;
 use crate::slots::Ticket;
@@ -42,7 +42,7 @@ const MAX_WARNINGS_AT_ONCE: usize = 20;
 pub(crate) struct Turn {
     session: Arc<Session>,
     open: OpenTurn,
-    backend: Arc<Backend>,
+    backend: Arc<Machine>,
     cancel: CancellationToken,
     ticket: Option<Ticket>,
     anchor: relocation::Anchor,
@@ -51,15 +51,15 @@ pub(crate) struct Turn {
     /// The paths that calls have reached since the last request, which may have instructions of their own.
     touched: Vec<std::path::PathBuf>,
     /// The head of its repository's queue, once a landing has got there.
-    place: Option<crate::neighbours::Turns>,
+    landing_lock: Option<crate::neighbours::HeldLocks>,
 }
 
 /// What a turn needs before it can call a model or a tool.
-struct Means {
+struct TurnResources {
     /// A turn that only runs checks can do without.
     endpoint: Result<Arc<Endpoint>, Problem>,
     /// As it was when the turn began, for the settings about models.
-    guard: Arc<Guard>,
+    config: Arc<SessionConfig>,
     environment: Environment,
     servers: coderd_tools::Servers,
     hooks: Option<Arc<crate::hooks::Hooks>>,
@@ -74,9 +74,9 @@ struct Means {
     has_asked_facts: Option<bool>,
 }
 
-impl Means {
-    fn masker(&self, guard: &Guard) -> Masker {
-        Masker::new(self.secrets.iter().chain(&guard.secrets).cloned())
+impl TurnResources {
+    fn masker(&self, config: &SessionConfig) -> Masker {
+        Masker::new(self.secrets.iter().chain(&config.secrets).cloned())
     }
 }
 
@@ -87,10 +87,10 @@ impl Turn {
         writer: &mut Writer<'_>,
         ticket: Option<Ticket>,
     ) -> Option<Self> {
-        writer.guard = None;
-        writer.cancel = session.agent.halting.child_token();
+        writer.config = None;
+        writer.cancel = session.agent.abort.child_token();
         let (open, backend, cancel) =
-            (writer.ledger.state.running.clone()?, writer.backend.clone(), writer.cancel.clone());
+            (writer.fold.state.running.clone()?, writer.backend.clone(), writer.cancel.clone());
         Some(Self {
             session,
             open,
@@ -100,40 +100,42 @@ impl Turn {
             anchor: relocation::Anchor::default(),
             conversation: None,
             touched: Vec::new(),
-            place: None,
+            landing_lock: None,
         })
     }
 
     /// Runs until the turn has ended or been suspended. After an error it is still open.
     pub(crate) async fn run(mut self) -> Result<(), Problem> {
         let session = self.session.clone();
-        let mut means = None;
+        let mut resources = None;
 
         loop {
             let mut writer = session.writer().await?;
-            let next = decide::next(&writer.ledger, &self.open.request);
+            let next = decide::next(&writer.fold, &self.open.request);
             let mut batch = self.batch();
-            if let Some((hooks, occasion)) = self.due_hooks(&mut writer, &next, means.as_ref()).await? {
+            if let Some((hooks, hook_input)) = self.due_hooks(&mut writer, &next, resources.as_ref()).await? {
                 drop(writer);
-                self.run_hooks(&hooks, occasion).await?;
+                self.run_hooks(&hooks, hook_input).await?;
                 continue;
             }
-            match (next, &mut means) {
-                (Next::End(reason), _) if !writer.ledger.open_tasks().is_empty() => {
+            match (next, &mut resources) {
+                (Next::End(reason), _) if !writer.fold.open_tasks().is_empty() => {
                     drop(writer);
                     session.recall_children().await?;
                     return end(&session, &mut session.writer().await?, reason, None).await;
                 }
-                (Next::End(EndReason::Done), Some(means)) if self.is_to_reflect(&writer.ledger, means) => {
+                (Next::End(EndReason::Done), Some(resources))
+                    if self.is_to_reflect(&writer.fold, resources) =>
+                {
                     drop(writer);
-                    self.reflect(means).await?;
+                    self.reflect(resources).await?;
                 }
                 (Next::End(reason), _) => return end(&session, &mut writer, reason, None).await,
                 _ if session.agent.stopping.is_cancelled() => {
                     return self.commit(&mut writer, batch.with(TurnSuspended::new())).await;
                 }
                 (Next::Deliver, _) => {
-                    ending::deliver_steering(&writer.ledger, &mut batch);
+                    ending::deliver_steering(&writer.fold, &mut batch);
                     self.commit(&mut writer, batch).await?;
                 }
                 (Next::Remind(text), _) => self.commit(&mut writer, batch.with(prompt::note(&text))).await?,
@@ -146,35 +148,33 @@ impl Turn {
                     self.commit(&mut writer, batch.with(queued)).await?;
                 }
                 (Next::Observe, _) => {
-                    self.anchor.check(&writer.ledger.state.summary).await?;
+                    self.anchor.check(&writer.fold.state.summary).await?;
                     drop(writer);
                     self.observe().await?;
                 }
-                (Next::Wait, _) if writer.ledger.state.awaited_secrets.is_empty() => {
-                    self.wait(writer).await?
-                }
-                (_, None) | (Next::Wait, _) => means = self.gather_means(writer).await?,
+                (Next::Wait, _) if writer.fold.state.awaited_secrets.is_empty() => self.wait(writer).await?,
+                (_, None) | (Next::Wait, _) => resources = self.load_resources(writer).await?,
                 (Next::AskModel, _)
-                    if let Some(news) = session.agent.neighbours.news(&session.id, &writer.ledger.seen) =>
+                    if let Some(news) = session.agent.neighbours.news(&session.id, &writer.fold.seen) =>
                 {
                     self.commit(&mut writer, batch.with(prompt::note(&news))).await?
                 }
-                (next, Some(means)) => {
-                    let summary = writer.ledger.state.summary.clone();
+                (next, Some(resources)) => {
+                    let summary = writer.fold.state.summary.clone();
                     let parent = summary.parent_id().cloned();
                     drop(writer);
                     self.anchor.check(&summary).await?;
                     if !self.has_slot().await {
                         continue;
                     } else if let Next::RunCalls(count) = next {
-                        self.run_calls(means, count).await?;
+                        self.run_calls(resources, count).await?;
                     } else if next == Next::Compact {
-                        self.compact_on_request(means).await?;
+                        self.compact_on_request(resources).await?;
                     } else if next == Next::Land {
-                        self.land(means).await?;
+                        self.land(resources).await?;
                     } else if let Some(reason) = session.limit_above(parent).await? {
                         return end(&session, &mut session.writer().await?, reason, None).await;
-                    } else if let Some(problem) = self.ask_model(means).await? {
+                    } else if let Some(problem) = self.ask_model(resources).await? {
                         let mut writer = session.writer().await?;
                         return end(&session, &mut writer, EndReason::ContextOverflow, Some(problem)).await;
                     }
@@ -183,8 +183,18 @@ impl Turn {
         }
     }
 
-    fn desk(&self, means: &Means, guard: &Guard, masker: Arc<Masker>) -> coderd_knowledge::Desk {
-        self.session.agent.desk(guard, &means.environment.client, Some(&self.open.request.model), masker)
+    fn session_knowledge(
+        &self,
+        resources: &TurnResources,
+        config: &SessionConfig,
+        masker: Arc<Masker>,
+    ) -> coderd_knowledge::SessionKnowledge {
+        self.session.agent.session_knowledge(
+            config,
+            &resources.environment.client,
+            Some(&self.open.request.model),
+            masker,
+        )
     }
 
     fn batch(&self) -> Batch {
@@ -201,7 +211,7 @@ impl Turn {
         };
         self.conversation.take_if(|_| batch.events.iter().any(|(_, data)| needs_rebuild(data)));
         if let Some(conversation) = &mut self.conversation {
-            let numbered = batch.events.iter().zip(writer.ledger.state.summary.head + 1..);
+            let numbered = batch.events.iter().zip(writer.fold.state.summary.head + 1..);
             numbered.for_each(|((_, data), seq)| conversation.absorb(seq, data, &batch.blobs));
         }
         writer.commit(batch).await.map(drop)
@@ -223,7 +233,7 @@ impl Turn {
         mut problems: Vec<Problem>,
     ) -> Result<(), Problem> {
         let mut batch = self.batch();
-        problems.retain(|it| !writer.ledger.warned.contains(&it.message));
+        problems.retain(|it| !writer.fold.warned.contains(&it.message));
         problems.into_iter().take(MAX_WARNINGS_AT_ONCE).for_each(|it| batch.push(TurnWarned::new(it)));
         if batch.events.is_empty() { Ok(()) } else { self.commit(writer, batch).await }
     }

@@ -7,7 +7,7 @@ use coderd_history::{History, Keeper, Picked, Plan, Requested, Reversal};
 use coderd_protocol::api::{FileAction, UndoOutcome, UndoReport};
 use coderd_protocol::event::{SessionRewound, UndoFinished, UndoStarted};
 use coderd_protocol::{BlobId, EventData, Problem, ProblemKind, TurnId};
-use coderd_store::{Durability, Receipt};
+use coderd_store::{CommandRecord, Durability};
 
 use crate::relocation::{self, Anchor};
 use crate::session::Session;
@@ -114,8 +114,8 @@ impl Session {
 
     /// Finishes the undo that the log has begun, if there is one. The inner error is why it was taken back instead.
     pub(crate) async fn finish_undo(&self, writer: &mut Writer<'_>) -> Result<Result<(), Problem>, Problem> {
-        let Some(started) = &writer.ledger.state.undoing else { return Ok(Ok(())) };
-        let summary = &writer.ledger.state.summary;
+        let Some(started) = &writer.fold.state.undoing else { return Ok(Ok(())) };
+        let summary = &writer.fold.state.summary;
         if Anchor::default().check(summary).await.is_err() || relocation::is_replaced(self, summary).await? {
             let problem = ProblemKind::NotFound.because("an undo is unfinished, and its workspace has moved");
             writer.commit(Batch::new(None).with(UndoFinished::new(false).stranded(true))).await?;
@@ -141,7 +141,7 @@ impl Session {
         keeper: Arc<Keeper>,
         turn: Option<&TurnId>,
     ) -> Result<Result<(), Problem>, Problem> {
-        let Requested { rewinds_from, receipt } = plan.requested.clone();
+        let Requested { rewinds_from, receipt: command_record } = plan.requested.clone();
         let trackers = self.agent.trackers.clone();
         let write = move || {
             // So that no other session's command takes these writes for its own.
@@ -151,13 +151,16 @@ impl Session {
         let written = unblock(write).await;
         let mut batch = Batch::new(turn).with(UndoFinished::new(written.is_ok()));
         if written.is_ok() {
-            batch =
-                batch.answering(receipt.map(|[id, fingerprint, result]| Receipt { id, fingerprint, result }));
+            batch = batch.answering(command_record.map(|[id, fingerprint, result]| CommandRecord {
+                id,
+                fingerprint,
+                result,
+            }));
             if let Some(from) = rewinds_from {
                 batch.push(SessionRewound::new(from));
             }
         }
-        batch.durability = Durability::FullDisk;
+        batch.durability = Durability::SyncedWithReserve;
         writer.commit(batch).await?;
         Ok(written.map_err(|error| {
             ProblemKind::Storage
@@ -174,7 +177,7 @@ async fn log_start(
     turn: Option<&TurnId>,
 ) -> Result<(), Problem> {
     let mut batch = Batch::new(turn);
-    batch.durability = Durability::FullDisk;
+    batch.durability = Durability::SyncedWithReserve;
     let blob = batch.exact_blob(serde_json::to_string(plan).map_err(coderd_store::Error::from)?);
     let in_patch = plan.steps.iter().filter(|step| step.is_source());
     let changes: Vec<_> = in_patch.take(MAX_LOGGED_CHANGES).cloned().collect();

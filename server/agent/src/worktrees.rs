@@ -8,8 +8,8 @@ use coderd_protocol::event::{SessionCreated, Worktree};
 use coderd_protocol::{Env, Problem, ProblemKind, SessionId, SessionSummary};
 use coderd_workspace::worktree::Checkout;
 
+use crate::access::SessionConfig;
 use crate::environment::Environment;
-use crate::guard::Guard;
 use crate::neighbours::Resource;
 use crate::{Agent, storage, unblock};
 
@@ -58,13 +58,13 @@ impl Drop for Making {
 }
 
 impl Agent {
-    /// Moves a session that is about to be created into a new worktree. `guard` is that of the folder that it leaves.
+    /// Moves a session that is about to be created into a new worktree. `config` is that of the folder that it leaves.
     /// The result must be held until the session's log has begun.
     pub(crate) async fn branch_off(
         &self,
         id: &SessionId,
         created: &mut SessionCreated,
-        guard: &Guard,
+        config: &SessionConfig,
         env: &Env,
     ) -> Result<Making, Problem> {
         if created.ephemeral {
@@ -75,7 +75,7 @@ impl Agent {
         let (parent, source, cwd) =
             (self.setup.places.worktrees_dir().to_owned(), created.workspace.clone(), created.cwd.clone());
         let (id, copied, env) =
-            (id.clone(), guard.settings.worktree.copy.clone(), Environment::of(env.clone()).for_commands());
+            (id.clone(), config.settings.worktree.copy.clone(), Environment::of(env.clone()).for_commands());
         let _alone = self.neighbours.take(vec![Resource::Git(project.clone())]).await;
         let make = move || {
             let parent =
@@ -149,7 +149,7 @@ pub(crate) async fn remove_if_orphaned(agent: &Agent, entry: PathBuf) -> Result<
         if !has_session {
             let repository = match &source {
                 Some(source) => Checkout::repository_of(source.as_ref(), &env).ok(),
-                None => crate::guard::git::folder_elsewhere(&path),
+                None => crate::access::git::folder_elsewhere(&path),
             };
             if let Some(repository) = repository {
                 let checkout = Checkout { path, repository, branch: branch(&id), env };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use coderd_config::Masker;
 use coderd_protocol::event::Diff;
 use coderd_protocol::{BlobId, Event, EventData, Problem, SessionStatus, TurnId, text};
-use coderd_store::{Commit, Durability, Receipt};
+use coderd_store::{CommandRecord, Commit, Durability};
 use tokio::sync::MutexGuard;
 
 use crate::session::{Loaded, Session};
@@ -23,7 +23,7 @@ pub(crate) struct Batch {
     pub(crate) events: Vec<(Option<TurnId>, EventData)>,
     pub(crate) blobs: Vec<(BlobId, String)>,
     pub(crate) durability: Durability,
-    receipt: Option<Receipt>,
+    command_record: Option<CommandRecord>,
     /// The blobs that must stay exactly as they are.
     exact_blobs: Vec<BlobId>,
     is_masked: bool,
@@ -31,14 +31,14 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(crate) fn new(turn_id: Option<&TurnId>) -> Self {
-        let (turn_id, durability) = (turn_id.cloned(), Durability::Crash);
+        let (turn_id, durability) = (turn_id.cloned(), Durability::Buffered);
         Self {
             turn_id,
             at: now(),
             events: Vec::new(),
             blobs: Vec::new(),
             durability,
-            receipt: None,
+            command_record: None,
             exact_blobs: Vec::new(),
             is_masked: false,
         }
@@ -54,8 +54,8 @@ impl Batch {
     }
 
     /// Marks the batch as the effect of a request, which is about to be acknowledged.
-    pub(crate) fn answering(self, receipt: Option<Receipt>) -> Self {
-        Self { receipt, durability: Durability::PowerCut, ..self }
+    pub(crate) fn answering(self, command_record: Option<CommandRecord>) -> Self {
+        Self { command_record, durability: Durability::Synced, ..self }
     }
 
     pub(crate) fn blob(&mut self, text: String) -> BlobId {
@@ -94,7 +94,7 @@ impl<'s> Writer<'s> {
 
     /// The `seq` that the next event pushed to `batch` will have.
     pub(crate) fn next_seq(&self, batch: &Batch) -> u64 {
-        self.ledger.state.summary.head + batch.events.len() as u64 + 1
+        self.fold.state.summary.head + batch.events.len() as u64 + 1
     }
 
     /// Names the next event, in a way that leads back to it.
@@ -109,9 +109,9 @@ impl<'s> Writer<'s> {
         if std::mem::replace(&mut batch.is_masked, true) || is_exact {
             return;
         }
-        let of_guard = self.guard.iter().flat_map(|guard| &guard.secrets);
-        let of_client = self.session.agent.vault.secrets(&self.session.id);
-        let masker = Masker::new(self.secrets.iter().chain(of_guard).cloned().chain(of_client));
+        let of_config = self.config.iter().flat_map(|config| &config.secrets);
+        let of_client = self.session.agent.secret_store.secrets(&self.session.id);
+        let masker = Masker::new(self.secrets.iter().chain(of_config).cloned().chain(of_client));
         for (_, data) in &mut batch.events {
             masking::mask_event(data, &masker);
         }
@@ -132,11 +132,11 @@ impl<'s> Writer<'s> {
         mut batch: Batch,
     ) -> Result<Vec<Event>, Problem> {
         self.mask(&mut batch);
-        let Batch { at, events: drafts, blobs, durability, receipt, .. } = batch;
+        let Batch { at, events: drafts, blobs, durability, command_record, .. } = batch;
         let (session, mut events, mut spent) = (self.session, copied, Vec::new());
-        let (was, is_copy) = (self.ledger.state.summary.status, !events.is_empty());
-        let was_running = self.ledger.state.running.is_some();
-        if self.ledger.state.summary.turns > 0
+        let (was, is_copy) = (self.fold.state.summary.status, !events.is_empty());
+        let was_running = self.fold.state.running.is_some();
+        if self.fold.state.summary.turns > 0
             && drafts.iter().any(|(_, data)| matches!(data, EventData::TurnQueued(_)))
         {
             session.check_lease().await?;
@@ -144,26 +144,28 @@ impl<'s> Writer<'s> {
         // The summary is stored with the events, so the fold runs first and is redone if they don't land.
         self.is_stale = true;
         for (turn_id, data) in drafts {
-            let event = Event::new(self.ledger.state.summary.head + 1, at, turn_id, data);
-            self.ledger.apply(&event);
+            let event = Event::new(self.fold.state.summary.head + 1, at, turn_id, data);
+            self.fold.apply(&event);
             let model = match &event.data {
                 EventData::ContextCompacted(compacted) => compacted.model.as_ref(),
                 EventData::MemoryProposed(proposed) => proposed.model.as_ref(),
                 EventData::GuardrailDecided(decided) => decided.model.as_ref(),
-                _ => self.ledger.extent.started.as_ref().map(|started| &started.model),
+                _ => self.fold.context_range.started.as_ref().map(|started| &started.model),
             };
             // A subagent's spending has rows of its own.
             let model = model.filter(|_| !matches!(event.data, EventData::TaskFollowed(_)));
             spent.extend(event.data.spent().and(model).map(|model| (event.seq, model.label())));
             events.push(event);
         }
-        let summary = self.ledger.state.summary.clone();
-        let events =
-            session.store.commit(Commit { summary, events, blobs, spent, receipt, durability }).await?;
+        let summary = self.fold.state.summary.clone();
+        let events = session
+            .store
+            .commit(Commit { summary, events, blobs, spent, command_record, durability })
+            .await?;
         self.is_stale = false;
 
-        let state = &self.ledger.state;
-        session.agent.board.publish(state);
+        let state = &self.fold.state;
+        session.agent.session_feed.publish(state);
         session.replicate();
         if was_running && state.running.is_none() && !is_copy {
             session.trace(self);
@@ -212,7 +214,7 @@ impl DerefMut for Writer<'_> {
 
 impl Drop for Writer<'_> {
     fn drop(&mut self) {
-        let has_work = self.ledger.state.summary.status != SessionStatus::Idle;
+        let has_work = self.fold.state.summary.status != SessionStatus::Idle;
         if self.has_driver {
             // It holds the session in memory.
         } else if has_work && !self.is_stale && !self.session.agent.stopping.is_cancelled() {

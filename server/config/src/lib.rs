@@ -2,16 +2,19 @@
 //!
 //! Never reads the process environment: whatever it needs is passed in. A project never widens anything.
 
+mod agents;
 pub mod claude;
 mod credentials;
+mod desktop;
 mod display;
 mod edit;
-mod elsewhere;
 mod extensions;
+mod gateway;
 mod guardrails;
 mod hooks;
 mod json;
 mod keys;
+mod launchers;
 mod layers;
 mod mask;
 pub mod mcp;
@@ -22,23 +25,26 @@ mod project;
 pub mod registries;
 mod rule;
 mod secrets;
-mod senses;
 mod settings;
 mod team;
 mod toolbox;
+mod traces;
 mod undo;
 mod values;
+mod voice;
+mod worktree;
 
+pub use agents::AgentSettings;
 pub use credentials::Credentials;
+pub use desktop::DesktopSettings;
 pub use display::with_secrets_hidden;
 pub use edit::{append, replace, set, set_minding_address};
-pub use elsewhere::{
-    ContainerSettings, GatewaySettings, LauncherSettings, SshSettings, TeamSettings, TraceSettings,
-};
 pub use extensions::{ClaudeSettings, McpSettings, SkillSettings, ToolSettings, matches_any};
+pub use gateway::GatewaySettings;
 pub use guardrails::{Guardrail, GuardrailAction, GuardrailBackend, OnError};
 pub use hooks::{Hook, Matcher};
 pub use keys::schema;
+pub use launchers::{ContainerSettings, LauncherSettings, SshSettings};
 pub use mask::Masker;
 pub use models::{Api, ContextSettings, ModelFacts, ModelSettings, ProviderSettings};
 pub use overrides::Overrides;
@@ -46,10 +52,12 @@ pub use permissions::{Permissions, Sandbox};
 pub use project::Project;
 pub use rule::{Rule, RuleKind};
 pub use secrets::{is_harmless, is_secret, secrets_in, settings_in};
-pub use senses::{DesktopSettings, VoiceSettings};
 pub use settings::{CheckSettings, Limits, Notify, Requests, Settings, Timeouts, Verify};
-pub use team::{AgentSettings, WorktreeSettings};
+pub use team::TeamSettings;
 pub use toolbox::{
     BrowserSettings, LanguageFamily, LspSettings, MemorySettings, SearchEngine, SearchSettings, WebSettings,
 };
+pub use traces::TraceSettings;
 pub use undo::UndoSettings;
+pub use voice::VoiceSettings;
+pub use worktree::WorktreeSettings;

@@ -77,7 +77,7 @@ pub struct Settings {
     /// What is taken from Claude Code's files.
     pub claude: ClaudeSettings,
     /// Keep memory, the search index and copies of sessions in this PostgreSQL database.
-    #[serde(deserialize_with = "crate::elsewhere::database_url")]
+    #[serde(deserialize_with = "crate::team::database_url")]
     pub database_url: Option<String>,
     /// How sessions are shared through that.
     pub team: TeamSettings,

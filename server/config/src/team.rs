@@ -1,40 +1,33 @@
-//! The settings about work in parallel.
+//! `[team]`: sharing sessions through PostgreSQL.
+
+use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::values::positive;
+use crate::values::{as_seconds, seconds};
 
-/// `[agents]`
+/// `[team]`
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct AgentSettings {
-    /// The agent that a new session acts as.
-    pub default: Option<String>,
-    /// Agents that can't be used.
-    pub disabled: Vec<String>,
-    /// How deep subagents may be nested. With 0 there are none.
-    pub max_depth: u8,
-    /// Subagents of one session that work at once. The rest wait.
-    #[serde(deserialize_with = "positive")]
-    pub max_parallel: u32,
-    /// Tasks that one turn may hand out.
-    #[serde(deserialize_with = "positive")]
-    pub max_per_turn: u32,
+pub struct TeamSettings {
+    /// What others see this machine as. The default is its host name.
+    pub machine: Option<String>,
+    /// Seconds for which a machine that was at work on a session keeps it, once it is no longer heard from.
+    #[serde(deserialize_with = "seconds", serialize_with = "as_seconds")]
+    #[schemars(with = "f64")]
+    pub lease: Duration,
 }
 
-impl Default for AgentSettings {
+impl Default for TeamSettings {
     fn default() -> Self {
-        Self { default: None, disabled: Vec::new(), max_depth: 2, max_parallel: 8, max_per_turn: 50 }
+        Self { machine: None, lease: Duration::from_secs(60) }
     }
 }
 
-/// `[worktree]`
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct WorktreeSettings {
-    /// A command that runs in a new worktree's sandbox before its first turn.
-    pub setup: Option<String>,
-    /// Ignored files and folders to copy to a new worktree, as globs from the root.
-    pub copy: Vec<String>,
+pub(crate) fn database_url<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+    match String::deserialize(value)? {
+        url if url.starts_with("postgres://") || url.starts_with("postgresql://") => Ok(Some(url)),
+        _ => Err(de::Error::custom("expected a URL that starts with postgres://")),
+    }
 }

@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use self::gate::Gate;
+use self::gate::Authenticator;
 
 /// What is kept while the gateway is on, in the state folder, which no sandboxed command can read.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub(crate) struct Gateway {
 }
 
 struct Open {
-    gate: Arc<Gate>,
+    gate: Arc<Authenticator>,
     task: JoinHandle<()>,
     /// The `commandId` that made its token.
     made_by: Option<String>,
@@ -113,7 +113,7 @@ impl Gateway {
                     .map_err(|it| unusable(it).advise("Choose another in gateway.port."))?;
                 let json = serde_json::to_vec(&Record { port, ..record.clone() }).unwrap_or_default();
                 tokio::task::block_in_place(|| os::replace_private(&file, &json)).map_err(unusable)?;
-                let gate = Arc::new(Gate::new(
+                let gate = Arc::new(Authenticator::new(
                     port,
                     record.token,
                     settings.allowed_hosts.clone(),

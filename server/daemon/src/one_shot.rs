@@ -25,7 +25,7 @@ pub(crate) fn run(method: &str, places: Places, env: Env) -> Result<Value, Probl
     [&sandbox_dir, &scratch_dir].into_iter().try_for_each(std::fs::create_dir).map_err(unusable)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(unusable)?;
     let agent = Agent::new(Setup {
-        store: Store::glimpse(&state_dir.join("store.db"))?,
+        store: Store::in_memory_with_consents(&state_dir.join("store.db"))?,
         undo_dir: dunce::canonicalize(places.undo_dir()).unwrap_or(places.undo_dir().to_owned()),
         places,
         state_dir,

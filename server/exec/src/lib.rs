@@ -22,9 +22,9 @@ mod wire;
 
 pub use bash::{ShellState, find_bash};
 pub use intercept::{Answer, GIT_UPDATES, Intent, OnIntent, Reply};
-pub use network::{Admission, Egress, Login, Outlet, SIGNER_HOST, Signer};
+pub use network::{Admission, Egress, Login, PolicyProxy, SIGNER_HOST, Signer};
 pub use sandbox::launcher::{Mapping, Opened, READY};
-pub use sandbox::{Backend, Caches, Container, Entry, Guarded, Launcher, Profile, is_stand_in};
+pub use sandbox::{Caches, Container, Entry, Guarded, Launcher, Profile, SandboxBackend, is_stand_in};
 pub use shell::{
     Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,
 };

@@ -169,7 +169,7 @@ fn java_options(user: u64, password: &str, port: u16) -> String {
 }
 
 /// A proxy on the machine's loopback for a tool of the daemon's own, which ends when this is dropped.
-pub struct Outlet {
+pub struct PolicyProxy {
     /// Its port.
     pub port: u16,
     /// The password of [`Self::USER`].
@@ -177,7 +177,7 @@ pub struct Outlet {
     _task: JoinSet<()>,
 }
 
-impl Outlet {
+impl PolicyProxy {
     /// The name that it must be given.
     pub const USER: &str = "0";
 
@@ -236,7 +236,7 @@ mod tests {
             heard.lock().push(host.clone());
             Box::pin(async move { host.parse::<IpAddr>().map_or(Ok(()), |_| Err("no".into())) })
         });
-        let outlet = Outlet::open(egress.for_tool(|_| true, || None, drop)).await.unwrap();
+        let outlet = PolicyProxy::open(egress.for_tool(|_| true, || None, drop)).await.unwrap();
         for (name, password, status) in
             [("127.1", "p", "403"), ("127.9.1", "p", "403"), ("127.1", "q", "407")]
         {

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 /// A way to hold commands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Backend {
+pub enum SandboxBackend {
     /// Namespaces, with this version of Landlock on top. It is 0 if there is none.
     Bubblewrap {
         /// The `bwrap` program.
@@ -55,7 +55,7 @@ pub struct Container {
     pub image: String,
 }
 
-impl Backend {
+impl SandboxBackend {
     /// The kernel's version of Landlock, or 0.
     pub fn landlock_version() -> u8 {
         #[cfg(target_os = "linux")]
@@ -133,7 +133,7 @@ pub struct Guarded {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     /// What enforces it.
-    pub backend: Backend,
+    pub backend: SandboxBackend,
     /// What may be written, beside `temp` and the caches.
     pub writable: Vec<Entry>,
     /// What may be read, although it is under something hidden.
@@ -172,7 +172,7 @@ pub struct Profile {
 
 impl Profile {
     /// One in which only `temp` is writable.
-    pub fn bare(backend: Backend, temp: PathBuf, private: PathBuf) -> Self {
+    pub fn bare(backend: SandboxBackend, temp: PathBuf, private: PathBuf) -> Self {
         let (writable, readable, protected, hidden, sealed, sockets, ports) = Default::default();
         let (caches, max_processes, max_memory) = (None, u32::MAX, None);
         Self {
@@ -244,20 +244,20 @@ impl Setup {
     pub(crate) fn enter(&self) -> io::Result<Vec<String>> {
         match &self.profile.backend {
             #[cfg(target_os = "linux")]
-            backend @ (Backend::Bubblewrap { .. } | Backend::Landlock(_)) => {
+            backend @ (SandboxBackend::Bubblewrap { .. } | SandboxBackend::Landlock(_)) => {
                 mounts::verify(&self.mounts)?;
                 crate::os::give_up_privileges(self.profile.max_processes)?;
                 landlock::restrict(self)?;
                 seccomp::restrict(backend).map(|()| Vec::new())
             }
             #[cfg(target_os = "linux")]
-            backend @ Backend::Container(_) => {
+            backend @ SandboxBackend::Container(_) => {
                 mounts::verify(&self.mounts)?;
                 crate::os::give_up_privileges(self.profile.max_processes)?;
                 seccomp::restrict(backend).map(|()| Vec::new())
             }
-            Backend::Launched(_) => Ok(Vec::new()),
-            Backend::Seatbelt if cfg!(target_os = "macos") => {
+            SandboxBackend::Launched(_) => Ok(Vec::new()),
+            SandboxBackend::Seatbelt if cfg!(target_os = "macos") => {
                 let words = ["/usr/bin/sandbox-exec".to_owned(), "-p".to_owned(), seatbelt::policy(self)];
                 let tried =
                     std::process::Command::new(&words[0]).args(&words[1..]).arg("/usr/bin/true").output()?;
@@ -267,7 +267,7 @@ impl Setup {
                     Err(io::Error::other(String::from_utf8_lossy(&tried.stderr)))
                 }
             }
-            Backend::Job if cfg!(windows) => Ok(Vec::new()),
+            SandboxBackend::Job if cfg!(windows) => Ok(Vec::new()),
             _ => Err(io::Error::other("it does not exist on this system")),
         }
     }

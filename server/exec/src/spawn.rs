@@ -7,7 +7,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use crate::network::Side;
 use crate::sandbox::Setup;
-use crate::{Backend, Opened, Profile, READY, os, supervisor, wire};
+use crate::{Opened, Profile, READY, SandboxBackend, os, supervisor, wire};
 
 /// What a sandboxed supervisor is started with.
 #[derive(Clone)]
@@ -54,22 +54,22 @@ pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Resul
     };
     let (mut spawned, temp) = match &site.profile.backend {
         #[cfg(target_os = "linux")]
-        Backend::Bubblewrap { program: bwrap, .. } => {
+        SandboxBackend::Bubblewrap { program: bwrap, .. } => {
             let mut attempt =
                 |with_overlays| in_bubblewrap(bwrap, program, tag, site, &mut setup, with_overlays);
             // Overlays need a recent bubblewrap and kernel, and a file system that can hold them.
             (attempt(true).or_else(|_| attempt(false))?, Path::new("/tmp"))
         }
         #[cfg(target_os = "linux")]
-        Backend::Container(container) => {
+        SandboxBackend::Container(container) => {
             (in_container(container, program, tag, site, &mut setup)?, Path::new("/tmp"))
         }
-        Backend::Launched(launcher) => {
+        SandboxBackend::Launched(launcher) => {
             return launcher.open(&[supervisor::FLAG, tag], &setup, &site.profile.private).map(Spawned::from);
         }
         _ => (start(direct(program), tag, Some(&setup), Stdio::piped())?, site.profile.temp.as_path()),
     };
-    if site.profile.backend != Backend::Job {
+    if site.profile.backend != SandboxBackend::Job {
         spawned.env = site
             .profile
             .caches

@@ -79,7 +79,7 @@ fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<T
         .has_own_network()
         .then(|| {
             let channel = match backend {
-                crate::Backend::Container(_) => {
+                crate::SandboxBackend::Container(_) => {
                     std::os::unix::net::UnixStream::connect(crate::sandbox::container::CHANNEL)?
                 }
                 _ => std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?.into(),
@@ -91,7 +91,7 @@ fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<T
     let can_intercept = setup.can_intercept;
     #[cfg(target_os = "linux")]
     let broker = match backend {
-        crate::Backend::Landlock(_) if can_intercept => Some(Broker::start(&setup)?),
+        crate::SandboxBackend::Landlock(_) if can_intercept => Some(Broker::start(&setup)?),
         _ => None,
     };
     let wrapper = setup.enter()?;
@@ -101,7 +101,7 @@ fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<T
     }
     platform::raw_stdout()?.write_all(READY.as_bytes())?;
     let temp = match backend {
-        crate::Backend::Launched(_) => None,
+        crate::SandboxBackend::Launched(_) => None,
         _ => Some(Rc::new(TempLimit::new(setup.profile.temp.clone(), setup.profile.max_temp))),
     };
     #[cfg(not(target_os = "linux"))]

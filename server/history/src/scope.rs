@@ -16,16 +16,16 @@ pub struct Trackers {
     /// The daemon's own folders, which are never tracked.
     own: Vec<PathBuf>,
     /// Each lasts for as long as a scope has it.
-    by_root: Mutex<HashMap<PathBuf, Weak<Lease>>>,
+    by_root: Mutex<HashMap<PathBuf, Weak<TrackerHandle>>>,
 }
 
 /// A tracker that is in use. A thread that only walks ahead holds the tracker itself, and stops when this is dropped.
-struct Lease(Arc<Tracker>);
+struct TrackerHandle(Arc<Tracker>);
 
 /// What one turn of a session records its calls with.
 pub struct Scope {
     all: Arc<Trackers>,
-    trackers: Vec<Arc<Lease>>,
+    trackers: Vec<Arc<TrackerHandle>>,
     pub(crate) keeper: Arc<Keeper>,
 }
 
@@ -35,7 +35,7 @@ pub struct Claim {
     paths: Vec<PathBuf>,
 }
 
-impl Drop for Lease {
+impl Drop for TrackerHandle {
     fn drop(&mut self) {
         self.0.abandoned.store(true, Ordering::Relaxed);
     }
@@ -53,7 +53,8 @@ impl Trackers {
         by_root.retain(|_, lease| lease.strong_count() > 0);
         let mut trackers = Vec::new();
         for root in roots {
-            let make = || Arc::new(Lease(Arc::new(Tracker::new(root.clone(), self.own.clone(), &keeper))));
+            let make =
+                || Arc::new(TrackerHandle(Arc::new(Tracker::new(root.clone(), self.own.clone(), &keeper))));
             // A session that keeps no history can't share a tracker that stores.
             if keeper.holder.is_none() {
                 trackers.push(make());

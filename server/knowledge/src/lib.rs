@@ -4,11 +4,11 @@
 //! it holds is masked. No file is opened, and no model is loaded, until something is searched.
 
 mod chunks;
+mod index_store;
 mod memory;
 mod postgres;
 mod search;
 mod shared;
-mod shelf;
 mod sqlite;
 mod update;
 mod words;
@@ -27,7 +27,7 @@ pub use memory::Draft;
 use parking_lot::Mutex;
 pub use search::Query;
 
-use self::shelf::Shelf;
+use self::index_store::IndexStore;
 use self::sqlite::Sqlite;
 
 /// Turns texts into vectors.
@@ -65,7 +65,7 @@ impl Knowledge {
 
 /// All of that as one session sees it.
 #[derive(Clone)]
-pub struct Desk {
+pub struct SessionKnowledge {
     /// The daemon's.
     pub knowledge: Arc<Knowledge>,
     /// The workspace, or for a worktree the one that it was made from.
@@ -82,16 +82,16 @@ pub struct Desk {
     pub database: Option<Arc<coderd_team::Database>>,
 }
 
-impl Desk {
+impl SessionKnowledge {
     /// A project's worktrees share its shelf, so a passage is embedded once.
     fn shelf_name(&self) -> String {
         format!("{:.16}", coderd_store::digest(self.project.as_bytes()))
     }
 
-    fn shelf(&self) -> Arc<dyn Shelf> {
+    fn index_store(&self) -> Arc<dyn IndexStore> {
         match self.database.clone() {
             Some(database) => Arc::new(postgres::Postgres {
-                shelf: format!("{} {}", database.machine.id, self.shelf_name()),
+                index_store: format!("{} {}", database.machine.id, self.shelf_name()),
                 database,
             }),
             None => Arc::new(self.knowledge.local_shelf(&self.shelf_name())),

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use coderd_protocol::event::{Fact, MemoryScope};
 use coderd_protocol::{Problem, ProblemKind, SessionId, text};
 
-use crate::Desk;
+use crate::SessionKnowledge;
 
 const MAX_FACT_BYTES: usize = 1000;
 /// Of one user, project or agent.
@@ -33,7 +33,7 @@ fn invalid(message: impl Into<String>) -> Problem {
     ProblemKind::InvalidParams.because(message)
 }
 
-impl Desk {
+impl SessionKnowledge {
     /// What a person is shown: the user's facts, the project's and every agent's, with those that are only proposed.
     pub async fn all_facts(&self) -> Result<Vec<Fact>, Problem> {
         match &self.database {

@@ -9,7 +9,7 @@ use coderd_protocol::api::Passage;
 use coderd_team::{Database, Parameter, Row};
 
 use crate::fingerprint;
-use crate::shelf::{Filed, Range, Shelf, gist};
+use crate::index_store::{IndexStore, IndexedFile, Range, gist};
 use crate::words::words;
 
 /// The passages of shelf `$1` from the sources `$2`.
@@ -19,13 +19,13 @@ const FULL_PATH: &str = "CASE path WHEN '' THEN source ELSE source || '/' || pat
 pub(crate) struct Postgres {
     pub(crate) database: Arc<Database>,
     /// Names this machine's checkout.
-    pub(crate) shelf: String,
+    pub(crate) index_store: String,
 }
 
 impl Postgres {
     /// `$1` is the shelf.
     async fn rows(&self, sql: &str, more: &[Parameter<'_>]) -> Result<Vec<Row>, Problem> {
-        let parameters = [&[&self.shelf as Parameter<'_>], more].concat();
+        let parameters = [&[&self.index_store as Parameter<'_>], more].concat();
         self.database.with(async |client| client.query(sql, &parameters).await).await
     }
 
@@ -53,7 +53,7 @@ impl Postgres {
 }
 
 #[async_trait]
-impl Shelf for Postgres {
+impl IndexStore for Postgres {
     async fn sources(&self) -> Result<Vec<String>, Problem> {
         Ok(self
             .rows("SELECT DISTINCT source FROM coderd.files WHERE shelf = $1", &[])
@@ -70,7 +70,7 @@ impl Shelf for Postgres {
         Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 
-    async fn file(&self, source: &str, files: Vec<Filed>) -> Result<(), Problem> {
+    async fn file(&self, source: &str, files: Vec<IndexedFile>) -> Result<(), Problem> {
         const INSERT: &str = "WITH new AS (
                 INSERT INTO coderd.files (shelf, source, path, stamp) SELECT $1, $2, * FROM unnest($3::text[], $4::bigint[]) AS it (path, stamp)
                 WHERE stamp IS NOT NULL RETURNING id, path)
@@ -88,12 +88,12 @@ impl Shelf for Postgres {
                 "heading": words(&format!("{name} {title}")), "body": words(&text), "title": title, "text": text,
             })
         });
-        let (chunks, shelf) = (chunks.collect::<serde_json::Value>().to_string(), &self.shelf);
+        let (chunks, index_store) = (chunks.collect::<serde_json::Value>().to_string(), &self.index_store);
         let replace = async |client: &mut coderd_team::Client| {
             let transaction = client.transaction().await?;
             let delete = "DELETE FROM coderd.files WHERE shelf = $1 AND source = $2 AND path = ANY($3)";
-            transaction.execute(delete, &[shelf, &source, &paths]).await?;
-            transaction.execute(INSERT, &[shelf, &source, &paths, &stamps, &chunks]).await?;
+            transaction.execute(delete, &[index_store, &source, &paths]).await?;
+            transaction.execute(INSERT, &[index_store, &source, &paths, &stamps, &chunks]).await?;
             transaction.commit().await
         };
         self.database.with(replace).await

@@ -7,9 +7,9 @@ use std::time::Duration;
 use coderd_protocol::api::{IndexStage, Passage, Passages};
 use coderd_protocol::{Problem, ProblemKind, text};
 
-use crate::shelf::{Range, Shelf};
+use crate::index_store::{IndexStore, Range};
 use crate::words::terms;
-use crate::{Desk, Embedder, fingerprint, sqlite, unblock};
+use crate::{Embedder, SessionKnowledge, fingerprint, sqlite, unblock};
 
 /// How deep each ranking is read.
 const CANDIDATES: u32 = 50;
@@ -50,7 +50,7 @@ fn likeness(a: &[f32], b: &[f32]) -> f32 {
     dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()
 }
 
-impl Desk {
+impl SessionKnowledge {
     /// Brings the index up to date, as far as it can in the time, and searches it.
     pub async fn search(&self, query: Query) -> Result<Passages, Problem> {
         let (question, mut warnings) = (text::head(&query.text, MAX_QUERY_BYTES), Vec::new());
@@ -80,13 +80,13 @@ impl Desk {
             prefix,
             limit: CANDIDATES.max(3 * query.limit),
         };
-        let shelf = self.shelf();
+        let index_store = self.index_store();
         let by_meaning = async {
             let Some(embedder) = &self.embedder else { return Ok(Vec::new()) };
             let vector = embedder.embed(vec![question.to_owned()]).await?.pop().unwrap_or_default();
-            shelf.by_meaning(embedder.name(), vector, range.clone()).await
+            index_store.by_meaning(embedder.name(), vector, range.clone()).await
         };
-        let (by_words, by_meaning) = tokio::join!(shelf.by_words(&terms, range.clone()), by_meaning);
+        let (by_words, by_meaning) = tokio::join!(index_store.by_words(&terms, range.clone()), by_meaning);
         let by_meaning = by_meaning.unwrap_or_else(|mut problem: Problem| {
             warnings.retain(|it| *it != problem);
             problem.message = format!("only words were searched, since {}", problem.message);
@@ -136,16 +136,16 @@ impl Desk {
             .iter()
             .map(|(name, about)| format!("{name} {}", self.masker.mask(text::head(about, 1500))))
             .collect();
-        let (shelf, hashes) = (
+        let (index_store, hashes) = (
             self.knowledge.local_shelf("lists"),
             gists.iter().map(|it| fingerprint(it.as_bytes())).collect::<Vec<_>>(),
         );
-        let mut vectors = shelf.loose_vectors(embedder.name(), hashes.clone()).await?;
+        let mut vectors = index_store.loose_vectors(embedder.name(), hashes.clone()).await?;
         let missing: Vec<_> = (0..items.len()).filter(|nth| vectors[*nth].is_none()).collect();
         for batch in missing.chunks(32) {
             let made = embedder.embed(batch.iter().map(|nth| gists[*nth].clone()).collect()).await?;
             batch.iter().zip(&made).for_each(|(nth, vector)| vectors[*nth] = Some(vector.clone()));
-            shelf
+            index_store
                 .keep_vectors(embedder.name(), batch.iter().map(|nth| hashes[*nth]).zip(made).collect())
                 .await?;
         }

@@ -9,12 +9,12 @@ use coderd_protocol::Problem;
 use coderd_protocol::event::{Fact, MemoryScope};
 use coderd_team::{Database, project_key};
 
-use crate::{Desk, unblock};
+use crate::{SessionKnowledge, unblock};
 
 /// A turn that is starting waits no longer for the database.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-impl Desk {
+impl SessionKnowledge {
     fn memo(&self) -> PathBuf {
         self.knowledge.folder.join(format!("facts-{}.json", self.shelf_name()))
     }
@@ -25,8 +25,8 @@ impl Desk {
     }
 
     pub(crate) async fn shared_facts(&self, database: &Arc<Database>) -> Result<Vec<Fact>, Problem> {
-        let (desk, own, is_down) = (self.clone(), database.clone(), database.is_down());
-        let exchange = tokio::spawn(async move { desk.exchange(&own).await });
+        let (session_knowledge, own, is_down) = (self.clone(), database.clone(), database.is_down());
+        let exchange = tokio::spawn(async move { session_knowledge.exchange(&own).await });
         let _ = tokio::time::timeout(if is_down { Duration::ZERO } else { PATIENCE }, exchange).await;
         // In this order, a fact that is on its way is in one or both.
         let (mut facts, memo) = (self.knowledge.store.facts(&self.project).await?, self.memo());

@@ -11,7 +11,7 @@ use coderd_protocol::{Problem, ProblemKind};
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior};
 use serde_json::json;
 
-use crate::shelf::{Filed, Range, Shelf, gist};
+use crate::index_store::{IndexStore, IndexedFile, Range, gist};
 use crate::words::words;
 use crate::{fingerprint, unblock};
 
@@ -123,7 +123,7 @@ impl Sqlite {
 }
 
 #[async_trait]
-impl Shelf for Sqlite {
+impl IndexStore for Sqlite {
     async fn sources(&self) -> Result<Vec<String>, Problem> {
         self.with(|connection| rows(connection, "SELECT DISTINCT source FROM files", [], |row| row.get(0)))
             .await
@@ -137,13 +137,13 @@ impl Shelf for Sqlite {
         .await
     }
 
-    async fn file(&self, source: &str, files: Vec<Filed>) -> Result<(), Problem> {
+    async fn file(&self, source: &str, files: Vec<IndexedFile>) -> Result<(), Problem> {
         let source = source.to_owned();
         self.with(move |connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let run = |sql| transaction.prepare_cached(sql);
             // All that goes first, since each delete makes FTS5 write out what it holds.
-            for Filed { path, .. } in &files {
+            for IndexedFile { path, .. } in &files {
                 let old = run("SELECT id FROM files WHERE source = ? AND path = ?")?
                     .query_row((&source, path), |row| row.get::<_, i64>(0));
                 if let Some(id) = old.optional()? {
@@ -153,7 +153,7 @@ impl Shelf for Sqlite {
                     run("DELETE FROM files WHERE id = ?")?.execute([id])?;
                 }
             }
-            for Filed { path, stamp, chunks } in files.iter().filter(|it| it.stamp.is_some()) {
+            for IndexedFile { path, stamp, chunks } in files.iter().filter(|it| it.stamp.is_some()) {
                 let file = run("INSERT INTO files (source, path, stamp) VALUES (?, ?, ?)")?
                     .insert((&source, path, stamp))?;
                 let name =

@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::chunks::chunks;
-use crate::shelf::{Filed, Shelf};
-use crate::{Desk, Embedder, fingerprint, unblock};
+use crate::index_store::{IndexStore, IndexedFile};
+use crate::{Embedder, SessionKnowledge, fingerprint, unblock};
 
 const MAX_FILES: usize = 200_000;
 /// A larger file of the workspace is taken to be data.
@@ -45,12 +45,12 @@ struct Source {
 type Listed = (String, i64, u64);
 
 struct Update {
-    desk: Desk,
-    shelf: Arc<dyn Shelf>,
+    session_knowledge: SessionKnowledge,
+    index_store: Arc<dyn IndexStore>,
     status: watch::Sender<IndexStatus>,
 }
 
-impl Desk {
+impl SessionKnowledge {
     fn root(&self) -> &PathBuf {
         &self.policy.layout.roots[0]
     }
@@ -82,7 +82,7 @@ impl Desk {
             let (earlier, status) = (updates.task.take(), updates.status.clone());
             earlier.iter().for_each(JoinHandle::abort);
             status.send_replace(IndexStatus::new().stage(IndexStage::Scanning));
-            let update = Update { desk: self.clone(), shelf: self.shelf(), status };
+            let update = Update { session_knowledge: self.clone(), index_store: self.index_store(), status };
             updates.task = Some(tokio::spawn(async move {
                 futures_util::future::join_all(earlier).await;
                 update.status.send_replace(IndexStatus::new().stage(IndexStage::Scanning));
@@ -101,7 +101,7 @@ impl Desk {
         if status.stage == IndexStage::Idle && status.error.is_none() {
             let model = self.embedder.as_ref().map_or("", |it| it.name());
             [status.files, status.passages, status.embedded] =
-                self.shelf().counts(&self.sources(&status.documents), model).await?;
+                self.index_store().counts(&self.sources(&status.documents), model).await?;
         }
         Ok(status)
     }
@@ -110,23 +110,23 @@ impl Desk {
 impl Update {
     async fn run(&self, rebuilds: bool) -> Result<(), Problem> {
         if rebuilds {
-            self.shelf.clear().await?;
+            self.index_store.clear().await?;
         }
-        let documents = self.desk.documents().await?;
-        let sources = self.desk.sources(&documents);
+        let documents = self.session_knowledge.documents().await?;
+        let sources = self.session_knowledge.sources(&documents);
         // What is left of a worktree, or of a document that has been taken out.
-        for path in self.shelf.sources().await?.into_iter().filter(|it| !sources.contains(it)) {
+        for path in self.index_store.sources().await?.into_iter().filter(|it| !sources.contains(it)) {
             if !Path::new(&path).join(".git").exists() {
-                self.forget(&path, self.shelf.stamps(&path).await?).await?;
+                self.forget(&path, self.index_store.stamps(&path).await?).await?;
             }
         }
         for path in &sources {
             self.follow(Source { path: path.clone(), is_document: documents.contains(path) }).await?;
         }
         if self.status.borrow().changed > 0 {
-            self.shelf.tidy().await?;
+            self.index_store.tidy().await?;
         }
-        match &self.desk.embedder {
+        match &self.session_knowledge.embedder {
             Some(embedder) => self.embed(&**embedder, &sources).await,
             None => Ok(()),
         }
@@ -140,14 +140,17 @@ impl Update {
 
     async fn forget(&self, source: &str, stamps: HashMap<String, i64>) -> Result<(), Problem> {
         let gone: Vec<_> =
-            stamps.into_keys().map(|path| Filed { path, stamp: None, chunks: Vec::new() }).collect();
+            stamps.into_keys().map(|path| IndexedFile { path, stamp: None, chunks: Vec::new() }).collect();
         self.status.send_modify(|it| it.changed += gone.len() as u64);
-        if gone.is_empty() { Ok(()) } else { self.shelf.file(source, gone).await }
+        if gone.is_empty() { Ok(()) } else { self.index_store.file(source, gone).await }
     }
 
     async fn follow(&self, source: Source) -> Result<(), Problem> {
-        let (desk, own) = (self.desk.clone(), source.clone());
-        let (stamps, files) = tokio::join!(self.shelf.stamps(&source.path), unblock(move || own.list(&desk)));
+        let (session_knowledge, own) = (self.session_knowledge.clone(), source.clone());
+        let (stamps, files) = tokio::join!(
+            self.index_store.stamps(&source.path),
+            unblock(move || own.list(&session_knowledge))
+        );
         let (mut stamps, mut files) = (stamps?, files?);
         if files.len() == MAX_FILES {
             self.warn(format!("only {MAX_FILES} files of {} are indexed", source.path));
@@ -166,27 +169,30 @@ impl Update {
         });
         let threads = std::thread::available_parallelism().map_or(2, |it| it.get().clamp(2, 4));
         let read = |batch: Vec<Listed>| {
-            let (desk, source) = (self.desk.clone(), source.clone());
-            unblock(move || batch.into_iter().map(|file| source.read(file, &desk)).collect::<Vec<_>>())
+            let (session_knowledge, source) = (self.session_knowledge.clone(), source.clone());
+            unblock(move || {
+                batch.into_iter().map(|file| source.read(file, &session_knowledge)).collect::<Vec<_>>()
+            })
         };
         let mut read = stream::iter(batches).map(read).buffered(threads + 1).boxed();
         while let Some(batch) = read.next().await {
             let (files, warnings): (Vec<_>, Vec<_>) = batch?.into_iter().unzip();
             warnings.into_iter().flatten().for_each(|warning| self.warn(warning));
             let count = files.len() as u64;
-            self.shelf.file(&source.path, files).await?;
+            self.index_store.file(&source.path, files).await?;
             self.status.send_modify(|it| (it.done, it.changed) = (it.done + count, it.changed + count));
         }
         Ok(())
     }
 
     async fn embed(&self, embedder: &dyn Embedder, sources: &[String]) -> Result<(), Problem> {
-        let ([_, passages, embedded], mut after) = (self.shelf.counts(sources, embedder.name()).await?, 0);
+        let ([_, passages, embedded], mut after) =
+            (self.index_store.counts(sources, embedder.name()).await?, 0);
         self.status
             .send_modify(|it| (it.stage, it.done, it.total) = (IndexStage::Embedding, embedded, passages));
         while embedded < passages
             && let (ids, gists) = self
-                .shelf
+                .index_store
                 .unembedded(sources, embedder.name(), after, BATCH_PASSAGES)
                 .await?
                 .into_iter()
@@ -194,7 +200,7 @@ impl Update {
             && let Some(last) = ids.last()
         {
             let hashes: Vec<_> = gists.iter().map(|it| fingerprint(it.as_bytes())).collect();
-            self.shelf
+            self.index_store
                 .keep_vectors(embedder.name(), hashes.into_iter().zip(embedder.embed(gists).await?).collect())
                 .await?;
             self.status.send_modify(|it| it.done += ids.len() as u64);
@@ -206,8 +212,8 @@ impl Update {
 
 impl Source {
     /// Blocks.
-    fn list(&self, desk: &Desk) -> Vec<Listed> {
-        let policy = desk.policy.clone();
+    fn list(&self, session_knowledge: &SessionKnowledge) -> Vec<Listed> {
+        let policy = session_knowledge.policy.clone();
         let is_closed = move |path: &Path, is_dir: bool| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let is_unwanted =
@@ -237,14 +243,20 @@ impl Source {
     }
 
     /// The file, and what the user should hear of it. One that can't be read is filed with no passages. Blocks.
-    fn read(&self, (path, stamp, _): Listed, desk: &Desk) -> (Filed, Option<String>) {
+    fn read(
+        &self,
+        (path, stamp, _): Listed,
+        session_knowledge: &SessionKnowledge,
+    ) -> (IndexedFile, Option<String>) {
         let whole: PathBuf = Path::new(&self.path).join(&path).components().collect();
         let text = coderd_workspace::load(&whole).map_err(|error| error.to_string()).and_then(|bytes| {
             if coderd_convert::is_pdf(&bytes)
                 || whole.extension().is_some_and(|it| it.eq_ignore_ascii_case("pdf"))
             {
-                let convert =
-                    || tokio::runtime::Handle::current().block_on(desk.knowledge.converter.pdf(&bytes));
+                let convert = || {
+                    tokio::runtime::Handle::current()
+                        .block_on(session_knowledge.knowledge.converter.pdf(&bytes))
+                };
                 return if self.is_document { convert() } else { Ok(String::new()) };
             }
             let text = Text::decode(&bytes).ok_or("it is neither text nor a PDF")?;
@@ -258,10 +270,10 @@ impl Source {
             .filter(|_| self.is_document)
             .map(|why| format!("{} was left out: {why}", whole.display()));
         (
-            Filed {
+            IndexedFile {
                 path,
                 stamp: Some(stamp),
-                chunks: chunks(&whole, &desk.masker.mask(&text.unwrap_or_default())),
+                chunks: chunks(&whole, &session_knowledge.masker.mask(&text.unwrap_or_default())),
             },
             warning,
         )

@@ -13,7 +13,12 @@ use crate::skills::{FILE, inside};
 const MAX_SKILL_BYTES: u64 = 64 << 20;
 
 /// Copies the skills that are anywhere in a checkout, or those of some names. None is, unless all can be.
-pub fn install(checkout: &Path, shelf: &Path, only: &[String], replaces: bool) -> Result<SkillList, Problem> {
+pub fn install(
+    checkout: &Path,
+    skill_folder: &Path,
+    only: &[String],
+    replaces: bool,
+) -> Result<SkillList, Problem> {
     let (mut skills, mut warnings) = (Vec::<Skill>::new(), Vec::new());
     let found = search(checkout, 100 * MAX_ENTRIES).0.into_iter().filter(|it| it.ends_with(FILE));
     for folder in found.filter_map(|it| inside(checkout, it.parent()?)) {
@@ -35,18 +40,19 @@ pub fn install(checkout: &Path, shelf: &Path, only: &[String], replaces: bool) -
         return Err(missing.advise(format!("It has: {names}.")));
     }
     skills.retain(|it| only.is_empty() || only.contains(&it.name));
-    if let Some(skill) = skills.iter().find(|it| !replaces && shelf.join(&it.name).symlink_metadata().is_ok())
+    if let Some(skill) =
+        skills.iter().find(|it| !replaces && skill_folder.join(&it.name).symlink_metadata().is_ok())
     {
         let taken = ProblemKind::InvalidParams.because(format!("you have a skill `{}` already", skill.name));
         return Err(taken.advise("Nothing was installed. Pass --replace, or choose others with --only."));
     }
-    put(&mut skills, shelf).map_err(|error| failed("install in", shelf, &error))?;
+    put(&mut skills, skill_folder).map_err(|error| failed("install in", skill_folder, &error))?;
     Ok(SkillList::new(skills.iter().map(Skill::info).collect::<Vec<_>>(), warnings))
 }
 
-fn put(skills: &mut [Skill], shelf: &Path) -> io::Result<()> {
-    fs::create_dir_all(shelf)?;
-    let staging = tempfile::tempdir_in(shelf)?;
+fn put(skills: &mut [Skill], skill_folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(skill_folder)?;
+    let staging = tempfile::tempdir_in(skill_folder)?;
     for (name, folder) in skills.iter().filter_map(|it| Some((&it.name, it.folder.as_ref()?))) {
         let (mut bytes, (files, is_whole)) = (0, search(folder, MAX_ENTRIES));
         if !is_whole {
@@ -63,7 +69,7 @@ fn put(skills: &mut [Skill], shelf: &Path) -> io::Result<()> {
         }
     }
     for skill in skills {
-        let place = shelf.join(&skill.name);
+        let place = skill_folder.join(&skill.name);
         let _ = fs::rename(&place, staging.path().join(format!(".{}", skill.name)));
         fs::rename(staging.path().join(&skill.name), &place)?;
         (skill.folder, skill.origin) = (Some(place), Origin::User);
@@ -72,19 +78,24 @@ fn put(skills: &mut [Skill], shelf: &Path) -> io::Result<()> {
 }
 
 /// Deletes a skill, by its name or its folder's. One that is a link is only unlinked.
-pub fn remove(shelf: &Path, name: &str) -> Result<PathBuf, Problem> {
+pub fn remove(skill_folder: &Path, name: &str) -> Result<PathBuf, Problem> {
     let is_it = |path: &PathBuf| {
         let skill = path.canonicalize().ok().and_then(|real| Skill::read(&real, Origin::User).ok());
         skill.is_some_and(|it| it.name == name)
             || (path.file_name() == Some(name.as_ref()) && path.join(FILE).exists())
     };
-    let path = shelf.read_dir().into_iter().flatten().flatten().map(|it| it.path()).find(is_it).ok_or_else(
-        || {
-            ProblemKind::NotFound.because(format!("{} has no skill `{name}`", shelf.display())).advise(
+    let path = skill_folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path())
+        .find(is_it)
+        .ok_or_else(|| {
+            ProblemKind::NotFound.because(format!("{} has no skill `{name}`", skill_folder.display())).advise(
                 "To do without a bundled skill, or one from another folder, name it in skills.disabled.",
             )
-        },
-    )?;
+        })?;
     fs::remove_dir_all(&path).map_err(|error| failed("delete", &path, &error)).map(|()| path)
 }
 

@@ -19,9 +19,9 @@ pub use commands::{Command, words};
 pub use folders::Folders;
 pub use instructions::{INSTRUCTION_FILES, Section};
 pub use page::Page;
-pub use personas::{Cast, Persona};
+pub use personas::{AgentSet, Persona};
 pub use scripts::Scripts;
-pub use skills::{Shelf, Skill};
+pub use skills::{Skill, SkillFolder};
 
 use self::instructions::Rule;
 
@@ -39,11 +39,18 @@ pub struct Library {
 
 impl Library {
     /// `trusted` are those of the project's skills that may be used.
-    pub fn load(folders: Folders, trusted: Vec<Shelf>, policy: &Policy, settings: &SkillSettings) -> Self {
+    pub fn load(
+        folders: Folders,
+        trusted: Vec<SkillFolder>,
+        policy: &Policy,
+        settings: &SkillSettings,
+    ) -> Self {
         let (mut skills, mut warnings) = (Vec::<Skill>::new(), Vec::new());
-        for shelf in trusted.into_iter().chain(Shelf::of_user(&folders)).chain([Shelf::bundled()]) {
-            warnings.extend(shelf.warnings);
-            for skill in shelf.skills {
+        for skill_folder in
+            trusted.into_iter().chain(SkillFolder::of_user(&folders)).chain([SkillFolder::bundled()])
+        {
+            warnings.extend(skill_folder.warnings);
+            for skill in skill_folder.skills {
                 let is_out = skills.iter().any(|it| it.name == skill.name)
                     || coderd_config::matches_any(&settings.disabled, &skill.name)
                     || skill.folder.as_ref().is_some_and(|it| policy.hides(&it.join(skills::FILE), false));

@@ -169,7 +169,7 @@ fn ours(entry: &str) -> Vec<String> {
 
 /// The agents in one folder.
 #[derive(Clone, Default)]
-pub struct Cast {
+pub struct AgentSet {
     /// The folder.
     pub path: PathBuf,
     /// The agents.
@@ -178,7 +178,7 @@ pub struct Cast {
     pub warnings: Vec<Problem>,
 }
 
-impl Cast {
+impl AgentSet {
     /// Those of a project's folders that hold anything.
     pub fn of_project(folders: &Folders) -> Vec<Self> {
         let all = folders.project.iter().map(|it| Self::read(it.join("agents"), Origin::Project, folders));
@@ -200,9 +200,9 @@ impl Cast {
             Self::default(),
             folders.user.iter().map(|it| Self::read(it.join("agents"), Origin::User, folders)),
         );
-        for cast in trusted.into_iter().chain(users).chain([bundled]) {
-            this.warnings.extend(cast.warnings);
-            for persona in cast.personas {
+        for agent_set in trusted.into_iter().chain(users).chain([bundled]) {
+            this.warnings.extend(agent_set.warnings);
+            for persona in agent_set.personas {
                 this.personas.extend(this.find(&persona.name).is_none().then_some(persona));
             }
         }

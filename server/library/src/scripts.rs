@@ -331,7 +331,7 @@ mod tests {
             ("hooks/near", "hooks/near log.sh"),
             ("hooks/far", "hooks/far lint package.json*"),
             ("~/own/lint.sh", "*"),
-            ("python3 $HOME/own/format.py", "*"),
+            ("python3 $HOME/own/format.py", "package.json*"),
             ("python3 ~/own/notify.py", ""),
         ] {
             assert_eq!(run_by(command), expected, "{command}");

@@ -36,7 +36,7 @@ pub struct Skill {
 
 /// The skills in one folder.
 #[derive(Clone, Default)]
-pub struct Shelf {
+pub struct SkillFolder {
     /// The folder.
     pub path: PathBuf,
     /// The skills.
@@ -45,7 +45,7 @@ pub struct Shelf {
     pub warnings: Vec<Problem>,
 }
 
-impl Shelf {
+impl SkillFolder {
     /// Those of a project's folders that hold anything.
     pub fn of_project(folders: &Folders) -> Vec<Self> {
         let all = folders.project.iter().map(|it| Self::read(it.join("skills"), Origin::Project, folders));

@@ -116,7 +116,7 @@ impl Spec {
     }
 
     /// Whether it is on another machine.
-    pub fn is_far(&self) -> bool {
+    pub fn is_remote(&self) -> bool {
         matches!(&self.key.way, Way::Remote(it, _) if it.url.parse().is_ok_and(|url| !coderd_models::is_loopback(&url)))
     }
 }

@@ -11,7 +11,7 @@ use coderd_protocol::event::{Access, Decider, MemoryScope, Mode, PermissionSet, 
 use coderd_protocol::text;
 
 use crate::commands::Match;
-use crate::script::{Nature, Part};
+use crate::script::{CommandClass, Part};
 use crate::{Containment, Judgement, Policy, Script, Situation, hosts, rank};
 
 /// Words after `coder` with which a command would answer for the user.
@@ -23,7 +23,7 @@ struct Need<'a> {
     mode: Option<Mode>,
     /// What it does, in words.
     reason: String,
-    thing: Thing<'a>,
+    thing: Subject<'a>,
     changes: Change,
 }
 
@@ -37,7 +37,7 @@ enum Change {
 
 /// What rules are matched against.
 #[derive(Clone, Copy)]
-enum Thing<'a> {
+enum Subject<'a> {
     Path(RuleKind, &'a Path),
     Part(&'a Part),
     /// A command that discards history, which a rule for its milder forms does not allow.
@@ -55,7 +55,7 @@ struct Answer {
     subject: Option<Rule>,
 }
 
-struct Case<'a> {
+struct Evaluation<'a> {
     policy: &'a Policy,
     situation: &'a Situation,
     tool: &'a str,
@@ -77,7 +77,7 @@ impl Policy {
         host: Option<&str>,
     ) -> bool {
         let situation = Situation::default();
-        let case = Case {
+        let case = Evaluation {
             policy: self,
             situation: &situation,
             tool,
@@ -86,13 +86,13 @@ impl Policy {
             text: command,
         };
         let script = command.map(|command| Script::parse(command, Path::new("/"), &self.layout.home));
-        let mut things = vec![Thing::Other];
-        things.extend(script.iter().flat_map(|script| &script.parts).map(Thing::Part));
+        let mut things = vec![Subject::Other];
+        things.extend(script.iter().flat_map(|script| &script.parts).map(Subject::Part));
         things.extend(
             path.iter()
-                .flat_map(|path| [RuleKind::Read, RuleKind::Write].map(|kind| Thing::Path(kind, path))),
+                .flat_map(|path| [RuleKind::Read, RuleKind::Write].map(|kind| Subject::Path(kind, path))),
         );
-        things.extend(host.map(|host| Thing::Host(host, 443)));
+        things.extend(host.map(|host| Subject::Host(host, 443)));
         script.as_ref().is_some_and(|script| script.unparsed.is_some())
             || rules.iter().any(|rule| things.iter().any(|thing| case.restricts(rule, *thing) != Match::No))
     }
@@ -111,13 +111,14 @@ impl Policy {
             Access::Process { command, .. } => Some(command.trim()),
             _ => None,
         });
-        let case = Case { policy: self, situation, tool, is_command: script.is_some(), is_contained, text };
+        let case =
+            Evaluation { policy: self, situation, tool, is_command: script.is_some(), is_contained, text };
         let each: Vec<Vec<Answer>> = accesses.iter().map(|access| case.answers(access, script)).collect();
         // A call that declares nothing is still subject to the rules on its tool.
         let bare = [case.answer(&Need {
             mode: Some(Mode::Plan),
             reason: "it touches nothing".into(),
-            thing: Thing::Other,
+            thing: Subject::Other,
             changes: Change::Nothing,
         })];
         let strictest = |answers: &mut dyn DoubleEndedIterator<Item = &Answer>| {
@@ -160,7 +161,7 @@ fn shown(part: &Part) -> String {
     format!("`{}`", text::one_line(&words.join(" "), 60))
 }
 
-impl Case<'_> {
+impl Evaluation<'_> {
     fn answers(&self, access: &Access, script: Option<&Script>) -> Vec<Answer> {
         let plain =
             |mode, reason: &str, thing, changes| Ok(Need { mode, reason: reason.to_owned(), thing, changes });
@@ -179,7 +180,7 @@ impl Case<'_> {
             Access::Unsandboxed { command, .. } => plain(
                 None,
                 "it leaves the sandbox, which only a person can allow",
-                Thing::Exact(RuleKind::Unsandboxed, command.trim()),
+                Subject::Exact(RuleKind::Unsandboxed, command.trim()),
                 Change::Anything,
             ),
             Access::Expose { port: number } => {
@@ -187,21 +188,21 @@ impl Case<'_> {
                 plain(
                     Some(Mode::Full),
                     "it opens a port on this machine",
-                    Thing::Exact(RuleKind::Expose, &port),
+                    Subject::Exact(RuleKind::Expose, &port),
                     Change::Contained,
                 )
             }
             Access::Secret { name } => plain(
                 Some(Mode::Full),
                 &format!("it uses the secret {name}"),
-                Thing::Exact(RuleKind::Env, name),
+                Subject::Exact(RuleKind::Env, name),
                 Change::Nothing,
             ),
             Access::Credential { path } => self.credential(Path::new(path)),
             Access::Unhidden { paths } => plain(
                 Some(Mode::Full),
                 &format!("bubblewrap does not work here, and Landlock can't hide {}", paths.join(", ")),
-                Thing::Exact(RuleKind::Sandbox, "landlock"),
+                Subject::Exact(RuleKind::Sandbox, "landlock"),
                 Change::Nothing,
             ),
             Access::ChangedCode { paths } => plain(
@@ -210,15 +211,15 @@ impl Case<'_> {
                     "it leaves the sandbox, and may run what a command could have changed: {}",
                     paths.join(", ")
                 ),
-                Thing::Other,
+                Subject::Other,
                 Change::Anything,
             ),
             Access::Vcs { change, command } => {
                 vcs = Script::parse(command, Path::new("/"), &self.policy.layout.home);
-                let thing = vcs.parts.last().map_or(Thing::Other, Thing::Part);
+                let thing = vcs.parts.last().map_or(Subject::Other, Subject::Part);
                 match change {
                     VcsChange::Local if self.is_command => {
-                        plain(Some(Mode::Ask), "it is part of the command", Thing::Other, Change::Anything)
+                        plain(Some(Mode::Ask), "it is part of the command", Subject::Other, Change::Anything)
                     }
                     VcsChange::Local => {
                         plain(Some(Mode::Auto), "it changes the local repository", thing, Change::Anything)
@@ -227,7 +228,7 @@ impl Case<'_> {
                         plain(Some(Mode::Full), "it changes a remote repository", thing, Change::Anything)
                     }
                     _ => {
-                        let thing = vcs.parts.last().map_or(Thing::Other, Thing::Rewrite);
+                        let thing = vcs.parts.last().map_or(Subject::Other, Subject::Rewrite);
                         plain(Some(Mode::Full), "it rewrites or discards history", thing, Change::Anything)
                     }
                 }
@@ -235,41 +236,41 @@ impl Case<'_> {
             Access::Agent { .. } => plain(
                 Some(Mode::Plan),
                 "an agent has no more rights than its parent",
-                Thing::Other,
+                Subject::Other,
                 Change::Nothing,
             ),
             Access::Mcp { read_only: true, .. } => {
-                plain(Some(Mode::Plan), "it only reads", Thing::Other, Change::Nothing)
+                plain(Some(Mode::Plan), "it only reads", Subject::Other, Change::Nothing)
             }
             Access::Mcp { .. } => plain(
                 Some(Mode::Full),
                 "it may change things through an MCP server",
-                Thing::Exact(RuleKind::Tool, self.tool),
+                Subject::Exact(RuleKind::Tool, self.tool),
                 Change::Anything,
             ),
             // If that is not the sandbox's own server, the connection to it takes a person.
             Access::Submit { host } if hosts::is_loopback(host) => plain(
                 Some(Mode::Auto),
                 "it acts on a local site",
-                Thing::Exact(RuleKind::Tool, self.tool),
+                Subject::Exact(RuleKind::Tool, self.tool),
                 Change::Contained,
             ),
             Access::Submit { host } => plain(
                 Some(Mode::Full),
                 &format!("it may change things on {host}"),
-                Thing::Exact(RuleKind::Tool, self.tool),
+                Subject::Exact(RuleKind::Tool, self.tool),
                 Change::Anything,
             ),
             Access::Desktop { .. } => plain(
                 None,
                 "it controls the desktop, which only a person can allow",
-                Thing::Other,
+                Subject::Other,
                 Change::Anything,
             ),
             Access::Irreversible { path, why } => plain(
                 None,
                 &format!("a change to {path} could not be undone, since {why}"),
-                Thing::Path(RuleKind::Irreversible, Path::new(path)),
+                Subject::Path(RuleKind::Irreversible, Path::new(path)),
                 // What changes it is judged by itself.
                 Change::Nothing,
             ),
@@ -282,7 +283,7 @@ impl Case<'_> {
                     MemoryScope::Project => (Mode::Edit, "it changes what later sessions are told"),
                     _ => (Mode::Full, "it changes what sessions in every project are told"),
                 };
-                plain(Some(mode), reason, Thing::Exact(RuleKind::Tool, self.tool), Change::Anything)
+                plain(Some(mode), reason, Subject::Exact(RuleKind::Tool, self.tool), Change::Anything)
             }
             _ => Err(denial(Decider::BuiltIn, "it declares an access that this version does not know")),
         };
@@ -305,7 +306,7 @@ impl Case<'_> {
         Ok(Need {
             mode: Some(mode),
             reason: reason.into(),
-            thing: Thing::Path(RuleKind::Read, path),
+            thing: Subject::Path(RuleKind::Read, path),
             changes: Change::Nothing,
         })
     }
@@ -320,7 +321,7 @@ impl Case<'_> {
         Ok(Need {
             mode: None,
             reason,
-            thing: Thing::Path(RuleKind::Credential, path),
+            thing: Subject::Path(RuleKind::Credential, path),
             changes: Change::Nothing,
         })
     }
@@ -331,7 +332,7 @@ impl Case<'_> {
     }
 
     fn write<'a>(&self, path: &'a Path, deletes: bool) -> Result<Need<'a>, Answer> {
-        let (layout, thing) = (&self.policy.layout, Thing::Path(RuleKind::Write, path));
+        let (layout, thing) = (&self.policy.layout, Subject::Path(RuleKind::Write, path));
         let is_hidden = !self.is_command || self.policy.hides_from_commands(path, false);
         let unreadable = if is_hidden { self.policy.read_denial(path, false) } else { None };
         if let Some(ruling) = unreadable.or_else(|| self.policy.path_denial(RuleKind::Write, path)) {
@@ -340,7 +341,7 @@ impl Case<'_> {
         let is_temp = path.starts_with(&layout.temp);
         let (mode, reason, thing) = match self.is_writable(path) {
             true if layout.is_control(path) => {
-                (None, "it changes a file that decides what git or coderd runs", Thing::Other)
+                (None, "it changes a file that decides what git or coderd runs", Subject::Other)
             }
             true if (deletes || is_temp) && self.is_command => {
                 (Some(Mode::Plan), "it is part of the command", thing)
@@ -383,7 +384,7 @@ impl Case<'_> {
             }
             () => (Some(Mode::Full), format!("it connects to {host}")),
         };
-        Ok(Need { mode, reason, thing: Thing::Host(host, port), changes: Change::Nothing })
+        Ok(Need { mode, reason, thing: Subject::Host(host, port), changes: Change::Nothing })
     }
 
     fn command_mode(&self) -> Mode {
@@ -399,7 +400,12 @@ impl Case<'_> {
             .collect();
         if let Some(why) = &script.unparsed {
             let reason = format!("the command can't be judged, since {why}");
-            answers.push(self.answer(&Need { mode: Some(Mode::Full), reason, thing: Thing::Other, changes }));
+            answers.push(self.answer(&Need {
+                mode: Some(Mode::Full),
+                reason,
+                thing: Subject::Other,
+                changes,
+            }));
         }
         let hides_credentials = self.is_contained
             && self.situation.containment == Containment::Enforced { hides_credentials: true };
@@ -410,18 +416,18 @@ impl Case<'_> {
                     .as_ref()
                     .is_some_and(|all| part.words.first().is_some_and(|it| !all.contains(&it.text)))
             };
-            let (mode, reason) = match (part.nature, &self.situation.containment) {
+            let (mode, reason) = match (part.class, &self.situation.containment) {
                 _ if part.program() == "coder"
                     && part.words.iter().any(|it| SELF_GRANTS.contains(&it.text.as_str())) =>
                 {
                     answers.push(denial(Decider::BuiltIn, "only a person can approve, grant or trust"));
                     continue;
                 }
-                (Nature::Plain, _) => (Mode::Plan, "it plainly only reads".to_owned()),
-                (Nature::Sweeping, _) if hides_credentials => {
+                (CommandClass::Plain, _) => (Mode::Plan, "it plainly only reads".to_owned()),
+                (CommandClass::Sweeping, _) if hides_credentials => {
                     (Mode::Plan, "it plainly only reads".to_owned())
                 }
-                (Nature::Sweeping, _) => {
+                (CommandClass::Sweeping, _) => {
                     (self.command_mode(), format!("{} may show credential files", shown(part)))
                 }
                 _ if !part.is_shell && self.policy.layers.iter().any(is_unlisted) => {
@@ -433,9 +439,9 @@ impl Case<'_> {
                 }
                 _ => (Mode::Full, format!("it runs {} with no sandbox", shown(part))),
             };
-            let changes = if part.nature == Nature::Other { changes } else { Change::Nothing };
+            let changes = if part.class == CommandClass::Other { changes } else { Change::Nothing };
             let mut answer =
-                self.answer(&Need { mode: Some(mode), reason, thing: Thing::Part(part), changes });
+                self.answer(&Need { mode: Some(mode), reason, thing: Subject::Part(part), changes });
             answer.subject = answer.subject.filter(|_| script.unparsed.is_none());
             answers.push(answer);
         }

@@ -83,7 +83,7 @@ pub enum Effect {
 
 /// How harmless a simple command is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Nature {
+pub(crate) enum CommandClass {
     /// It changes nothing, and reads only what it names.
     Plain,
     /// It changes nothing, and may show files that it does not name.
@@ -100,7 +100,7 @@ pub(crate) struct Part {
     pub(crate) variables: Vec<String>,
     /// Its program and arguments. Git's own options are left out.
     pub(crate) words: Vec<Word>,
-    pub(crate) nature: Nature,
+    pub(crate) class: CommandClass,
     /// Whether it is the shell's own doing, such as an assignment or a redirection, and starts no program.
     pub(crate) is_shell: bool,
     /// Names the whole script, if that may give it code on its input. A grant for it then covers no other.
@@ -159,7 +159,8 @@ impl Script {
             reader.skim(&without_redirections(command));
         }
         let mut script = reader.script;
-        for part in script.parts.iter_mut().filter(|part| part.nature == Nature::Other && !part.is_shell) {
+        for part in script.parts.iter_mut().filter(|part| part.class == CommandClass::Other && !part.is_shell)
+        {
             let takes_message = ["git", "gh"].contains(&part.program());
             if (script.has_document && !takes_message) || (script.has_pipe && part.has_interpreter()) {
                 let digest: String =
@@ -200,12 +201,12 @@ impl Script {
 
     /// Whether every part plainly changes nothing.
     pub fn is_read_only(&self) -> bool {
-        self.unparsed.is_none() && self.parts.iter().all(|part| part.nature != Nature::Other)
+        self.unparsed.is_none() && self.parts.iter().all(|part| part.class != CommandClass::Other)
     }
 
     /// Whether every part also reads only what it names.
     pub fn is_plain(&self) -> bool {
-        self.unparsed.is_none() && self.parts.iter().all(|part| part.nature == Nature::Plain)
+        self.unparsed.is_none() && self.parts.iter().all(|part| part.class == CommandClass::Plain)
     }
 
     /// What a call that runs it declares. `locate` resolves a path, and gives `None` for a read of nothing.
@@ -246,7 +247,7 @@ impl Script {
     /// `signs` says whether git is set to sign commits.
     pub fn only_needs_credentials(&self, signs: impl Fn() -> bool) -> bool {
         let is_tame = |part: &Part| {
-            part.nature == Nature::Plain
+            part.class == CommandClass::Plain
                 || git::is_bookkeeping(part)
                 || git::needs_credentials(part, || false)
         };
@@ -542,7 +543,7 @@ impl Reader<'_> {
         let own = self.describe(&mut part, wrapped > 0);
         let folder = part.words[0].text.rsplit_once('/').map(|(folder, _)| folder);
         if part.variables.is_empty() && folder.is_none_or(|folder| ["/bin", "/usr/bin"].contains(&folder)) {
-            part.nature = if is_transparent { Nature::Plain } else { own };
+            part.class = if is_transparent { CommandClass::Plain } else { own };
         }
         self.script.catastrophe =
             self.script.catastrophe.or(catastrophes::find(&part, self.cwd.as_deref(), self.home));

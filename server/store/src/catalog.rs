@@ -4,7 +4,7 @@ use coderd_protocol::api::SearchHit;
 use coderd_protocol::{SessionId, SessionStatus, SessionSummary};
 use rusqlite::{Connection, Params, named_params};
 
-use crate::{Receipt, Result, Store, deletion, open};
+use crate::{CommandRecord, Result, Store, deletion, open};
 
 /// Ends a word for the index, and takes no room.
 const BREAK: char = '\u{200b}';
@@ -145,14 +145,14 @@ impl Store {
     }
 
     /// Removes a session. What it held stays on the disk until [`Self::purge`].
-    pub async fn delete(&self, id: &SessionId, receipt: Option<Receipt>) -> Result<()> {
+    pub async fn delete(&self, id: &SessionId, command_record: Option<CommandRecord>) -> Result<()> {
         if let Some(reserve) = &self.reserve {
             reserve.release_if_disk_is_full();
         }
         let id = id.clone();
         let job = move |connection: &mut Connection| {
             open::remove_backups(connection);
-            deletion::remove(connection, &id, receipt.as_ref())
+            deletion::remove(connection, &id, command_record.as_ref())
         };
         self.writer.run(job).await
     }

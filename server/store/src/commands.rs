@@ -8,7 +8,7 @@ const KEPT_SECS: i64 = 30 * 24 * 3600;
 
 /// A request that has been carried out.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Receipt {
+pub struct CommandRecord {
     /// Its `commandId`.
     pub id: String,
     /// A digest of its method and params.
@@ -19,31 +19,35 @@ pub struct Receipt {
 
 impl Store {
     /// The receipt of an earlier request with this `commandId`.
-    pub async fn receipt(&self, id: String) -> Result<Option<Receipt>> {
+    pub async fn command_record(&self, id: String) -> Result<Option<CommandRecord>> {
         let job = move |connection: &mut Connection| {
             let mut select =
                 connection.prepare_cached("SELECT id, fingerprint, result FROM commands WHERE id = ?")?;
-            let receipt = select.query_row([id], |row| {
-                Ok(Receipt { id: row.get(0)?, fingerprint: row.get(1)?, result: row.get(2)? })
+            let command_record = select.query_row([id], |row| {
+                Ok(CommandRecord { id: row.get(0)?, fingerprint: row.get(1)?, result: row.get(2)? })
             });
-            Ok(receipt.optional()?)
+            Ok(command_record.optional()?)
         };
         self.reader.run(job).await
     }
 
     /// Keeps the receipt of a request that committed no event.
-    pub async fn keep_receipt(&self, receipt: Receipt) -> Result<()> {
-        self.writer.run(move |connection| insert(connection, &receipt, None)).await
+    pub async fn keep_receipt(&self, command_record: CommandRecord) -> Result<()> {
+        self.writer.run(move |connection| insert(connection, &command_record, None)).await
     }
 }
 
 /// Adds a receipt, and drops up to two expired ones, so that the table needs no sweep.
-pub(crate) fn insert(connection: &Connection, receipt: &Receipt, session: Option<i64>) -> Result<()> {
+pub(crate) fn insert(
+    connection: &Connection,
+    command_record: &CommandRecord,
+    session: Option<i64>,
+) -> Result<()> {
     connection
         .prepare_cached(
             "INSERT OR IGNORE INTO commands (id, fingerprint, result, session) VALUES (?, ?, ?, ?)",
         )?
-        .execute((&receipt.id, &receipt.fingerprint, &receipt.result, session))?;
+        .execute((&command_record.id, &command_record.fingerprint, &command_record.result, session))?;
     connection
         .prepare_cached(
             "DELETE FROM commands

@@ -5,9 +5,13 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
 use crate::shrink::Steps;
 use crate::worker::Worker;
-use crate::{Receipt, Result, commands};
+use crate::{CommandRecord, Result, commands};
 
-pub(crate) fn remove(connection: &mut Connection, id: &SessionId, receipt: Option<&Receipt>) -> Result<()> {
+pub(crate) fn remove(
+    connection: &mut Connection,
+    id: &SessionId,
+    command_record: Option<&CommandRecord>,
+) -> Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let key: Option<i64> = transaction
         .query_row("DELETE FROM sessions WHERE id = ? RETURNING key", [id.as_str()], |row| row.get(0))
@@ -16,8 +20,8 @@ pub(crate) fn remove(connection: &mut Connection, id: &SessionId, receipt: Optio
         transaction.execute("INSERT INTO deleted VALUES (?)", [key])?;
         transaction.execute("DELETE FROM checklists WHERE session = ?", [key])?;
     }
-    if let Some(receipt) = receipt {
-        commands::insert(&transaction, receipt, None)?;
+    if let Some(command_record) = command_record {
+        commands::insert(&transaction, command_record, None)?;
     }
     Ok(transaction.commit()?)
 }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use catalog::Filter;
 use coderd_protocol::{Problem, ProblemKind};
-pub use commands::Receipt;
+pub use commands::CommandRecord;
 pub use consents::Consent;
 pub use contents::{Contents, Holder, Limits, Notes, Original, Upkeep};
 pub use log::{Commit, Durability, Page};
@@ -58,7 +58,7 @@ impl Store {
     }
 
     /// A store in memory with the trust and grants of one in a file, which is left as it is. Blocks.
-    pub fn glimpse(path: &Path) -> Result<Self> {
+    pub fn in_memory_with_consents(path: &Path) -> Result<Self> {
         let worker = Worker::spawn("store-memory", open::with_consents_of(path)?)?;
         Ok(Self { writer: worker.clone(), reader: worker, reserve: None })
     }

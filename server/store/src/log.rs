@@ -4,19 +4,19 @@ use coderd_protocol::event::Role;
 use coderd_protocol::{BlobId, Event, EventData, SessionId, SessionSummary};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
-use crate::{Receipt, Result, Store, catalog, commands, spending};
+use crate::{CommandRecord, Result, Store, catalog, commands, spending};
 
 /// What a commit must survive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Durability {
     /// The death of the process. It reaches the disk with the next commit that is flushed.
-    Crash,
+    Buffered,
     /// A full disk too, by giving up the reserve. For the record of what a call has changed.
-    CrashOrFullDisk,
+    BufferedWithReserve,
     /// A power cut too. For whatever is acknowledged to a client, or precedes an effect.
-    PowerCut,
+    Synced,
     /// A full disk too, by giving up the reserve. For the end of a turn.
-    FullDisk,
+    SyncedWithReserve,
 }
 
 /// One transaction. The first of a session creates it.
@@ -30,7 +30,7 @@ pub struct Commit {
     /// For each of them that a request to a model gave, and is no copy: its `seq`, and the model.
     pub spent: Vec<(u64, String)>,
     /// The result of the request that caused them.
-    pub receipt: Option<Receipt>,
+    pub command_record: Option<CommandRecord>,
     /// What it must survive.
     pub durability: Durability,
 }
@@ -58,12 +58,15 @@ impl Store {
         let job = move |connection: &mut Connection| {
             match (write(connection, &commit), reserve) {
                 (Err(_), Some(reserve))
-                    if matches!(commit.durability, Durability::CrashOrFullDisk | Durability::FullDisk) =>
+                    if matches!(
+                        commit.durability,
+                        Durability::BufferedWithReserve | Durability::SyncedWithReserve
+                    ) =>
                 {
                     reserve.release();
                     write(connection, &commit)?;
                 }
-                (Ok(()), Some(reserve)) if commit.durability == Durability::PowerCut => reserve.hold(),
+                (Ok(()), Some(reserve)) if commit.durability == Durability::Synced => reserve.hold(),
                 (result, _) => result?,
             }
             Ok(commit.events)
@@ -92,8 +95,8 @@ impl Store {
 
 fn write(connection: &mut Connection, commit: &Commit) -> Result<()> {
     connection.execute_batch(match commit.durability {
-        Durability::Crash | Durability::CrashOrFullDisk => "PRAGMA synchronous = NORMAL",
-        Durability::PowerCut | Durability::FullDisk => "PRAGMA synchronous = FULL",
+        Durability::Buffered | Durability::BufferedWithReserve => "PRAGMA synchronous = NORMAL",
+        Durability::Synced | Durability::SyncedWithReserve => "PRAGMA synchronous = FULL",
     })?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let summary = &commit.summary;
@@ -138,8 +141,8 @@ fn write(connection: &mut Connection, commit: &Commit) -> Result<()> {
         let mut insert = transaction.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)")?;
         insert.execute((session, id.as_str(), text))?;
     }
-    if let Some(receipt) = &commit.receipt {
-        commands::insert(&transaction, receipt, Some(session))?;
+    if let Some(command_record) = &commit.command_record {
+        commands::insert(&transaction, command_record, Some(session))?;
     }
     Ok(transaction.commit()?)
 }

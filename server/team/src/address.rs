@@ -27,18 +27,18 @@ impl Address {
         };
         let mut config: Config =
             format!("{base}?{}", rest.join("&")).parse().map_err(|error| crate::explain(&error))?;
-        let is_far = |host: &Host| match host {
+        let is_remote = |host: &Host| match host {
             Host::Tcp(name) => {
                 name != "localhost" && !name.parse().is_ok_and(|it: std::net::IpAddr| it.is_loopback())
             }
             #[cfg(unix)]
             Host::Unix(_) => false,
         };
-        let is_far = config.get_hosts().iter().any(is_far)
+        let is_remote = config.get_hosts().iter().any(is_remote)
             || config.get_hostaddrs().iter().any(|it| !it.is_loopback());
         let authority = option("sslrootcert").filter(|it| it != "system");
         config.application_name("coderd").ssl_mode(match option("sslmode").as_deref() {
-            None if !is_far && authority.is_none() => SslMode::Disable,
+            None if !is_remote && authority.is_none() => SslMode::Disable,
             Some("disable") => SslMode::Disable,
             Some("prefer") => SslMode::Prefer,
             None | Some("require" | "verify-ca" | "verify-full") => SslMode::Require,

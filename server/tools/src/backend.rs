@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::remote::{Bytes, Op, Remote};
 
 /// The session's files and its shell. The functions on files block.
-pub struct Backend {
+pub struct Machine {
     /// Runs the session's commands.
     pub shell: Arc<Shell>,
     /// Where commands start when the shell's own folder has gone.
@@ -30,7 +30,7 @@ pub struct Backend {
     remote: Mutex<Option<Arc<Remote>>>,
 }
 
-impl Backend {
+impl Machine {
     /// One that has kept nothing yet.
     pub fn new(shell: Arc<Shell>, start_dir: PathBuf) -> Arc<Self> {
         let (interpreter, rename, page, remote) = Default::default();

@@ -8,7 +8,7 @@ use coderd_workspace::{Replacement, SaveError, Text, hash};
 
 use crate::context::Target;
 use crate::diagnostics::Watch;
-use crate::{Action, Backend, Context, Failure, Outcome, change};
+use crate::{Action, Context, Failure, Machine, Outcome, change};
 
 /// What becomes of one file.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub(crate) struct Rewrite {
 
 impl Rewrite {
     /// One that changes nothing yet.
-    pub(crate) fn of(target: Target, backend: &Backend) -> Result<Self, Failure> {
+    pub(crate) fn of(target: Target, backend: &Machine) -> Result<Self, Failure> {
         let before = match backend.load(&target.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             loaded => Some(loaded.map_err(|error| target.failure(&error))?),
@@ -43,7 +43,7 @@ impl Rewrite {
         }
     }
 
-    fn write(&self, backend: &Backend) -> Result<(), Failure> {
+    fn write(&self, backend: &Machine) -> Result<(), Failure> {
         let (path, expected) = (&self.target.path, self.before.as_deref().map(hash));
         let written = match (&self.after, self.mode) {
             (Some(bytes), None) => backend.save(path, bytes, expected.as_deref()),
@@ -110,7 +110,7 @@ pub(crate) fn action(title: String, mut rewrites: Vec<Rewrite>, output: String, 
 }
 
 #[expect(clippy::result_large_err, reason = "it is returned once")]
-fn apply(rewrites: &[Rewrite], backend: &Backend) -> Result<(), Outcome> {
+fn apply(rewrites: &[Rewrite], backend: &Machine) -> Result<(), Outcome> {
     for it in rewrites {
         if Rewrite::of(it.target.clone(), backend)?.before != it.before {
             return Err(change::changed(&it.target).into());

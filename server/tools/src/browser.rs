@@ -102,7 +102,7 @@ impl Tool for Browser {
                 (None, program) => {
                     let starting = tokio::time::timeout(
                         limit,
-                        browsers.start(program.unwrap_or_default(), handle.further.clone(), &context),
+                        browsers.start(program.unwrap_or_default(), handle.request_access.clone(), &context),
                     );
                     let started =
                         handle.cancel.run_until_cancelled(starting).await.ok_or_else(Failure::cancelled)?;
@@ -111,7 +111,11 @@ impl Tool for Browser {
                     })??
                 }
             };
-            open.gate.serve(handle.further, &context.backend.shell, context.settings.browser.hosts.clone());
+            open.gate.serve(
+                handle.request_access,
+                &context.backend.shell,
+                context.settings.browser.hosts.clone(),
+            );
             let limit = limit + if let Some(Act::Pause(time)) = act { time } else { Duration::ZERO };
             let done = open.gate.within(limit, &handle.cancel, call.run(act, &open, &context)).await;
             let mut outcome = done.flatten().unwrap_or_else(Outcome::from);

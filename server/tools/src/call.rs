@@ -168,10 +168,10 @@ pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
 }
 
 /// Asks for an access that a running call did not declare.
-pub type Further = Arc<dyn Fn(Access) -> Admission + Send + Sync>;
+pub type RequestAccess = Arc<dyn Fn(Access) -> Admission + Send + Sync>;
 
 /// Keeps a file that a command is about to change, and then replies. It asks through the last argument if it can't.
-pub type BeforeChange = Arc<dyn Fn(Intent, Reply, Further) + Send + Sync>;
+pub type BeforeChange = Arc<dyn Fn(Intent, Reply, RequestAccess) + Send + Sync>;
 
 /// What the agent gives a running call.
 pub struct Handle {
@@ -182,7 +182,7 @@ pub struct Handle {
     /// Streams output to clients. It may be called on any thread.
     pub on_output: OnOutput,
     /// Asks for further accesses, for as long as anything that it started lives.
-    pub further: Further,
+    pub request_access: RequestAccess,
     /// Present if the call's command is to be stopped before each change to a file.
     pub before_change: Option<BeforeChange>,
     /// Asks the user something while it runs.

@@ -12,7 +12,7 @@ use coderd_protocol::event::{Access, SandboxKind, ToolErrorCode, Verdict};
 use coderd_protocol::{CallId, SessionId};
 
 use crate::Sandbox;
-use crate::{Action, Backend, Failure};
+use crate::{Action, Failure, Machine};
 
 /// What a call is planned against.
 #[derive(Clone)]
@@ -24,9 +24,9 @@ pub struct Context {
     /// What the daemon keeps for tools.
     pub toolbox: Arc<crate::Toolbox>,
     /// The session's index and facts.
-    pub desk: coderd_knowledge::Desk,
+    pub session_knowledge: coderd_knowledge::SessionKnowledge,
     /// The session's files and processes.
-    pub backend: Arc<Backend>,
+    pub backend: Arc<Machine>,
     /// The shell's folder, which relative paths start from, and its variables.
     pub shell: Arc<ShellState>,
     /// The variables as the client gave them, with nothing that a command has exported.

@@ -1,6 +1,6 @@
 //! `find_tools` and `call_tool`, through which the other tools cost nothing until they are needed.
 
-use coderd_knowledge::Desk;
+use coderd_knowledge::SessionKnowledge;
 use coderd_protocol::api::McpState;
 use coderd_protocol::text;
 use serde::Deserialize;
@@ -40,7 +40,11 @@ impl Tool for FindTools {
 }
 
 /// The positions of the names and texts that fit a query, the best first. One that is named in full comes before all.
-pub(crate) async fn rank(query: &str, items: Vec<(String, String)>, desk: &Desk) -> Vec<usize> {
+pub(crate) async fn rank(
+    query: &str,
+    items: Vec<(String, String)>,
+    session_knowledge: &SessionKnowledge,
+) -> Vec<usize> {
     let query = query.to_lowercase();
     let is_named = |name: &str| {
         query.split([' ', ',', ':']).any(|word| name == word || name.ends_with(&format!("__{word}")))
@@ -48,13 +52,13 @@ pub(crate) async fn rank(query: &str, items: Vec<(String, String)>, desk: &Desk)
     let mut found: Vec<_> = (0..items.len()).filter(|nth| is_named(&items[*nth].0.to_lowercase())).collect();
     let items =
         items.into_iter().map(|(name, text)| (name.trim_start_matches("mcp__").to_owned(), text)).collect();
-    for nth in desk.rank(&query, items).await {
+    for nth in session_knowledge.rank(&query, items).await {
         found.extend((!found.contains(&nth)).then_some(nth));
     }
     found
 }
 
-async fn search(query: &str, Context { servers, desk, settings, .. }: &Context) -> String {
+async fn search(query: &str, Context { servers, session_knowledge, settings, .. }: &Context) -> String {
     let own = deferred(settings)
         .map(|(it, topic)| (it.name.to_owned(), *topic, it.description.to_owned(), it.parameters.to_owned()));
     let theirs = servers.iter().flat_map(|server| server.tools());
@@ -64,7 +68,7 @@ async fn search(query: &str, Context { servers, desk, settings, .. }: &Context) 
     let ranking = rank(
         query,
         all.iter().map(|(name, topic, about, _)| (name.clone(), format!("{topic} {about}"))).collect(),
-        desk,
+        session_knowledge,
     )
     .await;
     let describe = |(name, _, about, schema): &(String, &str, String, String)| {

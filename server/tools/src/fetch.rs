@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use coderd_protocol::event::{Access, Source, ToolErrorCode};
 use coderd_protocol::{Env, text};
-use coderd_web::{Courier, Method, Request, Response, parse_url};
+use coderd_web::{Fetcher, Method, Request, Response, parse_url};
 use coderd_workspace::SaveError;
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::call::{Tool, page};
 use crate::context::Target;
-use crate::traffic::{Gate, access_to, host_of};
-use crate::{Action, Context, Failure, Further, Handle, Outcome, Plan, change, unblock};
+use crate::traffic::{NetworkAccess, access_to, host_of};
+use crate::{Action, Context, Failure, Handle, Outcome, Plan, RequestAccess, change, unblock};
 
 const MAX_HEADERS: usize = 40;
 
@@ -118,13 +118,17 @@ pub(crate) async fn send(
     mib: u32,
     limit: Duration,
     reaches_sandbox: bool,
-    (further, cancel): (Further, &CancellationToken),
+    (request_access, cancel): (RequestAccess, &CancellationToken),
     context: &Context,
 ) -> Result<Response, Failure> {
-    let gate = Gate::for_tool(further, Some(&context.backend.shell).filter(|_| reaches_sandbox), false);
+    let gate = NetworkAccess::for_tool(
+        request_access,
+        Some(&context.backend.shell).filter(|_| reaches_sandbox),
+        false,
+    );
     let (outlet, env) = (gate.outlet(context).await?, env_of(context));
-    let courier = Courier { outlet: &outlet, settings: &context.settings.requests, env: &env };
-    let response = gate.within(limit, cancel, courier.send(request, (mib as usize) << 20)).await?;
+    let fetcher = Fetcher { outlet: &outlet, settings: &context.settings.requests, env: &env };
+    let response = gate.within(limit, cancel, fetcher.send(request, (mib as usize) << 20)).await?;
     gate.check().and_then(|()| response.map_err(Failure::server))
 }
 
@@ -140,9 +144,15 @@ async fn read(
     context: &Context,
 ) -> Result<(Arc<str>, Outcome), Failure> {
     let (mib, shows_headers) = (context.settings.web.max_page, is_raw || request.method == Method::HEAD);
-    let response =
-        send(request, mib, context.settings.timeouts.web, true, (handle.further, &handle.cancel), context)
-            .await?;
+    let response = send(
+        request,
+        mib,
+        context.settings.timeouts.web,
+        true,
+        (handle.request_access, &handle.cancel),
+        context,
+    )
+    .await?;
     let content = match is_raw {
         true => response.source(),
         false => handle
@@ -190,7 +200,7 @@ async fn download(
         mib,
         10 * context.settings.timeouts.web,
         true,
-        (handle.further, &handle.cancel),
+        (handle.request_access, &handle.cancel),
         context,
     )
     .await?;

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::call::{Tool, needed};
 use crate::context::Target;
-use crate::{Action, Backend, Context, Failure, Outcome, Plan};
+use crate::{Action, Context, Failure, Machine, Outcome, Plan};
 
 /// Each is judged, and recorded for undo, by itself.
 const MAX_ENTRIES: usize = 1000;
@@ -101,7 +101,7 @@ impl Tool for Files {
     }
 }
 
-fn describe(backend: &Backend, target: &Target, link: Option<PathBuf>, is_stat: bool) -> io::Result<String> {
+fn describe(backend: &Machine, target: &Target, link: Option<PathBuf>, is_stat: bool) -> io::Result<String> {
     let (metadata, shown) = (backend.stat(&target.path)?, &target.shown);
     let kind = match link {
         Some(link) => format!("a link to {}", link.display()),
@@ -118,7 +118,7 @@ fn describe(backend: &Backend, target: &Target, link: Option<PathBuf>, is_stat: 
     })
 }
 
-fn vacant(backend: &Backend, target: &Target) -> Result<(), Failure> {
+fn vacant(backend: &Machine, target: &Target) -> Result<(), Failure> {
     let message = || {
         format!("{} exists already. Give the new path itself, and delete what is there first.", target.shown)
     };
@@ -126,7 +126,7 @@ fn vacant(backend: &Backend, target: &Target) -> Result<(), Failure> {
 }
 
 /// An entry and all that is under it, each folder before its contents.
-fn entries(backend: &Backend, root: &Target) -> Result<Vec<PathBuf>, Failure> {
+fn entries(backend: &Machine, root: &Target) -> Result<Vec<PathBuf>, Failure> {
     let (mut all, mut next) = (vec![root.path.clone()], 0);
     while let Some(path) = all.get(next).cloned() {
         if backend.stat(&path).map_err(|error| root.failure(&error))?.kind == FileKind::Folder {
@@ -145,7 +145,7 @@ fn entries(backend: &Backend, root: &Target) -> Result<Vec<PathBuf>, Failure> {
     Ok(all)
 }
 
-fn copy(backend: &Backend, from: &Path, to: &Path, mode: u32) -> io::Result<()> {
+fn copy(backend: &Machine, from: &Path, to: &Path, mode: u32) -> io::Result<()> {
     match backend.stat(from)?.kind {
         FileKind::Folder => backend.replace(to, Replacement::Folder(mode)),
         FileKind::Link => {

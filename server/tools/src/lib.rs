@@ -2,7 +2,7 @@
 //!
 //! A tool first plans: it checks its arguments and declares its accesses, changing nothing. It acts only
 //! when the agent, having asked policy, runs that plan, and it reaches files and processes only through
-//! the session's [`Backend`]. Every failure is words that tell the model how to do better.
+//! the session's [`Machine`]. Every failure is words that tell the model how to do better.
 
 mod aliases;
 mod ask;
@@ -52,8 +52,10 @@ mod web_search;
 mod write;
 
 pub use ask::answered;
-pub use backend::Backend;
-pub use call::{Action, Asking, BeforeChange, Failure, Further, Handle, Outcome, Plan, Prepared, unblock};
+pub use backend::Machine;
+pub use call::{
+    Action, Asking, BeforeChange, Failure, Handle, Outcome, Plan, Prepared, RequestAccess, unblock,
+};
 pub use context::Context;
 pub use history::Recall;
 pub use mcp::{Servers, content as mcp_content};

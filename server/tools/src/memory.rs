@@ -46,9 +46,9 @@ impl Tool for Memory {
         Self { action, text, query, id, scope, offset }: Self,
         context: &Context,
     ) -> Result<Plan, Failure> {
-        let (desk, session) = (context.desk.clone(), context.session.clone());
+        let (session_knowledge, session) = (context.session_knowledge.clone(), context.session.clone());
         let known = || {
-            let mut facts = tokio::runtime::Handle::current().block_on(desk.facts())?;
+            let mut facts = tokio::runtime::Handle::current().block_on(session_knowledge.facts())?;
             facts.retain(|it| scope.is_none_or(|scope| it.scope == scope));
             Ok::<_, Failure>(facts)
         };
@@ -62,7 +62,7 @@ impl Tool for Memory {
                     format!("save for the {scope}: {text}"),
                     vec![Access::Memory { scope }],
                     async move |_| {
-                        let fact = desk
+                        let fact = session_knowledge
                             .save_fact(Draft {
                                 text: Some(text),
                                 scope: Some(scope),
@@ -83,7 +83,9 @@ impl Tool for Memory {
                 Action::new(
                     format!("forget: {}", fact.text),
                     vec![Access::Memory { scope: fact.scope }],
-                    async move |_| Ok(desk.delete_fact(&id).await.map(|_| Outcome::text("Forgotten."))?),
+                    async move |_| {
+                        Ok(session_knowledge.delete_fact(&id).await.map(|_| Outcome::text("Forgotten."))?)
+                    },
                 )
             }
             Verb::List => Action::report("list", Outcome::text(page(&listing(&known()?), offset))),
@@ -92,7 +94,7 @@ impl Tool for Memory {
                 Action::new(format!("recall {query}"), Vec::new(), async move |handle| {
                     let mut found = handle
                         .cancel
-                        .run_until_cancelled(desk.recall(&query, facts))
+                        .run_until_cancelled(session_knowledge.recall(&query, facts))
                         .await
                         .ok_or_else(Failure::cancelled)?;
                     found.truncate(MAX_RECALLED);

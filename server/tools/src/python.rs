@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::call::Tool;
 use crate::shell::{confine, declare};
-use crate::traffic::Gate;
+use crate::traffic::NetworkAccess;
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, shell};
 
 /// No call has this number.
@@ -34,7 +34,7 @@ pub(crate) struct Python {
 /// A running interpreter.
 pub(crate) struct Interpreter {
     profile: Option<Arc<Profile>>,
-    gate: Arc<Gate>,
+    gate: Arc<NetworkAccess>,
     /// Ends what the code of each call prints.
     mark: String,
     printed: Arc<Mutex<Printed>>,
@@ -81,7 +81,7 @@ impl Python {
     async fn run(
         self,
         program: &str,
-        Handle { cancel, further, before_change, .. }: Handle,
+        Handle { cancel, request_access, before_change, .. }: Handle,
         context: &Context,
     ) -> Result<Outcome, Failure> {
         let (shell, mut slot) = (&context.backend.shell, context.backend.interpreter.lock().await);
@@ -98,7 +98,7 @@ impl Python {
                 (
                     Interpreter::start(
                         program,
-                        Gate::for_command(further.clone(), before_change.clone()),
+                        NetworkAccess::for_command(request_access.clone(), before_change.clone()),
                         context,
                     )
                     .await?,
@@ -107,7 +107,7 @@ impl Python {
             }
         };
         let Interpreter { gate, mark, printed, endings, .. } = &mut interpreter;
-        gate.serve_command(further, before_change, shell);
+        gate.serve_command(request_access, before_change, shell);
         shell.tell(JOB, format!("{}\n", json!([mark, self.code]))).await;
         let limit = Duration::from_secs_f64(shell::seconds(self.timeout, context));
         let (mut outcome, is_alive) = match gate.within(limit, &cancel, endings.recv()).await {
@@ -141,7 +141,7 @@ impl Python {
 }
 
 impl Interpreter {
-    async fn start(program: &str, gate: Arc<Gate>, context: &Context) -> Result<Self, Failure> {
+    async fn start(program: &str, gate: Arc<NetworkAccess>, context: &Context) -> Result<Self, Failure> {
         let (shell, sandbox) = (&context.backend.shell, context.sandbox.as_ref());
         shell.kill(JOB).await;
         let _ = tokio::time::timeout(GRACE, shell.gone(JOB)).await;

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::call::Tool;
 use crate::context::Target;
-use crate::{Action, Backend, Context, Failure, Outcome, Plan};
+use crate::{Action, Context, Failure, Machine, Outcome, Plan};
 
 const MAX_LINES: usize = 2000;
 const MAX_LINE_BYTES: usize = 2000;
@@ -54,7 +54,7 @@ impl Tool for Read {
     }
 }
 
-fn folder(backend: &Backend, target: &Target, window: Range<usize>) -> Result<Outcome, Failure> {
+fn folder(backend: &Machine, target: &Target, window: Range<usize>) -> Result<Outcome, Failure> {
     let mut names = backend.list(&target.path).map_err(|error| target.failure(&error))?;
     names.sort_unstable();
     let (listing, end) = fill(names.iter().map(String::as_str), window.clone(), |_, name| name.to_owned());

@@ -36,7 +36,7 @@ impl Tool for Search {
         Ok(Plan::Act(Action::new(title, accesses, async move |handle| {
             let found = handle
                 .cancel
-                .run_until_cancelled(context.desk.search(query))
+                .run_until_cancelled(context.session_knowledge.search(query))
                 .await
                 .ok_or_else(Failure::cancelled)??;
             let mut output = String::from(if found.passages.is_empty() {

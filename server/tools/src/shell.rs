@@ -20,7 +20,7 @@ use serde::Deserialize;
 
 use self::declare::{Declaration, declare};
 use crate::call::{Tool, unblock};
-use crate::traffic::Gate;
+use crate::traffic::NetworkAccess;
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, Sandbox};
 
 const MAX_TIMEOUT_SECS: f64 = 3600.0;
@@ -219,7 +219,7 @@ struct Job {
 impl Job {
     async fn run(
         self,
-        Handle { id, cancel, on_output, further, before_change, .. }: Handle,
+        Handle { id, cancel, on_output, request_access, before_change, .. }: Handle,
     ) -> Result<Outcome, Failure> {
         let Self {
             call: Shell { command, timeout, background, expose, .. },
@@ -234,7 +234,7 @@ impl Job {
         let (shell, masker, cwd) = (&context.backend.shell, context.masker.clone(), state.cwd.clone());
         let on_output = if background { Box::new(|_: &[u8]| {}) } else { on_output };
         let filter = Box::new(move |buffer: &mut Vec<u8>, is_end| masker.release(buffer, is_end));
-        let gate = Gate::for_command(further, before_change);
+        let gate = NetworkAccess::for_command(request_access, before_change);
         let confinement =
             sandbox.as_ref().map(|it| Confinement { only_reads, ..it.confinement(&gate, expose, &context) });
         let launch = Launch {

@@ -68,7 +68,7 @@ async fn search(query: &str, context: &Context) -> String {
     let ranking = rank(
         query,
         offered.iter().map(|it| (it.name.clone(), it.description.clone())).collect(),
-        &context.desk,
+        &context.session_knowledge,
     )
     .await;
     let best = ranking.into_iter().take(MAX_MATCHES).map(|nth| offered[nth]);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use coderd_exec::{Answer, Egress, OnIntent, Outlet, Shell};
+use coderd_exec::{Answer, Egress, OnIntent, PolicyProxy, Shell};
 use coderd_protocol::event::{Access, ToolErrorCode};
 use coderd_web::Url;
 use parking_lot::Mutex;
@@ -12,12 +12,12 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::{BeforeChange, Context, Failure, Further};
+use crate::{BeforeChange, Context, Failure, RequestAccess};
 
 const MAX_REFUSALS: usize = 5;
 
 /// It may serve one call after another.
-pub(crate) struct Gate {
+pub(crate) struct NetworkAccess {
     /// What the model is told did the blocking.
     name: &'static str,
     caller: Mutex<Caller>,
@@ -25,7 +25,7 @@ pub(crate) struct Gate {
 }
 
 struct Caller {
-    further: Further,
+    request_access: RequestAccess,
     before_change: Option<BeforeChange>,
     /// Whose `localhost` comes before the machine's.
     shell: Weak<Shell>,
@@ -61,21 +61,28 @@ pub(crate) fn access_to(url: &Url) -> Option<Access> {
     (!coderd_policy::is_loopback(&host)).then_some(Access::Network { host, port })
 }
 
-impl Gate {
+impl NetworkAccess {
     fn new(name: &'static str, caller: Caller) -> Arc<Self> {
         Arc::new(Self { name, caller: Mutex::new(caller), traffic: watch::Sender::default() })
     }
 
-    pub(crate) fn for_command(further: Further, before_change: Option<BeforeChange>) -> Arc<Self> {
-        Self::new("The sandbox", Caller { further, before_change, shell: Weak::new(), only: None })
+    pub(crate) fn for_command(
+        request_access: RequestAccess,
+        before_change: Option<BeforeChange>,
+    ) -> Arc<Self> {
+        Self::new("The sandbox", Caller { request_access, before_change, shell: Weak::new(), only: None })
     }
 
     /// `shell` is there if its servers may be reached. With `remembers`, a host is asked about once.
-    pub(crate) fn for_tool(further: Further, shell: Option<&Arc<Shell>>, remembers: bool) -> Arc<Self> {
+    pub(crate) fn for_tool(
+        request_access: RequestAccess,
+        shell: Option<&Arc<Shell>>,
+        remembers: bool,
+    ) -> Arc<Self> {
         let gate = Self::new(
             "Policy",
             Caller {
-                further,
+                request_access,
                 before_change: None,
                 shell: shell.map(Arc::downgrade).unwrap_or_default(),
                 only: None,
@@ -86,18 +93,20 @@ impl Gate {
     }
 
     /// From now on, connections are another call's.
-    pub(crate) fn serve(&self, further: Further, shell: &Arc<Shell>, only: Option<Vec<String>>) {
-        *self.caller.lock() = Caller { further, before_change: None, shell: Arc::downgrade(shell), only };
+    pub(crate) fn serve(&self, request_access: RequestAccess, shell: &Arc<Shell>, only: Option<Vec<String>>) {
+        *self.caller.lock() =
+            Caller { request_access, before_change: None, shell: Arc::downgrade(shell), only };
     }
 
     /// From now on, a command's connections and changes are another call's.
     pub(crate) fn serve_command(
         &self,
-        further: Further,
+        request_access: RequestAccess,
         before_change: Option<BeforeChange>,
         shell: &Arc<Shell>,
     ) {
-        *self.caller.lock() = Caller { further, before_change, shell: Arc::downgrade(shell), only: None };
+        *self.caller.lock() =
+            Caller { request_access, before_change, shell: Arc::downgrade(shell), only: None };
     }
 
     /// What hears of a command's changes before they happen, if its call has asked to.
@@ -114,9 +123,9 @@ impl Gate {
     }
 
     async fn admit_change(self: Arc<Self>, access: Access) -> Result<(), String> {
-        let further = self.caller.lock().further.clone();
+        let request_access = self.caller.lock().request_access.clone();
         self.traffic.send_modify(|traffic| traffic.waiting += 1);
-        let answer = further(access.clone()).await;
+        let answer = request_access(access.clone()).await;
         self.traffic.send_modify(|traffic| {
             traffic.waiting -= 1;
             if let Err(reason) = &answer {
@@ -133,7 +142,7 @@ impl Gate {
         Egress::new(password, &context.client_env, move |host, port| Box::pin(gate.clone().admit(host, port)))
     }
 
-    pub(crate) async fn outlet(self: &Arc<Self>, context: &Context) -> Result<Outlet, Failure> {
+    pub(crate) async fn outlet(self: &Arc<Self>, context: &Context) -> Result<PolicyProxy, Failure> {
         let (gate, traffic) = (self.clone(), self.traffic.clone());
         let on_failure = move |words| traffic.send_modify(|traffic| traffic.failure = Some(words));
         let egress = self.egress(context).for_tool(
@@ -141,15 +150,15 @@ impl Gate {
             move || gate.caller.lock().shell.upgrade(),
             on_failure,
         );
-        Outlet::open(egress).await.map_err(|error| {
+        PolicyProxy::open(egress).await.map_err(|error| {
             Failure::new(ToolErrorCode::Io, format!("No connection could be made: {error}."))
         })
     }
 
     async fn admit(self: Arc<Self>, host: String, port: u16) -> Result<(), String> {
-        let (further, only, has_shell) = {
+        let (request_access, only, has_shell) = {
             let caller = self.caller.lock();
-            (caller.further.clone(), caller.only.clone(), caller.shell.strong_count() > 0)
+            (caller.request_access.clone(), caller.only.clone(), caller.shell.strong_count() > 0)
         };
         let key = (host.clone(), port);
         self.traffic.send_modify(|traffic| traffic.waiting += 1);
@@ -159,7 +168,7 @@ impl Gate {
                 Err("it is not in browser.hosts".to_owned())
             }
             _ if self.traffic.borrow().passed.as_ref().is_some_and(|it| it.contains(&key)) => Ok(()),
-            _ => further(Access::Network { host: host.clone(), port }).await,
+            _ => request_access(Access::Network { host: host.clone(), port }).await,
         };
         self.traffic.send_modify(|traffic| {
             traffic.waiting -= 1;

@@ -43,7 +43,7 @@ impl Tool for WebSearch {
                 MAX_ANSWER_MIB,
                 context.settings.timeouts.web,
                 false,
-                (handle.further, &handle.cancel),
+                (handle.request_access, &handle.cancel),
                 &context,
             )
             .await?;

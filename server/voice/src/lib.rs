@@ -26,7 +26,7 @@ pub struct Voice {
 }
 
 /// What one request goes by.
-pub struct Scene<'a> {
+pub struct VoiceContext<'a> {
     /// The settings.
     pub settings: &'a Settings,
     /// The client's variables.
@@ -69,8 +69,8 @@ impl Voice {
     }
 
     /// Fetches those that the settings need and the machine lacks.
-    pub async fn fetch(&self, scene: &Scene<'_>, http: &Http) -> Result<(), Problem> {
-        let voice = &scene.settings.voice;
+    pub async fn fetch(&self, voice_context: &VoiceContext<'_>, http: &Http) -> Result<(), Problem> {
+        let voice = &voice_context.settings.voice;
         let whisper = self.whisper(voice).into_iter().filter(|_| voice.transcriber.is_none());
         let models: Vec<_> =
             whisper.chain(self.piper(voice).into_iter().filter(|_| voice.speaker.is_none())).collect();
@@ -81,7 +81,14 @@ impl Voice {
                 note(Some(Download::new(file.rsplit('/').next().unwrap_or_default(), done, total)))
             };
             let fetched = http
-                .fetch_from_hub(repository, &file, &path, &scene.settings.requests, scene.env, progress)
+                .fetch_from_hub(
+                    repository,
+                    &file,
+                    &path,
+                    &voice_context.settings.requests,
+                    voice_context.env,
+                    progress,
+                )
                 .await;
             note(None);
             fetched?;
@@ -95,27 +102,31 @@ impl Voice {
     }
 
     /// whisper.cpp and its model, if both are there.
-    pub fn listener(&self, scene: &Scene<'_>) -> Result<[PathBuf; 2], Problem> {
-        ready(WHISPER, &self.whisper(&scene.settings.voice), scene)
+    pub fn listener(&self, voice_context: &VoiceContext<'_>) -> Result<[PathBuf; 2], Problem> {
+        ready(WHISPER, &self.whisper(&voice_context.settings.voice), voice_context)
     }
 
     /// Piper and its voice, if both are there.
-    pub fn speaker(&self, scene: &Scene<'_>) -> Result<[PathBuf; 2], Problem> {
-        ready(PIPER, &self.piper(&scene.settings.voice), scene)
+    pub fn speaker(&self, voice_context: &VoiceContext<'_>) -> Result<[PathBuf; 2], Problem> {
+        ready(PIPER, &self.piper(&voice_context.settings.voice), voice_context)
     }
 
     /// The words in a WAV, MP3, FLAC or Ogg file.
-    pub async fn transcribe(&self, scene: &Scene<'_>, audio: &[u8]) -> Result<String, Problem> {
+    pub async fn transcribe(
+        &self,
+        voice_context: &VoiceContext<'_>,
+        audio: &[u8],
+    ) -> Result<String, Problem> {
         let ([program, model], file) =
-            (self.listener(scene)?, tempfile::NamedTempFile::new().map_err(scratch)?);
+            (self.listener(voice_context)?, tempfile::NamedTempFile::new().map_err(scratch)?);
         tokio::fs::write(&file, audio).await.map_err(scratch)?;
-        let language = scene.settings.voice.language.as_deref().unwrap_or("auto");
+        let language = voice_context.settings.voice.language.as_deref().unwrap_or("auto");
         let options = ["--no-prints", "--no-timestamps", "--language", language, "--model"].map(OsStr::new);
         let output = run(
             &program,
             &[&options[..], &[model.as_ref(), "--file".as_ref(), file.path().as_ref()]].concat(),
             "",
-            scene,
+            voice_context,
         )
         .await?;
         // It writes silence and noise as `[BLANK_AUDIO]` and the like.
@@ -125,11 +136,11 @@ impl Voice {
     }
 
     /// A WAV file.
-    pub async fn speak(&self, scene: &Scene<'_>, words: &str) -> Result<Vec<u8>, Problem> {
+    pub async fn speak(&self, voice_context: &VoiceContext<'_>, words: &str) -> Result<Vec<u8>, Problem> {
         let ([program, model], file) =
-            (self.speaker(scene)?, tempfile::NamedTempFile::new().map_err(scratch)?);
+            (self.speaker(voice_context)?, tempfile::NamedTempFile::new().map_err(scratch)?);
         let arguments = ["--model".as_ref(), model.as_ref(), "--output_file".as_ref(), file.path().as_ref()];
-        run(&program, &arguments, &words.replace('\n', " "), scene).await?;
+        run(&program, &arguments, &words.replace('\n', " "), voice_context).await?;
         tokio::fs::read(&file).await.map_err(scratch)
     }
 }
@@ -138,9 +149,13 @@ fn scratch(error: std::io::Error) -> Problem {
     ProblemKind::Storage.because(format!("can't use a temporary file for the audio: {error}"))
 }
 
-fn ready((name, advice): (&str, &str), models: &[Model], scene: &Scene<'_>) -> Result<[PathBuf; 2], Problem> {
+fn ready(
+    (name, advice): (&str, &str),
+    models: &[Model],
+    voice_context: &VoiceContext<'_>,
+) -> Result<[PathBuf; 2], Problem> {
     let missing = || ProblemKind::Settings.because(format!("`{name}` is not on the PATH")).advise(advice);
-    let program = coderd_exec::programs::find(&[name], scene.env.get("PATH")).ok_or_else(missing)?;
+    let program = coderd_exec::programs::find(&[name], voice_context.env.get("PATH")).ok_or_else(missing)?;
     match models.iter().find(|it| !(it.path.is_absolute() && it.path.is_file())) {
         Some(Model { path, source }) => Err(ProblemKind::Settings
             .because(format!("`{name}` has no model at {}", path.display()))
@@ -158,10 +173,10 @@ async fn run(
     program: &Path,
     arguments: &[&OsStr],
     input: &str,
-    scene: &Scene<'_>,
+    voice_context: &VoiceContext<'_>,
 ) -> Result<String, Problem> {
     let mut command = tokio::process::Command::new(program);
-    let env = scene.env.iter().filter(|(name, value)| !coderd_config::is_secret(name, value));
+    let env = voice_context.env.iter().filter(|(name, value)| !coderd_config::is_secret(name, value));
     command.args(arguments).env_clear().envs(env).kill_on_drop(true);
     let work = async {
         let mut child =

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 pub use actions::Act;
-use coderd_exec::{Outlet, keeper, os};
+use coderd_exec::{PolicyProxy, keeper, os};
 use serde_json::{Value, json};
 
 use self::devtools::DevTools;
@@ -55,12 +55,12 @@ pub struct Browser {
     tabs: Vec<(String, String)>,
     /// The elements of the latest snapshot, and the page that they are on.
     refs: (HashSet<u64>, u64),
-    _outlet: Outlet,
+    _outlet: PolicyProxy,
 }
 
 impl Browser {
     /// Starts it, with one empty tab.
-    pub async fn start(launch: Launch, outlet: Outlet) -> Result<Self, String> {
+    pub async fn start(launch: Launch, outlet: PolicyProxy) -> Result<Self, String> {
         let Launch { program, keeper, tag, folder, mut env, is_visible } = launch;
         let bash = coderd_exec::find_bash(None)
             .filter(|_| cfg!(unix))

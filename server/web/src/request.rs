@@ -4,7 +4,7 @@ use std::error::Error;
 
 use coderd_config::Requests;
 use coderd_convert::Converter;
-use coderd_exec::Outlet;
+use coderd_exec::PolicyProxy;
 use coderd_protocol::{Env, text};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::{Method, StatusCode, Url};
@@ -50,9 +50,9 @@ pub struct Response {
 }
 
 /// Sends requests.
-pub struct Courier<'a> {
+pub struct Fetcher<'a> {
     /// What they go through.
-    pub outlet: &'a Outlet,
+    pub outlet: &'a PolicyProxy,
     /// For the certificate authorities.
     pub settings: &'a Requests,
     /// The client's, for the same.
@@ -66,11 +66,11 @@ impl Request {
     }
 }
 
-impl Courier<'_> {
+impl Fetcher<'_> {
     /// Reads at most `limit` bytes. A body is never sent on to another origin: that redirect is the response.
     pub async fn send(&self, mut request: Request, limit: usize) -> Result<Response, String> {
         let proxy =
-            format!("http://{}:{}@127.0.0.1:{}", Outlet::USER, self.outlet.password, self.outlet.port);
+            format!("http://{}:{}@127.0.0.1:{}", PolicyProxy::USER, self.outlet.password, self.outlet.port);
         for _ in 0..=MAX_REDIRECTS {
             let Request { method, url, headers, body } = &request;
             let failed = |error: reqwest::Error| {

@@ -7,11 +7,11 @@ use coderd_protocol::event::{Attribution, Check};
 use coderd_protocol::{SessionId, TurnId};
 
 use super::session;
+use crate::format;
 use crate::tui::app::{App, Screen};
 use crate::tui::dialog::Dialog;
 use crate::tui::menu::{Item, Picker};
 use crate::tui::text::{Block, Colour};
-use crate::words;
 
 /// A request that can be tried before it is made.
 pub(crate) trait Reversal: Request<Response = UndoReport> + Clone + 'static {
@@ -38,11 +38,11 @@ impl App {
             if !is_doubtful && report.outcome != UndoOutcome::Possible {
                 return app.tell_outcome(&report, "undo");
             }
-            let root = &app.talk.view.state.summary.workspace;
+            let root = &app.conversation.view.state.summary.workspace;
             let file = |file: &AffectedFile| {
                 let colour =
                     if file.attribution == Attribution::Ambiguous { Colour::Warning } else { Colour::Text };
-                Block::text(colour, words::affected(file, root))
+                Block::text(colour, format::affected(file, root))
             };
             let mut body: Vec<_> = report.files.iter().map(file).collect();
             body.extend(body.is_empty().then(|| Block::text(Colour::Text, "No file changes.")));
@@ -69,7 +69,7 @@ impl App {
     pub(crate) fn tell_outcome(&mut self, report: &UndoReport, verb: &str) {
         let conflicts = report.files.iter().filter(|file| file.action == FileAction::Conflict);
         let names: Vec<_> = conflicts
-            .map(|file| words::relative(&file.path, &self.talk.view.state.summary.workspace))
+            .map(|file| format::relative(&file.path, &self.conversation.view.state.summary.workspace))
             .collect();
         match report.outcome {
             UndoOutcome::Applied if verb == "revert" => self.say("Reverted. u brings it back."),
@@ -100,7 +100,7 @@ pub(super) fn diff(app: &mut App, _: &str) {
 
 pub(super) fn undo(app: &mut App, what: &str) {
     let Some(id) = session(app) else { return };
-    let state = &app.talk.view.state;
+    let state = &app.conversation.view.state;
     let request = |path: Option<String>| Undo::new(&id, Selection::new().path(path));
     let request = match what {
         "turn" => request(None),
@@ -112,7 +112,7 @@ pub(super) fn undo(app: &mut App, what: &str) {
             ];
             let files = state.changed.keys().map(|path| {
                 (
-                    Item::new(words::relative(path, &state.summary.workspace), "This file"),
+                    Item::new(format::relative(path, &state.summary.workspace), "This file"),
                     request(Some(path.clone())),
                 )
             });
@@ -135,7 +135,7 @@ pub(super) fn redo(app: &mut App, path: &str) {
 
 /// The absolute form of a path that follows a command.
 fn typed_path(app: &App, path: &str) -> String {
-    let cwd = Path::new(&app.talk.view.state.summary.cwd);
+    let cwd = Path::new(&app.conversation.view.state.summary.cwd);
     cwd.join(path.trim_start_matches('@')).to_string_lossy().into_owned()
 }
 
@@ -145,7 +145,7 @@ fn before(id: SessionId, turn: TurnId, what: Rewind) -> RewindSession {
 
 pub(super) fn rewind(app: &mut App, _: &str) {
     let Some(id) = session(app) else { return };
-    let turns = app.talk.turns().into_iter().map(|(turn, prompt)| (Item::new(prompt, ""), turn));
+    let turns = app.conversation.turns().into_iter().map(|(turn, prompt)| (Item::new(prompt, ""), turn));
     let picker = Picker::new("Rewind to before", turns, |app, turn| {
         let meanings = ["The files and the conversation", "The files alone", "The conversation alone"];
         let choices = Rewind::ALL
@@ -161,7 +161,7 @@ pub(super) fn rewind(app: &mut App, _: &str) {
 }
 
 pub(super) fn clear(app: &mut App, _: &str) {
-    match app.talk.id.clone().zip(app.talk.turns().pop()) {
+    match app.conversation.id.clone().zip(app.conversation.turns().pop()) {
         Some((id, (first, _))) => app.call(before(id, first, Rewind::Conversation), |_, _| {}),
         None => app.say("There is nothing to clear."),
     }
@@ -170,6 +170,6 @@ pub(super) fn clear(app: &mut App, _: &str) {
 pub(super) fn verify(app: &mut App, command: &str) {
     let checks: Vec<_> = Some(command).filter(|it| !it.is_empty()).map(Check::new).into_iter().collect();
     app.start_turn(format!("/verify {command}"), |app, id| {
-        Verify::new(id).checks(checks).env(app.here.env.clone())
+        Verify::new(id).checks(checks).env(app.invocation.env.clone())
     });
 }

@@ -5,24 +5,25 @@ use std::path::Path;
 use coderd_protocol::api::*;
 
 use super::session;
+use crate::format;
 use crate::tui::app::App;
 use crate::tui::dialog::Dialog;
 use crate::tui::menu::{Item, Picker};
 use crate::tui::text::{Block, Colour};
-use crate::words;
 
 const BAR_CELLS: u64 = 30;
 
 pub(super) fn context(app: &mut App, _: &str) {
     let Some(id) = session(app) else { return };
     app.call(GetContext::new(id), |app, ContextReport { parts, .. }| {
-        let (state, total) = (&app.talk.view.state, parts.iter().map(|part| part.tokens).sum::<u64>());
+        let (state, total) =
+            (&app.conversation.view.state, parts.iter().map(|part| part.tokens).sum::<u64>());
         if total == 0 {
             return app.say("The model has been sent nothing yet.");
         }
         let room = match state.summary.context_window.zip(state.summary.compact_at) {
             Some((window, at)) => {
-                format!(" of {}. It is compacted at {}.", words::tokens(window), words::tokens(at))
+                format!(" of {}. It is compacted at {}.", format::tokens(window), format::tokens(at))
             }
             None => ". The window is unknown, so it is compacted when the provider refuses it.".to_owned(),
         };
@@ -30,16 +31,16 @@ pub(super) fn context(app: &mut App, _: &str) {
             let cells = "█".repeat((part.tokens * BAR_CELLS).div_ceil(total) as usize);
             (
                 part.name.clone(),
-                format!("{cells} {} · {}%", words::tokens(part.tokens), part.tokens * 100 / total),
+                format!("{cells} {} · {}%", format::tokens(part.tokens), part.tokens * 100 / total),
             )
         };
         let pins: Vec<_> =
-            state.pins.iter().map(|pin| words::relative(pin, &state.summary.workspace)).collect();
+            state.pins.iter().map(|pin| format::relative(pin, &state.summary.workspace)).collect();
         let kept = [("Goal", state.goal.clone()), ("Pinned", pins.join(", "))]
             .into_iter()
             .filter(|(_, text)| !text.is_empty());
         let blocks = vec![
-            Block::text(Colour::Text, format!("About {} tokens{room}", words::tokens(total))),
+            Block::text(Colour::Text, format!("About {} tokens{room}", format::tokens(total))),
             Block::Gap,
             Block::Terms(parts.iter().filter(|part| part.tokens > 0).map(bar).collect()),
             Block::Gap,
@@ -52,7 +53,7 @@ pub(super) fn context(app: &mut App, _: &str) {
 pub(super) fn compact(app: &mut App, focus: &str) {
     let (draft, focus) = (format!("/compact {focus}"), focus.to_owned());
     if session(app).is_some() {
-        app.start_turn(draft, |app, id| CompactSession::new(id).focus(focus).env(app.here.env.clone()));
+        app.start_turn(draft, |app, id| CompactSession::new(id).focus(focus).env(app.invocation.env.clone()));
     }
 }
 
@@ -64,11 +65,11 @@ fn update(app: &mut App, done: String, change: impl FnOnce(UpdateSession) -> Upd
 }
 
 pub(super) fn pin(app: &mut App, path: &str) {
-    let (state, path) = (&app.talk.view.state, path.trim_start_matches('@').trim_matches('"'));
+    let (state, path) = (&app.conversation.view.state, path.trim_start_matches('@').trim_matches('"'));
     let (cwd, pins) = (state.summary.cwd.clone(), state.pins.clone());
     if path.is_empty() {
         return app.call(ListFiles::new(&cwd), move |app, list| {
-            let pinned: Vec<_> = pins.iter().map(|it| words::relative(it, &cwd).to_owned()).collect();
+            let pinned: Vec<_> = pins.iter().map(|it| format::relative(it, &cwd).to_owned()).collect();
             let others = list.files.into_iter().filter(|file| !pinned.contains(file)).map(|file| (file, ""));
             let choices = pinned.iter().map(|file| (file.clone(), "pinned · Enter unpins")).chain(others);
             let choices = choices.map(|(file, detail)| (Item::new(&file, detail), file));
@@ -92,7 +93,9 @@ pub(super) fn goal(app: &mut App, text: &str) {
                 Colour::Muted,
                 "The model keeps it through every compaction. `clear` removes it.",
             )];
-            app.open(Dialog::prompt("Goal", body, &app.talk.view.state.goal, |app, text| goal(app, &text)));
+            app.open(Dialog::prompt("Goal", body, &app.conversation.view.state.goal, |app, text| {
+                goal(app, &text)
+            }));
         }
         text if text == "clear" => {
             update(app, "The goal is cleared.".to_owned(), |update| update.goal(String::new()))
@@ -107,6 +110,7 @@ pub(super) fn remember(app: &mut App, text: &str) {
             vec![Block::text(Colour::Muted, "It goes at the end of AGENTS.md, which every session reads.")];
         return app.open(Dialog::prompt("Remember", body, "", |app, text| remember(app, &text)));
     }
-    let request = Remember::new(&app.talk.view.state.summary.cwd, text).session_id(app.talk.id.clone());
+    let request =
+        Remember::new(&app.conversation.view.state.summary.cwd, text).session_id(app.conversation.id.clone());
     app.call(request, |app, remembered| app.say(format!("Added to {}", remembered.path)));
 }

@@ -34,8 +34,8 @@ pub(super) fn help(app: &mut App, _: &str) {
 }
 
 pub(super) fn think(app: &mut App, _: &str) {
-    app.talk.transcript.shows_reasoning ^= true;
-    app.say(if app.talk.transcript.shows_reasoning {
+    app.conversation.transcript.shows_reasoning ^= true;
+    app.say(if app.conversation.transcript.shows_reasoning {
         "Reasoning is unfolded."
     } else {
         "Reasoning is folded."
@@ -43,8 +43,8 @@ pub(super) fn think(app: &mut App, _: &str) {
 }
 
 pub(super) fn verbose(app: &mut App, _: &str) {
-    app.talk.transcript.is_verbose ^= true;
-    app.say(if app.talk.transcript.is_verbose {
+    app.conversation.transcript.is_verbose ^= true;
+    app.say(if app.conversation.transcript.is_verbose {
         "Tool cards are unfolded."
     } else {
         "Tool cards are folded."
@@ -92,7 +92,7 @@ pub(super) fn tools(app: &mut App, _: &str) {
 }
 
 pub(super) fn tasks(app: &mut App, _: &str) {
-    let (state, jobs) = (&app.talk.view.state, app.talk.jobs.clone());
+    let (state, jobs) = (&app.conversation.view.state, app.conversation.jobs.clone());
     let mut body: Vec<_> = cards::checklist(&state.todos, usize::MAX / 2)
         .iter()
         .map(|row| Block::text(Colour::Text, row.text()))
@@ -107,7 +107,7 @@ pub(super) fn tasks(app: &mut App, _: &str) {
     app.open(Dialog::new("Tasks", body, options, move |app, answer| {
         if let Some(job) = answer.and_then(|it| jobs.get(it.picked[0]).cloned()) {
             app.call(KillJob::new(id, job.job_id), move |app, _| {
-                app.talk.jobs.retain(|it| *it != job);
+                app.conversation.jobs.retain(|it| *it != job);
                 app.say(format!("Killed job {}.", job.job_id));
             });
         }
@@ -115,7 +115,8 @@ pub(super) fn tasks(app: &mut App, _: &str) {
 }
 
 pub(super) fn copy(app: &mut App, _: &str) {
-    let (reply, mut blocks, mut is_code) = (app.talk.view.state.reply.clone(), Vec::<String>::new(), false);
+    let (reply, mut blocks, mut is_code) =
+        (app.conversation.view.state.reply.clone(), Vec::<String>::new(), false);
     for event in Parser::new(&reply) {
         match event {
             Event::Start(Tag::CodeBlock(_)) | Event::End(TagEnd::CodeBlock) => {

@@ -7,11 +7,11 @@ use crate::tui::app::App;
 use crate::tui::dialog::Dialog;
 use crate::tui::menu::{Item, Picker};
 use crate::tui::text::{Block, Colour};
-use crate::{browser, words};
+use crate::{browser, format};
 
 pub(super) fn warn(app: &mut App, warnings: &[Problem]) {
     app.notice.extend(
-        warnings.iter().take(3).map(|it| Block::text(Colour::Warning, words::sentence(&it.to_string()))),
+        warnings.iter().take(3).map(|it| Block::text(Colour::Warning, format::sentence(&it.to_string()))),
     );
 }
 
@@ -21,8 +21,8 @@ pub(super) fn servers(app: &mut App, name: &str) {
     }
     app.call(ListMcpServers::new(app.setting()), |app, list| {
         let choice = |it: McpServer| {
-            let tools = (it.state == McpState::Ready).then(|| words::count(it.tools.len() as u64, "tool"));
-            let facts = [Some(words::server_state(&it)), tools, Some(text::one_line(&it.target, 50))];
+            let tools = (it.state == McpState::Ready).then(|| format::count(it.tools.len() as u64, "tool"));
+            let facts = [Some(format::server_state(&it)), tools, Some(text::one_line(&it.target, 50))];
             (Item::new(&it.name, facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")), it.name)
         };
         let picker = Picker::new("MCP servers", list.servers.into_iter().map(choice), |app, name| {
@@ -65,8 +65,8 @@ fn server(app: &mut App, name: String, connects: bool) {
             .unzip();
         let facts = format!(
             "{} · {} · {}",
-            words::server_state(&it),
-            words::count(it.tools.len() as u64, "tool"),
+            format::server_state(&it),
+            format::count(it.tools.len() as u64, "tool"),
             it.origin
         );
         let colour = if matches!(it.state, McpState::Failed | McpState::NeedsLogin) {
@@ -75,7 +75,7 @@ fn server(app: &mut App, name: String, connects: bool) {
             Colour::Text
         };
         let mut body = vec![Block::Facts(colour.bold(), facts), Block::text(Colour::Muted, &it.target)];
-        body.extend(it.notes.iter().map(|note| Block::text(Colour::Warning, words::sentence(note))));
+        body.extend(it.notes.iter().map(|note| Block::text(Colour::Warning, format::sentence(note))));
         let dialog = Dialog::new(it.name.clone(), body, labels, move |app, answer| {
             if let Some(nth) = answer.and_then(|answer| answer.picked.first().copied()) {
                 choose(app, it, choices[nth]);
@@ -91,18 +91,18 @@ fn choose(app: &mut App, it: McpServer, choice: Choice) {
             let about = |tool: &McpTool| {
                 let facts = Block::Facts(
                     Colour::Accent.into(),
-                    format!("{} · {}", tool.own_name, words::tool_facts(tool)),
+                    format!("{} · {}", tool.own_name, format::tool_facts(tool)),
                 );
                 [facts, Block::text(Colour::Text, text::one_line(&tool.description, 300)), Block::Gap]
             };
             app.page(&format!("Tools of {}", it.name), it.tools.iter().flat_map(about).collect());
         }
         Choice::LogIn => app.call(LogInToMcpServer::new(app.setting(), it.name), |app, login| {
-            browser::open(&login.url, &app.here.own_env);
+            browser::open(&login.url, &app.invocation.own_env);
             app.copy(login.url.clone());
             app.say(format!(
                 "{}\nIt is copied too. The server connects by itself afterwards.",
-                words::login(&login)
+                format::login(&login)
             ));
         }),
         Choice::Do(action) => {
@@ -124,7 +124,7 @@ fn choose(app: &mut App, it: McpServer, choice: Choice) {
 pub(super) fn skills(app: &mut App, _: &str) {
     app.call(ListSkills::new(app.setting()), |app, list| {
         let choice = |it: SkillInfo| {
-            (Item::new(&it.name, format!("{} · {}", words::owner(it.origin), it.description)), it.name)
+            (Item::new(&it.name, format!("{} · {}", format::owner(it.origin), it.description)), it.name)
         };
         let picker = Picker::new("Skills", list.skills.into_iter().map(choice), |app, name| {
             app.composer.restore(&format!("/{name} "))
@@ -142,7 +142,7 @@ pub(super) fn hooks(app: &mut App, _: &str) {
             [Block::Facts(Colour::Accent.into(), facts), Block::Code("sh", it.command.clone()), Block::Gap]
         };
         let warnings =
-            list.warnings.iter().map(|it| Block::text(Colour::Warning, words::sentence(&it.to_string())));
+            list.warnings.iter().map(|it| Block::text(Colour::Warning, format::sentence(&it.to_string())));
         match list.hooks.iter().flat_map(about).chain(warnings).collect::<Vec<_>>() {
             blocks if blocks.is_empty() => app.say("There are no hooks."),
             blocks => app.page("Hooks", blocks),

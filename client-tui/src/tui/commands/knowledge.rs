@@ -3,12 +3,12 @@
 use coderd_protocol::api::{DeleteFact, ListFacts, Passage, SaveFact, SearchIndex};
 use coderd_protocol::event::Fact;
 
+use crate::format;
 use crate::tui::app::App;
 use crate::tui::composer::mention;
 use crate::tui::dialog::Dialog;
 use crate::tui::menu::{Item, Picker};
 use crate::tui::text::{Block, Colour};
-use crate::words;
 
 pub(super) fn search(app: &mut App, query: &str) {
     if query.is_empty() {
@@ -18,8 +18,8 @@ pub(super) fn search(app: &mut App, query: &str) {
     let query = query.to_owned();
     app.say("Searching…");
     app.call(SearchIndex::new(app.setting(), &query).limit(20), move |app, found| {
-        let cwd = app.talk.view.state.summary.cwd.clone();
-        let choice = |it: Passage| (Item::new(words::place(&it, &cwd), words::excerpt(&it, &query)), it);
+        let cwd = app.conversation.view.state.summary.cwd.clone();
+        let choice = |it: Passage| (Item::new(format::place(&it, &cwd), format::excerpt(&it, &query)), it);
         let picker = Picker::new("Search", found.passages.into_iter().map(choice), show);
         app.notice.clear();
         app.pick(picker, "Nothing matches.");
@@ -29,12 +29,12 @@ pub(super) fn search(app: &mut App, query: &str) {
 
 fn show(app: &mut App, passage: Passage) {
     let (cwd, options) =
-        (app.talk.view.state.summary.cwd.clone(), ["Mention this file", "Close"].map(str::to_owned));
+        (app.conversation.view.state.summary.cwd.clone(), ["Mention this file", "Close"].map(str::to_owned));
     let body = vec![Block::text(Colour::Text, &passage.text)];
     app.open(
-        Dialog::new(words::place(&passage, &cwd), body, options.into(), move |app, answer| {
+        Dialog::new(format::place(&passage, &cwd), body, options.into(), move |app, answer| {
             if answer.is_some_and(|it| it.picked[0] == 0) {
-                app.composer.restore(&mention(words::relative(&passage.path, &cwd)));
+                app.composer.restore(&mention(format::relative(&passage.path, &cwd)));
             }
         })
         .starting_at_the_top(),
@@ -44,7 +44,7 @@ fn show(app: &mut App, passage: Passage) {
 pub(super) fn memory(app: &mut App, query: &str) {
     let query = Some(query.to_owned()).filter(|it| !it.is_empty());
     app.call(ListFacts::new(app.setting()).query(query), |app, list| {
-        let choices = list.facts.into_iter().map(|it| (Item::new(&it.text, words::scope(&it)), it));
+        let choices = list.facts.into_iter().map(|it| (Item::new(&it.text, format::scope(&it)), it));
         app.pick(
             Picker::new("Memory", choices, decide),
             "No facts. Ask the model to remember one, or use `coder memory add`.",
@@ -55,7 +55,7 @@ pub(super) fn memory(app: &mut App, query: &str) {
 fn decide(app: &mut App, fact: Fact) {
     let options = [if fact.is_proposed { "Accept" } else { "Keep" }, "Edit", "Delete"].map(str::to_owned);
     let (title, body) =
-        (format!("For the {}", words::scope(&fact)), vec![Block::text(Colour::Text, &fact.text)]);
+        (format!("For the {}", format::scope(&fact)), vec![Block::text(Colour::Text, &fact.text)]);
     let (save, again) =
         (SaveFact::new(app.setting()).fact_id(fact.fact_id.clone()), |app: &mut App, _| memory(app, ""));
     app.open(

@@ -4,18 +4,21 @@ use coderd_protocol::api::{ListModels, ModelList};
 use coderd_protocol::event::{Effort, ModelChoice};
 
 use crate::exit::usage;
+use crate::format;
 use crate::headless::models::readiness;
 use crate::tui::app::App;
 use crate::tui::menu::{Item, Picker};
 use crate::tui::setup;
-use crate::words;
 
 impl App {
     fn model_query(&self, asked: Option<ModelChoice>) -> ListModels {
         // By folder, since this client's keys may be newer than the session's.
-        let setting =
-            self.here.within(self.talk.view.state.summary.cwd.as_ref()).setting().unwrap_or_default();
-        ListModels::new(setting).model(asked).instead_of(self.talk.next_model().cloned())
+        let setting = self
+            .invocation
+            .within(self.conversation.view.state.summary.cwd.as_ref())
+            .setting()
+            .unwrap_or_default();
+        ListModels::new(setting).model(asked).instead_of(self.conversation.next_model().cloned())
     }
 
     /// What would be used, were `asked` chosen now. With `asks`, providers are asked too.
@@ -32,8 +35,8 @@ impl App {
     pub(in crate::tui) fn check_model(&mut self) {
         let query = self.model_query(None);
         self.attempt(
-            async |here| here.client.call(query).await,
-            |app, list| app.talk.usual_model = list.ok().and_then(|list| list.chosen),
+            async |invocation| invocation.client.call(query).await,
+            |app, list| app.conversation.usual_model = list.ok().and_then(|list| list.chosen),
         );
     }
 }
@@ -41,8 +44,8 @@ impl App {
 fn switch(app: &mut App, asked: ModelChoice) {
     app.list_models(Some(asked.clone()), false, |app, list| match (&list.chosen, &list.provider) {
         (Some(chosen), _) => {
-            app.say(format!("From the next message on: {}", words::choice(chosen)));
-            app.talk.model = Some(chosen.clone());
+            app.say(format!("From the next message on: {}", format::choice(chosen)));
+            app.conversation.model = Some(chosen.clone());
             setup::offer_key(app, &list, |_| {});
         }
         (None, Some(_)) if asked.name.is_none() && asked.provider.is_some() => choose(app, Some(asked)),
@@ -97,7 +100,7 @@ pub(super) fn effort(app: &mut App, level: &str) {
         Ok(level) => switch(app, ModelChoice::new().effort(level)),
         Err(why) if !level.is_empty() => app.complain(&usage(why)),
         Err(_) => {
-            let current = app.talk.next_model().and_then(|it| it.effort).unwrap_or(Effort::Medium);
+            let current = app.conversation.next_model().and_then(|it| it.effort).unwrap_or(Effort::Medium);
             let choices = Effort::ALL.iter().map(|it| (Item::new(it.as_str(), ""), it.as_str()));
             app.pick(Picker::new("Effort", choices, effort).starting_on(current.as_str()), "");
         }

@@ -4,23 +4,24 @@ use coderd_protocol::api::*;
 use coderd_protocol::event::{Mode, PermissionSet};
 
 use crate::exit::usage;
+use crate::format;
 use crate::tui::app::App;
 use crate::tui::dialog::Dialog;
 use crate::tui::menu::{Item, Picker};
 use crate::tui::text::{Block, Colour};
-use crate::words;
 
 pub(super) fn mode(app: &mut App, name: &str) {
     match name.parse() {
         Ok(mode) => {
             app.set_mode(mode);
-            app.say(format!("The mode is {mode}: {}.", words::mode(mode)));
+            app.say(format!("The mode is {mode}: {}.", format::mode(mode)));
         }
         Err(why) if !name.is_empty() => app.complain(&usage(why)),
         Err(_) => {
-            let choices = Mode::ALL.iter().map(|it| (Item::new(it.as_str(), words::mode(*it)), it.as_str()));
+            let choices = Mode::ALL.iter().map(|it| (Item::new(it.as_str(), format::mode(*it)), it.as_str()));
             app.pick(
-                Picker::new("Mode", choices, mode).starting_on(app.talk.view.state.summary.mode.as_str()),
+                Picker::new("Mode", choices, mode)
+                    .starting_on(app.conversation.view.state.summary.mode.as_str()),
                 "",
             );
         }
@@ -59,14 +60,14 @@ pub(super) fn permissions(app: &mut App, _: &str) {
 fn choose(app: &mut App, choice: Choice) {
     match choice {
         Choice::Set(set) => {
-            app.talk.view.state.summary.permissions = Some(set);
+            app.conversation.view.state.summary.permissions = Some(set);
             app.update_session(move |update| update.permissions(set));
             app.check_sandbox();
             app.say(format!("The permission set is {set}."));
         }
         Choice::Rule(rule) if matches!(rule.origin, RuleOrigin::Always | RuleOrigin::Session) => {
-            let revoke = RevokePermission::new(&app.talk.view.state.summary.cwd, &rule.subject)
-                .session_id(app.talk.id.clone());
+            let revoke = RevokePermission::new(&app.conversation.view.state.summary.cwd, &rule.subject)
+                .session_id(app.conversation.id.clone());
             app.call(revoke, move |app, _| app.say(format!("Revoked {}.", rule.subject)));
         }
         Choice::Rule(_) => app.say("A rule is changed in the settings file that it comes from."),
@@ -74,14 +75,14 @@ fn choose(app: &mut App, choice: Choice) {
 }
 
 pub(super) fn trust(app: &mut App, _: &str) {
-    app.call(GetTrust::new(&app.talk.view.state.summary.cwd), |app, trust| {
+    app.call(GetTrust::new(&app.conversation.view.state.summary.cwd), |app, trust| {
         if trust.files.is_empty() {
             return app.say("This project has no settings, hooks, MCP servers, skills or agents to trust.");
         }
         let is_trusted = trust.files.iter().all(|file| file.trusted);
         let describe = |file: &ProjectFile| {
             let lines =
-                words::effects(file).into_iter().map(|line| Block::text(Colour::Text, format!("  {line}")));
+                format::effects(file).into_iter().map(|line| Block::text(Colour::Text, format!("  {line}")));
             [Block::text(Colour::Text.bold(), &file.path)].into_iter().chain(lines)
         };
         let (title, yes) = match is_trusted {
@@ -102,7 +103,7 @@ pub(super) fn trust(app: &mut App, _: &str) {
 
 pub(super) fn status(app: &mut App, _: &str) {
     app.call(GetSandbox::new(app.setting()), |app, report| {
-        let session = &app.talk.view.state.summary;
+        let session = &app.conversation.view.state.summary;
         let model = session.model.as_ref().map(|it| {
             [&it.name, &it.provider, &it.base_url]
                 .into_iter()
@@ -112,10 +113,10 @@ pub(super) fn status(app: &mut App, _: &str) {
                 .join(" · ")
         });
         let facts = [
-            ("Session", app.talk.id.as_ref().map(ToString::to_string)),
+            ("Session", app.conversation.id.as_ref().map(ToString::to_string)),
             ("Workspace", Some(report.workspace.clone())),
             ("Model", model),
-            ("Mode", Some(format!("{}: {}", report.mode, words::mode(report.mode)))),
+            ("Mode", Some(format!("{}: {}", report.mode, format::mode(report.mode)))),
             ("Permissions", Some(report.permissions.to_string())),
             ("Sandbox", Some(report.sandbox.to_string())),
         ];
@@ -126,7 +127,7 @@ pub(super) fn status(app: &mut App, _: &str) {
             Block::Gap,
         ];
         for dimension in &report.dimensions {
-            let heading = format!("{}: {}", words::dimension(&dimension.name), dimension.level);
+            let heading = format!("{}: {}", format::dimension(&dimension.name), dimension.level);
             blocks.extend([
                 Block::text(crate::tui::status::level_colour(dimension.level).bold(), heading),
                 Block::text(Colour::Text, &dimension.detail),

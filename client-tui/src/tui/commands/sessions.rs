@@ -8,11 +8,11 @@ use coderd_protocol::api::{ForkSession, GetSession, ListSessions};
 use super::session;
 use crate::exit::usage;
 use crate::export::{self, Format};
+use crate::format;
 use crate::tui::app::App;
 use crate::tui::dashboard;
 use crate::tui::dialog::Dialog;
 use crate::tui::menu::{Item, Picker};
-use crate::words;
 
 pub(super) fn dashboard(app: &mut App, _: &str) {
     if app.is_plain { choose(app, None) } else { app.show_dashboard() }
@@ -29,17 +29,18 @@ fn choose(app: &mut App, workspace: Option<String>) {
     app.call(
         ListSessions::new().top_level(true).workspace(workspace).limit(if app.is_plain { 30 } else { 1000 }),
         |app, list| {
-            let choices =
-                list.sessions.into_iter().filter(|it| Some(&it.session_id) != app.talk.id.as_ref()).map(
-                    |it| {
-                        let detail = format!(
-                            "{:<17} {:>4}",
-                            dashboard::state(&it).1,
-                            words::age(app.now.saturating_sub(it.updated_at))
-                        );
-                        (Item::new(words::title(&it), detail), Some(it.session_id))
-                    },
-                );
+            let choices = list
+                .sessions
+                .into_iter()
+                .filter(|it| Some(&it.session_id) != app.conversation.id.as_ref())
+                .map(|it| {
+                    let detail = format!(
+                        "{:<17} {:>4}",
+                        dashboard::state(&it).1,
+                        format::age(app.now.saturating_sub(it.updated_at))
+                    );
+                    (Item::new(format::title(&it), detail), Some(it.session_id))
+                });
             app.pick(Picker::new("Resume", choices, App::switch), "There is no other session here yet.");
         },
     );
@@ -47,7 +48,7 @@ fn choose(app: &mut App, workspace: Option<String>) {
 
 pub(super) fn fork(app: &mut App, _: &str) {
     let Some(id) = session(app) else { return };
-    let choices = app.talk.turns().into_iter().map(|(turn, prompt)| (Item::new(prompt, ""), turn));
+    let choices = app.conversation.turns().into_iter().map(|(turn, prompt)| (Item::new(prompt, ""), turn));
     let picker = Picker::new("Fork after", choices, |app, turn| {
         app.call(ForkSession::new(id).turn_id(turn), |app, fork| {
             app.switch(Some(fork.session_id));
@@ -64,7 +65,7 @@ pub(super) fn rename(app: &mut App, title: &str) {
         _ => app.open(Dialog::prompt(
             "Rename",
             Vec::new(),
-            &app.talk.view.state.summary.title,
+            &app.conversation.view.state.summary.title,
             |app, title| rename(app, &title),
         )),
     }
@@ -89,8 +90,8 @@ pub(super) fn export(app: &mut App, target: &str) {
         return app.complain(&usage("the name must end in .md, .html or .json"));
     };
     let path = std::path::Path::new(&app.cwd).join(name);
-    let write = async move |here: &crate::invocation::Invocation| {
-        let text = export::render(here, &id, format).await?;
+    let write = async move |invocation: &crate::invocation::Invocation| {
+        let text = export::render(invocation, &id, format).await?;
         let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
         written.map_err(|error| {
             usage(format!("can't create {}: {error}", path.display()))

@@ -4,6 +4,7 @@ use coderd_protocol::api::*;
 use coderd_protocol::text;
 
 use crate::exit::usage;
+use crate::format;
 use crate::headless::choices::{Budget, parse_dollars, parse_seconds};
 use crate::headless::{config, cost};
 use crate::invocation::Invocation;
@@ -11,12 +12,11 @@ use crate::tui::app::App;
 use crate::tui::dialog::Dialog;
 use crate::tui::menu::{Item, Picker};
 use crate::tui::text::{Block, Colour};
-use crate::words;
 
 const RECENT: usize = 7;
 
 fn line(name: &str, it: &Spending) -> (String, String) {
-    let [input, read, written, output] = words::usage(it.usage);
+    let [input, read, written, output] = format::usage(it.usage);
     let cache = if it.usage.cache_read_tokens + it.usage.cache_write_tokens > 0 {
         format!(" (cache: {read} read, {written} written)")
     } else {
@@ -26,26 +26,26 @@ fn line(name: &str, it: &Spending) -> (String, String) {
         name.to_owned(),
         format!(
             "{} · {} · {input} in{cache}, {output} out",
-            words::spent(it),
-            words::count(it.requests, "request")
+            format::spent(it),
+            format::count(it.requests, "request")
         ),
     )
 }
 
 pub(super) fn cost(app: &mut App, _: &str) {
-    let id = app.talk.id.clone();
-    let ask = async move |here: &Invocation| {
+    let id = app.conversation.id.clone();
+    let ask = async move |invocation: &Invocation| {
         let turns = match id {
-            Some(id) => here.client.call(GetCost::new().by(Grouping::Turn).session_id(id)).await?.rows,
+            Some(id) => invocation.client.call(GetCost::new().by(Grouping::Turn).session_id(id)).await?.rows,
             None => Vec::new(),
         };
-        Ok((turns, here.client.call(GetCost::new()).await?.rows))
+        Ok((turns, invocation.client.call(GetCost::new()).await?.rows))
     };
     app.attempt(ask, |app, result| match result {
         Err(problem) => app.complain(&problem),
         Ok((_, days)) if days.is_empty() => app.say("Nothing has been spent."),
         Ok((turns, days)) => {
-            let prompts = app.talk.turns();
+            let prompts = app.conversation.turns();
             let name = |it: &Spending| {
                 prompts
                     .iter()
@@ -87,9 +87,9 @@ pub(super) fn budget(app: &mut App, text: &str) {
     const HOW: &str = "Give any of dollars, steps and time, as in `$2 50 10m`, or `off`.";
     let describe = |Budget { max_steps, max_cost, max_time }| {
         let limits = [
-            max_cost.map(words::money),
-            max_steps.map(|it| words::count(it, "step")),
-            max_time.map(|it| words::span(u64::from(it) * 1000)),
+            max_cost.map(format::money),
+            max_steps.map(|it| format::count(it, "step")),
+            max_time.map(|it| format::span(u64::from(it) * 1000)),
         ];
         match limits.into_iter().flatten().collect::<Vec<_>>().join(" or ") {
             limits if limits.is_empty() => "Turns have only the limits in the settings.".to_owned(),

@@ -4,10 +4,10 @@ use coderd_protocol::api::{AgentInfo, Land, ListAgents, ListSessions};
 use coderd_protocol::event::Check;
 use coderd_protocol::{SessionId, SessionSummary, text};
 
+use crate::format;
 use crate::tui::app::{App, Overlay};
 use crate::tui::dashboard;
 use crate::tui::menu::{Item, Picker};
-use crate::words;
 
 const NONE: &str = "none";
 const TITLE: &str = "Agents";
@@ -26,12 +26,13 @@ pub(super) fn persona(app: &mut App, name: &str) {
                 "From the next message on, this session acts as {}.",
                 if name.is_empty() { "no agent" } else { &name }
             ));
-            app.talk.agent = Some(name);
+            app.conversation.agent = Some(name);
         };
         match choices.iter().find(|(item, _)| item.label == name) {
             Some((_, name)) => choose(app, name.clone()),
             None if name.is_empty() => {
-                let current = app.talk.agent.clone().or(app.talk.view.state.summary.agent.clone());
+                let current =
+                    app.conversation.agent.clone().or(app.conversation.view.state.summary.agent.clone());
                 app.pick(
                     Picker::new("Persona", choices, choose).starting_on(current.as_deref().unwrap_or(NONE)),
                     "",
@@ -45,7 +46,7 @@ pub(super) fn persona(app: &mut App, name: &str) {
 pub(super) fn land(app: &mut App, check: &str) {
     let checks = Vec::from_iter((!check.is_empty()).then(|| Check::new(check)));
     if let Some(id) = super::session(app) {
-        app.call(Land::new(id).checks(checks).env(app.here.env.clone()), |_, _| {});
+        app.call(Land::new(id).checks(checks).env(app.invocation.env.clone()), |_, _| {});
     }
 }
 
@@ -63,21 +64,22 @@ pub(super) fn agents(app: &mut App, _: &str) {
 }
 
 fn picker(app: &App) -> Picker {
-    let family = app.talk.id.clone().map(|id| app.board.tree(&app.board.root_of(id))).unwrap_or_default();
+    let family =
+        app.conversation.id.clone().map(|id| app.board.tree(&app.board.root_of(id))).unwrap_or_default();
     let choice = |it: &SessionSummary| -> (Item, Option<SessionId>) {
         let indent = it
             .parent
             .as_ref()
             .map(|parent| format!("{}└ ", "  ".repeat(parent.depth.saturating_sub(1) as usize)));
         let name = it.agent.as_ref().map(|agent| format!("{agent}: ")).unwrap_or_default();
-        let tokens = words::tokens(it.usage.input_tokens.saturating_add(it.usage.output_tokens));
-        let context = it.context_window.map_or(words::tokens(it.context_tokens), |window| {
+        let tokens = format::tokens(it.usage.input_tokens.saturating_add(it.usage.output_tokens));
+        let context = it.context_window.map_or(format::tokens(it.context_tokens), |window| {
             format!("{}%", it.context_tokens.saturating_mul(100) / window.max(1))
         });
         let facts = format!(
             "{} · {tokens} tokens · {} · context {context}",
             dashboard::state(it).1,
-            it.cost_usd.map_or("$?".to_owned(), words::money)
+            it.cost_usd.map_or("$?".to_owned(), format::money)
         );
         let label = format!("{}{name}{}", indent.unwrap_or_default(), text::one_line(&it.title, 60));
         (Item::new(label, facts), Some(it.session_id.clone()))

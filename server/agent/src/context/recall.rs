@@ -9,7 +9,7 @@ use coderd_protocol::event::{Role, ToolErrorCode};
 use coderd_protocol::{EventData, Problem, text};
 use coderd_tools::{Action, Failure, Outcome, Recall};
 
-use super::Extent;
+use super::ContextRange;
 use super::outline::{pointer, result_room};
 use crate::session::Session;
 
@@ -33,7 +33,7 @@ fn entry(data: &EventData) -> Option<(&'static str, Cow<'_, str>)> {
 }
 
 /// The `history` tool's call, as an action.
-pub(crate) fn action(session: Arc<Session>, extent: Extent, recall: Recall) -> Action {
+pub(crate) fn action(session: Arc<Session>, context_range: ContextRange, recall: Recall) -> Action {
     let title = match &recall {
         Recall::Search(query) => query.clone(),
         Recall::Read(seq, _) => format!("entry {seq}"),
@@ -42,21 +42,21 @@ pub(crate) fn action(session: Arc<Session>, extent: Extent, recall: Recall) -> A
     };
     Action::new(title, Vec::new(), |_| async move {
         let failed = |problem: Problem| Failure::new(ToolErrorCode::Io, problem.message);
-        let (session, extent, recall, source) = match recall {
+        let (session, context_range, recall, source) = match recall {
             Recall::Task(id, recall) => {
                 let child = session.child(&id).await?.0;
-                let ledger = child.fold().await.map_err(failed)?;
-                (child, ledger.extent, *recall, ledger.turn.source())
+                let fold = child.read_fold().await.map_err(failed)?;
+                (child, fold.context_range, *recall, fold.turn.source())
             }
-            own => (session, extent, own, None),
+            own => (session, context_range, own, None),
         };
         let found = match recall {
             Recall::Outline | Recall::Task(..) => {
-                let outline = digest(&session, &extent, 1..u64::MAX, MAX_PAGE_BYTES).await;
+                let outline = digest(&session, &context_range, 1..u64::MAX, MAX_PAGE_BYTES).await;
                 outline.map(|text| Some(Outcome { source, ..Outcome::text(text) }))
             }
-            Recall::Search(query) => search(&session, &extent, &query).await.map(Some),
-            Recall::Read(seq, offset) => read(&session, &extent, seq, offset).await,
+            Recall::Search(query) => search(&session, &context_range, &query).await.map(Some),
+            Recall::Read(seq, offset) => read(&session, &context_range, seq, offset).await,
         };
         found.map_err(failed)?.ok_or_else(|| {
             Failure::new(
@@ -77,16 +77,16 @@ fn tainted(mut outcome: Outcome, data: &EventData) -> Outcome {
 
 async fn read(
     session: &Session,
-    extent: &Extent,
+    context_range: &ContextRange,
     seq: u64,
     offset: usize,
 ) -> Result<Option<Outcome>, Problem> {
-    let event = session.event(seq).await?.filter(|_| extent.holds(seq));
+    let event = session.event(seq).await?.filter(|_| context_range.holds(seq));
     let Some(((_, whole), event)) = event.as_ref().and_then(|event| Some((entry(&event.data)?, event)))
     else {
         return Ok(None);
     };
-    let room = extent.started.as_ref().map_or(MAX_PAGE_BYTES, |started| {
+    let room = context_range.started.as_ref().map_or(MAX_PAGE_BYTES, |started| {
         result_room(started).saturating_sub(200).clamp(200, MAX_PAGE_BYTES)
     });
     let rest = whole.split_at(whole.floor_char_boundary(offset)).1;
@@ -100,10 +100,10 @@ async fn read(
 }
 
 /// The first matches and the latest, since the start of a matter is as often wanted as its end.
-async fn search(session: &Session, extent: &Extent, query: &str) -> Result<Outcome, Problem> {
+async fn search(session: &Session, context_range: &ContextRange, query: &str) -> Result<Outcome, Problem> {
     let words: Vec<_> = query.split_whitespace().map(str::to_lowercase).collect();
     let (mut cursor, mut matches, mut total, mut outcome) = (0, VecDeque::new(), 0, Outcome::default());
-    while let Some(events) = extent.page(session, &mut cursor).await? {
+    while let Some(events) = context_range.page(session, &mut cursor).await? {
         for (event, (who, whole)) in events.iter().filter_map(|event| Some((event, entry(&event.data)?))) {
             let lower = whole.to_lowercase();
             let Some(places) = words.iter().map(|word| lower.find(word)).collect::<Option<Vec<_>>>() else {
@@ -133,13 +133,13 @@ async fn search(session: &Session, extent: &Extent, query: &str) -> Result<Outco
 /// A stretch of the conversation in at most `room` bytes. Long entries are shortened first, results before messages.
 pub(crate) async fn digest(
     session: &Session,
-    extent: &Extent,
+    context_range: &ContextRange,
     stretch: Range<u64>,
     room: usize,
 ) -> Result<String, Problem> {
     let (mut cursor, mut entries) = (stretch.start.saturating_sub(1), Vec::new());
     while cursor + 1 < stretch.end
-        && let Some(events) = extent.page(session, &mut cursor).await?
+        && let Some(events) = context_range.page(session, &mut cursor).await?
     {
         let within =
             events.iter().filter(|event| stretch.contains(&event.seq)).filter_map(|event| entry(&event.data));

@@ -6,14 +6,14 @@ use std::time::Duration;
 use coderd_protocol::event::{Attribution, EndReason, TaskFollowed, TaskStarted, WorkspaceChanged};
 use coderd_protocol::{EventData, Problem, SessionId, SessionStatus};
 
-use crate::ledger::Ledger;
+use crate::fold::SessionFold;
 use crate::session::Session;
 use crate::writer::Batch;
 
 /// How long a parent's end waits for a subagent that has been interrupted.
 const RECALL_WAIT: Duration = Duration::from_secs(20);
 
-impl Ledger {
+impl SessionFold {
     /// The tasks whose calls are open.
     pub(crate) fn open_tasks(&self) -> Vec<TaskStarted> {
         self.turn.calls.iter().filter_map(|open| Some(open.task.as_ref()?.0.clone())).collect()
@@ -24,9 +24,9 @@ impl Session {
     /// Copies a subagent's new changes, receipts and spending to this log, as those of the call that waits for it.
     pub(crate) async fn follow(self: &Arc<Self>, child: &Session) -> Result<(), Problem> {
         let (workspace, mut writer) = (child.summary().await?.workspace, self.writer().await?);
-        let mut tasks = writer.ledger.turn.calls.iter().filter_map(|open| open.task.as_ref());
+        let mut tasks = writer.fold.turn.calls.iter().filter_map(|open| open.task.as_ref());
         let Some((task, through)) = tasks.find(|(it, _)| it.session_id == child.id) else { return Ok(()) };
-        let (state, call_id) = (&writer.ledger.state, &task.call_id);
+        let (state, call_id) = (&writer.fold.state, &task.call_id);
         let mut batch = Batch::new(state.running.as_ref().map(|it| &it.turn_id));
         let mut followed = TaskFollowed::new(call_id, *through).cost_usd(0.0);
         while let events @ [.., last] = &child.events_after(followed.through).await?[..] {
@@ -76,13 +76,13 @@ impl Session {
         {
             above.follow(&child).await?;
             let writer = above.writer().await?;
-            let (ledger, waits) =
-                (&writer.ledger, writer.ledger.open_tasks().iter().any(|it| it.session_id == child.id));
-            let Some(turn) = ledger.state.running.as_ref().filter(|_| waits) else { break };
-            if let reason @ Some(_) = ledger.turn.spent.exceeds(&turn.request) {
+            let (fold, waits) =
+                (&writer.fold, writer.fold.open_tasks().iter().any(|it| it.session_id == child.id));
+            let Some(turn) = fold.state.running.as_ref().filter(|_| waits) else { break };
+            if let reason @ Some(_) = fold.turn.spent.exceeds(&turn.request) {
                 return Ok(reason);
             }
-            parent = ledger.state.summary.parent_id().cloned();
+            parent = fold.state.summary.parent_id().cloned();
             drop(writer);
             child = above;
         }
@@ -91,7 +91,7 @@ impl Session {
 
     /// Interrupts the subagents of a turn that is about to end, and takes in the last of what they did.
     pub(crate) async fn recall_children(self: &Arc<Self>) -> Result<(), Problem> {
-        let (tasks, mut children) = (self.writer().await?.ledger.open_tasks(), Vec::new());
+        let (tasks, mut children) = (self.writer().await?.fold.open_tasks(), Vec::new());
         for task in tasks {
             if let Ok(child) = self.agent.session(&task.session_id).await {
                 self.agent.interrupt_whole(&child).await;
@@ -105,7 +105,7 @@ impl Session {
                     && child.live.passed(summary.head).await
                 {}
             };
-            self.agent.halting.run_until_cancelled(tokio::time::timeout(RECALL_WAIT, ended)).await;
+            self.agent.abort.run_until_cancelled(tokio::time::timeout(RECALL_WAIT, ended)).await;
             child.dismiss().await?;
             self.follow(&child).await?;
         }
@@ -116,6 +116,6 @@ impl Session {
     pub(super) async fn dismiss(self: &Arc<Self>) -> Result<(), Problem> {
         let mut writer = self.writer().await?;
         writer.backend.shell.close().await;
-        self.record_strays(&mut writer).await
+        self.record_job_changes(&mut writer).await
     }
 }

@@ -7,13 +7,13 @@ use coderd_protocol::Problem;
 use coderd_protocol::event::{GuardrailDecided, Message, Role, Screened, Usage};
 use parking_lot::Mutex;
 
-use super::{Screen, failed, in_windows};
+use super::{Guardrails, failed, in_windows};
 
 const JUDGE: &str = include_str!("../../prompts/judge.md");
 /// Fits a window of 4,096 tokens, past which a local server drops text unasked.
 const WINDOW_BYTES: usize = 8 << 10;
 
-impl Screen {
+impl Guardrails {
     pub(super) async fn ask(
         &self,
         rule: &Guardrail,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Screen, failed, in_windows};
+use super::{Guardrails, failed, in_windows};
 
 const THRESHOLD: f32 = 0.5;
 const PRESIDIO_BYTES: usize = 64 << 10;
@@ -37,7 +37,7 @@ enum Scores {
     Nested([Vec<Score>; 1]),
 }
 
-impl Screen {
+impl Guardrails {
     pub(super) async fn presidio(&self, rule: &Guardrail, text: &str) -> Result<Vec<Finding>, Problem> {
         in_windows(text, PRESIDIO_BYTES, |text| async move {
             let (language, threshold) =

@@ -7,7 +7,7 @@ use coderd_protocol::event::Mode;
 use coderd_tools::Outcome;
 use serde_json::{Map, Value, json};
 
-use super::Occasion;
+use super::HookInput;
 
 #[rustfmt::skip]
 const TOOLS: &[(&str, &str)] = &[
@@ -88,9 +88,9 @@ pub(super) fn inward(tool: &str, mut input: Value) -> Value {
 }
 
 /// `tool_response`. A command's two streams are one here.
-pub(super) fn response(occasion: &Occasion, outcome: &Outcome, masker: &Masker) -> Value {
-    let (output, path) = (masker.mask(&outcome.output), &occasion.fields["tool_input"]["file_path"]);
-    match occasion.subjects.first().map(String::as_str) {
+pub(super) fn response(hook_input: &HookInput, outcome: &Outcome, masker: &Masker) -> Value {
+    let (output, path) = (masker.mask(&outcome.output), &hook_input.fields["tool_input"]["file_path"]);
+    match hook_input.subjects.first().map(String::as_str) {
         Some("shell") => {
             json!({"stdout": output, "stderr": "", "interrupted": false, "exit_code": outcome.exit_code})
         }

@@ -12,8 +12,8 @@ use coderd_policy::{Containment, Layout, Situation};
 use coderd_protocol::api::Origin;
 use coderd_protocol::event::{Access, Verdict};
 
-use super::{Hooks, Occasion};
-use crate::guard::{Guard, SCRIPTS_CHANGED};
+use super::{HookInput, Hooks};
+use crate::access::{SCRIPTS_CHANGED, SessionConfig};
 use crate::unblock;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,14 +26,14 @@ pub(super) enum Place {
 fn place_of(
     origin: Origin,
     hook: &Hook,
-    guard: &Guard,
+    config: &SessionConfig,
     cwd: &Path,
     path: Option<&str>,
 ) -> Result<Place, String> {
     if let Some(why) = &hook.obstacle {
         return Err(why.clone());
     }
-    let root = &guard.policy.layout.roots[0];
+    let root = &config.policy.layout.roots[0];
     if origin == Origin::Project && Scripts::of(&hook.command, root, root).digest(false) != hook.scripts {
         return Err(SCRIPTS_CHANGED.to_owned());
     }
@@ -42,12 +42,12 @@ fn place_of(
     };
     let runs_workspace = || {
         [root, cwd].iter().any(|start| {
-            let scripts = Scripts::with_home(&hook.command, start, root, &guard.policy.layout.home);
+            let scripts = Scripts::with_home(&hook.command, start, root, &config.policy.layout.home);
             !scripts.is_empty() || scripts.programs.iter().any(is_only_in_workspace)
         })
     };
     let is_let_out =
-        guard.policy.allowed(RuleKind::Unsandboxed).any(|command| command == hook.command.trim());
+        config.policy.allowed(RuleKind::Unsandboxed).any(|command| command == hook.command.trim());
     Ok(if !is_let_out && (origin == Origin::Project || runs_workspace()) {
         Place::Sandbox
     } else {
@@ -57,11 +57,13 @@ fn place_of(
 
 impl Hooks {
     /// Whether an occasion meets a hook's `if`. One that has no translation gives an error, and a guard's calls then ask.
-    pub(super) fn meets_condition(&self, hook: &Hook, occasion: &Occasion) -> Result<bool, String> {
+    pub(super) fn meets_condition(&self, hook: &Hook, hook_input: &HookInput) -> Result<bool, String> {
         let Some(condition) = &hook.condition else { return Ok(true) };
-        let (Some(_), Some(tool)) = (&occasion.call_id, occasion.subjects.first()) else { return Ok(false) };
-        let policy = &self.guard.policy;
-        let input = &occasion.fields["tool_input"];
+        let (Some(_), Some(tool)) = (&hook_input.call_id, hook_input.subjects.first()) else {
+            return Ok(false);
+        };
+        let policy = &self.config.policy;
+        let input = &hook_input.fields["tool_input"];
         let path = input["file_path"]
             .as_str()
             .or(input["path"].as_str())
@@ -92,24 +94,25 @@ impl Hooks {
         hook: &Hook,
         launch: &mut Launch,
     ) -> Result<Place, String> {
-        let (guard, own, cwd) = (self.guard.clone(), hook.clone(), PathBuf::from(&self.cwd));
+        let (config, own, cwd) = (self.config.clone(), hook.clone(), PathBuf::from(&self.cwd));
         let path = self.env.get("PATH").cloned();
         let decide = move || {
-            let place = place_of(origin, &own, &guard, &cwd, path.as_deref())?;
+            let place = place_of(origin, &own, &config, &cwd, path.as_deref())?;
             Ok::<_, String>((place, programs::safe_path(path.as_deref())))
         };
         let (place, safe_path) = unblock(decide).await?;
         // Behind a launcher there are other programs, and perhaps other files.
-        if place == Place::Sandbox && !self.guard.has_launcher() {
+        if place == Place::Sandbox && !self.config.has_launcher() {
             let mode = *self.mode.lock();
-            let held = self
-                .guard
-                .hold(&self.visit.shell, mode, &self.env)
+            let sandbox_status = self
+                .config
+                .ensure_sandbox(&self.runtime.shell, mode, &self.env)
                 .await
                 .map_err(|problem| problem.message)?;
-            match held.sandbox {
-                Some(sandbox) if matches!(held.containment, Containment::Enforced { .. }) => {
-                    let situation = Situation { mode, containment: held.containment, ..Situation::default() };
+            match sandbox_status.sandbox {
+                Some(sandbox) if matches!(sandbox_status.containment, Containment::Enforced { .. }) => {
+                    let situation =
+                        Situation { mode, containment: sandbox_status.containment, ..Situation::default() };
                     self.confine(hook, launch, sandbox, situation).await;
                     return Ok(Place::Sandbox);
                 }
@@ -128,11 +131,11 @@ impl Hooks {
         mut sandbox: coderd_tools::Sandbox,
         situation: Situation,
     ) {
-        let policy = self.guard.policy.clone();
+        let policy = self.config.policy.clone();
         launch.fixed = coderd_tools::withheld(&self.env, &policy, &situation);
         launch.fixed.extend(sandbox.env.clone());
         coderd_tools::configure_git(&sandbox.git, &BTreeMap::new(), &mut launch.fixed);
-        let folder = self.visit.folder.clone();
+        let folder = self.runtime.folder.clone();
         let logins = sandbox.logins.clone();
         let command = hook.command.clone();
         let rules = policy.clone();

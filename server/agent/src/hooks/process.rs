@@ -42,9 +42,9 @@ impl Hooks {
         limit: Duration,
         cancel: &CancellationToken,
     ) -> Option<Result<Ran, String>> {
-        let id = self.visit.runs.fetch_add(1, Ordering::Relaxed);
-        let shell = &self.visit.shell;
-        let folder = self.visit.folder.join(EXCHANGE);
+        let id = self.runtime.runs.fetch_add(1, Ordering::Relaxed);
+        let shell = &self.runtime.shell;
+        let folder = self.runtime.folder.join(EXCHANGE);
         let files = folder.join(id.to_string());
         let state = ShellState { cwd: self.cwd.clone().into(), env: (*self.env).clone() };
         let mut launch = Launch { id, ..Launch::plain(SCRIPT.to_owned(), state) };

@@ -8,12 +8,12 @@ use coderd_protocol::event::{Role, ToolCall};
 use coderd_protocol::{Event, EventData};
 use serde_json::{Value, json};
 
-use super::{Visit, dialect};
+use super::{HookRuntime, dialect};
 use crate::unblock;
 
 const PAGE_BYTES: usize = 256 << 10;
 
-impl Visit {
+impl HookRuntime {
     /// Brings the file up to date. If that fails, the hooks run all the same.
     pub(super) async fn transcript(&self, cwd: &str) -> PathBuf {
         let (mut cursor, path) =

@@ -10,7 +10,7 @@ use coderd_history::{Changes, Declared, Gap, Interception, Observer, Owner};
 use coderd_protocol::event::{Access, Attribution, WorkspaceChanged};
 use coderd_protocol::{CallId, Problem};
 use coderd_store::Durability;
-use coderd_tools::{BeforeChange, Further};
+use coderd_tools::{BeforeChange, RequestAccess};
 use parking_lot::Mutex;
 
 use super::{Method, Recorder, irreversible};
@@ -88,7 +88,7 @@ impl Recorded {
     pub(crate) fn log(&self, batch: &mut Batch) {
         for event in &self.events {
             batch.push(event.clone());
-            batch.durability = batch.durability.max(Durability::CrashOrFullDisk);
+            batch.durability = batch.durability.max(Durability::BufferedWithReserve);
         }
     }
 }
@@ -100,7 +100,7 @@ impl Recording {
         let intercept =
             |attribution| Interception::open(&recorder.interceptions, &recorder.scope, owner, attribution);
         let interception = match call.method {
-            _ if recorder.is_far => None,
+            _ if recorder.is_remote => None,
             Method::Declared => Some(intercept(Attribution::Exact)),
             Method::Intercepted => Some(intercept(Attribution::Observed)),
             Method::Snapshot => None,
@@ -136,7 +136,10 @@ impl Recording {
     }
 
     /// Keeps the files that a file tool has declared, and asks about any that can't be kept. It does not block.
-    pub(crate) async fn keep_declared(self: &Arc<Self>, further: &Further) -> Result<(), String> {
+    pub(crate) async fn keep_declared(
+        self: &Arc<Self>,
+        request_access: &RequestAccess,
+    ) -> Result<(), String> {
         if self.call.method != Method::Declared {
             return Ok(());
         }
@@ -152,7 +155,7 @@ impl Recording {
             recording.flush();
             Ok(())
         };
-        self.insist(further, None, keep).await
+        self.insist(request_access, None, keep).await
     }
 
     /// What an intercepted command's changes are put to. It does not block.
@@ -162,14 +165,15 @@ impl Recording {
         }
         let weak: Weak<Self> = Arc::downgrade(self);
         let runtime = tokio::runtime::Handle::current();
-        Some(Arc::new(move |intent: Intent, reply: Reply, further: Further| {
+        Some(Arc::new(move |intent: Intent, reply: Reply, request_access: RequestAccess| {
             let Some(recording) = weak.upgrade() else { return reply(Answer::Refuse) };
             match recording.keep_for(&intent) {
                 Ok(answer) => reply(answer),
                 Err(gap) => {
                     runtime.spawn(async move {
-                        let answer =
-                            recording.insist(&further, Some(gap), move |it| it.keep_for(&intent)).await;
+                        let answer = recording
+                            .insist(&request_access, Some(gap), move |it| it.keep_for(&intent))
+                            .await;
                         reply(answer.unwrap_or(Answer::Refuse));
                         unblock(move || drop(recording)).await;
                     });
@@ -181,13 +185,13 @@ impl Recording {
     /// Tries to keep something until it is kept, or a person has allowed each gap. The error is why one was not allowed.
     async fn insist<T: Send + 'static>(
         self: &Arc<Self>,
-        further: &Further,
+        request_access: &RequestAccess,
         mut gap: Option<Gap>,
         keep: impl Fn(&Self) -> Result<T, Gap> + Clone + Send + 'static,
     ) -> Result<T, String> {
         loop {
             if let Some(gap) = &gap {
-                further(irreversible(gap.clone())).await?;
+                request_access(irreversible(gap.clone())).await?;
             }
             let recording = self.clone();
             let keep = keep.clone();
@@ -240,7 +244,7 @@ impl Recording {
     /// `paths` are known to be the call's own, beside those that its text names.
     fn observe(&self, mut paths: Vec<PathBuf>) -> Result<(), Problem> {
         let mut state = self.state.lock();
-        if state.observers.is_some() || self.recorder.is_far {
+        if state.observers.is_some() || self.recorder.is_remote {
             return Ok(());
         }
         let mut changes_git = false;
@@ -302,7 +306,7 @@ impl Recording {
         }
         let is_first = !std::mem::replace(&mut state.has_ended, true);
         drop(state);
-        if self.recorder.is_far && is_first {
+        if self.recorder.is_remote && is_first {
             let mut changes = Changes::default();
             changes.note_unkept(&self.recorder.roots[0]);
             all.push(changes);
@@ -322,7 +326,7 @@ impl Recording {
     pub(crate) async fn conclude(self: Arc<Self>, writer: &mut Writer<'_>) -> Result<(), Problem> {
         let shared = self.clone();
         let recorded = unblock(move || shared.read(false)).await;
-        let mut batch = Batch::new(writer.ledger.state.running.as_ref().map(|turn| &turn.turn_id));
+        let mut batch = Batch::new(writer.fold.state.running.as_ref().map(|turn| &turn.turn_id));
         recorded.log(&mut batch);
         if !batch.events.is_empty() {
             writer.commit(batch).await?;

@@ -12,8 +12,8 @@ use crate::{now, unblock};
 
 /// For a command that was cut off by the crash of a daemon that wrote format 1, and so has no notes of its own.
 pub(crate) async fn adopt_old_baseline(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {
-    let summary = &writer.ledger.state.summary;
-    for (seq, started) in writer.ledger.turn.calls.iter().filter_map(|open| open.started.clone()) {
+    let summary = &writer.fold.state.summary;
+    for (seq, started) in writer.fold.turn.calls.iter().filter_map(|open| open.started.clone()) {
         let ToolStarted { accesses, keeping, .. } = started;
         if keeping.is_some()
             || Method::of(&accesses, None) == Method::Declared
@@ -33,7 +33,7 @@ pub(crate) async fn adopt_old_baseline(session: &Session, writer: &mut Writer<'_
 
 /// No call of the session may be running, but for the jobs that `writer` has.
 pub(crate) async fn recover(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {
-    let state = &writer.ledger.state;
+    let state = &writer.fold.state;
     if session.is_ephemeral || (state.last_turn.is_none() && state.running.is_none()) {
         return Ok(());
     }
@@ -41,7 +41,7 @@ pub(crate) async fn recover(session: &Session, writer: &mut Writer<'_>) -> Resul
     let contents = session.agent.contents.clone();
     let mut owners = unblock(move || Owner::unlogged(&id, &contents)).await?;
     owners.retain(|owner| writer.jobs.iter().all(|job| job.seq() != owner.call));
-    for open in writer.ledger.turn.calls.iter().filter(|open| open.has_acted()) {
+    for open in writer.fold.turn.calls.iter().filter(|open| open.has_acted()) {
         let owner = open.started.as_ref().map(|(seq, _)| Owner {
             session: session.id.to_string(),
             call: *seq,
@@ -55,7 +55,7 @@ pub(crate) async fn recover(session: &Session, writer: &mut Writer<'_>) -> Resul
     let recorder = session.recorder(writer).await;
     let history = session.history().await?;
     let mut batch = Batch::new(None);
-    batch.durability = Durability::FullDisk;
+    batch.durability = Durability::SyncedWithReserve;
     for owner in owners.clone() {
         let Some(event) = session.event(owner.call).await? else { continue };
         let EventData::ToolStarted(started) = &event.data else { continue };

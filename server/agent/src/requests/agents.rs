@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use coderd_library::{Cast, Page, Persona};
+use coderd_library::{AgentSet, Page, Persona};
 use coderd_protocol::api::*;
 use coderd_protocol::{Env, Problem, ProblemKind};
 
@@ -13,14 +13,17 @@ use crate::{Agent, unblock};
 impl Agent {
     /// `agent/list`
     pub async fn agents(self: &Arc<Self>, request: ListAgents) -> Result<AgentList, Problem> {
-        let guard = self.rehearse(request.setting).await?.guard;
+        let config = self.preview(request.setting).await?.config;
         let info = |it: &Persona| {
             let (is_enabled, is_default) =
-                (guard.persona(&it.name).is_ok(), guard.settings.agents.default.as_ref() == Some(&it.name));
+                (config.persona(&it.name).is_ok(), config.settings.agents.default.as_ref() == Some(&it.name));
             let path = (it.origin != Origin::Default).then(|| it.page.path.to_string_lossy().into_owned());
             AgentInfo::new(&it.name, &it.description, it.origin, is_enabled, is_default).path(path)
         };
-        Ok(AgentList::new(guard.cast.personas.iter().map(info).collect::<Vec<_>>(), guard.all_warnings()))
+        Ok(AgentList::new(
+            config.agent_set.personas.iter().map(info).collect::<Vec<_>>(),
+            config.all_warnings(),
+        ))
     }
 
     /// `agent/set`
@@ -48,7 +51,7 @@ impl Agent {
             .map_or(settings.with_file_name("agents"), |it| Path::new(it).join(".coderd/agents"));
         let (folders, own) =
             (self.folders(workspace.as_deref().unwrap_or("/"), &Env::default()), folder.clone());
-        let change = move || write(&Cast::read(own, Origin::User, &folders()), &name, text);
+        let change = move || write(&AgentSet::read(own, Origin::User, &folders()), &name, text);
         match workspace {
             Some(workspace) => self.keeping_trust(&workspace, &folder, change).await,
             None => unblock(change).await,
@@ -57,12 +60,13 @@ impl Agent {
 }
 
 /// Blocks.
-fn write(cast: &Cast, name: &str, text: Option<String>) -> Result<Written, Problem> {
-    let (file, folder) = (cast.path.join(format!("{name}.md")), cast.path.display());
+fn write(agent_set: &AgentSet, name: &str, text: Option<String>) -> Result<Written, Problem> {
+    let (file, folder) = (agent_set.path.join(format!("{name}.md")), agent_set.path.display());
     let Some(text) = text else {
         let missing = ProblemKind::NotFound.because(format!("{folder} has no agent `{name}`"));
         let found =
-            cast.find(name)
+            agent_set
+                .find(name)
                 .ok_or(missing.advise(
                     "To do without a bundled one, or one from elsewhere: coder agents disable NAME",
                 ))?;
@@ -78,7 +82,7 @@ fn write(cast: &Cast, name: &str, text: Option<String>) -> Result<Written, Probl
     if persona.name != name {
         return Err(invalid(format!("that agent's name would be `{}`", persona.name))
             .advise("Add it under that name."));
-    } else if cast.find(name).is_some() || file.exists() {
+    } else if agent_set.find(name).is_some() || file.exists() {
         return Err(invalid(format!("{folder} has an agent `{name}` already"))
             .advise("Edit its file, or remove it first."));
     }

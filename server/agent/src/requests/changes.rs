@@ -9,7 +9,7 @@ use coderd_protocol::event::{Check, Input, Landing, OnAsk, SessionRewound, TurnQ
 use coderd_protocol::{EventData, InputId, Problem, ProblemKind, SessionStatus, TurnId};
 
 use super::validity::settle_checks;
-use super::{Command, check_env, check_path, known, receipt};
+use super::{Command, check_env, check_path, command_record, known};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, random_id, unblock};
@@ -49,7 +49,7 @@ impl Agent {
         let is_plain = selection == Selection::new() && !request.all;
         let latest = if is_plain { history.latest(&selection).map(|(turn, _)| turn) } else { None };
         if is_plain {
-            let last = writer.ledger.state.last_turn.as_ref().map(|(turn, _)| turn.clone());
+            let last = writer.fold.state.last_turn.as_ref().map(|(turn, _)| turn.clone());
             selection.turn_id = latest.clone().or(last);
         }
         let mut picked = pick(&history, &selection)?;
@@ -141,7 +141,7 @@ impl Agent {
         let from = from
             .filter(|from| {
                 request.what == Rewind::Files
-                    || writer.ledger.extent.holds(*from - u64::from(!request.before))
+                    || writer.fold.context_range.holds(*from - u64::from(!request.before))
             })
             .ok_or_else(|| {
                 ProblemKind::NotFound
@@ -173,10 +173,12 @@ impl Agent {
     pub async fn receipts(self: &Arc<Self>, request: GetReceipts) -> Result<Receipts, Problem> {
         let session = self.session(&request.session_id).await?;
         let mut writer = session.writer().await?;
-        let (recorder, receipts) = (session.recorder(&mut writer).await, writer.ledger.receipts.clone());
+        let (recorder, receipts) = (session.recorder(&mut writer).await, writer.fold.receipts.clone());
         drop(writer);
         let tree = unblock(move || recorder.tree()).await?;
-        let is_stale = receipts.iter().any(|receipt| receipt.tree.is_none() || receipt.tree != tree);
+        let is_stale = receipts
+            .iter()
+            .any(|command_record| command_record.tree.is_none() || command_record.tree != tree);
         Ok(Receipts::new(receipts, is_stale))
     }
 
@@ -189,15 +191,15 @@ impl Agent {
         check_env(request.env.as_ref())?;
         let session = self.session(&request.session_id).await?;
         let mut writer = idle(&session).await?;
-        let (guard, ledger) = (session.guard(&mut writer).await?, &writer.ledger);
-        let again = ledger.receipts.iter().map(|it| {
-            let known = ledger.checks.iter().find(|check| check.command == it.command).cloned();
+        let (config, fold) = (session.config(&mut writer).await?, &writer.fold);
+        let again = fold.receipts.iter().map(|it| {
+            let known = fold.checks.iter().find(|check| check.command == it.command).cloned();
             known.unwrap_or_else(|| Check::new(&it.command).cwd(it.cwd.clone()).chosen_by(it.chosen_by))
         });
-        let sources = [request.checks, again.collect(), ledger.checks.clone(), guard.checks()];
+        let sources = [request.checks, again.collect(), fold.checks.clone(), config.checks()];
         let checks = settle_checks(
             sources.into_iter().find(|checks| !checks.is_empty()).unwrap_or_default(),
-            &ledger.state.summary.cwd,
+            &fold.state.summary.cwd,
         )?;
         if checks.is_empty() {
             return Err(ProblemKind::NotFound
@@ -219,14 +221,16 @@ pub(super) async fn queue_checks(
     command: Option<&Command>,
 ) -> Result<Submitted, Problem> {
     let submitted = Submitted::new(TurnId::from(random_id()), InputId::from(random_id()));
-    let model = writer.ledger.state.summary.model.clone().unwrap_or_default();
+    let model = writer.fold.state.summary.model.clone().unwrap_or_default();
     let queued =
         TurnQueued::new(&submitted.input_id, Vec::<Input>::new(), OnAsk::Deny, model, 1u32, u32::MAX)
             .checks(checks)
             .checks_only(true)
             .landing(landing);
     writer
-        .commit(Batch::new(Some(&submitted.turn_id)).with(queued).answering(receipt(command, &submitted)))
+        .commit(
+            Batch::new(Some(&submitted.turn_id)).with(queued).answering(command_record(command, &submitted)),
+        )
         .await?;
     session.wake.notify_one();
     Ok(submitted)
@@ -245,7 +249,7 @@ async fn ready<'s>(session: &'s Arc<Session>, command: Option<&Command>) -> Resu
         tracing::warn!("{}", problem.message);
     }
     if let Some(command) = command
-        && let Some(earlier) = session.store.receipt(command.id.clone()).await?
+        && let Some(earlier) = session.store.command_record(command.id.clone()).await?
     {
         return Ok(Ready::DoneAlready(
             serde_json::from_str(&earlier.result).map_err(coderd_store::Error::from)?,
@@ -259,8 +263,8 @@ pub(super) async fn idle(session: &Arc<Session>) -> Result<Writer<'_>, Problem> 
 }
 
 async fn check_idle<'s>(session: &Session, mut writer: Writer<'s>) -> Result<Writer<'s>, Problem> {
-    session.record_strays(&mut writer).await?;
-    if writer.ledger.state.summary.status != SessionStatus::Idle {
+    session.record_job_changes(&mut writer).await?;
+    if writer.fold.state.summary.status != SessionStatus::Idle {
         let problem = ProblemKind::Busy.because(format!("the session {} has an open turn", session.id));
         return Err(problem.advise(format!("Wait for it, or stop it: coder interrupt {}", session.id)));
     }
@@ -310,13 +314,13 @@ async fn take_back(
     if report.outcome != UndoOutcome::Applied {
         return Ok(report);
     }
-    let receipt = receipt(command, &report);
+    let command_record = command_record(command, &report);
     if has_files {
-        let receipt = receipt.map(|it| [it.id, it.fingerprint, it.result]);
-        let requested = Requested { rewinds_from: order.rewinds_from, receipt };
+        let command_record = command_record.map(|it| [it.id, it.fingerprint, it.result]);
+        let requested = Requested { rewinds_from: order.rewinds_from, receipt: command_record };
         session.carry_out(writer, prepared, order.redoes, requested, None).await?;
     } else if let Some(from) = order.rewinds_from {
-        writer.commit(Batch::new(None).answering(receipt).with(SessionRewound::new(from))).await?;
+        writer.commit(Batch::new(None).answering(command_record).with(SessionRewound::new(from))).await?;
     }
     Ok(report)
 }

@@ -7,7 +7,7 @@ use coderd_protocol::event::{Input, OnAsk, TurnQueued};
 use coderd_protocol::{InputId, Problem, TurnId};
 
 use super::input::{check_room, keep_environment};
-use super::{Command, check_env, invalid, locate, receipt, within};
+use super::{Command, check_env, command_record, invalid, locate, within};
 use crate::writer::Batch;
 use crate::{Agent, random_id, unblock};
 
@@ -28,7 +28,7 @@ impl Agent {
         let session = self.session(&request.session_id).await?;
         let mut writer = session.writer().await?;
         let (state, submitted) =
-            (&writer.ledger.state, Submitted::new(TurnId::from(random_id()), InputId::from(random_id())));
+            (&writer.fold.state, Submitted::new(TurnId::from(random_id()), InputId::from(random_id())));
         check_room(state)?;
         keep_environment(&session, state, &submitted.input_id, request.env.as_ref()).await?;
         let model = state.queue.back().map(|turn| &turn.request.model).or(state.summary.model.as_ref());
@@ -41,7 +41,7 @@ impl Agent {
             u32::MAX,
         );
         let batch = Batch::new(Some(&submitted.turn_id)).with(queued.command(request.command));
-        writer.commit(batch.answering(receipt(command, &submitted))).await?;
+        writer.commit(batch.answering(command_record(command, &submitted))).await?;
         session.wake.notify_one();
         Ok(submitted)
     }
@@ -52,7 +52,7 @@ impl Agent {
         let loaded = session.loaded.lock().await;
         let Some(loaded) = &*loaded else { return Ok(JobList::new([])) };
         let is_open =
-            |id| loaded.ledger.turn.calls.iter().flat_map(|it| &it.started).any(|(seq, _)| *seq == id);
+            |id| loaded.fold.turn.calls.iter().flat_map(|it| &it.started).any(|(seq, _)| *seq == id);
         let jobs = loaded.backend.shell.jobs().into_iter().filter(|(id, job)| job.alive && !is_open(*id));
         Ok(JobList::new(jobs.map(|(id, job)| JobInfo::new(id, job.command)).collect::<Vec<_>>()))
     }

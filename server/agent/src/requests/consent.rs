@@ -6,7 +6,7 @@ use coderd_protocol::api::{AnswerQuestion, ListApprovals, ResolveApproval, Settl
 use coderd_protocol::event::{Answerer, ApprovalResolved, Decision, QuestionAnswered, Scope};
 use coderd_protocol::{EventData, Inbox, Problem, ProblemKind, SessionState, text};
 
-use super::{Command, invalid, known, receipt, within};
+use super::{Command, command_record, invalid, known, within};
 use crate::Agent;
 use crate::writer::Batch;
 
@@ -23,7 +23,7 @@ impl Agent {
         if let Some(id) = &request.session_id {
             self.session(id).await?;
         }
-        Ok(self.board.inbox(request.session_id.as_ref()))
+        Ok(self.session_feed.inbox(request.session_id.as_ref()))
     }
 
     /// `approval/resolve`
@@ -111,7 +111,7 @@ impl Agent {
         let (session_id, seq) = id.split_once('-').ok_or_else(unknown)?;
         let session = self.session(&session_id.into()).await.map_err(|_| unknown())?;
         let mut writer = session.writer().await?;
-        let state = &writer.ledger.state;
+        let state = &writer.fold.state;
         let Some((answer, granted)) = answer(state).await? else {
             let after = seq.parse::<u64>().map_err(|_| unknown())?.saturating_sub(1);
             let asked = session.events_after(after).await?.first().is_some_and(|event| match &event.data {
@@ -126,7 +126,7 @@ impl Agent {
             Batch::new(state.running.as_ref().map(|turn| &turn.turn_id)),
             Settled::new(&session.id).granted(granted),
         );
-        writer.commit(batch.with(answer).answering(receipt(command, &settled))).await?;
+        writer.commit(batch.with(answer).answering(command_record(command, &settled))).await?;
         session.wake.notify_one();
         Ok(settled)
     }

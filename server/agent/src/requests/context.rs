@@ -11,7 +11,7 @@ use coderd_tools::MAX_PINS;
 use coderd_workspace::{Text, hash, load, resolve, save};
 
 use super::input::check_room;
-use super::{Command, check_env, invalid, locate, receipt, within};
+use super::{Command, check_env, command_record, invalid, locate, within};
 use crate::context::{self, Outline};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
@@ -32,7 +32,7 @@ impl Agent {
             .await?;
         let session = self.session(&request.session_id).await?;
         let mut writer = session.writer().await?;
-        check_room(&writer.ledger.state)?;
+        check_room(&writer.fold.state)?;
         let submitted = Submitted::new(TurnId::from(random_id()), InputId::from(random_id()));
         let turn = SubmitTurn::new(&session.id, []).env(request.env).verify(false);
         let (accepted, mut batch) = (
@@ -40,7 +40,7 @@ impl Agent {
             Batch::new(None),
         );
         accepted.queue(&submitted.turn_id, &mut batch, |turn| turn.compact = Some(focus));
-        writer.commit(batch.answering(receipt(command, &submitted))).await?;
+        writer.commit(batch.answering(command_record(command, &submitted))).await?;
         session.wake.notify_one();
         Ok(submitted)
     }
@@ -48,16 +48,16 @@ impl Agent {
     /// `session/context`
     pub async fn context(self: &Arc<Self>, request: GetContext) -> Result<ContextReport, Problem> {
         let session = self.session(&request.session_id).await?;
-        let ledger = session.fold().await?;
-        let Some(started) = ledger.extent.started.clone() else { return Ok(ContextReport::new([])) };
+        let fold = session.read_fold().await?;
+        let Some(started) = fold.context_range.started.clone() else { return Ok(ContextReport::new([])) };
         let (prefix, compaction) =
-            (context::prefix(&session, &started).await?, ledger.extent.compaction(&session).await?);
+            (context::prefix(&session, &started).await?, fold.context_range.compaction(&session).await?);
         let mut outline = Outline::new(started, &prefix, compaction.as_ref());
         let mut cursor = outline.kept_from.saturating_sub(1);
-        while let Some(events) = ledger.extent.page(&session, &mut cursor).await? {
+        while let Some(events) = fold.context_range.page(&session, &mut cursor).await? {
             events.iter().for_each(|event| outline.weigh(event.seq, &event.data));
         }
-        let counted = Some(ledger.state.summary.context_tokens).filter(|tokens| *tokens > 0);
+        let counted = Some(fold.state.summary.context_tokens).filter(|tokens| *tokens > 0);
         Ok(ContextReport::new(outline.parts(counted.unwrap_or(outline.bytes() as u64 / 4))))
     }
 
@@ -138,7 +138,7 @@ impl Session {
         if request.add_pins.is_empty() && request.remove_pins.is_empty() {
             return Ok(None);
         }
-        let (policy, mut pins) = (self.guard(writer).await?.policy.clone(), writer.ledger.state.pins.clone());
+        let (policy, mut pins) = (self.config(writer).await?.policy.clone(), writer.fold.state.pins.clone());
         let (added, removed) = (request.add_pins.clone(), request.remove_pins.clone());
         let change = move || {
             let real = |name: &String| {
@@ -164,6 +164,6 @@ impl Session {
             }
             Ok(pins)
         };
-        Ok(Some(unblock(change).await?).filter(|pins| *pins != writer.ledger.state.pins))
+        Ok(Some(unblock(change).await?).filter(|pins| *pins != writer.fold.state.pins))
     }
 }

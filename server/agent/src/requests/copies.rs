@@ -11,7 +11,7 @@ use coderd_protocol::{BlobId, Event, EventData, Problem, ProblemKind, SessionId,
 use serde::Deserialize;
 
 use super::{Command, invalid, locate};
-use crate::ledger::Ledger;
+use crate::fold::SessionFold;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, context, random_id, storage, turn, unblock};
@@ -80,12 +80,12 @@ impl Agent {
                 .await
                 .map_err(|error| storage("copy the session's output", &error))?;
         }
-        let (mut ledger, mut batch) = (Ledger::new(session.id.clone()), Batch::new(None));
-        events.iter().for_each(|event| ledger.apply(event));
-        turn::close_copied(&ledger, &mut batch);
+        let (mut fold, mut batch) = (SessionFold::new(session.id.clone()), Batch::new(None));
+        events.iter().for_each(|event| fold.apply(event));
+        turn::close_copied(&fold, &mut batch);
         batch.blobs.extend(blobs);
         let mut slot = session.loaded.lock().await;
-        *slot = Some(session.load(ledger, claim));
+        *slot = Some(session.load(fold, claim));
         Writer::new(&session, slot).commit_for_summary(events, batch.with(marker), command).await
     }
 }

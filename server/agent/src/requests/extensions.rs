@@ -12,7 +12,7 @@ use coderd_protocol::event::Input;
 use coderd_protocol::{Problem, ProblemKind, text};
 use serde_json::{Map, Value, json};
 
-use super::rehearsal::Rehearsal;
+use super::preview::SessionPreview;
 use super::{Command, MAX_LIST, at_most, check_env, invalid, within};
 use crate::environment::Environment;
 use crate::{Agent, storage, unblock};
@@ -23,25 +23,25 @@ const CLONE_TIMEOUT: Duration = Duration::from_secs(300);
 impl Agent {
     /// `hook/list`
     pub async fn hooks(self: &Arc<Self>, request: ListHooks) -> Result<HookList, Problem> {
-        let guard = self.rehearse(request.setting).await?.guard;
-        let hooks = guard
-            .additions
+        let config = self.preview(request.setting).await?.config;
+        let hooks = config
+            .extensions
             .hooks
             .iter()
             .map(|(origin, it)| HookInfo::new(it.event, &it.matcher.text, &it.command, *origin));
-        Ok(HookList::new(hooks.collect::<Vec<_>>(), guard.all_warnings()))
+        Ok(HookList::new(hooks.collect::<Vec<_>>(), config.all_warnings()))
     }
 
     /// `skill/list`
     pub async fn skills(self: &Arc<Self>, request: ListSkills) -> Result<SkillList, Problem> {
-        let guard = self.rehearse(request.setting).await?.guard;
+        let config = self.preview(request.setting).await?.config;
         Ok(SkillList::new(
-            guard.library.skills.iter().map(Skill::info).collect::<Vec<_>>(),
-            guard.all_warnings(),
+            config.library.skills.iter().map(Skill::info).collect::<Vec<_>>(),
+            config.all_warnings(),
         ))
     }
 
-    fn shelf(&self) -> PathBuf {
+    fn skill_folder(&self) -> PathBuf {
         self.setup.places.settings_file().with_file_name("skills")
     }
 
@@ -87,24 +87,24 @@ impl Agent {
                 );
             }
         }
-        let (_editing, shelf) = (self.editing.lock().await, self.shelf());
-        unblock(move || install::install(&checkout, &shelf, &request.only, request.replace)).await
+        let (_editing, skill_folder) = (self.editing.lock().await, self.skill_folder());
+        unblock(move || install::install(&checkout, &skill_folder, &request.only, request.replace)).await
     }
 
     /// `skill/remove`
     pub async fn remove_skill(&self, request: RemoveSkill, _: Option<&Command>) -> Result<Written, Problem> {
-        let (_editing, shelf) = (self.editing.lock().await, self.shelf());
+        let (_editing, skill_folder) = (self.editing.lock().await, self.skill_folder());
         unblock(move || {
-            install::remove(&shelf, &request.name).map(|path| Written::new(path.to_string_lossy()))
+            install::remove(&skill_folder, &request.name).map(|path| Written::new(path.to_string_lossy()))
         })
         .await
     }
 
     /// `command/list`
     pub async fn commands(self: &Arc<Self>, request: ListCommands) -> Result<CommandList, Problem> {
-        let Rehearsal { guard, client, session, .. } = self.rehearse(request.setting).await?;
+        let SessionPreview { config, client, session, .. } = self.preview(request.setting).await?;
         let (mut commands, (servers, _)) =
-            (guard.library.commands(), self.servers(&guard, &client, &session));
+            (config.library.commands(), self.servers(&config, &client, &session));
         // One that is not shared would be started for nobody.
         for server in servers.iter().filter(|it| it.spec.definition.is_shared || !session.is_empty()) {
             server.wake();
@@ -123,11 +123,11 @@ impl Agent {
         let typed =
             request.text.trim().strip_prefix('/').ok_or_else(|| invalid("a command starts with `/`"))?;
         let (name, arguments) = typed.split_once(char::is_whitespace).unwrap_or((typed, ""));
-        let Rehearsal { guard, client, session, .. } = self.rehearse(request.setting).await?;
-        let (library, own) = (guard.library.clone(), [name, arguments.trim()].map(str::to_owned));
+        let SessionPreview { config, client, session, .. } = self.preview(request.setting).await?;
+        let (library, own) = (config.library.clone(), [name, arguments.trim()].map(str::to_owned));
         let found = match (
             unblock(move || library.expand(&own[0], &own[1])).await,
-            self.servers(&guard, &client, &session).0.owner(name),
+            self.servers(&config, &client, &session).0.owner(name),
         ) {
             (Some(body), _) => Some((body, None)),
             (_, Some(server)) => {

@@ -9,7 +9,7 @@ use coderd_protocol::event::Verdict;
 use coderd_protocol::{Env, Problem, ProblemKind};
 
 use super::Command;
-use crate::guard::additions::read;
+use crate::access::extensions::read;
 use crate::{Agent, unblock};
 
 impl Agent {

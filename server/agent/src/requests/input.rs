@@ -11,10 +11,10 @@ use coderd_protocol::event::{
 use coderd_protocol::{Env, InputId, Problem, ProblemKind, SessionState, SessionStatus, TurnId};
 
 use super::validity::{check_input, check_model, check_steering, settle_checks};
-use super::{Command, known, locate, receipt};
+use super::{Command, command_record, known, locate};
+use crate::access::{ConfigInputs, Earlier};
 use crate::environment::Environment;
-use crate::guard::{Charge, Earlier};
-use crate::guardrails::{Ruling, Screen, refused};
+use crate::guardrails::{GuardrailResult, Guardrails, refused};
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, random_id, turn};
@@ -28,7 +28,7 @@ pub(crate) struct Accepted {
     setup: Option<String>,
     warnings: Vec<Problem>,
     /// The guardrails on its input.
-    screen: Option<Screen>,
+    screen: Option<Guardrails>,
 }
 
 /// How a message joins a session.
@@ -63,13 +63,13 @@ impl Agent {
         let when_busy = known("whenBusy", request.when_busy, WhenBusy::ALL)?.unwrap_or_default();
         let session = self.session(&request.session_id).await?;
         let (input_id, mut batch, mut ruling) =
-            (InputId::from(random_id()), Batch::new(None), None::<Ruling>);
+            (InputId::from(random_id()), Batch::new(None), None::<GuardrailResult>);
         let mut input = std::mem::take(&mut request.input);
         super::images::set_aside(&mut input, &mut batch)?;
         // Guardrails run without the writer, so the session is looked at again after them.
         let (mut writer, way) = loop {
             let mut writer = session.writer().await?;
-            let state = &writer.ledger.state;
+            let state = &writer.fold.state;
             if when_busy == WhenBusy::Reject && state.summary.status != SessionStatus::Idle {
                 return Err(ProblemKind::Busy
                     .because(format!("the session {} has an open turn", session.id))
@@ -82,7 +82,7 @@ impl Agent {
             let steered = state
                 .running
                 .as_ref()
-                .filter(|it| may_steer && it.request.has_model() && !writer.ledger.turn.interrupting);
+                .filter(|it| may_steer && it.request.has_model() && !writer.fold.turn.interrupting);
             let (way, screen) = match steered {
                 Some(turn) => {
                     check_steering(&request, turn, &state.summary)?;
@@ -102,7 +102,8 @@ impl Agent {
                 .filter_map(|it| if let Input::Text { text } = it { Some(text) } else { None });
             ruling = Some(screen.apply(texts.collect()).await);
         };
-        let (refusal, ruling) = (ruling.as_ref().and_then(Ruling::refusal), ruling.unwrap_or_default());
+        let (refusal, ruling) =
+            (ruling.as_ref().and_then(GuardrailResult::refusal), ruling.unwrap_or_default());
         if refusal.is_some() {
             (input, batch) = (Vec::new(), Batch::new(None));
         }
@@ -125,7 +126,7 @@ impl Agent {
         if let Some(refusal) = refusal {
             turn::end_unstarted(&mut batch, &submitted.turn_id, EndReason::Blocked, Some(refused(&refusal)));
         }
-        writer.commit(batch.answering(receipt(command, &submitted))).await?;
+        writer.commit(batch.answering(command_record(command, &submitted))).await?;
         session.wake.notify_one();
         Ok(submitted)
     }
@@ -140,7 +141,7 @@ impl Agent {
         input_id: &InputId,
         trusted: Vec<String>,
     ) -> Result<Accepted, Problem> {
-        let state = &writer.ledger.state;
+        let state = &writer.fold.state;
         locate(&state.summary.cwd).await?;
         let env = match &request.env {
             Some(env) => env.clone(),
@@ -155,7 +156,7 @@ impl Agent {
             }
         };
         let scratch = self.scratch(&state.summary.cwd);
-        let is_first = writer.ledger.requests.is_empty()
+        let is_first = writer.fold.requests.is_empty()
             && !state.queue.iter().chain(&state.running).any(|it| it.request.has_model());
         let agent = match request.agent {
             None if is_first && state.summary.agent.is_none() => self.settings(&env).await?.agents.default,
@@ -167,27 +168,27 @@ impl Agent {
             .rev()
             .find_map(|turn| turn.request.agent.clone())
             .or(state.summary.agent.clone());
-        let acting = agent.clone().or(before.clone()).filter(|it| !it.is_empty());
-        let mut charge = Charge {
+        let active_agents = agent.clone().or(before.clone()).filter(|it| !it.is_empty());
+        let mut inputs = ConfigInputs {
             trusted,
-            ..Charge::of(&state.summary.clone().agent(acting.clone()), scratch.folder.clone())
+            ..ConfigInputs::of(&state.summary.clone().agent(active_agents.clone()), scratch.folder.clone())
         };
-        charge.sandbox = request
+        inputs.sandbox = request
             .sandbox
             .or(state.queue.iter().rev().find_map(|turn| turn.request.sandbox))
-            .or(charge.sandbox);
+            .or(inputs.sandbox);
         if request.trust == Some(true) {
-            charge.trusted = self.project_hashes(state.summary.project(), &env).await;
+            inputs.trusted = self.project_hashes(state.summary.project(), &env).await;
         }
-        let (trusted, guard) =
-            (charge.trusted.clone(), Arc::new(self.guard(charge, &env, Earlier::default()).await?));
-        guard
+        let (trusted, config) =
+            (inputs.trusted.clone(), Arc::new(self.build_config(inputs, &env, Earlier::default()).await?));
+        config
             .check_named(&scratch.backend.shell, &Arc::new(Environment::of(env.clone()).for_commands()))
             .await?;
-        let settings = &guard.settings;
+        let settings = &config.settings;
         let verifies = request.verify != Some(false);
         let checks =
-            if verifies { request.checks.clone().unwrap_or_else(|| guard.checks()) } else { Vec::new() };
+            if verifies { request.checks.clone().unwrap_or_else(|| config.checks()) } else { Vec::new() };
         let checks = settle_checks(checks, &state.summary.cwd)?;
         let latest = state.queue.back().map(|turn| &turn.request.model).or(state.summary.model.as_ref());
         check_model(request.model.as_ref(), settings)?;
@@ -195,10 +196,10 @@ impl Agent {
         let choose = |own: Option<&ModelChoice>| {
             models.sources().choose(&request.model.iter().chain(own).chain(latest).collect::<Vec<_>>())
         };
-        let named = guard
-            .acting
+        let named = config
+            .active_agents
             .last()
-            .filter(|_| acting.is_some() && acting != before)
+            .filter(|_| active_agents.is_some() && active_agents != before)
             .and_then(|it| it.model.as_deref());
         let model = choose(
             named
@@ -229,12 +230,12 @@ impl Agent {
                 .checks(checks)
                 .verifies(verifies)
                 .interceptions(settings.verify.interceptions);
-        writer.secrets.extend_from_slice(&guard.secrets);
+        writer.secrets.extend_from_slice(&config.secrets);
         Ok(Accepted {
-            screen: session.agent.screen(Screened::Input, &guard, &env, Some(&turn.model)),
+            screen: session.agent.screen(Screened::Input, &config, &env, Some(&turn.model)),
             turn,
             setup: settings.worktree.setup.clone().filter(|_| is_new),
-            warnings: guard.warnings.clone(),
+            warnings: config.warnings.clone(),
         })
     }
 
@@ -246,7 +247,7 @@ impl Agent {
     ) -> Result<Done, Problem> {
         let session = self.session(&request.session_id).await?;
         let mut writer = session.writer().await?;
-        let (state, input_id) = (&writer.ledger.state, &request.input_id);
+        let (state, input_id) = (&writer.fold.state, &request.input_id);
         let batch = if let Some(queued) = state.queue.iter().find(|turn| turn.request.input_id == *input_id) {
             withdrawal(&queued.turn_id, input_id)
         } else if state.steering.iter().any(|steer| steer.input_id == *input_id) {
@@ -256,8 +257,8 @@ impl Agent {
                 .because("no such message is waiting: the model may have seen it already")
                 .advise("To stop its turn, interrupt it."));
         };
-        writer.commit(batch.answering(receipt(command, &Done::new()))).await?;
-        session.drop_spare_environments(&writer.ledger.state).await;
+        writer.commit(batch.answering(command_record(command, &Done::new()))).await?;
+        session.drop_spare_environments(&writer.fold.state).await;
         session.wake.notify_one();
         Ok(Done::new())
     }
@@ -270,7 +271,7 @@ impl Agent {
     ) -> Result<Interrupted, Problem> {
         let session = self.session(&request.session_id).await?;
         let mut writer = session.writer().await?;
-        let state = &writer.ledger.state;
+        let state = &writer.fold.state;
         let mut open = state.running.iter().chain(&state.queue);
         let Some(turn) = open.find(|turn| request.turn_id.as_ref().is_none_or(|id| *id == turn.turn_id))
         else {
@@ -279,19 +280,19 @@ impl Agent {
         let result = Interrupted::new().turn_id(turn.turn_id.clone());
         let batch = if state.running.as_ref().is_none_or(|running| running.turn_id != turn.turn_id) {
             withdrawal(&turn.turn_id, &turn.request.input_id)
-        } else if writer.ledger.turn.interrupting {
+        } else if writer.fold.turn.interrupting {
             return Ok(result);
         } else {
             Batch::new(Some(&turn.turn_id)).with(TurnInterrupting::new())
         };
-        let mut batch = batch.answering(receipt(command, &result));
+        let mut batch = batch.answering(command_record(command, &result));
         // A turn must be stoppable on a full disk too.
-        batch.durability = coderd_store::Durability::FullDisk;
+        batch.durability = coderd_store::Durability::SyncedWithReserve;
         writer.commit(batch).await?;
-        if writer.ledger.turn.interrupting {
+        if writer.fold.turn.interrupting {
             writer.cancel.cancel();
         }
-        session.drop_spare_environments(&writer.ledger.state).await;
+        session.drop_spare_environments(&writer.fold.state).await;
         session.wake.notify_one();
         Ok(result)
     }

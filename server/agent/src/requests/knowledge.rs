@@ -4,24 +4,27 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coderd_config::Masker;
-use coderd_knowledge::{Desk, Draft, Query};
+use coderd_knowledge::{Draft, Query, SessionKnowledge};
 use coderd_protocol::api::*;
 use coderd_protocol::event::{Fact, MemoryScope};
 use coderd_protocol::{Problem, ProblemKind, text};
 use coderd_store::Consent;
 
-use super::rehearsal::Rehearsal;
+use super::preview::SessionPreview;
 use super::{Command, at_most, invalid, known, locate};
-use crate::guard::Guard;
+use crate::access::SessionConfig;
 use crate::{Agent, unblock};
 
 const MAX_DOCUMENTS: usize = 200;
 
 impl Agent {
-    async fn desk_for(self: &Arc<Self>, setting: Setting) -> Result<(Desk, Arc<Guard>), Problem> {
-        let Rehearsal { guard, client, model, .. } = self.rehearse(setting).await?;
-        let masker = Masker::new(self.secrets(&client).chain(guard.secrets.iter().cloned()));
-        Ok((self.desk(&guard, &client, model.as_ref(), Arc::new(masker)), guard))
+    async fn desk_for(
+        self: &Arc<Self>,
+        setting: Setting,
+    ) -> Result<(SessionKnowledge, Arc<SessionConfig>), Problem> {
+        let SessionPreview { config, client, model, .. } = self.preview(setting).await?;
+        let masker = Masker::new(self.secrets(&client).chain(config.secrets.iter().cloned()));
+        Ok((self.session_knowledge(&config, &client, model.as_ref(), Arc::new(masker)), config))
     }
 
     /// `index/update`
@@ -31,10 +34,12 @@ impl Agent {
         _: Option<&Command>,
     ) -> Result<Done, Problem> {
         at_most("remove", request.remove.len(), MAX_DOCUMENTS)?;
-        let ((desk, _), UpdateIndex { add, remove, rebuild, .. }) =
+        let ((session_knowledge, _), UpdateIndex { add, remove, rebuild, .. }) =
             (self.desk_for(request.setting.clone()).await?, request);
-        let (had, policy) =
-            (self.setup.store.consents(&desk.project, Consent::Document).await?, desk.policy.clone());
+        let (had, policy) = (
+            self.setup.store.consents(&session_knowledge.project, Consent::Document).await?,
+            session_knowledge.policy.clone(),
+        );
         if had.len() + add.len() > MAX_DOCUMENTS {
             return Err(ProblemKind::TooLarge
                 .because(format!("a project can have {MAX_DOCUMENTS} documents"))
@@ -61,8 +66,11 @@ impl Agent {
             Ok::<_, Problem>((removed.collect::<Result<Vec<_>, _>>()?, added.collect::<Result<Vec<_>, _>>()?))
         };
         let (removed, added) = unblock(check).await?;
-        self.setup.store.change_consents(&desk.project, Consent::Document, removed, added).await?;
-        desk.update(true, rebuild);
+        self.setup
+            .store
+            .change_consents(&session_knowledge.project, Consent::Document, removed, added)
+            .await?;
+        session_knowledge.update(true, rebuild);
         Ok(Done::new())
     }
 
@@ -73,25 +81,26 @@ impl Agent {
 
     /// `index/search`
     pub async fn search_index(self: &Arc<Self>, request: SearchIndex) -> Result<Passages, Problem> {
-        let ((mut desk, guard), SearchIndex { query, path, limit, words_only, .. }) =
+        let ((mut session_knowledge, config), SearchIndex { query, path, limit, words_only, .. }) =
             (self.desk_for(request.setting.clone()).await?, request);
-        desk.embedder.take_if(|_| words_only);
+        session_knowledge.embedder.take_if(|_| words_only);
         let path = unblock(move || path.as_deref().map(real).transpose()).await?.map(Into::into);
-        desk.search(Query {
-            text: query,
-            path,
-            limit: limit.unwrap_or(10).clamp(1, 100),
-            patience: guard.settings.timeouts.index,
-        })
-        .await
+        session_knowledge
+            .search(Query {
+                text: query,
+                path,
+                limit: limit.unwrap_or(10).clamp(1, 100),
+                patience: config.settings.timeouts.index,
+            })
+            .await
     }
 
     /// `memory/list`
     pub async fn facts(self: &Arc<Self>, request: ListFacts) -> Result<FactList, Problem> {
-        let (desk, _) = self.desk_for(request.setting).await?;
-        let facts = desk.all_facts().await?;
+        let (session_knowledge, _) = self.desk_for(request.setting).await?;
+        let facts = session_knowledge.all_facts().await?;
         Ok(FactList::new(match request.query {
-            Some(query) => desk.recall(&query, facts).await,
+            Some(query) => session_knowledge.recall(&query, facts).await,
             None => facts,
         }))
     }
@@ -102,21 +111,22 @@ impl Agent {
         request: SaveFact,
         _: Option<&Command>,
     ) -> Result<Fact, Problem> {
-        let ((desk, guard), SaveFact { fact_id, text, scope, agent, .. }) =
+        let ((session_knowledge, config), SaveFact { fact_id, text, scope, agent, .. }) =
             (self.desk_for(request.setting.clone()).await?, request);
-        if let Some(name) = agent.as_ref().filter(|name| guard.personas().all(|it| it.name != **name)) {
+        if let Some(name) = agent.as_ref().filter(|name| config.personas().all(|it| it.name != **name)) {
             return Err(ProblemKind::NotFound
                 .because(format!("there is no agent `{}`", text::one_line(name, 80)))
                 .advise("`coder agents list` shows them."));
         }
-        desk.save_fact(Draft {
-            id: fact_id,
-            text,
-            scope: known("scope", scope, MemoryScope::ALL)?,
-            agent,
-            ..Draft::default()
-        })
-        .await
+        session_knowledge
+            .save_fact(Draft {
+                id: fact_id,
+                text,
+                scope: known("scope", scope, MemoryScope::ALL)?,
+                agent,
+                ..Draft::default()
+            })
+            .await
     }
 
     /// `memory/delete`

@@ -28,8 +28,8 @@ impl Agent {
         if let Some(env) = &request.env {
             session.replace_environment(env).await?;
         }
-        let (guard, ledger) = (session.guard(&mut writer).await?, &writer.ledger);
-        let summary = &ledger.state.summary;
+        let (config, fold) = (session.config(&mut writer).await?, &writer.fold);
+        let summary = &fold.state.summary;
         let (worktree, checkout) = summary
             .worktree
             .as_ref()
@@ -50,9 +50,9 @@ impl Agent {
         })?;
 
         let again = |it: &Receipt| Check::new(&it.command).cwd(it.cwd.clone()).chosen_by(it.chosen_by);
-        let ran = ledger.receipts.iter().filter(|it| it.outcome != CheckOutcome::Void).map(again).collect();
+        let ran = fold.receipts.iter().filter(|it| it.outcome != CheckOutcome::Void).map(again).collect();
         let verifies = request.verify != Some(false);
-        let sources = [request.checks, ledger.checks.clone(), guard.checks(), ran];
+        let sources = [request.checks, fold.checks.clone(), config.checks(), ran];
         let checks = settle_checks(
             sources.into_iter().find(|it| verifies && !it.is_empty()).unwrap_or_default(),
             &summary.cwd,

@@ -10,7 +10,7 @@ use coderd_protocol::{Problem, ProblemKind, text};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::rehearsal::Rehearsal;
+use super::preview::SessionPreview;
 use super::{Command, invalid, known, locate};
 use crate::{Agent, random_id, unblock};
 
@@ -27,19 +27,19 @@ impl Agent {
     /// A session's server of some name, or the server at a URL.
     fn server(
         &self,
-        Rehearsal { guard, client, session, .. }: &Rehearsal,
+        SessionPreview { config, client, session, .. }: &SessionPreview,
         name: &str,
     ) -> Result<Arc<Lease>, Problem> {
-        let (servers, warnings) = self.servers(guard, client, session);
+        let (servers, warnings) = self.servers(config, client, session);
         if let Some(server) = servers.iter().find(|it| it.name() == name) {
             return Ok(server.clone());
         } else if name.contains("://") {
             let definition =
                 Definition::new(name, Reach::Remote(Remote { url: name.to_owned(), ..Remote::default() }));
-            return Ok(Arc::new(self.mcp.lease(guard.spec(definition, Origin::User, client, session))));
+            return Ok(Arc::new(self.mcp.lease(config.spec(definition, Origin::User, client, session))));
         }
         let doubts: String =
-            guard.all_warnings().iter().chain(&warnings).map(|it| format!("\nWarning: {it}")).collect();
+            config.all_warnings().iter().chain(&warnings).map(|it| format!("\nWarning: {it}")).collect();
         let missing = ProblemKind::NotFound
             .because(format!("there is no MCP server `{}` here", text::one_line(name, 80)));
         Err(missing.advise(format!("`coder mcp list` shows those that there are.{doubts}")))
@@ -47,15 +47,15 @@ impl Agent {
 
     /// `mcp/list`
     pub async fn mcp_servers(self: &Arc<Self>, request: ListMcpServers) -> Result<McpServers, Problem> {
-        let rehearsal = self.rehearse(request.setting).await?;
-        let (servers, warnings) = self.servers(&rehearsal.guard, &rehearsal.client, &rehearsal.session);
+        let preview = self.preview(request.setting).await?;
+        let (servers, warnings) = self.servers(&preview.config, &preview.client, &preview.session);
         let servers = match &request.server {
-            Some(name) => vec![self.server(&rehearsal, name)?],
+            Some(name) => vec![self.server(&preview, name)?],
             None => servers.iter().cloned().collect(),
         };
         join_all(servers.iter().filter(|_| request.connect).map(|it| it.settle(None))).await;
         let infos: Vec<_> = servers.iter().map(|it| it.info()).collect();
-        Ok(McpServers::new(infos, [rehearsal.guard.all_warnings(), warnings].concat()))
+        Ok(McpServers::new(infos, [preview.config.all_warnings(), warnings].concat()))
     }
 
     /// `mcp/control`
@@ -65,13 +65,13 @@ impl Agent {
         _: Option<&Command>,
     ) -> Result<Done, Problem> {
         known("action", Some(request.action), McpAction::ALL)?;
-        let server = self.server(&self.rehearse(request.setting).await?, &request.server)?;
+        let server = self.server(&self.preview(request.setting).await?, &request.server)?;
         server.control(request.action).await.map(|()| Done::new()).map_err(|error| server.problem(&error))
     }
 
     /// `mcp/login`
     pub async fn log_in(self: &Arc<Self>, request: LogInToMcpServer) -> Result<McpLogin, Problem> {
-        let server = self.server(&self.rehearse(request.setting).await?, &request.server)?;
+        let server = self.server(&self.preview(request.setting).await?, &request.server)?;
         server.log_in(request.device).await.map_err(|error| server.problem(&error).hint(None))
     }
 
@@ -84,7 +84,7 @@ impl Agent {
                 METHODS.join(", ")
             )));
         }
-        let server = self.server(&self.rehearse(request.setting).await?, &request.server)?;
+        let server = self.server(&self.preview(request.setting).await?, &request.server)?;
         let answers = if request.accept_defaults { Answers::Defaults } else { Answers::Nobody };
         let caller = Caller { answers, ..self.own_caller() };
         server.request(&request.method, params, caller).await.map_err(|error| server.problem(&error))

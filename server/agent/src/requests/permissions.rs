@@ -10,7 +10,7 @@ use coderd_protocol::{Problem, ProblemKind};
 use coderd_store::Consent;
 use coderd_tools::{Context, Outcome, Plan, Servers};
 
-use super::rehearsal::Rehearsal;
+use super::preview::SessionPreview;
 use super::{Command, invalid, locate};
 use crate::writer::Batch;
 use crate::{Agent, unblock};
@@ -20,17 +20,17 @@ const MAX_GRANTS: usize = 1000;
 impl Agent {
     /// `sandbox/status`
     pub async fn sandbox_status(self: &Arc<Self>, request: GetSandbox) -> Result<SandboxReport, Problem> {
-        let Rehearsal { guard, situation, env, scratch, .. } = self.rehearse(request.setting).await?;
-        let held = guard.hold(&scratch.backend.shell, situation.mode, &env).await?;
-        let report = guard.report(&held, situation.mode, &env);
+        let SessionPreview { config, situation, env, scratch, .. } = self.preview(request.setting).await?;
+        let sandbox_status = config.ensure_sandbox(&scratch.backend.shell, situation.mode, &env).await?;
+        let report = config.report(&sandbox_status, situation.mode, &env);
         let bash = unblock(move || coderd_exec::find_bash(env.get("PATH").map(String::as_str))).await;
         Ok(report.shell(bash.map(|it| it.display().to_string())))
     }
 
     /// `permission/list`
     pub async fn permissions(self: &Arc<Self>, request: ListPermissions) -> Result<Permissions, Problem> {
-        let Rehearsal { guard, situation, .. } = self.rehearse(request.setting).await?;
-        let (policy, mut rules) = (&guard.policy, Vec::new());
+        let SessionPreview { config, situation, .. } = self.preview(request.setting).await?;
+        let (policy, mut rules) = (&config.policy, Vec::new());
         let mut list = |verdict, origin, all: &[Rule]| {
             rules.extend(all.iter().map(|rule| PermissionRule::new(verdict, rule.to_string(), origin)))
         };
@@ -58,27 +58,27 @@ impl Agent {
 
     /// `permission/explain`
     pub async fn explain(self: &Arc<Self>, request: ExplainPermission) -> Result<Explanation, Problem> {
-        let Rehearsal { guard, mut situation, shell, env, scratch, session, client, .. } =
-            self.rehearse(request.setting).await?;
-        let held = guard.hold(&scratch.backend.shell, situation.mode, &env).await?;
-        situation.containment = held.containment;
+        let SessionPreview { config, mut situation, shell, env, scratch, session, client, .. } =
+            self.preview(request.setting).await?;
+        let sandbox_status = config.ensure_sandbox(&scratch.backend.shell, situation.mode, &env).await?;
+        situation.containment = sandbox_status.containment;
         let context = Context {
             session: session.into(),
             call: Default::default(),
             toolbox: self.toolbox.clone(),
-            desk: self.desk(&guard, &client, None, Arc::default()),
+            session_knowledge: self.session_knowledge(&config, &client, None, Arc::default()),
             backend: scratch.backend.clone(),
             shell: Arc::new(shell),
             client_env: env,
             seen: Arc::default(),
             just_read: Vec::new(),
             pins: Vec::new(),
-            settings: guard.settings.clone(),
-            library: guard.library.clone(),
+            settings: config.settings.clone(),
+            library: config.library.clone(),
             servers: Servers::default(),
-            policy: guard.policy.clone(),
+            policy: config.policy.clone(),
             situation: Arc::new(situation),
-            sandbox: held.sandbox,
+            sandbox: sandbox_status.sandbox,
             masker: Arc::default(),
             can_ask: true,
             is_check: false,
@@ -119,7 +119,7 @@ impl Agent {
         if let Some(id) = &request.session_id {
             let session = self.session(id).await?;
             let mut writer = session.writer().await?;
-            if writer.ledger.grants.contains(&rule) {
+            if writer.fold.grants.contains(&rule) {
                 was_granted = true;
                 writer
                     .commit(Batch::new(None).with(GrantRevoked::new(rule.to_string())).answering(None))

@@ -12,10 +12,10 @@ use coderd_protocol::{
     CloseReason, Closed, Env, Event, Problem, ProblemKind, SessionId, SessionState, SessionStatus,
     SessionSummary, text,
 };
-use coderd_store::{Filter, Receipt, Store};
+use coderd_store::{CommandRecord, Filter, Store};
 
-use super::{Command, MAX_LIST, at_most, check_env, invalid, known, locate, receipt, within};
-use crate::ledger::Ledger;
+use super::{Command, MAX_LIST, at_most, check_env, command_record, invalid, known, locate, within};
+use crate::fold::SessionFold;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, now, random_id, relocation, unblock, upkeep, worktrees};
@@ -49,8 +49,8 @@ impl Agent {
         let mut _making = None;
         if request.worktree {
             let here =
-                self.rehearse(Setting::new().cwd(cwd).env(request.env.clone()).trust(request.trust)).await?;
-            _making = Some(self.branch_off(&id, &mut created, &here.guard, &here.client).await?);
+                self.preview(Setting::new().cwd(cwd).env(request.env.clone()).trust(request.trust)).await?;
+            _making = Some(self.branch_off(&id, &mut created, &here.config, &here.client).await?);
         }
         Ok(self.open(id, created, None, request.env.as_ref(), command).await?.1)
     }
@@ -71,11 +71,11 @@ impl Agent {
             session.replace_environment(env).await?;
         }
         let mut slot = session.loaded.lock().await;
-        *slot = Some(session.load(Ledger::new(session.id.clone()), claim));
+        *slot = Some(session.load(SessionFold::new(session.id.clone()), claim));
         let batch = updated.into_iter().fold(Batch::new(None).with(created), Batch::with);
         let summary = Writer::new(&session, slot).commit_for_summary(Vec::new(), batch, command).await?;
         if session.is_ephemeral {
-            tokio::spawn(session.clone().outlive_its_use());
+            tokio::spawn(session.clone().expire_when_unused());
         }
         Ok((session, summary))
     }
@@ -113,8 +113,8 @@ impl Agent {
         }
         let mut writer = session.writer().await?;
         let pins = session.pins_after(&mut writer, &request).await?;
-        let goal = request.goal.as_deref().map(str::trim).filter(|goal| *goal != writer.ledger.state.goal);
-        let before = &writer.ledger.state.summary;
+        let goal = request.goal.as_deref().map(str::trim).filter(|goal| *goal != writer.fold.state.goal);
+        let before = &writer.fold.state.summary;
         let tags: BTreeSet<_> = before.tags.iter().chain(&request.add_tags).cloned().collect();
         let tags: Vec<_> = tags.into_iter().filter(|tag| !request.remove_tags.contains(tag)).collect();
         if tags.len() > MAX_TAGS {
@@ -134,7 +134,7 @@ impl Agent {
         }
         let (mode, permissions) = (updated.mode, updated.permissions);
         let summary = writer.commit_for_summary(Vec::new(), Batch::new(None).with(updated), command).await?;
-        let tasks = writer.ledger.open_tasks();
+        let tasks = writer.fold.open_tasks();
         drop(writer);
         // Its subagents have its rights as they are now. One that is not there yet will get them as it starts.
         for task in tasks.into_iter().filter(|_| mode.is_some() || permissions.is_some()) {
@@ -162,13 +162,13 @@ impl Agent {
             ));
             return Err(problem.advise(format!("It goes with its parent, {parent}.")));
         }
-        let family = self.spare_family(session, request.discard).await?;
-        let (ids, folders) = delete_all(family, receipt(command, &Done::new())).await?;
+        let family = self.deletable_sessions(session, request.discard).await?;
+        let (ids, folders) = delete_all(family, command_record(command, &Done::new())).await?;
         upkeep::erase_deleted(self, &ids, folders).await.map(|()| Done::new())
     }
 
     /// A session's subagents and then itself, unless one of them is at work, or has work that would be lost.
-    async fn spare_family(
+    async fn deletable_sessions(
         self: &Arc<Self>,
         session: Arc<Session>,
         discards: bool,
@@ -201,7 +201,7 @@ impl Agent {
             if session.is_loaded() || session.live.0.borrow().attached > 0 {
                 continue;
             }
-            let Ok(family) = self.spare_family(session, false).await else { continue };
+            let Ok(family) = self.deletable_sessions(session, false).await else { continue };
             match if request.dry_run {
                 Ok((family.iter().map(|it| it.id.clone()).collect(), Vec::new()))
             } else {
@@ -232,11 +232,11 @@ pub(super) fn at_work(id: &SessionId) -> Problem {
 /// The receipt goes with the last. Gives their ids and folders.
 async fn delete_all(
     family: Vec<Arc<Session>>,
-    mut receipt: Option<Receipt>,
+    mut command_record: Option<CommandRecord>,
 ) -> Result<(Vec<SessionId>, Vec<String>), Problem> {
     let mut folders = Vec::new();
     for (nth, session) in family.iter().enumerate() {
-        folders.extend(session.delete(receipt.take_if(|_| nth + 1 == family.len())).await?);
+        folders.extend(session.delete(command_record.take_if(|_| nth + 1 == family.len())).await?);
         session.agent.toolbox.forget(&session.id);
     }
     Ok((family.iter().map(|it| it.id.clone()).collect(), folders))
@@ -266,11 +266,11 @@ impl Writer<'_> {
         mut batch: Batch,
         command: Option<&Command>,
     ) -> Result<SessionSummary, Problem> {
-        let mut state: SessionState = self.ledger.state.clone();
+        let mut state: SessionState = self.fold.state.clone();
         for (turn_id, data) in &batch.events {
             state.apply(&Event::new(state.summary.head + 1, batch.at, turn_id.clone(), data.clone()));
         }
-        batch = batch.answering(receipt(command, &state.summary));
+        batch = batch.answering(command_record(command, &state.summary));
         self.commit_after(copied, batch).await?;
         Ok(state.summary)
     }
@@ -278,16 +278,20 @@ impl Writer<'_> {
 
 impl Session {
     /// Gives the folders that it had.
-    async fn delete(&self, receipt: Option<Receipt>) -> Result<Vec<String>, Problem> {
+    async fn delete(&self, command_record: Option<CommandRecord>) -> Result<Vec<String>, Problem> {
         let summary = self.summary().await?;
-        self.erase(receipt, true).await?;
+        self.erase(command_record, true).await?;
         self.withdraw_copy().await;
         let repository = summary.worktree.map(|worktree| worktree.repository);
         Ok([summary.workspace].into_iter().chain(summary.add_dirs).chain(repository).collect())
     }
 
     /// Works without loading the session, so that even a damaged one can be deleted.
-    pub(super) async fn erase(&self, receipt: Option<Receipt>, with_worktree: bool) -> Result<(), Problem> {
+    pub(super) async fn erase(
+        &self,
+        command_record: Option<CommandRecord>,
+        with_worktree: bool,
+    ) -> Result<(), Problem> {
         let loaded = self.loaded.lock().await;
         let claim = if loaded.is_none() { self.claim().await? } else { None };
         let summary = self.summary().await?;
@@ -300,9 +304,9 @@ impl Session {
         if with_worktree {
             worktrees::remove(&summary, &self.environment().await.client).await?;
         }
-        self.store.delete(&self.id, receipt).await?;
-        self.agent.vault.forget(&self.id);
-        self.agent.board.forget(&self.id);
+        self.store.delete(&self.id, command_record).await?;
+        self.agent.secret_store.forget(&self.id);
+        self.agent.session_feed.forget(&self.id);
         self.live.close(Closed::new(CloseReason::Deleted));
         // Its driver, if it has one, finds that the session has gone, and ends.
         drop(({ loaded }.take(), claim));
@@ -312,7 +316,7 @@ impl Session {
     }
 
     /// Holds an ephemeral session, which nothing could load again, until nobody has a use for it.
-    async fn outlive_its_use(self: Arc<Self>) {
+    async fn expire_when_unused(self: Arc<Self>) {
         let mut live = self.live.0.subscribe();
         loop {
             let _ = live.wait_for(|live| live.is_deleted() || !live.is_in_use()).await;

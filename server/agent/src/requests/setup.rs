@@ -8,16 +8,16 @@ use coderd_protocol::api::*;
 use coderd_protocol::{Env, Problem};
 
 use super::Command;
-use super::rehearsal::Rehearsal;
+use super::preview::SessionPreview;
 use super::validity::check_model;
 use crate::{Agent, unblock};
 
 impl Agent {
     /// `model/list`
     pub async fn list_models(self: &Arc<Self>, request: ListModels) -> Result<ModelList, Problem> {
-        let Rehearsal { guard, client, model, .. } = self.rehearse(request.setting).await?;
-        check_model(request.model.as_ref(), &guard.settings)?;
-        let models = self.models(&guard.settings, &client).await?;
+        let SessionPreview { config, client, model, .. } = self.preview(request.setting).await?;
+        check_model(request.model.as_ref(), &config.settings)?;
+        let models = self.models(&config.settings, &client).await?;
         let layers: Vec<_> =
             request.model.iter().chain(request.instead_of.as_ref().or(model.as_ref())).collect();
         Ok(self.http.survey(&layers, models.sources(), request.ask).await)
@@ -25,9 +25,9 @@ impl Agent {
 
     /// `model/test`
     pub async fn test_model(self: &Arc<Self>, request: TestModel) -> Result<ModelInfo, Problem> {
-        let Rehearsal { guard, client, model, .. } = self.rehearse(request.setting).await?;
-        check_model(request.model.as_ref(), &guard.settings)?;
-        let models = self.models(&guard.settings, &client).await?;
+        let SessionPreview { config, client, model, .. } = self.preview(request.setting).await?;
+        check_model(request.model.as_ref(), &config.settings)?;
+        let models = self.models(&config.settings, &client).await?;
         let choice = models.sources().choose(&request.model.iter().chain(&model).collect::<Vec<_>>())?;
         let mut endpoint = models.endpoint(&choice).await?;
         let mut transcript = Transcript::new(
@@ -37,7 +37,7 @@ impl Agent {
         );
         transcript.push_user("Say OK.", &[]);
         self.http
-            .request(&endpoint, &transcript, &guard.settings.requests, |_, _| {})
+            .request(&endpoint, &transcript, &config.settings.requests, |_, _| {})
             .await
             .map_err(|failure| failure.problem)?;
         self.http.complete(&mut endpoint, true).await;
@@ -59,12 +59,12 @@ impl Agent {
 
     /// `config/get`
     pub async fn config(self: &Arc<Self>, request: GetConfig) -> Result<Config, Problem> {
-        let (Rehearsal { guard, client, .. }, path) =
-            (self.rehearse(request.setting).await?, self.setup.places.settings_file());
+        let (SessionPreview { config, client, .. }, path) =
+            (self.preview(request.setting).await?, self.setup.places.settings_file());
         unblock(move || {
             Ok(Config::new(
                 path.to_string_lossy(),
-                Settings::describe(&path, guard.heeded.as_ref(), &client)?,
+                Settings::describe(&path, config.trusted_project.as_ref(), &client)?,
             ))
         })
         .await

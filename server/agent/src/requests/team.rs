@@ -78,15 +78,15 @@ impl Agent {
         };
         let (mut writer, mut batch) = (own.writer().await?, Batch::new(None));
         own.forget_move().await;
-        let before = writer.ledger.state.summary.clone();
+        let before = writer.fold.state.summary.clone();
         let news = archive.events.split_off(archive.events.len().min(before.head as usize));
         if news.is_empty() {
             return Ok(Taken::new(before));
         } else if before.status != SessionStatus::Idle {
             return Err(at_work(&id));
         }
-        news.iter().for_each(|event| writer.ledger.apply(event));
-        turn::close_copied(&writer.ledger, &mut batch);
+        news.iter().for_each(|event| writer.fold.apply(event));
+        turn::close_copied(&writer.fold, &mut batch);
         batch.blobs.extend(archive.blobs);
         writer.commit_for_summary(news, batch.with(imported), None).await.map(Taken::new)
     }

@@ -7,12 +7,12 @@ use coderd_protocol::{Env, Problem, ProblemKind};
 use coderd_store::Consent;
 
 use super::{Command, MAX_LIST, at_most, locate};
-use crate::guard::{self, Safeguard};
+use crate::access::{self, Safeguard};
 use crate::{Agent, unblock};
 
 /// A workspace's files as they are now, and the safeguards that they have lost.
 struct Standing {
-    files: Vec<guard::ProjectFile>,
+    files: Vec<access::ProjectFile>,
     lost: Vec<Safeguard>,
     trust: Trust,
 }
@@ -22,7 +22,7 @@ impl Agent {
         let workspace = locate(cwd).await?.1;
         let trusted = self.setup.store.consents(&workspace, Consent::Trust).await?;
         let mut files = self.project_files(&workspace, &Env::default()).await;
-        let current: Vec<_> = files.iter().flat_map(guard::ProjectFile::safeguards).collect();
+        let current: Vec<_> = files.iter().flat_map(access::ProjectFile::safeguards).collect();
         let stored = self.setup.store.consents(&workspace, Consent::Safeguard).await?;
         let root = workspace.clone();
         let find_lost = move || {
@@ -90,7 +90,7 @@ impl Agent {
         let marks = files
             .iter()
             .filter(|file| request.hashes.contains(&file.hash))
-            .flat_map(guard::ProjectFile::marks);
+            .flat_map(access::ProjectFile::marks);
         self.change_consents(&workspace, Consent::Trust, before, marks.collect()).await?;
         Ok(trust)
     }

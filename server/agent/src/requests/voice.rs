@@ -6,9 +6,9 @@ use base64::prelude::*;
 use coderd_models::Endpoint;
 use coderd_protocol::Problem;
 use coderd_protocol::api::*;
-use coderd_voice::Scene;
+use coderd_voice::VoiceContext;
 
-use super::rehearsal::Rehearsal;
+use super::preview::SessionPreview;
 use super::{Command, invalid, within};
 use crate::Agent;
 
@@ -24,14 +24,14 @@ const FORMATS: [(&str, usize, &[u8]); 7] = [
     ("mp3", 0, b"\xff"),
 ];
 
-fn scene(rehearsal: &Rehearsal) -> Scene<'_> {
-    Scene { settings: &rehearsal.guard.settings, env: &rehearsal.client }
+fn voice_context(preview: &SessionPreview) -> VoiceContext<'_> {
+    VoiceContext { settings: &preview.config.settings, env: &preview.client }
 }
 
 impl Agent {
-    async fn audio_endpoint(&self, rehearsal: &Rehearsal, name: &str) -> Result<Endpoint, Problem> {
-        let models = self.models(&rehearsal.guard.settings, &rehearsal.client).await?;
-        let main = rehearsal.model.clone().or_else(|| models.sources().choose(&[]).ok()).unwrap_or_default();
+    async fn audio_endpoint(&self, preview: &SessionPreview, name: &str) -> Result<Endpoint, Problem> {
+        let models = self.models(&preview.config.settings, &preview.client).await?;
+        let main = preview.model.clone().or_else(|| models.sources().choose(&[]).ok()).unwrap_or_default();
         let advise =
             |problem: Problem| match problem.hint.as_ref().is_some_and(|it| it.starts_with("Pass --")) {
                 true => problem
@@ -43,15 +43,16 @@ impl Agent {
 
     /// `voice/status`
     pub async fn voice_status(self: &Arc<Self>, request: GetVoice) -> Result<VoiceStatus, Problem> {
-        let rehearsal = self.rehearse(request.setting).await?;
-        let (scene, mut status) = (scene(&rehearsal), VoiceStatus::new().download(self.voice.download()));
-        status.cannot_transcribe = match &scene.settings.voice.transcriber {
-            Some(name) => self.audio_endpoint(&rehearsal, name).await.err(),
-            None => self.voice.listener(&scene).err(),
+        let preview = self.preview(request.setting).await?;
+        let (voice_context, mut status) =
+            (voice_context(&preview), VoiceStatus::new().download(self.voice.download()));
+        status.cannot_transcribe = match &voice_context.settings.voice.transcriber {
+            Some(name) => self.audio_endpoint(&preview, name).await.err(),
+            None => self.voice.listener(&voice_context).err(),
         };
-        status.cannot_speak = match &scene.settings.voice.speaker {
-            Some(name) => self.audio_endpoint(&rehearsal, name).await.err(),
-            None => self.voice.speaker(&scene).err(),
+        status.cannot_speak = match &voice_context.settings.voice.speaker {
+            Some(name) => self.audio_endpoint(&preview, name).await.err(),
+            None => self.voice.speaker(&voice_context).err(),
         };
         Ok(status)
     }
@@ -63,7 +64,7 @@ impl Agent {
         _: Option<&Command>,
     ) -> Result<Done, Problem> {
         self.voice
-            .fetch(&scene(&self.rehearse(request.setting).await?), &self.http)
+            .fetch(&voice_context(&self.preview(request.setting).await?), &self.http)
             .await
             .map(|()| Done::new())
     }
@@ -75,34 +76,34 @@ impl Agent {
             FORMATS.iter().find(|(_, at, mark)| audio.get(*at..).is_some_and(|it| it.starts_with(mark)));
         let (extension, ..) = format
             .ok_or_else(|| invalid("that is no audio file").advise("Give a WAV, MP3, FLAC or Ogg file."))?;
-        let rehearsal = self.rehearse(request.setting).await?;
-        let settings = &scene(&rehearsal).settings.voice;
+        let preview = self.preview(request.setting).await?;
+        let settings = &voice_context(&preview).settings.voice;
         Ok(Transcription::new(match &settings.transcriber {
             Some(name) => {
-                let endpoint = self.audio_endpoint(&rehearsal, name).await?;
+                let endpoint = self.audio_endpoint(&preview, name).await?;
                 self.http
                     .transcribe(&endpoint, audio, extension, settings.language.clone())
                     .await
                     .map_err(|it| it.problem)?
             }
-            None => self.voice.transcribe(&scene(&rehearsal), &audio).await?,
+            None => self.voice.transcribe(&voice_context(&preview), &audio).await?,
         }))
     }
 
     /// `voice/speak`
     pub async fn speak(self: &Arc<Self>, request: Speak) -> Result<Speech, Problem> {
         within("the text", request.text.len(), MAX_SPOKEN_BYTES)?;
-        let rehearsal = self.rehearse(request.setting).await?;
-        let settings = &scene(&rehearsal).settings.voice;
+        let preview = self.preview(request.setting).await?;
+        let settings = &voice_context(&preview).settings.voice;
         let audio = match &settings.speaker {
             Some(name) => {
-                let endpoint = self.audio_endpoint(&rehearsal, name).await?;
+                let endpoint = self.audio_endpoint(&preview, name).await?;
                 self.http
                     .speak(&endpoint, &request.text, &settings.speaker_voice)
                     .await
                     .map_err(|it| it.problem)?
             }
-            None => self.voice.speak(&scene(&rehearsal), &request.text).await?,
+            None => self.voice.speak(&voice_context(&preview), &request.text).await?,
         };
         Ok(Speech::new(BASE64_STANDARD.encode(audio)))
     }

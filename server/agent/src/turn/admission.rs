@@ -13,10 +13,10 @@ use coderd_store::Durability;
 use coderd_tools::{Action, Asking, Context, Failure, Handle, Outcome, Plan, Prepared};
 
 use super::calls::finish;
+use crate::access::SessionConfig;
 use crate::approval::{self, Request};
-use crate::guard::Guard;
-use crate::hooks::{self, Hooks, Occasion, Said};
-use crate::ledger::OpenCall;
+use crate::fold::OpenCall;
+use crate::hooks::{self, HookInput, HookOutput, Hooks};
 use crate::recorder::{Call, Method, Recorded, Recorder, Recording};
 use crate::unblock;
 use crate::writer::{Batch, Writer};
@@ -26,7 +26,7 @@ pub(super) const MAX_TITLE_BYTES: usize = 2000;
 /// Turns plans into the events that start, refuse or ask about them.
 pub(super) struct Admission<'a> {
     pub(super) context: &'a Context,
-    pub(super) guard: &'a Guard,
+    pub(super) config: &'a SessionConfig,
     pub(super) writer: &'a Writer<'a>,
     pub(super) request: &'a TurnQueued,
     /// For the one call that may change files.
@@ -71,7 +71,7 @@ impl Admission<'_> {
             || matches!(&open.approval, Some((request, Some(_))) if request.accesses == action.accesses);
         let (title, mut judgement) =
             (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(&name, &action));
-        open.hooked.iter().for_each(|said| hooks::overrule(&mut judgement, said));
+        open.hooked.iter().for_each(|hook_output| hooks::overrule(&mut judgement, hook_output));
         match judgement.ruling.verdict {
             // Whoever asks for checks or a command to be run has approved them, as far as a mode could.
             Verdict::Ask if !(is_approved || (!self.request.has_model() && judgement.needs.is_some())) => {
@@ -80,7 +80,7 @@ impl Admission<'_> {
                 approval::request(
                     self.writer,
                     &mut self.batch,
-                    self.guard,
+                    self.config,
                     self.request.on_ask,
                     request,
                     judgement,
@@ -89,7 +89,7 @@ impl Admission<'_> {
             }
             Verdict::Allow | Verdict::Ask => {
                 if action.accesses.iter().any(Access::mutates) {
-                    self.batch.durability = Durability::PowerCut;
+                    self.batch.durability = Durability::Synced;
                 }
                 let id = self.writer.next_seq(&self.batch);
                 self.batch.push(
@@ -152,7 +152,7 @@ pub(super) struct Acted {
     pub(super) duration_ms: u64,
     pub(super) recorded: Option<Ended>,
     /// What the hooks after it said.
-    pub(super) hooked: Option<Said>,
+    pub(super) hooked: Option<HookOutput>,
     /// What the user must hear of it.
     pub(super) warnings: Vec<Problem>,
 }
@@ -166,14 +166,14 @@ pub(super) struct Ended {
 }
 
 impl Admitted {
-    /// `readied` is there for a call that may change files, and `guard` for one that a sandbox holds.
+    /// `readied` is there for a call that may change files, and `config` for one that a sandbox holds.
     pub(super) async fn act(
         self,
         mut handle: Handle,
         readied: Option<Readied>,
         shell: Arc<Shell>,
-        guard: Option<Arc<Guard>>,
-        after: Option<(Arc<Hooks>, Occasion)>,
+        config: Option<Arc<SessionConfig>>,
+        after: Option<(Arc<Hooks>, HookInput)>,
     ) -> Acted {
         let recording = match readied {
             Some(readied) => Some(self.begin_recording(readied).await),
@@ -201,7 +201,7 @@ impl Admitted {
         let mut kept = Ok(());
         if let Some(recording) = &recording {
             handle.before_change = recording.before_change();
-            let keeping = cancel.run_until_cancelled(recording.keep_declared(&handle.further));
+            let keeping = cancel.run_until_cancelled(recording.keep_declared(&handle.request_access));
             kept = keeping.await.unwrap_or_else(|| Err("the turn was stopped".to_owned()));
         }
         let started = Instant::now();
@@ -213,18 +213,18 @@ impl Admitted {
         let job = acted.outcome.job.unwrap_or(id);
         let goes_on = shell.jobs().get(&job).is_some_and(|job| job.alive);
         // Before the recording is read, so that what a formatter does to the file is undone with the rest.
-        if let Some((hooks, occasion)) = after.filter(|_| !acted.outcome.is_pending) {
+        if let Some((hooks, hook_input)) = after.filter(|_| !acted.outcome.is_pending) {
             if let Some(recording) = recording.clone()
                 && let Err(problem) = unblock(move || recording.before_hooks(goes_on)).await
             {
                 acted.outcome.remark(&format!("What its hooks change can't be undone: {}.", problem.message));
             }
-            acted.hooked = hooks.follow_up(occasion, &mut acted.outcome, &cancel).await;
+            acted.hooked = hooks.follow_up(hook_input, &mut acted.outcome, &cancel).await;
         }
         let Some(recording) = recording else { return acted };
         recording.follow(job);
         let read = move || {
-            let remarks = guard.map(|guard| guard.after_command()).unwrap_or_default();
+            let remarks = config.map(|config| config.after_command()).unwrap_or_default();
             (remarks, Ended { recorded: recording.read(goes_on), recording, goes_on })
         };
         let ((remarks, warnings), ended) = unblock(read).await;

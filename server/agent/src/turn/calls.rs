@@ -18,55 +18,63 @@ use futures_util::stream::FuturesUnordered;
 
 use super::admission::{Acted, Admission, Admitted, Ended, MAX_TITLE_BYTES, Readied};
 use super::proof::Ran;
-use super::{Means, Turn, revert};
+use super::{Turn, TurnResources, revert};
+use crate::access::{SandboxStatus, SessionConfig};
 use crate::context::recall;
 use crate::delegation::Delegator;
-use crate::guard::{Guard, Held};
-use crate::ledger::{Ledger, OpenCall};
+use crate::fold::{OpenCall, SessionFold};
 use crate::neighbours::Resource;
 use crate::recorder::Method;
 use crate::writer::Batch;
-use crate::{further, unblock};
+use crate::{runtime_access, unblock};
 
 impl Turn {
     /// Takes the first `count` open calls as far as they can go.
-    pub(super) async fn run_calls(&mut self, means: &mut Means, count: usize) -> Result<(), Problem> {
+    pub(super) async fn run_calls(
+        &mut self,
+        resources: &mut TurnResources,
+        count: usize,
+    ) -> Result<(), Problem> {
         let session = self.session.clone();
         let mut writer = session.writer().await?;
-        let guard = session.guard_for_call(&mut writer).await?;
-        let mode = writer.ledger.state.summary.mode;
-        let calls: Vec<_> = writer.ledger.turn.calls.iter().take(count).cloned().collect();
+        let config = session.config_for_call(&mut writer).await?;
+        let mode = writer.fold.state.summary.mode;
+        let calls: Vec<_> = writer.fold.turn.calls.iter().take(count).cloned().collect();
         drop(writer);
         // The calls of servers run alone. The hooks before one may need its tool's name too.
         if let [only] = &calls[..]
-            && self.unless_stopped(means.servers.await_for(&only.call)).await.is_none()
+            && self.unless_stopped(resources.servers.await_for(&only.call)).await.is_none()
         {
             return Ok(());
         }
-        let hooks = means.hooks.clone().filter(|_| self.open.request.has_model());
+        let hooks = resources.hooks.clone().filter(|_| self.open.request.has_model());
         if let Some(hooks) = &hooks
-            && let Some(occasion) =
-                calls.iter().find_map(|open| hooks.before_call(open, &means.servers, &means.shell))
+            && let Some(hook_input) =
+                calls.iter().find_map(|open| hooks.before_call(open, &resources.servers, &resources.shell))
         {
-            return self.run_hooks(hooks, occasion).await;
+            return self.run_hooks(hooks, hook_input).await;
         }
         let after: Vec<_> = calls
             .iter()
-            .filter_map(|open| hooks.as_ref()?.after_call(open, &means.servers, &means.shell))
+            .filter_map(|open| hooks.as_ref()?.after_call(open, &resources.servers, &resources.shell))
             .collect();
-        let held = match calls.iter().any(|open| coderd_tools::runs_command(&open.call) && !is_refused(open))
-        {
-            true => guard.hold(&self.backend.shell, mode, &means.client_env).await?,
-            false => guard.untried(),
-        };
-        let (warning, is_held, check) =
-            (held.warning(), held.sandbox.is_some(), calls.first().and_then(|open| open.check.clone()));
-        let context = self.context(means, &guard, held, check.as_ref(), &session.writer().await?.ledger);
-        let limits = Some(guard.clone()).filter(|_| self.open.request.has_model());
+        let sandbox_status =
+            match calls.iter().any(|open| coderd_tools::runs_command(&open.call) && !is_refused(open)) {
+                true => config.ensure_sandbox(&self.backend.shell, mode, &resources.client_env).await?,
+                false => config.assumed_status(),
+            };
+        let (warning, is_sandboxed, check) = (
+            sandbox_status.warning(),
+            sandbox_status.sandbox.is_some(),
+            calls.first().and_then(|open| open.check.clone()),
+        );
+        let context =
+            self.context(resources, &config, sandbox_status, check.as_ref(), &session.writer().await?.fold);
+        let limits = Some(config.clone()).filter(|_| self.open.request.has_model());
         let watchers = hooks.clone();
-        let aimed = guard.clone();
+        let for_planning = config.clone();
         let (mut plans, context) = unblock(move || {
-            aimed.aim(&context.backend, &context.client_env)?;
+            for_planning.select_filesystem(&context.backend, &context.client_env)?;
             let plan = |open: &OpenCall| {
                 let prepared = plan(open, &context, limits.as_deref().filter(|_| open.check.is_none()))?;
                 watchers.iter().try_for_each(|hooks| hooks.check_stand_in(&prepared)).map(|()| prepared)
@@ -74,7 +82,7 @@ impl Turn {
             Ok::<_, Problem>((calls.into_iter().map(|open| (plan(&open), open)).collect::<Vec<_>>(), context))
         })
         .await?;
-        self.plan_tasks(&mut plans, means, &guard).await?;
+        self.plan_tasks(&mut plans, resources, &config).await?;
         let mut batch = self.batch();
         let mut recorder = None;
         if let Some((plan, open)) = plans.first_mut() {
@@ -87,7 +95,7 @@ impl Turn {
             } else if let Ok(Prepared { name, plan: Plan::Recall(wanted) }) = plan {
                 let action = recall::action(
                     session.clone(),
-                    session.writer().await?.ledger.extent.clone(),
+                    session.writer().await?.fold.context_range.clone(),
                     wanted.clone(),
                 );
                 *plan = Ok(Prepared { name: name.clone(), plan: Plan::Act(action) });
@@ -104,22 +112,22 @@ impl Turn {
         }
 
         let mut writer = session.writer().await?;
-        if writer.ledger.turn.interrupting {
+        if writer.fold.turn.interrupting {
             return self.commit(&mut writer, batch).await;
         }
         // Rights may have been narrowed while the calls were planned. They are then planned again.
         let is_same =
-            writer.ledger.state.summary.mode == mode && writer.ledger.grants == context.situation.grants;
-        if !is_same || !Arc::ptr_eq(&guard, &session.guard(&mut writer).await?) {
+            writer.fold.state.summary.mode == mode && writer.fold.grants == context.situation.grants;
+        if !is_same || !Arc::ptr_eq(&config, &session.config(&mut writer).await?) {
             return Ok(());
         }
         warning
-            .filter(|it| !writer.ledger.turn.warnings.contains(it))
+            .filter(|it| !writer.fold.turn.warnings.contains(it))
             .into_iter()
             .for_each(|it| batch.push(TurnWarned::new(it)));
         let mut gate = Admission {
             context: &context,
-            guard: &guard,
+            config: &config,
             writer: &writer,
             request: &self.open.request,
             keeping: recorder.as_ref().and_then(|it| it.method.keeping()),
@@ -137,17 +145,17 @@ impl Turn {
             _ => None,
         });
         self.touched.extend(paths);
-        let workspace = guard.policy.layout.roots[0].to_string_lossy();
+        let workspace = config.policy.layout.roots[0].to_string_lossy();
         let shared = admitted.iter().flat_map(|it| Resource::of(&it.action.accesses, &workspace)).collect();
         // If it is stopped while it waits, the call still starts, and finds that out at once.
-        let _turns = self.cancel.run_until_cancelled(session.agent.neighbours.take(shared)).await;
+        let _locks = self.cancel.run_until_cancelled(session.agent.neighbours.take(shared)).await;
         if admitted.iter().any(|it| matches!(it.action.accesses[..], [Access::Agent { .. }])) {
             // Its subagents need the slot, and it may wait long.
             (self.ticket, self.conversation) = (None, None);
         }
         let start = |admitted: Admitted| {
             let Admitted { call_id, name, id, action } = &admitted;
-            let further = further::for_call(
+            let request_access = runtime_access::for_call(
                 &session,
                 call_id,
                 name,
@@ -158,9 +166,9 @@ impl Turn {
                 id: *id,
                 cancel: self.cancel.clone(),
                 on_output: session.live.output(call_id.as_str()),
-                further,
+                request_access,
                 before_change: None,
-                ask: further::questions(&session, call_id),
+                ask: runtime_access::questions(&session, call_id),
             };
             let after =
                 hooks.clone().zip(after.iter().find(|it| it.call_id.as_ref() == Some(call_id)).cloned());
@@ -168,12 +176,12 @@ impl Turn {
                 handle,
                 recorder.clone(),
                 context.backend.shell.clone(),
-                Some(guard.clone()).filter(|_| is_held),
+                Some(config.clone()).filter(|_| is_sandboxed),
                 after,
             )
         };
         // It gives what servers say of their tools.
-        let describes = |it: &&Admitted| it.name == "find_tools" && means.servers.iter().next().is_some();
+        let describes = |it: &&Admitted| it.name == "find_tools" && resources.servers.iter().next().is_some();
         let describing: Vec<_> = admitted.iter().filter(describes).map(|it| it.call_id.clone()).collect();
         let mut running: FuturesUnordered<_> = admitted.into_iter().map(start).collect();
         while let Some(mut acted) = running.next().await {
@@ -183,9 +191,9 @@ impl Turn {
             acted.outcome.output = context.masker.mask(&acted.outcome.output).into_owned();
             let mut batch = self.batch();
             if acted.outcome.source.is_some() || describing.contains(&acted.call_id) {
-                self.screen_result(means, &mut acted).await.log(&mut batch);
+                self.screen_result(resources, &mut acted).await.log(&mut batch);
             }
-            self.conclude(means, acted, check.as_ref(), batch).await?;
+            self.conclude(resources, acted, check.as_ref(), batch).await?;
         }
         Ok(())
     }
@@ -193,18 +201,18 @@ impl Turn {
     async fn plan_tasks(
         &self,
         plans: &mut [(Result<Prepared, Failure>, OpenCall)],
-        means: &Means,
-        guard: &Arc<Guard>,
+        resources: &TurnResources,
+        config: &Arc<SessionConfig>,
     ) -> Result<(), Problem> {
         let mut shared = None;
         for (plan, open) in plans {
             let Ok(Prepared { name, plan: Plan::Delegate(task) }) = plan else { continue };
-            let summary = self.session.writer().await?.ledger.state.summary.clone();
+            let summary = self.session.writer().await?.fold.state.summary.clone();
             let delegator = shared.get_or_insert_with(|| {
                 let (parent, turn, env) =
-                    (self.session.clone(), self.open.clone(), means.environment.client.clone());
-                let permits = tokio::sync::Semaphore::new(guard.settings.agents.max_parallel as usize);
-                Arc::new(Delegator { parent, turn, summary, guard: guard.clone(), env, permits })
+                    (self.session.clone(), self.open.clone(), resources.environment.client.clone());
+                let permits = tokio::sync::Semaphore::new(config.settings.agents.max_parallel as usize);
+                Arc::new(Delegator { parent, turn, summary, config: config.clone(), env, permits })
             });
             let name = name.clone();
             *plan = delegator
@@ -250,7 +258,7 @@ impl Turn {
     /// Commits what came of a call: its changes, its receipts and its result.
     async fn conclude(
         &mut self,
-        means: &mut Means,
+        resources: &mut TurnResources,
         acted: Acted,
         check: Option<&Check>,
         mut batch: Batch,
@@ -258,11 +266,11 @@ impl Turn {
         let (session, Acted { call_id, id, mut outcome, duration_ms, recorded, hooked, warnings }) =
             (self.session.clone(), acted);
         if let Some(state) = outcome.shell.take().filter(|_| check.is_none()) {
-            self.touched.extend((state.cwd != means.shell.cwd).then(|| state.cwd.clone()));
-            session.keep_shell_state(&mut means.environment, state).await?;
-            means.shell = Arc::new(means.environment.shell_state(&self.backend.start_dir));
+            self.touched.extend((state.cwd != resources.shell.cwd).then(|| state.cwd.clone()));
+            session.keep_shell_state(&mut resources.environment, state).await?;
+            resources.shell = Arc::new(resources.environment.shell_state(&self.backend.start_dir));
         }
-        if outcome.error == Some(ToolErrorCode::Interrupted) && session.agent.halting.is_cancelled() {
+        if outcome.error == Some(ToolErrorCode::Interrupted) && session.agent.abort.is_cancelled() {
             outcome.remark("The daemon was stopping; the user did not ask for this.");
         }
         let spool_is_spare = outcome.spool_is_spare;
@@ -271,7 +279,7 @@ impl Turn {
             let ran = Ran { call_id: &call_id, check, recorded, duration_ms };
             self.receipts(ran, &mut outcome).await?.into_iter().for_each(|receipt| batch.push(receipt));
         }
-        hooked.into_iter().for_each(|said| said.log(&mut batch));
+        hooked.into_iter().for_each(|hook_output| hook_output.log(&mut batch));
         for warning in warnings {
             batch.push(coderd_protocol::event::TurnWarned::new(warning));
         }
@@ -296,41 +304,42 @@ impl Turn {
 
     fn context(
         &self,
-        means: &Means,
-        guard: &Guard,
-        held: Held,
+        resources: &TurnResources,
+        config: &SessionConfig,
+        sandbox_status: SandboxStatus,
         check: Option<&Check>,
-        ledger: &Ledger,
+        fold: &SessionFold,
     ) -> Context {
         // The user's own checks get nothing that the model has exported.
         let for_check = |check: &Check| {
-            let env = if check.chosen_by == Chooser::User { &*means.client_env } else { &means.shell.env };
+            let env =
+                if check.chosen_by == Chooser::User { &*resources.client_env } else { &resources.shell.env };
             Arc::new(ShellState {
                 cwd: check.cwd.as_ref().map_or(self.backend.start_dir.clone(), Into::into),
                 env: env.clone(),
             })
         };
-        let masker = Arc::new(means.masker(guard));
+        let masker = Arc::new(resources.masker(config));
         Context {
             session: self.session.id.clone(),
             call: CallId::default(),
             toolbox: self.session.agent.toolbox.clone(),
-            desk: self.desk(means, guard, masker.clone()),
+            session_knowledge: self.session_knowledge(resources, config, masker.clone()),
             backend: self.backend.clone(),
-            shell: check.map_or_else(|| means.shell.clone(), for_check),
+            shell: check.map_or_else(|| resources.shell.clone(), for_check),
             is_check: check.is_some(),
-            client_env: means.client_env.clone(),
-            seen: ledger.seen.clone(),
-            just_read: ledger.just_read.clone(),
-            pins: ledger.state.pins.clone(),
-            settings: guard.settings.clone(),
-            library: guard.library.clone(),
-            servers: means.servers.clone(),
-            policy: guard.policy.clone(),
-            situation: Arc::new(ledger.situation(held.containment)),
-            sandbox: held.sandbox,
+            client_env: resources.client_env.clone(),
+            seen: fold.seen.clone(),
+            just_read: fold.just_read.clone(),
+            pins: fold.state.pins.clone(),
+            settings: config.settings.clone(),
+            library: config.library.clone(),
+            servers: resources.servers.clone(),
+            policy: config.policy.clone(),
+            situation: Arc::new(fold.situation(sandbox_status.containment)),
+            sandbox: sandbox_status.sandbox,
             masker,
-            began: std::time::UNIX_EPOCH + std::time::Duration::from_millis(ledger.state.summary.created_at),
+            began: std::time::UNIX_EPOCH + std::time::Duration::from_millis(fold.state.summary.created_at),
             can_ask: self.open.request.on_ask != OnAsk::Deny,
         }
     }
@@ -350,16 +359,16 @@ fn is_refused(open: &OpenCall) -> bool {
 }
 
 /// `limits` has the agents whose lists of tools apply.
-fn plan(open: &OpenCall, context: &Context, limits: Option<&Guard>) -> Result<Prepared, Failure> {
+fn plan(open: &OpenCall, context: &Context, limits: Option<&SessionConfig>) -> Result<Prepared, Failure> {
     match &open.approval {
         Some((request, Some(answer))) if is_refused(open) => Err(refusal(request, answer)),
         _ if open.is_cut => Err(Failure::new(
             ToolErrorCode::InvalidArguments,
             "Not run: your reply hit the output limit during this call. Send it again, in smaller pieces.",
         )),
-        _ if let Some(guard) = limits.filter(|it| !it.acting.is_empty())
+        _ if let Some(config) = limits.filter(|it| !it.active_agents.is_empty())
             && let Some((name, _)) = coderd_tools::identify(&open.call, &context.servers)
-            && let Some(agent) = guard.withholder_of(&name) =>
+            && let Some(agent) = config.withholder_of(&name) =>
         {
             Err(Failure::new(
                 ToolErrorCode::Denied,

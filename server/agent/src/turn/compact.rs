@@ -8,10 +8,10 @@ use coderd_models::{Endpoint, Failure, Prefix, Reply, Transcript};
 use coderd_protocol::event::{Compaction, ContextCompacted, ContextStarted, TurnWarned};
 use coderd_protocol::{EventData, Problem, ProblemKind, text};
 
-use super::{Means, Turn};
+use super::{Turn, TurnResources};
 use crate::context::cut::{Cause, Cut};
 use crate::context::{Conversation, recall};
-use crate::hooks::Occasion;
+use crate::hooks::HookInput;
 use crate::prompt;
 
 const MAX_SUMMARY_RETRIES: u32 = 3;
@@ -23,9 +23,9 @@ const CUT_NOTE: &str = r#"Earlier steps were cut to fit the context. Go on with 
 
 impl Turn {
     /// The whole of a turn that `session/compact` queued.
-    pub(super) async fn compact_on_request(&mut self, means: &mut Means) -> Result<(), Problem> {
-        let Some(conversation) = self.current_conversation(means).await? else { return Ok(()) };
-        if self.compact(means, conversation, Cause::Request).await?
+    pub(super) async fn compact_on_request(&mut self, resources: &mut TurnResources) -> Result<(), Problem> {
+        let Some(conversation) = self.current_conversation(resources).await? else { return Ok(()) };
+        if self.compact(resources, conversation, Cause::Request).await?
             || self.unless_stopped(async {}).await.is_none()
         {
             return Ok(());
@@ -37,25 +37,26 @@ impl Turn {
     /// Whether it was cut. If not, it is put back as it was.
     pub(super) async fn compact(
         &mut self,
-        means: &Means,
+        resources: &TurnResources,
         conversation: Conversation,
         cause: Cause,
     ) -> Result<bool, Problem> {
         let (session, outline, tokens) =
             (self.session.clone(), &conversation.outline, conversation.transcript.estimated_tokens());
         let writer = session.writer().await?;
-        let (extent, cut) =
-            (writer.ledger.extent.clone(), outline.cut(cause, tokens, writer.next_seq(&self.batch())));
+        let (context_range, cut) =
+            (writer.fold.context_range.clone(), outline.cut(cause, tokens, writer.next_seq(&self.batch())));
         drop(writer);
         let (started, bytes, kept_from, pin_room) =
             (outline.started.clone(), outline.bytes(), outline.kept_from, outline.pin_room());
         self.conversation = Some(conversation);
         let Some(cut) = cut else { return Ok(false) };
         if !cut.only_elides {
-            self.occasion(means, Occasion::before_compaction(self.open.request.compact.as_deref())).await?;
+            self.run_hooks_for(resources, HookInput::before_compaction(self.open.request.compact.as_deref()))
+                .await?;
         }
         let (summary, preamble) =
-            extent.compaction(&session).await?.map(|it| (it.summary, it.preamble)).unwrap_or_default();
+            context_range.compaction(&session).await?.map(|it| (it.summary, it.preamble)).unwrap_or_default();
         let in_tokens = |left: usize| (tokens as f64 * left as f64 / bytes as f64) as u64;
         let mut compacted =
             ContextCompacted::new(Compaction::Elided, kept_from, cut.at, tokens, in_tokens(cut.bytes))
@@ -67,8 +68,8 @@ impl Turn {
 
         let mut batch = self.batch();
         (compacted.method, compacted.kept_from) = (Compaction::Trimmed, cut.at);
-        if means.guard.settings.context.summarise || cause == Cause::Request {
-            let writing = self.summarise(means, &started, &mut compacted, kept_from..cut.at, &cut);
+        if resources.config.settings.context.summarise || cause == Cause::Request {
+            let writing = self.summarise(resources, &started, &mut compacted, kept_from..cut.at, &cut);
             match self.unless_stopped(writing).await {
                 None => return Ok(false),
                 Some(Ok(())) => compacted.method = Compaction::Summarised,
@@ -87,13 +88,13 @@ impl Turn {
                 }
             }
         }
-        compacted.preamble = self.preamble(means, &compacted, pin_room).await?;
+        compacted.preamble = self.preamble(resources, &compacted, pin_room).await?;
         compacted.tokens_after = in_tokens(cut.bytes + compacted.preamble.len());
         // The cache is lost anyway, so the instructions are read again, with whatever notes had added to them.
-        let Some(promoted) = self.promoted(means).await? else { return Ok(false) };
+        let Some(promoted) = self.promoted(resources).await? else { return Ok(false) };
         let mut writer = session.writer().await?;
         let prefix =
-            self.new_context(&mut writer, &mut batch, means, promoted, started.is_small).await?.prefix;
+            self.new_context(&mut writer, &mut batch, resources, promoted, started.is_small).await?.prefix;
         let mut restarted = started;
         if restarted.prefix != prefix {
             restarted.prefix = prefix;
@@ -101,32 +102,32 @@ impl Turn {
         }
         self.commit(&mut writer, batch.with(compacted)).await?;
         drop(writer);
-        self.occasion(means, Occasion::start("compact")).await.map(|()| true)
+        self.run_hooks_for(resources, HookInput::start("compact")).await.map(|()| true)
     }
 
     /// Puts a summary of a stretch, and of the summary before it, into `compacted`.
     async fn summarise(
         &self,
-        means: &Means,
+        resources: &TurnResources,
         started: &ContextStarted,
         compacted: &mut ContextCompacted,
         stretch: Range<u64>,
         cut: &Cut,
     ) -> Result<(), Problem> {
-        let (session, endpoint) = (&self.session, self.summariser(means).await?);
+        let (session, endpoint) = (&self.session, self.summariser(resources).await?);
         let window = endpoint.facts.window.or(started.window);
         // Three bytes a token is on the safe side, and the rest of the window is for the reply.
         let room = window.unwrap_or(compacted.tokens_before).saturating_mul(3) as usize / 2;
         let room = room.saturating_sub(compacted.summary.len()).clamp(1000, MAX_DIGEST_BYTES);
-        let extent = session.writer().await?.ledger.extent.clone();
+        let context_range = session.writer().await?.fold.context_range.clone();
         let mut request = section("notes", &compacted.summary)
-            + &section("log", &recall::digest(session, &extent, stretch, room).await?);
+            + &section("log", &recall::digest(session, &context_range, stretch, room).await?);
         let _ = write!(request, "\nWrite the new notes, in at most {} words.", cut.summary_room / 8);
         if let Some(focus) = self.open.request.compact.as_ref().filter(|focus| !focus.trim().is_empty()) {
             let _ = write!(request, " The user asks that they dwell on: {focus}");
         }
         let mut reply = self
-            .ask_aside(means, &endpoint, prompt::SUMMARY, &request)
+            .ask_aside(resources, &endpoint, prompt::SUMMARY, &request)
             .await
             .map_err(|failure| failure.problem)?;
         (compacted.model, compacted.usage) = (Some(endpoint.choice.clone()), reply.usage);
@@ -136,17 +137,17 @@ impl Turn {
                 ProblemKind::Provider.because(format!("the reply of {} was empty", endpoint.choice.label()))
             );
         }
-        self.screen_aside(means, &mut reply.text).await?;
+        self.screen_aside(resources, &mut reply.text).await?;
         compacted.summary = recall::shortened(reply.text.trim(), cut.summary_room);
         Ok(())
     }
 
     /// The model for requests that are no part of the conversation.
-    pub(super) async fn summariser(&self, means: &Means) -> Result<Arc<Endpoint>, Problem> {
-        let (agent, main) = (&self.session.agent, means.endpoint.clone()?);
+    pub(super) async fn summariser(&self, resources: &TurnResources) -> Result<Arc<Endpoint>, Problem> {
+        let (agent, main) = (&self.session.agent, resources.endpoint.clone()?);
         let Some(name) = &main.tuning.summariser else { return Ok(main) };
         let mut other = agent
-            .models(&means.guard.settings, &means.environment.client)
+            .models(&resources.config.settings, &resources.environment.client)
             .await?
             .beside(name, &main.choice)
             .await?;
@@ -156,13 +157,13 @@ impl Turn {
 
     pub(super) async fn ask_aside(
         &self,
-        means: &Means,
+        resources: &TurnResources,
         endpoint: &Endpoint,
         system: &str,
         request: &str,
     ) -> Result<Reply, Failure> {
         let (prefix, settings) =
-            (Prefix { system: system.to_owned(), tools: Vec::new() }, &means.guard.settings.requests);
+            (Prefix { system: system.to_owned(), tools: Vec::new() }, &resources.config.settings.requests);
         let (mut transcript, mut attempt) = (Transcript::new(endpoint, &prefix, self.session.id.as_str()), 0);
         transcript.push_user(request, &[]);
         loop {
@@ -183,13 +184,13 @@ impl Turn {
     /// What stands in place of the steps that are cut. All but the summary is copied, so no model can lose it.
     async fn preamble(
         &self,
-        means: &Means,
+        resources: &TurnResources,
         compacted: &ContextCompacted,
         pin_room: usize,
     ) -> Result<String, Problem> {
         let writer = self.session.writer().await?;
-        let (state, requests) = (writer.ledger.state.clone(), writer.ledger.requests.clone());
-        let unfinished = requests.partition_point(|(seq, _)| *seq < writer.ledger.settled);
+        let (state, requests) = (writer.fold.state.clone(), writer.fold.requests.clone());
+        let unfinished = requests.partition_point(|(seq, _)| *seq < writer.fold.last_done_seq);
         drop(writer);
         let todos: Vec<_> =
             state.todos.iter().map(|todo| format!("[{}] {}", todo.status, todo.text)).collect();
@@ -197,7 +198,7 @@ impl Turn {
         note.extend([section("goal", &state.goal), section("checklist", &prompt::quoted(&todos.join("\n")))]);
         note.extend(prompt::mode_change(None, state.summary.mode).map(|mode| mode + "\n"));
         if !state.pins.is_empty() {
-            note += &self.show_pins(means, state.pins, pin_room).await;
+            note += &self.show_pins(resources, state.pins, pin_room).await;
         }
         let mut preamble = prompt::note(note.trim_end()).text + "\n";
         let latest_turn = requests.last().map(|(_, turn)| turn);

@@ -9,10 +9,10 @@ use coderd_protocol::event::{
 };
 use coderd_protocol::{Problem, ProblemKind, TurnId};
 use coderd_store::Durability;
-use coderd_tools::{Backend, Failure, Outcome};
+use coderd_tools::{Failure, Machine, Outcome};
 
 use super::calls::finish;
-use crate::ledger::{Ledger, OpenCall};
+use crate::fold::{OpenCall, SessionFold};
 use crate::recorder::unlogged;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
@@ -20,12 +20,12 @@ use crate::{gates, prompt, unblock};
 
 /// Records that a new daemon has the turn. What may have had an effect is reported, and never run again.
 pub(crate) async fn resume(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {
-    let crashed = !writer.ledger.turn.suspended;
+    let crashed = !writer.fold.turn.suspended;
     tracing::info!(session = %session.id, crashed, "resuming a turn");
-    let (ledger, backend) = (&writer.ledger, &writer.backend);
+    let (fold, backend) = (&writer.fold, &writer.backend);
     let mut batch =
-        Batch::new(ledger.state.running.as_ref().map(|turn| &turn.turn_id)).with(TurnResumed::new(crashed));
-    for open in ledger.turn.calls.iter().filter(|open| open.has_acted()) {
+        Batch::new(fold.state.running.as_ref().map(|turn| &turn.turn_id)).with(TurnResumed::new(crashed));
+    for open in fold.turn.calls.iter().filter(|open| open.has_acted()) {
         let outcome = unknown_outcome(backend, open, "the daemon died").await;
         finish(&mut batch, &open.call.call_id, outcome, None);
     }
@@ -36,7 +36,7 @@ pub(crate) async fn resume(session: &Session, writer: &mut Writer<'_>) -> Result
     writer.commit(batch).await.map(drop)
 }
 
-async fn unknown_outcome(backend: &Arc<Backend>, open: &OpenCall, cause: &'static str) -> Outcome {
+async fn unknown_outcome(backend: &Arc<Machine>, open: &OpenCall, cause: &'static str) -> Outcome {
     let (backend, started) = (backend.clone(), open.started.clone());
     if let Some((id, _)) = &started {
         backend.shell.kill(*id).await;
@@ -66,17 +66,17 @@ pub(crate) async fn end(
     reason: EndReason,
     error: Option<Problem>,
 ) -> Result<(), Problem> {
-    if writer.ledger.state.running.is_some()
+    if writer.fold.state.running.is_some()
         && let Err(problem) = crate::recorder::record_unreported(writer).await
     {
         tracing::warn!("some changes may not be recorded: {}", problem.message);
     }
-    let (ledger, mut batch) = (&writer.ledger, Batch::new(None));
-    batch.durability = Durability::FullDisk;
-    if let Some(running) = &ledger.state.running {
+    let (fold, mut batch) = (&writer.fold, Batch::new(None));
+    batch.durability = Durability::SyncedWithReserve;
+    if let Some(running) = &fold.state.running {
         tracing::info!(session = %session.id, turn = %running.turn_id, %reason, "turn ended");
         batch.turn_id = Some(running.turn_id.clone());
-        for open in ledger.turn.calls.iter().filter(|open| open.has_acted()) {
+        for open in fold.turn.calls.iter().filter(|open| open.has_acted()) {
             finish(
                 &mut batch,
                 &open.call.call_id,
@@ -84,8 +84,8 @@ pub(crate) async fn end(
                 None,
             );
         }
-        end_running(ledger, &mut batch, |open| !open.has_acted(), reason, error);
-    } else if let Some(queued) = ledger.state.queue.front() {
+        end_running(fold, &mut batch, |open| !open.has_acted(), reason, error);
+    } else if let Some(queued) = fold.state.queue.front() {
         end_unstarted(&mut batch, &queued.turn_id, reason, error);
     } else {
         return Ok(());
@@ -94,14 +94,13 @@ pub(crate) async fn end(
 }
 
 /// Stops the turns of a private daemon that has died, as it would have done itself.
-pub(crate) fn abandon(ledger: &Ledger) -> Batch {
+pub(crate) fn abandon(fold: &SessionFold) -> Batch {
     let mut batch = Batch::new(None);
-    ledger
-        .state
+    fold.state
         .queue
         .iter()
         .for_each(|queued| end_unstarted(&mut batch, &queued.turn_id, EndReason::Interrupted, None));
-    if let Some(running) = &ledger.state.running {
+    if let Some(running) = &fold.state.running {
         batch.turn_id = Some(running.turn_id.clone());
         batch.push(TurnInterrupting::new());
     }
@@ -109,13 +108,12 @@ pub(crate) fn abandon(ledger: &Ledger) -> Batch {
 }
 
 /// Ends every turn that is open in a copied log. Nothing in it is ever run.
-pub(crate) fn close_copied(ledger: &Ledger, batch: &mut Batch) {
-    if let Some(running) = &ledger.state.running {
+pub(crate) fn close_copied(fold: &SessionFold, batch: &mut Batch) {
+    if let Some(running) = &fold.state.running {
         batch.turn_id = Some(running.turn_id.clone());
-        end_running(ledger, batch, |_| true, EndReason::NotCopied, None);
+        end_running(fold, batch, |_| true, EndReason::NotCopied, None);
     }
-    ledger
-        .state
+    fold.state
         .queue
         .iter()
         .for_each(|queued| end_unstarted(batch, &queued.turn_id, EndReason::NotCopied, None));
@@ -128,13 +126,13 @@ pub(crate) fn end_unstarted(batch: &mut Batch, turn_id: &TurnId, reason: EndReas
 }
 
 fn end_running(
-    ledger: &Ledger,
+    fold: &SessionFold,
     batch: &mut Batch,
     is_open: impl Fn(&OpenCall) -> bool,
     reason: EndReason,
     error: Option<Problem>,
 ) {
-    let turn = &ledger.turn;
+    let turn = &fold.turn;
     for open in turn.calls.iter().filter(|open| is_open(open)) {
         let failure = if open.has_acted() {
             Failure::new(
@@ -151,12 +149,12 @@ fn end_running(
         finish(batch, &open.call.call_id, failure.into(), None);
     }
     // They were acknowledged, so the next turn gets to see them.
-    deliver_steering(ledger, batch);
-    if reason == EndReason::Interrupted && ledger.state.running.iter().all(|it| it.request.has_model()) {
+    deliver_steering(fold, batch);
+    if reason == EndReason::Interrupted && fold.state.running.iter().all(|it| it.request.has_model()) {
         batch.push(prompt::note("The user interrupted that turn. Take it up again only if they ask."));
     }
     let (verification, receipts) =
-        match ledger.state.running.as_ref().map(|running| gates::verdict(ledger, &running.request)) {
+        match fold.state.running.as_ref().map(|running| gates::verdict(fold, &running.request)) {
             Some(verdict) if !turn.calls.iter().any(OpenCall::has_acted) => verdict,
             _ => (Verification::Unverified, Vec::new()),
         };
@@ -178,8 +176,8 @@ fn end_running(
     );
 }
 
-pub(super) fn deliver_steering(ledger: &Ledger, batch: &mut Batch) {
-    for steer in &ledger.state.steering {
+pub(super) fn deliver_steering(fold: &SessionFold, batch: &mut Batch) {
+    for steer in &fold.state.steering {
         batch.push(prompt::from_user(&steer.input, &steer.input_id));
     }
 }

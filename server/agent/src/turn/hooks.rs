@@ -5,9 +5,9 @@ use std::sync::Arc;
 use coderd_protocol::event::{EndReason, HookEvent};
 use coderd_protocol::{EventData, Problem};
 
-use super::{Means, Turn};
+use super::{Turn, TurnResources};
 use crate::decide::Next;
-use crate::hooks::{Hooks, Occasion};
+use crate::hooks::{HookInput, Hooks};
 use crate::recorder::{Call, Recording};
 use crate::writer::Writer;
 use crate::{prompt, unblock};
@@ -18,8 +18,8 @@ impl Turn {
         &self,
         writer: &mut Writer<'_>,
         next: &Next,
-        means: Option<&Means>,
-    ) -> Result<Option<(Arc<Hooks>, Occasion)>, Problem> {
+        resources: Option<&TurnResources>,
+    ) -> Result<Option<(Arc<Hooks>, HookInput)>, Problem> {
         use EndReason::{ChecksFailed, Denied, Done, OpenTodos};
 
         let is_stop = matches!(next, Next::End(Done | Denied | ChecksFailed | OpenTodos));
@@ -30,19 +30,19 @@ impl Turn {
         {
             return Ok(None);
         }
-        let hooks = match means {
-            Some(means) => means.hooks.clone(),
+        let hooks = match resources {
+            Some(resources) => resources.hooks.clone(),
             // A turn that is taken up after its last reply needs nothing else.
-            None if is_stop && let Ok(guard) = self.session.guard(writer).await => {
+            None if is_stop && let Ok(config) = self.session.config(writer).await => {
                 let environment = self.session.environment().await;
                 let secrets: Vec<_> = self.session.agent.secrets(&environment.client).collect();
-                self.session.hooks(&writer.ledger.state.summary, &guard, &environment, &secrets)
+                self.session.hooks(&writer.fold.state.summary, &config, &environment, &secrets)
             }
             None => None,
         };
         let Some(hooks) = hooks else { return Ok(None) };
-        let (ledger, wants) = (&writer.ledger, |event| hooks.wants(event, &[]));
-        let (course, summary) = (&ledger.turn.hooks, &ledger.state.summary);
+        let (fold, wants) = (&writer.fold, |event| hooks.wants(event, &[]));
+        let (progress, summary) = (&fold.turn.hooks, &fold.state.summary);
         hooks.set_mode(summary.mode);
         let message = async |seq| match self.session.event(seq).await?.map(|event| event.data) {
             Some(EventData::Message(message)) => Ok::<_, Problem>(Some((seq, message))),
@@ -51,41 +51,41 @@ impl Turn {
         // A subagent is no session of the user's, and its task no prompt of theirs.
         let is_own = summary.parent.is_none();
         let stop = if is_own { HookEvent::Stop } else { HookEvent::SubagentStop };
-        let occasion = if is_own && hooks.begin() && ledger.turn.steps == 0 && !course.has_started {
-            Some(Occasion::start(if ledger.requests.len() > 1 { "resume" } else { "startup" }))
-        } else if let Some(seq) = course.unseen_reply.filter(|_| wants(HookEvent::PostModelCall)) {
-            message(seq).await?.map(|(_, reply)| Occasion::after_reply(&reply, ledger))
+        let hook_input = if is_own && hooks.begin() && fold.turn.steps == 0 && !progress.has_started {
+            Some(HookInput::start(if fold.requests.len() > 1 { "resume" } else { "startup" }))
+        } else if let Some(seq) = progress.unseen_reply.filter(|_| wants(HookEvent::PostModelCall)) {
+            message(seq).await?.map(|(_, reply)| HookInput::after_reply(&reply, fold))
         } else if is_stop {
-            (!course.has_stopped).then(|| Occasion::stop(stop, course.refused_stops > 0, &ledger.state))
+            (!progress.has_stopped).then(|| HookInput::stop(stop, progress.refused_stops > 0, &fold.state))
         } else if let Some(seq) =
-            ledger.unheard.first().filter(|_| is_own && wants(HookEvent::UserPromptSubmit))
+            fold.unhooked_prompts.first().filter(|_| is_own && wants(HookEvent::UserPromptSubmit))
         {
-            message(*seq).await?.map(|(seq, message)| Occasion::prompt(seq, &message.text))
+            message(*seq).await?.map(|(seq, message)| HookInput::prompt(seq, &message.text))
         } else {
-            (*next == Next::AskModel && !course.is_announced).then(|| Occasion::before_request(ledger))
+            (*next == Next::AskModel && !progress.is_announced).then(|| HookInput::before_request(fold))
         };
-        match occasion {
+        match hook_input {
             Some(it) if hooks.wants(it.event, &it.subjects) => Ok(Some((hooks, it))),
             // Something else may be due.
             Some(it) if it.event == HookEvent::SessionStart => {
-                Box::pin(self.due_hooks(writer, next, means)).await
+                Box::pin(self.due_hooks(writer, next, resources)).await
             }
             _ => Ok(None),
         }
     }
 
     /// Hooks that are stopped with the turn leave no trace, and run again if it goes on.
-    pub(super) async fn run_hooks(&mut self, hooks: &Hooks, occasion: Occasion) -> Result<(), Problem> {
-        let recording = self.record_hooks(&occasion).await?;
-        let said = hooks.run(occasion, &self.cancel).await;
+    pub(super) async fn run_hooks(&mut self, hooks: &Hooks, hook_input: HookInput) -> Result<(), Problem> {
+        let recording = self.record_hooks(&hook_input).await?;
+        let hook_output = hooks.run(hook_input, &self.cancel).await;
         if let Some(recording) = recording {
             recording.conclude(&mut self.session.writer().await?).await?;
         }
-        let Some(said) = said else { return Ok(()) };
+        let Some(hook_output) = hook_output else { return Ok(()) };
         let (session, mut batch) = (self.session.clone(), self.batch());
         let mut writer = session.writer().await?;
-        let note = said.note(&writer.ledger.turn.hooks);
-        said.log(&mut batch);
+        let note = hook_output.note(&writer.fold.turn.hooks);
+        hook_output.log(&mut batch);
         note.into_iter().for_each(|text| batch.push(prompt::note(&text)));
         self.commit(&mut writer, batch).await
     }
@@ -93,17 +93,17 @@ impl Turn {
     /// What hooks change is recorded with the call that they come before, if that may change files, and otherwise with the
     /// turn's last call that did. A formatter's work would look like a person's later edit if it were not. `None` if there
     /// is no such call.
-    async fn record_hooks(&mut self, occasion: &Occasion) -> Result<Option<Arc<Recording>>, Problem> {
+    async fn record_hooks(&mut self, hook_input: &HookInput) -> Result<Option<Arc<Recording>>, Problem> {
         let session = self.session.clone();
         let mut writer = session.writer().await?;
-        let turn = &writer.ledger.turn;
+        let turn = &writer.fold.turn;
         let next = turn.calls.iter().map(|open| &open.call).find(|call| {
-            occasion.call_id.as_ref() == Some(&call.call_id) && !coderd_tools::runs_alongside(call)
+            hook_input.call_id.as_ref() == Some(&call.call_id) && !coderd_tools::runs_alongside(call)
         });
         let Some(id) = next.map(|call| &call.call_id).or(turn.changing_call.as_ref()) else {
             return Ok(None);
         };
-        let call = Call::beside(id.clone(), writer.ledger.state.summary.head, &turn.changed_files);
+        let call = Call::beside(id.clone(), writer.fold.state.summary.head, &turn.changed_files);
         let call = Call { is_for_hooks: true, ..call };
         let recorder = session.recorder(&mut writer).await;
         drop(writer);
@@ -112,9 +112,13 @@ impl Turn {
     }
 
     /// Runs any hooks that there are for an occasion.
-    pub(super) async fn occasion(&mut self, means: &Means, occasion: Occasion) -> Result<(), Problem> {
-        match means.hooks.as_ref().filter(|hooks| hooks.wants(occasion.event, &occasion.subjects)) {
-            Some(hooks) => self.run_hooks(hooks, occasion).await,
+    pub(super) async fn run_hooks_for(
+        &mut self,
+        resources: &TurnResources,
+        hook_input: HookInput,
+    ) -> Result<(), Problem> {
+        match resources.hooks.as_ref().filter(|hooks| hooks.wants(hook_input.event, &hook_input.subjects)) {
+            Some(hooks) => self.run_hooks(hooks, hook_input).await,
             None => Ok(()),
         }
     }

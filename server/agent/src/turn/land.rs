@@ -5,7 +5,7 @@ use coderd_protocol::{EventData, Problem, ProblemKind};
 use coderd_store::Durability;
 use coderd_workspace::worktree::{Checkout, Error, Merged, Moved};
 
-use super::{Means, Turn};
+use super::{Turn, TurnResources};
 use crate::neighbours::Resource;
 use crate::{unblock, worktrees};
 
@@ -24,14 +24,14 @@ struct Standing {
 }
 
 impl Turn {
-    pub(super) async fn land(&mut self, means: &Means) -> Result<(), Problem> {
+    pub(super) async fn land(&mut self, resources: &TurnResources) -> Result<(), Problem> {
         let (session, request) = (self.session.clone(), self.open.request.clone());
         let writer = session.writer().await?;
-        let (summary, course) = (&writer.ledger.state.summary, &writer.ledger.turn.landing);
+        let (summary, course) = (&writer.fold.state.summary, &writer.fold.turn.landing);
         let parts = summary
             .worktree
             .clone()
-            .zip(worktrees::checkout(summary, &means.environment.client))
+            .zip(worktrees::checkout(summary, &resources.environment.client))
             .zip(request.landing);
         let ((worktree, checkout), landing) =
             parts.ok_or_else(|| ProblemKind::Internal.because("there is nothing to land"))?;
@@ -54,9 +54,9 @@ if let Some(path) = &course.rewritten {
         };
         drop(writer);
         let neighbours = &session.agent.neighbours;
-        if self.place.is_none() {
+        if self.landing_lock.is_none() {
             self.ticket = None;
-            self.place =
+            self.landing_lock =
                 self.unless_stopped(neighbours.take(vec![Resource::Landing(worktree.repository)])).await;
             return Ok(());
         }
@@ -68,7 +68,7 @@ if let Some(path) = &course.rewritten {
         let mut batch = self
             .batch()
             .with(unblock(move || step(&checkout, &landing, standing)).await.unwrap_or_else(refused));
-        batch.durability = Durability::FullDisk;
+        batch.durability = Durability::SyncedWithReserve;
         self.commit(&mut session.writer().await?, batch).await
     }
 }

@@ -7,7 +7,7 @@ use coderd_models::ToolSpec;
 use coderd_protocol::event::{ContextStarted, InstructionsLoaded, TurnWarned};
 use coderd_protocol::{Problem, ProblemKind};
 
-use super::{Means, Turn};
+use super::{Turn, TurnResources};
 use crate::context::cut::Cause;
 use crate::context::{Conversation, pins};
 use crate::writer::{Batch, Writer};
@@ -20,42 +20,43 @@ impl Turn {
     /// Takes the conversation out of the turn. `None` if the turn was stopped first.
     pub(super) async fn ready_conversation(
         &mut self,
-        means: &mut Means,
+        resources: &mut TurnResources,
     ) -> Result<Option<Conversation>, Problem> {
         let (session, mut may_compact) = (self.session.clone(), true);
-        let news: Vec<_> = means.servers.iter().flat_map(|server| crate::servers::news(server)).collect();
+        let news: Vec<_> = resources.servers.iter().flat_map(|server| crate::servers::news(server)).collect();
         if !news.is_empty() {
             self.warn_once(&mut session.writer().await?, news).await?;
         }
         loop {
-            let Some(conversation) = self.current_conversation(means).await? else { return Ok(None) };
+            let Some(conversation) = self.current_conversation(resources).await? else { return Ok(None) };
             let (tokens, started) =
                 (conversation.transcript.estimated_tokens(), conversation.outline.started.clone());
             let mut writer = session.writer().await?;
-            let (ledger, pin_room) = (&writer.ledger, conversation.outline.pin_room());
-            let blind = (started.is_blind && ledger.turn.has_pictures).then(|| takes_no_pictures(&started));
-            if let Some(warning) = blind.filter(|it| !ledger.turn.warnings.contains(it)) {
+            let (fold, pin_room) = (&writer.fold, conversation.outline.pin_room());
+            let blind = (started.is_blind && fold.turn.has_pictures).then(|| takes_no_pictures(&started));
+            if let Some(warning) = blind.filter(|it| !fold.turn.warnings.contains(it)) {
                 self.conversation = Some(conversation);
                 self.commit(&mut writer, self.batch().with(TurnWarned::new(warning))).await?;
-            } else if !ledger.unshown_pins.is_empty() {
+            } else if !fold.unshown_pins.is_empty() {
                 self.conversation = Some(conversation);
-                let note = prompt::note(&self.show_pins(means, ledger.unshown_pins.clone(), pin_room).await);
+                let note =
+                    prompt::note(&self.show_pins(resources, fold.unshown_pins.clone(), pin_room).await);
                 self.commit(&mut writer, self.batch().with(note)).await?;
             } else if !self.touched.is_empty() {
                 self.conversation = Some(conversation);
-                self.show_later_instructions(&mut writer, means, started.is_small).await?;
+                self.show_later_instructions(&mut writer, resources, started.is_small).await?;
             } else if tokens >= WINDOW_MATTERS_FROM
                 && started.window.is_none()
-                && means.has_asked_facts != Some(true)
+                && resources.has_asked_facts != Some(true)
             {
                 drop(writer);
                 self.conversation = Some(conversation);
-                self.ask_for_facts(means, true).await?;
+                self.ask_for_facts(resources, true).await?;
             } else if started.compact_at.is_some_and(|limit| tokens >= limit)
                 && std::mem::take(&mut may_compact)
             {
                 drop(writer);
-                self.compact(means, conversation, Cause::Size).await?;
+                self.compact(resources, conversation, Cause::Size).await?;
             } else {
                 return Ok(Some(conversation));
             }
@@ -65,15 +66,15 @@ impl Turn {
     async fn show_later_instructions(
         &mut self,
         writer: &mut Writer<'_>,
-        means: &Means,
+        resources: &TurnResources,
         is_small: bool,
     ) -> Result<(), Problem> {
-        let (guard, paths) = (means.guard.clone(), std::mem::take(&mut self.touched));
+        let (config, paths) = (resources.config.clone(), std::mem::take(&mut self.touched));
         let cwd = self.backend.start_dir.clone();
         let mut sections =
-            unblock(move || guard.library.later_instructions(&cwd, &paths, &guard.policy)).await;
+            unblock(move || config.library.later_instructions(&cwd, &paths, &config.policy)).await;
         let name = |section: &Section| section.path.to_string_lossy().into_owned();
-        sections.retain(|section| !writer.ledger.late_instructions.contains(&name(section)));
+        sections.retain(|section| !writer.fold.late_instructions.contains(&name(section)));
         if sections.is_empty() {
             return Ok(());
         }
@@ -82,39 +83,44 @@ impl Turn {
         self.commit(writer, self.batch().with(loaded).with(note)).await
     }
 
-    pub(super) async fn show_pins(&self, means: &Means, paths: Vec<String>, room: usize) -> String {
-        let (policy, masker) = (means.guard.policy.clone(), means.masker(&means.guard));
+    pub(super) async fn show_pins(
+        &self,
+        resources: &TurnResources,
+        paths: Vec<String>,
+        room: usize,
+    ) -> String {
+        let (policy, masker) = (resources.config.policy.clone(), resources.masker(&resources.config));
         unblock(move || pins::show(&paths, room, &policy, &masker)).await
     }
 
-    async fn ask_for_facts(&mut self, means: &mut Means, is_needed: bool) -> Result<(), Problem> {
-        let endpoint = Arc::make_mut(means.endpoint.as_mut().map_err(|problem| problem.clone())?);
+    async fn ask_for_facts(&mut self, resources: &mut TurnResources, is_needed: bool) -> Result<(), Problem> {
+        let endpoint = Arc::make_mut(resources.endpoint.as_mut().map_err(|problem| problem.clone())?);
         let before = endpoint.facts.clone();
         self.unless_stopped(self.session.agent.http.complete(endpoint, is_needed)).await;
         self.conversation.take_if(|_| endpoint.facts != before);
-        means.has_asked_facts = Some(is_needed);
+        resources.has_asked_facts = Some(is_needed);
         Ok(())
     }
 
     /// The conversation under the logged prefix, or under a new one if the model or the agent has changed.
     pub(super) async fn current_conversation(
         &mut self,
-        means: &mut Means,
+        resources: &mut TurnResources,
     ) -> Result<Option<Conversation>, Problem> {
-        if means.has_asked_facts.is_none() {
-            self.ask_for_facts(means, self.open.request.max_cost_usd.is_some()).await?;
+        if resources.has_asked_facts.is_none() {
+            self.ask_for_facts(resources, self.open.request.max_cost_usd.is_some()).await?;
         }
         if self.unless_stopped(async {}).await.is_none() {
             return Ok(None);
         } else if let Some(conversation) = self.conversation.take() {
             return Ok(Some(conversation));
         }
-        let (session, endpoint) = (self.session.clone(), means.endpoint.clone()?);
-        let Some(promoted) = self.promoted(means).await? else { return Ok(None) };
+        let (session, endpoint) = (self.session.clone(), resources.endpoint.clone()?);
+        let Some(promoted) = self.promoted(resources).await? else { return Ok(None) };
         let (mut writer, mut batch) = (session.writer().await?, self.batch());
-        let agent = writer.ledger.state.summary.agent.clone();
+        let agent = writer.fold.state.summary.agent.clone();
         let is_same = |it: &ContextStarted| it.model.label() == endpoint.choice.label() && it.agent == agent;
-        let logged = writer.ledger.extent.started.clone().filter(is_same);
+        let logged = writer.fold.context_range.started.clone().filter(is_same);
         let is_small = endpoint
             .is_small()
             .or(logged
@@ -124,22 +130,25 @@ impl Turn {
             .unwrap_or(false);
         let started = match logged.clone().filter(|it| it.is_small == is_small) {
             Some(logged) => logged,
-            None => self.new_context(&mut writer, &mut batch, means, promoted, is_small).await?,
+            None => self.new_context(&mut writer, &mut batch, resources, promoted, is_small).await?,
         };
         let is_blind = endpoint.facts.sees.map_or(started.is_blind, |sees| !sees);
         let window = endpoint.facts.window.or(started.window);
-        let started = sized(started.is_blind(is_blind), window, means);
+        let started = sized(started.is_blind(is_blind), window, resources);
         if logged.as_ref() != Some(&started) {
             self.commit(&mut writer, batch.with(started.clone())).await?;
         }
-        let extent = writer.ledger.extent.clone();
+        let context_range = writer.fold.context_range.clone();
         drop(writer);
-        Conversation::rebuild(&session, &endpoint, &extent, started).await.map(Some)
+        Conversation::rebuild(&session, &endpoint, &context_range, started).await.map(Some)
     }
 
     /// The tools of MCP servers that a new prefix would list. `None` if the turn is stopped first.
-    pub(super) async fn promoted(&mut self, means: &Means) -> Result<Option<Vec<ToolSpec>>, Problem> {
-        let waiting = means.servers.promoted(&means.guard.settings.tools.promote);
+    pub(super) async fn promoted(
+        &mut self,
+        resources: &TurnResources,
+    ) -> Result<Option<Vec<ToolSpec>>, Problem> {
+        let waiting = resources.servers.promoted(&resources.config.settings.tools.promote);
         let Some((tools, warnings)) = self.unless_stopped(waiting).await else { return Ok(None) };
         if !warnings.is_empty() {
             self.warn_once(&mut self.session.clone().writer().await?, warnings).await?;
@@ -152,38 +161,42 @@ impl Turn {
         &self,
         writer: &mut Writer<'_>,
         batch: &mut Batch,
-        means: &Means,
+        resources: &TurnResources,
         promoted: Vec<ToolSpec>,
         is_small: bool,
     ) -> Result<ContextStarted, Problem> {
-        let (summary, servers) = (writer.ledger.state.summary.clone(), means.servers.clone());
-        let guard = self.session.guard(writer).await?;
-        let facts = self.desk(means, &guard, Arc::default()).facts().await?;
-        let situation = writer.ledger.situation(Default::default());
-        let withheld = coderd_tools::withheld(&means.client_env, &guard.policy, &situation);
+        let (summary, servers) = (writer.fold.state.summary.clone(), resources.servers.clone());
+        let config = self.session.config(writer).await?;
+        let facts = self.session_knowledge(resources, &config, Arc::default()).facts().await?;
+        let situation = writer.fold.situation(Default::default());
+        let withheld = coderd_tools::withheld(&resources.client_env, &config.policy, &situation);
         let mut prefix =
-            unblock(move || prompt::prefix(&summary, &guard, &servers, &facts, promoted, is_small)).await;
+            unblock(move || prompt::prefix(&summary, &config, &servers, &facts, promoted, is_small)).await;
         prefix.system += &prompt::withheld(withheld.keys());
         let prefix = serde_json::to_string(&prefix);
         Ok(ContextStarted::new(
-            means.endpoint.clone()?.choice.clone(),
+            resources.endpoint.clone()?.choice.clone(),
             batch.blob(prefix.map_err(coderd_store::Error::from)?),
         )
         .is_small(is_small)
-        .agent(writer.ledger.state.summary.agent.clone()))
+        .agent(writer.fold.state.summary.agent.clone()))
     }
 }
 
 /// A context with a window, and the size at which it is compacted. That leaves room for the longest reply.
-pub(super) fn sized(started: ContextStarted, window: Option<u64>, means: &Means) -> ContextStarted {
-    let reply = means
+pub(super) fn sized(
+    started: ContextStarted,
+    window: Option<u64>,
+    resources: &TurnResources,
+) -> ContextStarted {
+    let reply = resources
         .endpoint
         .as_ref()
         .ok()
         .and_then(|it| it.tuning.max_output_tokens)
         .map_or(0, |most| most.get().into());
     let limit = |window: u64| {
-        ((window as f64 * means.guard.settings.context.compact_at) as u64)
+        ((window as f64 * resources.config.settings.context.compact_at) as u64)
             .min(window.saturating_sub(reply).max(window / 2))
     };
     started.window(window).compact_at(window.map(limit))

@@ -11,9 +11,9 @@ use coderd_protocol::{CallId, EventData, Problem, text};
 use coderd_tools::Outcome;
 
 use super::Turn;
+use crate::fold::SessionFold;
 use crate::gates::{files, runs};
 use crate::landing::LEFT_FILES;
-use crate::ledger::Ledger;
 use crate::recorder::Recorded;
 use crate::unblock;
 
@@ -47,10 +47,10 @@ impl Turn {
             None => outcome
                 .checks
                 .iter()
-                .filter_map(|(part, status)| for_part(part, *status, &ran, outcome, &writer.ledger))
+                .filter_map(|(part, status)| for_part(part, *status, &ran, outcome, &writer.fold))
                 .collect(),
         };
-        let (ledger, evidence) = (&writer.ledger, &writer.ledger.turn.evidence);
+        let (fold, evidence) = (&writer.fold, &writer.fold.turn.evidence);
         let mut changed: Vec<_> = evidence.changed().cloned().collect();
         // A turn that only checks vouches for all that the session has done.
         if self.open.request.checks_only && !receipts.is_empty() {
@@ -83,7 +83,7 @@ impl Turn {
             }
             (receipt.tree, receipt.duration_ms) = (ran.recorded.trees[1].clone(), ran.duration_ms);
             text::tail(&outcome.output, MAX_OUTPUT_BYTES).clone_into(&mut receipt.output);
-            receipt.failed_before = ledger.failing_at_start.contains(&receipt.command);
+            receipt.failed_before = fold.failing_at_start.contains(&receipt.command);
             let settings = changed.iter().filter(|(path, _)| files::is_check_setting(path, &receipt.command));
             receipt.changed_settings = settings.take(MAX_LISTED).map(|(path, _)| path.clone()).collect();
         }
@@ -125,8 +125,7 @@ impl Turn {
         let session = self.session.clone();
         let recorder = self.recorder().await?;
         session.record_jobs(&mut session.writer().await?).await?;
-        let (state, seen) =
-            session.writer().await.map(|it| (it.ledger.state.clone(), it.ledger.seen.clone()))?;
+        let (state, seen) = session.writer().await.map(|it| (it.fold.state.clone(), it.fold.seen.clone()))?;
         let look = move || {
             let folders = [state.summary.cwd.as_str(), state.summary.workspace.as_str()];
             let mut cited = files::cited(&state.reply, folders);
@@ -198,14 +197,14 @@ fn for_part(
     status: Option<i32>,
     ran: &Ran<'_>,
     outcome: &Outcome,
-    ledger: &Ledger,
+    fold: &SessionFold,
 ) -> Option<Receipt> {
     if matches!(status, Some(126 | 127))
         || (status.is_none() && outcome.error != Some(ToolErrorCode::Timeout))
     {
         return None;
     }
-    let evidence = &ledger.turn.evidence;
+    let evidence = &fold.turn.evidence;
     let is_data = evidence.code().all(|path| !coderd_policy::has_own_runner(&files::name_of(path).1));
     let is_in_tests = part.cwd.file_name().is_some_and(|name| files::is_test(&name.to_string_lossy()));
     let folder = part.cwd.parent().filter(|_| is_in_tests).unwrap_or(&part.cwd);

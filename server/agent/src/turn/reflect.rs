@@ -7,9 +7,9 @@ use coderd_protocol::event::{MemoryProposed, MemoryScope, TurnWarned};
 use coderd_protocol::{Problem, text};
 
 use super::compact::section;
-use super::{Means, Turn};
+use super::{Turn, TurnResources};
 use crate::context::recall;
-use crate::ledger::Ledger;
+use crate::fold::SessionFold;
 
 const REFLECT: &str = include_str!("../../prompts/reflect.md");
 const MAX_PROPOSED: usize = 3;
@@ -17,19 +17,17 @@ const LOG_BYTES: usize = 12 << 10;
 const KNOWN_BYTES: usize = 4 << 10;
 
 impl Turn {
-    pub(super) fn is_to_reflect(&self, ledger: &Ledger, means: &Means) -> bool {
-        means.guard.settings.memory.reflect
+    pub(super) fn is_to_reflect(&self, fold: &SessionFold, resources: &TurnResources) -> bool {
+        resources.config.settings.memory.reflect
             && self.open.request.has_model()
-            && !(ledger.turn.has_reflected
-                || self.session.is_ephemeral
-                || ledger.state.summary.parent.is_some())
-            && ledger.turn.spent.exceeds(&self.open.request).is_none()
+            && !(fold.turn.has_reflected || self.session.is_ephemeral || fold.state.summary.parent.is_some())
+            && fold.turn.spent.exceeds(&self.open.request).is_none()
     }
 
     /// If it fails or is stopped, the turn still ends as it would have.
-    pub(super) async fn reflect(&mut self, means: &Means) -> Result<(), Problem> {
+    pub(super) async fn reflect(&mut self, resources: &TurnResources) -> Result<(), Problem> {
         let (mut proposed, mut batch) = (MemoryProposed::new([]), self.batch());
-        if let Some(Err(problem)) = self.unless_stopped(self.propose(means, &mut proposed)).await {
+        if let Some(Err(problem)) = self.unless_stopped(self.propose(resources, &mut proposed)).await {
             batch.push(TurnWarned::new(
                 problem.kind.because(format!("no facts were proposed, since {}", problem.message)),
             ));
@@ -37,28 +35,34 @@ impl Turn {
         self.commit(&mut self.session.clone().writer().await?, batch.with(proposed)).await
     }
 
-    async fn propose(&self, means: &Means, proposed: &mut MemoryProposed) -> Result<(), Problem> {
+    async fn propose(&self, resources: &TurnResources, proposed: &mut MemoryProposed) -> Result<(), Problem> {
         let writer = self.session.writer().await?;
-        let Ledger { extent, requests, state, .. } = &writer.ledger;
+        let SessionFold { context_range, requests, state, .. } = &writer.fold;
         let first = requests
             .iter()
             .find(|(_, turn)| turn.as_ref() == Some(&self.open.turn_id))
             .map_or(state.summary.head, |(seq, _)| *seq);
-        let (extent, stretch) = (extent.clone(), first..state.summary.head + 1);
+        let (context_range, stretch) = (context_range.clone(), first..state.summary.head + 1);
         drop(writer);
-        let (desk, endpoint) = (
-            self.desk(means, &means.guard, Arc::new(means.masker(&means.guard))),
-            self.summariser(means).await?,
+        let (session_knowledge, endpoint) = (
+            self.session_knowledge(
+                resources,
+                &resources.config,
+                Arc::new(resources.masker(&resources.config)),
+            ),
+            self.summariser(resources).await?,
         );
-        let known = desk.all_facts().await?;
+        let known = session_knowledge.all_facts().await?;
         let texts = known.iter().map(|it| it.text.as_str()).collect::<Vec<_>>().join("\n");
         let request = section("known", text::head(&texts, KNOWN_BYTES))
-            + &section("log", &recall::digest(&self.session, &extent, stretch, LOG_BYTES).await?);
-        let mut reply =
-            self.ask_aside(means, &endpoint, REFLECT, &request).await.map_err(|failure| failure.problem)?;
+            + &section("log", &recall::digest(&self.session, &context_range, stretch, LOG_BYTES).await?);
+        let mut reply = self
+            .ask_aside(resources, &endpoint, REFLECT, &request)
+            .await
+            .map_err(|failure| failure.problem)?;
         (proposed.model, proposed.usage) = (Some(endpoint.choice.clone()), reply.usage);
         proposed.cost_usd = reply.cost.or(endpoint.facts.cost(reply.usage));
-        self.screen_aside(means, &mut reply.text).await?;
+        self.screen_aside(resources, &mut reply.text).await?;
         let line = |line: &str| {
             let (scope, text) = line.split_once(':')?;
             let scope = scope
@@ -77,7 +81,9 @@ impl Turn {
             })
         };
         for draft in reply.text.lines().filter_map(line).take(MAX_PROPOSED).collect::<Vec<_>>() {
-            proposed.facts.extend(Some(desk.save_fact(draft).await?).filter(|it| !known.contains(it)));
+            proposed
+                .facts
+                .extend(Some(session_knowledge.save_fact(draft).await?).filter(|it| !known.contains(it)));
         }
         Ok(())
     }

@@ -5,17 +5,28 @@ use coderd_protocol::event::{Screened, StopReason};
 use coderd_protocol::{Problem, ProblemKind};
 
 use super::admission::Acted;
-use super::{Means, Turn};
-use crate::guardrails::{Ruling, Screen, refused};
+use super::{Turn, TurnResources};
+use crate::guardrails::{GuardrailResult, Guardrails, refused};
 
 impl Turn {
-    pub(super) fn screen(&self, on: Screened, means: &Means) -> Option<Screen> {
-        self.session.agent.screen(on, &means.guard, &means.environment.client, Some(&self.open.request.model))
+    pub(super) fn screen(&self, on: Screened, resources: &TurnResources) -> Option<Guardrails> {
+        self.session.agent.screen(
+            on,
+            &resources.config,
+            &resources.environment.client,
+            Some(&self.open.request.model),
+        )
     }
 
     /// `None` if the turn is stopped first.
-    pub(super) async fn screen_reply(&self, means: &Means, reply: &mut Reply) -> Option<Ruling> {
-        let Some(screen) = self.screen(Screened::Reply, means) else { return Some(Ruling::default()) };
+    pub(super) async fn screen_reply(
+        &self,
+        resources: &TurnResources,
+        reply: &mut Reply,
+    ) -> Option<GuardrailResult> {
+        let Some(screen) = self.screen(Screened::Reply, resources) else {
+            return Some(GuardrailResult::default());
+        };
         let ruling = self.unless_stopped(screen.apply(vec![&mut reply.reasoning, &mut reply.text])).await?;
         // The provider's own form of the reply has the text too.
         reply.native.take_if(|_| ruling.has_changed());
@@ -26,8 +37,12 @@ impl Turn {
     }
 
     /// For a summary or proposed facts, which clients see as they do a reply. A block is an error.
-    pub(super) async fn screen_aside(&self, means: &Means, text: &mut String) -> Result<(), Problem> {
-        let Some(screen) = self.screen(Screened::Reply, means) else { return Ok(()) };
+    pub(super) async fn screen_aside(
+        &self,
+        resources: &TurnResources,
+        text: &mut String,
+    ) -> Result<(), Problem> {
+        let Some(screen) = self.screen(Screened::Reply, resources) else { return Ok(()) };
         let (ruling, mut batch) = (screen.apply(vec![text]).await, self.batch());
         let refusal = ruling.refusal();
         ruling.log(&mut batch);
@@ -40,15 +55,18 @@ impl Turn {
 
     pub(super) async fn screen_result(
         &self,
-        means: &Means,
+        resources: &TurnResources,
         Acted { call_id, outcome, .. }: &mut Acted,
-    ) -> Ruling {
-        let Some(screen) = self.screen(Screened::Content, means) else { return Ruling::default() };
+    ) -> GuardrailResult {
+        let Some(screen) = self.screen(Screened::Content, resources) else {
+            return GuardrailResult::default();
+        };
         let ruling = self.cancel.run_until_cancelled(screen.apply(vec![&mut outcome.output])).await;
-        let refusal = ruling
-            .as_ref()
-            .map_or(Some("The turn was stopped before it had been checked.".to_owned()), Ruling::refusal);
-        outcome.spool_is_spare |= ruling.as_ref().is_none_or(Ruling::has_changed);
+        let refusal = ruling.as_ref().map_or(
+            Some("The turn was stopped before it had been checked.".to_owned()),
+            GuardrailResult::refusal,
+        );
+        outcome.spool_is_spare |= ruling.as_ref().is_none_or(GuardrailResult::has_changed);
         if let Some(refusal) = refusal {
             outcome.output =
                 format!("The call ran, and its result is withheld. {refusal} Don't get it another way.");

@@ -25,7 +25,7 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub(super) struct Gate {
+pub(super) struct Authenticator {
     port: u16,
     token: String,
     allowed_hosts: Vec<String>,
@@ -33,7 +33,7 @@ pub(super) struct Gate {
     pub(super) closing: CancellationToken,
 }
 
-impl Gate {
+impl Authenticator {
     pub(super) fn new(
         port: u16,
         token: String,
@@ -86,7 +86,11 @@ fn bears(headers: &HeaderMap, secret: &str) -> bool {
 }
 
 /// Keeps out other sites' pages, and names that have been pointed at the loopback.
-pub(super) async fn check_site(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+pub(super) async fn check_site(
+    State(gate): State<Arc<Authenticator>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let (host, origin) =
         (text(request.headers(), header::HOST).unwrap_or_default(), text(request.headers(), header::ORIGIN));
     let is_own = |origin: &str| {
@@ -100,7 +104,11 @@ pub(super) async fn check_site(State(gate): State<Arc<Gate>>, request: Request, 
     response
 }
 
-pub(super) async fn check_token(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+pub(super) async fn check_token(
+    State(gate): State<Arc<Authenticator>>,
+    request: Request,
+    next: Next,
+) -> Response {
     if bears(request.headers(), &gate.token) && !gate.closing.is_cancelled() {
         next.run(request).await
     } else {
@@ -109,7 +117,7 @@ pub(super) async fn check_token(State(gate): State<Arc<Gate>>, request: Request,
 }
 
 /// Gives the token for the ticket.
-pub(super) async fn log_in(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> Response {
+pub(super) async fn log_in(State(gate): State<Arc<Authenticator>>, headers: HeaderMap) -> Response {
     let ticket =
         gate.ticket().take_if(|(ticket, made)| made.elapsed() < TICKET_LIFE && bears(&headers, ticket));
     ticket.map_or_else(unauthorised, |_| gate.token.clone().into_response())

@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
 use tower::limit::GlobalConcurrencyLimitLayer;
 
-use super::gate::{self, Gate};
+use super::gate::{self, Authenticator};
 use crate::dispatch::Dispatcher;
 
 /// Each is a limit of its own: on HTTP connections, on WebSockets, and on requests that are being answered.
@@ -43,13 +43,13 @@ static NEXT_CONNECTION: AtomicUsize = AtomicUsize::new(usize::MAX / 2);
 
 #[derive(Clone)]
 struct Shared {
-    gate: Arc<Gate>,
+    gate: Arc<Authenticator>,
     methods: Arc<Methods>,
     sockets: Arc<Semaphore>,
 }
 
 /// Runs until the gate closes.
-pub(super) async fn serve(listener: TcpListener, gate: Arc<Gate>, methods: Arc<Methods>) {
+pub(super) async fn serve(listener: TcpListener, gate: Arc<Authenticator>, methods: Arc<Methods>) {
     let api = Router::new()
         .route("/rpc", get(upgrade).post(call))
         .layer((

@@ -43,7 +43,7 @@ impl Commands {
         }
         let fingerprint = fingerprint(R::METHOD, request);
         let alone = self.stripes[self.hasher.hash_one(&id) as usize % STRIPES].lock().await;
-        let earlier = store.receipt(id.clone()).await?;
+        let earlier = store.command_record(id.clone()).await?;
         if earlier.as_ref().is_some_and(|receipt| receipt.fingerprint != fingerprint) {
             return Err(ProblemKind::CommandReused
                 .because("this `commandId` was used before, for a different request")
@@ -81,7 +81,7 @@ impl Attempt<'_> {
 
     /// A request that committed events has stored its receipt with them. This covers the others.
     pub(super) async fn finish<T: Serialize>(&self, result: T) -> Result<T, Problem> {
-        if let Some(receipt) = self.command().map(|command| command.receipt(&result))
+        if let Some(receipt) = self.command().map(|command| command.command_record(&result))
             && let Err(error) = self.store.keep_receipt(receipt).await
         {
             tracing::warn!("can't keep a command's result: {error}");

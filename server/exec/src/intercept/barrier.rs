@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{GIT_UPDATES, Intent};
-use crate::sandbox::{Backend, Guarded, Profile};
+use crate::sandbox::{Guarded, Profile, SandboxBackend};
 
 const TMP: &str = "/tmp";
 
@@ -20,7 +20,7 @@ pub(super) struct Barrier {
 impl Barrier {
     pub(super) fn of(profile: &Profile) -> Self {
         let writable = profile.writable_paths();
-        let is_alone = matches!(profile.backend, Backend::Landlock(_));
+        let is_alone = matches!(profile.backend, SandboxBackend::Landlock(_));
         let mut guarded = profile.guarded.clone();
         if is_alone {
             for entry in profile.protected.iter().chain(&profile.hidden) {

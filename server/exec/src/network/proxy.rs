@@ -97,7 +97,7 @@ impl Egress {
         only_fetches.then(|| format!("Authorization: {}\r\n", login.authorization))
     }
 
-    /// The same for an [`crate::Outlet`]. A private address that a name leads to is judged too, `localhost` is first
+    /// The same for an [`crate::PolicyProxy`]. A private address that a name leads to is judged too, `localhost` is first
     /// of all the shell's, and `on_failure` hears why a host that was allowed could not be reached.
     #[must_use]
     pub fn for_tool(

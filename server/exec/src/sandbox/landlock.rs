@@ -9,7 +9,7 @@ use landlock::{
     RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
 
-use super::{Backend, Entry, Setup};
+use super::{Entry, SandboxBackend, Setup};
 
 /// All that is left of /dev, which also has the user's terminals and, for root, the disks.
 const DEVICES: &[&str] = &[
@@ -37,10 +37,10 @@ pub(super) fn version() -> u8 {
 
 pub(super) fn restrict(setup: &Setup) -> io::Result<()> {
     let rules = match setup.profile.backend {
-        Backend::Bubblewrap { landlock: 9.., .. } => sockets_alone(setup),
+        SandboxBackend::Bubblewrap { landlock: 9.., .. } => sockets_alone(setup),
         // Version 1 can't move a file to another folder, and version 2 lets any file be truncated.
-        Backend::Landlock(version @ 3..) => everything(setup, ABI::from(i32::from(version))),
-        Backend::Landlock(_) => {
+        SandboxBackend::Landlock(version @ 3..) => everything(setup, ABI::from(i32::from(version))),
+        SandboxBackend::Landlock(_) => {
             return Err(io::Error::other("it needs Linux 6.2 or later, with Landlock enabled"));
         }
         _ => return Ok(()),

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{Backend, Entry, NOTICE, Profile};
+use super::{Entry, NOTICE, Profile, SandboxBackend};
 use crate::os;
 
 /// Where sockets and other sessions' files are. Each is replaced by an empty folder.
@@ -44,7 +44,7 @@ pub(super) fn layers(profile: &Profile, with_overlays: bool) -> Vec<(Entry, Laye
         with_overlays && writable.iter().all(|it| !it.starts_with(host) && !host.starts_with(it))
     };
     let overlays = profile.caches.iter().flat_map(|caches| caches.hosts.values()).filter(is_apart);
-    let open_sockets = if matches!(profile.backend, Backend::Bubblewrap { landlock: ..9, .. }) {
+    let open_sockets = if matches!(profile.backend, SandboxBackend::Bubblewrap { landlock: ..9, .. }) {
         bound_sockets()
     } else {
         Vec::new()
@@ -75,7 +75,8 @@ pub(super) fn layers(profile: &Profile, with_overlays: bool) -> Vec<(Entry, Laye
     wanted.sort_by(|(a, a_layer), (b, b_layer)| (&a.path, a_layer).cmp(&(&b.path, b_layer)));
 
     // A container has none of the machine's files but those that it is given.
-    let floor = if let Backend::Container(_) = profile.backend { Layer::Hidden } else { Layer::Readable };
+    let floor =
+        if let SandboxBackend::Container(_) = profile.backend { Layer::Hidden } else { Layer::Readable };
     let mut layers: Vec<(Entry, Layer)> = Vec::new();
     for (entry, layer) in wanted {
         let beneath = layers

@@ -62,13 +62,13 @@ pub(super) fn policy(setup: &Setup) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Backend, Entry, Profile};
+    use super::super::{Entry, Profile, SandboxBackend};
     use super::*;
 
     #[test]
     fn deeper_rules_come_later_and_a_path_stays_one_string() {
         let entry = |path: &str| Entry { path: path.into(), born: None, is_dir: false, size: None, inode: 0 };
-        let mut profile = Profile::bare(Backend::Seatbelt, "/w".into(), "/p".into());
+        let mut profile = Profile::bare(SandboxBackend::Seatbelt, "/w".into(), "/p".into());
         (profile.hidden, profile.readable) = (vec![entry("/w/a/\")(allow default")], vec![entry("/w/b")]);
         let policy = policy(&Setup {
             profile,

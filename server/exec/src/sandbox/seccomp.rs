@@ -8,7 +8,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::Backend;
+use super::SandboxBackend;
 
 /// The user's kernel keyring, a ring that makes sockets unseen by this filter, and mounting.
 #[rustfmt::skip]
@@ -24,9 +24,9 @@ const X32_SENDMSG: [(i64, u8); 2] = [(518, 2), (538, 3)];
 /// An argument's position, a comparison and a value.
 type Test = (u8, SeccompCmpOp, libc::c_int);
 
-pub(super) fn restrict(backend: &Backend) -> io::Result<()> {
+pub(super) fn restrict(backend: &SandboxBackend) -> io::Result<()> {
     let mut refused: BTreeMap<i64, Vec<Vec<Test>>> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
-    let Backend::Landlock(version) = *backend else {
+    let SandboxBackend::Landlock(version) = *backend else {
         refused.insert(libc::SYS_socket, vec![vec![(0, Eq, libc::AF_VSOCK)]]);
         return apply(refused).map_err(io::Error::other);
     };

@@ -5,12 +5,12 @@ use std::path::Path;
 use coderd_config::{Rule, RuleKind};
 use coderd_protocol::event::{Decider, Mode, PermissionSet, Ruling, VcsChange, Verdict};
 
-use super::{Answer, Case, Change, Need, Thing, denial};
+use super::{Answer, Change, Evaluation, Need, Subject, denial};
 use crate::commands::{self, Match};
 use crate::script::Effect;
 use crate::{Layer, Script, hosts, rank};
 
-impl<'a> Case<'a> {
+impl<'a> Evaluation<'a> {
     pub(super) fn answer(&self, need: &Need<'_>) -> Answer {
         let Self { policy, situation, .. } = self;
         let is_full = situation.mode == Mode::Full;
@@ -100,25 +100,25 @@ impl<'a> Case<'a> {
     /// Whether some rules are all that is let through of a need's kind, and none of them names it.
     fn is_outside(&self, only: &[Rule], need: &Need<'_>) -> bool {
         let is_its_kind = |rule: &&Rule| match need.thing {
-            Thing::Part(part) if part.program() == "cd" => false,
-            Thing::Part(_) => matches!(rule.kind, RuleKind::Command | RuleKind::Exactly),
-            Thing::Path(kind, _) => rule.kind == kind && !self.is_command,
-            Thing::Host(..) => rule.kind == RuleKind::Host && !self.is_command,
+            Subject::Part(part) if part.program() == "cd" => false,
+            Subject::Part(_) => matches!(rule.kind, RuleKind::Command | RuleKind::Exactly),
+            Subject::Path(kind, _) => rule.kind == kind && !self.is_command,
+            Subject::Host(..) => rule.kind == RuleKind::Host && !self.is_command,
             _ => false,
         };
         let mut rules = only.iter().filter(is_its_kind).peekable();
         rules.peek().is_some() && !rules.any(|rule| self.allows(rule, need))
     }
 
-    pub(super) fn restricts(&self, rule: &Rule, thing: Thing<'_>) -> Match {
+    pub(super) fn restricts(&self, rule: &Rule, thing: Subject<'_>) -> Match {
         match (rule.kind, thing) {
-            (RuleKind::Command | RuleKind::Exactly, Thing::Part(part) | Thing::Rewrite(part)) => {
+            (RuleKind::Command | RuleKind::Exactly, Subject::Part(part) | Subject::Rewrite(part)) => {
                 commands::restricts(rule, part)
             }
-            (RuleKind::Matching, Thing::Part(part) | Thing::Rewrite(part)) => {
+            (RuleKind::Matching, Subject::Part(part) | Subject::Rewrite(part)) => {
                 if commands::fits(&rule.pattern, part, self.text) { Match::Yes } else { Match::No }
             }
-            (RuleKind::Unsandboxed, Thing::Exact(RuleKind::Unsandboxed, _)) if rule.pattern == "*" => {
+            (RuleKind::Unsandboxed, Subject::Exact(RuleKind::Unsandboxed, _)) if rule.pattern == "*" => {
                 Match::Yes
             }
             // Whoever restricts the shell means every tool that runs a command.
@@ -131,31 +131,31 @@ impl<'a> Case<'a> {
     /// A rule on a tool, or one with a wildcard for a host, never reaches what only a person can allow.
     fn allows(&self, rule: &Rule, need: &Need<'_>) -> bool {
         match need.thing {
-            Thing::Part(part) if commands::allows(rule, part) => true,
-            Thing::Rewrite(part) if commands::allows(rule, part) => {
+            Subject::Part(part) if commands::allows(rule, part) => true,
+            Subject::Rewrite(part) if commands::allows(rule, part) => {
                 let effects = Script::parse(&rule.pattern, Path::new("/"), Path::new("/")).effects;
                 effects.iter().any(|effect| matches!(effect, Effect::Vcs(VcsChange::Rewrite, _)))
             }
-            Thing::Host(..) if need.mode.is_none() && rule.pattern.starts_with('*') => false,
-            Thing::Host(..) | Thing::Exact(RuleKind::Env | RuleKind::Sandbox, _) => {
+            Subject::Host(..) if need.mode.is_none() && rule.pattern.starts_with('*') => false,
+            Subject::Host(..) | Subject::Exact(RuleKind::Env | RuleKind::Sandbox, _) => {
                 self.names(rule, need.thing)
             }
             _ => self.names(rule, need.thing) || (need.mode.is_some() && self.names_tool(rule)),
         }
     }
 
-    pub(super) fn names(&self, rule: &Rule, thing: Thing<'_>) -> bool {
+    pub(super) fn names(&self, rule: &Rule, thing: Subject<'_>) -> bool {
         match thing {
-            Thing::Path(kind, path) => rule.kind == kind && self.policy.layout.matches(&rule.pattern, path),
-            Thing::Host(host, port) => {
+            Subject::Path(kind, path) => rule.kind == kind && self.policy.layout.matches(&rule.pattern, path),
+            Subject::Host(host, port) => {
                 rule.kind == RuleKind::Host && hosts::matches(&rule.pattern, host, port)
             }
-            Thing::Exact(RuleKind::Env, name) => {
+            Subject::Exact(RuleKind::Env, name) => {
                 rule.kind == RuleKind::Env
                     && coderd_config::matches_any(std::slice::from_ref(&rule.pattern), name)
             }
-            Thing::Exact(kind, text) => rule.kind == kind && rule.pattern == text,
-            Thing::Part(_) | Thing::Rewrite(_) | Thing::Other => false,
+            Subject::Exact(kind, text) => rule.kind == kind && rule.pattern == text,
+            Subject::Part(_) | Subject::Rewrite(_) | Subject::Other => false,
         }
     }
 
@@ -165,13 +165,13 @@ impl<'a> Case<'a> {
     }
 }
 
-fn subject(thing: Thing<'_>) -> Option<Rule> {
+fn subject(thing: Subject<'_>) -> Option<Rule> {
     match thing {
-        Thing::Path(kind, path) => Rule::new(kind, &glob::Pattern::escape(&path.to_string_lossy())).ok(),
-        Thing::Part(part) => commands::subject(part),
-        Thing::Rewrite(part) => commands::exactly(part),
-        Thing::Host(host, port) => Rule::new(RuleKind::Host, &hosts::subject(host, port)).ok(),
-        Thing::Exact(kind, text) => Rule::new(kind, text).ok(),
-        Thing::Other => None,
+        Subject::Path(kind, path) => Rule::new(kind, &glob::Pattern::escape(&path.to_string_lossy())).ok(),
+        Subject::Part(part) => commands::subject(part),
+        Subject::Rewrite(part) => commands::exactly(part),
+        Subject::Host(host, port) => Rule::new(RuleKind::Host, &hosts::subject(host, port)).ok(),
+        Subject::Exact(kind, text) => Rule::new(kind, text).ok(),
+        Subject::Other => None,
     }
 }

@@ -83,7 +83,7 @@ impl Script {
                 .any(|word| word.text.contains('(') || word.text == "function" || is_steering(&word.text)),
             "source" | "." => !is_activation(part),
             program => {
-                (REDEFINING.contains(&program) && part.nature == super::Nature::Other)
+                (REDEFINING.contains(&program) && part.class == super::CommandClass::Other)
                     || part.variables.iter().any(|it| is_steering(it))
             }
         };

@@ -3,7 +3,7 @@
 use coderd_protocol::event::VcsChange;
 
 use super::programs::operands;
-use super::{Effect, Form, Nature, Part, Reader, Word};
+use super::{CommandClass, Effect, Form, Part, Reader, Word};
 
 #[rustfmt::skip]
 const READING: &[&str] = &[
@@ -62,7 +62,7 @@ pub(super) fn drop_own_options(part: &mut Part) -> Vec<Word> {
     part.words.drain(1..end.min(part.words.len())).collect()
 }
 
-pub(super) fn describe(reader: &mut Reader<'_>, part: &mut Part) -> Nature {
+pub(super) fn describe(reader: &mut Reader<'_>, part: &mut Part) -> CommandClass {
     let options = drop_own_options(part);
     let mut is_known = true;
     match &options.iter().filter(|option| option.text != "--no-pager").collect::<Vec<_>>()[..] {
@@ -74,7 +74,7 @@ pub(super) fn describe(reader: &mut Reader<'_>, part: &mut Part) -> Nature {
     if options.iter().any(|option| option.text.starts_with("alias.")) {
         reader.give_up("it defines a git alias");
     }
-    let Some((subcommand, arguments)) = part.words[1..].split_first() else { return Nature::Plain };
+    let Some((subcommand, arguments)) = part.words[1..].split_first() else { return CommandClass::Plain };
     if subcommand.form != Form::Literal {
         reader.give_up("its git command is computed");
     }
@@ -108,9 +108,9 @@ pub(super) fn describe(reader: &mut Reader<'_>, part: &mut Part) -> Nature {
             word.form == Form::Literal || (word.form == Form::Glob && !word.text.starts_with(['*', '?', '[']))
         };
         return if is_known && !has(MEDDLING) && arguments.iter().all(is_fixed) {
-            Nature::Plain
+            CommandClass::Plain
         } else {
-            Nature::Other
+            CommandClass::Other
         };
     }
     let moves_head =
@@ -138,7 +138,7 @@ pub(super) fn describe(reader: &mut Reader<'_>, part: &mut Part) -> Nature {
         _ => ADDING.contains(&subcommand).then_some(VcsChange::Local),
     };
     reader.script.effects.extend(change.map(|change| Effect::Vcs(change, part.text())));
-    Nature::Other
+    CommandClass::Other
 }
 
 fn is_commit(word: &str) -> bool {

@@ -1,6 +1,6 @@
 //! What well-known programs do with their arguments.
 
-use super::{Effect, Form, Nature, Part, Reader, Word, git};
+use super::{CommandClass, Effect, Form, Part, Reader, Word, git};
 
 /// They take no file, whatever their arguments.
 #[rustfmt::skip]
@@ -30,7 +30,7 @@ const LISTERS: &[(&str, &[&str])] = &[
 
 impl Reader<'_> {
     /// Notes a command's effects, and says how harmless it is if its program is the usual one of that name.
-    pub(super) fn describe(&mut self, part: &mut Part, is_wrapped: bool) -> Nature {
+    pub(super) fn describe(&mut self, part: &mut Part, is_wrapped: bool) -> CommandClass {
         if part.program() == "git" {
             return git::describe(self, part);
         }
@@ -39,7 +39,7 @@ impl Reader<'_> {
         let listed = |table: &[(&str, &'static [&'static str])]| {
             table.iter().find(|(name, _)| *name == program).map(|(_, options)| *options)
         };
-        let plain_if = |holds: bool| if holds { Nature::Plain } else { Nature::Other };
+        let plain_if = |holds: bool| if holds { CommandClass::Plain } else { CommandClass::Other };
         match program {
             "cd" | "pushd" | "popd" => {
                 let target = if let ([word], "cd", false) = (arguments, program, is_wrapped) {
@@ -64,11 +64,11 @@ impl Reader<'_> {
                 for word in operands {
                     self.touch(word, if program == "tee" { Effect::Write } else { Effect::Delete });
                 }
-                Nature::Other
+                CommandClass::Other
             }
             "curl" | "wget" => {
                 self.script.effects.extend(operands.into_iter().filter_map(fetch));
-                Nature::Other
+                CommandClass::Other
             }
             _ if FILELESS.contains(&program) => plain_if(
                 operands
@@ -79,12 +79,12 @@ impl Reader<'_> {
             _ => match (listed(READERS), listed(LISTERS)) {
                 (Some(meddling), _) => self.reader(program, arguments, meddling),
                 (_, Some(meddling)) => self.lister(program, arguments, meddling),
-                _ => Nature::Other,
+                _ => CommandClass::Other,
             },
         }
     }
 
-    fn reader(&mut self, program: &str, arguments: &[Word], meddling: &[&str]) -> Nature {
+    fn reader(&mut self, program: &str, arguments: &[Word], meddling: &[&str]) -> CommandClass {
         let has = |options: &[&str]| arguments.iter().any(|it| it.is_any_option(options));
         let option = [("cut", "-d"), ("sort", "-t")].into_iter().find(|(it, _)| *it == program);
         let delimiter =
@@ -121,16 +121,16 @@ impl Reader<'_> {
         };
         match () {
             () if !is_known || !is_tame || has(meddling) || arguments.iter().any(is_open_ended) => {
-                Nature::Other
+                CommandClass::Other
             }
             () if is_recursive || program == "diff" || operands.iter().any(|it| it.form == Form::Glob) => {
-                Nature::Sweeping
+                CommandClass::Sweeping
             }
-            () => Nature::Plain,
+            () => CommandClass::Plain,
         }
     }
 
-    fn lister(&mut self, program: &str, arguments: &[Word], meddling: &[&str]) -> Nature {
+    fn lister(&mut self, program: &str, arguments: &[Word], meddling: &[&str]) -> CommandClass {
         let is_find = program == "find";
         let mut places: Vec<_> = match is_find {
             true => arguments
@@ -157,7 +157,7 @@ impl Reader<'_> {
             _ if is_find => !meddling.contains(&word.text.as_str()),
             _ => !word.is_any_option(meddling),
         };
-        if is_known && arguments.iter().all(is_tame) { Nature::Plain } else { Nature::Other }
+        if is_known && arguments.iter().all(is_tame) { CommandClass::Plain } else { CommandClass::Other }
     }
 }
 

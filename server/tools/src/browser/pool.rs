@@ -10,8 +10,8 @@ use coderd_protocol::event::ToolErrorCode;
 use coderd_web::browser::{Browser, Launch, PROGRAMS};
 use parking_lot::Mutex;
 
-use crate::traffic::Gate;
-use crate::{Context, Failure, Further};
+use crate::traffic::NetworkAccess;
+use crate::{Context, Failure, RequestAccess};
 
 const IDLE: Duration = Duration::from_secs(30 * 60);
 /// Past this many, the one that has been idle longest is closed.
@@ -25,7 +25,7 @@ pub(crate) struct Browsers {
 
 pub(super) struct Open {
     pub(super) browser: tokio::sync::Mutex<Browser>,
-    pub(super) gate: Arc<Gate>,
+    pub(super) gate: Arc<NetworkAccess>,
     /// The host of the page that the model was last shown.
     pub(super) host: Mutex<String>,
 }
@@ -62,11 +62,13 @@ impl Browsers {
     pub(super) async fn start(
         self: &Arc<Self>,
         program: PathBuf,
-        further: Further,
+        request_access: RequestAccess,
         context: &Context,
     ) -> Result<Arc<Open>, Failure> {
-        let (gate, name) =
-            (Gate::for_tool(further, None, true), format!("browser-{}", uuid::Uuid::new_v4().simple()));
+        let (gate, name) = (
+            NetworkAccess::for_tool(request_access, None, true),
+            format!("browser-{}", uuid::Uuid::new_v4().simple()),
+        );
         let launch = Launch {
             program,
             keeper: context.toolbox.converter.program.clone(),

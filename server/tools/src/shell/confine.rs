@@ -8,7 +8,7 @@ use coderd_exec::{Confinement, GIT_UPDATES};
 use coderd_policy::Script;
 use coderd_protocol::event::Access;
 
-use crate::traffic::Gate;
+use crate::traffic::NetworkAccess;
 use crate::{Context, Sandbox};
 
 const MAX_SHOWN: usize = 100;
@@ -26,7 +26,7 @@ const SYMPTOMS: &[&str] = &[
 impl Sandbox {
     pub(crate) fn confinement(
         &self,
-        gate: &Arc<Gate>,
+        gate: &Arc<NetworkAccess>,
         expose: Option<u16>,
         context: &Context,
     ) -> Confinement {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::PathBuf;
 
-use coderd_exec::Outlet;
+use coderd_exec::PolicyProxy;
 use coderd_protocol::text;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -128,8 +128,7 @@ fn reply(method: &str, params: &Value, password: &str) -> Option<(&'static str, 
         "Page.javascriptDialogOpening" => ("Page.handleJavaScriptDialog", json!({"accept": true})),
         "Fetch.requestPaused" => ("Fetch.continueRequest", json!({"requestId": params["requestId"]})),
         "Fetch.authRequired" => {
-            let response =
-                json!({"response": "ProvideCredentials", "username": Outlet::USER, "password": password});
+            let response = json!({"response": "ProvideCredentials", "username": PolicyProxy::USER, "password": password});
             (
                 "Fetch.continueWithAuth",
                 json!({"requestId": params["requestId"], "authChallengeResponse": response}),
