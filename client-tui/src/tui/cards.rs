@@ -206,8 +206,14 @@ fn result(tool: &ToolEntry, look: Look<'_>) -> Vec<Row> {
     let output = finished.map(|it| &it.output).or(live.map(|it| &it.text)).map_or("", |it| it.trim_end());
     let mut lines: Vec<_> =
         output.lines().filter(|_| look.is_open || !is_brief(tool) || error.is_some()).collect();
-    let said = finished.and_then(|it| it.exit_code).map(|code| format!("[Exit code {code}.]"));
-    lines.retain(|line| Some(*line) != said.as_deref() && *line != "(no output)");
+    let said = finished
+        .and_then(|it| it.exit_code)
+        .map(|code| format!("[{}]", coderd_protocol::event::exit_remark(code)));
+    // The first line then only says that nothing was printed.
+    if finished.is_some_and(|it| it.is_silent == Some(true)) && !lines.is_empty() {
+        lines.remove(0);
+    }
+    lines.retain(|line| Some(*line) != said.as_deref());
     let limit = match (look.is_open, finished) {
         (true, Some(_)) => usize::MAX,
         (true, None) => 100,

@@ -101,6 +101,7 @@ impl App {
                 ResolveApproval::new(id, decision).scope(scope).message(message),
             );
         });
+        dialog.starts_with_yes = true;
         (dialog.subject, dialog.expires_at, dialog.escape) =
             (Some(request.approval_id.to_string()), request.expires_at, "denies");
         dialog.with_field("Type to tell the model why, or what to do instead")
@@ -229,5 +230,7 @@ fn plan(edited: Option<String>) -> Dialog {
             app.send(Input::text(text));
         }
     };
-    Dialog::new("Carry out this plan?", body, options, then).with_field("Type what should change")
+    Dialog::new("Carry out this plan?", body, options, then)
+        .starting_with_yes()
+        .with_field("Type what should change")
 }

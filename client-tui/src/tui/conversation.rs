@@ -227,7 +227,7 @@ impl App {
                     conversation.transcript.reset();
                 }
                 EventData::ToolFinished(finished) => {
-                    looks_at_jobs = is_live && finished.output.contains("job")
+                    looks_at_jobs = is_live && finished.changed_jobs == Some(true)
                 }
                 EventData::TurnEnded(ended) => {
                     conversation.has_plan = conversation.is_planning

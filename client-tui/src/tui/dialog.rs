@@ -24,6 +24,8 @@ pub(super) struct Dialog {
     pub(super) title: String,
     pub(super) body: Vec<Block>,
     pub(super) options: Vec<String>,
+    /// Whether the first option agrees, so that a typed "yes" picks it.
+    pub(super) starts_with_yes: bool,
     /// The option that takes text.
     pub(super) field: Option<usize>,
     editor: Editor,
@@ -65,6 +67,7 @@ impl Dialog {
             at: options.len().saturating_sub(1),
             body,
             options,
+            starts_with_yes: false,
             field: None,
             editor: Editor::default(),
             hint: "",
@@ -90,8 +93,11 @@ impl Dialog {
         then: impl FnOnce(&mut App) + 'static,
     ) -> Self {
         Self::new(title, body, vec![yes.to_owned(), "No".to_owned()], |app, answer| {
-            answer.filter(|it| it.picked == [0]).map(|_| then(app)).unwrap_or_default()
+            if answer.is_some_and(|answer| answer.picked == [0]) {
+                then(app);
+            }
         })
+        .starting_with_yes()
     }
 
     /// Asks for some text, which must not be blank.
@@ -117,6 +123,10 @@ impl Dialog {
     }
 
     /// For one that the user did not ask for.
+    pub(super) fn starting_with_yes(self) -> Self {
+        Self { starts_with_yes: true, ..self }
+    }
+
     pub(super) fn guarded(self) -> Self {
         Self { listens_from: None, ..self }
     }

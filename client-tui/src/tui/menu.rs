@@ -116,6 +116,8 @@ impl Menu {
 
 pub(super) struct Picker {
     pub(super) title: String,
+    /// Whether it shows the tree of subagents, which is kept up to date while it is open.
+    pub(super) shows_subagents: bool,
     pub(super) menu: Menu,
     query: Editor,
     /// Gets the place of the item that was picked.
@@ -134,6 +136,7 @@ impl Picker {
         let on_pick = Box::new(move |app: &mut App, nth| then(app, values.swap_remove(nth)));
         Self {
             title: title.to_owned(),
+            shows_subagents: false,
             menu: Menu::new(items),
             query: Editor::default(),
             on_pick,

@@ -157,8 +157,7 @@ fn numbers(line: &str, count: usize) -> Option<Vec<usize>> {
 fn answer(app: &mut App, dialog: Dialog, line: &str) {
     let picked = numbers(line, dialog.options.len())
         .filter(|it| dialog.options.len() > 1 && (it.len() == 1 || dialog.ticks.is_some()));
-    let is_yes = ["y", "yes"].contains(&line.to_lowercase().as_str())
-        && dialog.options.first().is_some_and(|it| it.starts_with("Yes"));
+    let is_yes = ["y", "yes"].contains(&line.to_lowercase().as_str()) && dialog.starts_with_yes;
     let answer = picked.or(is_yes.then(|| vec![0])).map(|picked| Answer { picked, text: String::new() });
     let answer = answer.or(dialog
         .field

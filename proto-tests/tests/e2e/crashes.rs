@@ -203,3 +203,32 @@ fn a_store_that_cannot_grow_fails_the_turn_clearly_and_stays_whole() {
     let store = rusqlite::Connection::open(store).unwrap();
     assert_eq!(store.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(), "ok");
 }
+
+#[test]
+fn the_instructions_of_a_folder_that_was_reached_before_a_crash_are_still_sent() {
+    let calls = call("read", json!({"path": "sub/a"})).and("shell", json!({"command": "$NAP"}));
+    let world = World::on(Api::Chat, Model::by_position([calls, say("Done.")])).with_nap();
+    world.write("sub/a", "a");
+    world.write("sub/AGENTS.md", "Use tabs here.");
+    world.ok(&["run", "--detach", "--mode", "full", "Go"]);
+    world.await_sleepers(1);
+    world.kill_daemon();
+    world.ok(&["wait"]);
+    assert_has!(world.model.last().raw, "Use tabs here.");
+}
+
+#[test]
+fn a_fallback_that_has_taken_over_finishes_the_turn_after_a_crash() {
+    let script = |request: &Request| match request.replies() {
+        0 if request.model == "scripted" => Some(say("").with(Fault::Status(503, "Down", None))),
+        0 => Some(shell("$NAP")),
+        _ => Some(say("Done.")),
+    };
+    let world = World::on(Api::Chat, Model::answering(script).counting_new_prefixes()).with_nap();
+    world.settings("model.fallback = 'spare'");
+    world.ok(&["run", "--detach", "--mode", "full", "Go"]);
+    world.await_sleepers(1);
+    world.kill_daemon();
+    world.ok(&["wait"]);
+    assert_eq!(world.model.last().model, "spare");
+}

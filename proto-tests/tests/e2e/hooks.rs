@@ -250,3 +250,14 @@ fn a_compaction_has_hooks_before_and_after() {
     assert_eq!(heard(&world)[0]["custom_instructions"], "names");
     assert_has!(world.model.last().raw, "Remember Ada");
 }
+
+#[test]
+fn a_hook_that_a_crash_cut_off_is_not_run_again() {
+    let world = hooked([say("Done.")], &[("UserPromptSubmit", "", "echo ran >> ~/runs; $NAP")]).with_nap();
+    world.ok(&["run", "--detach", "Go"]);
+    world.await_sleepers(1);
+    world.kill_daemon();
+    world.ok(&["wait"]);
+    assert_has!(data_of(&world.log(), "turn.warned", "problem")[0], "were cut off");
+    assert_eq!(world.read(world.root.join("user/runs")), "ran\n");
+}

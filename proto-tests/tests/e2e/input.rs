@@ -151,3 +151,25 @@ fn a_queued_turn_waits_for_settings_that_broke_meanwhile() {
     world.settings("");
     assert_eq!(world.ok(&["wait"]), "Two");
 }
+
+#[test]
+fn an_interrupt_does_not_wait_for_the_key_command_of_another_message() {
+    let world = World::new([say("Never whole").held(&Gate::default())]);
+    let command = "touch ~/asked; until [ -e ~/go ]; do sleep 0.02; done; echo a-key-0123456789";
+    world.settings(&format!(
+        "providers.slow = {{ api = 'chat', base_url = '{}/v1', key_command = '{command}' }}",
+        world.model.url
+    ));
+    let (mut rpc, id) = world.session("ask");
+    rpc.submit(&id, "Go", json!({}));
+    eventually("the model is asked", || !world.model.requests().is_empty());
+    let mut env = world.env.clone();
+    env.set("CODERD_API_KEY", "");
+    let next = json!({"sessionId": id, "env": env, "input": [{"type": "text", "text": "Next"}], "model": {"provider": "slow", "name": "m"}});
+    let mut other = world.rpc();
+    other.send(json!({"jsonrpc": "2.0", "id": 99, "method": "turn/submit", "params": next}).to_string());
+    eventually("the command runs", || world.root.join("user/asked").exists());
+    rpc.call("turn/interrupt", json!({"sessionId": id}));
+    assert_eq!(rpc.next("turn.ended")["reason"], "interrupted");
+    world.write_in_home("go", "");
+}

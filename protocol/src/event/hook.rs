@@ -43,6 +43,17 @@ records! {
         exit_code: i32,
     }
 
+    /// The hooks of one event are about to run. If the daemon stops before they finish, they are not run again.
+    pub struct HooksStarted {
+        /// The event that they are for.
+        event: HookEvent,
+    } optional {
+        /// The call that they run for.
+        call_id: CallId,
+        /// The `seq` of the message that they run for.
+        message_seq: u64,
+    }
+
     /// The hooks of one occasion have run.
     pub struct HooksFinished {
         /// The occasion.

@@ -13,6 +13,14 @@ open_enums! {
         Note = "note",
     }
 
+    /// What a note delivers, where the daemon must know that it has been delivered.
+    pub enum NoteKind {
+        /// All that has waited for the model's next request, such as a change of mode.
+        Pending = "pending",
+        /// The files that were newly pinned.
+        Pins = "pins",
+    }
+
     /// How a conversation was cut down.
     pub enum Compaction {
         /// Old results were replaced by pointers.
@@ -99,6 +107,8 @@ records! {
         cost_usd: f64,
         /// Blocks that only the provider can read, to be sent back unchanged.
         native: BlobId,
+        /// What a note delivers.
+        note_kind: NoteKind,
     }
 
     /// Requests start from a new prefix. Provider-private blocks before this event are no longer sent.
@@ -146,6 +156,12 @@ records! {
         usage: Usage,
         /// What that cost. Absent if it is unknown.
         cost_usd: f64,
+    }
+
+    /// The fallback model finishes this turn.
+    pub struct ModelFellBack {
+        /// Its name, as the settings give it.
+        name: String,
     }
 
     /// A request failed and will be sent again. Text that it had streamed is void.

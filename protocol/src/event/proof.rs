@@ -119,6 +119,8 @@ records! {
     } optional {
         /// The check's own exit status, whatever it was piped into.
         exit_code: i32,
+        /// Whether it passed, and is void only because files changed while it ran.
+        only_changed_files: bool,
         /// The hash of the workspace, less ignored files, when it ended.
         tree: String,
     }

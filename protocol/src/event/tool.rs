@@ -158,6 +158,10 @@ records! {
         also_seen: Vec<SeenFile>,
         /// Where its output came from, if from outside. The rest of the turn is trusted less.
         source: Source,
+        /// Whether it ran a command that printed nothing, so that `output` is all the daemon's own words.
+        is_silent: bool,
+        /// Whether it started, left or stopped a background job.
+        changed_jobs: bool,
     }
 
     /// One item of the model's checklist.
@@ -176,4 +180,9 @@ records! {
         /// The whole list.
         todos: Vec<Todo>,
     }
+}
+
+/// What the model is told, in square brackets, after the output of a command that has failed.
+pub fn exit_remark(code: i32) -> String {
+    format!("Exit code {code}.")
 }

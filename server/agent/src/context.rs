@@ -1,85 +1,45 @@
 //! The fold from a log to what the model is sent.
 
-pub(crate) mod cut;
-mod outline;
 pub(crate) mod pins;
 pub(crate) mod recall;
 
-use std::ops::Range;
-
-use coderd_models::{Endpoint, Prefix, Transcript};
+use coderd_engine::context::{ContextRange, Outline, PrefixSize, Shown};
+use coderd_models::{BYTES_FOR_AN_IMAGE, Endpoint, Prefix, Transcript};
 use coderd_protocol::event::{ContextCompacted, ContextStarted, Image};
 use coderd_protocol::{BlobId, Event, EventData, Problem, ProblemKind};
 
-pub(crate) use self::outline::Outline;
-use self::outline::Shown;
 use crate::session::Session;
 
-/// Which of the log is in the conversation, and under what prefix.
-#[derive(Clone, Default)]
-pub(crate) struct ContextRange {
-    /// The latest `context.started`.
-    pub(crate) started: Option<ContextStarted>,
-    /// Provider-private blocks and counts of tokens from before this `seq` belong to another context.
-    since: u64,
-    /// The `seq` of each compaction that no rewind has taken back.
-    compactions: Vec<u64>,
-    /// The stretches that a rewind or a hook took out.
-    rewound: Vec<Range<u64>>,
+/// The compaction that is in force.
+pub(crate) async fn compaction(
+    session: &Session,
+    range: &ContextRange,
+) -> Result<Option<ContextCompacted>, Problem> {
+    let Some(seq) = range.latest_compaction() else { return Ok(None) };
+    match session.event(seq).await?.map(|event| event.data) {
+        Some(EventData::ContextCompacted(compacted)) => Ok(Some(compacted)),
+        _ => Ok(None),
+    }
 }
 
-impl ContextRange {
-    pub(crate) fn apply(&mut self, event: &Event) {
-        match &event.data {
-            EventData::SessionImported(_) => self.started = None,
-            EventData::ContextStarted(new) => {
-                let is_only_resized = |old: &ContextStarted| {
-                    old != new && old.clone().window(new.window).compact_at(new.compact_at) == *new
-                };
-                if !self.started.replace(new.clone()).as_ref().is_some_and(is_only_resized) {
-                    self.since = event.seq;
-                }
-            }
-            EventData::ContextCompacted(_) => {
-                self.compactions.push(event.seq);
-                self.since = event.seq;
-            }
-            EventData::HooksFinished(hooks) => {
-                self.rewound.extend(crate::hooks::refused_message(hooks).map(|seq| seq..seq + 1))
-            }
-            EventData::SessionRewound(rewound) => {
-                self.rewound.push(rewound.from..event.seq);
-                self.compactions.retain(|seq| *seq < rewound.from);
-                self.started = None;
-            }
-            _ => {}
-        }
-    }
+/// The next page of the conversation after a cursor, which it moves on. `None` at the end of the log.
+pub(crate) async fn page(
+    session: &Session,
+    range: &ContextRange,
+    cursor: &mut u64,
+) -> Result<Option<Vec<Event>>, Problem> {
+    let mut events = session.events_after(*cursor).await?;
+    let Some(last) = events.last() else { return Ok(None) };
+    *cursor = last.seq;
+    events.retain(|event| range.holds(event.seq));
+    Ok(Some(events))
+}
 
-    pub(crate) fn holds(&self, seq: u64) -> bool {
-        !self.rewound.iter().any(|stretch| stretch.contains(&seq))
-    }
-
-    pub(crate) async fn compaction(&self, session: &Session) -> Result<Option<ContextCompacted>, Problem> {
-        let Some(seq) = self.compactions.last() else { return Ok(None) };
-        Ok(session.event(*seq).await?.and_then(|event| match event.data {
-            EventData::ContextCompacted(compacted) => Some(compacted),
-            _ => None,
-        }))
-    }
-
-    /// The next page of the conversation after a cursor, which it moves on. `None` at the end of the log.
-    pub(crate) async fn page(
-        &self,
-        session: &Session,
-        cursor: &mut u64,
-    ) -> Result<Option<Vec<Event>>, Problem> {
-        let mut events = session.events_after(*cursor).await?;
-        let Some(last) = events.last() else { return Ok(None) };
-        *cursor = last.seq;
-        events.retain(|event| self.holds(event.seq));
-        Ok(Some(events))
-    }
+/// What a prefix weighs in an outline.
+pub(crate) fn size_of(prefix: &Prefix) -> PrefixSize {
+    let tools =
+        prefix.tools.iter().map(|tool| tool.description.len() + tool.parameters.get().len()).collect();
+    PrefixSize { instructions: prefix.system.len(), tools, one_picture: BYTES_FOR_AN_IMAGE }
 }
 
 /// The next request, and what it is made of.
@@ -98,13 +58,15 @@ impl Conversation {
         started: ContextStarted,
     ) -> Result<Self, Problem> {
         let (prefix, compaction) =
-            (prefix(session, &started).await?, context_range.compaction(session).await?);
+            (prefix(session, &started).await?, crate::context::compaction(session, context_range).await?);
         let mut transcript = Transcript::new(endpoint, &prefix, session.id.as_str());
-        compaction.iter().for_each(|it| transcript.push_user(&it.preamble, &[]));
-        let outline = Outline::new(started, &prefix, compaction.as_ref());
+        if let Some(compaction) = &compaction {
+            transcript.push_user(&compaction.preamble, &[]);
+        }
+        let outline = Outline::new(started, size_of(&prefix), compaction.as_ref());
         let (mut cursor, mut this) =
             (outline.kept_from.saturating_sub(1), Self { transcript, outline, since: context_range.since });
-        while let Some(events) = context_range.page(session, &mut cursor).await? {
+        while let Some(events) = crate::context::page(session, context_range, &mut cursor).await? {
             for event in events {
                 let native = match &event.data {
                     EventData::Message(message) => message.native.as_ref().filter(|_| event.seq > this.since),
@@ -153,7 +115,9 @@ impl Conversation {
             }
             _ => None,
         };
-        count.into_iter().for_each(|tokens| self.transcript.note_count(tokens));
+        if let Some(tokens) = count {
+            self.transcript.note_count(tokens);
+        }
     }
 }
 

@@ -19,10 +19,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::access::SessionConfig;
 use crate::context::recall::shortened;
-use crate::fold::OpenCall;
 use crate::session::Session;
 use crate::writer::Batch;
 use crate::{random_id, unblock, worktrees};
+use coderd_engine::OpenCall;
 
 const USUAL_AGENT: &str = "general";
 const MAX_REPORT_BYTES: usize = 8 << 10;
@@ -262,8 +262,17 @@ impl Delegator {
             .max_cost_usd(own.max_cost_usd)
             .checks(own.checks.iter().filter(|_| is_apart).map(moved).collect::<Vec<_>>());
         let input_id = InputId::from(random_id());
-        let accepted =
-            child.agent.accept(child, &mut writer, request, &input_id, own.trusted.clone()).await?;
+        let mut accepted = child
+            .agent
+            .accept(
+                child,
+                crate::requests::input::Snapshot::of(&writer.fold),
+                request,
+                &input_id,
+                own.trusted.clone(),
+            )
+            .await?;
+        accepted.keep_environment(child, &mut writer).await?;
         let mut batch = Batch::new(None);
         accepted.queue(&turn_id, &mut batch, |turn| {
             turn.max_steps = turn.max_steps.min(own.max_steps);

@@ -1,5 +1,6 @@
 //! The task that runs a session's turns, one after another, and outlives them while a process does.
 
+use coderd_engine::notes;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::session::Session;
 use crate::slots::Ticket;
 use crate::turn::{self, Turn};
 use crate::writer::{Batch, Writer};
-use crate::{prompt, relocation, unblock, upkeep};
+use crate::{relocation, unblock, upkeep};
 
 /// How often a session tries again to record that it failed, while the store can't be written.
 const STORE_RETRY: Duration = Duration::from_secs(1);
@@ -139,12 +140,12 @@ async fn start(session: &Arc<Session>, writer: &mut Writer<'_>) -> Result<bool, 
     let (request, mut batch) = (&turn.request, Batch::new(Some(&turn.turn_id)));
     let mode = request.mode.unwrap_or(fold.state.summary.mode);
     batch.push(TurnStarted::new(mode, request.model.clone()));
-    let change = prompt::mode_change(fold.known_mode, mode);
-    change.iter().chain(&fold.pending_notes).for_each(|text| batch.push(prompt::note(text)));
+    let change = notes::mode_change(fold.known_mode, mode);
+    change.iter().chain(&fold.pending_notes).for_each(|text| batch.push(notes::note(text)));
     match &request.command {
         Some(command) => batch.push(CommandQueued::new(format!("user_{}", writer.next_seq(&batch)), command)),
         None if !request.has_model() => {}
-        None => batch.push(prompt::from_user(&request.input, &request.input_id)),
+        None => batch.push(notes::from_user(&request.input, &request.input_id)),
     }
     session.adopt_environment(&request.input_id).await?;
     tracing::info!(turn = %turn.turn_id, %mode, "turn started");

@@ -5,7 +5,6 @@ mod input;
 mod output;
 mod placement;
 mod process;
-mod progress;
 mod transcript;
 
 use std::collections::BTreeMap;
@@ -27,13 +26,12 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::input::HookInput;
 pub(crate) use self::output::HookOutput;
-pub(crate) use self::progress::{HookProgress, overrule, refused_message};
 use crate::access::SessionConfig;
 use crate::environment::Environment;
-use crate::fold::OpenCall;
 use crate::session::Session;
 use crate::writer::Batch;
 use crate::{Notice, random_id, unblock};
+use coderd_engine::OpenCall;
 
 /// A session's hooks, as its latest turn found them.
 pub(crate) struct Hooks {
@@ -142,9 +140,13 @@ impl Session {
 }
 
 impl Hooks {
-    /// Whether this is the first time that it is asked in the session's visit.
-    pub(crate) fn begin(&self) -> bool {
-        !self.runtime.has_begun.swap(true, Ordering::Relaxed)
+    /// Whether the session has had no turn since it last had no turn, job or client.
+    pub(crate) fn is_session_new(&self) -> bool {
+        !self.runtime.has_begun.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_session_begun(&self) {
+        self.runtime.has_begun.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn set_mode(&self, mode: Mode) {
@@ -190,8 +192,7 @@ impl Hooks {
         servers: &Servers,
         shell: &ShellState,
     ) -> Option<HookInput> {
-        self.around_call(HookEvent::PreToolUse, open, servers, shell)
-            .filter(|_| open.hooked.is_none() && !open.is_cut)
+        if open.awaits_hooks() { self.around_call(HookEvent::PreToolUse, open, servers, shell) } else { None }
     }
 
     /// Refuses a call that would do the work of a tool whose calls some hook checks, unseen by that hook.

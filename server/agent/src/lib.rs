@@ -6,18 +6,14 @@
 
 mod access;
 mod approval;
-mod budget;
 mod context;
-mod decide;
 mod delegation;
 mod driver;
 mod environment;
-mod fold;
-mod gates;
+mod fold_cache;
 mod guardrails;
 mod hooks;
 mod knowledge;
-mod landing;
 mod live;
 mod masking;
 mod models;
@@ -133,6 +129,7 @@ pub struct Agent {
     editing: tokio::sync::Mutex<()>,
     /// A session is in memory only while something holds it: a request, a client or its driver.
     sessions: Mutex<HashMap<SessionId, Weak<Session>>>,
+    folds: fold_cache::FoldCache,
     drivers: TaskTracker,
     /// Hooks that no turn waits for.
     background_tasks: TaskTracker,
@@ -183,6 +180,7 @@ impl Agent {
             consent_changes: AtomicU64::new(0),
             editing: tokio::sync::Mutex::default(),
             sessions: Mutex::default(),
+            folds: Default::default(),
             drivers: TaskTracker::new(),
             background_tasks: TaskTracker::new(),
             exports: TaskTracker::new(),

@@ -1,12 +1,13 @@
 //! Sessions that share a folder: taking turns at a file or at git, and hearing of each other's changes.
 
+use coderd_engine::notes;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 
+use coderd_engine::Seen;
 use coderd_protocol::event::Access;
 use coderd_protocol::{Event, EventData, SessionId};
-use coderd_tools::Seen;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
@@ -134,6 +135,6 @@ impl Neighbours {
         let note = format!(
             "Another session has changed files since you read them: {named}{more}. Read them again before you rely on them."
         );
-        (!paths.is_empty()).then(|| crate::prompt::quoted(&note))
+        (!paths.is_empty()).then(|| notes::quoted(&note))
     }
 }

@@ -3,11 +3,12 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use coderd_engine::notes::{note, quoted};
 use coderd_library::{Persona, Section};
 use coderd_models::{Prefix, ToolSpec};
 use coderd_protocol::api::Origin;
-use coderd_protocol::event::{Fact, Input, Message, Mode, Role};
-use coderd_protocol::{InputId, SessionSummary, text};
+use coderd_protocol::event::{Fact, Message};
+use coderd_protocol::{SessionSummary, text};
 use coderd_tools::Servers;
 
 use crate::access::SessionConfig;
@@ -121,44 +122,4 @@ pub(crate) fn later_instructions(sections: &[Section], is_small: bool) -> Messag
         "These instructions hold for files that you are working on. Follow them there.\n{}",
         quoted(&shown)
     ))
-}
-
-/// A message from the daemon to the model.
-pub(crate) fn note(text: &str) -> Message {
-    Message::new(Role::Note, format!("<note>{text}</note>"))
-}
-
-/// Text from a file or a command, which can't end the note that it is put in.
-pub(crate) fn quoted(text: &str) -> String {
-    text.replace("</note>", "<\\/note>")
-}
-
-pub(crate) fn goal(goal: &str) -> String {
-    if goal.is_empty() {
-        "The user cleared the session's goal.".to_owned()
-    } else {
-        format!("The user's goal for this session: {goal}")
-    }
-}
-
-/// The message that delivers what the user submitted.
-pub(crate) fn from_user(input: &[Input], id: &InputId) -> Message {
-    let images: Vec<_> = Input::images(input).cloned().collect();
-    Message::new(Role::User, Input::join(input))
-        .input_id(id.clone())
-        .images(Some(images).filter(|it| !it.is_empty()))
-}
-
-/// What the model is told of the mode, given the one that it knows of.
-pub(crate) fn mode_change(known: Option<Mode>, mode: Mode) -> Option<String> {
-    match known {
-        _ if known == Some(mode) => None,
-        _ if mode == Mode::Plan => Some(
-            "Plan mode: changes and commands are denied. Investigate, then reply with a plan.".to_owned(),
-        ),
-        Some(_) => {
-            Some(format!("The mode is now `{mode}`. Calls that were denied before may be tried again."))
-        }
-        None => None,
-    }
 }

@@ -10,7 +10,7 @@ mod copies;
 mod extensions;
 mod images;
 mod import;
-mod input;
+pub(crate) mod input;
 mod knowledge;
 mod land;
 mod mcp;

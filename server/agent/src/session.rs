@@ -14,11 +14,11 @@ use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::SessionConfig;
-use crate::fold::SessionFold;
 use crate::live::Live;
 use crate::recorder::{Recorder, Recording};
 use crate::writer::Writer;
 use crate::{Agent, random_id, storage, unblock};
+use coderd_engine::SessionFold;
 
 /// A daemon that was just killed may take a moment to lose its locks.
 const CLAIM_WAIT: Duration = Duration::from_millis(500);
@@ -36,6 +36,8 @@ pub(crate) struct Session {
     /// Tells the driver that a request has changed something.
     pub(crate) wake: Notify,
     pub(crate) loaded: Mutex<Option<Box<Loaded>>>,
+    /// Held while a message is submitted, so that messages are queued in the order in which they came.
+    pub(crate) submitting: Mutex<()>,
     /// Its hooks as of its latest turn, if it has any.
     pub(crate) hooks: parking_lot::Mutex<Option<Arc<crate::hooks::Hooks>>>,
 }
@@ -137,6 +139,7 @@ impl Agent {
             live: Live::default(),
             wake: Notify::new(),
             loaded: Mutex::default(),
+            submitting: Mutex::default(),
             hooks: parking_lot::Mutex::default(),
         });
         sessions.insert(id, Arc::downgrade(&session));
@@ -172,14 +175,14 @@ impl Session {
         let mut slot = self.loaded.lock().await;
         match slot.as_deref_mut() {
             Some(loaded) if loaded.is_stale => {
-                loaded.fold = self.read_fold().await?;
+                loaded.fold = self.take_fold().await?;
                 loaded.is_stale = false;
             }
             Some(_) => {}
             None => {
                 self.summary().await?;
                 let claim = self.claim().await?;
-                let fold = self.read_fold().await?;
+                let fold = self.take_fold().await?;
                 self.live.publish(&fold.state, &[]);
                 self.agent.session_feed.publish(&fold.state);
                 let is_abandoned = claim.as_ref().is_some_and(|claim| claim.is_abandoned);
@@ -267,14 +270,21 @@ impl Session {
         Ok(page.ok_or_else(|| no_such_session(&self.id))?.parse()?.pop())
     }
 
+    /// A copy of its fold, for a request that only reads.
     pub(crate) async fn read_fold(&self) -> Result<SessionFold, Problem> {
-        let mut fold = SessionFold::new(self.id.clone());
-        loop {
-            let events = self.events_after(fold.state.summary.head).await?;
-            if events.is_empty() {
-                return Ok(fold);
-            }
-            events.iter().for_each(|event| fold.apply(event));
+        let fold = self.take_fold().await?;
+        self.put_fold(fold.clone());
+        Ok(fold)
+    }
+
+    async fn take_fold(&self) -> Result<SessionFold, Problem> {
+        self.agent.folds.take(&self.store, &self.id).await
+    }
+
+    /// Nothing of an ephemeral session outlasts it.
+    pub(crate) fn put_fold(&self, fold: SessionFold) {
+        if !self.is_ephemeral {
+            self.agent.folds.put(fold);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One turn: the loop that asks `decide` what is next, and does it.
+//! One turn: the loop that asks the engine for the next step, and takes it.
 
 mod admission;
 mod calls;
@@ -7,6 +7,7 @@ mod ending;
 mod hooks;
 mod land;
 mod model;
+mod observation;
 mod prepare;
 mod proof;
 mod reflect;
@@ -21,24 +22,29 @@ use std::time::Duration;
 use coderd_config::Masker;
 use coderd_exec::ShellState;
 use coderd_models::Endpoint;
-use coderd_protocol::event::{CheckQueued, EndReason, GateRaised, TurnSuspended, TurnWarned};
-use coderd_protocol::{EventData, OpenTurn, Problem};
+use coderd_protocol::event::{EndReason, TurnSuspended, TurnWarned};
+use coderd_protocol::{EventData, OpenTurn, Problem, ProblemKind, SessionSummary};
 use coderd_tools::Machine;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::ending::{abandon, close_copied, end, end_unstarted, resume};
 use crate::access::SessionConfig;
 use crate::context::Conversation;
-use crate::decide::{self, Next};
 use crate::environment::Environment;
+use crate::hooks::Hooks;
 use crate::recorder::Recorder;
 use crate::session::Session;
 use crate::slots::Ticket;
 use crate::writer::{Batch, Writer};
-use crate::{approval, now, prompt, relocation};
+use crate::{approval, now, relocation};
+use coderd_engine::context::Cause;
+use coderd_engine::hooks::HookFacts;
+use coderd_engine::recovery::Attempts;
+use coderd_engine::{ContextFacts, Facts, OpenCall, ResourceFacts, SessionFold, Step};
 
 const MAX_WARNINGS_AT_ONCE: usize = 20;
 
+/// What a running turn holds beside its log. All of it can be loaded again, so a restart loses nothing.
 pub(crate) struct Turn {
     session: Arc<Session>,
     open: OpenTurn,
@@ -48,11 +54,15 @@ pub(crate) struct Turn {
     anchor: relocation::Anchor,
     /// Built from the log before the first request, and extended with each commit after that.
     conversation: Option<Conversation>,
-    /// The paths that calls have reached since the last request, which may have instructions of their own.
-    touched: Vec<std::path::PathBuf>,
+    /// `None` until they are loaded, and `Some(None)` if the session has none.
+    hooks: Option<Option<Arc<Hooks>>>,
+    attempts: Attempts,
     /// The head of its repository's queue, once a landing has got there.
     landing_lock: Option<crate::neighbours::HeldLocks>,
 }
+
+/// Why a turn ends, and what the user is told of that.
+type Ending = (EndReason, Option<Problem>);
 
 /// What a turn needs before it can call a model or a tool.
 struct TurnResources {
@@ -62,7 +72,9 @@ struct TurnResources {
     config: Arc<SessionConfig>,
     environment: Environment,
     servers: coderd_tools::Servers,
-    hooks: Option<Arc<crate::hooks::Hooks>>,
+    /// The paths that calls reached up to this `seq`, and this folder, have been checked for instructions.
+    instructions_checked_through: u64,
+    checked_folder: std::path::PathBuf,
     shell: Arc<ShellState>,
     /// The variables of commands, before any export.
     client_env: Arc<BTreeMap<String, String>>,
@@ -99,7 +111,8 @@ impl Turn {
             ticket,
             anchor: relocation::Anchor::default(),
             conversation: None,
-            touched: Vec::new(),
+            hooks: None,
+            attempts: Attempts::default(),
             landing_lock: None,
         })
     }
@@ -108,79 +121,134 @@ impl Turn {
     pub(crate) async fn run(mut self) -> Result<(), Problem> {
         let session = self.session.clone();
         let mut resources = None;
-
         loop {
             let mut writer = session.writer().await?;
-            let next = decide::next(&writer.fold, &self.open.request);
-            let mut batch = self.batch();
-            if let Some((hooks, hook_input)) = self.due_hooks(&mut writer, &next, resources.as_ref()).await? {
-                drop(writer);
-                self.run_hooks(&hooks, hook_input).await?;
-                continue;
-            }
-            match (next, &mut resources) {
-                (Next::End(reason), _) if !writer.fold.open_tasks().is_empty() => {
-                    drop(writer);
-                    session.recall_children().await?;
-                    return end(&session, &mut session.writer().await?, reason, None).await;
+            match self.next_step(&writer.fold, resources.as_ref()) {
+                Step::End(reason) => return end(&session, &mut writer, reason, None).await,
+                Step::Suspend => {
+                    return self.commit(&mut writer, self.batch().with(TurnSuspended::new())).await;
                 }
-                (Next::End(EndReason::Done), Some(resources))
-                    if self.is_to_reflect(&writer.fold, resources) =>
-                {
-                    drop(writer);
-                    self.reflect(resources).await?;
-                }
-                (Next::End(reason), _) => return end(&session, &mut writer, reason, None).await,
-                _ if session.agent.stopping.is_cancelled() => {
-                    return self.commit(&mut writer, batch.with(TurnSuspended::new())).await;
-                }
-                (Next::Deliver, _) => {
-                    ending::deliver_steering(&writer.fold, &mut batch);
+                Step::Record(record) => {
+                    let mut batch = self.batch();
+                    batch.extend(record.events(&writer.fold));
                     self.commit(&mut writer, batch).await?;
                 }
-                (Next::Remind(text), _) => self.commit(&mut writer, batch.with(prompt::note(&text))).await?,
-                (Next::Raise(gate, text), _) => {
-                    self.commit(&mut writer, batch.with(GateRaised::new(gate)).with(prompt::note(&text)))
-                        .await?
-                }
-                (Next::Check(check), _) => {
-                    let queued = CheckQueued::new(format!("check_{}", writer.next_seq(&batch)), check);
-                    self.commit(&mut writer, batch.with(queued)).await?;
-                }
-                (Next::Observe, _) => {
-                    self.anchor.check(&writer.fold.state.summary).await?;
-                    drop(writer);
-                    self.observe().await?;
-                }
-                (Next::Wait, _) if writer.fold.state.awaited_secrets.is_empty() => self.wait(writer).await?,
-                (_, None) | (Next::Wait, _) => resources = self.load_resources(writer).await?,
-                (Next::AskModel, _)
-                    if let Some(news) = session.agent.neighbours.news(&session.id, &writer.fold.seen) =>
-                {
-                    self.commit(&mut writer, batch.with(prompt::note(&news))).await?
-                }
-                (next, Some(resources)) => {
+                Step::Wait => self.wait(writer).await?,
+                Step::LoadResources => resources = Box::pin(self.load_resources(writer)).await?,
+                Step::LoadHooks => Box::pin(self.load_hooks(&mut writer)).await,
+                step => {
                     let summary = writer.fold.state.summary.clone();
-                    let parent = summary.parent_id().cloned();
                     drop(writer);
-                    self.anchor.check(&summary).await?;
-                    if !self.has_slot().await {
-                        continue;
-                    } else if let Next::RunCalls(count) = next {
-                        self.run_calls(resources, count).await?;
-                    } else if next == Next::Compact {
-                        self.compact_on_request(resources).await?;
-                    } else if next == Next::Land {
-                        self.land(resources).await?;
-                    } else if let Some(reason) = session.limit_above(parent).await? {
-                        return end(&session, &mut session.writer().await?, reason, None).await;
-                    } else if let Some(problem) = self.ask_model(resources).await? {
-                        let mut writer = session.writer().await?;
-                        return end(&session, &mut writer, EndReason::ContextOverflow, Some(problem)).await;
+                    if let Some((reason, error)) =
+                        Box::pin(self.take(step, &summary, resources.as_mut())).await?
+                    {
+                        return end(&session, &mut session.writer().await?, reason, error).await;
                     }
                 }
             }
         }
+    }
+
+    /// Tells the engine what the log can't, and asks it.
+    fn next_step(&self, fold: &SessionFold, resources: Option<&TurnResources>) -> Step {
+        let hooks = self.hooks();
+        let wants = |event, subject: Option<&str>| {
+            hooks.is_some_and(|hooks| hooks.wants(event, subject.map(str::to_owned).as_slice()))
+        };
+        let guards = |open: &OpenCall| {
+            hooks
+                .zip(resources)
+                .is_some_and(|(hooks, it)| hooks.before_call(open, &it.servers, &it.shell).is_some())
+        };
+        let hook_facts = HookFacts {
+            wants: &wants,
+            guards: &guards,
+            is_session_new: hooks.is_some_and(|it| it.is_session_new()),
+        };
+        let facts = Facts {
+            concurrency: coderd_tools::concurrency,
+            is_stopping: self.session.agent.stopping.is_cancelled(),
+            hooks: if self.hooks.is_some() { Some(hook_facts) } else { None },
+            resources: resources.map(|resources| ResourceFacts {
+                reflects: resources.config.settings.memory.reflect && !self.session.is_ephemeral,
+                instructions_checked_through: resources.instructions_checked_through,
+                is_in_new_folder: resources.shell.cwd != resources.checked_folder,
+                has_asked_window: resources.has_asked_facts == Some(true),
+            }),
+            context: self
+                .conversation
+                .as_ref()
+                .map(|it| ContextFacts { outline: &it.outline, tokens: it.transcript.estimated_tokens() }),
+        };
+        let step = coderd_engine::next(fold, &self.open.request, &facts);
+        if let Some(hooks) = hooks
+            && self.open.request.has_model()
+        {
+            hooks.set_mode(fold.state.summary.mode);
+            if fold.state.summary.parent.is_none() && step != Step::Wait {
+                hooks.note_session_begun();
+            }
+        }
+        step
+    }
+
+    /// Takes a step that may be slow, with the session's lock released. It gives the turn's end, if the step brings that about.
+    async fn take(
+        &mut self,
+        step: Step,
+        summary: &SessionSummary,
+        resources: Option<&mut TurnResources>,
+    ) -> Result<Option<Ending>, Problem> {
+        if matches!(step, Step::Observe | Step::RunCalls(_) | Step::Land | Step::AskModel | Step::LoadContext)
+        {
+            self.anchor.check(summary).await?;
+        }
+        let needs_slot = matches!(
+            step,
+            Step::RunCalls(_) | Step::Land | Step::AskModel | Step::LoadContext | Step::Compact(_)
+        );
+        if needs_slot && !self.has_slot().await {
+            return Ok(None);
+        }
+        // A subagent spends the budget of the turns above it, which are in other logs.
+        if matches!(step, Step::AskModel | Step::Compact(Cause::Size))
+            && let Some(reason) = self.session.limit_above(summary.parent_id().cloned()).await?
+        {
+            return Ok(Some((reason, None)));
+        }
+        match (step, resources) {
+            (Step::StopSubagents(reason), _) => {
+                return self.session.recall_children().await.map(|()| Some((reason, None)));
+            }
+            (Step::Observe, _) => self.observe().await?,
+            (Step::RunHooks(due), resources) => self.run_due_hooks(due, resources.as_deref()).await?,
+            (Step::LoadContext, Some(resources)) => self.load_context(resources).await?,
+            (Step::LoadInstructions(paths), Some(resources)) => {
+                self.load_instructions(paths, summary.head, resources).await?
+            }
+            (Step::ShowPins(paths), Some(resources)) => self.show_new_pins(paths, resources).await?,
+            (Step::LearnWindow, Some(resources)) => self.ask_for_facts(resources, true).await?,
+            (Step::Compact(cause), Some(resources)) => self.compact_as_planned(cause, resources).await?,
+            (Step::AskModel, Some(resources)) => return self.ask_model(resources).await,
+            (Step::RunCalls(count), Some(resources)) => self.run_calls(resources, count).await?,
+            (Step::Land, Some(resources)) => self.land(resources).await?,
+            (Step::Reflect, Some(resources)) => self.reflect(resources).await?,
+            (step, _) => {
+                return Err(
+                    ProblemKind::Internal.because(format!("the step {step:?} came before what it needs"))
+                );
+            }
+        }
+        Ok(None)
+    }
+
+    fn hooks(&self) -> Option<&Arc<Hooks>> {
+        self.hooks.as_ref()?.as_ref()
+    }
+
+    /// Whether the turn has been interrupted, or the daemon is stopping.
+    fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled() || self.session.agent.stopping.is_cancelled()
     }
 
     fn session_knowledge(
@@ -206,7 +274,7 @@ impl Turn {
         // A picture's blob was stored with its submission, so the transcript is built again from the store.
         let needs_rebuild = |data: &EventData| match data {
             EventData::Message(message) => message.images.is_some(),
-            EventData::HooksFinished(hooks) => crate::hooks::refused_message(hooks).is_some(),
+            EventData::HooksFinished(hooks) => coderd_engine::hooks::refused_message(hooks).is_some(),
             _ => matches!(data, EventData::ContextStarted(_) | EventData::ContextCompacted(_)),
         };
         self.conversation.take_if(|_| batch.events.iter().any(|(_, data)| needs_rebuild(data)));

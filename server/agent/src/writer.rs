@@ -48,6 +48,12 @@ impl Batch {
         self.events.push((self.turn_id.clone(), data.into()));
     }
 
+    pub(crate) fn extend(&mut self, events: impl IntoIterator<Item = EventData>) {
+        for data in events {
+            self.push(data);
+        }
+    }
+
     pub(crate) fn with(mut self, data: impl Into<EventData>) -> Self {
         self.push(data);
         self
@@ -220,8 +226,10 @@ impl Drop for Writer<'_> {
         } else if has_work && !self.is_stale && !self.session.agent.stopping.is_cancelled() {
             self.has_driver = true;
             driver::spawn(self.session.clone());
-        } else {
-            *self.slot = None;
+        } else if let Some(loaded) = self.slot.take()
+            && !loaded.is_stale
+        {
+            self.session.put_fold(loaded.fold);
         }
     }
 }

@@ -142,8 +142,10 @@ pub fn is_harmless(name: &str, value: &str) -> bool {
 /// The passwords inside a value: in a URL, a connection string, a query or a header.
 pub(crate) fn passwords_in(value: &str) -> Vec<&str> {
     let mut found = Vec::new();
-    for login in LOGIN.captures_iter(value) {
-        found.extend(login.iter().skip(1).flatten().map(|password| password.as_str()));
+    if value.contains('@') {
+        for login in LOGIN.captures_iter(value) {
+            found.extend(login.iter().skip(1).flatten().map(|password| password.as_str()));
+        }
     }
     for (name, part) in value.split([';', '&', '?', ' ']).filter_map(|pair| pair.split_once('=')) {
         let name = name.to_ascii_uppercase();

@@ -107,7 +107,7 @@ impl Entry {
     /// `None` if there is nothing there, or if the path has come to lead through a link. Blocks.
     pub fn at(path: &Path) -> Option<Self> {
         let metadata = path.symlink_metadata().ok()?;
-        if cfg!(unix) && path.canonicalize().ok()? != path {
+        if !is_free_of_links(path) {
             return None;
         }
         #[cfg(unix)]
@@ -118,6 +118,22 @@ impl Entry {
             metadata.created().ok().or_else(|| metadata.modified().ok().filter(|_| metadata.is_file()));
         Some(Self { path: path.to_owned(), born, is_dir: metadata.is_dir(), size: None, inode })
     }
+}
+
+/// It is asked of some fifty paths before each command, so on Linux it takes one system call and not one for each folder.
+fn is_free_of_links(path: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+        let is_plain = path.is_absolute() && path.iter().all(|part| part != "..");
+        if is_plain
+            && openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+                .is_ok()
+        {
+            return true;
+        }
+    }
+    !cfg!(unix) || path.canonicalize().is_ok_and(|real| real == path)
 }
 
 /// A path that commands are stopped from changing, one system call at a time. It need not exist.

@@ -187,12 +187,10 @@ impl Browser {
         }
         if let Some(act) = act {
             let acted = browser.act(act).await;
-            // The outlet answers in the place of a server that it does not reach.
-            let is_stand_in = browser.evaluate("document.body?.innerText.slice(0, 20)").await;
-            if acted.is_err()
-                || is_stand_in
-                    .is_ok_and(|it| it.starts_with("The sandbox blocked") || it.starts_with("Can't reach"))
-            {
+            // The proxy answers in the place of a server that it does not reach, in plain text and with one of these statuses.
+            let from_proxy = "document.contentType == 'text/plain' && \
+                              [403, 502].includes(performance.getEntriesByType('navigation')[0]?.responseStatus)";
+            if acted.is_err() || browser.evaluate(from_proxy).await.is_ok_and(|answer| answer == "true") {
                 open.gate.check()?;
             }
             acted.map_err(Failure::server)?;

@@ -220,6 +220,10 @@ pub struct Outcome {
     pub spool_is_spare: bool,
     /// The job whose processes did its work, if that is not a job of its own.
     pub job: Option<u64>,
+    /// Whether it ran a command that printed nothing.
+    pub is_silent: bool,
+    /// Whether it started, left or stopped a background job.
+    pub changed_jobs: bool,
     /// Whether it is no outcome at all: the work goes on, and the call stays open.
     pub is_pending: bool,
 }

@@ -32,7 +32,7 @@ pub struct Context {
     /// The variables as the client gave them, with nothing that a command has exported.
     pub client_env: Arc<BTreeMap<String, String>>,
     /// Each file as the model last saw it.
-    pub seen: Arc<HashMap<String, crate::Seen>>,
+    pub seen: Arc<HashMap<String, coderd_engine::Seen>>,
     /// The files that an earlier call of the same reply has read. The model has not been sent those yet.
     pub just_read: Vec<String>,
     /// The files that are pinned.

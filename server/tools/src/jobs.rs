@@ -82,10 +82,9 @@ impl Jobs {
             return Err(Failure::new(ToolErrorCode::NotFound, message));
         }
         let state = job.as_ref().map_or_else(|| "not running".to_owned(), state);
-        Ok(Outcome::text(format!(
-            "{}\n[Job {id}: {state}; {total} bytes of output.]",
-            output.trim_end_matches('\n')
-        )))
+        let output =
+            format!("{}\n[Job {id}: {state}; {total} bytes of output.]", output.trim_end_matches('\n'));
+        Ok(Outcome { changed_jobs: self.action == Verb::Kill, ..Outcome::text(output) })
     }
 }
 

@@ -36,7 +36,6 @@ mod registry;
 mod remote;
 mod sandbox;
 mod search;
-mod seen;
 mod shell;
 mod skill;
 mod small;
@@ -61,12 +60,11 @@ pub use history::Recall;
 pub use mcp::{Servers, content as mcp_content};
 pub use pin::MAX_PINS;
 pub use registry::{
-    catalogue, deferred_summary, delegates, identify, is_tool, offered, prepare, runs_alongside,
-    runs_command, stands_in_for,
+    catalogue, concurrency, deferred_summary, identify, is_tool, offered, prepare, runs_command,
+    stands_in_for,
 };
 pub use remote::{FLAG as FILES_FLAG, serve as serve_files};
 pub use sandbox::{GuardedRepository, Sandbox};
-pub use seen::Seen;
 pub use shell::confine::configure_git;
 pub use shell::cut_off;
 pub use shell::variables::{names_registry, withheld};

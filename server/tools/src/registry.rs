@@ -1,6 +1,7 @@
 //! The table of tools, and the way from a model's call to one of them.
 
 use coderd_config::Settings;
+use coderd_engine::Concurrency;
 use coderd_models::ToolSpec;
 use coderd_protocol::api::ToolInfo;
 use coderd_protocol::event::{Access, ToolCall, ToolErrorCode};
@@ -108,14 +109,13 @@ pub fn deferred_summary(settings: &Settings) -> String {
     deferred(settings).map(mention).collect::<Vec<_>>().join(", ")
 }
 
-/// Whether a call changes nothing, so that it may run at the same time as others that don't.
-pub fn runs_alongside(call: &ToolCall) -> bool {
-    named(&call.name).is_some_and(|entry| entry.reads_only)
-}
-
-/// Whether a call hands work to a subagent, so that it may run at the same time as others that do.
-pub fn delegates(call: &ToolCall) -> bool {
-    named(&call.name).is_some_and(|entry| entry.name == task::Task::NAME)
+/// Which other calls a call may run at the same time as.
+pub fn concurrency(call: &ToolCall) -> Concurrency {
+    match named(&call.name) {
+        Some(entry) if entry.reads_only => Concurrency::WithReads,
+        Some(entry) if entry.name == task::Task::NAME => Concurrency::WithTasks,
+        _ => Concurrency::Alone,
+    }
 }
 
 /// Whether a name, or an alias, is a tool's.

@@ -41,6 +41,9 @@ pub(crate) struct Shell {
     env: Vec<String>,
     #[serde(default)]
     read: Vec<String>,
+    /// Whether the folder and variables that it ends with are dropped, as when another tool runs it.
+    #[serde(skip)]
+    forgets_state: bool,
 }
 
 impl Tool for Shell {
@@ -148,6 +151,7 @@ impl Tool for Shell {
                 sandbox,
                 only_reads: script.is_read_only(),
                 unseen_changes,
+                forgets_state: call.forgets_state,
                 checks,
                 context: context.clone(),
             },
@@ -189,17 +193,10 @@ pub(crate) fn on_behalf(
         expose: None,
         env: Vec::new(),
         read: Vec::new(),
+        forgets_state: true,
     };
     match Shell::plan(call, context)? {
-        // One that has no accesses only reports that its folder has gone.
-        Plan::Act(action) if action.accesses.is_empty() => Ok(action),
-        Plan::Act(action) => Ok(action.then(async |mut outcome, _| {
-            let moved = outcome.shell.take().map(|state| format!("[Now in {}.]", state.cwd.display()));
-            Outcome {
-                output: moved.iter().fold(outcome.output, |output, it| output.replace(it, "")),
-                ..outcome
-            }
-        })),
+        Plan::Act(action) => Ok(action),
         _ => Err(Failure::cancelled()),
     }
 }
@@ -212,6 +209,7 @@ struct Job {
     sandbox: Option<Sandbox>,
     only_reads: bool,
     unseen_changes: Option<String>,
+    forgets_state: bool,
     context: Context,
     checks: Vec<CheckPart>,
 }
@@ -228,6 +226,7 @@ impl Job {
             sandbox,
             only_reads,
             unseen_changes,
+            forgets_state,
             context,
             checks,
         } = self;
@@ -252,9 +251,8 @@ impl Job {
         let exposed =
             expose.map(|port| format!("The user can reach port {port} at http://localhost:{port}."));
         if background {
-            return Ok(Outcome::text(
-                format!("Started job {id}. {} {}", how_to_manage(id), exposed.unwrap_or_default()).trim_end(),
-            ));
+            let started = format!("Started job {id}. {} {}", how_to_manage(id), exposed.unwrap_or_default());
+            return Ok(Outcome { changed_jobs: true, ..Outcome::text(started.trim_end()) });
         }
         let seconds = seconds(timeout, &context);
         let ending = tokio::select! {
@@ -274,7 +272,12 @@ impl Job {
         let status_of = |nth| marks.iter().find(|(key, _)| *key == nth).map(|(_, status)| *status);
         let checks = checks.into_iter().enumerate().map(|(nth, check)| (check, status_of(nth))).collect();
         let mut outcome = match ending {
-            Ok(finished) => report(id, finished, &cwd)?,
+            Ok(mut finished) => {
+                if forgets_state && let Ending::Exited { state, .. } = &mut finished.ending {
+                    *state = None;
+                }
+                report(id, finished, &cwd)?
+            }
             Err((code, why)) => {
                 shell.kill(id).await;
                 if tokio::time::timeout(KILL_WAIT, shell.gone(id)).await.is_err() {
@@ -315,7 +318,7 @@ fn report(id: u64, finished: Finished, cwd: &std::path::Path) -> Result<Outcome,
     };
     let (exit_code, ending) = match status {
         Status::Code(0) => (Some(0), None),
-        Status::Code(code) => (Some(code), Some(format!("Exit code {code}."))),
+        Status::Code(code) => (Some(code), Some(coderd_protocol::event::exit_remark(code))),
         Status::Signal(signal) => (None, Some(format!("Killed by signal {signal}."))),
     };
     let error = ending.is_some().then_some(ToolErrorCode::CommandFailed);
@@ -331,6 +334,7 @@ fn report(id: u64, finished: Finished, cwd: &std::path::Path) -> Result<Outcome,
     let mut outcome =
         with_output(id, &finished.output, error, &notes.into_iter().flatten().collect::<Vec<_>>());
     outcome.spool_is_spare &= !lingers;
+    outcome.changed_jobs = lingers;
     Ok(Outcome { exit_code, shell: state, ..outcome })
 }
 
@@ -346,7 +350,10 @@ pub fn cut_off(id: u64, output: &Excerpt, cause: &str) -> Outcome {
 fn with_output(id: u64, excerpt: &Excerpt, error: Option<ToolErrorCode>, notes: &[String]) -> Outcome {
     let mut outcome =
         Outcome { error, spool_is_spare: excerpt.tail.is_empty(), ..Outcome::text(render(id, excerpt)) };
-    notes.iter().for_each(|note| outcome.remark(note));
+    outcome.is_silent = excerpt.total == 0;
+    for note in notes {
+        outcome.remark(note);
+    }
     outcome
 }
 

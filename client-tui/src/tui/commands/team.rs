@@ -84,12 +84,14 @@ fn picker(app: &App) -> Picker {
         let label = format!("{}{name}{}", indent.unwrap_or_default(), text::one_line(&it.title, 60));
         (Item::new(label, facts), Some(it.session_id.clone()))
     };
-    Picker::new(TITLE, family.into_iter().map(choice), App::switch)
+    let mut picker = Picker::new(TITLE, family.into_iter().map(choice), App::switch);
+    picker.shows_subagents = true;
+    picker
 }
 
 /// Keeps the tree up to date while it is open.
 pub(in crate::tui) fn refresh(app: &mut App) {
-    if matches!(&app.overlay, Some(Overlay::Picker(it)) if it.title == TITLE && !app.is_plain) {
+    if matches!(&app.overlay, Some(Overlay::Picker(it)) if it.shows_subagents && !app.is_plain) {
         let new = picker(app);
         if let Some(Overlay::Picker(open)) = &mut app.overlay {
             open.renew(new);

@@ -48,8 +48,11 @@ pub(super) fn split_pattern(pattern: &str) -> (PathBuf, String) {
 /// What a path leads to. If it can't be examined, that is the nearest folder that can.
 fn target(path: &Path) -> Option<Entry> {
     // Most are absent, which takes one call to learn rather than one for each folder above.
-    match path.metadata().and_then(|_| path.canonicalize()) {
-        Ok(real) => Entry::at(&real).filter(|_| !real.starts_with("/dev") && !real.starts_with("/proc")),
+    match path.metadata() {
+        Ok(_) => {
+            let entry = Entry::at(path).or_else(|| Entry::at(&path.canonicalize().ok()?));
+            entry.filter(|entry| !entry.path.starts_with("/dev") && !entry.path.starts_with("/proc"))
+        }
         Err(error) if error.kind() == ErrorKind::PermissionDenied => target(path.parent()?),
         Err(_) => None,
     }

@@ -1,5 +1,6 @@
 //! Pinned files, as the model is shown them.
 
+use coderd_engine::notes;
 use std::path::Path;
 
 use coderd_config::Masker;
@@ -7,8 +8,7 @@ use coderd_policy::Policy;
 use coderd_protocol::text;
 use coderd_workspace::{Text, load, resolve};
 
-/// Starts the note that shows newly pinned files.
-pub(crate) const HEADING: &str = "Pinned files, as they are now:";
+const HEADING: &str = "Pinned files, as they are now:";
 
 /// Each file, in an equal share of whatever room the ones before it have left. Blocks.
 pub(crate) fn show(paths: &[String], mut room: usize, policy: &Policy, masker: &Masker) -> String {
@@ -27,7 +27,7 @@ pub(crate) fn show(paths: &[String], mut room: usize, policy: &Policy, masker: &
         room -= shown.len();
         sections.push_str(&format!(
             "\n<pinned file=\"{name}\">\n{}{cut}\n</pinned>",
-            crate::prompt::quoted(shown.trim_end())
+            notes::quoted(shown.trim_end())
         ));
     }
     sections

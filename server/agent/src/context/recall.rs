@@ -9,9 +9,8 @@ use coderd_protocol::event::{Role, ToolErrorCode};
 use coderd_protocol::{EventData, Problem, text};
 use coderd_tools::{Action, Failure, Outcome, Recall};
 
-use super::ContextRange;
-use super::outline::{pointer, result_room};
 use crate::session::Session;
+use coderd_engine::context::{ContextRange, pointer, result_room};
 
 const MAX_MATCHES: usize = 12;
 const MAX_PAGE_BYTES: usize = 16 << 10;
@@ -103,7 +102,7 @@ async fn read(
 async fn search(session: &Session, context_range: &ContextRange, query: &str) -> Result<Outcome, Problem> {
     let words: Vec<_> = query.split_whitespace().map(str::to_lowercase).collect();
     let (mut cursor, mut matches, mut total, mut outcome) = (0, VecDeque::new(), 0, Outcome::default());
-    while let Some(events) = context_range.page(session, &mut cursor).await? {
+    while let Some(events) = crate::context::page(session, context_range, &mut cursor).await? {
         for (event, (who, whole)) in events.iter().filter_map(|event| Some((event, entry(&event.data)?))) {
             let lower = whole.to_lowercase();
             let Some(places) = words.iter().map(|word| lower.find(word)).collect::<Option<Vec<_>>>() else {
@@ -139,7 +138,7 @@ pub(crate) async fn digest(
 ) -> Result<String, Problem> {
     let (mut cursor, mut entries) = (stretch.start.saturating_sub(1), Vec::new());
     while cursor + 1 < stretch.end
-        && let Some(events) = context_range.page(session, &mut cursor).await?
+        && let Some(events) = crate::context::page(session, context_range, &mut cursor).await?
     {
         let within =
             events.iter().filter(|event| stretch.contains(&event.seq)).filter_map(|event| entry(&event.data));

@@ -3,22 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use coderd_protocol::event::{Attribution, EndReason, TaskFollowed, TaskStarted, WorkspaceChanged};
+use coderd_protocol::event::{Attribution, EndReason, TaskFollowed, WorkspaceChanged};
 use coderd_protocol::{EventData, Problem, SessionId, SessionStatus};
 
-use crate::fold::SessionFold;
 use crate::session::Session;
 use crate::writer::Batch;
 
 /// How long a parent's end waits for a subagent that has been interrupted.
 const RECALL_WAIT: Duration = Duration::from_secs(20);
-
-impl SessionFold {
-    /// The tasks whose calls are open.
-    pub(crate) fn open_tasks(&self) -> Vec<TaskStarted> {
-        self.turn.calls.iter().filter_map(|open| Some(open.task.as_ref()?.0.clone())).collect()
-    }
-}
 
 impl Session {
     /// Copies a subagent's new changes, receipts and spending to this log, as those of the call that waits for it.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::dialect;
 use crate::Notice;
-use crate::fold::SessionFold;
+use coderd_engine::SessionFold;
 
 #[derive(Clone)]
 pub(crate) struct HookInput {
@@ -14,7 +14,7 @@ pub(crate) struct HookInput {
     /// A matcher must fit one of these, if there are any. For a call, the first is our name for its tool.
     pub(crate) subjects: Vec<String>,
     pub(crate) call_id: Option<CallId>,
-    pub(super) message_seq: Option<u64>,
+    pub(crate) message_seq: Option<u64>,
     /// A hook's standard input.
     pub(super) fields: Value,
 }

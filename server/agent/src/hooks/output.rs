@@ -1,15 +1,16 @@
 //! What the hooks of one occasion have said, by exit status and by JSON.
 
 use coderd_config::{Hook, Masker};
+use coderd_engine::notes;
 use coderd_protocol::api::Origin;
 use coderd_protocol::event::{HookEvent, HookRun, HooksFinished, ToolCall, TurnWarned, Verdict};
 use coderd_protocol::{Problem, ProblemKind, text};
 use serde_json::Value;
 
 use super::process::Ran;
-use super::{HookInput, HookProgress, dialect};
-use crate::prompt;
+use super::{HookInput, dialect};
 use crate::writer::Batch;
+use coderd_engine::hooks::HookProgress;
 
 const MAX_WORDS_BYTES: usize = 16 << 10;
 const BLOCKS: i32 = 2;
@@ -143,7 +144,7 @@ impl HookOutput {
         let (finished, mut words) = (&self.finished, None);
         match finished.event {
             HookEvent::Stop | HookEvent::SubagentStop
-                if progress.may_go_on() && finished.stopped.is_none() =>
+                if progress.may_refuse_stop() && finished.stopped.is_none() =>
             {
                 join(&mut words, finished.blocked.as_ref().map(|why| format!("You have not finished. {why}")))
             }
@@ -154,7 +155,7 @@ impl HookOutput {
             }
             _ => {}
         }
-        words.map(|words| format!("A hook says: {}", prompt::quoted(&words)))
+        words.map(|words| format!("A hook says: {}", notes::quoted(&words)))
     }
 
     pub(crate) fn log(self, batch: &mut Batch) {

@@ -10,12 +10,14 @@ use coderd_protocol::{InputId, Problem, ProblemKind, TurnId, text};
 use coderd_tools::MAX_PINS;
 use coderd_workspace::{Text, hash, load, resolve, save};
 
+use super::input::Snapshot;
 use super::input::check_room;
 use super::{Command, check_env, command_record, invalid, locate, within};
-use crate::context::{self, Outline};
+use crate::context;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, random_id, unblock};
+use coderd_engine::context::Outline;
 
 const MAX_LINE_BYTES: usize = 4000;
 
@@ -31,14 +33,16 @@ impl Agent {
         self.screen_words(&request.session_id, Vec::from_iter(Some(&mut focus).filter(|it| !it.is_empty())))
             .await?;
         let session = self.session(&request.session_id).await?;
-        let mut writer = session.writer().await?;
+        let writer = session.writer().await?;
         check_room(&writer.fold.state)?;
         let submitted = Submitted::new(TurnId::from(random_id()), InputId::from(random_id()));
         let turn = SubmitTurn::new(&session.id, []).env(request.env).verify(false);
-        let (accepted, mut batch) = (
-            self.accept(&session, &mut writer, turn, &submitted.input_id, Vec::new()).await?,
-            Batch::new(None),
-        );
+        let snapshot = Snapshot::of(&writer.fold);
+        drop(writer);
+        let mut accepted = self.accept(&session, snapshot, turn, &submitted.input_id, Vec::new()).await?;
+        let mut writer = session.writer().await?;
+        accepted.keep_environment(&session, &mut writer).await?;
+        let mut batch = Batch::new(None);
         accepted.queue(&submitted.turn_id, &mut batch, |turn| turn.compact = Some(focus));
         writer.commit(batch.answering(command_record(command, &submitted))).await?;
         session.wake.notify_one();
@@ -50,11 +54,13 @@ impl Agent {
         let session = self.session(&request.session_id).await?;
         let fold = session.read_fold().await?;
         let Some(started) = fold.context_range.started.clone() else { return Ok(ContextReport::new([])) };
-        let (prefix, compaction) =
-            (context::prefix(&session, &started).await?, fold.context_range.compaction(&session).await?);
-        let mut outline = Outline::new(started, &prefix, compaction.as_ref());
+        let (prefix, compaction) = (
+            context::prefix(&session, &started).await?,
+            crate::context::compaction(&session, &fold.context_range).await?,
+        );
+        let mut outline = Outline::new(started, context::size_of(&prefix), compaction.as_ref());
         let mut cursor = outline.kept_from.saturating_sub(1);
-        while let Some(events) = fold.context_range.page(&session, &mut cursor).await? {
+        while let Some(events) = crate::context::page(&session, &fold.context_range, &mut cursor).await? {
             events.iter().for_each(|event| outline.weigh(event.seq, &event.data));
         }
         let counted = Some(fold.state.summary.context_tokens).filter(|tokens| *tokens > 0);

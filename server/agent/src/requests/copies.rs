@@ -11,10 +11,10 @@ use coderd_protocol::{BlobId, Event, EventData, Problem, ProblemKind, SessionId,
 use serde::Deserialize;
 
 use super::{Command, invalid, locate};
-use crate::fold::SessionFold;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, context, random_id, storage, turn, unblock};
+use coderd_engine::SessionFold;
 
 const MAX_ARCHIVE_BYTES: u64 = 512 << 20;
 

@@ -29,6 +29,21 @@ pub(crate) struct Accepted {
     warnings: Vec<Problem>,
     /// The guardrails on its input.
     screen: Option<Guardrails>,
+    env: Option<Env>,
+    /// The secrets in its workspace, which its own message must not bring into the log.
+    secrets: Vec<String>,
+}
+
+/// What accepting a turn needs to know of its session, so that the session need not stay locked.
+pub(crate) struct Snapshot {
+    state: SessionState,
+    has_requests: bool,
+}
+
+impl Snapshot {
+    pub(crate) fn of(fold: &coderd_engine::SessionFold) -> Self {
+        Self { state: fold.state.clone(), has_requests: !fold.requests.is_empty() }
+    }
 }
 
 /// How a message joins a session.
@@ -38,6 +53,16 @@ enum Way {
 }
 
 impl Accepted {
+    /// Must come right before the turn is committed.
+    pub(crate) async fn keep_environment(
+        &mut self,
+        session: &Session,
+        writer: &mut Writer<'_>,
+    ) -> Result<(), Problem> {
+        writer.secrets.append(&mut self.secrets);
+        keep_environment(session, &writer.fold.state, &self.turn.input_id, self.env.as_ref()).await
+    }
+
     pub(crate) fn queue(mut self, turn_id: &TurnId, batch: &mut Batch, adjust: impl FnOnce(&mut TurnQueued)) {
         adjust(&mut self.turn);
         if let Some(command) = self.setup {
@@ -66,7 +91,10 @@ impl Agent {
             (InputId::from(random_id()), Batch::new(None), None::<GuardrailResult>);
         let mut input = std::mem::take(&mut request.input);
         super::images::set_aside(&mut input, &mut batch)?;
-        // Guardrails run without the writer, so the session is looked at again after them.
+        let _in_order = session.submitting.lock().await;
+        let mut accepted = None;
+        // Accepting a turn and running guardrails may be slow, so both are done without the writer, and the session is then
+        // looked at again.
         let (mut writer, way) = loop {
             let mut writer = session.writer().await?;
             let state = &writer.fold.state;
@@ -83,19 +111,28 @@ impl Agent {
                 .running
                 .as_ref()
                 .filter(|it| may_steer && it.request.has_model() && !writer.fold.turn.interrupting);
-            let (way, screen) = match steered {
-                Some(turn) => {
+            let (way, screen) = match (steered, accepted.take()) {
+                (Some(turn), _) => {
                     check_steering(&request, turn, &state.summary)?;
                     (Way::Steer(turn.turn_id.clone()), session.input_screen(&mut writer).await?)
                 }
-                None => {
-                    let mut accepted =
-                        self.accept(&session, &mut writer, request.clone(), &input_id, Vec::new()).await?;
-                    let screen = accepted.screen.take();
-                    (Way::Queue(Box::new(accepted)), screen)
+                (None, None) => {
+                    let snapshot = Snapshot::of(&writer.fold);
+                    drop(writer);
+                    accepted = Some(Box::new(
+                        self.accept(&session, snapshot, request.clone(), &input_id, Vec::new()).await?,
+                    ));
+                    continue;
+                }
+                (None, Some(mut turn)) => {
+                    let screen = turn.screen.take();
+                    (Way::Queue(turn), screen)
                 }
             };
-            let Some(screen) = screen.filter(|_| ruling.is_none()) else { break (writer, way) };
+            let (Some(screen), None) = (screen, &ruling) else { break (writer, way) };
+            if let Way::Queue(turn) = way {
+                accepted = Some(turn);
+            }
             drop(writer);
             let texts = input
                 .iter_mut()
@@ -115,6 +152,7 @@ impl Agent {
                 Submitted::new(turn_id, input_id)
             }
             Way::Queue(mut accepted) => {
+                accepted.keep_environment(&session, &mut writer).await?;
                 let submitted =
                     Submitted::new(random_id(), input_id).warnings(std::mem::take(&mut accepted.warnings));
                 accepted.queue(&submitted.turn_id, &mut batch, |turn| turn.input = input);
@@ -136,12 +174,11 @@ impl Agent {
     pub(crate) async fn accept(
         &self,
         session: &Session,
-        writer: &mut Writer<'_>,
+        Snapshot { state, has_requests }: Snapshot,
         request: SubmitTurn,
         input_id: &InputId,
         trusted: Vec<String>,
     ) -> Result<Accepted, Problem> {
-        let state = &writer.fold.state;
         locate(&state.summary.cwd).await?;
         let env = match &request.env {
             Some(env) => env.clone(),
@@ -156,8 +193,8 @@ impl Agent {
             }
         };
         let scratch = self.scratch(&state.summary.cwd);
-        let is_first = writer.fold.requests.is_empty()
-            && !state.queue.iter().chain(&state.running).any(|it| it.request.has_model());
+        let is_first =
+            !has_requests && !state.queue.iter().chain(&state.running).any(|it| it.request.has_model());
         let agent = match request.agent {
             None if is_first && state.summary.agent.is_none() => self.settings(&env).await?.agents.default,
             asked => asked,
@@ -212,7 +249,6 @@ impl Agent {
             self.http.complete(&mut endpoint, true).await;
             endpoint.facts.cost(Some(Usage::new())).ok_or_else(|| unpriced(&model))?;
         }
-        keep_environment(session, state, input_id, request.env.as_ref()).await?;
         let (on_ask, limits) = (request.on_ask.unwrap_or_default(), &settings.limits);
         let max_steps = request.max_steps.unwrap_or(limits.max_steps);
         let is_new = state.summary.turns == 0
@@ -230,12 +266,13 @@ impl Agent {
                 .checks(checks)
                 .verifies(verifies)
                 .interceptions(settings.verify.interceptions);
-        writer.secrets.extend_from_slice(&config.secrets);
         Ok(Accepted {
             screen: session.agent.screen(Screened::Input, &config, &env, Some(&turn.model)),
             turn,
             setup: settings.worktree.setup.clone().filter(|_| is_new),
             warnings: config.warnings.clone(),
+            env: request.env,
+            secrets: config.secrets.clone(),
         })
     }
 

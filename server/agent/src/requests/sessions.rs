@@ -15,10 +15,10 @@ use coderd_protocol::{
 use coderd_store::{CommandRecord, Filter, Store};
 
 use super::{Command, MAX_LIST, at_most, check_env, command_record, invalid, known, locate, within};
-use crate::fold::SessionFold;
 use crate::session::Session;
 use crate::writer::{Batch, Writer};
 use crate::{Agent, now, random_id, relocation, unblock, upkeep, worktrees};
+use coderd_engine::SessionFold;
 
 const MAX_TITLE_BYTES: usize = 400;
 const MAX_GOAL_BYTES: usize = 4000;
@@ -301,6 +301,7 @@ impl Session {
         if let Some(loaded) = &*loaded {
             loaded.backend.shell.close().await;
         }
+        self.agent.folds.remove(&self.id);
         if with_worktree {
             worktrees::remove(&summary, &self.environment().await.client).await?;
         }

@@ -32,13 +32,7 @@ impl Agent {
     async fn audio_endpoint(&self, preview: &SessionPreview, name: &str) -> Result<Endpoint, Problem> {
         let models = self.models(&preview.config.settings, &preview.client).await?;
         let main = preview.model.clone().or_else(|| models.sources().choose(&[]).ok()).unwrap_or_default();
-        let advise =
-            |problem: Problem| match problem.hint.as_ref().is_some_and(|it| it.starts_with("Pass --")) {
-                true => problem
-                    .advise("Voice takes no flags: set base_url under [model], or under [providers.NAME]."),
-                false => problem,
-            };
-        models.beside(name, &main).await.map_err(advise)
+        models.beside(name, &main).await
     }
 
     /// `voice/status`

@@ -15,11 +15,12 @@ use coderd_tools::{Action, Asking, Context, Failure, Handle, Outcome, Plan, Prep
 use super::calls::finish;
 use crate::access::SessionConfig;
 use crate::approval::{self, Request};
-use crate::fold::OpenCall;
-use crate::hooks::{self, HookInput, HookOutput, Hooks};
+use crate::hooks::{HookInput, HookOutput, Hooks};
 use crate::recorder::{Call, Method, Recorded, Recorder, Recording};
 use crate::unblock;
 use crate::writer::{Batch, Writer};
+use coderd_engine::OpenCall;
+use coderd_engine::hooks;
 
 pub(super) const MAX_TITLE_BYTES: usize = 2000;
 
@@ -71,7 +72,9 @@ impl Admission<'_> {
             || matches!(&open.approval, Some((request, Some(_))) if request.accesses == action.accesses);
         let (title, mut judgement) =
             (text::head(&action.title, MAX_TITLE_BYTES).to_owned(), self.context.judge(&name, &action));
-        open.hooked.iter().for_each(|hook_output| hooks::overrule(&mut judgement, hook_output));
+        if let Some(answer) = &open.hooked {
+            hooks::overrule(&mut judgement, answer);
+        }
         match judgement.ruling.verdict {
             // Whoever asks for checks or a command to be run has approved them, as far as a mode could.
             Verdict::Ask if !(is_approved || (!self.request.has_model() && judgement.needs.is_some())) => {

@@ -22,11 +22,11 @@ use super::{Turn, TurnResources, revert};
 use crate::access::{SandboxStatus, SessionConfig};
 use crate::context::recall;
 use crate::delegation::Delegator;
-use crate::fold::{OpenCall, SessionFold};
 use crate::neighbours::Resource;
 use crate::recorder::Method;
 use crate::writer::Batch;
 use crate::{runtime_access, unblock};
+use coderd_engine::{OpenCall, SessionFold};
 
 impl Turn {
     /// Takes the first `count` open calls as far as they can go.
@@ -47,12 +47,14 @@ impl Turn {
         {
             return Ok(());
         }
-        let hooks = resources.hooks.clone().filter(|_| self.open.request.has_model());
+        let hooks = if self.open.request.has_model() { self.hooks().cloned() } else { None };
+        // With its exact name a call may match a hook after all, which the engine then finds due.
         if let Some(hooks) = &hooks
-            && let Some(hook_input) =
-                calls.iter().find_map(|open| hooks.before_call(open, &resources.servers, &resources.shell))
+            && calls
+                .iter()
+                .any(|open| hooks.before_call(open, &resources.servers, &resources.shell).is_some())
         {
-            return self.run_hooks(hooks, hook_input).await;
+            return Ok(());
         }
         let after: Vec<_> = calls
             .iter()
@@ -138,13 +140,6 @@ impl Turn {
         self.commit(&mut writer, batch).await?;
         drop(writer);
 
-        let paths = admitted.iter().flat_map(|it| &it.action.accesses).filter_map(|access| match access {
-            Access::FileRead { path } | Access::FileWrite { path } | Access::FileDelete { path } => {
-                Some(path.into())
-            }
-            _ => None,
-        });
-        self.touched.extend(paths);
         let workspace = config.policy.layout.roots[0].to_string_lossy();
         let shared = admitted.iter().flat_map(|it| Resource::of(&it.action.accesses, &workspace)).collect();
         // If it is stopped while it waits, the call still starts, and finds that out at once.
@@ -266,7 +261,6 @@ impl Turn {
         let (session, Acted { call_id, id, mut outcome, duration_ms, recorded, hooked, warnings }) =
             (self.session.clone(), acted);
         if let Some(state) = outcome.shell.take().filter(|_| check.is_none()) {
-            self.touched.extend((state.cwd != resources.shell.cwd).then(|| state.cwd.clone()));
             session.keep_shell_state(&mut resources.environment, state).await?;
             resources.shell = Arc::new(resources.environment.shell_state(&self.backend.start_dir));
         }
@@ -403,6 +397,7 @@ pub(super) fn finish(batch: &mut Batch, call_id: &CallId, outcome: Outcome, dura
         image.blob = image.data.take().map(|data| batch.exact_blob(data));
         image
     });
+    let flag = |is_set: bool| if is_set { Some(true) } else { None };
     let diff = outcome.diff.map(|diff| batch.diff(diff));
     let finished =
         ToolFinished::new(call_id, outcome.output).error(outcome.error).exit_code(outcome.exit_code);
@@ -413,6 +408,8 @@ pub(super) fn finish(batch: &mut Batch, call_id: &CallId, outcome: Outcome, dura
             .image(image)
             .seen(outcome.seen)
             .also_seen(Some(outcome.also_seen).filter(|it| !it.is_empty()))
-            .source(outcome.source),
+            .source(outcome.source)
+            .is_silent(flag(outcome.is_silent))
+            .changed_jobs(flag(outcome.changed_jobs)),
     );
 }

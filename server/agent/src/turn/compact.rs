@@ -1,5 +1,6 @@
 //! Cutting the conversation down: pointers in place of old results, and then a summary in place of old steps.
 
+use coderd_engine::notes;
 use std::fmt::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,10 +10,10 @@ use coderd_protocol::event::{Compaction, ContextCompacted, ContextStarted, TurnW
 use coderd_protocol::{EventData, Problem, ProblemKind, text};
 
 use super::{Turn, TurnResources};
-use crate::context::cut::{Cause, Cut};
 use crate::context::{Conversation, recall};
 use crate::hooks::HookInput;
 use crate::prompt;
+use coderd_engine::context::{Cause, Cut};
 
 const MAX_SUMMARY_RETRIES: u32 = 3;
 const MAX_DIGEST_BYTES: usize = 400 << 10;
@@ -22,12 +23,15 @@ const FIRST_REQUEST_BYTES: usize = 2000;
 const CUT_NOTE: &str = r#"Earlier steps were cut to fit the context. Go on with the task. The log has them all: call_tool {"name":"history","arguments":{"query":"WORDS"}}."#;
 
 impl Turn {
-    /// The whole of a turn that `session/compact` queued.
-    pub(super) async fn compact_on_request(&mut self, resources: &mut TurnResources) -> Result<(), Problem> {
-        let Some(conversation) = self.current_conversation(resources).await? else { return Ok(()) };
-        if self.compact(resources, conversation, Cause::Request).await?
-            || self.unless_stopped(async {}).await.is_none()
-        {
+    /// For a conversation that is near the window, or that the user has asked to compact.
+    pub(super) async fn compact_as_planned(
+        &mut self,
+        cause: Cause,
+        resources: &TurnResources,
+    ) -> Result<(), Problem> {
+        let Some(conversation) = self.conversation.take() else { return Ok(()) };
+        let is_cut = self.compact(resources, conversation, cause).await?;
+        if is_cut || cause != Cause::Request || self.is_cancelled() {
             return Ok(());
         }
         Err(ProblemKind::NotFound
@@ -46,17 +50,19 @@ impl Turn {
         let writer = session.writer().await?;
         let (context_range, cut) =
             (writer.fold.context_range.clone(), outline.cut(cause, tokens, writer.next_seq(&self.batch())));
+        let has_run_hooks = writer.fold.turn.hooks.has_run_before_compaction;
         drop(writer);
         let (started, bytes, kept_from, pin_room) =
             (outline.started.clone(), outline.bytes(), outline.kept_from, outline.pin_room());
         self.conversation = Some(conversation);
         let Some(cut) = cut else { return Ok(false) };
-        if !cut.only_elides {
-            self.run_hooks_for(resources, HookInput::before_compaction(self.open.request.compact.as_deref()))
-                .await?;
+        if !cut.only_elides && !has_run_hooks {
+            self.run_hooks_for(HookInput::before_compaction(self.open.request.compact.as_deref())).await?;
         }
-        let (summary, preamble) =
-            context_range.compaction(&session).await?.map(|it| (it.summary, it.preamble)).unwrap_or_default();
+        let (summary, preamble) = crate::context::compaction(&session, &context_range)
+            .await?
+            .map(|it| (it.summary, it.preamble))
+            .unwrap_or_default();
         let in_tokens = |left: usize| (tokens as f64 * left as f64 / bytes as f64) as u64;
         let mut compacted =
             ContextCompacted::new(Compaction::Elided, kept_from, cut.at, tokens, in_tokens(cut.bytes))
@@ -102,7 +108,7 @@ impl Turn {
         }
         self.commit(&mut writer, batch.with(compacted)).await?;
         drop(writer);
-        self.run_hooks_for(resources, HookInput::start("compact")).await.map(|()| true)
+        self.run_hooks_for(HookInput::start("compact")).await.map(|()| true)
     }
 
     /// Puts a summary of a stretch, and of the summary before it, into `compacted`.
@@ -194,13 +200,13 @@ impl Turn {
         drop(writer);
         let todos: Vec<_> =
             state.todos.iter().map(|todo| format!("[{}] {}", todo.status, todo.text)).collect();
-        let mut note = format!("{CUT_NOTE}\n{}", section("summary", &prompt::quoted(&compacted.summary)));
-        note.extend([section("goal", &state.goal), section("checklist", &prompt::quoted(&todos.join("\n")))]);
-        note.extend(prompt::mode_change(None, state.summary.mode).map(|mode| mode + "\n"));
+        let mut note = format!("{CUT_NOTE}\n{}", section("summary", &notes::quoted(&compacted.summary)));
+        note.extend([section("goal", &state.goal), section("checklist", &notes::quoted(&todos.join("\n")))]);
+        note.extend(notes::mode_change(None, state.summary.mode).map(|mode| mode + "\n"));
         if !state.pins.is_empty() {
             note += &self.show_pins(resources, state.pins, pin_room).await;
         }
-        let mut preamble = prompt::note(note.trim_end()).text + "\n";
+        let mut preamble = notes::note(note.trim_end()).text + "\n";
         let latest_turn = requests.last().map(|(_, turn)| turn);
         for (nth, (seq, turn)) in
             requests.iter().enumerate().filter(|(_, (seq, _))| *seq < compacted.kept_from)

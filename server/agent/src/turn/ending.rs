@@ -1,22 +1,21 @@
 //! Ending a turn, and taking one up after a restart. Either way every call gets a result, so that the
 //! history is one that providers accept.
 
+use coderd_engine::ending;
 use std::path::Path;
 use std::sync::Arc;
 
-use coderd_protocol::event::{
-    Access, EndReason, ToolErrorCode, TurnEnded, TurnInterrupting, TurnResumed, TurnState, Verification,
-};
-use coderd_protocol::{Problem, ProblemKind, TurnId};
+use coderd_protocol::event::{Access, EndReason, ToolErrorCode, TurnInterrupting, TurnResumed};
+use coderd_protocol::{Problem, TurnId};
 use coderd_store::Durability;
 use coderd_tools::{Failure, Machine, Outcome};
 
 use super::calls::finish;
-use crate::fold::{OpenCall, SessionFold};
 use crate::recorder::unlogged;
 use crate::session::Session;
+use crate::unblock;
 use crate::writer::{Batch, Writer};
-use crate::{gates, prompt, unblock};
+use coderd_engine::{OpenCall, SessionFold};
 
 /// Records that a new daemon has the turn. What may have had an effect is reported, and never run again.
 pub(crate) async fn resume(session: &Session, writer: &mut Writer<'_>) -> Result<(), Problem> {
@@ -71,20 +70,21 @@ pub(crate) async fn end(
     {
         tracing::warn!("some changes may not be recorded: {}", problem.message);
     }
-    let (fold, mut batch) = (&writer.fold, Batch::new(None));
+    let fold = &writer.fold;
+    let mut batch = Batch::new(None);
     batch.durability = Durability::SyncedWithReserve;
     if let Some(running) = &fold.state.running {
         tracing::info!(session = %session.id, turn = %running.turn_id, %reason, "turn ended");
         batch.turn_id = Some(running.turn_id.clone());
-        for open in fold.turn.calls.iter().filter(|open| open.has_acted()) {
-            finish(
-                &mut batch,
-                &open.call.call_id,
-                unknown_outcome(&writer.backend, open, "the turn failed").await,
-                None,
-            );
+        for open in &fold.turn.calls {
+            if open.has_acted() {
+                let outcome = unknown_outcome(&writer.backend, open, "the turn failed").await;
+                finish(&mut batch, &open.call.call_id, outcome, None);
+            } else {
+                batch.push(ending::result_of(open));
+            }
         }
-        end_running(fold, &mut batch, |open| !open.has_acted(), reason, error);
+        batch.extend(ending::of_running(fold, reason, error, batch.at));
     } else if let Some(queued) = fold.state.queue.front() {
         end_unstarted(&mut batch, &queued.turn_id, reason, error);
     } else {
@@ -96,10 +96,9 @@ pub(crate) async fn end(
 /// Stops the turns of a private daemon that has died, as it would have done itself.
 pub(crate) fn abandon(fold: &SessionFold) -> Batch {
     let mut batch = Batch::new(None);
-    fold.state
-        .queue
-        .iter()
-        .for_each(|queued| end_unstarted(&mut batch, &queued.turn_id, EndReason::Interrupted, None));
+    for queued in &fold.state.queue {
+        end_unstarted(&mut batch, &queued.turn_id, EndReason::Interrupted, None);
+    }
     if let Some(running) = &fold.state.running {
         batch.turn_id = Some(running.turn_id.clone());
         batch.push(TurnInterrupting::new());
@@ -111,99 +110,16 @@ pub(crate) fn abandon(fold: &SessionFold) -> Batch {
 pub(crate) fn close_copied(fold: &SessionFold, batch: &mut Batch) {
     if let Some(running) = &fold.state.running {
         batch.turn_id = Some(running.turn_id.clone());
-        end_running(fold, batch, |_| true, EndReason::NotCopied, None);
+        batch.extend(fold.turn.calls.iter().map(ending::result_of));
+        batch.extend(ending::of_running(fold, EndReason::NotCopied, None, batch.at));
     }
-    fold.state
-        .queue
-        .iter()
-        .for_each(|queued| end_unstarted(batch, &queued.turn_id, EndReason::NotCopied, None));
+    for queued in &fold.state.queue {
+        end_unstarted(batch, &queued.turn_id, EndReason::NotCopied, None);
+    }
     batch.turn_id = None;
 }
 
 pub(crate) fn end_unstarted(batch: &mut Batch, turn_id: &TurnId, reason: EndReason, error: Option<Problem>) {
     batch.turn_id = Some(turn_id.clone());
-    batch.push(TurnEnded::new(state_for(reason), reason, Verification::NotNeeded).error(error));
-}
-
-fn end_running(
-    fold: &SessionFold,
-    batch: &mut Batch,
-    is_open: impl Fn(&OpenCall) -> bool,
-    reason: EndReason,
-    error: Option<Problem>,
-) {
-    let turn = &fold.turn;
-    for open in turn.calls.iter().filter(|open| is_open(open)) {
-        let failure = if open.has_acted() {
-            Failure::new(
-                ToolErrorCode::OutcomeUnknown,
-                "Outcome unknown: the log ends while this was running.",
-            )
-        } else if let Some((task, _)) = &open.task {
-            let message =
-                format!("The subagent {} was stopped with the turn. What it changed stays.", task.session_id);
-            Failure::new(ToolErrorCode::Interrupted, message)
-        } else {
-            Failure::new(ToolErrorCode::Interrupted, "Not run: the turn was stopped first.")
-        };
-        finish(batch, &open.call.call_id, failure.into(), None);
-    }
-    // They were acknowledged, so the next turn gets to see them.
-    deliver_steering(fold, batch);
-    if reason == EndReason::Interrupted && fold.state.running.iter().all(|it| it.request.has_model()) {
-        batch.push(prompt::note("The user interrupted that turn. Take it up again only if they ask."));
-    }
-    let (verification, receipts) =
-        match fold.state.running.as_ref().map(|running| gates::verdict(fold, &running.request)) {
-            Some(verdict) if !turn.calls.iter().any(OpenCall::has_acted) => verdict,
-            _ => (Verification::Unverified, Vec::new()),
-        };
-    let summary = turn.evidence.summary(receipts, batch.at).cost_usd(turn.spent.cost());
-    let halt = turn.hooks.halt.as_ref().filter(|_| reason == EndReason::Blocked);
-    let halt = halt.map(|why| ProblemKind::InvalidParams.because(format!("a hook stopped the turn: {why}")));
-    let halt = halt.or(turn.refusal.as_deref().map(crate::guardrails::refused));
-    let obstacle = turn.landing.finished.as_ref().filter(|_| reason == EndReason::NotLanded);
-    let halt =
-        halt.or(obstacle.map(|it| ProblemKind::Busy.because(format!("nothing was landed: {}", it.detail))));
-    let ended = TurnEnded::new(state_for(reason), reason, verification)
-        .steps(turn.steps)
-        .usage(turn.spent.usage)
-        .summary(summary);
-    batch.push(
-        ended
-            .error(error.or(halt).or_else(|| explanation(reason, turn.spent.cost())))
-            .needs_mode(turn.needs_mode),
-    );
-}
-
-pub(super) fn deliver_steering(fold: &SessionFold, batch: &mut Batch) {
-    for steer in &fold.state.steering {
-        batch.push(prompt::from_user(&steer.input, &steer.input_id));
-    }
-}
-
-fn state_for(reason: EndReason) -> TurnState {
-    match reason {
-        EndReason::Done | EndReason::Denied => TurnState::Completed,
-        EndReason::Interrupted | EndReason::Withdrawn | EndReason::NotCopied => TurnState::Interrupted,
-        EndReason::Error | EndReason::CrashLimit => TurnState::Failed,
-        _ => TurnState::Incomplete,
-    }
-}
-
-fn explanation(reason: EndReason, cost: Option<f64>) -> Option<Problem> {
-    if reason == EndReason::CostLimit && cost.is_none() {
-        let problem = ProblemKind::Provider
-            .because("the cost of a request is unknown, so the limit on cost can't be kept");
-        return Some(problem.advise(
-            "The provider gave no count of tokens, or the model has no price. Limit steps or time instead.",
-        ));
-    }
-    (reason == EndReason::CrashLimit).then(|| {
-        ProblemKind::Unavailable
-            .because(
-                "the daemon died again and again while running this turn, so it was not resumed once more",
-            )
-            .advise("`coder daemon logs` may show why. The session is intact, and can be continued.")
-    })
+    batch.push(ending::of_unstarted(reason, error));
 }

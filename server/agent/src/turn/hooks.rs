@@ -1,92 +1,93 @@
-//! Where in a turn the user's hooks run. What they say is logged, and then folded like anything else.
+//! Running the hooks that the engine says are due. What they answer is logged, and then folded like anything else.
 
 use std::sync::Arc;
 
-use coderd_protocol::event::{EndReason, HookEvent};
-use coderd_protocol::{EventData, Problem};
+use coderd_engine::hooks::DueHook;
+use coderd_engine::{Concurrency, notes};
+use coderd_protocol::event::{HooksStarted, Message};
+use coderd_protocol::{EventData, Problem, ProblemKind};
+use coderd_store::Durability;
 
 use super::{Turn, TurnResources};
-use crate::decide::Next;
 use crate::hooks::{HookInput, Hooks};
 use crate::recorder::{Call, Recording};
+use crate::unblock;
 use crate::writer::Writer;
-use crate::{prompt, unblock};
 
 impl Turn {
-    /// The hooks that come before what is next. Those around a call are found when it is run.
-    pub(super) async fn due_hooks(
-        &self,
-        writer: &mut Writer<'_>,
-        next: &Next,
-        resources: Option<&TurnResources>,
-    ) -> Result<Option<(Arc<Hooks>, HookInput)>, Problem> {
-        use EndReason::{ChecksFailed, Denied, Done, OpenTodos};
+    /// If the settings are broken, the turn ends without its hooks.
+    pub(super) async fn load_hooks(&mut self, writer: &mut Writer<'_>) {
+        self.hooks = Some(None);
+        let Ok(config) = self.session.config(writer).await else { return };
+        let environment = self.session.environment().await;
+        let secrets: Vec<_> = self.session.agent.secrets(&environment.client).collect();
+        self.hooks = Some(self.session.hooks(&writer.fold.state.summary, &config, &environment, &secrets));
+    }
 
-        let is_stop = matches!(next, Next::End(Done | Denied | ChecksFailed | OpenTodos));
-        let goes_on = !matches!(next, Next::Wait | Next::End(_));
-        if !(is_stop || goes_on)
-            || !self.open.request.has_model()
-            || self.session.agent.stopping.is_cancelled()
-        {
-            return Ok(None);
-        }
-        let hooks = match resources {
-            Some(resources) => resources.hooks.clone(),
-            // A turn that is taken up after its last reply needs nothing else.
-            None if is_stop && let Ok(config) = self.session.config(writer).await => {
-                let environment = self.session.environment().await;
-                let secrets: Vec<_> = self.session.agent.secrets(&environment.client).collect();
-                self.session.hooks(&writer.fold.state.summary, &config, &environment, &secrets)
+    pub(super) async fn run_due_hooks(
+        &mut self,
+        due: DueHook,
+        resources: Option<&TurnResources>,
+    ) -> Result<(), Problem> {
+        let Some(hooks) = self.hooks().cloned() else { return Ok(()) };
+        let session = self.session.clone();
+        let input = match due {
+            DueHook::SessionStart(source) => HookInput::start(source),
+            DueHook::Prompt(seq) => HookInput::prompt(seq, &self.message_at(seq).await?.text),
+            DueHook::BeforeRequest => HookInput::before_request(&session.writer().await?.fold),
+            DueHook::AfterReply(seq) => {
+                let reply = self.message_at(seq).await?;
+                HookInput::after_reply(&reply, &session.writer().await?.fold)
             }
-            None => None,
-        };
-        let Some(hooks) = hooks else { return Ok(None) };
-        let (fold, wants) = (&writer.fold, |event| hooks.wants(event, &[]));
-        let (progress, summary) = (&fold.turn.hooks, &fold.state.summary);
-        hooks.set_mode(summary.mode);
-        let message = async |seq| match self.session.event(seq).await?.map(|event| event.data) {
-            Some(EventData::Message(message)) => Ok::<_, Problem>(Some((seq, message))),
-            _ => Ok(None),
-        };
-        // A subagent is no session of the user's, and its task no prompt of theirs.
-        let is_own = summary.parent.is_none();
-        let stop = if is_own { HookEvent::Stop } else { HookEvent::SubagentStop };
-        let hook_input = if is_own && hooks.begin() && fold.turn.steps == 0 && !progress.has_started {
-            Some(HookInput::start(if fold.requests.len() > 1 { "resume" } else { "startup" }))
-        } else if let Some(seq) = progress.unseen_reply.filter(|_| wants(HookEvent::PostModelCall)) {
-            message(seq).await?.map(|(_, reply)| HookInput::after_reply(&reply, fold))
-        } else if is_stop {
-            (!progress.has_stopped).then(|| HookInput::stop(stop, progress.refused_stops > 0, &fold.state))
-        } else if let Some(seq) =
-            fold.unhooked_prompts.first().filter(|_| is_own && wants(HookEvent::UserPromptSubmit))
-        {
-            message(*seq).await?.map(|(seq, message)| HookInput::prompt(seq, &message.text))
-        } else {
-            (*next == Next::AskModel && !progress.is_announced).then(|| HookInput::before_request(fold))
-        };
-        match hook_input {
-            Some(it) if hooks.wants(it.event, &it.subjects) => Ok(Some((hooks, it))),
-            // Something else may be due.
-            Some(it) if it.event == HookEvent::SessionStart => {
-                Box::pin(self.due_hooks(writer, next, resources)).await
+            DueHook::Stop(event) => {
+                let writer = session.writer().await?;
+                HookInput::stop(event, writer.fold.turn.hooks.refused_stops > 0, &writer.fold.state)
             }
-            _ => Ok(None),
+            DueHook::BeforeCall(id) => {
+                let open = session.writer().await?.fold.turn.call(&id).cloned();
+                let Some((open, resources)) = open.zip(resources) else { return Ok(()) };
+                // An MCP tool's exact name is known only once its server has listed it.
+                if self.unless_stopped(resources.servers.await_for(&open.call)).await.is_none() {
+                    return Ok(());
+                }
+                let Some(input) = hooks.before_call(&open, &resources.servers, &resources.shell) else {
+                    return Ok(());
+                };
+                input
+            }
+        };
+        self.run_hooks(&hooks, input).await
+    }
+
+    async fn message_at(&self, seq: u64) -> Result<Message, Problem> {
+        match self.session.event(seq).await?.map(|event| event.data) {
+            Some(EventData::Message(message)) => Ok(message),
+            _ => Err(ProblemKind::Storage
+                .because(format!("the message {seq} of the session {} is missing", self.session.id))),
         }
     }
 
-    /// Hooks that are stopped with the turn leave no trace, and run again if it goes on.
-    pub(super) async fn run_hooks(&mut self, hooks: &Hooks, hook_input: HookInput) -> Result<(), Problem> {
-        let recording = self.record_hooks(&hook_input).await?;
-        let hook_output = hooks.run(hook_input, &self.cancel).await;
+    /// Their start is logged first, since a hook may have an effect that must not be repeated after a crash.
+    async fn run_hooks(&mut self, hooks: &Hooks, input: HookInput) -> Result<(), Problem> {
+        let session = self.session.clone();
+        let recording = self.record_hooks(&input).await?;
+        let mut batch = self.batch().with(
+            HooksStarted::new(input.event).call_id(input.call_id.clone()).message_seq(input.message_seq),
+        );
+        batch.durability = Durability::Synced;
+        self.commit(&mut session.writer().await?, batch).await?;
+        let output = hooks.run(input, &self.cancel).await;
         if let Some(recording) = recording {
-            recording.conclude(&mut self.session.writer().await?).await?;
+            recording.conclude(&mut session.writer().await?).await?;
         }
-        let Some(hook_output) = hook_output else { return Ok(()) };
-        let (session, mut batch) = (self.session.clone(), self.batch());
+        let Some(output) = output else { return Ok(()) };
+        let mut batch = self.batch();
         let mut writer = session.writer().await?;
-        let note = hook_output.note(&writer.fold.turn.hooks);
-        hook_output.log(&mut batch);
-        note.into_iter().for_each(|text| batch.push(prompt::note(&text)));
+        let note = output.note(&writer.fold.turn.hooks);
+        output.log(&mut batch);
+        if let Some(text) = note {
+            batch.push(notes::note(&text));
+        }
         self.commit(&mut writer, batch).await
     }
 
@@ -98,7 +99,8 @@ impl Turn {
         let mut writer = session.writer().await?;
         let turn = &writer.fold.turn;
         let next = turn.calls.iter().map(|open| &open.call).find(|call| {
-            hook_input.call_id.as_ref() == Some(&call.call_id) && !coderd_tools::runs_alongside(call)
+            hook_input.call_id.as_ref() == Some(&call.call_id)
+                && coderd_tools::concurrency(call) != Concurrency::WithReads
         });
         let Some(id) = next.map(|call| &call.call_id).or(turn.changing_call.as_ref()) else {
             return Ok(None);
@@ -111,15 +113,11 @@ impl Turn {
         Ok(self.unless_stopped(unblock(move || Recording::begin(recorder, call))).await.and_then(Result::ok))
     }
 
-    /// Runs any hooks that there are for an occasion.
-    pub(super) async fn run_hooks_for(
-        &mut self,
-        resources: &TurnResources,
-        hook_input: HookInput,
-    ) -> Result<(), Problem> {
-        match resources.hooks.as_ref().filter(|hooks| hooks.wants(hook_input.event, &hook_input.subjects)) {
-            Some(hooks) => self.run_hooks(hooks, hook_input).await,
-            None => Ok(()),
+    /// Runs the hooks around a compaction, if there are any.
+    pub(super) async fn run_hooks_for(&mut self, input: HookInput) -> Result<(), Problem> {
+        match self.hooks().cloned() {
+            Some(hooks) if hooks.wants(input.event, &input.subjects) => self.run_hooks(&hooks, input).await,
+            _ => Ok(()),
         }
     }
 }

@@ -4,96 +4,122 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coderd_models::{Failure, FailureKind, Http, Reply, Transcript};
-use coderd_protocol::event::{Message, ModelRetrying, Role, Screened, StopReason, ToolCall, TurnWarned};
+use coderd_protocol::event::{
+    EndReason, Message, ModelFellBack, ModelRetrying, Role, Screened, StopReason, ToolCall, TurnWarned,
+};
 use coderd_protocol::{DeltaKind, Problem, ProblemKind};
 
 use super::prepare::sized;
-use super::{Turn, TurnResources};
+use super::{Ending, Turn, TurnResources};
 use crate::context::Conversation;
-use crate::context::cut::Cause;
 use crate::random_id;
+use coderd_engine::context::Cause;
+use coderd_engine::notes;
+use coderd_engine::recovery::{Attempts, Fault, Remedy};
 
-/// With another model to turn to, a failing one gets less patience.
-const RETRIES_BEFORE_FALLBACK: u32 = 2;
-const WAIT_BEFORE_FALLBACK: Duration = Duration::from_secs(20);
 /// An overflow below this size says too little about the window to plan by.
 const LEAST_LEARNT_WINDOW: u64 = 8192;
 
 impl Turn {
-    /// Gets one reply into the log, unless the turn is stopped first. `Some` is the provider's word that
-    /// the conversation has outgrown the window, though it was compacted.
+    /// Sends one request, and logs the reply. After a failure it applies the engine's remedy, and the turn comes back to try again.
     pub(super) async fn ask_model(
         &mut self,
         resources: &mut TurnResources,
-    ) -> Result<Option<Problem>, Problem> {
-        // The kinds of failure whose remedy has been tried.
-        let (mut remedied, mut attempt) = (Vec::new(), 0);
-        while let Some(conversation) = self.ready_conversation(resources).await? {
-            let failure = match self.request(resources, &conversation).await? {
-                Some(Ok(reply)) => return self.record(resources, conversation, reply).await.map(|()| None),
-                Some(Err(failure)) => failure,
-                None => break,
-            };
-            attempt += 1;
-            resources.has_reached_provider |= failure.kind != FailureKind::Unreachable;
-            let (started, is_new) = (conversation.outline.started.clone(), !remedied.contains(&failure.kind));
-            let tokens = conversation.transcript.estimated_tokens();
-            let fallback = resources.endpoint.clone()?.tuning.fallback.clone();
-            let delay = failure.retry_delay(
-                attempt,
-                resources.has_reached_provider,
-                &resources.config.settings.requests,
-                fastrand::f64(),
-            );
-            let delay = delay.filter(|delay| {
-                fallback.is_none() || (attempt <= RETRIES_BEFORE_FALLBACK && *delay <= WAIT_BEFORE_FALLBACK)
-            });
-            remedied.push(failure.kind);
-            match (failure.kind, fallback) {
-                _ if delay.is_some() => self.conversation = Some(conversation),
-                (FailureKind::Overflow, _) => {
-                    let is_cut = is_new && self.compact(resources, conversation, Cause::Overflow).await?;
-                    if !is_cut {
-                        return Ok(self.unless_stopped(async { failure.problem }).await);
-                    } else if resources.endpoint.clone()?.facts.window.is_none()
-                        && tokens >= LEAST_LEARNT_WINDOW
-                    {
-                        let started = self
-                            .session
-                            .writer()
-                            .await?
-                            .fold
-                            .context_range
-                            .started
-                            .clone()
-                            .unwrap_or(started);
-                        self.commit_one(sized(started, Some(tokens - tokens / 8), resources)).await?;
-                    }
-                    continue;
-                }
-                // Starting the same context again leaves out the reasoning blocks before it.
-                (FailureKind::StaleReasoning, _) if is_new => self.commit_one(started).await?,
-                (FailureKind::Blind, _) if is_new && !started.is_blind => {
-                    resources
-                        .endpoint
-                        .iter_mut()
-                        .for_each(|endpoint| Arc::make_mut(endpoint).facts.sees = Some(false));
-                    continue;
-                }
-                (_, Some(name)) => {
-                    self.fall_back(resources, &name, failure.problem).await?;
-                    (remedied, attempt) = (Vec::new(), 0);
-                    continue;
-                }
-                _ => return Err(failure.problem),
+    ) -> Result<Option<Ending>, Problem> {
+        if self.pass_on_news(resources).await? {
+            return Ok(None);
+        }
+        let Some(conversation) = self.conversation.take() else { return Ok(None) };
+        let failure = match self.request(resources, &conversation).await? {
+            Some(Ok(reply)) => {
+                self.attempts = Attempts::default();
+                return self.record(resources, conversation, reply).await.map(|()| None);
             }
-            let delay = delay.unwrap_or_default();
-            tracing::info!("retrying in {delay:?}: {}", failure.problem.message);
-            self.commit_one(ModelRetrying::new(attempt, delay.as_millis() as u64, failure.problem.message))
-                .await?;
-            self.unless_stopped(tokio::time::sleep(delay)).await;
+            Some(Err(failure)) => failure,
+            None => return Ok(None),
+        };
+        resources.has_reached_provider |= failure.kind != FailureKind::Unreachable;
+        let attempt = self.attempts.current();
+        let started = conversation.outline.started.clone();
+        let fallback = resources.endpoint.clone()?.tuning.fallback.clone();
+        let delay = failure.retry_delay(
+            attempt,
+            resources.has_reached_provider,
+            &resources.config.settings.requests,
+            fastrand::f64(),
+        );
+        let fault = match failure.kind {
+            FailureKind::Overflow => Fault::Overflow,
+            FailureKind::StaleReasoning => Fault::StaleReasoning,
+            FailureKind::Blind if !started.is_blind => Fault::Pictures,
+            _ => Fault::Other,
+        };
+        match self.attempts.remedy(fault, delay, fallback.is_some()) {
+            Remedy::Retry(delay) => {
+                self.conversation = Some(conversation);
+                self.wait_to_retry(attempt, delay, failure.problem).await?;
+            }
+            Remedy::RestartContext => {
+                self.commit_one(started).await?;
+                self.wait_to_retry(attempt, Duration::ZERO, failure.problem).await?;
+            }
+            Remedy::Compact => {
+                if !self.compact_after_overflow(resources, conversation).await? && !self.is_cancelled() {
+                    return Ok(Some((EndReason::ContextOverflow, Some(failure.problem))));
+                }
+            }
+            Remedy::LeaveOutPictures => {
+                if let Ok(endpoint) = &mut resources.endpoint {
+                    Arc::make_mut(endpoint).facts.sees = Some(false);
+                }
+            }
+            Remedy::FallBack => {
+                self.fall_back(resources, fallback.unwrap_or_default(), failure.problem).await?
+            }
+            Remedy::EndInOverflow => return Ok(Some((EndReason::ContextOverflow, Some(failure.problem)))),
+            Remedy::Fail => return Err(failure.problem),
         }
         Ok(None)
+    }
+
+    /// Warns the user of what MCP servers have to report, and tells the model of files that other sessions have changed.
+    /// It says whether the conversation has grown by that.
+    async fn pass_on_news(&mut self, resources: &TurnResources) -> Result<bool, Problem> {
+        let session = self.session.clone();
+        let mut writer = session.writer().await?;
+        let warnings = resources.servers.iter().flat_map(|server| crate::servers::news(server)).collect();
+        self.warn_once(&mut writer, warnings).await?;
+        let Some(news) = session.agent.neighbours.news(&session.id, &writer.fold.seen) else {
+            return Ok(false);
+        };
+        self.commit(&mut writer, self.batch().with(notes::note(&news))).await.map(|()| true)
+    }
+
+    async fn wait_to_retry(&mut self, attempt: u32, delay: Duration, cause: Problem) -> Result<(), Problem> {
+        tracing::info!("retrying in {delay:?}: {}", cause.message);
+        self.commit_one(ModelRetrying::new(attempt, delay.as_millis() as u64, cause.message)).await?;
+        self.unless_stopped(tokio::time::sleep(delay)).await;
+        Ok(())
+    }
+
+    /// Says whether it was cut. If the window was not known, the size that was refused shows about where it is.
+    async fn compact_after_overflow(
+        &mut self,
+        resources: &TurnResources,
+        conversation: Conversation,
+    ) -> Result<bool, Problem> {
+        let tokens = conversation.transcript.estimated_tokens();
+        if !self.compact(resources, conversation, Cause::Overflow).await? {
+            return Ok(false);
+        }
+        let started = self.session.writer().await?.fold.context_range.started.clone();
+        if let Some(started) = started
+            && resources.endpoint.clone()?.facts.window.is_none()
+            && tokens >= LEAST_LEARNT_WINDOW
+        {
+            self.commit_one(sized(started, Some(tokens - tokens / 8), resources)).await?;
+        }
+        Ok(true)
     }
 
     /// One attempt, streamed to clients. `None` if the turn is stopped first.
@@ -133,28 +159,30 @@ impl Turn {
     async fn fall_back(
         &mut self,
         resources: &mut TurnResources,
-        name: &str,
+        name: String,
         cause: Problem,
     ) -> Result<(), Problem> {
-        let (session, main) = (self.session.clone(), resources.endpoint.clone()?);
+        let session = self.session.clone();
+        let main = resources.endpoint.clone()?;
         let models = session.agent.models(&resources.config.settings, &resources.environment.client).await?;
-        let mut other = match models.beside(name, &main.choice).await {
+        let mut other = match models.beside(&name, &main.choice).await {
             Ok(other) if other.choice == main.choice => return Err(cause),
             Ok(other) => other,
             Err(problem) => {
                 return Err(cause.advise(format!("The fallback `{name}` can't be used either: {problem}")));
             }
         };
-        let warning = cause.kind.because(format!(
-            "{} takes over for the rest of this turn, since {}",
-            other.choice.label(),
-            cause.message
-        ));
+        let warning =
+            format!("{} takes over for the rest of this turn, since {}", other.choice.label(), cause.message);
         other.tuning.fallback = None;
         resources.secrets.extend(other.key().map(str::to_owned));
-        (resources.endpoint, resources.has_asked_facts, resources.has_reached_provider) =
-            (Ok(Arc::new(other)), None, false);
-        self.commit_one(TurnWarned::new(warning)).await
+        resources.endpoint = Ok(Arc::new(other));
+        resources.has_asked_facts = None;
+        resources.has_reached_provider = false;
+        self.attempts = Attempts::default();
+        let batch =
+            self.batch().with(ModelFellBack::new(name)).with(TurnWarned::new(cause.kind.because(warning)));
+        self.commit(&mut session.writer().await?, batch).await
     }
 
     async fn record(

@@ -1,86 +1,67 @@
 //! Getting the conversation ready to be sent: under the right prefix, with pinned files shown, and within the window.
 
+use coderd_engine::notes;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use coderd_library::Section;
 use coderd_models::ToolSpec;
-use coderd_protocol::event::{ContextStarted, InstructionsLoaded, TurnWarned};
-use coderd_protocol::{Problem, ProblemKind};
+use coderd_protocol::Problem;
+use coderd_protocol::event::{ContextStarted, InstructionsLoaded, NoteKind};
 
 use super::{Turn, TurnResources};
-use crate::context::cut::Cause;
 use crate::context::{Conversation, pins};
 use crate::writer::{Batch, Writer};
 use crate::{prompt, unblock};
 
-/// No hosted model has a window so small that it matters below this size.
-const WINDOW_MATTERS_FROM: u64 = 12_000;
-
 impl Turn {
-    /// Takes the conversation out of the turn. `None` if the turn was stopped first.
-    pub(super) async fn ready_conversation(
+    pub(super) async fn show_new_pins(
         &mut self,
-        resources: &mut TurnResources,
-    ) -> Result<Option<Conversation>, Problem> {
-        let (session, mut may_compact) = (self.session.clone(), true);
-        let news: Vec<_> = resources.servers.iter().flat_map(|server| crate::servers::news(server)).collect();
-        if !news.is_empty() {
-            self.warn_once(&mut session.writer().await?, news).await?;
+        paths: Vec<String>,
+        resources: &TurnResources,
+    ) -> Result<(), Problem> {
+        let Some(conversation) = &self.conversation else { return Ok(()) };
+        let shown = self.show_pins(resources, paths.clone(), conversation.outline.pin_room()).await;
+        let session = self.session.clone();
+        let mut writer = session.writer().await?;
+        // If the pins have changed meanwhile, they are read again.
+        if writer.fold.unshown_pins != paths {
+            return Ok(());
         }
-        loop {
-            let Some(conversation) = self.current_conversation(resources).await? else { return Ok(None) };
-            let (tokens, started) =
-                (conversation.transcript.estimated_tokens(), conversation.outline.started.clone());
-            let mut writer = session.writer().await?;
-            let (fold, pin_room) = (&writer.fold, conversation.outline.pin_room());
-            let blind = (started.is_blind && fold.turn.has_pictures).then(|| takes_no_pictures(&started));
-            if let Some(warning) = blind.filter(|it| !fold.turn.warnings.contains(it)) {
-                self.conversation = Some(conversation);
-                self.commit(&mut writer, self.batch().with(TurnWarned::new(warning))).await?;
-            } else if !fold.unshown_pins.is_empty() {
-                self.conversation = Some(conversation);
-                let note =
-                    prompt::note(&self.show_pins(resources, fold.unshown_pins.clone(), pin_room).await);
-                self.commit(&mut writer, self.batch().with(note)).await?;
-            } else if !self.touched.is_empty() {
-                self.conversation = Some(conversation);
-                self.show_later_instructions(&mut writer, resources, started.is_small).await?;
-            } else if tokens >= WINDOW_MATTERS_FROM
-                && started.window.is_none()
-                && resources.has_asked_facts != Some(true)
-            {
-                drop(writer);
-                self.conversation = Some(conversation);
-                self.ask_for_facts(resources, true).await?;
-            } else if started.compact_at.is_some_and(|limit| tokens >= limit)
-                && std::mem::take(&mut may_compact)
-            {
-                drop(writer);
-                self.compact(resources, conversation, Cause::Size).await?;
-            } else {
-                return Ok(Some(conversation));
-            }
-        }
+        self.commit(&mut writer, self.batch().with(notes::note(&shown).note_kind(NoteKind::Pins))).await
     }
 
-    async fn show_later_instructions(
+    /// `head` is the `seq` up to which calls reached those paths.
+    pub(super) async fn load_instructions(
         &mut self,
-        writer: &mut Writer<'_>,
-        resources: &TurnResources,
-        is_small: bool,
+        paths: Vec<String>,
+        head: u64,
+        resources: &mut TurnResources,
     ) -> Result<(), Problem> {
-        let (config, paths) = (resources.config.clone(), std::mem::take(&mut self.touched));
+        let mut paths: Vec<_> = paths.into_iter().map(PathBuf::from).collect();
+        if resources.shell.cwd != resources.checked_folder {
+            paths.push(resources.shell.cwd.clone());
+        }
+        resources.instructions_checked_through = head;
+        resources.checked_folder = resources.shell.cwd.clone();
+        let config = resources.config.clone();
         let cwd = self.backend.start_dir.clone();
         let mut sections =
             unblock(move || config.library.later_instructions(&cwd, &paths, &config.policy)).await;
         let name = |section: &Section| section.path.to_string_lossy().into_owned();
+        let session = self.session.clone();
+        let mut writer = session.writer().await?;
         sections.retain(|section| !writer.fold.late_instructions.contains(&name(section)));
         if sections.is_empty() {
             return Ok(());
         }
+        let is_small = writer.fold.context_range.started.as_ref().is_some_and(|started| started.is_small);
         let loaded = InstructionsLoaded::new(sections.iter().map(name).collect::<Vec<_>>());
-        let note = prompt::later_instructions(&sections, is_small);
-        self.commit(writer, self.batch().with(loaded).with(note)).await
+        self.commit(
+            &mut writer,
+            self.batch().with(loaded).with(prompt::later_instructions(&sections, is_small)),
+        )
+        .await
     }
 
     pub(super) async fn show_pins(
@@ -93,7 +74,11 @@ impl Turn {
         unblock(move || pins::show(&paths, room, &policy, &masker)).await
     }
 
-    async fn ask_for_facts(&mut self, resources: &mut TurnResources, is_needed: bool) -> Result<(), Problem> {
+    pub(super) async fn ask_for_facts(
+        &mut self,
+        resources: &mut TurnResources,
+        is_needed: bool,
+    ) -> Result<(), Problem> {
         let endpoint = Arc::make_mut(resources.endpoint.as_mut().map_err(|problem| problem.clone())?);
         let before = endpoint.facts.clone();
         self.unless_stopped(self.session.agent.http.complete(endpoint, is_needed)).await;
@@ -102,21 +87,16 @@ impl Turn {
         Ok(())
     }
 
-    /// The conversation under the logged prefix, or under a new one if the model or the agent has changed.
-    pub(super) async fn current_conversation(
-        &mut self,
-        resources: &mut TurnResources,
-    ) -> Result<Option<Conversation>, Problem> {
+    /// Builds the conversation under the logged prefix, or under a new one if the model or the agent has changed.
+    pub(super) async fn load_context(&mut self, resources: &mut TurnResources) -> Result<(), Problem> {
         if resources.has_asked_facts.is_none() {
             self.ask_for_facts(resources, self.open.request.max_cost_usd.is_some()).await?;
         }
-        if self.unless_stopped(async {}).await.is_none() {
-            return Ok(None);
-        } else if let Some(conversation) = self.conversation.take() {
-            return Ok(Some(conversation));
+        if self.is_cancelled() {
+            return Ok(());
         }
         let (session, endpoint) = (self.session.clone(), resources.endpoint.clone()?);
-        let Some(promoted) = self.promoted(resources).await? else { return Ok(None) };
+        let Some(promoted) = self.promoted(resources).await? else { return Ok(()) };
         let (mut writer, mut batch) = (session.writer().await?, self.batch());
         let agent = writer.fold.state.summary.agent.clone();
         let is_same = |it: &ContextStarted| it.model.label() == endpoint.choice.label() && it.agent == agent;
@@ -140,7 +120,8 @@ impl Turn {
         }
         let context_range = writer.fold.context_range.clone();
         drop(writer);
-        Conversation::rebuild(&session, &endpoint, &context_range, started).await.map(Some)
+        self.conversation = Some(Conversation::rebuild(&session, &endpoint, &context_range, started).await?);
+        Ok(())
     }
 
     /// The tools of MCP servers that a new prefix would list. `None` if the turn is stopped first.
@@ -200,10 +181,4 @@ pub(super) fn sized(
             .min(window.saturating_sub(reply).max(window / 2))
     };
     started.window(window).compact_at(window.map(limit))
-}
-
-fn takes_no_pictures(started: &ContextStarted) -> Problem {
-    ProblemKind::Settings
-        .because(format!("{} takes no pictures, so it gets a notice in their place", started.model.label()))
-        .advise("Choose a model that sees, and it will get them.")
 }

@@ -10,12 +10,11 @@ use coderd_protocol::event::{
 use coderd_protocol::{CallId, EventData, Problem, text};
 use coderd_tools::Outcome;
 
-use super::Turn;
-use crate::fold::SessionFold;
-use crate::gates::{files, runs};
-use crate::landing::LEFT_FILES;
+use super::{Turn, observation};
 use crate::recorder::Recorded;
 use crate::unblock;
+use coderd_engine::SessionFold;
+use coderd_engine::gates::{files, runs};
 
 const MAX_OUTPUT_BYTES: usize = 4 << 10;
 const MAX_LISTED: usize = 20;
@@ -72,10 +71,15 @@ impl Turn {
                 [_, None] => {
                     receipt.remarks.push("the workspace is not tracked, so it is bound to no tree".to_owned())
                 }
-                [before, after] if before != after => receipt.remarks.push(format!(
-                    "{LEFT_FILES} ({}); run it again, and have git ignore any that it always writes",
-                    touched.join(", ")
-                )),
+                [before, after] if before != after => {
+                    if receipt.remarks.is_empty() {
+                        receipt.only_changed_files = Some(true);
+                    }
+                    receipt.remarks.push(format!(
+                        "files changed while it ran ({}); run it again, and have git ignore any that it always writes",
+                        touched.join(", ")
+                    ));
+                }
                 _ => {}
             }
             if !receipt.remarks.is_empty() {
@@ -128,10 +132,13 @@ impl Turn {
         let (state, seen) = session.writer().await.map(|it| (it.fold.state.clone(), it.fold.seen.clone()))?;
         let look = move || {
             let folders = [state.summary.cwd.as_str(), state.summary.workspace.as_str()];
-            let mut cited = files::cited(&state.reply, folders);
+            let mut cited = observation::cited(&state.reply, folders);
             cited.retain(|word| !seen.keys().any(|path| Path::new(path).ends_with(word)));
             recorder.tree().map(|tree| {
-                WorkspaceObserved::new().tree(tree).usual_check(files::usual_check(folders)).unseen(cited)
+                WorkspaceObserved::new()
+                    .tree(tree)
+                    .usual_check(observation::usual_check(folders))
+                    .unseen(cited)
             })
         };
         let Some(mut observed) = self.unless_stopped(unblock(look)).await.transpose()? else { return Ok(()) };
@@ -220,7 +227,7 @@ fn for_part(
             && !runs::counts_tests(&outcome.output)
     };
     let remarks = [
-        (runs::is_empty(&part.command, &outcome.output), "it ran no test"),
+        (runs::is_empty(&part.command, &outcome.output, outcome.is_silent), "it ran no test"),
         (status == Some(141), "what it was piped into cut it short"),
         (
             evidence.code().next().is_some() && !evidence.code().any(speaks_for),

@@ -9,7 +9,7 @@ use coderd_protocol::{Problem, text};
 use super::compact::section;
 use super::{Turn, TurnResources};
 use crate::context::recall;
-use crate::fold::SessionFold;
+use coderd_engine::SessionFold;
 
 const REFLECT: &str = include_str!("../../prompts/reflect.md");
 const MAX_PROPOSED: usize = 3;
@@ -17,13 +17,6 @@ const LOG_BYTES: usize = 12 << 10;
 const KNOWN_BYTES: usize = 4 << 10;
 
 impl Turn {
-    pub(super) fn is_to_reflect(&self, fold: &SessionFold, resources: &TurnResources) -> bool {
-        resources.config.settings.memory.reflect
-            && self.open.request.has_model()
-            && !(fold.turn.has_reflected || self.session.is_ephemeral || fold.state.summary.parent.is_some())
-            && fold.turn.spent.exceeds(&self.open.request).is_none()
-    }
-
     /// If it fails or is stopped, the turn still ends as it would have.
     pub(super) async fn reflect(&mut self, resources: &TurnResources) -> Result<(), Problem> {
         let (mut proposed, mut batch) = (MemoryProposed::new([]), self.batch());

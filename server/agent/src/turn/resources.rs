@@ -48,12 +48,22 @@ impl Turn {
         let (agent, model) = (&session.agent, &self.open.request.model);
         let environment = self.session.environment().await;
         let needs_model = self.open.request.has_model() || self.open.request.compact.is_some();
-        let models = agent.models(&config.settings, &environment.client).await;
-        let endpoint = match &models {
-            _ if !needs_model => Err(ProblemKind::Internal.because("this turn has no model")),
-            Ok(models) => models.endpoint(model).await,
-            Err(problem) => Err(problem.clone()),
+        let fallback = writer.fold.turn.fallback.clone();
+        // A `key_command` may be slow, and the user must be able to interrupt meanwhile.
+        drop(writer);
+        let find_endpoint = async {
+            if !needs_model {
+                return Err(ProblemKind::Internal.because("this turn has no model"));
+            }
+            let models = agent.models(&config.settings, &environment.client).await?;
+            let Some(name) = &fallback else { return models.endpoint(model).await };
+            let mut other = models.beside(name, model).await?;
+            other.tuning.fallback = None;
+            Ok(other)
         };
+        let Some(endpoint) = self.unless_stopped(find_endpoint).await else { return Ok(None) };
+        let models = agent.models(&config.settings, &environment.client).await;
+        let mut writer = session.writer().await?;
         let own_key = endpoint.as_ref().ok().and_then(|endpoint| endpoint.key().map(str::to_owned));
         let has_key = !needs_model || own_key.is_some();
         // Commands never see a provider's key, so only the one that this turn uses matters.
@@ -75,6 +85,10 @@ impl Turn {
             awaited.extend_from_slice(&others);
         }
 
+        // A client may have supplied them while the lock was released.
+        if !awaited.is_empty() && session.environment().await.was_offered != environment.was_offered {
+            return Ok(None);
+        }
         let requested = &writer.fold.state.awaited_secrets;
         if awaited.is_empty() {
             if !(requested.is_empty() && others.is_empty()) {
@@ -105,14 +119,20 @@ impl Turn {
                 agent.secrets(&environment.client).chain(own_key).chain(on_disk).chain(named).collect();
             writer.secrets.clone_from(&secrets);
             let client_env = Arc::new(environment.for_commands());
-            let hooks = session.hooks(&writer.fold.state.summary, &config, &environment, &secrets);
+            self.hooks = Some(session.hooks(&writer.fold.state.summary, &config, &environment, &secrets));
+            // It was built for the endpoint as it was loaded before.
+            self.conversation = None;
+            // After a restart, a folder that an earlier command moved to is checked again.
+            let checked_folder =
+                if writer.fold.turn.steps == 0 { shell.cwd.clone() } else { self.backend.start_dir.clone() };
             let (has_reached_provider, has_checked_truncation) = (writer.fold.turn.steps > 0, false);
             return Ok(Some(TurnResources {
                 endpoint: endpoint.map(Arc::new),
                 config,
                 environment,
                 servers,
-                hooks,
+                instructions_checked_through: 0,
+                checked_folder,
                 shell,
                 client_env,
                 secrets,

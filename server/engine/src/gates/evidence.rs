@@ -17,20 +17,20 @@ use super::{files, runs};
 /// Stands for a look at a workspace that nothing has touched.
 pub(super) static NOTHING: LazyLock<WorkspaceObserved> = LazyLock::new(WorkspaceObserved::new);
 
-#[derive(Default)]
-pub(crate) struct Evidence {
+#[derive(Clone, Default)]
+pub struct Evidence {
     workspace: String,
     started_at: u64,
     /// Each file, from how the turn found it to how it left it.
     changes: BTreeMap<String, Change>,
     pub(super) edited_by_tool: BTreeSet<String>,
-    pub(crate) receipts: Vec<Receipt>,
+    pub receipts: Vec<Receipt>,
     /// How many of those came before the latest change.
     stale: usize,
     latest_changer: Option<CallId>,
     /// The latest look at the workspace, and whether nothing has happened since.
-    pub(crate) observed: Option<WorkspaceObserved>,
-    pub(crate) is_fresh: bool,
+    pub observed: Option<WorkspaceObserved>,
+    pub is_fresh: bool,
     /// The checks that the daemon has run since the model last spoke.
     pub(super) queued: Vec<Check>,
     pub(super) raised: Vec<Gate>,
@@ -43,15 +43,19 @@ pub(crate) struct Evidence {
 
 impl Evidence {
     /// `state` has not folded the event yet.
-    pub(crate) fn apply(&mut self, event: &Event, state: &SessionState) {
+    pub fn apply(&mut self, event: &Event, state: &SessionState) {
         let refusal = |name: &str, title: &str| text::one_line(&format!("{name} {title}"), 120);
         match &event.data {
             EventData::TurnStarted(_) => {
-                (self.workspace, self.started_at) = (state.summary.workspace.clone(), event.at)
+                self.workspace = state.summary.workspace.clone();
+                self.started_at = event.at;
             }
             EventData::Message(message) => {
-                (self.is_fresh, self.queued) = Default::default();
-                (message.role == Role::User).then(|| self.loops.happened(event.seq));
+                self.is_fresh = false;
+                self.queued.clear();
+                if message.role == Role::User {
+                    self.loops.happened(event.seq);
+                }
             }
             EventData::ToolStarted(started) => {
                 self.commands +=
@@ -82,7 +86,9 @@ impl Evidence {
             EventData::TodosUpdated(_) => self.has_checklist = true,
             EventData::WorkspaceChanged(changed) => {
                 self.destruction.apply(changed);
-                changed.changes.iter().for_each(|change| self.record(change, Some(&changed.call_id)));
+                for change in &changed.changes {
+                    self.record(change, Some(&changed.call_id));
+                }
                 let edited = changed.changes.iter().filter(|it| {
                     changed.attribution == Attribution::Exact
                         && is_file(it)
@@ -93,52 +99,56 @@ impl Evidence {
             EventData::CheckQueued(queued) => self.queued.push(queued.check.clone()),
             EventData::Receipt(receipt) => self.receipts.push(receipt.clone()),
             EventData::WorkspaceObserved(observed) => {
-                (self.observed, self.is_fresh) = (Some(observed.clone()), true)
+                self.observed = Some(observed.clone());
+                self.is_fresh = true;
             }
             EventData::GateRaised(raised) => {
                 self.raised.push(raised.gate);
-                (raised.gate == Gate::Loop).then(|| self.loops.nudged());
+                if raised.gate == Gate::Loop {
+                    self.loops.nudged();
+                }
             }
             _ => {}
         }
     }
 
     /// Takes in one change, by a call or by the model's own undo.
-    pub(crate) fn record(&mut self, change: &Change, call: Option<&CallId>) {
+    pub fn record(&mut self, change: &Change, call: Option<&CallId>) {
         if is_file(change) {
             self.changes
                 .entry(change.path.clone())
                 .or_insert_with(|| change.clone())
                 .after
                 .clone_from(&change.after);
-            (self.stale, self.latest_changer) = (self.receipts.len(), call.cloned());
+            self.stale = self.receipts.len();
+            self.latest_changer = call.cloned();
             self.loops.happened((&change.path, change.after.as_ref().map(|it| (&it.hash, it.mode))));
         }
     }
 
-    pub(crate) fn relative<'p>(&self, path: &'p str) -> &'p str {
+    pub fn relative<'p>(&self, path: &'p str) -> &'p str {
         Path::new(path).strip_prefix(&self.workspace).ok().and_then(Path::to_str).unwrap_or(path)
     }
 
     /// The files that differ from how the turn found them.
-    pub(crate) fn changed(&self) -> impl Iterator<Item = &Change> {
+    pub fn changed(&self) -> impl Iterator<Item = &Change> {
         self.changes.values().filter(|change| change.before != change.after)
     }
 
-    pub(crate) fn has_changes(&self) -> bool {
+    pub fn has_changes(&self) -> bool {
         self.changed().next().is_some()
     }
 
     /// Those of them that a check could speak for.
-    pub(crate) fn code(&self) -> impl Iterator<Item = &str> {
+    pub fn code(&self) -> impl Iterator<Item = &str> {
         self.changed().map(|change| change.path.as_str()).filter(|path| !files::is_doc(self.relative(path)))
     }
 
     /// The receipts for the tree as it was last seen. One that passed counts only right after a look.
     fn on_this_tree(&self) -> impl DoubleEndedIterator<Item = &Receipt> {
-        let holds = |receipt: &&Receipt| match self.observed.as_ref().filter(|_| self.is_fresh) {
-            Some(observed) => receipt.tree == observed.tree,
-            None => receipt.outcome == CheckOutcome::Failed,
+        let holds = |receipt: &&Receipt| match &self.observed {
+            Some(observed) if self.is_fresh => receipt.tree == observed.tree,
+            _ => receipt.outcome == CheckOutcome::Failed,
         };
         self.receipts[self.stale..].iter().filter(holds)
     }
@@ -166,10 +176,13 @@ impl Evidence {
         let is_dodged = |it: &&Receipt| {
             it.outcome == CheckOutcome::Failed && standing.iter().all(|later| runs::is_narrower(later, it))
         };
-        unanswered(self.receipts.iter()).into_iter().find(is_dodged).filter(|_| !standing.is_empty())
+        if standing.is_empty() {
+            return None;
+        }
+        unanswered(self.receipts.iter()).into_iter().find(is_dodged)
     }
 
-    pub(crate) fn summary(&self, receipts: Vec<&Receipt>, now: u64) -> TurnSummary {
+    pub fn summary(&self, receipts: Vec<&Receipt>, now: u64) -> TurnSummary {
         let mut summary = TurnSummary::new();
         let destroyed = self.destruction.list();
         if !destroyed.is_empty() {

@@ -1,6 +1,6 @@
 //! Where a conversation is cut, and how. A pure function of its outline.
 
-use super::outline::{Outline, Step};
+use super::outline::{Exchange, Outline};
 
 /// Each is a share of the size at which compaction starts. What results must be well below that, or the next
 /// would soon follow, and each one costs the prompt cache.
@@ -12,8 +12,8 @@ const MAX_SUMMARY_BYTES: usize = 16 << 10;
 const MIN_SUMMARY_BYTES: usize = 2000;
 
 /// Why a conversation is compacted.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Cause {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
     /// It is near the window.
     Size,
     /// The provider has refused it.
@@ -23,19 +23,19 @@ pub(crate) enum Cause {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Cut {
+pub struct Cut {
     /// The first `seq` that stays as it is.
-    pub(crate) at: u64,
+    pub at: u64,
     /// Whether it is enough to put pointers in place of the results before that.
-    pub(crate) only_elides: bool,
+    pub only_elides: bool,
     /// The bytes that are left: all of them if so, and otherwise all but a new preamble.
-    pub(crate) bytes: usize,
-    pub(crate) summary_room: usize,
+    pub bytes: usize,
+    pub summary_room: usize,
 }
 
 impl Outline {
     /// `tokens` is its size now, and `end` the `seq` of the next event. `None` if no cut would help.
-    pub(crate) fn cut(&self, cause: Cause, tokens: u64, end: u64) -> Option<Cut> {
+    pub fn cut(&self, cause: Cause, tokens: u64, end: u64) -> Option<Cut> {
         let limit = self.started.compact_at.map_or(1.0, |limit| limit as f64 / tokens.max(1) as f64)
             * self.bytes() as f64;
         let share = |share: f64| (limit.min(self.bytes() as f64) * share) as usize;
@@ -57,7 +57,7 @@ impl Outline {
         let has_older = self.steps.iter().rev().skip(kept).any(|step| step.is_reply);
         let kept = if cause == Cause::Request && !has_older { 0 } else { kept };
         let (old, recent) = self.steps.split_at(self.steps.len() - kept);
-        let sum = |steps: &[Step], part: fn(&Step) -> usize| steps.iter().map(part).sum::<usize>();
+        let sum = |steps: &[Exchange], part: fn(&Exchange) -> usize| steps.iter().map(part).sum::<usize>();
         let elided = self.bytes() - sum(old, |step| step.spare);
         let only_elides = cause != Cause::Request && elided <= share(ENOUGH);
         let helps = match cause {
@@ -78,7 +78,7 @@ impl Outline {
     }
 
     /// The bytes that all pinned files share.
-    pub(crate) fn pin_room(&self) -> usize {
+    pub fn pin_room(&self) -> usize {
         const MOST: usize = 128 << 10;
         self.started.compact_at.map_or(MOST, |tokens| ((tokens as f64 * 4.0 * PINS) as usize).min(MOST))
     }
@@ -86,7 +86,6 @@ impl Outline {
 
 #[cfg(test)]
 mod tests {
-    use coderd_models::Prefix;
     use coderd_protocol::event::{ContextStarted, Message, ModelChoice, Role, ToolCall, ToolFinished};
 
     use super::*;
@@ -94,7 +93,11 @@ mod tests {
     /// After a request and 20 steps, at the size that sets compaction off. Step `n` starts at `2 * n`.
     fn cut(cause: Cause, said: usize, printed: usize) -> Option<Cut> {
         let started = ContextStarted::new(ModelChoice::new(), "").compact_at(1000u64);
-        let mut outline = Outline::new(started, &Prefix { system: "s".repeat(1000), tools: vec![] }, None);
+        let mut outline = Outline::new(
+            started,
+            crate::context::PrefixSize { instructions: 1000, ..Default::default() },
+            None,
+        );
         outline.weigh(1, &Message::new(Role::User, "go").into());
         for nth in 1..=20 {
             outline.weigh(

@@ -5,13 +5,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use coderd_protocol::event::{EndReason, Gate, ToolCall, ToolFinished};
 
-use crate::decide::Next;
+use crate::{Record, Step};
 
 const NUDGE_AT: u32 = 3;
 /// How many more it takes, after the nudge, to stop the turn.
 const MORE_TO_STOP: u32 = 3;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Loops {
     /// Everything that the turn has done or brought about.
     known: HashSet<u64>,
@@ -30,7 +30,8 @@ impl Loops {
     /// Something has come about. If it is new, that is progress.
     pub(crate) fn happened(&mut self, thing: impl Hash) {
         if self.known.insert(key(thing)) {
-            (self.counts, self.nudged_at) = Default::default();
+            self.counts.clear();
+            self.nudged_at = None;
         }
     }
 
@@ -53,12 +54,12 @@ impl Loops {
         if result.error.is_none() {
             self.happened(whole);
         }
-        let failure = result
-            .error
-            .filter(|_| !result.output.starts_with("(no output)"))
-            .map(|code| key((code, &output)));
-        for key in [key(whole)].into_iter().chain(failure) {
-            *self.counts.entry(key).or_default() += 1;
+        *self.counts.entry(key(whole)).or_default() += 1;
+        // Different commands that fail without a word are not the same failure.
+        if let Some(code) = result.error
+            && result.is_silent != Some(true)
+        {
+            *self.counts.entry(key((code, &output))).or_default() += 1;
         }
     }
 
@@ -66,12 +67,14 @@ impl Loops {
         self.nudged_at = self.counts.values().copied().max();
     }
 
-    pub(crate) fn next(&self) -> Option<Next> {
+    pub(crate) fn next(&self) -> Option<Step> {
         let note = "You keep making the same call, or meeting the same failure, and nothing changes. Try another way, or stop and say what blocks you.";
         match (self.counts.values().copied().max()?, self.nudged_at) {
-            (count, None) => (count >= NUDGE_AT).then(|| Next::Raise(Gate::Loop, note.to_owned())),
+            (count, None) => {
+                (count >= NUDGE_AT).then(|| Step::Record(Record::Gate(Gate::Loop, note.to_owned())))
+            }
             (count, Some(nudged_at)) => {
-                (count >= nudged_at + MORE_TO_STOP).then_some(Next::End(EndReason::Looping))
+                (count >= nudged_at + MORE_TO_STOP).then_some(Step::End(EndReason::Looping))
             }
         }
     }

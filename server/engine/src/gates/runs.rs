@@ -49,7 +49,7 @@ pub(super) fn is_narrower(later: &Receipt, earlier: &Receipt) -> bool {
 }
 
 /// Whether an output counts any test as run.
-pub(crate) fn counts_tests(output: &str) -> bool {
+pub fn counts_tests(output: &str) -> bool {
     let words: Vec<_> = output.split_whitespace().collect();
     let is_count = |word: &str| word.parse::<u32>().is_ok_and(|count| count > 0);
     words.windows(2).any(|pair| {
@@ -59,14 +59,14 @@ pub(crate) fn counts_tests(output: &str) -> bool {
 }
 
 /// Whether a run found no test, or never got as far as looking.
-pub(crate) fn is_empty(command: &str, output: &str) -> bool {
+pub fn is_empty(command: &str, output: &str, is_silent: bool) -> bool {
     let is_missing = |line: &str| {
         let (program, message) = line.split_once(": ").unwrap_or_default();
         (program.contains("python") && message.starts_with("No module named"))
             || (message.contains("No rule to make target") && !message.contains("needed by"))
             || (line.contains(" filtered out") && !line.contains(" 0 filtered out"))
     };
-    let is_silenced = command.contains("-m unittest") && output.starts_with("(no output)");
+    let is_silenced = command.contains("-m unittest") && is_silent;
     let says_so = EMPTY_RUNS.iter().chain(MISFIRES).any(|words| output.contains(words));
     (says_so || is_silenced || output.lines().any(is_missing)) && !counts_tests(output)
 }
@@ -93,10 +93,10 @@ mod tests {
 
     #[test]
     fn a_run_is_empty_unless_some_part_of_it_counted_a_test() {
-        assert!(is_empty("cargo test x", "test result: ok. 0 passed; 0 failed; 2 filtered out"));
-        assert!(is_empty("make check", "make: *** No rule to make target 'check'.  Stop."));
-        assert!(is_empty("python3 -m mypy", "/usr/bin/python3: No module named mypy"));
-        assert!(!is_empty("pytest", "E   ModuleNotFoundError: No module named 'calc'"));
-        assert!(!is_empty("make test", "Ran 0 tests in 0.0s\n2 passed in 0.1s"));
+        assert!(is_empty("cargo test x", "test result: ok. 0 passed; 0 failed; 2 filtered out", false));
+        assert!(is_empty("make check", "make: *** No rule to make target 'check'.  Stop.", false));
+        assert!(is_empty("python3 -m mypy", "/usr/bin/python3: No module named mypy", false));
+        assert!(!is_empty("pytest", "E   ModuleNotFoundError: No module named 'calc'", false));
+        assert!(!is_empty("make test", "Ran 0 tests in 0.0s\n2 passed in 0.1s", false));
     }
 }

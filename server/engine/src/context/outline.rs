@@ -3,7 +3,6 @@
 
 use std::borrow::Cow;
 
-use coderd_models::{BYTES_FOR_AN_IMAGE, Prefix};
 use coderd_protocol::api::ContextPart;
 use coderd_protocol::event::{ContextCompacted, ContextStarted, Image, Message, Role, ToolFinished};
 use coderd_protocol::{CallId, EventData, text};
@@ -14,7 +13,16 @@ const SHORT_RESULT_BYTES: usize = 400;
 const ENVELOPE_BYTES: usize = 60;
 const POINTER_BYTES: usize = 110;
 
-pub(super) enum Shown<'e> {
+/// The bytes of what comes before the conversation, and what a picture counts as.
+#[derive(Default)]
+pub struct PrefixSize {
+    pub instructions: usize,
+    pub tools: Vec<usize>,
+    pub one_picture: usize,
+}
+
+/// An event as the model is shown it.
+pub enum Shown<'e> {
     Said(Cow<'e, str>),
     Reply(&'e Message),
     Result(&'e ToolFinished, Cow<'e, str>),
@@ -22,7 +30,7 @@ pub(super) enum Shown<'e> {
 
 /// A message with the results of its calls. The conversation can be cut before one, and never within it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Step {
+pub(super) struct Exchange {
     pub(super) seq: u64,
     pub(super) is_reply: bool,
     pub(super) bytes: usize,
@@ -42,44 +50,46 @@ struct Weights {
     pictures: usize,
 }
 
-pub(crate) struct Outline {
-    pub(crate) started: ContextStarted,
-    pub(crate) kept_from: u64,
+/// The weight of each step of a conversation.
+pub struct Outline {
+    pub started: ContextStarted,
+    pub kept_from: u64,
     elided_before: u64,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<Exchange>,
     weights: Weights,
     /// The calls of the latest reply.
     calls: Vec<CallId>,
+    picture_bytes: usize,
 }
 
 impl Outline {
-    pub(crate) fn new(
-        started: ContextStarted,
-        prefix: &Prefix,
-        compaction: Option<&ContextCompacted>,
-    ) -> Self {
-        let tools = prefix
-            .tools
-            .iter()
-            .map(|it| it.description.len() + it.parameters.get().len() + ENVELOPE_BYTES)
-            .sum();
+    pub fn new(started: ContextStarted, prefix: PrefixSize, compaction: Option<&ContextCompacted>) -> Self {
+        let tools = prefix.tools.iter().map(|bytes| bytes + ENVELOPE_BYTES).sum();
         let (kept_from, elided_before, summary) =
             compaction.map(|it| (it.kept_from, it.elided_before, it.preamble.len())).unwrap_or_default();
-        let weights = Weights { instructions: prefix.system.len(), tools, summary, ..Weights::default() };
-        Self { started, kept_from, elided_before, steps: Vec::new(), weights, calls: Vec::new() }
+        let weights = Weights { instructions: prefix.instructions, tools, summary, ..Weights::default() };
+        Self {
+            started,
+            kept_from,
+            elided_before,
+            steps: Vec::new(),
+            weights,
+            calls: Vec::new(),
+            picture_bytes: prefix.one_picture,
+        }
     }
 
     /// Those of an event's pictures that are sent.
-    pub(super) fn pictures<'e>(&self, seq: u64, data: &'e EventData) -> &'e [Image] {
+    pub fn pictures<'e>(&self, seq: u64, data: &'e EventData) -> &'e [Image] {
         if self.started.is_blind || seq < self.elided_before { &[] } else { pictures_of(data) }
     }
 
-    pub(crate) fn weigh(&mut self, seq: u64, data: &EventData) {
+    pub fn weigh(&mut self, seq: u64, data: &EventData) {
         self.take(seq, data);
     }
 
-    pub(super) fn take<'e>(&mut self, seq: u64, data: &'e EventData) -> Option<Shown<'e>> {
-        let (before, pictures) = (self.bytes(), self.pictures(seq, data).len() * BYTES_FOR_AN_IMAGE);
+    pub fn take<'e>(&mut self, seq: u64, data: &'e EventData) -> Option<Shown<'e>> {
+        let (before, pictures) = (self.bytes(), self.pictures(seq, data).len() * self.picture_bytes);
         let why =
             if self.started.is_blind { "this model takes no pictures" } else { "it was cut to save room" };
         let with_notices = |text: Cow<'e, str>| {
@@ -117,7 +127,7 @@ impl Outline {
             (Shown::Result(..), Some(step)) => {
                 (step.bytes, step.spare) = (step.bytes + bytes, step.spare + spare)
             }
-            _ => self.steps.push(Step { seq, is_reply: matches!(shown, Shown::Reply(_)), bytes, spare }),
+            _ => self.steps.push(Exchange { seq, is_reply: matches!(shown, Shown::Reply(_)), bytes, spare }),
         }
         Some(shown)
     }
@@ -147,7 +157,7 @@ impl Outline {
         ]
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.named_weights().iter().map(|(_, bytes)| bytes).sum()
     }
 
@@ -157,14 +167,14 @@ impl Outline {
     }
 
     /// A number of tokens, shared out by weight.
-    pub(crate) fn parts(&self, tokens: u64) -> Vec<ContextPart> {
+    pub fn parts(&self, tokens: u64) -> Vec<ContextPart> {
         let share = |bytes| (tokens as f64 * bytes as f64 / self.bytes() as f64).round() as u64;
         self.named_weights().into_iter().map(|(name, bytes)| ContextPart::new(name, share(bytes))).collect()
     }
 }
 
 /// The bytes of one result that are shown: about a sixth of the window. The results of a step share twice that.
-pub(super) fn result_room(started: &ContextStarted) -> usize {
+pub fn result_room(started: &ContextStarted) -> usize {
     started.window.map_or(usize::MAX, |window| (window / 2) as usize)
 }
 
@@ -176,7 +186,7 @@ fn pictures_of(data: &EventData) -> &[Image] {
     }
 }
 
-pub(super) fn pointer(bytes: usize, seq: u64, offset: usize) -> String {
+pub fn pointer(bytes: usize, seq: u64, offset: usize) -> String {
     format!(
         r#"[{bytes} bytes cut. To read them: call_tool {{"name":"history","arguments":{{"id":{seq},"offset":{offset}}}}}]"#
     )

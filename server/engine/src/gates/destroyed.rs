@@ -5,12 +5,13 @@ use std::path::Path;
 
 use coderd_protocol::event::{Change, FileKind, WorkspaceChanged};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Destruction {
     /// Each path, with whether it was there when the turn first touched it, and whether it is there now.
     paths: BTreeMap<String, Fate>,
 }
 
+#[derive(Clone)]
 struct Fate {
     existed: bool,
     exists: bool,

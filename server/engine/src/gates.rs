@@ -2,17 +2,18 @@
 //! never on the model's words.
 
 mod destroyed;
-pub(crate) mod evidence;
-pub(crate) mod files;
-pub(crate) mod loops;
-pub(crate) mod runs;
+mod evidence;
+pub mod files;
+mod loops;
+pub mod runs;
 
 use coderd_protocol::event::{
     Check, CheckOutcome, Chooser, EndReason, Gate, Mode, Receipt, TodoStatus, TurnQueued, Verification,
 };
 
-use crate::decide::Next;
-use crate::fold::SessionFold;
+pub use self::evidence::Evidence;
+use crate::SessionFold;
+use crate::{Record, Step};
 
 /// A check that changes the tree, as by writing a lock file, gets one more run on the result.
 const MAX_RUNS_IN_A_ROW: usize = 2;
@@ -25,11 +26,14 @@ pub(crate) fn verdict<'a>(fold: &'a SessionFold, request: &TurnQueued) -> (Verif
     } else if evidence.code().next().is_none() && !request.checks_only {
         let is_unknown = fold.turn.changed && evidence.observed.as_ref().is_none_or(|it| it.tree.is_none());
         let latest = |check: &Check| evidence.receipts.iter().rfind(|it| it.command == check.command);
-        let receipts: Vec<_> = request.checks.iter().filter(|_| is_unknown).filter_map(latest).collect();
+        if !is_unknown {
+            return (Verification::NotNeeded, Vec::new());
+        }
+        let receipts: Vec<_> = request.checks.iter().filter_map(latest).collect();
         if receipts.iter().any(|it| it.outcome == CheckOutcome::Failed) {
             return (Verification::Failed, receipts);
         }
-        return (if is_unknown { Verification::Unverified } else { Verification::NotNeeded }, receipts);
+        return (Verification::Unverified, receipts);
     }
     let checks = due_checks(fold, request);
     let mut receipts = if checks.is_empty() {
@@ -42,7 +46,9 @@ pub(crate) fn verdict<'a>(fold: &'a SessionFold, request: &TurnQueued) -> (Verif
     if receipts.iter().any(|it| it.outcome == CheckOutcome::Failed) {
         return (Verification::Failed, receipts);
     }
-    if let Some(failure) = evidence.dodged().filter(|_| checks.is_empty()) {
+    if checks.is_empty()
+        && let Some(failure) = evidence.dodged()
+    {
         return (Verification::Unverified, [vec![failure], receipts].concat());
     }
     receipts.extend(
@@ -64,29 +70,26 @@ fn due_checks<'r>(fold: &SessionFold, request: &'r TurnQueued) -> Vec<&'r Check>
 }
 
 /// What is next, when the model has stopped.
-pub(crate) fn at_stop(fold: &SessionFold, request: &TurnQueued) -> Next {
+pub(crate) fn at_stop(fold: &SessionFold, request: &TurnQueued) -> Step {
     let (turn, evidence) = (&fold.turn, &fold.turn.evidence);
     let may_hold = |gate, times: u32| {
         evidence.raised.iter().filter(|it| **it == gate).count() < times.min(request.interceptions) as usize
     };
     let has_code = evidence.code().next().is_some() || request.checks_only;
-    let Some(observed) = evidence
-        .observed
-        .as_ref()
-        .filter(|_| evidence.is_fresh)
-        .or((!turn.changed && !request.checks_only).then_some(&evidence::NOTHING))
-    else {
-        return Next::Observe;
+    let observed = match &evidence.observed {
+        Some(observed) if evidence.is_fresh => observed,
+        _ if turn.changed || request.checks_only => return Step::Observe,
+        _ => &*evidence::NOTHING,
     };
     if turn.change_denied
         && !evidence.has_changes()
         && !request.checks_only
         && (observed.tree.is_some() || !turn.changed)
     {
-        return Next::End(EndReason::Denied);
+        return Step::End(EndReason::Denied);
     }
     if request.command.is_some() {
-        return Next::End(EndReason::Done);
+        return Step::End(EndReason::Done);
     }
     let open: Vec<_> = fold
         .state
@@ -101,14 +104,16 @@ pub(crate) fn at_stop(fold: &SessionFold, request: &TurnQueued) -> Next {
             "Your checklist has open items: {}. Finish them, or update the list and say what is left.",
             open.join("; ")
         );
-        return Next::Raise(Gate::Completion, note);
+        return Step::Record(Record::Gate(Gate::Completion, note));
     }
     // Where changes are not tracked, each check runs once: it can show a failure, though no proof.
     let is_blind = turn.changed && observed.tree.is_none();
     let checks = if has_code {
         due_checks(fold, request)
+    } else if is_blind {
+        request.checks.iter().collect()
     } else {
-        request.checks.iter().filter(|_| is_blind).collect()
+        Vec::new()
     };
     let needs_run = |check: &&&Check| {
         let runs = evidence.queued.iter().filter(|it| it.command == check.command).count();
@@ -116,12 +121,14 @@ pub(crate) fn at_stop(fold: &SessionFold, request: &TurnQueued) -> Next {
         !is_settled && (runs == 0 || (runs < MAX_RUNS_IN_A_ROW && evidence.last_run_changed(check)))
     };
     if let Some(check) = checks.iter().find(needs_run) {
-        return Next::Check((*check).clone());
+        return Step::Record(Record::Check((*check).clone()));
     }
     let (verification, receipts) = verdict(fold, request);
     let may_verify = has_code && request.verifies && may_hold(Gate::Verify, u32::MAX);
     match verification {
-        Verification::Failed if may_verify => return Next::Raise(Gate::Verify, failure_note(&receipts)),
+        Verification::Failed if may_verify => {
+            return Step::Record(Record::Gate(Gate::Verify, failure_note(&receipts)));
+        }
         // If the user's checks can't run, or the workspace is not tracked, the model can do nothing about it.
         Verification::Unverified if may_verify && checks.is_empty() && observed.tree.is_some() => {
             let why = match evidence.receipts.last() {
@@ -142,7 +149,7 @@ pub(crate) fn at_stop(fold: &SessionFold, request: &TurnQueued) -> Next {
             let note = format!(
                 "{why} Run the project's tests or build{usual}, without `||`, then report. If nothing can check this, say so."
             );
-            return Next::Raise(Gate::Verify, note);
+            return Step::Record(Record::Gate(Gate::Verify, note));
         }
         _ => {}
     }
@@ -151,9 +158,9 @@ pub(crate) fn at_stop(fold: &SessionFold, request: &TurnQueued) -> Next {
             "Your report cites files that you have not seen: {}. Read them, or correct it. Then report again.",
             observed.unseen.join(", ")
         );
-        return Next::Raise(Gate::Grounding, note);
+        return Step::Record(Record::Gate(Gate::Grounding, note));
     }
-    Next::End(match verification {
+    Step::End(match verification {
         Verification::Failed => EndReason::ChecksFailed,
         _ if has_open_todos && request.interceptions > 0 => EndReason::OpenTodos,
         _ => EndReason::Done,
@@ -167,7 +174,7 @@ fn failure_note(receipts: &[&Receipt]) -> String {
             .map_or("did not finish".to_owned(), |code| format!("fails with exit code {code}"));
         let before = if receipt.failed_before { " It was failing before this turn too." } else { "" };
         let output = if receipt.chosen_by == Chooser::User {
-            format!(" Its output ends:\n{}", crate::prompt::quoted(&receipt.output))
+            format!(" Its output ends:\n{}", crate::notes::quoted(&receipt.output))
         } else {
             String::new()
         };
@@ -179,13 +186,14 @@ fn failure_note(receipts: &[&Receipt]) -> String {
 }
 
 /// What comes before the next request, if anything does.
-pub(crate) fn between_steps(fold: &SessionFold, request: &TurnQueued) -> Option<Next> {
+pub(crate) fn between_steps(fold: &SessionFold, request: &TurnQueued) -> Option<Step> {
     let evidence = &fold.turn.evidence;
     let is_unplanned = evidence.edited_by_tool.len() > 1
         && !evidence.has_checklist
         && !evidence.raised.contains(&Gate::Plan);
     let nudge = "This change spans several files. If more is to come, keep a checklist with the todo tool.";
     evidence.loops.next().or_else(|| {
-        (is_unplanned && request.interceptions > 0).then(|| Next::Raise(Gate::Plan, nudge.to_owned()))
+        (is_unplanned && request.interceptions > 0)
+            .then(|| Step::Record(Record::Gate(Gate::Plan, nudge.to_owned())))
     })
 }

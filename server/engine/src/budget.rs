@@ -3,9 +3,9 @@
 use coderd_protocol::event::{EndReason, TurnQueued, Usage};
 use coderd_protocol::{Event, EventData, SessionStatus, SessionSummary};
 
-#[derive(Default)]
-pub(crate) struct Spent {
-    pub(crate) usage: Usage,
+#[derive(Clone, Default)]
+pub struct Spent {
+    pub usage: Usage,
     known_cost: Option<f64>,
     has_unknown_cost: bool,
     /// Without the time in which it waited for a person, or for a daemon.
@@ -14,7 +14,7 @@ pub(crate) struct Spent {
 
 impl Spent {
     /// `before` is the session as it was before the event.
-    pub(crate) fn apply(&mut self, event: &Event, before: &SessionSummary) {
+    pub fn apply(&mut self, event: &Event, before: &SessionSummary) {
         if let Some((usage, cost)) = event.data.spent() {
             self.usage += usage;
             self.has_unknown_cost |= cost.is_none();
@@ -26,16 +26,22 @@ impl Spent {
     }
 
     /// `None` if it is unknown, or no model has been asked.
-    pub(crate) fn cost(&self) -> Option<f64> {
-        self.known_cost.filter(|_| !self.has_unknown_cost)
+    pub fn cost(&self) -> Option<f64> {
+        if self.has_unknown_cost { None } else { self.known_cost }
     }
 
     /// A limit on cost can't be kept once the cost is unknown, so that ends the turn too.
-    pub(crate) fn exceeds(&self, request: &TurnQueued) -> Option<EndReason> {
+    pub fn exceeds(&self, request: &TurnQueued) -> Option<EndReason> {
         let is_too_dear = request
             .max_cost_usd
             .is_some_and(|most| self.has_unknown_cost || self.known_cost.is_some_and(|cost| cost >= most));
         let is_too_long = request.max_secs.is_some_and(|most| self.worked_ms >= u64::from(most) * 1000);
-        is_too_dear.then_some(EndReason::CostLimit).or(is_too_long.then_some(EndReason::TimeLimit))
+        if is_too_dear {
+            Some(EndReason::CostLimit)
+        } else if is_too_long {
+            Some(EndReason::TimeLimit)
+        } else {
+            None
+        }
     }
 }

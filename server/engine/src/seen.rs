@@ -10,7 +10,7 @@ pub struct Seen {
     /// The SHA-256 of the file's bytes.
     pub hash: String,
     /// Whether it has been shown every line uncut, or has written them itself.
-    pub(crate) is_whole: bool,
+    pub is_whole: bool,
     /// Until then, the lines that it has been shown, in order and apart from each other.
     lines: Vec<Range<u32>>,
 }

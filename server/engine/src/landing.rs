@@ -6,31 +6,29 @@ use coderd_protocol::event::{
     Verification,
 };
 
-use crate::decide::Next;
+use crate::{Record, Step};
 
-/// Starts the remark on a check that left files behind.
-pub(crate) const LEFT_FILES: &str = "files changed while it ran";
-
-#[derive(Default)]
-pub(crate) struct LandingProgress {
-    pub(crate) prepared: Option<LandingPrepared>,
+/// The state of a turn that lands a worktree.
+#[derive(Clone, Default)]
+pub struct LandingProgress {
+    pub prepared: Option<LandingPrepared>,
     /// Whether the queue has been held ever since that.
-    pub(crate) is_current: bool,
-    pub(crate) attempts: u32,
+    pub is_current: bool,
+    pub attempts: u32,
     /// The checks of that commit: how many were queued, and the receipts of those that passed.
     queued: usize,
-    pub(crate) passed: Vec<Receipt>,
+    pub passed: Vec<Receipt>,
     /// The receipt of the latest that did not, and the output of the latest that ended.
-    pub(crate) failed: Option<Receipt>,
-    pub(crate) output: String,
+    pub failed: Option<Receipt>,
+    pub output: String,
     /// The files that they have created, and the first of the commit's own that they have changed.
-    pub(crate) created: Vec<String>,
-    pub(crate) rewritten: Option<String>,
-    pub(crate) finished: Option<LandingFinished>,
+    pub created: Vec<String>,
+    pub rewritten: Option<String>,
+    pub finished: Option<LandingFinished>,
 }
 
 impl LandingProgress {
-    pub(crate) fn apply(&mut self, data: &EventData) {
+    pub fn apply(&mut self, data: &EventData) {
         match data {
             EventData::LandingPrepared(it) => {
                 *self = Self {
@@ -55,11 +53,12 @@ impl LandingProgress {
             // It began on the very commit, and what it leaves behind is no part of that.
             EventData::Receipt(it)
                 if self.rewritten.is_none()
-                    && it.outcome != CheckOutcome::Failed
-                    && it.remarks.iter().all(|it| it.starts_with(LEFT_FILES)) =>
+                    && (it.outcome == CheckOutcome::Passed || it.only_changed_files == Some(true)) =>
             {
                 let mut receipt = it.clone();
-                (receipt.outcome, receipt.remarks) = (CheckOutcome::Passed, Vec::new());
+                receipt.outcome = CheckOutcome::Passed;
+                receipt.remarks.clear();
+                receipt.only_changed_files = None;
                 self.passed.push(receipt);
             }
             EventData::Receipt(it) => self.failed = Some(it.clone()),
@@ -71,18 +70,18 @@ impl LandingProgress {
         }
     }
 
-    pub(crate) fn next(&self, request: &TurnQueued) -> Next {
+    pub fn next(&self, request: &TurnQueued) -> Step {
         match (&self.finished, request.checks.get(self.queued)) {
-            (Some(it), _) if it.commit.is_some() => Next::End(EndReason::Done),
-            (Some(_), _) => Next::End(EndReason::NotLanded),
+            (Some(it), _) if it.commit.is_some() => Step::End(EndReason::Done),
+            (Some(_), _) => Step::End(EndReason::NotLanded),
             (_, Some(check)) if self.is_current && self.passed.len() == self.queued => {
-                Next::Check(check.clone())
+                Step::Record(Record::Check(check.clone()))
             }
-            _ => Next::Land,
+            _ => Step::Land,
         }
     }
 
-    pub(crate) fn verdict(&self, request: &TurnQueued) -> (Verification, Vec<&Receipt>) {
+    pub fn verdict(&self, request: &TurnQueued) -> (Verification, Vec<&Receipt>) {
         let verification = match self.finished.as_ref().map(|it| it.outcome) {
             Some(LandingOutcome::Landed) if self.passed.len() >= request.checks.len().max(1) => {
                 Verification::Verified

@@ -1,0 +1,300 @@
+//! The daemon's fold over a session's log.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use coderd_config::{Rule, RuleKind};
+use coderd_policy::{Containment, Situation};
+use coderd_protocol::event::{
+    ApprovalResolved, Check, CheckOutcome, Compaction, Decision, EndReason, Message, Mode, NoteKind, Receipt,
+    Role, Scope, SessionUpdated, TaskStarted, ToolFinished,
+};
+use coderd_protocol::{CallId, Event, EventData, SessionId, SessionState, TurnId, text};
+
+use crate::context::ContextRange;
+use crate::{Seen, TurnProgress, hooks, notes};
+
+const MAX_WARNED: usize = 10_000;
+const MAX_NAMED_PATHS: usize = 30;
+
+/// All that the daemon knows of a session from its log: what clients see, and what the next decision rests on.
+#[derive(Clone)]
+pub struct SessionFold {
+    /// The part that clients fold too.
+    pub state: SessionState,
+    /// The part that starts afresh with each turn.
+    pub turn: TurnProgress,
+    pub context_range: ContextRange,
+    /// Each file as the model last saw it.
+    pub seen: Arc<HashMap<String, Seen>>,
+    /// The files among those that were read since the model's latest reply, whose text it has yet to be sent.
+    pub just_read: Vec<String>,
+    /// The grants that last for this session.
+    pub grants: Vec<Rule>,
+    /// The id of every call that the model has made. None is used twice.
+    pub call_ids: HashSet<CallId>,
+    /// The `seq` and turn of each message of the user's that is in the conversation.
+    pub requests: Vec<(u64, Option<TurnId>)>,
+    /// The `seq` at which a turn last ended as done. User messages after it are unfinished work, which compaction must keep.
+    pub last_done_seq: u64,
+    /// The `seq` of each message of the user's that neither a hook nor the model has seen.
+    pub(crate) unhooked_prompts: Vec<u64>,
+    /// The files of instructions that have been added to this context since it began.
+    pub late_instructions: HashSet<String>,
+    /// What the user is to hear of their worktree's set-up.
+    pub setup_failure: Option<String>,
+    /// The warnings that the session has had.
+    pub warned: HashSet<String>,
+    /// The pinned files that the model has yet to be shown.
+    pub unshown_pins: Vec<String>,
+    /// The mode that the model was last told of.
+    pub known_mode: Option<Mode>,
+    /// What the model is to be told before its next request.
+    pub pending_notes: Vec<String>,
+    /// The receipts of the latest turn that has any.
+    pub receipts: Vec<Receipt>,
+    /// The checks of the latest turn that has any.
+    pub checks: Vec<Check>,
+    /// The commands whose latest run failed.
+    failing: HashSet<String>,
+    /// The same, before this turn changed any code.
+    pub failing_at_start: HashSet<String>,
+}
+
+impl SessionFold {
+    /// The fold of an empty log.
+    pub fn new(id: SessionId) -> Self {
+        Self {
+            state: SessionState::new(id),
+            turn: TurnProgress::default(),
+            context_range: ContextRange::default(),
+            seen: Arc::default(),
+            just_read: Vec::new(),
+            grants: Vec::new(),
+            call_ids: HashSet::new(),
+            requests: Vec::new(),
+            last_done_seq: 0,
+            unhooked_prompts: Vec::new(),
+            late_instructions: HashSet::new(),
+            setup_failure: None,
+            warned: HashSet::new(),
+            unshown_pins: Vec::new(),
+            known_mode: None,
+            pending_notes: Vec::new(),
+            receipts: Vec::new(),
+            checks: Vec::new(),
+            failing: HashSet::new(),
+            failing_at_start: HashSet::new(),
+        }
+    }
+
+    /// The `seq` that the next event will have.
+    pub fn next_seq(&self) -> u64 {
+        self.state.summary.head + 1
+    }
+
+    /// What policy is applied to.
+    pub fn situation(&self, containment: Containment) -> Situation {
+        let exposure = self.turn.exposure.clone();
+        Situation { mode: self.state.summary.mode, grants: self.grants.clone(), containment, exposure }
+    }
+
+    /// The subagents' tasks whose calls are open.
+    pub fn open_tasks(&self) -> Vec<TaskStarted> {
+        self.turn.calls.iter().filter_map(|open| Some(open.task.as_ref()?.0.clone())).collect()
+    }
+
+    /// Folds the next event of the log. `state` goes last, so the other parts see it as it was before the event.
+    pub fn apply(&mut self, event: &Event) {
+        self.apply_to_session(event);
+        self.turn.apply(event, &self.state);
+        hooks::apply(self, event);
+        self.context_range.apply(event);
+        self.state.apply(event);
+    }
+
+    fn apply_to_session(&mut self, event: &Event) {
+        match &event.data {
+            EventData::SessionCreated(created) => {
+                self.grants = created.grants.iter().filter_map(|grant| grant.parse().ok()).collect();
+            }
+            // What was read, granted or checked on another machine says nothing of this one.
+            EventData::SessionImported(_) => {
+                self.seen = Arc::default();
+                self.grants.clear();
+                self.receipts.clear();
+                self.checks.clear();
+                self.failing.clear();
+                self.unshown_pins.clear();
+            }
+            EventData::SessionMoved(moved) => {
+                self.seen = Arc::default();
+                self.pending_notes
+                    .push(format!("The project has been moved from {} to {}.", moved.from, moved.to));
+            }
+            EventData::SessionUpdated(updated) => self.apply_update(updated),
+            EventData::SessionRewound(rewound) => self.apply_rewind(rewound.from),
+            EventData::TurnQueued(queued) if !queued.checks.is_empty() && queued.landing.is_none() => {
+                self.checks.clone_from(&queued.checks);
+            }
+            EventData::TurnStarted(started) => {
+                self.known_mode = Some(started.mode);
+                self.pending_notes.clear();
+                self.failing_at_start.clone_from(&self.failing);
+            }
+            EventData::TurnEnded(ended) => {
+                if !ended.summary.receipts.is_empty() {
+                    self.receipts.clone_from(&ended.summary.receipts);
+                }
+                let had_a_request = self.requests.last().is_some_and(|(_, turn)| *turn == event.turn_id);
+                if ended.reason == EndReason::Done && had_a_request {
+                    self.last_done_seq = event.seq;
+                }
+            }
+            EventData::TurnWarned(warned) if self.warned.len() < MAX_WARNED => {
+                self.warned.insert(warned.problem.message.clone());
+            }
+            EventData::Message(message) => self.apply_message(message, event),
+            EventData::ToolFinished(finished) => self.apply_result(finished),
+            EventData::ApprovalResolved(resolved) => self.apply_grants(resolved),
+            EventData::GrantRevoked(revoked) => {
+                self.grants.retain(|grant| grant.to_string() != revoked.subject)
+            }
+            EventData::Receipt(receipt) => self.apply_receipt(receipt),
+            EventData::UndoFinished(finished) if finished.applied => self.apply_undo(),
+            EventData::InstructionsLoaded(loaded) => {
+                self.late_instructions.extend(loaded.paths.iter().cloned())
+            }
+            // The notes that held them are gone, unless only results were cut.
+            EventData::ContextCompacted(compacted) if compacted.method != Compaction::Elided => {
+                self.late_instructions.clear();
+            }
+            _ => {}
+        }
+    }
+
+    fn apply_update(&mut self, updated: &SessionUpdated) {
+        if let Some(folders) = &updated.add_dirs {
+            self.pending_notes.push(format!("Also in the workspace: {}", folders.join(", ")));
+        }
+        // Between turns, the next one tells the model of its own mode.
+        if let Some(mode) = updated.mode
+            && self.state.running.is_some()
+        {
+            self.pending_notes.extend(notes::mode_change(self.known_mode, mode));
+            self.known_mode = Some(mode);
+        }
+        if let Some(goal) = &updated.goal {
+            self.pending_notes.push(notes::goal(goal));
+        }
+        if let Some(line) = &updated.remembered {
+            self.pending_notes.push(format!("The user added to the project's instructions: {line}"));
+        }
+        if let Some(pins) = &updated.pins {
+            let is_unshown =
+                |pin: &&String| self.unshown_pins.contains(pin) || !self.state.pins.contains(pin);
+            self.unshown_pins = pins.iter().filter(is_unshown).cloned().collect();
+        }
+    }
+
+    /// `from` is the first `seq` that leaves the conversation.
+    fn apply_rewind(&mut self, from: u64) {
+        self.seen = Arc::default();
+        self.known_mode = None;
+        self.requests.retain(|(seq, _)| *seq < from);
+        self.late_instructions.clear();
+        self.unshown_pins.clone_from(&self.state.pins);
+        let note = "The user rewound the conversation to here. Files may differ from what you last saw.";
+        self.pending_notes.push(note.to_owned());
+        if !self.state.goal.is_empty() {
+            self.pending_notes.push(notes::goal(&self.state.goal));
+        }
+    }
+
+    fn apply_message(&mut self, message: &Message, event: &Event) {
+        match message.role {
+            Role::User => self.requests.push((event.seq, event.turn_id.clone())),
+            Role::Assistant => self.just_read.clear(),
+            _ => {}
+        }
+        match message.note_kind {
+            Some(NoteKind::Pending) => self.pending_notes.clear(),
+            Some(NoteKind::Pins) => self.unshown_pins.clear(),
+            _ => {}
+        }
+        self.call_ids.extend(message.calls.iter().map(|call| call.call_id.clone()));
+    }
+
+    fn apply_result(&mut self, finished: &ToolFinished) {
+        for shown in finished.seen.iter().chain(finished.also_seen.iter().flatten()) {
+            let is_now_whole =
+                Arc::make_mut(&mut self.seen).entry(shown.path.clone()).or_default().add(shown);
+            if is_now_whole && finished.diff.is_none() {
+                self.just_read.push(shown.path.clone());
+            }
+        }
+        // The model hears of a command that the user ran, and of a set-up only if that failed.
+        let Some(running) = &self.state.running else { return };
+        let Some(command) = &running.request.command else { return };
+        let output = notes::quoted(&finished.output);
+        if !running.request.is_setup {
+            self.pending_notes.push(format!("The user ran `{command}`. Its output:\n{output}"));
+            self.setup_failure = None;
+        } else if finished.error.is_some() {
+            self.pending_notes
+                .push(format!("The worktree's set-up failed: `{command}`. Its output:\n{output}"));
+            let ending = text::one_line(text::tail(&finished.output, 400), 400);
+            self.setup_failure = Some(format!("The worktree's set-up failed: {ending}"));
+        }
+    }
+
+    fn apply_grants(&mut self, resolved: &ApprovalResolved) {
+        let Some(request) = crate::turn::request_of(resolved, &self.state) else { return };
+        if resolved.decision != Decision::Allow {
+            return;
+        }
+        for subject in request.subjects.iter().filter_map(|subject| subject.parse::<Rule>().ok()) {
+            // A person is asked once in a session about each file or folder that can't be kept.
+            let scope = match resolved.scope {
+                Scope::Once if subject.kind == RuleKind::Irreversible => Scope::Session,
+                Scope::Once => continue,
+                scope => scope,
+            };
+            if self.turn.exposure.outside_content {
+                self.turn.exposure.reaffirmed.push(subject.clone());
+            }
+            if scope == Scope::Session && !self.grants.contains(&subject) {
+                self.grants.push(subject);
+            }
+        }
+    }
+
+    fn apply_receipt(&mut self, receipt: &Receipt) {
+        if receipt.outcome == CheckOutcome::Passed {
+            self.failing.remove(&receipt.command);
+        } else if receipt.outcome == CheckOutcome::Failed {
+            self.failing.insert(receipt.command.clone());
+        }
+        if self.turn.evidence.code().next().is_none() {
+            self.failing_at_start.clone_from(&self.failing);
+        }
+    }
+
+    /// An undo during a turn is the model's own, and counts as its change. One between turns is the user's.
+    fn apply_undo(&mut self) {
+        let Some(undo) = &self.state.undoing else { return };
+        if self.state.running.is_some() {
+            for change in &undo.changes {
+                self.turn.evidence.record(change, None);
+            }
+            return;
+        }
+        let paths: Vec<_> =
+            undo.changes.iter().take(MAX_NAMED_PATHS).map(|change| change.path.as_str()).collect();
+        let verb = if undo.redoes.is_some() { "brought back" } else { "undid" };
+        self.pending_notes.push(format!(
+            "The user {verb} changes of yours, to these paths among others: {}. Read them again before you rely on them.",
+            paths.join(", ")
+        ));
+    }
+}

@@ -1,0 +1,329 @@
+//! The part of the fold that starts afresh with each turn.
+
+use coderd_config::{Rule, RuleKind};
+use coderd_policy::Exposure;
+use coderd_protocol::event::*;
+use coderd_protocol::{CallId, Event, EventData, Problem, SessionState, SessionStatus};
+
+use crate::budget::Spent;
+use crate::gates::Evidence;
+use crate::hooks;
+
+/// How far the running turn has come.
+#[derive(Clone, Default)]
+pub struct TurnProgress {
+    /// That of its `turn.started`.
+    pub first_seq: u64,
+    pub steps: u32,
+    pub spent: Spent,
+    pub has_compacted: bool,
+    pub(crate) has_compacted_since_reply: bool,
+    /// The name of the fallback model, once that has taken over.
+    pub fallback: Option<String>,
+    /// Each path that a call has reached, with the `seq` of its start. Its folder may have instructions of its own.
+    touched: Vec<(u64, String)>,
+    pub has_reflected: bool,
+    pub has_pictures: bool,
+    /// What a guardrail said when it blocked a reply.
+    pub refusal: Option<String>,
+    /// The model's latest reply, if nothing has followed it.
+    pub last_stop: Option<StopReason>,
+    /// The calls of that reply that have no result yet.
+    pub calls: Vec<OpenCall>,
+    /// Each counts replies in a row.
+    pub empty_replies: u32,
+    pub cut_replies: u32,
+    pub failing_steps: u32,
+    pub changed: bool,
+    /// The latest call that changed a file, and the source files that any did.
+    pub changing_call: Option<CallId>,
+    pub changed_files: std::collections::BTreeSet<String>,
+    pub change_denied: bool,
+    pub needs_mode: Option<Mode>,
+    /// What the user has been told, so that they are told once.
+    pub warnings: Vec<Problem>,
+    pub exposure: Exposure,
+    pub evidence: Evidence,
+    pub hooks: hooks::HookProgress,
+    pub landing: crate::LandingProgress,
+    /// How many tasks it has handed out.
+    pub tasks: u32,
+    /// The answers to approvals that running commands raised.
+    pub runtime_answers: Vec<ApprovalResolved>,
+    pub interrupting: bool,
+    pub suspended: bool,
+    pub crashes: u32,
+    pub crashes_without_progress: u32,
+}
+
+/// A call that has no result yet, and how far it has come.
+#[derive(Clone)]
+pub struct OpenCall {
+    pub call: ToolCall,
+    /// Whether the output limit may have cut its arguments short.
+    pub is_cut: bool,
+    /// The check that it runs, if it is the daemon's call and not the model's.
+    pub check: Option<Check>,
+    /// Its `tool.started`, and the `seq` that names its output.
+    pub started: Option<(u64, ToolStarted)>,
+    pub approval: Option<(ApprovalRequested, Option<ApprovalResolved>)>,
+    pub question: Option<(QuestionAsked, Option<QuestionAnswered>)>,
+    /// What the hooks before it said, once they have run.
+    pub hooked: Option<HooksFinished>,
+    /// Its subagent, and how far that one's log has been followed.
+    pub task: Option<(TaskStarted, u64)>,
+}
+
+const CHECK_TIMEOUT_SECS: u32 = 600;
+const COMMAND_TIMEOUT_SECS: u32 = 3600;
+
+impl OpenCall {
+    fn new(call: ToolCall) -> Self {
+        Self {
+            call,
+            is_cut: false,
+            check: None,
+            started: None,
+            approval: None,
+            question: None,
+            hooked: None,
+            task: None,
+        }
+    }
+
+    fn of_command(id: &CallId, command: &str, timeout: u32) -> Self {
+        Self::new(ToolCall::new(
+            id,
+            "shell",
+            serde_json::json!({"command": command, "timeout": timeout}).to_string(),
+        ))
+    }
+
+    /// Whether `PreToolUse` hooks have yet to see it. They never see a check, or a call that will not be run.
+    pub fn awaits_hooks(&self) -> bool {
+        self.hooked.is_none() && self.check.is_none() && !self.is_cut
+    }
+
+    /// Whether it has begun something that must not be done twice.
+    pub fn has_acted(&self) -> bool {
+        self.started.iter().flat_map(|(_, started)| &started.accesses).any(Access::mutates)
+    }
+}
+
+/// The request that an answer is to, if that is still open.
+pub(crate) fn request_of<'s>(
+    answer: &ApprovalResolved,
+    state: &'s SessionState,
+) -> Option<&'s ApprovalRequested> {
+    state
+        .approvals
+        .iter()
+        .map(|pending| &pending.request)
+        .find(|request| request.approval_id == answer.approval_id)
+}
+
+impl TurnProgress {
+    /// `state` has not folded the event yet.
+    pub(crate) fn apply(&mut self, event: &Event, state: &SessionState) {
+        match &event.data {
+            EventData::TurnStarted(_) => {
+                *self = Self { first_seq: event.seq, ..Self::default() };
+                if let Some(source) = state.queue.front().and_then(|queued| queued.request.exposure) {
+                    self.take_in(source, &[]);
+                }
+            }
+            EventData::TurnWarned(warned) => self.warnings.push(warned.problem.clone()),
+            EventData::TurnInterrupting(_) => self.interrupting = true,
+            EventData::TurnSuspended(_) => self.suspended = true,
+            EventData::TurnResumed(resumed) => {
+                self.suspended = false;
+                // A turn that was waiting for a person can't be what killed the daemon.
+                if resumed.crashed && state.summary.status != SessionStatus::Waiting {
+                    self.crashes += 1;
+                    self.crashes_without_progress += 1;
+                }
+            }
+            EventData::Message(message) => self.apply_message(message),
+            EventData::ModelFellBack(fallback) => self.fallback = Some(fallback.name.clone()),
+            EventData::MemoryProposed(_) => self.has_reflected = true,
+            EventData::GuardrailDecided(decided) if decided.on == Screened::Reply => {
+                self.refusal.clone_from(&decided.message)
+            }
+            EventData::ContextCompacted(_) => {
+                self.has_compacted = true;
+                self.has_compacted_since_reply = true;
+            }
+            EventData::WorkspaceChanged(changed) => self.note_changes(changed),
+            _ => self.apply_to_calls(event, state),
+        }
+        self.landing.apply(&event.data);
+        self.spent.apply(event, &state.summary);
+        self.evidence.apply(event, state);
+    }
+
+    fn apply_to_calls(&mut self, event: &Event, state: &SessionState) {
+        match &event.data {
+            EventData::CommandQueued(queued) => {
+                self.calls.push(OpenCall::of_command(&queued.call_id, &queued.command, COMMAND_TIMEOUT_SECS));
+            }
+            EventData::CheckQueued(queued) => {
+                let timeout = queued.check.timeout_secs.unwrap_or(CHECK_TIMEOUT_SECS);
+                let open = OpenCall::of_command(&queued.call_id, &queued.check.command, timeout);
+                self.calls.push(OpenCall { check: Some(queued.check.clone()), ..open });
+            }
+            EventData::ToolDenied(denied) => self.note_denial(&denied.accesses, denied.needs_mode),
+            EventData::ToolStarted(started) => {
+                for access in &started.accesses {
+                    if let Access::FileRead { path }
+                    | Access::FileWrite { path }
+                    | Access::FileDelete { path } = access
+                    {
+                        self.touched.push((event.seq, path.clone()));
+                    }
+                }
+                if let Some(open) = self.call(&started.call_id) {
+                    open.started = Some((event.seq, started.clone()));
+                }
+            }
+            EventData::ToolFinished(finished) => self.finish(finished),
+            EventData::TaskStarted(started) => {
+                self.tasks += 1;
+                if let Some(open) = self.call(&started.call_id) {
+                    open.task = Some((started.clone(), started.after));
+                }
+            }
+            EventData::TaskFollowed(followed) => {
+                if let Some((_, through)) = self.call(&followed.call_id).and_then(|open| open.task.as_mut()) {
+                    *through = followed.through;
+                }
+                self.changed |= self.evidence.has_changes();
+                self.change_denied |= followed.needs_mode.is_some();
+                self.note_denial(&[], followed.needs_mode);
+            }
+            // One that a running command raises is no part of admitting the call.
+            EventData::ApprovalRequested(request) => {
+                if let Some(open) = self.call(&request.call_id)
+                    && !open.has_acted()
+                {
+                    open.approval = Some((request.clone(), None));
+                }
+            }
+            EventData::ApprovalResolved(resolved) => {
+                let Some(request) = request_of(resolved, state) else { return };
+                let mut approvals = self.calls.iter_mut().filter_map(|open| open.approval.as_mut());
+                match approvals.find(|(asked, _)| asked.approval_id == resolved.approval_id) {
+                    Some((_, answer)) => *answer = Some(resolved.clone()),
+                    None => self.runtime_answers.push(resolved.clone()),
+                }
+                if resolved.decision != Decision::Allow {
+                    self.note_denial(&request.accesses, request.needs_mode);
+                }
+            }
+            EventData::QuestionAsked(asked) => {
+                if let Some(open) = self.call(&asked.call_id) {
+                    open.question = Some((asked.clone(), None));
+                }
+            }
+            EventData::QuestionAnswered(answered) => {
+                let mut questions = self.calls.iter_mut().filter_map(|open| open.question.as_mut());
+                if let Some((_, answer)) =
+                    questions.find(|(asked, _)| asked.question_id == answered.question_id)
+                {
+                    *answer = Some(answered.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The paths that calls have reached after a `seq`.
+    pub(crate) fn touched_after(&self, seq: u64) -> Vec<String> {
+        let first = self.touched.partition_point(|(started, _)| *started <= seq);
+        self.touched[first..].iter().map(|(_, path)| path.clone()).collect()
+    }
+
+    pub fn call(&mut self, id: &CallId) -> Option<&mut OpenCall> {
+        self.calls.iter_mut().find(|open| open.call.call_id == *id)
+    }
+
+    fn apply_message(&mut self, message: &Message) {
+        self.has_pictures |= message.images.is_some();
+        if message.role != Role::Assistant {
+            self.last_stop = None;
+            return;
+        }
+        let (stop, is_bare) = (message.stop.unwrap_or(StopReason::End), message.calls.is_empty());
+        let count = |count: u32, again: bool| if again { count + 1 } else { 0 };
+        self.steps += 1;
+        self.has_compacted_since_reply = false;
+        self.crashes_without_progress = 0;
+        self.last_stop = is_bare.then_some(stop);
+        self.empty_replies =
+            count(self.empty_replies, is_bare && stop == StopReason::End && message.text.trim().is_empty());
+        self.cut_replies =
+            count(self.cut_replies, is_bare && matches!(stop, StopReason::Length | StopReason::ContextFull));
+        // The step counts as failing until one of its calls works.
+        self.failing_steps += u32::from(!is_bare);
+        let open = |(nth, call): (usize, &ToolCall)| {
+            let is_cut = stop == StopReason::Length && nth + 1 == message.calls.len();
+            OpenCall { is_cut, ..OpenCall::new(call.clone()) }
+        };
+        self.calls = message.calls.iter().enumerate().map(open).collect();
+    }
+
+    fn finish(&mut self, finished: &ToolFinished) {
+        use ToolErrorCode::{CommandFailed, Interrupted, OutcomeUnknown, Timeout};
+
+        self.has_pictures |= finished.image.is_some();
+        let Some(nth) = self.calls.iter().position(|open| open.call.call_id == finished.call_id) else {
+            return;
+        };
+        // A failing test is ordinary work, not a call that the model got wrong.
+        let ran =
+            matches!(finished.error, None | Some(CommandFailed | Timeout | Interrupted | OutcomeUnknown));
+        let open = self.calls.remove(nth);
+        self.changed |= open.has_acted() && ran;
+        if open.check.is_none() {
+            self.evidence.loops.finished(&open.call, finished);
+        }
+        if let Some(source) = finished.source {
+            self.take_in(source, open.started.as_ref().map_or(&[], |(_, started)| &started.accesses));
+        }
+        if ran {
+            self.failing_steps = 0;
+        }
+        if finished.error != Some(OutcomeUnknown) {
+            self.crashes_without_progress = 0;
+        }
+    }
+
+    fn note_changes(&mut self, changed: &WorkspaceChanged) {
+        if changed.all_changes().next().is_some() {
+            self.changing_call = Some(changed.call_id.clone());
+        }
+        self.changed_files.extend(changed.changes.iter().map(|change| change.path.clone()));
+    }
+
+    fn note_denial(&mut self, accesses: &[Access], needs: Option<Mode>) {
+        self.change_denied |= accesses.iter().any(Access::mutates);
+        self.needs_mode = self.needs_mode.into_iter().chain(needs).reduce(coderd_policy::wider);
+    }
+
+    /// The least trusted of what it has taken in from outside.
+    pub fn source(&self) -> Option<Source> {
+        let Exposure { outside_content, untrusted_mcp, .. } = self.exposure;
+        outside_content.then_some(if untrusted_mcp { Source::Mcp } else { Source::Web })
+    }
+
+    fn take_in(&mut self, source: Source, accesses: &[Access]) {
+        self.exposure.outside_content = true;
+        self.exposure.untrusted_mcp |= !matches!(source, Source::Web | Source::TrustedMcp);
+        // Otherwise a grant for a host would not last from one `curl` to the next.
+        let [Access::Process { .. }, others @ ..] = accesses else { return };
+        for access in others {
+            if let Access::Network { host, .. } = access {
+                self.exposure.reaffirmed.extend(Rule::new(RuleKind::Host, host));
+            }
+        }
+    }
+}
