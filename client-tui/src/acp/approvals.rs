@@ -10,10 +10,11 @@ use coderd_protocol::{ApprovalId, PendingApproval, SessionId};
 use serde_json::{Value, json};
 
 use super::peer::Peer;
-use super::updates::describe;
+use super::updates::{ToolKinds, describe};
 
 /// The approvals that the editor has been asked about, for one of its sessions.
 pub(super) struct Asked {
+    pub(super) kinds: Arc<ToolKinds>,
     pub(super) client: Client,
     pub(super) peer: Arc<Peer>,
     pub(super) session: SessionId,
@@ -46,7 +47,7 @@ impl Asked {
             .chain(lasting)
             .chain([option("deny", "Deny", "reject_once")])
             .collect();
-        let mut call = describe(call_id, name, title, accesses, diff.as_ref());
+        let mut call = describe(call_id, self.kinds.get(name), name, title, accesses, diff.as_ref());
         // A title may be cut short, and what is approved must be shown whole.
         let all: String = accesses.iter().map(|it| format!("\n{it}").replace('\n', "\n    ")).collect();
         let why = crate::console::inert(&format!("It asks because {reason}. It would:\n{all}")).into_owned();

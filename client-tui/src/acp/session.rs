@@ -58,23 +58,27 @@ impl Session {
     ) -> Result<Self, Problem> {
         let id = summary.session_id.clone();
         let mut frames = invocation.client.attach(Attach::new(&id).env(invocation.env.clone())).await?;
+        let tools = invocation.client.call(coderd_protocol::api::ListTools::new()).await?.tools;
+        let kinds = Arc::new(tools.into_iter().filter_map(|tool| Some((tool.name, tool.kind?))).collect());
+        let mut translator = Translator::default();
+        translator.kinds = Arc::clone(&kinds);
         let asked = Asked {
+            kinds,
             client: invocation.client.clone(),
             peer: peer.clone(),
             session: id.clone(),
             open: Default::default(),
         };
-        let (inbox, translator, prompts) = Default::default();
         let mut this = Self {
             invocation,
             peer,
             choices,
             state: SessionState::new(id),
             frames: None,
-            inbox,
+            inbox: (None, Vec::new()),
             translator,
             asked,
-            prompts,
+            prompts: Vec::new(),
             asking: None,
         };
         loop {

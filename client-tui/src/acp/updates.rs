@@ -1,7 +1,9 @@
 //! From a session's frames to the editor's `session/update`s.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use coderd_protocol::api::ToolKind;
 use coderd_protocol::event::{
     Access, Diff, Input, Message, Role, Todo, TodoStatus, ToolFinished, TurnEnded, Verification,
 };
@@ -13,8 +15,12 @@ use crate::format;
 /// Each update of a running command repeats all of its output that is shown.
 const OUTPUT_BYTES: usize = 8 << 10;
 
+/// What each built-in tool is for, as the daemon lists them.
+pub(super) type ToolKinds = HashMap<String, ToolKind>;
+
 #[derive(Default)]
 pub(super) struct Translator {
+    pub(super) kinds: Arc<ToolKinds>,
     /// The messages that the editor sent, and has shown already.
     pub(super) own: Vec<InputId>,
     /// How much of the reply and of its reasoning has been sent.
@@ -92,16 +98,15 @@ fn hunks(diff: &Diff, paths: &[String]) -> Vec<Value> {
 /// A call, as far as it is known before it acts.
 pub(super) fn describe(
     id: &CallId,
+    declared: Option<&ToolKind>,
     name: &str,
     title: &str,
     accesses: &[Access],
     diff: Option<&Diff>,
 ) -> Value {
     let has = |is: fn(&Access) -> bool| accesses.iter().any(is);
-    let kind = match name {
-        "grep" | "glob" | "search" | "symbols" | "web_search" => "search",
-        "fetch" | "browser" => "fetch",
-        "todo" | "task" => "think",
+    let kind = match declared {
+        Some(kind @ (ToolKind::Search | ToolKind::Fetch | ToolKind::Think)) => kind.as_str(),
         _ if has(|it| matches!(it, Access::Process { .. })) => "execute",
         _ if has(|it| matches!(it, Access::FileWrite { .. })) => "edit",
         _ if has(|it| matches!(it, Access::FileDelete { .. })) => "delete",
@@ -241,19 +246,26 @@ impl Translator {
         match &event.data {
             EventData::Message(message) => self.message(message, state),
             EventData::ToolStarted(it) => self.begin(
-                describe(&it.call_id, &it.name, &it.title, &it.accesses, None),
+                describe(&it.call_id, self.kinds.get(&it.name), &it.name, &it.title, &it.accesses, None),
                 &it.call_id,
                 &it.accesses,
                 "in_progress",
             ),
             EventData::ToolDenied(it) => self.begin(
-                describe(&it.call_id, &it.name, &it.title, &it.accesses, None),
+                describe(&it.call_id, self.kinds.get(&it.name), &it.name, &it.title, &it.accesses, None),
                 &it.call_id,
                 &[],
                 "pending",
             ),
             EventData::ApprovalRequested(it) if !self.calls.contains_key(&it.call_id) => self.begin(
-                describe(&it.call_id, &it.name, &it.title, &it.accesses, it.diff.as_ref()),
+                describe(
+                    &it.call_id,
+                    self.kinds.get(&it.name),
+                    &it.name,
+                    &it.title,
+                    &it.accesses,
+                    it.diff.as_ref(),
+                ),
                 &it.call_id,
                 &it.accesses,
                 "pending",

@@ -3,6 +3,20 @@
 use crate::SessionId;
 use crate::event::Todo;
 
+open_enums! {
+    /// What a tool is for, where its accesses don't show that.
+    pub enum ToolKind {
+        /// It searches files or the web.
+        Search = "search",
+        /// It fetches from the web.
+        Fetch = "fetch",
+        /// It plans, or hands work on.
+        Think = "think",
+        /// Its accesses show what it does.
+        Other = "other",
+    }
+}
+
 records! {
     /// Lists the model's tools.
     pub struct ListTools {}
@@ -15,6 +29,9 @@ records! {
         description: String,
         /// Whether the model has to look it up with `find_tools`.
         is_deferred: bool,
+    } optional {
+        /// How an editor shows its calls.
+        kind: ToolKind,
     }
 
     /// The tools.

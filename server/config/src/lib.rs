@@ -27,6 +27,7 @@ mod rule;
 mod secrets;
 mod settings;
 mod team;
+mod tool_names;
 mod toolbox;
 mod traces;
 mod undo;
@@ -54,6 +55,7 @@ pub use rule::{Rule, RuleKind};
 pub use secrets::{is_harmless, is_secret, secrets_in, settings_in};
 pub use settings::{CheckSettings, Limits, Notify, Requests, Settings, Timeouts, Verify};
 pub use team::TeamSettings;
+pub use tool_names::ClaudeNames;
 pub use toolbox::{
     BrowserSettings, LanguageFamily, LspSettings, MemorySettings, SearchEngine, SearchSettings, WebSettings,
 };

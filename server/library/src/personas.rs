@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use coderd_config::{Overrides, Rule, claude, matches_any};
+use coderd_config::{ClaudeNames, Overrides, Rule, claude, matches_any};
 use coderd_protocol::api::Origin;
 use coderd_protocol::event::Verdict;
 use coderd_protocol::{Problem, ProblemKind, text};
@@ -18,18 +18,6 @@ macro_rules! bundled {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../bundled/agents/", $name, ".md")))),*] };
 }
 
-/// Other agents' names for tools, and ours that come with one.
-#[rustfmt::skip]
-const TOOLS: &[(&str, &[&str])] = &[
-    ("bash", &["shell", "jobs"]), ("shell", &["shell", "jobs"]), ("multiedit", &["edit"]), ("ls", &["read"]),
-    ("todowrite", &["todo"]), ("askuserquestion", &["ask"]), ("agent", &["task"]),
-    ("webfetch", &["fetch"]), ("websearch", &["web_search"]),
-];
-/// An agent that is denied a tool is denied those that can do its work.
-#[rustfmt::skip]
-const STAND_INS: &[(&str, &[&str])] = &[
-    ("shell", &["git", "project", "python"]), ("edit", &["patch", "lsp"]), ("write", &["patch", "files"]), ("fetch", &["browser"]),
-];
 /// Of its front matter. Other agents write `color`, which is of no consequence.
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
@@ -108,9 +96,9 @@ impl Persona {
         let mut withheld = Vec::new();
         let mut denied = Vec::new();
         for entry in entries("disallowedTools").iter().flatten() {
-            match claude::reach_of(entry, folder) {
-                Ok(rules) if !is_whole(&entry) => denied.extend(rules),
-                _ => withheld.extend(ours(entry)),
+            match claude::translate(Verdict::Deny, entry, folder) {
+                Ok(rule) if !is_whole(&entry) => denied.push(rule),
+                _ => withheld.extend(patterns_of(entry)),
             }
         }
         Ok(Self {
@@ -124,19 +112,20 @@ impl Persona {
             overrides: Overrides::parse(&settings).map_err(|cause| unusable(&cause))?,
             only,
             denied,
-            tools: listed.map(|all| all.iter().flat_map(|entry| ours(entry)).collect()),
+            tools: listed.map(|all| all.iter().flat_map(|entry| patterns_of(entry)).collect()),
             withheld,
             page,
         })
     }
 
-    /// Whether its lists of tools let one through.
-    pub fn has_tool(&self, name: &str) -> bool {
-        let is_listed = self.tools.as_ref().is_none_or(|only| matches_any(only, name));
-        let others =
-            STAND_INS.iter().filter(|(_, stand_ins)| stand_ins.contains(&name)).map(|(tool, _)| *tool);
-        (is_listed || ALWAYS.contains(&name))
-            && !others.chain([name]).any(|it| matches_any(&self.withheld, it))
+    /// Whether its list of tools has one, or it has no such list.
+    pub fn lists(&self, tool: &str, names: ClaudeNames) -> bool {
+        ALWAYS.contains(&tool) || self.tools.as_ref().is_none_or(|listed| names_tool(listed, tool, names))
+    }
+
+    /// Whether its list of disallowed tools has one.
+    pub fn disallows(&self, tool: &str, names: ClaudeNames) -> bool {
+        names_tool(&self.withheld, tool, names)
     }
 
     /// What trusting it would do.
@@ -158,13 +147,17 @@ fn entries(text: &str) -> Vec<String> {
     text.split(is_between).filter(|entry| !entry.is_empty()).map(str::to_owned).collect()
 }
 
-fn ours(entry: &str) -> Vec<String> {
-    let (name, _) = claude::parts_of(entry);
-    match TOOLS.iter().find(|(theirs, _)| name.eq_ignore_ascii_case(theirs)) {
-        Some((_, ours)) => ours.iter().map(|it| (*it).to_owned()).collect(),
-        None if name.starts_with("mcp__") => vec![name.to_owned(), format!("{name}__*")],
-        None => vec![name.to_lowercase()],
+/// The patterns for the tools that one entry of a list names.
+fn patterns_of(entry: &str) -> Vec<String> {
+    match claude::parts_of(entry).0 {
+        name if name.starts_with("mcp__") => vec![name.to_owned(), format!("{name}__*")],
+        name => vec![name.to_lowercase()],
     }
+}
+
+fn names_tool(patterns: &[String], tool: &str, names: ClaudeNames) -> bool {
+    matches_any(patterns, tool)
+        || names.own.iter().chain(names.in_lists).any(|name| patterns.contains(&name.to_lowercase()))
 }
 
 /// The agents in one folder.

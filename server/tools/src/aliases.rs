@@ -3,16 +3,6 @@
 use serde_json::Value;
 
 #[rustfmt::skip]
-const TOOLS: &[(&str, &[&str])] = &[
-    ("read", &["read_file", "view_file", "open_file", "list_dir", "list_directory"]),
-    ("write", &["write_file", "create_file"]),
-    ("edit", &["edit_file", "str_replace", "multiedit"]),
-    ("shell", &["bash", "sh", "run_command", "run_shell_command", "execute_command", "terminal"]),
-    ("patch", &["apply_patch", "apply_diff"]),
-    ("fetch", &["web_fetch", "fetch_url"]),
-];
-
-#[rustfmt::skip]
 const ARGUMENTS: &[(&str, &[&str])] = &[
     ("path", &["file_path", "filepath", "file", "filename", "file_name", "dir", "directory", "folder"]),
     ("content", &["contents", "text", "file_text"]),
@@ -37,13 +27,13 @@ fn squeezed(name: &str) -> String {
     name.replace(['_', '-'], "").to_lowercase()
 }
 
-fn stands_for(table: &[(&str, &[&str])], ours: &str, theirs: &str) -> bool {
-    let aliases = table.iter().filter(|(name, _)| *name == ours).flat_map(|(_, aliases)| *aliases);
-    aliases.chain([&ours]).any(|name| squeezed(name) == squeezed(theirs))
+/// Whether a name that a model wrote is ours or one of its aliases, however it is spelt.
+pub(crate) fn is_one_of(written: &str, ours: &str, aliases: &[&str]) -> bool {
+    aliases.iter().chain([&ours]).any(|name| squeezed(name) == squeezed(written))
 }
 
-pub(crate) fn names_tool(ours: &str, theirs: &str) -> bool {
-    stands_for(TOOLS, ours, theirs)
+fn aliases_of_argument(ours: &str) -> &'static [&'static str] {
+    ARGUMENTS.iter().find(|(name, _)| *name == ours).map_or(&[], |(_, aliases)| aliases)
 }
 
 /// Brings arguments into a schema's terms. Whatever is still wrong is left for the parser to explain.
@@ -59,8 +49,9 @@ pub(crate) fn normalise(value: &mut Value, schema: &Value) {
         (Value::Object(fields), Some(properties)) => {
             fields.retain(|name, _| properties.contains_key(name) || !REMARKS.contains(&name.as_str()));
             for (ours, schema) in properties {
-                let is_alias =
-                    |name: &&String| !properties.contains_key(*name) && stands_for(ARGUMENTS, ours, name);
+                let is_alias = |name: &&String| {
+                    !properties.contains_key(*name) && is_one_of(name, ours, aliases_of_argument(ours))
+                };
                 if let Some(alias) =
                     fields.keys().find(is_alias).filter(|_| !fields.contains_key(ours)).cloned()
                 {
@@ -79,10 +70,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::call::Tool;
 
     fn as_edit(mut arguments: Value) -> Value {
-        normalise(&mut arguments, &serde_json::from_str(crate::edit::Edit::PARAMETERS).unwrap());
+        normalise(&mut arguments, &serde_json::from_str(&crate::schema::of::<crate::edit::Edit>()).unwrap());
         arguments
     }
 

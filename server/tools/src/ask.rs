@@ -1,29 +1,43 @@
 //! `ask`: questions to the user.
 
 use coderd_protocol::event::{Answerer, Question, QuestionAnswered};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Asking, Context, Failure, Outcome, Plan};
 
 const MAX_QUESTIONS: usize = 4;
 pub(crate) const MAX_BYTES: usize = 8 << 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Ask {
+    #[schemars(with = "Vec<QuestionSchema>")]
     questions: Vec<Question>,
+}
+
+// The protocol's own type has comments that the model does not need.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct QuestionSchema {
+    text: String,
+    options: Option<Vec<String>>,
+    multiple: Option<bool>,
 }
 
 impl Tool for Ask {
     const NAME: &str = "ask";
     const DESCRIPTION: &str = "Ask the user one to four questions, when only they can know the answer.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"questions":{"type":"array","items":{"type":"object","properties":{"text":{"type":"string"},"#,
-        r#""options":{"type":"array","items":{"type":"string"}},"multiple":{"type":"boolean"}},"required":["text"]}}},"required":["questions"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::only("AskUserQuestion"),
+        does_work_of: &[],
+    };
 
     fn plan(Self { questions }: Self, _: &Context) -> Result<Plan, Failure> {
         let bytes: usize =

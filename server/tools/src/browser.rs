@@ -8,30 +8,34 @@ use coderd_protocol::event::{Access, Image, Source, ToolErrorCode};
 use coderd_protocol::text;
 use coderd_web::browser::Act;
 use coderd_web::{Url, parse_url};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use self::pool::Browsers;
 use self::pool::Open;
-use crate::call::{Tool, needed, page};
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits, needed, page};
 use crate::traffic::{access_to, host_of};
 use crate::{Action, Context, Failure, Outcome, Plan};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Browser {
     action: Verb,
     url: Option<String>,
     r#ref: Option<String>,
+    /// To type, to select or to wait for.
     text: Option<String>,
+    /// Press Enter after typing.
     #[serde(default)]
     submit: bool,
+    /// A JavaScript expression.
     script: Option<String>,
     seconds: Option<f64>,
     #[serde(default)]
     offset: usize,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     Navigate,
@@ -51,14 +55,15 @@ impl Tool for Browser {
     const NAME: &str = "browser";
     const DESCRIPTION: &str = "Drive Chromium, for pages that need JavaScript or forms, and to test your dev server at localhost. navigate \
         gives a snapshot whose refs (e12) are for click, type and select. content is the page as Markdown; console lists errors.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["navigate","snapshot","click","type","select","content","#,
-        r#""screenshot","evaluate","wait","console","close"]},"url":{"type":"string"},"ref":{"type":"string"},"#,
-        r#""text":{"type":"string","description":"To type, to select or to wait for"},"submit":{"type":"boolean","description":"Press Enter after typing"},"#,
-        r#""script":{"type":"string","description":"A JavaScript expression"},"seconds":{"type":"number"},"offset":{"type":"integer"}},"required":["action"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Fetch,
+        aliases: &[],
+        claude_names: ClaudeNames { own: None, in_lists: &[], in_rules: &["WebFetch"] },
+        does_work_of: &["fetch"],
+    };
 
     fn plan(call: Self, context: &Context) -> Result<Plan, Failure> {
         let (verb, browsers, context) = (call.action, context.toolbox.browsers.clone(), context.clone());

@@ -4,39 +4,66 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use coderd_config::ClaudeNames;
+pub(crate) use coderd_engine::Concurrency;
 use coderd_exec::{Admission, Intent, OnOutput, Reply, ShellState};
 use coderd_policy::{CheckPart, Script};
 use coderd_protocol::api::Selection;
+pub(crate) use coderd_protocol::api::ToolKind;
 use coderd_protocol::event::{Access, Image, Question, SeenFile, Source, Todo, ToolErrorCode};
 use coderd_protocol::{Problem, ProblemKind};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::Context;
 
-pub(crate) trait Tool {
+/// A built-in tool. The type that implements it is its arguments, from which its schema is derived.
+pub(crate) trait Tool: DeserializeOwned + JsonSchema {
     const NAME: &str;
     /// For the model. Every byte of an offered tool is paid for in every request.
     const DESCRIPTION: &str;
-    /// The JSON Schema of `Arguments`, on one line.
-    const PARAMETERS: &str;
-    /// Whether it changes nothing, so that it may run at the same time as others that don't.
-    const READS_ONLY: bool;
-    type Arguments: DeserializeOwned;
+    const TRAITS: Traits;
 
     /// Checks a call and says what it will do. May read files, and so block.
-    fn plan(arguments: Self::Arguments, context: &Context) -> Result<Plan, Failure>;
+    fn plan(arguments: Self, context: &Context) -> Result<Plan, Failure>;
 }
 
-pub(crate) fn parse<T: Tool>(arguments: Value) -> Result<T::Arguments, Failure> {
+/// All that the rest of the daemon must know of a tool. Nothing here has a default, so a new tool can't leave any of it out.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// Which other calls it may run at the same time as.
+    pub concurrency: Concurrency,
+    /// Whether it may start a process, so that the sandbox must be ready before it is planned.
+    pub runs_commands: bool,
+    pub(crate) needs: Needs,
+    /// How an editor shows its calls.
+    pub kind: ToolKind,
+    /// What models that were trained on other tools call it.
+    pub aliases: &'static [&'static str],
+    /// What Claude Code's hooks, agents and rules call it.
+    pub claude_names: ClaudeNames,
+    /// The core tools whose work it can do. An agent that is denied one of those is denied this too.
+    pub does_work_of: &'static [&'static str],
+}
+
+/// What a tool needs of the daemon's own machine, and so lacks when a session works elsewhere.
+#[derive(Clone, Copy)]
+pub(crate) enum Needs {
+    Nothing,
+    LocalFiles,
+    LocalPrograms,
+}
+
+pub(crate) fn parse<T: Tool>(arguments: Value) -> Result<T, Failure> {
     serde_path_to_error::deserialize(arguments).map_err(|error| {
         Failure::invalid(format!(
             "Invalid arguments for `{}`: {error}. Its schema is {}",
             T::NAME,
-            T::PARAMETERS
+            crate::schema::of::<T>()
         ))
     })
 }

@@ -12,6 +12,7 @@ use coderd_protocol::event::{Access, SandboxKind, ToolErrorCode, Verdict};
 use coderd_protocol::{CallId, SessionId};
 
 use crate::Sandbox;
+use crate::call::Needs;
 use crate::{Action, Failure, Machine};
 
 /// What a call is planned against.
@@ -119,10 +120,14 @@ impl Context {
     }
 
     /// Whether a tool needs this machine's files or programs, and the session has another's.
-    pub(crate) fn is_unfit(&self, tool: &str) -> bool {
-        let is_launched = self.sandbox.as_ref().is_some_and(|it| it.profile.backend.launcher().is_some());
-        (tool == "lsp" && is_launched)
-            || (["symbols", "search", "pin", "undo"].contains(&tool) && self.backend.remote().is_some())
+    pub(crate) fn lacks(&self, needs: Needs) -> bool {
+        match needs {
+            Needs::Nothing => false,
+            Needs::LocalFiles => self.backend.remote().is_some(),
+            Needs::LocalPrograms => {
+                self.sandbox.as_ref().is_some_and(|it| it.profile.backend.launcher().is_some())
+            }
+        }
     }
 
     pub(crate) fn root(&self) -> &Path {

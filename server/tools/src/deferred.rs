@@ -3,17 +3,18 @@
 use coderd_knowledge::SessionKnowledge;
 use coderd_protocol::api::McpState;
 use coderd_protocol::text;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::registry::deferred;
 use crate::{Action, Context, Failure, Outcome, Plan, deferred_summary};
 
 const MAX_MATCHES: usize = 5;
 const MAX_NAMED: usize = 40;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FindTools {
     query: String,
@@ -22,10 +23,15 @@ pub(crate) struct FindTools {
 impl Tool for FindTools {
     const NAME: &str = "find_tools";
     const DESCRIPTION: &str = "Get the schemas of further tools, by name or keywords.";
-    const PARAMETERS: &str =
-        r#"{"type":"object","properties":{"query":{"type":"string"}},"required":["query"]}"#;
-    const READS_ONLY: bool = true;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithReads,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(Self { query }: Self, context: &Context) -> Result<Plan, Failure> {
         let context = context.clone();
@@ -60,7 +66,7 @@ pub(crate) async fn rank(
 
 async fn search(query: &str, Context { servers, session_knowledge, settings, .. }: &Context) -> String {
     let own = deferred(settings)
-        .map(|(it, topic)| (it.name.to_owned(), *topic, it.description.to_owned(), it.parameters.to_owned()));
+        .map(|(it, topic)| (it.name.to_owned(), *topic, it.description.to_owned(), (it.schema)()));
     let theirs = servers.iter().flat_map(|server| server.tools());
     let all: Vec<_> = own
         .chain(theirs.map(|it| (it.name.clone(), "", it.description.clone(), it.schema.to_string())))
@@ -102,19 +108,26 @@ async fn search(query: &str, Context { servers, session_knowledge, settings, .. 
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CallTool {
     pub(crate) name: String,
+    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
     pub(crate) arguments: Option<Value>,
 }
 
 impl Tool for CallTool {
     const NAME: &str = "call_tool";
     const DESCRIPTION: &str = "Run a tool from find_tools.";
-    const PARAMETERS: &str = r#"{"type":"object","properties":{"name":{"type":"string"},"arguments":{"type":"object"}},"required":["name"]}"#;
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     /// The registry has taken off the outer `call_tool`, so this is one inside another.
     fn plan(_: Self, _: &Context) -> Result<Plan, Failure> {

@@ -8,10 +8,11 @@ use std::time::Duration;
 use coderd_config::Settings;
 use coderd_protocol::event::{Access, Source, ToolErrorCode};
 use coderd_protocol::text;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 const ACTIONS: &str = include_str!("desktop/actions.js");
@@ -20,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_CALL_BYTES: usize = 16 << 10;
 const MAX_OUTPUT_BYTES: usize = 32 << 10;
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Desktop {
     action: Verb,
@@ -34,7 +35,7 @@ pub(crate) struct Desktop {
     modifiers: Vec<Modifier>,
 }
 
-#[derive(Clone, Copy, Deserialize, Serialize)]
+#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     AppleScript,
@@ -45,7 +46,7 @@ enum Verb {
     Key,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Modifier {
     Command,
@@ -94,14 +95,15 @@ impl Tool for Desktop {
     const DESCRIPTION: &str = "Control macOS apps. The user approves each call. applescript, jxa: run a script; pass any text in \
                                `arguments`, which its run handler gets. tree: an app's accessibility elements, each with a path. \
                                click: the element at a path. type: some text. key: one character, or return, tab, escape, up...";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["applescript","jxa","tree","click","type","key"]},"#,
-        r#""script":{"type":"string"},"arguments":{"type":"array","items":{"type":"string"}},"app":{"type":"string"},"#,
-        r#""element":{"type":"string"},"text":{"type":"string"},"modifiers":{"type":"array","items":{"type":"string","#,
-        r#""enum":["command","control","option","shift"]}}},"required":["action"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(call: Self, context: &Context) -> Result<Plan, Failure> {
         let off = || {

@@ -4,14 +4,15 @@ use std::io::ErrorKind;
 
 use coderd_protocol::event::ToolErrorCode;
 use coderd_workspace::{EditError, Format, replace};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Context, Failure, Plan, change, read};
 
 const MAX_NEAREST_LINES: usize = 40;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Edit {
     path: String,
@@ -23,7 +24,7 @@ pub(crate) struct Edit {
     edits: Vec<Replacement>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Replacement {
     old: String,
@@ -35,13 +36,19 @@ impl Tool for Edit {
     const NAME: &str = "edit";
     const DESCRIPTION: &str = "Replace text in a file that you have read. `old` must match one place (or set `all`); \
         leave out the line numbers. For several replacements pass `edits`: they apply in order, all or none.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"path":{"type":"string"},"old":{"type":"string"},"new":{"type":"string"},"#,
-        r#""all":{"type":"boolean"},"edits":{"type":"array","items":{"type":"object","properties":{"old":{"type":"string"},"#,
-        r#""new":{"type":"string"},"all":{"type":"boolean"}},"required":["old","new"]}}},"required":["path"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &["edit_file", "str_replace", "multiedit"],
+        claude_names: ClaudeNames {
+            own: Some("Edit"),
+            in_lists: &["MultiEdit"],
+            in_rules: &["Write", "MultiEdit"],
+        },
+        does_work_of: &[],
+    };
 
     fn plan(Self { path, old, new, all, mut edits }: Self, context: &Context) -> Result<Plan, Failure> {
         match (old, new) {

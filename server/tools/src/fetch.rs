@@ -8,18 +8,19 @@ use coderd_protocol::event::{Access, Source, ToolErrorCode};
 use coderd_protocol::{Env, text};
 use coderd_web::{Fetcher, Method, Request, Response, parse_url};
 use coderd_workspace::SaveError;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::call::{Tool, page};
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits, page};
 use crate::context::Target;
 use crate::traffic::{NetworkAccess, access_to, host_of};
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, RequestAccess, change, unblock};
 
 const MAX_HEADERS: usize = 40;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Fetch {
     url: String,
@@ -28,9 +29,12 @@ pub(crate) struct Fetch {
     method: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
+    #[schemars(with = "Option<String>")]
     body: Option<Value>,
+    /// Show the headers, and HTML as it is.
     #[serde(default)]
     raw: bool,
+    /// A new file.
     save_to: Option<String>,
 }
 
@@ -38,14 +42,15 @@ impl Tool for Fetch {
     const NAME: &str = "fetch";
     const DESCRIPTION: &str = "Read a web page or PDF at a URL as Markdown, download a file (save_to), or send any HTTP request to an API. \
         localhost reaches the servers that you have started.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"url":{"type":"string"},"offset":{"type":"integer"},"method":{"type":"string"},"#,
-        r#""headers":{"type":"object"},"body":{"type":"string"},"#,
-        r#""raw":{"type":"boolean","description":"Show the headers, and HTML as it is"},"#,
-        r#""save_to":{"type":"string","description":"A new file"}},"required":["url"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Fetch,
+        aliases: &["web_fetch", "fetch_url"],
+        claude_names: ClaudeNames::only("WebFetch"),
+        does_work_of: &[],
+    };
 
     fn plan(
         Self { url, offset, method, headers, body, raw, save_to }: Self,

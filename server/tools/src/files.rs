@@ -5,27 +5,31 @@ use std::path::{Path, PathBuf};
 
 use coderd_protocol::event::{Access, FileKind, Verdict};
 use coderd_workspace::Replacement;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::{Tool, needed};
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits, needed};
 use crate::context::Target;
 use crate::{Action, Context, Failure, Machine, Outcome, Plan};
 
 /// Each is judged, and recorded for undo, by itself.
 const MAX_ENTRIES: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Files {
     action: Verb,
     path: String,
+    /// The new path itself.
     to: Option<String>,
+    /// Octal, +x or -x.
     mode: Option<String>,
+    /// Delete a folder that is not empty.
     #[serde(default)]
     recursive: bool,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     Move,
@@ -40,15 +44,16 @@ enum Verb {
 impl Tool for Files {
     const NAME: &str = "files";
     const DESCRIPTION: &str = "Move (rename), copy or delete a file or folder, make a folder (mkdir), or stat, chmod or readlink. \
-        It never overwrites, and can be undone, but for ignored files and those over 8 MiB.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["move","copy","delete","mkdir","stat","chmod","readlink"]},"#,
-        r#""path":{"type":"string"},"to":{"type":"string","description":"The new path itself"},"#,
-        r#""mode":{"type":"string","description":"Octal, +x or -x"},"#,
-        r#""recursive":{"type":"boolean","description":"Delete a folder that is not empty"}},"required":["action","path"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+        It never overwrites, and can be undone.";
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames { own: None, in_lists: &[], in_rules: &["Edit", "Write", "MultiEdit"] },
+        does_work_of: &["write"],
+    };
 
     fn plan(Self { action, path, to, mode, recursive }: Self, context: &Context) -> Result<Plan, Failure> {
         let follows = [Verb::Mkdir, Verb::Chmod, Verb::Copy].contains(&action);

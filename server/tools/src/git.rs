@@ -1,8 +1,9 @@
 //! `git`: one git command from a list of words. It is judged, and runs, as the same command in the shell would.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Context, Failure, Plan, shell};
 
 /// Each action, and the arguments that it has if it is given none.
@@ -15,13 +16,15 @@ const ACTIONS: &[(&str, &[&str])] = &[
 /// These write the repository's settings, which no sandboxed command may.
 const CONFIGURING: [&str; 5] = ["add", "remove", "rm", "rename", "set-url"];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Git {
     action: String,
     #[serde(default)]
     args: Vec<String>,
+    /// For commit, tag, merge or stash.
     message: Option<String>,
+    /// If a fetch or pull needs the user's credentials. Asks them.
     #[serde(default)]
     unsandboxed: bool,
 }
@@ -30,13 +33,15 @@ impl Tool for Git {
     const NAME: &str = "git";
     const DESCRIPTION: &str = "Run git, with no quoting: status, diff, log (history), show, blame, add, commit, branch, checkout, stash, \
         merge, rebase, cherry-pick, revert, reset, tag, remote, fetch, pull, push.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string"},"args":{"type":"array","items":{"type":"string"}},"#,
-        r#""message":{"type":"string","description":"For commit, tag, merge or stash"},"#,
-        r#""unsandboxed":{"type":"boolean","description":"If a fetch or pull needs the user's credentials. Asks them"}},"required":["action"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: true,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &["shell"],
+    };
 
     fn plan(Self { action, args, message, unsandboxed }: Self, context: &Context) -> Result<Plan, Failure> {
         let (action, usual) =

@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::walk::Survey;
 use crate::{Context, Failure, Plan};
 
 const MAX_FILES: usize = 500;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Glob {
     pattern: String,
@@ -21,9 +22,15 @@ impl Tool for Glob {
     const NAME: &str = "glob";
     const DESCRIPTION: &str =
         "List the files that match a glob: `*.rs` at any depth, or `src/**/*.{ts,tsx}`. Skips ignored files.";
-    const PARAMETERS: &str = r#"{"type":"object","properties":{"pattern":{"type":"string"},"path":{"type":"string"}},"required":["pattern"]}"#;
-    const READS_ONLY: bool = true;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithReads,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Search,
+        aliases: &[],
+        claude_names: ClaudeNames { own: Some("Glob"), in_lists: &[], in_rules: &["LS"] },
+        does_work_of: &[],
+    };
 
     fn plan(Self { pattern, path }: Self, context: &Context) -> Result<Plan, Failure> {
         let (folder, rest) = match split_outside(&pattern) {

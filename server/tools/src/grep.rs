@@ -6,10 +6,11 @@ use coderd_config::Masker;
 use coderd_protocol::text;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::walk::Survey;
 use crate::{Context, Failure, Plan};
 
@@ -19,11 +20,12 @@ const MAX_CONTEXT: usize = 20;
 /// A file with a longer line than this is searched only up to it.
 const MAX_BUFFER: usize = 16 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Grep {
     pattern: String,
     path: Option<String>,
+    /// Only these files.
     glob: Option<String>,
     #[serde(default)]
     ignore_case: bool,
@@ -37,13 +39,15 @@ impl Tool for Grep {
     const NAME: &str = "grep";
     const DESCRIPTION: &str =
         "Search file contents for a regex (ripgrep syntax). Skips ignored and binary files.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"pattern":{"type":"string"},"path":{"type":"string"},"#,
-        r#""glob":{"type":"string","description":"Only these files"},"ignore_case":{"type":"boolean"},"#,
-        r#""context":{"type":"integer"},"files_only":{"type":"boolean"}},"required":["pattern"]}"#,
-    );
-    const READS_ONLY: bool = true;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithReads,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Search,
+        aliases: &[],
+        claude_names: ClaudeNames { own: Some("Grep"), in_lists: &[], in_rules: &["Read"] },
+        does_work_of: &[],
+    };
 
     fn plan(
         Self { pattern, path, glob, ignore_case, context: around, files_only }: Self,

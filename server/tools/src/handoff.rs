@@ -1,28 +1,34 @@
 //! `handoff`: the turn pauses while a person does something that only they can.
 
 use coderd_protocol::event::Question;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ask::MAX_BYTES;
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Asking, Context, Failure, Plan};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Handoff {
+    /// What they are to do.
     message: String,
+    /// Seconds to wait: for ever by default.
     timeout: Option<u32>,
 }
 
 impl Tool for Handoff {
     const NAME: &str = "handoff";
     const DESCRIPTION: &str = "Hand over to the user for something that only a person can do, such as logging in, and wait for their reply.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"message":{"type":"string","description":"What they are to do"},"#,
-        r#""timeout":{"type":"integer","description":"Seconds to wait: for ever by default"}},"required":["message"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(Self { message, timeout }: Self, _: &Context) -> Result<Plan, Failure> {
         if message.trim().is_empty() || message.len() > MAX_BYTES {

@@ -1,15 +1,17 @@
 //! `history`: the model looks up what it is no longer sent. The agent carries it out, since that takes the log.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Context, Failure, Plan};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct History {
     query: Option<String>,
     id: Option<u64>,
+    /// First byte.
     #[serde(default)]
     offset: usize,
     task: Option<String>,
@@ -31,13 +33,16 @@ pub enum Recall {
 impl Tool for History {
     const NAME: &str = "history";
     const DESCRIPTION: &str = "Search this session's whole log (earlier messages, calls and results, those cut from your context too) for words, or read one entry by id. With `task`, a subagent's log instead, or alone its whole transcript.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"query":{"type":"string"},"id":{"type":"integer"},"#,
-        r#""offset":{"type":"integer","description":"First byte"},"task":{"type":"string"}},"required":[]}"#,
-    );
-    /// The agent carries out only the first of the calls that run together.
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        // The agent carries out only the first of the calls that run together.
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(Self { query, id, offset, task }: Self, _: &Context) -> Result<Plan, Failure> {
         let task = task.filter(|it| !it.is_empty());

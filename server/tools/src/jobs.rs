@@ -6,25 +6,28 @@ use std::time::Duration;
 use coderd_exec::{Job, Shell, Spool, Status};
 use coderd_protocol::event::ToolErrorCode;
 use coderd_protocol::text;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::{Tool, unblock};
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits, unblock};
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, shell};
 
 const PAGE_BYTES: u64 = 24 << 10;
 const MAX_WAIT_SECS: u64 = 3600;
 const KILL_WAIT_SECS: u64 = 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Jobs {
     action: Verb,
     id: Option<u64>,
+    /// Read from this byte, rather than the head and tail.
     offset: Option<u64>,
+    /// Before reading, wait up to this many seconds for the job to end.
     wait: Option<u64>,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     List,
@@ -35,13 +38,15 @@ enum Verb {
 impl Tool for Jobs {
     const NAME: &str = "jobs";
     const DESCRIPTION: &str = "List background shell jobs, kill one, or read the output of one or of any command whose output was cut.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["list","read","kill"]},"id":{"type":"integer"},"#,
-        r#""offset":{"type":"integer","description":"Read from this byte, rather than the head and tail"},"#,
-        r#""wait":{"type":"integer","description":"Before reading, wait up to this many seconds for the job to end"}},"required":["action"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames { own: None, in_lists: &["Bash", "shell"], in_rules: &[] },
+        does_work_of: &[],
+    };
 
     /// It declares no access: it reaches only what this session's own commands, already allowed, started.
     fn plan(call: Self, context: &Context) -> Result<Plan, Failure> {

@@ -35,6 +35,7 @@ mod read;
 mod registry;
 mod remote;
 mod sandbox;
+mod schema;
 mod search;
 mod shell;
 mod skill;
@@ -53,15 +54,15 @@ mod write;
 pub use ask::answered;
 pub use backend::Machine;
 pub use call::{
-    Action, Asking, BeforeChange, Failure, Handle, Outcome, Plan, Prepared, RequestAccess, unblock,
+    Action, Asking, BeforeChange, Failure, Handle, Outcome, Plan, Prepared, RequestAccess, Traits, unblock,
 };
 pub use context::Context;
 pub use history::Recall;
 pub use mcp::{Servers, content as mcp_content};
 pub use pin::MAX_PINS;
 pub use registry::{
-    catalogue, concurrency, deferred_summary, identify, is_tool, offered, prepare, runs_command,
-    stands_in_for,
+    catalogue, claude_names, concurrency, deferred_summary, identify, is_tool, offered, prepare,
+    runs_command, stands_in_for, traits_of,
 };
 pub use remote::{FLAG as FILES_FLAG, serve as serve_files};
 pub use sandbox::{GuardedRepository, Sandbox};

@@ -13,11 +13,12 @@ use coderd_code::{Language, Syntax, is_identifier, whole_words};
 use coderd_exec::{ShellState, programs};
 use coderd_protocol::event::{Access, ToolErrorCode};
 use coderd_protocol::text;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::rename::Proposal;
-use crate::call::{Tool, needed};
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits, needed};
 use crate::context::Target;
 use crate::shell::declare;
 use crate::sources::language_of;
@@ -27,21 +28,23 @@ use crate::{Action, Context, Failure, Outcome, Plan, shell, unblock};
 const MAX_SHOWN: usize = 300;
 const MAX_PLACES: usize = 200;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Lsp {
     action: Verb,
     path: String,
     name: String,
+    /// Which use of it, if they differ.
     line: Option<usize>,
     new_name: Option<String>,
     #[serde(default)]
     dry_run: bool,
+    /// Rename without a server.
     #[serde(default)]
     syntax_only: bool,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     Definition,
@@ -62,14 +65,15 @@ impl Tool for Lsp {
     const NAME: &str = "lsp";
     const DESCRIPTION: &str = "Ask a language server for the definition of a name in a file, or all its references (callers, usages), \
         or rename it everywhere, all or nothing. Once it runs, edits report the errors that they cause.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["definition","references","rename"]},"#,
-        r#""path":{"type":"string"},"name":{"type":"string"},"line":{"type":"integer","description":"Which use of it, if they differ"},"#,
-        r#""new_name":{"type":"string"},"dry_run":{"type":"boolean"},"#,
-        r#""syntax_only":{"type":"boolean","description":"Rename without a server"}},"required":["action","path","name"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: true,
+        needs: Needs::LocalPrograms,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &["edit"],
+    };
 
     fn plan(call: Self, context: &Context) -> Result<Plan, Failure> {
         let name = call.name.rsplit(['.', ':']).next().unwrap_or_default().to_owned();

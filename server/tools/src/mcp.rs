@@ -9,12 +9,13 @@ use coderd_mcp::{Answers, Caller, Error, Lease};
 use coderd_protocol::api::{McpAction, McpState};
 use coderd_protocol::event::{Access, Source, ToolErrorCode};
 use coderd_protocol::text;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::result::content;
 pub use self::servers::Servers;
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, Prepared};
 
 pub(crate) const PREFIX: &str = "mcp__";
@@ -100,7 +101,7 @@ fn failure(server: &Lease, error: &Error) -> Failure {
     Failure::new(code, format!("The MCP server {name}: {error}\n{advice}"))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Mcp {
     action: Verb,
@@ -108,7 +109,7 @@ pub(crate) struct Mcp {
     uri: Option<String>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     List,
@@ -122,12 +123,15 @@ impl Tool for Mcp {
     const NAME: &str = "mcp";
     const DESCRIPTION: &str = "List the MCP servers with their states and tools, connect one, list its resources or \
                                resource templates, or read a resource by its uri.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["list","connect","resources","templates","read"]},"#,
-        r#""server":{"type":"string"},"uri":{"type":"string"}},"required":["action"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(Self { action, server, uri }: Self, context: &Context) -> Result<Plan, Failure> {
         let servers = context.servers.clone();

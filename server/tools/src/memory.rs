@@ -2,26 +2,28 @@
 
 use coderd_knowledge::Draft;
 use coderd_protocol::event::{Access, Fact, MemoryScope, ToolErrorCode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::{Tool, needed, page};
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits, needed, page};
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 const MAX_RECALLED: usize = 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Memory {
     action: Verb,
     text: Option<String>,
     query: Option<String>,
     id: Option<String>,
+    #[schemars(with = "Option<String>", extend("enum" = MemoryScope::ALL))]
     scope: Option<MemoryScope>,
     #[serde(default)]
     offset: usize,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     Save,
@@ -34,13 +36,15 @@ impl Tool for Memory {
     const NAME: &str = "memory";
     const DESCRIPTION: &str = "Remember a short fact for later sessions (save), search what is remembered (recall), list it, or forget \
         one (delete). Save what the user asks you to, and lasting facts that the code does not show.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["save","recall","list","delete"]},"text":{"type":"string"},"#,
-        r#""query":{"type":"string"},"id":{"type":"string"},"scope":{"type":"string","enum":["project","user","agent"]},"#,
-        r#""offset":{"type":"integer"}},"required":["action"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(
         Self { action, text, query, id, scope, offset }: Self,

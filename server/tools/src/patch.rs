@@ -3,15 +3,16 @@
 use coderd_protocol::event::{ToolErrorCode, Verdict};
 use coderd_workspace::patch::{self, FilePatch};
 use coderd_workspace::{Format, Text};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::batch::{self, Rewrite};
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Action, Context, Failure, Plan, change};
 
 const MAX_FILES: usize = 500;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Patch {
     patch: String,
@@ -21,10 +22,15 @@ impl Tool for Patch {
     const NAME: &str = "patch";
     const DESCRIPTION: &str = "Apply a unified diff, or a `*** Begin Patch` block, to several files: all or nothing. It can create, \
         delete and move them. Hunks are placed by their context, so line counts need not be right.";
-    const PARAMETERS: &str =
-        r#"{"type":"object","properties":{"patch":{"type":"string"}},"required":["patch"]}"#;
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &["apply_patch", "apply_diff"],
+        claude_names: ClaudeNames { own: None, in_lists: &[], in_rules: &["Edit", "Write", "MultiEdit"] },
+        does_work_of: &["edit", "write"],
+    };
 
     fn plan(Self { patch }: Self, context: &Context) -> Result<Plan, Failure> {
         let files = patch::parse(&patch)

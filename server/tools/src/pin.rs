@@ -1,14 +1,15 @@
 //! `pin`: the model keeps a file in its context through every compaction.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 /// How many files a session may have pinned.
 pub const MAX_PINS: usize = 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Pin {
     path: String,
@@ -20,9 +21,15 @@ impl Tool for Pin {
     const NAME: &str = "pin";
     const DESCRIPTION: &str =
         "Pin a text file, so that it stays in your context when older steps are compacted, or unpin it.";
-    const PARAMETERS: &str = r#"{"type":"object","properties":{"path":{"type":"string"},"remove":{"type":"boolean"}},"required":["path"]}"#;
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::LocalFiles,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(Self { path, remove }: Self, context: &Context) -> Result<Plan, Failure> {
         let (target, backend) = (context.locate(&path)?, context.backend.clone());

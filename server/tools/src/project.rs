@@ -3,27 +3,31 @@
 mod failures;
 mod toolchain;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::toolchain::Toolchain;
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Context, Failure, Plan, shell, unblock};
 
 /// How much of a long output is searched for failures.
 const MAX_SEARCHED: u64 = 16 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Project {
     action: Verb,
+    /// Packages, a test filter, or flags.
     #[serde(default)]
     args: Vec<String>,
+    /// The folder of a project in the workspace.
     path: Option<String>,
+    /// If it has several.
     toolchain: Option<String>,
     timeout: Option<f64>,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     Test,
@@ -38,14 +42,15 @@ impl Tool for Project {
     const NAME: &str = "project";
     const DESCRIPTION: &str = "Run tests, lint or format the code, or add, remove or list packages (install dependencies), with the \
         project's own toolchain: cargo, npm, pnpm, yarn, uv, pip, go, maven, gradle or make. Failures come first.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["test","lint","format","add","remove","list"]},"#,
-        r#""args":{"type":"array","items":{"type":"string"},"description":"Packages, a test filter, or flags"},"#,
-        r#""path":{"type":"string","description":"The folder of a project in the workspace"},"#,
-        r#""toolchain":{"type":"string","description":"If it has several"},"timeout":{"type":"number"}},"required":["action"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: true,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &["shell"],
+    };
 
     fn plan(
         Self { action, args, path, toolchain, timeout }: Self,

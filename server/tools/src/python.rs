@@ -6,11 +6,12 @@ use std::time::Duration;
 use coderd_exec::{Launch, Profile, ShellState};
 use coderd_protocol::event::{Access, ToolErrorCode};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::shell::{confine, declare};
 use crate::traffic::NetworkAccess;
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, shell};
@@ -22,11 +23,12 @@ const END_BYTES: usize = 12 << 10;
 /// How long code may take to stop once it is interrupted, before the interpreter is killed.
 const GRACE: Duration = Duration::from_secs(3);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Python {
     code: String,
     timeout: Option<f64>,
+    /// Forget everything first.
     #[serde(default)]
     restart: bool,
 }
@@ -50,12 +52,15 @@ impl Tool for Python {
     const NAME: &str = "python";
     const DESCRIPTION: &str = "Run Python code in an interpreter (REPL) that keeps its variables and imports from call to call. \
         The value of the last expression is shown.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"code":{"type":"string"},"timeout":{"type":"number"},"#,
-        r#""restart":{"type":"boolean","description":"Forget everything first"}},"required":["code"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: true,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &["shell"],
+    };
 
     fn plan(call: Self, context: &Context) -> Result<Plan, Failure> {
         context.unmask(&call.code, "")?;

@@ -8,9 +8,10 @@ use base64::prelude::BASE64_STANDARD;
 use coderd_protocol::event::{Image, SeenFile, SeenLines, ToolErrorCode};
 use coderd_protocol::text;
 use coderd_workspace::{Text, hash, lines};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::context::Target;
 use crate::{Action, Context, Failure, Machine, Outcome, Plan};
 
@@ -20,10 +21,11 @@ const MAX_BYTES: usize = 48 << 10;
 /// Follows the start of a line that is too long to show. Its length and ` bytes]` come next.
 const CUT_MARK: &str = "[line cut; it has ";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Read {
     path: String,
+    /// First line, from 1.
     offset: Option<usize>,
     limit: Option<usize>,
 }
@@ -32,12 +34,15 @@ impl Tool for Read {
     const NAME: &str = "read";
     const DESCRIPTION: &str =
         "Read a text file or PDF as numbered lines (up to 2000), see a picture, or list a folder.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"path":{"type":"string"},"#,
-        r#""offset":{"type":"integer","description":"First line, from 1"},"limit":{"type":"integer"}},"required":["path"]}"#,
-    );
-    const READS_ONLY: bool = true;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithReads,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &["read_file", "view_file", "open_file", "list_dir", "list_directory"],
+        claude_names: ClaudeNames { own: Some("Read"), in_lists: &["LS"], in_rules: &[] },
+        does_work_of: &[],
+    };
 
     fn plan(Self { path, offset, limit }: Self, context: &Context) -> Result<Plan, Failure> {
         let (target, context) = (context.locate(&path)?, context.clone());

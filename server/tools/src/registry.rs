@@ -1,6 +1,9 @@
 //! The table of tools, and the way from a model's call to one of them.
 
-use coderd_config::Settings;
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use coderd_config::{ClaudeNames, Settings};
 use coderd_engine::Concurrency;
 use coderd_models::ToolSpec;
 use coderd_protocol::api::ToolInfo;
@@ -9,8 +12,9 @@ use coderd_protocol::text;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::call::{Tool, parse};
+use crate::call::{Tool, Traits, parse};
 use crate::deferred::{CallTool, FindTools};
+use crate::schema;
 use crate::{
     Context, Failure, Plan, Prepared, aliases, ask, browser, desktop, edit, fetch, files, git, glob, grep,
     handoff, history, jobs, lsp, mcp, memory, patch, pin, project, python, read, search, shell, skill,
@@ -20,8 +24,9 @@ use crate::{
 pub(crate) struct Entry {
     pub(crate) name: &'static str,
     pub(crate) description: &'static str,
-    pub(crate) parameters: &'static str,
-    reads_only: bool,
+    /// Derives its JSON Schema.
+    pub(crate) schema: fn() -> String,
+    pub(crate) traits: Traits,
     plan: fn(Value, &Context) -> Result<Plan, Failure>,
 }
 
@@ -29,9 +34,21 @@ const fn entry<T: Tool>() -> Entry {
     Entry {
         name: T::NAME,
         description: T::DESCRIPTION,
-        parameters: T::PARAMETERS,
-        reads_only: T::READS_ONLY,
+        schema: schema::of::<T>,
+        traits: T::TRAITS,
         plan: |arguments, context| T::plan(parse::<T>(arguments)?, context),
+    }
+}
+
+impl Entry {
+    /// Its schema as a value. Each call's arguments are read against it, so all are derived once.
+    fn parsed_schema(&self) -> &'static Value {
+        static ALL: LazyLock<HashMap<&str, Value>> = LazyLock::new(|| {
+            all()
+                .map(|entry| (entry.name, serde_json::from_str(&(entry.schema)()).unwrap_or_default()))
+                .collect()
+        });
+        &ALL[self.name]
     }
 }
 
@@ -83,7 +100,7 @@ pub(crate) fn deferred(settings: &Settings) -> impl Iterator<Item = &'static (En
 /// The tools that every request lists, with the deferred ones that the settings promote.
 pub fn offered(settings: &Settings) -> Vec<ToolSpec> {
     let spec = |entry: &Entry| {
-        let parameters = RawValue::from_string(entry.parameters.to_owned()).ok()?;
+        let parameters = RawValue::from_string((entry.schema)()).ok()?;
         Some(ToolSpec { name: entry.name.to_owned(), description: entry.description.to_owned(), parameters })
     };
     let deferred = deferred(settings).map(|(entry, _)| entry);
@@ -96,8 +113,9 @@ pub fn offered(settings: &Settings) -> Vec<ToolSpec> {
 
 /// Every tool, for people.
 pub fn catalogue() -> Vec<ToolInfo> {
-    let info =
-        |(nth, entry): (usize, &Entry)| ToolInfo::new(entry.name, entry.description, nth >= OFFERED.len());
+    let info = |(nth, entry): (usize, &Entry)| {
+        ToolInfo::new(entry.name, entry.description, nth >= OFFERED.len()).kind(entry.traits.kind)
+    };
     all().enumerate().map(info).collect()
 }
 
@@ -111,11 +129,17 @@ pub fn deferred_summary(settings: &Settings) -> String {
 
 /// Which other calls a call may run at the same time as.
 pub fn concurrency(call: &ToolCall) -> Concurrency {
-    match named(&call.name) {
-        Some(entry) if entry.reads_only => Concurrency::WithReads,
-        Some(entry) if entry.name == task::Task::NAME => Concurrency::WithTasks,
-        _ => Concurrency::Alone,
-    }
+    traits_of(&call.name).map_or(Concurrency::Alone, |traits| traits.concurrency)
+}
+
+/// What a built-in tool declares of itself. `name` may be an alias.
+pub fn traits_of(name: &str) -> Option<Traits> {
+    named(name).map(|entry| entry.traits)
+}
+
+/// Each built-in tool's name, with those that it has in Claude Code's files.
+pub fn claude_names() -> Vec<(&'static str, ClaudeNames)> {
+    all().map(|entry| (entry.name, entry.traits.claude_names)).collect()
 }
 
 /// Whether a name, or an alias, is a tool's.
@@ -125,15 +149,17 @@ pub fn is_tool(name: &str) -> bool {
 
 /// Whether a call may start a process, so that the sandbox must be ready before it is planned.
 pub fn runs_command(call: &ToolCall) -> bool {
-    const RUNNERS: [&str; 5] =
-        [shell::Shell::NAME, git::Git::NAME, project::Project::NAME, python::Python::NAME, lsp::Lsp::NAME];
-    match named(&call.name).map(|entry| entry.name) {
-        Some(CallTool::NAME) => resolve(call).is_ok_and(|(name, _)| RUNNERS.contains(&name.as_str())),
-        name => name.is_some_and(|name| RUNNERS.contains(&name)),
+    let runs_commands = |name: &str| traits_of(name).is_some_and(|traits| traits.runs_commands);
+    match named(&call.name) {
+        Some(entry) if entry.name == CallTool::NAME => {
+            resolve(call).is_ok_and(|(name, _)| runs_commands(&name))
+        }
+        _ => runs_commands(&call.name),
     }
 }
 
-/// The everyday tools whose work a deferred one is about to do, so that what guards those is not got round.
+/// The core tools that this call is equivalent to (`git` to `shell`, `patch` to `edit`), so that a hook on `shell` can't be
+/// bypassed through `git`.
 pub fn stands_in_for(prepared: &Prepared) -> &'static [&'static str] {
     let (Plan::Act(action), true) = (&prepared.plan, DEFERRED.iter().any(|(it, _)| it.name == prepared.name))
     else {
@@ -151,7 +177,7 @@ pub fn prepare(call: &ToolCall, context: &Context) -> Result<Prepared, Failure> 
     let context = &Context { call: call.call_id.clone(), ..context.clone() };
     match resolve(call)? {
         (name, arguments) if name.starts_with(mcp::PREFIX) => mcp::prepare(&name, arguments, context),
-        (name, _) if context.is_unfit(&name) => Err(Failure::unsupported(format!(
+        (name, _) if context.lacks(find(&name)?.traits.needs) => Err(Failure::unsupported(format!(
             "`{name}` works on the user's own machine, and this session's work is elsewhere. Use grep, read and the shell."
         ))),
         (name, arguments) => Ok(Prepared { plan: (find(&name)?.plan)(arguments, context)?, name }),
@@ -173,7 +199,7 @@ fn resolve(call: &ToolCall) -> Result<(String, Value), Failure> {
             return Ok((name.to_owned(), exact.map_or_else(|| object(arguments), Ok)?));
         }
         let (entry, mut arguments) = (find(name)?, object(arguments)?);
-        aliases::normalise(&mut arguments, &serde_json::from_str(entry.parameters).unwrap_or_default());
+        aliases::normalise(&mut arguments, entry.parsed_schema());
         Ok((entry.name.to_owned(), arguments))
     };
     match understand(&call.name, &call.arguments)? {
@@ -188,7 +214,7 @@ fn resolve(call: &ToolCall) -> Result<(String, Value), Failure> {
 fn named(name: &str) -> Option<&'static Entry> {
     all()
         .find(|entry| entry.name == name)
-        .or_else(|| all().find(|entry| aliases::names_tool(entry.name, name)))
+        .or_else(|| all().find(|entry| aliases::is_one_of(name, entry.name, entry.traits.aliases)))
 }
 
 fn all() -> impl Iterator<Item = &'static Entry> {
@@ -232,7 +258,12 @@ mod tests {
     #[test]
     fn every_schema_is_an_object_whose_required_fields_exist() {
         for entry in all() {
-            let schema: Value = serde_json::from_str(entry.parameters).unwrap();
+            let schema = entry.parsed_schema();
+            assert!(
+                !(entry.schema)().contains("null"),
+                "{} has a field with no plain type: {schema}",
+                entry.name
+            );
             assert_eq!(schema["type"], "object", "{}", entry.name);
             for field in schema["required"].as_array().unwrap() {
                 assert!(

@@ -3,16 +3,18 @@
 use std::fmt::Write;
 
 use coderd_knowledge::Query;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Action, Context, Failure, Outcome, Plan};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Search {
     query: String,
     path: Option<String>,
+    /// 5 unless given, 20 at most.
     limit: Option<u32>,
 }
 
@@ -20,12 +22,15 @@ impl Tool for Search {
     const NAME: &str = "search";
     const DESCRIPTION: &str = "Find the passages of the code, and of documents that the user has added, that best answer a question \
         or some keywords (semantic, ranked). For an exact name or pattern, use grep.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"query":{"type":"string"},"path":{"type":"string"},"#,
-        r#""limit":{"type":"integer","description":"5 unless given, 20 at most"}},"required":["query"]}"#,
-    );
-    const READS_ONLY: bool = true;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithReads,
+        runs_commands: false,
+        needs: Needs::LocalFiles,
+        kind: ToolKind::Search,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(Self { query, path, limit }: Self, context: &Context) -> Result<Plan, Failure> {
         let path =

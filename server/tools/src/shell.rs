@@ -16,10 +16,11 @@ use coderd_exec::{
 };
 use coderd_policy::CheckPart;
 use coderd_protocol::event::{Access, Source, ToolErrorCode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::declare::{Declaration, declare};
-use crate::call::{Tool, unblock};
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits, unblock};
 use crate::traffic::NetworkAccess;
 use crate::{Action, Context, Failure, Handle, Outcome, Plan, Sandbox};
 
@@ -27,18 +28,23 @@ const MAX_TIMEOUT_SECS: f64 = 3600.0;
 /// How long a killed command may take to die before its supervisor is dismissed instead.
 const KILL_WAIT: Duration = Duration::from_secs(10);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Shell {
     command: String,
+    /// Seconds, 3600 at most.
     timeout: Option<f64>,
     #[serde(default)]
     background: bool,
+    /// Only after the sandbox blocked it. Asks the user.
     #[serde(default)]
     unsandboxed: bool,
+    /// A server's port, to show the user.
     expose: Option<u16>,
+    /// Secret variables to ask for.
     #[serde(default)]
     env: Vec<String>,
+    /// Hidden paths to ask for.
     #[serde(default)]
     read: Vec<String>,
     /// Whether the folder and variables that it ends with are dropped, as when another tool runs it.
@@ -50,16 +56,15 @@ impl Tool for Shell {
     const NAME: &str = "shell";
     const DESCRIPTION: &str = "Run a bash command, usually in a sandbox, with no terminal or input. The working directory and exported \
         variables carry over. Set `background` for servers and watchers.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"command":{"type":"string"},"#,
-        r#""timeout":{"type":"number","description":"Seconds, 3600 at most"},"#,
-        r#""background":{"type":"boolean"},"expose":{"type":"integer","description":"A server's port, to show the user"},"#,
-        r#""env":{"type":"array","items":{"type":"string"},"description":"Secret variables to ask for"},"#,
-        r#""read":{"type":"array","items":{"type":"string"},"description":"Hidden paths to ask for"},"#,
-        r#""unsandboxed":{"type":"boolean","description":"Only after the sandbox blocked it. Asks the user"}},"required":["command"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: true,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &["bash", "sh", "run_command", "run_shell_command", "execute_command", "terminal"],
+        claude_names: ClaudeNames::only("Bash"),
+        does_work_of: &[],
+    };
 
     fn plan(call: Self, context: &Context) -> Result<Plan, Failure> {
         if call.command.trim().is_empty() || call.command.contains('\0') {

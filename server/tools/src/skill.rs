@@ -2,15 +2,16 @@
 
 use coderd_protocol::event::ToolErrorCode;
 use coderd_protocol::text;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::deferred::rank;
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 const MAX_MATCHES: usize = 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Skill {
     #[serde(alias = "skill")]
@@ -22,12 +23,15 @@ pub(crate) struct Skill {
 impl Tool for Skill {
     const NAME: &str = "skill";
     const DESCRIPTION: &str = "Load a skill by name, or a file of it. Or search skills.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"name":{"type":"string"},"file":{"type":"string"},"#,
-        r#""query":{"type":"string"}},"required":[]}"#,
-    );
-    const READS_ONLY: bool = true;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithReads,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &[],
+        claude_names: ClaudeNames::only("Skill"),
+        does_work_of: &[],
+    };
 
     fn plan(Self { name, file, query }: Self, context: &Context) -> Result<Plan, Failure> {
         let (name, file) = (name.filter(|it| !it.is_empty()), file.filter(|it| !it.is_empty()));

@@ -7,7 +7,7 @@ use crate::call::Tool;
 use crate::deferred::CallTool;
 use crate::write::Write;
 
-const SMALL: [(&str, &str, &str); 5] = [
+const SMALL: [(&str, &str, &str); 3] = [
     (
         "shell",
         "Run a bash command in the project's folder.",
@@ -23,8 +23,6 @@ const SMALL: [(&str, &str, &str); 5] = [
         "In a file that you have read, replace the exact text `old` with `new`.",
         r#"{"type":"object","properties":{"path":{"type":"string"},"old":{"type":"string"},"new":{"type":"string"}},"required":["path","old","new"]}"#,
     ),
-    (Write::NAME, "Write a whole file.", Write::PARAMETERS),
-    (CallTool::NAME, "Only when a result tells you to.", CallTool::PARAMETERS),
 ];
 
 /// The tools that a small model's requests list. It may still call any other by name.
@@ -33,5 +31,11 @@ pub fn offered_to_small() -> Vec<ToolSpec> {
         let parameters = RawValue::from_string(parameters.to_owned()).ok()?;
         Some(ToolSpec { name: name.to_owned(), description: description.to_owned(), parameters })
     };
-    SMALL.into_iter().filter_map(spec).collect()
+    let write = crate::schema::of::<Write>();
+    let call_tool = crate::schema::of::<CallTool>();
+    let whole = [
+        (Write::NAME, "Write a whole file.", &*write),
+        (CallTool::NAME, "Only when a result tells you to.", &call_tool),
+    ];
+    SMALL.into_iter().chain(whole).filter_map(spec).collect()
 }

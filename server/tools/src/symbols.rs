@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use coderd_code::{Map, Symbol, Syntax};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::call::{Tool, needed, page};
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits, needed, page};
 use crate::context::Target;
 use crate::sources::language_of;
 use crate::{Action, Context, Failure, Outcome, Plan};
@@ -19,18 +20,20 @@ const MAX_TOKENS: usize = 16_000;
 /// Code has short tokens.
 const BYTES_PER_TOKEN: usize = 3;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Symbols {
     action: Verb,
+    /// `name` or `Type.name`. For a map, names and paths to centre on.
     name: Option<String>,
     path: Option<String>,
+    /// A map's size, 1500 unless given.
     tokens: Option<usize>,
     #[serde(default)]
     offset: usize,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Verb {
     Definition,
@@ -42,14 +45,15 @@ impl Tool for Symbols {
     const NAME: &str = "symbols";
     const DESCRIPTION: &str = "Find where a function, class or type is defined, outline a file, or map a repository's most used \
         definitions. Rust, Python, JavaScript, TypeScript, Go, Java, C and C++.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"action":{"type":"string","enum":["definition","outline","map"]},"#,
-        r#""name":{"type":"string","description":"`name` or `Type.name`. For a map, names and paths to centre on"},"#,
-        r#""path":{"type":"string"},"tokens":{"type":"integer","description":"A map's size, 1500 unless given"},"#,
-        r#""offset":{"type":"integer"}},"required":["action"]}"#,
-    );
-    const READS_ONLY: bool = true;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithReads,
+        runs_commands: false,
+        needs: Needs::LocalFiles,
+        kind: ToolKind::Search,
+        aliases: &[],
+        claude_names: ClaudeNames::NONE,
+        does_work_of: &[],
+    };
 
     fn plan(Self { action, name, path, tokens, offset }: Self, context: &Context) -> Result<Plan, Failure> {
         let (target, context) = (context.locate(path.as_deref().unwrap_or_default())?, context.clone());

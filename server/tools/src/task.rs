@@ -1,23 +1,22 @@
 //! `task`: hands work to a subagent. The agent carries it out, since that takes a session.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Context, Failure, Plan};
 
 /// What is handed over.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[allow(missing_docs, reason = "a field's comment is sent to the model with every request")]
 pub struct Task {
-    /// All that the subagent is told.
     pub prompt: String,
-    /// Which agent does it.
     #[serde(alias = "subagent_type")]
     pub agent: Option<String>,
-    /// Whether it works in a worktree of its own.
+    /// Own branch, from HEAD.
     #[serde(default)]
     pub worktree: bool,
-    /// An earlier subagent, which goes on where it stopped.
     pub id: Option<String>,
 }
 
@@ -25,12 +24,15 @@ impl Tool for Task {
     const NAME: &str = "task";
     const DESCRIPTION: &str =
         "Hand a job to a subagent, which sees only your prompt. Tasks in one reply run in parallel.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"prompt":{"type":"string"},"agent":{"type":"string"},"#,
-        r#""worktree":{"type":"boolean","description":"Own branch, from HEAD"},"id":{"type":"string"}},"required":["prompt"]}"#,
-    );
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithTasks,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Think,
+        aliases: &[],
+        claude_names: ClaudeNames { own: Some("Task"), in_lists: &["Agent"], in_rules: &["Agent"] },
+        does_work_of: &[],
+    };
 
     fn plan(mut task: Self, _: &Context) -> Result<Plan, Failure> {
         if task.prompt.trim().is_empty() {

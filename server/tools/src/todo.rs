@@ -1,31 +1,47 @@
 //! `todo`: the model's checklist.
 
 use coderd_protocol::event::{Priority, Todo, TodoStatus};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Action, Context, Failure, Outcome, Plan};
 
 const MAX_ITEMS: usize = 100;
 const MAX_ITEM_BYTES: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Todos {
+    #[schemars(with = "Vec<TodoSchema>")]
     items: Vec<Todo>,
+}
+
+// The protocol's own type has comments that the model does not need.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct TodoSchema {
+    text: String,
+    #[schemars(extend("enum" = coderd_protocol::event::TodoStatus::ALL))]
+    status: String,
+    #[schemars(extend("enum" = coderd_protocol::event::Priority::ALL))]
+    priority: Option<String>,
 }
 
 impl Tool for Todos {
     const NAME: &str = "todo";
     const DESCRIPTION: &str =
         "Replace your checklist, which the user sees. Use it for work of several steps.";
-    const PARAMETERS: &str = concat!(
-        r#"{"type":"object","properties":{"items":{"type":"array","items":{"type":"object","properties":{"text":{"type":"string"},"#,
-        r#""status":{"type":"string","enum":["pending","active","done"]},"priority":{"type":"string","enum":["high","medium","low"]}},"required":["text","status"]}}},"required":["items"]}"#,
-    );
-    /// Of two lists in one step, the later must win.
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        // Of two lists in one step, the later must win.
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Think,
+        aliases: &[],
+        claude_names: ClaudeNames::only("TodoWrite"),
+        does_work_of: &[],
+    };
 
     fn plan(Self { items }: Self, _: &Context) -> Result<Plan, Failure> {
         if items.iter().any(|item| item.status == TodoStatus::Unknown) {

@@ -2,15 +2,16 @@
 
 use coderd_protocol::event::{Access, Source};
 use coderd_web::search;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::traffic::host_of;
 use crate::{Action, Context, Failure, Outcome, Plan, fetch};
 
 const MAX_ANSWER_MIB: u32 = 4;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WebSearch {
     query: String,
@@ -21,9 +22,15 @@ impl Tool for WebSearch {
     const NAME: &str = "web_search";
     const DESCRIPTION: &str =
         "Search the web (internet, online) for titles, URLs and snippets. Read a result with fetch.";
-    const PARAMETERS: &str = r#"{"type":"object","properties":{"query":{"type":"string"},"limit":{"type":"integer"}},"required":["query"]}"#;
-    const READS_ONLY: bool = true;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::WithReads,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Search,
+        aliases: &[],
+        claude_names: ClaudeNames::only("WebSearch"),
+        does_work_of: &[],
+    };
 
     fn plan(Self { query, limit }: Self, context: &Context) -> Result<Plan, Failure> {
         if query.trim().is_empty() {

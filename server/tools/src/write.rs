@@ -2,12 +2,13 @@
 
 use coderd_protocol::event::ToolErrorCode;
 use coderd_workspace::rewrite;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::call::Tool;
+use crate::call::{ClaudeNames, Concurrency, Needs, Tool, ToolKind, Traits};
 use crate::{Context, Failure, Plan, change};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Write {
     path: String,
@@ -17,9 +18,15 @@ pub(crate) struct Write {
 impl Tool for Write {
     const NAME: &str = "write";
     const DESCRIPTION: &str = "Create a file and its folders, or replace one that you have read whole. For part of a file, use edit.";
-    const PARAMETERS: &str = r#"{"type":"object","properties":{"path":{"type":"string"},"content":{"type":"string"}},"required":["path","content"]}"#;
-    const READS_ONLY: bool = false;
-    type Arguments = Self;
+    const TRAITS: Traits = Traits {
+        concurrency: Concurrency::Alone,
+        runs_commands: false,
+        needs: Needs::Nothing,
+        kind: ToolKind::Other,
+        aliases: &["write_file", "create_file"],
+        claude_names: ClaudeNames { own: Some("Write"), in_lists: &[], in_rules: &["Edit", "MultiEdit"] },
+        does_work_of: &[],
+    };
 
     fn plan(Self { path, content }: Self, context: &Context) -> Result<Plan, Failure> {
         let target = context.locate(&path)?;

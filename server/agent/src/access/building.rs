@@ -248,8 +248,12 @@ fn read_users_claude(files: &[PathBuf]) -> (Restrictions, Vec<String>) {
     let mut disabled = Vec::new();
     for file in files {
         let bytes = extensions::read(file, &mut Vec::new());
-        let Restrictions { deny, ask } =
-            Restrictions::of(file, &bytes, &file.with_file_name("").components().collect::<PathBuf>());
+        let Restrictions { deny, ask } = Restrictions::of(
+            file,
+            &bytes,
+            &file.with_file_name("").components().collect::<PathBuf>(),
+            &coderd_tools::claude_names(),
+        );
         all.deny.extend(deny);
         all.ask.extend(ask);
         disabled.extend(claude::disabled_servers(&bytes));
@@ -262,8 +266,13 @@ fn read_nested_claude(files: &[PathBuf]) -> Restrictions {
     let mut all = Restrictions::default();
     for file in files {
         let Some(folder) = file.ancestors().nth(2) else { continue };
-        let Restrictions { deny, ask } =
-            Restrictions::of(file, &extensions::read(file, &mut Vec::new()), folder).within(folder);
+        let Restrictions { deny, ask } = Restrictions::of(
+            file,
+            &extensions::read(file, &mut Vec::new()),
+            folder,
+            &coderd_tools::claude_names(),
+        )
+        .within(folder);
         all.deny.extend(deny);
         all.ask.extend(ask);
     }

@@ -1,5 +1,6 @@
 //! The agents that a session may use, and the limits of those that it acts under.
 
+use coderd_config::ClaudeNames;
 use coderd_config::Settings;
 use coderd_library::{AgentSet, Library, Persona};
 use coderd_policy::Layer;
@@ -76,6 +77,16 @@ impl SessionConfig {
 
     /// The agent that keeps a tool from the session, if one does.
     pub(crate) fn withholder_of(&self, tool: &str) -> Option<&str> {
-        self.active_agents.iter().find(|it| !it.has_tool(tool)).map(|it| it.name.as_str())
+        let traits = coderd_tools::traits_of(tool);
+        let names = traits.map_or(ClaudeNames::NONE, |traits| traits.claude_names);
+        // An agent that is denied a core tool is denied those that can do its work.
+        let cores = traits.map_or(&[][..], |traits| traits.does_work_of);
+        let withholds = |agent: &Persona| {
+            let withholds_core = |core: &&str| {
+                coderd_tools::traits_of(core).is_some_and(|it| agent.disallows(core, it.claude_names))
+            };
+            !agent.lists(tool, names) || agent.disallows(tool, names) || cores.iter().any(withholds_core)
+        };
+        self.active_agents.iter().find(|agent| withholds(agent)).map(|it| it.name.as_str())
     }
 }

@@ -124,7 +124,7 @@ fn read(folders: &Folders, home: Option<PathBuf>) -> Vec<ProjectFile> {
     let takes_hooks = !folders.user.iter().chain(&folders.project).any(is_off);
     let of_claude = |path: &Path, bytes: &[u8], faults: &mut Vec<Problem>| Contents::Claude {
         hooks: if takes_hooks { claude::hooks(path, bytes, faults) } else { Vec::new() },
-        restrictions: Restrictions::of(path, bytes, root),
+        restrictions: Restrictions::of(path, bytes, root, &coderd_tools::claude_names()),
         disabled_servers: claude::disabled_servers(bytes),
     };
     let of_servers = |path: &Path, bytes: &[u8], faults: &mut Vec<Problem>| {

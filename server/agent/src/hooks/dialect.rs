@@ -9,13 +9,6 @@ use serde_json::{Map, Value, json};
 
 use super::HookInput;
 
-#[rustfmt::skip]
-const TOOLS: &[(&str, &str)] = &[
-    ("shell", "Bash"), ("read", "Read"), ("write", "Write"), ("edit", "Edit"), ("grep", "Grep"), ("glob", "Glob"),
-    ("todo", "TodoWrite"), ("ask", "AskUserQuestion"), ("skill", "Skill"), ("task", "Task"),
-    ("fetch", "WebFetch"), ("web_search", "WebSearch"),
-];
-
 /// A tool, our name for an argument, and theirs.
 #[rustfmt::skip]
 const ARGUMENTS: &[(&str, &str, &str)] = &[
@@ -38,7 +31,8 @@ pub(super) fn mode(mode: Mode) -> &'static str {
 
 /// Our name for a tool, and theirs.
 pub(super) fn names(tool: &str) -> [String; 2] {
-    [tool, TOOLS.iter().find(|(ours, _)| *ours == tool).map_or(tool, |(_, theirs)| theirs)].map(str::to_owned)
+    let theirs = coderd_tools::traits_of(tool).and_then(|traits| traits.claude_names.own);
+    [tool, theirs.unwrap_or(tool)].map(str::to_owned)
 }
 
 fn rename(value: Value, name_for: &dyn Fn(&str) -> Option<&'static str>) -> Value {

@@ -78,9 +78,10 @@ impl Hooks {
                 url.as_ref().and_then(|it| it.host_str()),
             )
         };
-        let is_its_tool =
-            claude::reach_of(claude::parts_of(condition).0, Path::new("/")).is_ok_and(|rules| names(&rules));
-        match claude::reach_of(condition, &policy.layout.roots[0]) {
+        let tools = coderd_tools::claude_names();
+        let is_its_tool = claude::reach_of(claude::parts_of(condition).0, Path::new("/"), &tools)
+            .is_ok_and(|rules| names(&rules));
+        match claude::reach_of(condition, &policy.layout.roots[0], &tools) {
             _ if !is_its_tool => Ok(false),
             Ok(rules) => Ok(names(&rules)),
             Err(_) => Err(format!("its condition {condition} has no translation")),

@@ -7,17 +7,10 @@ use coderd_protocol::event::Verdict;
 use jsonc_parser::ast::Value;
 
 use crate::json::Document;
-use crate::{Rule, RuleKind};
+use crate::{ClaudeNames, Rule, RuleKind};
 
-/// Their tools that we have, each with ours that do its work.
-#[rustfmt::skip]
-const TOOLS: &[(&str, &[&str])] = &[
-    ("Bash", &["shell"]), ("Read", &["read", "grep"]), ("Grep", &["grep"]), ("Glob", &["glob"]), ("LS", &["glob"]),
-    ("Edit", WRITING), ("Write", WRITING), ("MultiEdit", WRITING), ("WebFetch", &["fetch", "browser"]),
-    ("WebSearch", &["web_search"]), ("Task", &["task"]), ("Agent", &["task"]), ("Skill", &["skill"]),
-    ("TodoWrite", &["todo"]), ("AskUserQuestion", &["ask"]),
-];
-const WRITING: &[&str] = &["edit", "write", "patch", "files"];
+/// Each of our tools, with its names in their files.
+type Tools<'a> = &'a [(&'a str, ClaudeNames)];
 
 /// The rules of a file that narrow.
 #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
@@ -31,7 +24,7 @@ pub struct Restrictions {
 impl Restrictions {
     /// `folder` is where a path that starts with one slash begins. A file that is broken, and looks to have such rules,
     /// makes every call ask.
-    pub fn of(path: &Path, bytes: &[u8], folder: &Path) -> Self {
+    pub fn of(path: &Path, bytes: &[u8], folder: &Path, tools: Tools) -> Self {
         let mut this = Self::default();
         let Ok(written) = rules(path, bytes) else {
             let text = Document::new(path, bytes).text;
@@ -41,7 +34,7 @@ impl Restrictions {
             return this;
         };
         for (verdict, rule) in written.iter().filter(|(verdict, _)| *verdict != Verdict::Allow) {
-            match (verdict, reach_of(rule, folder)) {
+            match (verdict, reach_of(rule, folder, tools)) {
                 (Verdict::Deny, Ok(rules)) => this.deny.extend(rules),
                 (_, Ok(rules) | Err(rules)) => this.ask.extend(rules),
             }
@@ -87,11 +80,12 @@ pub fn parts_of(rule: &str) -> (&str, &str) {
 
 /// Rules of ours that reach all that one of theirs does. They are none for a tool that we lack. The error has rules for
 /// all that it could mean, if it has no translation.
-pub fn reach_of(rule: &str, folder: &Path) -> Result<Vec<Rule>, Vec<Rule>> {
+pub fn reach_of(rule: &str, folder: &Path, tools: Tools) -> Result<Vec<Rule>, Vec<Rule>> {
     let (tool, pattern) = parts_of(rule);
     let is_like = |theirs: &str| glob::Pattern::new(tool).is_ok_and(|pattern| pattern.matches(theirs));
-    let mut ours: Vec<_> =
-        TOOLS.iter().filter(|(theirs, _)| is_like(theirs)).flat_map(|it| on_tools(it.1)).collect();
+    let is_meant = |names: &ClaudeNames| names.own.iter().chain(names.in_rules).any(|name| is_like(name));
+    let names: Vec<_> = tools.iter().filter(|(_, names)| is_meant(names)).map(|(ours, _)| *ours).collect();
+    let mut ours = on_tools(&names);
     if tool.starts_with("mcp__") || tool == "*" {
         ours.extend(on_tools(&[tool, &format!("{}__*", tool.trim_end_matches('*'))]));
     }
@@ -166,6 +160,15 @@ pub fn translate(verdict: Verdict, rule: &str, folder: &Path) -> Result<Rule, St
 mod tests {
     use super::*;
 
+    const TOOLS: Tools = &[
+        ("shell", ClaudeNames::only("Bash")),
+        ("read", ClaudeNames::only("Read")),
+        ("grep", ClaudeNames { in_rules: &["Read"], ..ClaudeNames::only("Grep") }),
+        ("task", ClaudeNames { in_rules: &["Agent"], ..ClaudeNames::only("Task") }),
+        ("fetch", ClaudeNames::only("WebFetch")),
+        ("browser", ClaudeNames { in_rules: &["WebFetch"], ..ClaudeNames::NONE }),
+    ];
+
     #[test]
     fn rules_keep_their_meaning_or_are_refused() {
         let ours =
@@ -190,7 +193,7 @@ mod tests {
         let of = |rule: &str| {
             let text = serde_json::json!({"permissions": {"deny": [rule]}}).to_string();
             let Restrictions { deny, ask } =
-                Restrictions::of(Path::new("f"), text.as_bytes(), Path::new("/w"));
+                Restrictions::of(Path::new("f"), text.as_bytes(), Path::new("/w"), TOOLS);
             [deny, ask].map(|rules| rules.iter().map(Rule::to_string).collect::<Vec<_>>().join(" "))
         };
         for (theirs, denied, asked) in [
@@ -208,6 +211,7 @@ mod tests {
             Path::new("f"),
             br#"{"permissions": {"deny": ["Bash" "Read"]}}"#,
             Path::new("/w"),
+            TOOLS,
         );
         assert_eq!(broken.ask, on_tools(&["*"]));
     }
