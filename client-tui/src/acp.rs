@@ -23,8 +23,8 @@ use tokio::sync::mpsc;
 use self::peer::{Incoming, Peer};
 use self::session::{Order, Session};
 use crate::exit::usage;
-use crate::headless::choices::Choices;
 use crate::invocation::Invocation;
+use crate::options::Choices;
 
 /// The params of the methods that open a session.
 #[derive(Deserialize)]

@@ -4,13 +4,10 @@ use coderd_protocol::event::Mode;
 use coderd_protocol::{Problem, ProblemKind};
 
 use crate::console::Tone;
-use crate::headless::choices::Model;
 use crate::invocation::Invocation;
+use crate::options::Model;
 use crate::tui::{Start, UiArgs};
 
-pub(crate) const MODEL: &str = "scripted-demo";
-pub(crate) const LABEL: &str =
-    "This is a demo, and its model is a script. The daemon, tools and sandbox are real.";
 const FILES: [(&str, &str); 2] =
     [("slug.sh", include_str!("../demo/slug.sh")), ("test.sh", include_str!("../demo/test.sh"))];
 
@@ -23,7 +20,7 @@ pub(crate) async fn run(invocation: &Invocation, mut ui_args: UiArgs) -> Result<
     let folder = make().map_err(|error: std::io::Error| {
         ProblemKind::Storage.because(format!("can't create the sample project: {error}"))
     })?;
-    ui_args.choices.model = Model::named("demo", MODEL);
+    ui_args.choices.model = Model::named("demo", crate::format::DEMO_MODEL);
     ui_args.choices.rights.mode.get_or_insert(Mode::Ask);
     ui_args
         .open(

@@ -13,6 +13,10 @@ use coderd_protocol::{EventData, SessionSummary};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+pub(crate) const DEMO_MODEL: &str = "scripted-demo";
+pub(crate) const DEMO_LABEL: &str =
+    "This is a demo, and its model is a script. The daemon, tools and sandbox are real.";
+
 /// `90`, `1.5`, `10m`, `2h`, `30d`, `4w`: a bare number is seconds.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0), ('w', 604_800.0)];
@@ -405,6 +409,30 @@ pub(crate) fn shortfall(reason: EndReason) -> Option<&'static str> {
         EndReason::NotCopied => "the turn was still open when the session was copied",
         _ => return None,
     })
+}
+
+/// Whether a provider can be used, in a few words.
+pub(crate) fn readiness(provider: &coderd_protocol::api::ProviderInfo) -> String {
+    match &provider.key_source {
+        _ if provider.is_running => "running here".to_owned(),
+        Some(source) => format!("from {source}"),
+        None if provider.needs_key => format!("needs {}", provider.key_variable),
+        None => "needs none".to_owned(),
+    }
+}
+
+/// The sum of some rows of spending.
+pub(crate) fn total(rows: &[Spending]) -> Spending {
+    rows.iter().fold(
+        Spending::new("total", 0u64, coderd_protocol::event::Usage::new(), 0.0, 0u64),
+        |mut sum, row| {
+            sum.requests += row.requests;
+            sum.usage += row.usage;
+            sum.known_cost_usd += row.known_cost_usd;
+            sum.unpriced_requests += row.unpriced_requests;
+            sum
+        },
+    )
 }
 
 #[cfg(test)]

@@ -7,15 +7,17 @@ mod acp;
 mod attachments;
 mod audio;
 mod browser;
+mod cli;
 mod console;
 mod demo;
 mod env_file;
 mod exit;
 mod export;
 mod format;
-mod headless;
 mod invocation;
 mod keyboard;
+mod options;
+mod setting_text;
 mod ssh;
 mod tui;
 
@@ -26,12 +28,12 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use coderd_protocol::{Env, Problem, ProblemKind};
 
-use self::console::Console;
-use self::exit::{Exit, usage};
-use self::headless::{
+use self::cli::{
     agents, audit, auth, changes, config, cost, daemon, doctor, eval, import, inbox, index, land, manual,
     mcp, memory, models, permissions, race, rpc, run, sessions, skills, tools, trust, turns, web,
 };
+use self::console::Console;
+use self::exit::{Exit, usage};
 use self::invocation::Invocation;
 use self::tui::{Start, UiArgs};
 
@@ -179,7 +181,7 @@ enum Command {
     Memory(memory::Memory),
     /// Set up speaking to it, and hearing its replies
     #[command(subcommand)]
-    Voice(headless::voice::Command),
+    Voice(cli::voice::Command),
     /// Show your permission rules and MCP servers in Claude Code's files, and copy them
     Import(import::Import),
     /// Run a folder of tasks with a model, and score it by their hidden checks
@@ -194,7 +196,7 @@ enum Command {
         greet: bool,
     },
     /// Be an editor's agent: the Agent Client Protocol on standard input and output
-    Acp(Box<headless::choices::Choices>),
+    Acp(Box<crate::options::Choices>),
     /// Turn the HTTP gateway on, and open its page
     Web(web::Web),
     /// Print the script that completes commands and flags in a shell

@@ -44,8 +44,8 @@ use coderd_protocol::{Problem, ProblemKind};
 use self::app::App;
 use crate::console::Tone;
 use crate::exit::{Exit, usage};
-use crate::headless::choices::Choices;
 use crate::invocation::Invocation;
+use crate::options::Choices;
 
 /// How the UI is shown, and how its turns are run.
 #[derive(Args, Default, PartialEq)]

@@ -19,8 +19,8 @@ use tokio::sync::mpsc;
 use super::approvals::Asked;
 use super::peer::Peer;
 use super::updates::{Translator, aside};
-use crate::headless::choices::Choices;
 use crate::invocation::Invocation;
+use crate::options::Choices;
 
 pub(super) enum Order {
     /// With the id of the request, which is answered when the turn ends.

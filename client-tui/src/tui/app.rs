@@ -22,8 +22,8 @@ use super::text::{Block, Colour};
 use super::theme::{self, Depth, Theme};
 use crate::exit::Exit;
 use crate::format;
-use crate::headless::choices::Choices;
 use crate::invocation::Invocation;
+use crate::options::Choices;
 
 /// The end of a job sends no event, so jobs are asked about for as long as there are any.
 const JOBS_POLL_MS: u64 = 2000;

@@ -10,7 +10,7 @@ use super::menu::{Item, Picker};
 use super::text::{Block, Colour};
 use crate::exit::Exit;
 use crate::format;
-use crate::headless::models::readiness;
+use crate::format::readiness;
 use crate::invocation::Invocation;
 
 /// It wins over any other key, so a key under test is put there.

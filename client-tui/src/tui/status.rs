@@ -103,8 +103,8 @@ impl App {
         ))];
         blocks.push(report.map_or(Block::text(Colour::Muted, "Checking the sandbox…"), enforcement));
         blocks.extend(report.iter().flat_map(|it| &it.notes).map(|note| Block::text(Colour::Warning, note)));
-        if self.model_name() == Some(crate::demo::MODEL) {
-            blocks.push(Block::text(Colour::Warning.bold(), crate::demo::LABEL));
+        if self.model_name() == Some(crate::format::DEMO_MODEL) {
+            blocks.push(Block::text(Colour::Warning.bold(), crate::format::DEMO_LABEL));
         }
         if self.conversation.view.entries.is_empty() && !self.is_plain {
             let tips = [

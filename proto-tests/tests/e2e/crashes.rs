@@ -225,10 +225,10 @@ fn a_fallback_that_has_taken_over_finishes_the_turn_after_a_crash() {
         _ => Some(say("Done.")),
     };
     let world = World::on(Api::Chat, Model::answering(script).counting_new_prefixes()).with_nap();
-    world.settings("model.fallback = 'spare'");
+    world.settings("model.fallback = 'scripted-spare'");
     world.ok(&["run", "--detach", "--mode", "full", "Go"]);
     world.await_sleepers(1);
     world.kill_daemon();
     world.ok(&["wait"]);
-    assert_eq!(world.model.last().model, "spare");
+    assert_eq!(world.model.last().model, "scripted-spare");
 }

@@ -6,6 +6,7 @@
 mod acp;
 mod agents;
 mod approvals;
+mod architecture;
 mod attach;
 mod bad_input;
 mod context;

@@ -62,7 +62,7 @@ impl Embedder for Named {
     async fn embed(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Problem> {
         let Self { name, agent, settings, client, model } = self;
         if let Some(name) = name.strip_prefix("local:").or((name == "local").then_some(MINI_LM)) {
-            let folder = agent.local.fetch(name, &agent.http, &settings.requests, client).await?;
+            let folder = agent.local.fetch(name, &agent.http.clients, &settings.requests, client).await?;
             return agent.local.embed(folder, texts).await;
         }
         let models = agent.models(settings, client).await?;

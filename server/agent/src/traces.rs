@@ -40,8 +40,12 @@ impl Session {
             settings.traces.content && !self.is_ephemeral,
             settings.traces.endpoint.as_deref().unwrap_or_default().parse()?,
         );
-        let client =
-            self.agent.http.client(&url, &settings.requests, &self.environment().await.client).await?;
+        let client = self
+            .agent
+            .http
+            .clients
+            .for_url(&url, &settings.requests, &self.environment().await.client)
+            .await?;
         drop(self);
         for body in crate::unblock(move || coderd_traces::encode(&summary, &events, with_content)).await {
             let request = client

@@ -105,7 +105,8 @@ async fn post(agent: &Agent, url: String, requests: &Requests, json: Vec<u8>) ->
     let url = reqwest::Url::parse(&url)?;
     let request = agent
         .http()
-        .client(&url, requests, &Env::default())
+        .clients
+        .for_url(&url, requests, &Env::default())
         .await?
         .post(url)
         .header("content-type", "application/json")

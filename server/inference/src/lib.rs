@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use coderd_config::Requests;
-use coderd_models::Http;
+use coderd_net::Clients;
 use coderd_protocol::{Env, Problem, ProblemKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -62,7 +62,7 @@ impl Local {
     pub async fn fetch(
         &self,
         name: &str,
-        http: &Http,
+        http: &Clients,
         settings: &Requests,
         env: &Env,
     ) -> Result<PathBuf, Problem> {
@@ -76,7 +76,14 @@ impl Local {
         }
         let folder = self.folder.join(name.replace(['/', '\\'], "--"));
         let fetch = async |file: &'static str| {
-            http.fetch_from_hub(name, file, &folder.join(file), settings, env, |_, _| {}).await
+            coderd_net::fetch_from_hub(
+                http,
+                coderd_net::HubFile { repository: name, name: file, path: &folder.join(file) },
+                settings,
+                env,
+                |_, _| {},
+            )
+            .await
         };
         let [config, tokenizer, weights] = FILES;
         // The weights come last, so with them all is there.

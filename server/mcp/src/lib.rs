@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use catalogue::{Prompt, Tool};
-use coderd_models::Http;
+use coderd_net::Clients;
 use coderd_protocol::api::McpState;
 pub use forms::{Answers, Ask};
 pub use lease::{Error, Lease};
@@ -49,7 +49,7 @@ struct Host {
     logins: PathBuf,
     /// Held while a token is refreshed, since a refresh token may be good only once.
     refreshing: Arc<tokio::sync::Mutex<()>>,
-    http: Http,
+    http: Clients,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }

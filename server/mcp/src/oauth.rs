@@ -7,7 +7,7 @@ use std::time::Duration;
 use coderd_config::Requests;
 use coderd_config::mcp::Remote;
 use coderd_exec::os;
-use coderd_models::is_loopback;
+use coderd_net::is_loopback;
 use coderd_protocol::Env;
 use reqwest::{Client, Url};
 use rmcp::transport::auth::{
@@ -85,7 +85,7 @@ impl Site {
         self.check(url)?;
         self.host
             .http
-            .client(url, &self.requests, &self.route)
+            .for_url(url, &self.requests, &self.route)
             .await
             .map_err(|it| Error::Unusable(it.to_string()))
     }

@@ -7,8 +7,8 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::http::read_up_to;
 use crate::{Endpoint, Failure, Http};
+use coderd_net::read_up_to;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_REPLY_BYTES: usize = 64 << 20;

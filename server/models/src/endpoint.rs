@@ -8,8 +8,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::choice::{parse_url, refusal};
 use crate::presets::Preset;
-use crate::route::Route;
 use crate::{Facts, Http, Sources};
+use coderd_net::Route;
 
 /// A window of up to this many tokens gets the short prefix, unless the settings say.
 const SMALL_WINDOW: u64 = 16_384;

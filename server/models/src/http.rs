@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use coderd_config::{Api, Requests};
+use coderd_net::{Clients, read_up_to};
+use coderd_protocol::DeltaKind;
 use coderd_protocol::api::ModelInfo;
-use coderd_protocol::{DeltaKind, Env, Problem};
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use reqwest::{Method, RequestBuilder, Response, Url};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::reply::Assembler;
-use crate::route::{Pools, Route};
 use crate::{Endpoint, Failure, Reply, Transcript};
 
 /// The wait for the token counts and the end of the body, once the reply itself has ended.
@@ -24,21 +24,15 @@ const MAX_DOCUMENT_BYTES: usize = 16 << 20;
 /// The daemon's connection pools, and what it has learnt that is slow to learn again.
 #[derive(Default)]
 pub struct Http {
-    pools: Pools,
+    /// For any URL, whether or not it is a provider's.
+    pub clients: Clients,
     /// By address and model.
     pub(crate) listed: Mutex<HashMap<String, ModelInfo>>,
-    /// Held while a model's file is fetched.
-    pub(crate) fetching: Mutex<()>,
     /// What each key command printed, and when.
     pub(crate) commands: Mutex<HashMap<String, (std::time::Instant, String)>>,
 }
 
 impl Http {
-    /// A client for a URL that is no provider's, such as a webhook's. It follows no redirect.
-    pub async fn client(&self, url: &Url, settings: &Requests, env: &Env) -> Result<Client, Problem> {
-        self.pools.client(&Route::to(url, settings, env)).await
-    }
-
     /// Makes one attempt. `on_delta` gets the text and reasoning as they arrive.
     pub async fn request(
         &self,
@@ -107,7 +101,7 @@ impl Http {
         method: Method,
         url: Url,
     ) -> Result<RequestBuilder, Failure> {
-        let client = self.pools.client(&endpoint.route).await;
+        let client = self.clients.for_route(&endpoint.route).await;
         let client = client.map_err(|it| Failure::misconfigured(it.message, it.hint.unwrap_or_default()))?;
         let request = client.request(method, url).header(CONTENT_TYPE, "application/json");
         let mut key = HeaderValue::from_str(endpoint.key().unwrap_or_default())
@@ -161,15 +155,4 @@ impl Http {
         let counted = reply.usage.map_or(0, |usage| usage.input_tokens);
         !endpoint.preset.is_hosted() && counted > 0 && transcript.least_tokens() > counted + counted / 4 + 256
     }
-}
-
-/// The start of a body, as text. It stops soon after `limit` bytes.
-pub async fn read_up_to(response: &mut Response, limit: usize) -> String {
-    let mut body = Vec::new();
-    while body.len() < limit
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        body.extend_from_slice(&chunk);
-    }
-    String::from_utf8_lossy(&body).into_owned()
 }

@@ -56,7 +56,7 @@ impl Http {
         let sent =
             body.into_iter().fold(request, |request, body| request.body(body.to_string())).send().await;
         let mut response = sent.map_err(|error| Failure::from_transport(endpoint, &error))?;
-        let body = crate::http::read_up_to(&mut response, MAX_BYTES).await;
+        let body = coderd_net::read_up_to(&mut response, MAX_BYTES).await;
         match serde_json::from_str(&body) {
             Ok(json) if response.status().is_success() => Ok(json),
             _ => Err(Failure::from_response(endpoint, response.status(), response.headers(), &body)),

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use coderd_config::{Settings, VoiceSettings};
-use coderd_models::Http;
+use coderd_net::Clients;
 use coderd_protocol::api::Download;
 use coderd_protocol::{Env, Problem, ProblemKind, text};
 use parking_lot::Mutex;
@@ -69,7 +69,7 @@ impl Voice {
     }
 
     /// Fetches those that the settings need and the machine lacks.
-    pub async fn fetch(&self, voice_context: &VoiceContext<'_>, http: &Http) -> Result<(), Problem> {
+    pub async fn fetch(&self, voice_context: &VoiceContext<'_>, http: &Clients) -> Result<(), Problem> {
         let voice = &voice_context.settings.voice;
         let whisper = self.whisper(voice).into_iter().filter(|_| voice.transcriber.is_none());
         let models: Vec<_> =
@@ -80,16 +80,14 @@ impl Voice {
             let progress = |done, total| {
                 note(Some(Download::new(file.rsplit('/').next().unwrap_or_default(), done, total)))
             };
-            let fetched = http
-                .fetch_from_hub(
-                    repository,
-                    &file,
-                    &path,
-                    &voice_context.settings.requests,
-                    voice_context.env,
-                    progress,
-                )
-                .await;
+            let fetched = coderd_net::fetch_from_hub(
+                http,
+                coderd_net::HubFile { repository: repository, name: &file, path: &path },
+                &voice_context.settings.requests,
+                voice_context.env,
+                progress,
+            )
+            .await;
             note(None);
             fetched?;
         }

@@ -81,7 +81,7 @@ impl Fetcher<'_> {
                     cause.unwrap_or(&error)
                 )
             };
-            let client = coderd_models::client_through(proxy.clone(), url, self.settings, self.env).await;
+            let client = coderd_net::client_through(proxy.clone(), url, self.settings, self.env).await;
             let mut builder = client.map_err(|it| it.to_string())?.request(method.clone(), url.clone());
             builder = headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value));
             let mut response = body

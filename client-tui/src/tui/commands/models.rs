@@ -5,7 +5,7 @@ use coderd_protocol::event::{Effort, ModelChoice};
 
 use crate::exit::usage;
 use crate::format;
-use crate::headless::models::readiness;
+use crate::format::readiness;
 use crate::tui::app::App;
 use crate::tui::menu::{Item, Picker};
 use crate::tui::setup;

@@ -5,9 +5,9 @@ use coderd_protocol::text;
 
 use crate::exit::usage;
 use crate::format;
-use crate::headless::choices::{Budget, parse_dollars, parse_seconds};
-use crate::headless::{config, cost};
 use crate::invocation::Invocation;
+use crate::options::{Budget, parse_dollars, parse_seconds};
+use crate::setting_text;
 use crate::tui::app::App;
 use crate::tui::dialog::Dialog;
 use crate::tui::menu::{Item, Picker};
@@ -52,7 +52,7 @@ pub(super) fn cost(app: &mut App, _: &str) {
                     .find(|(id, _)| id.as_str() == it.key)
                     .map_or("This turn".to_owned(), |(_, prompt)| text::one_line(prompt, 24))
             };
-            let session = [line("In all", &cost::total(&turns))]
+            let session = [line("In all", &format::total(&turns))]
                 .into_iter()
                 .chain(turns.iter().take(RECENT).map(|it| line(&name(it), it)));
             let days = days.iter().take(RECENT).map(|it| line(&it.key, it));
@@ -129,7 +129,7 @@ pub(super) fn config(app: &mut App, text: &str) {
             let choices = entries.into_iter().map(|it| (Item::new(&it.key, detail(&it)), it));
             return app.pick(Picker::new("Settings", choices, edit), "");
         }
-        match config::find(&entries, &key) {
+        match setting_text::find(&entries, &key) {
             Ok(found) => found.into_iter().take(1).for_each(|entry| edit(app, entry.clone())),
             Err(problem) => app.complain(&problem),
         }
@@ -140,7 +140,7 @@ fn edit(app: &mut App, entry: ConfigEntry) {
     let reset = format!("This changes your own settings. To undo that: /config reset {}", entry.key);
     let (body, value) = (
         vec![Block::Markdown(entry.description), Block::text(Colour::Muted, reset)],
-        config::unquoted(entry.value.as_deref().unwrap_or_default()),
+        setting_text::unquoted(entry.value.as_deref().unwrap_or_default()),
     );
     app.open(Dialog::prompt(&entry.key.clone(), body, &value, |app, value| {
         set(app, SetConfig::new(entry.key).value(value))
@@ -156,7 +156,7 @@ fn set(app: &mut App, request: SetConfig) {
             } else {
                 ""
             };
-            app.say(config::caveat(&entries, &key).unwrap_or(format!("Saved in {path}.{later}")));
+            app.say(setting_text::caveat(&entries, &key).unwrap_or(format!("Saved in {path}.{later}")));
         });
         app.check_sandbox();
         app.check_model();

@@ -64,7 +64,7 @@ impl Guardrails {
                 let (agent, settings, client) =
                     (self.agent.clone(), self.settings.clone(), self.client.clone());
                 let fetch = tokio::spawn(async move {
-                    agent.local.fetch(&name, &agent.http, &settings.requests, &client).await
+                    agent.local.fetch(&name, &agent.http.clients, &settings.requests, &client).await
                 });
                 Some(fetch.await.map_err(|error| failed(error.to_string()))??)
             }
@@ -110,7 +110,7 @@ impl Guardrails {
             .map_err(|why| failed(format!("its `url` is wrong: {why}")))?;
         let (host, client) = (
             url.origin().ascii_serialization(),
-            self.agent.http.client(&url, &self.settings.requests, &self.client).await?,
+            self.agent.http.clients.for_url(&url, &self.settings.requests, &self.client).await?,
         );
         let mut request = client.post(url).header("content-type", "application/json").body(body.to_string());
         if let Some(name) = &rule.key_env {
@@ -121,13 +121,11 @@ impl Guardrails {
         if !response.status().is_success() {
             return Err(failed(format!("{host} answered {}", response.status())));
         }
-        serde_json::from_str(&coderd_models::read_up_to(&mut response, MAX_ANSWER_BYTES).await).map_err(
-            |_| {
-                failed(format!(
-                    "{host} did not answer as the backend `{}` expects; check the path in `url`",
-                    rule.backend.name()
-                ))
-            },
-        )
+        serde_json::from_str(&coderd_net::read_up_to(&mut response, MAX_ANSWER_BYTES).await).map_err(|_| {
+            failed(format!(
+                "{host} did not answer as the backend `{}` expects; check the path in `url`",
+                rule.backend.name()
+            ))
+        })
     }
 }

@@ -58,7 +58,7 @@ impl Agent {
         _: Option<&Command>,
     ) -> Result<Done, Problem> {
         self.voice
-            .fetch(&voice_context(&self.preview(request.setting).await?), &self.http)
+            .fetch(&voice_context(&self.preview(request.setting).await?), &self.http.clients)
             .await
             .map(|()| Done::new())
     }

@@ -11,11 +11,11 @@ use coderd_protocol::{Env, EventData, Frame, Problem, ProblemKind, SessionId, Tu
 use serde::Serialize;
 
 use self::task::Task;
-use super::choices::{Budget, Model, Rights};
 use crate::console::Tone;
 use crate::exit::{Exit, usage};
 use crate::format;
 use crate::invocation::Invocation;
+use crate::options::{Budget, Model, Rights};
 
 const DEFAULT_MAX_STEPS: u32 = 40;
 const CHECK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);

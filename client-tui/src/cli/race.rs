@@ -10,12 +10,12 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde::Serialize;
 
-use super::choices::{Budget, Rights};
 use super::land::Land;
 use crate::console::Tone;
 use crate::exit::Exit;
 use crate::format;
 use crate::invocation::Invocation;
+use crate::options::{Budget, Rights};
 
 #[derive(Args)]
 pub(crate) struct Race {

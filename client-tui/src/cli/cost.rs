@@ -6,10 +6,10 @@ use clap::Args;
 use coderd_protocol::api::{GetCost, Grouping, Spending};
 use coderd_protocol::{Problem, SessionId};
 
-use super::choices::one_of;
 use crate::console::Tone;
 use crate::format;
 use crate::invocation::Invocation;
+use crate::options::one_of;
 
 #[derive(Args)]
 pub(crate) struct Cost {
@@ -50,24 +50,11 @@ impl Cost {
             let [input, read, written, output] = format::usage(it.usage);
             [it.key.clone(), it.requests.to_string(), input, read, written, output, format::spent(it)]
         };
-        let total = (report.rows.len() > 1).then(|| total(&report.rows));
+        let total = (report.rows.len() > 1).then(|| format::total(&report.rows));
         let rows: Vec<_> = report.rows.iter().chain(&total).map(row).collect();
         invocation.console.table(
             [&by.as_str().to_uppercase(), "REQUESTS", "IN", "CACHE READ", "CACHE WRITE", "OUT", "COST"],
             &rows,
         )
     }
-}
-
-pub(crate) fn total(rows: &[Spending]) -> Spending {
-    rows.iter().fold(
-        Spending::new("total", 0u64, coderd_protocol::event::Usage::new(), 0.0, 0u64),
-        |mut sum, row| {
-            sum.requests += row.requests;
-            sum.usage += row.usage;
-            sum.known_cost_usd += row.known_cost_usd;
-            sum.unpriced_requests += row.unpriced_requests;
-            sum
-        },
-    )
 }

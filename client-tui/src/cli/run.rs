@@ -10,13 +10,13 @@ use coderd_protocol::api::{
 use coderd_protocol::event::{Input, OnAsk};
 use coderd_protocol::{EventData, Frame, Problem, ProblemKind, SessionState, SessionStatus, SessionSummary};
 
-use super::choices::{Choices, one_of};
 use super::report::{Output, Reporter, require_proof};
 use super::stop::Stopper;
 use crate::console::Tone;
 use crate::exit::{Exit, usage};
 use crate::format::parse_duration;
 use crate::invocation::Invocation;
+use crate::options::{Choices, one_of};
 
 /// More than the daemon accepts, so that its message about the limit is the one that is shown.
 const MAX_STDIN_BYTES: u64 = 5 << 20;

@@ -6,9 +6,9 @@ use coderd_protocol::api::{
 };
 use coderd_protocol::{Problem, SessionId, text};
 
-use super::choices::Rights;
 use crate::console::Tone;
 use crate::invocation::Invocation;
+use crate::options::Rights;
 
 /// What a question is about, and how it is answered.
 #[derive(Args)]

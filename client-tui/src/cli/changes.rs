@@ -7,12 +7,12 @@ use coderd_protocol::api::{self, FileAction, Selection, UndoOutcome, UndoReport}
 use coderd_protocol::event::{Check, CheckOutcome, Verification};
 use coderd_protocol::{CallId, Problem, SessionSummary, TurnId};
 
-use super::choices::one_of;
 use super::report::{Output, Reporter};
 use crate::console::Tone;
 use crate::exit::Exit;
 use crate::format;
 use crate::invocation::Invocation;
+use crate::options::one_of;
 
 /// Some of a session's changes.
 #[derive(Args)]

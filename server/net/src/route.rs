@@ -1,18 +1,14 @@
-//! How a server is reached: through which proxy, and trusting which authorities. Each way has a pool of its own.
+//! How a server is reached: through which proxy, and trusting which authorities.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use coderd_config::Requests;
-use coderd_protocol::{Env, Problem};
+use coderd_protocol::{Env, Problem, ProblemKind};
 use reqwest::{Certificate, Client, NoProxy, Proxy, Url};
 
-use crate::choice::refusal;
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_POOLS: usize = 16;
 
 /// Whether a URL is one of this machine's own.
 pub fn is_loopback(url: &Url) -> bool {
@@ -20,8 +16,9 @@ pub fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
+/// One way of reaching servers.
 #[derive(Clone, Eq, Hash, PartialEq)]
-pub(crate) struct Route {
+pub struct Route {
     is_secure: bool,
     is_local: bool,
     /// A WebSocket begins as HTTP/1.1.
@@ -32,7 +29,8 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub(crate) fn to(url: &Url, settings: &Requests, client: &Env) -> Self {
+    /// The way to a URL, given the settings and a client's variables.
+    pub fn to(url: &Url, settings: &Requests, client: &Env) -> Self {
         let (is_local, is_secure) = (is_loopback(url), ["https", "wss"].contains(&url.scheme()));
         let variable = |name: &str| client.get(name).or(client.get(&name.to_uppercase()));
         let proxy = settings
@@ -55,7 +53,7 @@ impl Route {
         }
     }
 
-    async fn connect(self) -> Result<Client, Problem> {
+    pub(crate) async fn connect(self) -> Result<Client, Problem> {
         tokio::task::spawn_blocking(move || self.build()).await.map_err(|error| refusal(error.to_string()))?
     }
 
@@ -108,18 +106,6 @@ pub async fn client_through(
     Route { proxy: Some((proxy, String::new())), ..Route::to(url, settings, env) }.connect().await
 }
 
-#[derive(Default)]
-pub(crate) struct Pools(tokio::sync::Mutex<HashMap<Route, Client>>);
-
-impl Pools {
-    pub(crate) async fn client(&self, route: &Route) -> Result<Client, Problem> {
-        let mut pools = self.0.lock().await;
-        if let Some(client) = pools.get(route) {
-            return Ok(client.clone());
-        } else if pools.len() >= MAX_POOLS {
-            pools.clear();
-        }
-        let client = route.clone().connect().await?;
-        Ok(pools.entry(route.clone()).or_insert(client).clone())
-    }
+fn refusal(message: impl Into<String>) -> Problem {
+    ProblemKind::Settings.because(message)
 }

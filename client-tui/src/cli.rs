@@ -4,7 +4,6 @@ pub(crate) mod agents;
 pub(crate) mod audit;
 pub(crate) mod auth;
 pub(crate) mod changes;
-pub(crate) mod choices;
 pub(crate) mod config;
 pub(crate) mod cost;
 pub(crate) mod daemon;

@@ -6,9 +6,9 @@ use clap::Args;
 use coderd_protocol::api::{GetConfig, GetSandbox, GetStatus, Level, ListModels, SandboxReport, TestModel};
 use coderd_protocol::{Places, Problem, ProblemKind};
 
-use super::choices::Model;
 use crate::exit::Exit;
 use crate::invocation::Invocation;
+use crate::options::Model;
 use crate::{VERSION, format};
 
 /// Below this, the prompt and a few files leave a model no room to work.

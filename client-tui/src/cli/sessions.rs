@@ -11,11 +11,11 @@ use coderd_protocol::api::{
 };
 use coderd_protocol::{Problem, ProblemKind, SessionStatus, SessionSummary, TurnId, text};
 
-use super::choices::one_of;
 use crate::console::Tone;
 use crate::export::{self, Format};
 use crate::format::{self, parse_duration};
 use crate::invocation::Invocation;
+use crate::options::one_of;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

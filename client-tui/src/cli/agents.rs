@@ -7,11 +7,11 @@ use coderd_protocol::api::{AgentInfo, ListAgents, SetAgent, SetConfig};
 use coderd_protocol::event::PermissionSet;
 use coderd_protocol::{Problem, ProblemKind, text};
 
-use super::choices::one_of;
 use crate::console::Tone;
 use crate::exit::usage;
 use crate::format;
 use crate::invocation::Invocation;
+use crate::options::one_of;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

@@ -7,9 +7,9 @@ use coderd_protocol::api::{AnswerQuestion, Attach, GetSession, ListApprovals, Re
 use coderd_protocol::event::{ApprovalRequested, Decision, QuestionAsked, Scope};
 use coderd_protocol::{Inbox, Problem, SessionId};
 
-use super::choices::one_of;
 use crate::console::Tone;
 use crate::invocation::Invocation;
+use crate::options::one_of;
 
 #[derive(Args)]
 pub(crate) struct List {

@@ -4,10 +4,10 @@ use clap::Args;
 use coderd_protocol::Problem;
 use coderd_protocol::api::{ListModels, ModelInfo, ProviderInfo};
 
-use super::choices::Model;
 use crate::console::Tone;
 use crate::format;
 use crate::invocation::Invocation;
+use crate::options::Model;
 
 #[derive(Args)]
 pub(crate) struct Models {
@@ -31,8 +31,9 @@ impl Models {
             return console.json(&list);
         }
         if asked.is_none() {
-            let row =
-                |it: &ProviderInfo| [it.name.clone(), readiness(it), it.base_url.clone().unwrap_or_default()];
+            let row = |it: &ProviderInfo| {
+                [it.name.clone(), format::readiness(it), it.base_url.clone().unwrap_or_default()]
+            };
             console
                 .table(["PROVIDER", "KEY", "ADDRESS"], &list.providers.iter().map(row).collect::<Vec<_>>())?;
             console.line("")?;
@@ -78,14 +79,4 @@ impl Models {
 
 fn dollars(amount: f64) -> String {
     ((amount * 1e4).round() / 1e4).to_string()
-}
-
-/// Whether a provider can be used, in a few words.
-pub(crate) fn readiness(provider: &ProviderInfo) -> String {
-    match &provider.key_source {
-        _ if provider.is_running => "running here".to_owned(),
-        Some(source) => format!("from {source}"),
-        None if provider.needs_key => format!("needs {}", provider.key_variable),
-        None => "needs none".to_owned(),
-    }
 }
