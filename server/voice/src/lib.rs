@@ -82,7 +82,7 @@ impl Voice {
             };
             let fetched = coderd_net::fetch_from_hub(
                 http,
-                coderd_net::HubFile { repository: repository, name: &file, path: &path },
+                coderd_net::HubFile { repository, name: &file, path: &path },
                 &voice_context.settings.requests,
                 voice_context.env,
                 progress,

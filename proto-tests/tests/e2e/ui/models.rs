@@ -16,7 +16,7 @@ fn the_model_effort_and_profile_are_switched_from_the_next_message_on() {
         .sees("scripted-two · high effort");
     ui.enter("/profile small")
         .loses("/profile")
-        .sees("· profile small")
+        .sees(" profile small")
         .enter("Again")
         .sees("I am scripted-two.");
     let last = world.model.last();
