@@ -56,17 +56,20 @@ fn the_archive_and_the_deb_each_do_the_main_job() {
 
     // Into a root of its own, whose database is a copy of the machine's, so that its dependencies are checked.
     let system = root.join("system");
-    ["updates", "info"]
-        .iter()
-        .for_each(|it| std::fs::create_dir_all(system.join("var/lib/dpkg").join(it)).unwrap());
+    for folder in ["var/lib/dpkg/updates", "var/lib/dpkg/info", "etc/apparmor.d/abi"] {
+        std::fs::create_dir_all(system.join(folder)).unwrap();
+    }
     std::fs::copy("/var/lib/dpkg/status", system.join("var/lib/dpkg/status")).unwrap();
-    let mut dpkg = Command::new("dpkg");
-    output(dpkg.arg("--root").arg(&system).args([
-        "--log=/dev/null",
-        "--no-triggers",
-        "--force-bad-path",
-        "--install",
-        deb,
-    ]));
+    std::fs::write(system.join("etc/apparmor.d/abi/4.0"), "").unwrap();
+    let dpkg = |action: &str, package: &str| {
+        let flags = ["--log=/dev/null", "--no-triggers", "--force-bad-path", "--force-script-chrootless"];
+        output(Command::new("dpkg").arg("--root").arg(&system).args(flags).args([action, package]));
+    };
+    dpkg("--install", deb);
     use_install(&system.join("usr"));
+
+    let profile = system.join("etc/apparmor.d/coderd");
+    assert!(std::fs::read_to_string(&profile).unwrap().contains("userns"));
+    dpkg("--remove", "coderd");
+    assert!(!profile.exists());
 }
