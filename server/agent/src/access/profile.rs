@@ -378,12 +378,9 @@ impl SessionConfig {
     ) -> io::Result<()> {
         let repository = &self.surroundings.repository;
         let folder = self.inputs.folder.join("git");
-        if self.inputs.worktree.is_some() {
-            sandbox.git.extend(
-                [("gc.auto", "0"), ("maintenance.auto", "false")]
-                    .map(|(key, value)| (key.into(), value.into())),
-            );
-        }
+        // Git would go on tidying up in the background after a commit, and in a worktree it can't write all that it needs.
+        sandbox.git.push(("gc.auto".to_owned(), "0".to_owned()));
+        sandbox.git.push(("maintenance.auto".to_owned(), "false".to_owned()));
         if self.surroundings.git.signs_with_ssh && profile.backend.has_proxy() {
             let helper = signing::write_helper(&folder)?;
             sandbox.git.push(("gpg.ssh.program".to_owned(), helper.display().to_string()));
