@@ -24,6 +24,12 @@ impl Writers {
         Self { inode: inode_at(path), replaced: None, writes: Writes::to(path), own_writes: 0 }
     }
 
+    /// For a file that the call is about to open for writing. `None` if there is none, or the system can't follow it.
+    pub(crate) fn follow_opening(path: &Path) -> Option<Self> {
+        let inode = Stamp::at(path).filter(|stamp| stamp.kind == FileKind::File)?.inode;
+        Some(Self { inode: Some(inode), replaced: None, writes: Some(Writes::to(path)?), own_writes: 1 })
+    }
+
     /// For a file that the call is about to rename.
     pub(crate) fn follow_rename(from: &Path, to: &Path) -> Self {
         Self { replaced: inode_at(to), ..Self::follow(from) }
@@ -68,5 +74,21 @@ impl Mentioned {
     pub(crate) fn has_other_writer(&self, path: &Path) -> bool {
         let replacements = u64::from(inode_at(path) != self.inode);
         self.writes.count().is_none_or(|writes| writes + replacements > self.mentions)
+    }
+}
+
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod tests {
+    use super::Writers;
+
+    #[test]
+    fn a_save_right_after_the_calls_own_write_is_seen() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let writers = Writers::follow_opening(&path).unwrap();
+        std::fs::write(&path, "the call's").unwrap();
+        assert!(!writers.include_another(&path));
+        std::fs::write(&path, "a person's").unwrap();
+        assert!(writers.include_another(&path));
     }
 }

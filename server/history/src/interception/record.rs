@@ -68,9 +68,16 @@ impl Record {
         let answer = self.keep_for(intent);
         // Keeping a large folder takes long, and the system call is let through only now.
         let only_opens = matches!(intent, Intent::Overwrite(_) | Intent::SetMode(_));
+        let is_commands_opening =
+            matches!(intent, Intent::Overwrite(_)) && self.attribution != Attribution::Exact;
         for path in std::mem::take(&mut self.in_hand) {
             if let Some(pending) = self.pending.get_mut(&path) {
+                let is_first = pending.latest_stamp.is_none() && pending.writers.is_none();
                 pending.let_through(&path, only_opens);
+                // Someone may save the file before it is first looked at. A file tool checks that for itself.
+                if is_first && is_commands_opening {
+                    pending.writers = Writers::follow_opening(&path);
+                }
                 if let Intent::Rename { from, to, swaps: false } = intent
                     && *to == path
                     && self.scope.holds(from)
