@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::stream::BoxStream;
 use http::{HeaderName, HeaderValue};
-use rmcp::model::{ClientJsonRpcMessage as Message, ClientRequest};
+use rmcp::model::ClientJsonRpcMessage as Message;
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse as Response,
     StreamableHttpResponseLimits as Limits,
@@ -57,7 +57,7 @@ impl<C: StreamableHttpClient + Sync> StreamableHttpClient for Listening<C> {
         headers: Headers,
         limits: Limits,
     ) -> Outcome<Response, C> {
-        let is_call = matches!(&message, Message::Request(it) if matches!(it.request, ClientRequest::CallToolRequest(_)));
+        let is_call = matches!(&message, Message::Request(it) if it.request.method() == "tools/call");
         if is_call && session.is_some() {
             let _ = tokio::time::timeout(PATIENCE, self.settled.cancelled()).await;
             self.settled.cancel();
