@@ -46,8 +46,15 @@ impl Writers {
         if inode != self.inode {
             return self.replaced.is_none() || inode != self.replaced;
         }
-        let count = self.writes.as_ref().and_then(Writes::count);
-        stamp.is_some_and(|stamp| stamp.kind == FileKind::File) && count.is_none_or(|it| it > self.own_writes)
+        if stamp.is_none_or(|stamp| stamp.kind != FileKind::File) {
+            return false;
+        }
+        let Some(count) = self.writes.as_ref().and_then(Writes::count) else { return true };
+        if count == 0 || count != self.own_writes {
+            return count > self.own_writes;
+        }
+        // An opening counts once it is closed, so one that is still open is one too many.
+        coderd_exec::os::is_open(path, true) == Some(true)
     }
 }
 
@@ -87,6 +94,16 @@ mod tests {
         let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
         let writers = Writers::follow_opening(&path).unwrap();
         std::fs::write(&path, "the call's").unwrap();
+        assert!(!writers.include_another(&path));
+        std::fs::write(&path, "a person's").unwrap();
+        assert!(writers.include_another(&path));
+    }
+
+    #[test]
+    fn a_save_while_the_call_keeps_the_file_open_is_seen() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let writers = Writers::follow_opening(&path).unwrap();
+        let _kept_open = std::fs::File::create(&path).unwrap();
         assert!(!writers.include_another(&path));
         std::fs::write(&path, "a person's").unwrap();
         assert!(writers.include_another(&path));
