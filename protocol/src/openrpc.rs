@@ -59,21 +59,26 @@ impl Document {
 
     fn describe<Params: JsonSchema, Output: JsonSchema>(&mut self, name: &str) -> Value {
         let params = Params::json_schema(&mut self.generator).to_value();
-        let required =
-            |field: &str| params["required"].as_array().is_some_and(|all| all.contains(&field.into()));
-        let mut fields: Vec<_> = params["properties"].as_object().into_iter().flatten().collect();
-        fields.sort_by_key(|(field, _)| (!required(field), *field));
-        let fields = fields.into_iter().map(|(field, schema)| {
-            let mut schema = schema.clone();
-            let description = schema.as_object_mut().and_then(|schema| schema.remove("description"));
-            json!({"name": field, "description": description, "required": required(field), "schema": schema})
-        });
-        json!({
-            "name": name,
-            "description": params["description"],
-            "paramStructure": "by-name",
-            "params": fields.collect::<Vec<_>>(),
-            "result": {"name": "result", "schema": self.generator.subschema_for::<Output>()},
-        })
+        let result = self.generator.subschema_for::<Output>().to_value();
+        method_object(name, &params, &result)
     }
+}
+
+/// It takes schemas rather than types, so that it is compiled once and not for each method.
+fn method_object(name: &str, params: &Value, result: &Value) -> Value {
+    let required = |field: &str| params["required"].as_array().is_some_and(|all| all.contains(&field.into()));
+    let mut fields: Vec<_> = params["properties"].as_object().into_iter().flatten().collect();
+    fields.sort_by_key(|(field, _)| (!required(field), *field));
+    let fields = fields.into_iter().map(|(field, schema)| {
+        let mut schema = schema.clone();
+        let description = schema.as_object_mut().and_then(|schema| schema.remove("description"));
+        json!({"name": field, "description": description, "required": required(field), "schema": schema})
+    });
+    json!({
+        "name": name,
+        "description": params["description"],
+        "paramStructure": "by-name",
+        "params": fields.collect::<Vec<_>>(),
+        "result": {"name": "result", "schema": result},
+    })
 }
