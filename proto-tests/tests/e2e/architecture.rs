@@ -127,3 +127,15 @@ fn each_type_at_the_centre_has_its_methods_in_one_file() {
         }
     }
 }
+
+#[test]
+fn the_packaged_build_optimises_each_crate_that_an_install_leaves_unoptimised() {
+    let manifest: toml::Table =
+        std::fs::read_to_string(format!("{ROOT}/Cargo.toml")).unwrap().parse().unwrap();
+    let levels = |profile: &str| manifest["profile"][profile]["package"].as_table().unwrap();
+    let is_unoptimised = |settings: &toml::Value| settings["opt-level"].as_integer() == Some(0);
+    let mut packaged = levels("release").clone();
+    packaged.extend(levels("dist").clone());
+    packaged.retain(|_, settings| is_unoptimised(settings));
+    assert_eq!(packaged, toml::Table::new());
+}

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 /// The first argument with which the daemon's program converts its standard input. The second is the kind.
 pub const FLAG: &str = "--convert";
 const MAX_MEMORY: u64 = 1 << 30;
-const MAX_SECONDS: u64 = 20;
+const MAX_SECONDS: u64 = 40;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const STACK_BYTES: usize = 64 << 20;
 const NOT_CONTENT: [&str; 9] =
