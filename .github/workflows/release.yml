@@ -14,7 +14,7 @@ jobs:
         # The oldest Ubuntu gives programs that run on the most systems.
         os: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel, windows-2025]
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 90
+    timeout-minutes: 180
     defaults:
       run:
         shell: bash
@@ -22,6 +22,16 @@ jobs:
       - run: git config --global core.autocrlf false
       - uses: actions/checkout@v4
       - run: rustup default 1.95
+      - name: Install what the tuned build needs
+        if: runner.os == 'Linux'
+        run: |
+          rustup component add llvm-tools
+          sudo apt-get update
+          sudo apt-get install -y bubblewrap tmux
+      - uses: actions/setup-python@v5
+        if: runner.os == 'Linux'
+        with:
+          python-version: "3.11"
       - run: .ci/package
       - name: See that the programs are of this version, and start
         run: |

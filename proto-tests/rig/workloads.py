@@ -1,7 +1,9 @@
 """The workloads: a script for the mock, and the proof that each step was really carried out."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mock_model import Step
 from sandbox import WORK
@@ -47,7 +49,7 @@ def faults() -> Workload:
     )
 
 
-def fix() -> Workload:
+def fix(work: Path = WORK) -> Workload:
     """Five bugs in 10,000 files. Each takes a failing test, a search, two reads, an edit and a test."""
     project = {f"app/p{i // 100}/m{i}.py": _module(i) for i in range(9992)}
     project |= {".gitignore": "__pycache__\n", "tests/__init__.py": ""}
@@ -67,9 +69,9 @@ def fix() -> Workload:
         steps = [
             ({"shell": run}, f"failed-{i}"),
             ({"search": f"def price_{i}\\("}, f"p{i // 100}/m{i}.py"),
-            ({"read": str(WORK / module)}, f"Prices of kind {i}."),
-            ({"read": str(WORK / test)}, f"from app.p{i // 100}.m{i} import"),
-            ({"edit": str(WORK / module), "old": wrong, "new": right}, ""),
+            ({"read": str(work / module)}, f"Prices of kind {i}."),
+            ({"read": str(work / test)}, f"from app.p{i // 100}.m{i} import"),
+            ({"edit": str(work / module), "old": wrong, "new": right}, ""),
             ({"shell": run}, f"passed-{i}"),
         ]
         script += [{"calls": [action]} for action, _ in steps]
@@ -90,4 +92,6 @@ def _two_kb(title: str) -> str:
     return "\n".join(lines)[:2047] + "\n"
 
 
-WORKLOADS = {f.__name__: f for f in (hello, steps50, steps500, stream, faults, fix)}
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    f.__name__: f for f in (hello, steps50, steps500, stream, faults, fix)
+}
