@@ -110,7 +110,7 @@ def train(desk: Desk) -> None:
         desk.run("coder", "daemon", "stop")
     desk.turn_in_terminal(PROVIDERS[0], [*fix.script[:-1], {"text": MARKDOWN}])
 
-    # The compiler favours size in whatever does not run here, so the loops over whole files must.
+    # Code that never runs here is compiled for size, not speed. So run the loops over large files too.
     (desk.work / "large.txt").write_text("".join(list(fix.project.values())[:500]))
     (desk.work / "large.bin").write_bytes(os.urandom(4 << 20))
     command = "echo more | tee -a large.*; rm -r app/p1"
