@@ -37,8 +37,8 @@ pub(crate) fn gist(path: &str, title: &str, text: &str) -> String {
 pub(crate) trait IndexStore: Send + Sync {
     async fn sources(&self) -> Result<Vec<String>, Problem>;
 
-    /// Those of a source's files whose paths start with one of some texts.
-    async fn stamps(&self, source: &str, prefixes: Vec<String>) -> Result<HashMap<String, i64>, Problem>;
+    /// The stamp of each of a source's files, by its path.
+    async fn stamps(&self, source: &str) -> Result<HashMap<String, i64>, Problem>;
 
     /// Replaces some files, at once.
     async fn file(&self, source: &str, files: Vec<IndexedFile>) -> Result<(), Problem>;

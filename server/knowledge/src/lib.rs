@@ -3,7 +3,6 @@
 //! An index is a cache, and may be deleted at any time. It never holds an ignored file or a credential file, and what
 //! it holds is masked. No file is opened, and no model is loaded, until something is searched.
 
-mod changes;
 mod chunks;
 mod index_store;
 mod memory;
@@ -49,7 +48,6 @@ pub struct Knowledge {
     converter: Converter,
     /// The latest update of each workspace's index.
     updates: Mutex<HashMap<PathBuf, update::Updates>>,
-    trackers: changes::Trackers,
     /// Held while facts are sent to the team's database.
     exchanging: tokio::sync::Mutex<()>,
 }
@@ -57,14 +55,7 @@ pub struct Knowledge {
 impl Knowledge {
     /// No file is opened until an index is used.
     pub fn new(folder: PathBuf, store: Store, converter: Converter) -> Arc<Self> {
-        Arc::new(Self {
-            folder,
-            store,
-            converter,
-            updates: Mutex::default(),
-            trackers: changes::Trackers::default(),
-            exchanging: Default::default(),
-        })
+        Arc::new(Self { folder, store, converter, updates: Mutex::default(), exchanging: Default::default() })
     }
 
     fn local_index(&self, name: &str) -> Sqlite {

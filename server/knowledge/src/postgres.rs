@@ -64,9 +64,9 @@ impl IndexStore for Postgres {
             .collect())
     }
 
-    async fn stamps(&self, source: &str, prefixes: Vec<String>) -> Result<HashMap<String, i64>, Problem> {
-        let sql = "SELECT path, stamp FROM coderd.files WHERE shelf = $1 AND source = $2 AND path ^@ ANY($3)";
-        let rows = self.rows(sql, &[&source, &prefixes]).await?;
+    async fn stamps(&self, source: &str) -> Result<HashMap<String, i64>, Problem> {
+        let sql = "SELECT path, stamp FROM coderd.files WHERE shelf = $1 AND source = $2";
+        let rows = self.rows(sql, &[&source]).await?;
         Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 

@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coderd_policy::Policy;
-use coderd_workspace::{Text, Watch};
+use coderd_workspace::{Text, in_parallel};
 
-use crate::changes::Scope;
 use crate::chunks::chunks;
 use crate::index_store::IndexedFile;
 use crate::{SessionKnowledge, fingerprint};
 
 pub(crate) const MAX_FILES: usize = 200_000;
+/// How many paths are shared out among threads at a time.
+const STAMPED_AT_ONCE: usize = 8192;
 /// A larger file of the workspace is taken to be data.
 const MAX_CODE_BYTES: u64 = 1 << 20;
 /// A file of the workspace whose lines are longer than this on average is taken to be generated.
@@ -29,45 +30,47 @@ pub(crate) struct Source {
 pub(crate) type Listed = (String, i64, u64);
 
 impl Source {
-    /// The files in a scope. The folders on the way are given to the watch, unless they are documents. Blocks.
-    pub(crate) fn list(&self, policy: Arc<Policy>, scope: Scope, watch: &Watch) -> Vec<Listed> {
-        let root = PathBuf::from(&self.path);
+    /// Its files, up to the limit. Blocks.
+    pub(crate) fn list(&self, policy: Arc<Policy>) -> Vec<Listed> {
         let is_closed = move |path: &Path, is_dir: bool| {
-            if !scope.is_whole()
-                && !path.strip_prefix(&root).is_ok_and(|it| it.as_os_str().is_empty() || scope.needs(it))
-            {
-                return true;
-            }
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let is_unwanted =
                 coderd_policy::is_credential_name(&name) || LOCK_FILES.iter().any(|it| name.ends_with(it));
             (is_unwanted && !is_dir) || policy.hides(path, is_dir) || policy.asks_to_read(path)
         };
         let root = Path::new(&self.path);
-        let is_open = !is_closed(root, root.is_dir());
-        let entries = coderd_workspace::walker(root, is_closed).build().flatten().take_while(|_| is_open);
-        let entries = entries.inspect(|entry| {
-            if !self.is_document && entry.file_type().is_some_and(|kind| kind.is_dir()) {
-                watch.add(entry.path());
+        if is_closed(root, root.is_dir()) {
+            return Vec::new();
+        }
+        let entries = coderd_workspace::walker(root, is_closed).build().flatten();
+        let mut paths = entries.map(|entry| entry.into_path());
+        let mut files = Vec::new();
+        while files.len() < MAX_FILES {
+            let batch: Vec<_> = paths.by_ref().take(STAMPED_AT_ONCE).collect();
+            if batch.is_empty() {
+                break;
             }
-        });
-        let list = |path: PathBuf| {
-            let metadata = path
-                .symlink_metadata()
-                .ok()
-                .filter(|it| it.is_file() && (self.is_document || it.len() <= MAX_CODE_BYTES))?;
-            #[cfg(unix)]
-            let touched = {
-                use std::os::unix::fs::MetadataExt;
-                (metadata.ctime(), metadata.ctime_nsec())
-            };
-            #[cfg(not(unix))]
-            let touched = metadata.modified().ok();
-            let stamp =
-                fingerprint(format!("{} {touched:?} {}", metadata.len(), self.is_document).as_bytes());
-            Some((path.strip_prefix(root).ok()?.to_str()?.to_owned(), stamp, metadata.len()))
+            files.extend(in_parallel(&batch, |path| self.stamp(path)).into_iter().flatten());
+        }
+        files.truncate(MAX_FILES);
+        files
+    }
+
+    /// `None` for what is not a file to index. Blocks.
+    fn stamp(&self, path: &Path) -> Option<Listed> {
+        let metadata = path.symlink_metadata().ok()?;
+        if !metadata.is_file() || (!self.is_document && metadata.len() > MAX_CODE_BYTES) {
+            return None;
+        }
+        #[cfg(unix)]
+        let touched = {
+            use std::os::unix::fs::MetadataExt;
+            (metadata.ctime(), metadata.ctime_nsec())
         };
-        entries.filter_map(|entry| list(entry.into_path())).take(MAX_FILES).collect()
+        #[cfg(not(unix))]
+        let touched = metadata.modified().ok();
+        let stamp = fingerprint(format!("{} {touched:?} {}", metadata.len(), self.is_document).as_bytes());
+        Some((path.strip_prefix(&self.path).ok()?.to_str()?.to_owned(), stamp, metadata.len()))
     }
 
     /// The file, and what the user should hear of it. One that can't be read is filed with no passages. Blocks.

@@ -134,10 +134,9 @@ impl IndexStore for Sqlite {
         self.with(|connection| rows(connection, sql, [], |row| row.get(0))).await
     }
 
-    async fn stamps(&self, source: &str, prefixes: Vec<String>) -> Result<HashMap<String, i64>, Problem> {
-        let params = (source.to_owned(), json!(prefixes).to_string());
-        let sql = "SELECT files.path, stamp FROM json_each(?2) CROSS JOIN files
-            WHERE source = ?1 AND files.path BETWEEN value AND value || char(0x10ffff)";
+    async fn stamps(&self, source: &str) -> Result<HashMap<String, i64>, Problem> {
+        let params = [source.to_owned()];
+        let sql = "SELECT path, stamp FROM files WHERE source = ?";
         self.with(move |connection| {
             connection.prepare(sql)?.query_map(params, |row| row.try_into())?.collect()
         })

@@ -8,12 +8,10 @@ use std::sync::Arc;
 use coderd_exec::unblock;
 use coderd_protocol::api::{IndexStage, IndexStatus};
 use coderd_protocol::{Problem, ProblemKind};
-use coderd_workspace::Watch;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use crate::changes::{Basis, LEAST_FILES_WATCHED, Scope, Tracker};
 use crate::index_store::{IndexStore, IndexedFile};
 use crate::source::{Listed, MAX_FILES, Source};
 use crate::{Embedder, SessionKnowledge, fingerprint};
@@ -59,7 +57,7 @@ pub(crate) fn start(
             futures_util::future::join_all(earlier).await;
             update.status.send_replace(IndexStatus::new().stage(IndexStage::Scanning));
             // Searches wait until the stage is `Idle`, so it must get there even after a panic.
-            let error = match AssertUnwindSafe(update.run(restarts, rebuilds)).catch_unwind().await {
+            let error = match AssertUnwindSafe(update.run(rebuilds)).catch_unwind().await {
                 Ok(result) => result.err(),
                 Err(_) => Some(
                     ProblemKind::Internal.because("the index's update stopped because of a bug in coderd"),
@@ -87,8 +85,7 @@ pub(crate) async fn status(session: &SessionKnowledge) -> Result<IndexStatus, Pr
 }
 
 impl Update {
-    /// An update that a person has asked for is `thorough`: it looks at every file, whatever a watch says.
-    async fn run(&self, thorough: bool, rebuilds: bool) -> Result<(), Problem> {
+    async fn run(&self, rebuilds: bool) -> Result<(), Problem> {
         if rebuilds {
             self.index_store.clear().await?;
         }
@@ -98,12 +95,12 @@ impl Update {
         // What is left of a worktree, or of a document that has been taken out.
         for path in indexed.iter().filter(|it| !sources.contains(it)) {
             if !Path::new(path).join(".git").exists() {
-                self.forget(path, self.index_store.stamps(path, Scope::whole().prefixes()).await?).await?;
+                self.forget(path, self.index_store.stamps(path).await?).await?;
             }
         }
         for path in &sources {
             let source = Source { path: path.clone(), is_document: documents.contains(path) };
-            self.follow(source, !thorough && indexed.contains(path)).await?;
+            self.follow(source).await?;
         }
         if self.status.borrow().changed > 0 {
             self.index_store.tidy().await?;
@@ -130,31 +127,15 @@ impl Update {
         if gone.is_empty() { Ok(()) } else { self.index_store.file(source, gone).await }
     }
 
-    async fn take_tracker(&self, source: &Source, may_skip: bool) -> (Tracker, Scope) {
-        let session = self.session_knowledge.clone();
-        let source = source.clone();
-        unblock(move || {
-            let root = Path::new(&source.path);
-            let basis = Basis::new(root, &session.policy, session.database.is_some());
-            let may_skip = may_skip && Watch::hears_every_writer(root);
-            session.knowledge.trackers.take(session.index_name(), root, basis, may_skip)
-        })
-        .await
-    }
-
-    /// Brings one source up to date. If `may_skip`, the files that a watch has seen no change in are left alone.
-    async fn follow(&self, source: Source, may_skip: bool) -> Result<(), Problem> {
-        let (tracker, scope) = self.take_tracker(&source, may_skip && !source.is_document).await;
+    /// Brings one source up to date. It looks at every file's stamp, since a watch would miss a write through a hard link
+    /// elsewhere or through a memory map.
+    async fn follow(&self, source: Source) -> Result<(), Problem> {
         let list = {
-            let (source, scope, policy) =
-                (source.clone(), scope.clone(), self.session_knowledge.policy.clone());
-            unblock(move || (source.list(policy, scope, &tracker.watch), tracker))
+            let (source, policy) = (source.clone(), self.session_knowledge.policy.clone());
+            unblock(move || source.list(policy))
         };
-        let (stamps, (mut files, tracker)) =
-            tokio::join!(self.index_store.stamps(&source.path, scope.prefixes()), list);
+        let (stamps, mut files) = tokio::join!(self.index_store.stamps(&source.path), list);
         let mut stamps = stamps?;
-        stamps.retain(|path, _| scope.covers(Path::new(path)));
-        let is_worth_watching = !scope.is_whole() || (LEAST_FILES_WATCHED..MAX_FILES).contains(&files.len());
         if files.len() == MAX_FILES {
             self.warn(format!("only {MAX_FILES} files of {} are indexed", source.path));
         } else if files.is_empty() && source.is_document {
@@ -162,11 +143,7 @@ impl Update {
         }
         files.retain(|(path, stamp, _)| stamps.remove(path) != Some(*stamp));
         self.forget(&source.path, stamps).await?;
-        self.read_files(&source, files).await?;
-        if is_worth_watching && !source.is_document {
-            self.session_knowledge.knowledge.trackers.put(tracker);
-        }
-        Ok(())
+        self.read_files(&source, files).await
     }
 
     async fn read_files(&self, source: &Source, files: Vec<Listed>) -> Result<(), Problem> {

@@ -32,7 +32,7 @@ pub use rebuilt::{is_installed, is_rebuilt};
 pub use restore::{Source, flush, restore};
 pub use save::{Replacement, SaveError, is_staged, recover, rename, replace_entry, save};
 pub use stated::Statements;
-pub use walk::{outer_ignore_files, walker};
+pub use walk::walker;
 pub use watch::{Interest, Watch};
 pub use writes::Writes;
 

@@ -1,6 +1,6 @@
 //! Which files a search sees.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ignore::WalkBuilder;
 
@@ -16,14 +16,4 @@ pub fn walker(root: &Path, is_closed: impl Fn(&Path, bool) -> bool + Send + Sync
         },
     );
     walk
-}
-
-/// The files that say what a [`walker`] ignores, and that it does not itself come across. They need not exist.
-pub fn outer_ignore_files(root: &Path) -> Vec<PathBuf> {
-    let mut files = Vec::from_iter(ignore::gitignore::gitconfig_excludes_path());
-    files.extend(root.ancestors().map(|folder| folder.join(".git/info/exclude")));
-    for folder in root.ancestors().skip(1) {
-        files.extend([folder.join(".gitignore"), folder.join(".ignore")]);
-    }
-    files
 }

@@ -176,6 +176,8 @@ fn a_search_of_a_large_tree_finds_each_kind_of_change() {
         ("echo zebra > lib/c.txt; rm src.txt", "lib/a.txt lib/c.txt"),
         ("echo c.txt > lib/.gitignore", "lib/a.txt"),
         ("mkdir -p .git/info; echo a.txt > .git/info/exclude; rm lib/.gitignore", "lib/c.txt"),
+        ("ln bulk0/0.txt ../twin; echo zebra > ../twin", "bulk0/0.txt lib/c.txt"),
+        ("echo horse > ../twin", "lib/c.txt"),
         ("rm -r lib; echo zebra > lib", "lib"),
         // A team's index is in its database.
         ("grep -q database_url $CODERD_HOME/config.toml || rm -r $CODERD_HOME/*/index", "lib"),
