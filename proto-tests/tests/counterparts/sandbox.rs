@@ -2,6 +2,7 @@
 //! listeners that they have made.
 
 mod network;
+mod network_drives;
 mod projects;
 mod registries;
 mod undo;

@@ -16,6 +16,8 @@ pub(crate) const MAX_FOLDERS: usize = 30_000;
 
 pub(crate) struct CredentialScan {
     watch: Watch,
+    /// The folders outside the workspace that commands are shown.
+    elsewhere: Vec<PathBuf>,
     pub(crate) hidden: BTreeSet<PathBuf>,
     pub(crate) protected: BTreeSet<PathBuf>,
     /// The `.git` of each repository that was there at first. One that a command makes is the command's.
@@ -32,6 +34,7 @@ impl CredentialScan {
     pub(crate) fn new(policy: &Policy, elsewhere: &[PathBuf]) -> Self {
         let mut credential_scan = Self {
             watch: Watch::new(&policy.layout.roots[0], Interest::Names),
+            elsewhere: elsewhere.to_vec(),
             hidden: BTreeSet::new(),
             protected: BTreeSet::new(),
             repositories: Vec::new(),
@@ -58,7 +61,9 @@ impl CredentialScan {
 
     /// Gives the `.git` of each repository that has appeared. Blocks.
     pub(crate) fn update(&mut self, policy: &Policy) -> Vec<PathBuf> {
-        let changed = self.watch.drain().unwrap_or_else(|| policy.layout.roots.iter().cloned().collect());
+        let reported = self.watch.drain();
+        let is_reported = reported.is_some();
+        let changed = reported.unwrap_or_else(|| policy.layout.roots.iter().cloned().collect());
         let is_unchanged = |path: &PathBuf| !path.ancestors().any(|above| changed.contains(above));
         self.hidden.retain(is_unchanged);
         self.protected.retain(is_unchanged);
@@ -66,6 +71,9 @@ impl CredentialScan {
             changed.iter().filter(|path| !path.ancestors().skip(1).any(|above| changed.contains(above)));
         let mut met = self.scan(policy, topmost.cloned());
         met.retain(|path| !self.repositories.contains(path));
+        if !is_reported {
+            self.scan(policy, self.elsewhere.clone().into_iter());
+        }
         met
     }
 

@@ -1,12 +1,14 @@
 //! Which paths have changed, so that the cost of looking follows the change and not the tree.
 //!
-//! A drain after a command has seen all that the command did. Where that can't be promised, it says that anything may have changed,
-//! and callers scan.
+//! A drain has every change that was made by a name in a watched folder. Where that can't be promised, as on a network drive, it
+//! says that anything may have changed, and callers scan. No system reports a write through a hard link elsewhere, or through a
+//! memory map that is still open, so whatever must be sure of a file's contents scans too.
 
 #[cfg(target_os = "linux")]
 mod inotify;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
+mod remote;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -39,7 +41,7 @@ pub struct Watch {
 }
 
 struct Shared {
-    /// `None` once the system has refused a folder.
+    /// `None` once the system has refused a folder, or can't hear of every change to one.
     system: Option<system::Watch>,
     readers: Vec<Weak<Mutex<Unread>>>,
 }
@@ -78,15 +80,16 @@ impl Watch {
         Self { shared, unread }
     }
 
-    /// Whether a watch hears of other machines' changes to a folder, or there can be none. On a network drive, or one that is
-    /// shared with a virtual machine's host, it does not. This is known only on Linux, and is assumed elsewhere. Blocks.
-    pub fn hears_every_writer(folder: &Path) -> bool {
-        system::is_local(folder)
-    }
-
     /// Adds a folder. Call it before listing the folder, so that nothing falls between.
     pub fn add(&self, folder: &Path) {
+        if self.shared.lock().system.is_none() {
+            return;
+        }
+        let is_remote = remote::is_remote(folder);
         let mut shared = self.shared.lock();
+        if is_remote {
+            shared.system = None;
+        }
         match shared.system.as_mut().map(|system| system.add(folder)) {
             Some(Ok(number)) => self.unread.lock().folders.extend(number),
             _ => shared.system = None,
@@ -94,7 +97,7 @@ impl Watch {
     }
 
     /// The paths that have changed since the last time. Anything under them may have too. `None` means that
-    /// anything may have: the queue overflowed, or the system has no watch to spare.
+    /// anything may have: the queue overflowed, the system has no watch to spare, or a folder is on a network drive.
     pub fn drain(&self) -> Option<BTreeSet<PathBuf>> {
         self.shared.lock().deliver();
         self.unread.lock().paths.replace(BTreeSet::new())

@@ -11,14 +11,6 @@ use rustix::io::Errno;
 
 use super::{Event, Interest};
 
-/// The kernel's numbers for ext4, XFS, Btrfs, F2FS, ZFS, bcachefs, tmpfs and overlayfs.
-const LOCAL_FILE_SYSTEMS: [u32; 8] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1, 0xca45_1a4e, 0x0102_1994, 0x794c_7630];
-
-pub(super) fn is_local(folder: &Path) -> bool {
-    rustix::fs::statfs(folder).is_ok_and(|system| LOCAL_FILE_SYSTEMS.contains(&(system.f_type as u32)))
-}
-
 pub(super) struct Watch {
     queue: OwnedFd,
     flags: WatchFlags,
@@ -78,17 +70,5 @@ impl Watch {
             changed.insert(Event { path, folder: event.wd(), interest });
         }
         None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_known_local_file_system_is_local() {
-        assert!(is_local(Path::new("/dev/shm")));
-        assert!(!is_local(Path::new("/proc")));
-        assert!(!is_local(Path::new("/no/such/folder")));
     }
 }

@@ -17,11 +17,6 @@ use super::{Event, Interest, MAX_UNREAD};
 const PATIENCE: Duration = Duration::from_secs(2);
 const MARKER: &str = "coderd-watch-";
 
-#[cfg(not(target_os = "linux"))]
-pub(super) fn is_local(_folder: &Path) -> bool {
-    true
-}
-
 pub(super) struct Watch {
     _watcher: notify::RecommendedWatcher,
     root: PathBuf,
