@@ -46,7 +46,7 @@ pub async fn record_between_turns(session: &Reservation) -> Result<(), Problem> 
     Ok(())
 }
 
-/// Before a turn ends, logs whatever its snapshots have missed. After each call they look only where the system reports a
+/// Before a turn is judged or ends, logs whatever its snapshots have missed. After each call they look only where the system reports a
 /// change, and it does not report one that is made through a hard link elsewhere.
 pub(crate) async fn record_unreported(session: &LoadedSession) -> Result<(), Problem> {
     let Some(recorder) = session.recorder.lock().await.clone() else { return Ok(()) };

@@ -95,3 +95,9 @@ pub async fn tree(session: &LoadedSession) -> Result<Option<String>, Problem> {
     let recorder = recorder(session).await?;
     unblock(move || recorder.tree()).await
 }
+
+/// The same, from a look at every file and not only at those that the system reports to have changed.
+pub async fn exact_tree(session: &LoadedSession) -> Result<Option<String>, Problem> {
+    let recorder = recorder(session).await?;
+    unblock(move || recorder.exact_tree()).await
+}

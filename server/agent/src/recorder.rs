@@ -105,6 +105,15 @@ impl Recorder {
         if self.is_remote { Ok(None) } else { Ok(self.scope.hash()?) }
     }
 
+    /// The same, from a look at every file. A verdict rests on this one, since a watch misses some writes.
+    pub(crate) fn exact_tree(&self) -> Result<Option<String>, Problem> {
+        // What a snapshot has missed must be found by `record_unreported`, which logs it.
+        if self.last_observed.lock().is_none() {
+            self.scope.distrust_watches();
+        }
+        self.tree()
+    }
+
     /// Brings the snapshot up to date if a call needs one, and says what the call could destroy that is not kept.
     pub(crate) fn gaps(
         &self,

@@ -115,7 +115,7 @@ impl Form {
 
     /// Work is accepted only as it was when the form was shown.
     async fn check_unchanged(&self, daemon: &Daemon, session: &SessionId) -> Result<(), Problem> {
-        if daemon.tree(session).await? == self.find("tree").unwrap_or_default() {
+        if daemon.exact_tree(session).await? == self.find("tree").unwrap_or_default() {
             return Ok(());
         }
         Err(invalid("its files have changed since you looked, so nothing was accepted")

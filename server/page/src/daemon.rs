@@ -49,6 +49,11 @@ impl Daemon {
         Ok(keeping::tree(&*self.sessions.load(id).await?).await.ok().flatten().unwrap_or_default())
     }
 
+    /// The same, from a look at every file.
+    pub(crate) async fn exact_tree(&self, id: &SessionId) -> Result<String, Problem> {
+        Ok(keeping::exact_tree(&*self.sessions.load(id).await?).await.ok().flatten().unwrap_or_default())
+    }
+
     /// A project's folder's name or, if another project has the same, its whole path.
     pub(crate) async fn name_of<'p>(&self, project: &'p str) -> Result<&'p str, Problem> {
         Ok(crate::screens::home::name_of(project, &self.projects().await?))

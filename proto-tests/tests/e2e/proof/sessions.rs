@@ -77,6 +77,30 @@ fn old_failures_can_be_marked_as_known_for_the_workspace() {
 }
 
 #[test]
+fn an_edit_through_a_hard_link_elsewhere_makes_a_proof_stale() {
+    let job = call("shell", json!({"command": "$NAP", "background": true}));
+    let world = project([shell(FIX), job], "").with_nap();
+    // While a job runs, the turn's watch lives on.
+    let (mut rpc, session) = world.session("full");
+    rpc.submit(&session, "Go", json!({}));
+    rpc.through("turn.ended");
+    assert_has!(world.ok(&["verify", "--last"]), "Current");
+    sandboxes::sh(&world, "ln util.c ../twin; echo 'int broken(' >> ../twin");
+    assert_has!(world.coder(&["verify", "--last"]).exits(1).stdout, "Stale");
+}
+
+#[test]
+fn an_edit_through_a_hard_link_elsewhere_during_a_check_is_not_vouched_for() {
+    let world = project([shell(FIX)], "");
+    let twin = world.root.join("twin");
+    std::fs::hard_link(world.work.join("util.c"), &twin).unwrap();
+    // With no sandbox, the check can play the person who edits.
+    let edit = format!("echo 'int twice(int a) {{ return 5; }}' > '{}'", twin.display());
+    world.write("check.sh", format!("sh test.sh || exit\n{edit}\n"));
+    assert_verdict(&world, &["--sandbox", "none", "--check", "sh check.sh"], 1, "stillFailing");
+}
+
+#[test]
 fn the_latest_proof_is_stale_once_anyone_edits_and_verify_asks_no_model() {
     let world = project([shell(FIX)], "");
     assert_verdict(&world, &[], 0, "proven");

@@ -17,12 +17,13 @@ pub(super) async fn observe(turn: &mut Turn) -> Result<(), Problem> {
     let session = turn.session.clone();
     let recorder = keeping::recorder(&session).await?;
     changes::record_jobs(&session).await?;
+    changes::record_unreported(&session).await?;
     let (state, seen) = session.read(|fold| (fold.state.clone(), fold.seen.clone())).await?;
     let look = move || {
         let folders = [state.summary.cwd.as_str(), state.summary.workspace.as_str()];
         let mut cited = cited(&state.reply, folders);
         cited.retain(|word| !seen.keys().any(|path| Path::new(path).ends_with(word)));
-        recorder.tree().map(|tree| WorkspaceObserved::new().tree(tree).unseen(cited))
+        recorder.exact_tree().map(|tree| WorkspaceObserved::new().tree(tree).unseen(cited))
     };
     let Some(mut observed) = turn.unless_stopped(unblock(look)).await.transpose()? else { return Ok(()) };
     let is_tracked = observed.tree.is_some();

@@ -101,7 +101,7 @@ async fn receipts(api: Call, request: GetReceipts) -> Result<Receipts, Problem> 
     else {
         return Ok(Receipts::new([], false));
     };
-    let tree = keeping::tree(&session).await?;
+    let tree = keeping::exact_tree(&session).await?;
     let holds = |ended: &TurnEnded| {
         ended.summary.receipts.iter().all(|receipt| receipt.tree.is_some() && receipt.tree == tree)
     };
