@@ -32,16 +32,13 @@ pub(crate) type Listed = (String, i64, u64);
 impl Source {
     /// Its files, up to the limit. Blocks.
     pub(crate) fn list(&self, policy: Arc<Policy>) -> Vec<Listed> {
-        let is_closed = move |path: &Path, is_dir: bool| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let is_unwanted =
-                coderd_policy::is_credential_name(&name) || LOCK_FILES.iter().any(|it| name.ends_with(it));
-            (is_unwanted && !is_dir) || policy.hides(path, is_dir) || policy.asks_to_read(path)
-        };
         let root = Path::new(&self.path);
-        if is_closed(root, root.is_dir()) {
+        if is_left_out(&policy, root, root.is_dir()) {
             return Vec::new();
         }
+        // Files are judged later, on several threads.
+        let walkers_policy = policy.clone();
+        let is_closed = move |path: &Path, is_dir: bool| is_dir && is_left_out(&walkers_policy, path, true);
         let entries = coderd_workspace::walker(root, is_closed).build().flatten();
         let mut paths = entries.map(|entry| entry.into_path());
         let mut files = Vec::new();
@@ -50,14 +47,17 @@ impl Source {
             if batch.is_empty() {
                 break;
             }
-            files.extend(in_parallel(&batch, |path| self.stamp(path)).into_iter().flatten());
+            files.extend(in_parallel(&batch, |path| self.stamp(path, &policy)).into_iter().flatten());
         }
         files.truncate(MAX_FILES);
         files
     }
 
     /// `None` for what is not a file to index. Blocks.
-    fn stamp(&self, path: &Path) -> Option<Listed> {
+    fn stamp(&self, path: &Path, policy: &Policy) -> Option<Listed> {
+        if is_left_out(policy, path, false) {
+            return None;
+        }
         let metadata = path.symlink_metadata().ok()?;
         if !metadata.is_file() || (!self.is_document && metadata.len() > MAX_CODE_BYTES) {
             return None;
@@ -108,4 +108,11 @@ impl Source {
             warning,
         )
     }
+}
+
+fn is_left_out(policy: &Policy, path: &Path, is_dir: bool) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_unwanted =
+        coderd_policy::is_credential_name(&name) || LOCK_FILES.iter().any(|it| name.ends_with(it));
+    (is_unwanted && !is_dir) || policy.hides(path, is_dir) || policy.asks_to_read(path)
 }
