@@ -7,6 +7,8 @@ mod caches;
 #[cfg(target_os = "linux")]
 pub(crate) mod container;
 #[cfg(target_os = "linux")]
+pub(crate) mod guards;
+#[cfg(target_os = "linux")]
 mod landlock;
 pub(crate) mod launcher;
 #[cfg(target_os = "linux")]

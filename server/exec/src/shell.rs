@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::listener::{Answers, Follower, Listener};
 use crate::network::{Network, Side};
-use crate::spawn::{Site, Spawned, spawn};
+use crate::spawn::{GuardCheck, Site, Spawned, spawn};
 use crate::spool::Spool;
 use crate::wire::{self, Order, Run, Status};
 use crate::{Egress, Excerpt, OnIntent, Profile, Relocation, ShellState, programs};
@@ -192,6 +192,9 @@ struct Link {
     arrivals: mpsc::Sender<(u64, Follower)>,
     env: Vec<(String, String)>,
     jobs: Vec<u64>,
+    guard_check: Option<GuardCheck>,
+    /// Once its sandbox has lost a mount, it gets no new command.
+    has_lost_guard: bool,
 }
 
 impl Shell {
@@ -244,9 +247,21 @@ impl Shell {
         })
     }
 
-    /// Starts the sandbox for a profile, unless it is running.
+    /// Starts the sandbox for a profile, unless it is running and has all its mounts.
     pub async fn prepare(&self, profile: &Arc<Profile>) -> io::Result<()> {
-        self.link(&mut *self.links.lock().await, Some(profile)).await.map(drop)
+        let mut links = self.links.lock().await;
+        if let Some(newest) = links.all.iter_mut().rfind(|link| link.site.is_some()) {
+            newest.check_guards().await;
+        }
+        self.link(&mut links, Some(profile)).await.map(drop)
+    }
+
+    /// Whether a job's sandbox no longer hides or protects all that it did at first.
+    pub async fn has_lost_guard(&self, id: u64) -> bool {
+        let mut links = self.links.lock().await;
+        let Some(link) = links.all.iter_mut().rfind(|link| link.jobs.contains(&id)) else { return false };
+        link.check_guards().await;
+        link.has_lost_guard
     }
 
     /// Starts a command, and a supervisor for its sandbox if none is running.
@@ -438,6 +453,7 @@ impl Shell {
         let newest = links.all.iter().rposition(|link| link.site.is_some() == site.is_some());
         if let Some(nth) = newest.filter(|nth| {
             links.all[*nth].site == site
+                && !links.all[*nth].has_lost_guard
                 && (backend.is_none_or(|it| !it.has_own_network()) || links.network.is_some())
         }) {
             return Ok(nth);
@@ -480,19 +496,19 @@ impl Shell {
         let runtime = tokio::runtime::Handle::current();
         std::thread::Builder::new().name("shell".into()).spawn(move || {
             match spawn(&program, &tag, wanted.as_ref()) {
-                Ok(Spawned { child, orders, reports, side, env, lock }) => {
+                Ok(Spawned { child, orders, reports, side, env, lock, guard_check }) => {
                     let entered = runtime.enter();
                     let orders = ChildStdin::from_std(orders).map(|orders| Arc::new(Mutex::new(orders)));
                     drop(entered);
                     let answers =
                         Answers { orders: orders.as_ref().map(Arc::downgrade).unwrap_or_default(), runtime };
-                    drop((wanted, ready.send(orders.map(|orders| (orders, side, env)))));
+                    drop((wanted, ready.send(orders.map(|orders| (orders, side, env, guard_check)))));
                     listener.run(child, reports, &answers, &format!("{tag}."), lock);
                 }
                 Err(error) => drop(ready.send(Err(error))),
             }
         })?;
-        let (orders, side, env) = started.await.map_err(io::Error::other)??;
+        let (orders, side, env, guard_check) = started.await.map_err(io::Error::other)??;
         if let Some((profile, _)) = site.as_ref().filter(|(profile, _)| profile.backend.has_own_network()) {
             let network = match links.network.take() {
                 Some(network) => network,
@@ -500,12 +516,20 @@ impl Shell {
             };
             links.network.insert(network).pass_in(&profile.ports).await?;
         }
-        Ok(Link { site, orders, arrivals: sender, env, jobs: Vec::new() })
+        Ok(Link { site, orders, arrivals: sender, env, jobs: Vec::new(), guard_check, has_lost_guard: false })
     }
 }
 
 impl Link {
+    async fn check_guards(&mut self) {
+        if let Some(are_in_place) = self.guard_check.clone() {
+            self.has_lost_guard |= !crate::unblock(move || are_in_place()).await;
+        }
+    }
+
     async fn close(self) {
+        // The check holds the sandbox's mounts open.
+        drop(self.guard_check);
         drop(self.orders);
         self.arrivals.closed().await;
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::Arc;
 
 use crate::network::Side;
 use crate::sandbox::Setup;
@@ -20,6 +21,9 @@ pub(crate) struct Site {
     pub(crate) exposed: BTreeSet<u16>,
 }
 
+/// Says whether a sandbox still has the mounts that hide and protect files. It blocks.
+pub(crate) type GuardCheck = Arc<dyn Fn() -> bool + Send + Sync>;
+
 /// A supervisor that is ready for orders.
 pub(crate) struct Spawned {
     pub(crate) child: Child,
@@ -31,11 +35,21 @@ pub(crate) struct Spawned {
     pub(crate) env: Vec<(String, String)>,
     /// To be held until it has exited.
     pub(crate) lock: Option<std::fs::File>,
+    /// Present if its sandbox is made of mounts.
+    pub(crate) guard_check: Option<GuardCheck>,
 }
 
 impl From<Opened> for Spawned {
     fn from(Opened { child, input, output }: Opened) -> Self {
-        Self { child, orders: input, reports: output, side: Side::Host, env: Vec::new(), lock: None }
+        Self {
+            child,
+            orders: input,
+            reports: output,
+            side: Side::Host,
+            env: Vec::new(),
+            lock: None,
+            guard_check: None,
+        }
     }
 }
 
@@ -114,6 +128,7 @@ fn in_bubblewrap(
     let (channel, theirs) = std::os::unix::net::UnixStream::pair()?;
     let started = start(wrapped.command, tag, Some(setup), std::os::fd::OwnedFd::from(theirs).into());
     let spawned = started.map_err(|error| explain(error, &channel))?;
+    let guard_check = Some(guard_check(&channel, setup)?);
     let inside = match joined {
         Some(inside) => {
             inside.renew(channel);
@@ -121,7 +136,7 @@ fn in_bubblewrap(
         }
         None => Inside::new(channel)?.into(),
     };
-    Ok(Spawned { side: Side::Inside(inside), lock: wrapped.lock, ..spawned })
+    Ok(Spawned { side: Side::Inside(inside), lock: wrapped.lock, guard_check, ..spawned })
 }
 
 #[cfg(target_os = "linux")]
@@ -143,10 +158,18 @@ fn in_container(
         setup,
         &site.profile.private,
     )?;
+    let channel = wrapped.channel()?;
     Ok(Spawned {
-        side: Side::Inside(crate::network::inside::Inside::new(wrapped.channel()?)?.into()),
+        guard_check: Some(guard_check(&channel, setup)?),
+        side: Side::Inside(crate::network::inside::Inside::new(channel)?.into()),
         ..opened.into()
     })
+}
+
+#[cfg(target_os = "linux")]
+fn guard_check(channel: &std::os::unix::net::UnixStream, setup: &Setup) -> io::Result<GuardCheck> {
+    let guards = crate::sandbox::guards::Guards::new(crate::network::inside::root_of(channel)?, setup);
+    Ok(Arc::new(move || guards.are_in_place()))
 }
 
 fn start(mut command: Command, tag: &str, setup: Option<&Setup>, errors: Stdio) -> io::Result<Spawned> {

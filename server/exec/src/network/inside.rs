@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::fs::{Mode, OFlags};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
@@ -17,6 +18,7 @@ use rustix::net::{
 use tokio::net::TcpSocket;
 
 const NAMESPACE: u8 = b'n';
+const ROOT: u8 = b'/';
 const IPV4: u8 = b'4';
 const IPV6: u8 = b'6';
 
@@ -49,6 +51,11 @@ impl Inside {
         };
         Ok(TcpSocket::from_std_stream(tokio::task::spawn_blocking(ask).await??.into()))
     }
+}
+
+/// The root of the file system that a supervisor sees. Blocks.
+pub(crate) fn root_of(channel: &UnixStream) -> io::Result<OwnedFd> {
+    request(channel, ROOT)
 }
 
 fn request(mut channel: &UnixStream, what: u8) -> io::Result<OwnedFd> {
@@ -90,6 +97,7 @@ pub(crate) fn serve(namespace: &File, mut channel: UnixStream) -> io::Result<()>
         };
         let descriptor = match what {
             [NAMESPACE] => namespace.try_clone().ok().map(OwnedFd::from),
+            [ROOT] => rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok(),
             [IPV6] => socket(AddressFamily::INET6),
             _ => socket(AddressFamily::INET),
         };
