@@ -22,6 +22,8 @@ pub(crate) struct CredentialScan {
     pub(crate) protected: BTreeSet<PathBuf>,
     /// The `.git` of each repository that was there at first. One that a command makes is the command's.
     pub(crate) repositories: Vec<PathBuf>,
+    /// Those that have appeared since.
+    later_repositories: BTreeSet<PathBuf>,
     /// Whether it has looked in every folder.
     pub(crate) is_whole: bool,
     tracked: BTreeSet<PathBuf>,
@@ -38,6 +40,7 @@ impl CredentialScan {
             hidden: BTreeSet::new(),
             protected: BTreeSet::new(),
             repositories: Vec::new(),
+            later_repositories: BTreeSet::new(),
             is_whole: true,
             tracked: BTreeSet::new(),
             tracked_for: None,
@@ -71,7 +74,13 @@ impl CredentialScan {
             changed.iter().filter(|path| !path.ancestors().skip(1).any(|above| changed.contains(above)));
         let mut met = self.scan(policy, topmost.cloned());
         met.retain(|path| !self.repositories.contains(path));
-        if !is_reported {
+        if is_reported {
+            self.later_repositories.retain(is_unchanged);
+            self.later_repositories.extend(met.iter().cloned());
+        } else {
+            // A whole scan meets them all again, and some are the user's.
+            let known = std::mem::replace(&mut self.later_repositories, met.iter().cloned().collect());
+            met.retain(|path| !known.contains(path));
             self.scan(policy, self.elsewhere.clone().into_iter());
         }
         met

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use coderd_proto_tests::*;
+use serde_json::json;
 
 /// A mount, for as long as this is held.
 struct Drive {
@@ -69,4 +70,44 @@ fn undo_keeps_what_another_machine_saved_between_two_commands() {
         world.ok(&["undo", "--yes"]);
         assert_eq!(world.read(format!("{place}/notes")), "saved\n");
     }
+}
+
+#[test]
+fn a_credential_that_was_missing_for_a_moment_stays_hidden() {
+    let script = "import os; os.system('cat notes; rev .env; echo x >> .env')";
+    for second in [
+        shell(&sandboxes::blind("cat notes; rev .env; echo x >> .env")),
+        call("python", json!({"code": script})),
+    ] {
+        let gate = Gate::default();
+        let script = [call("python", json!({"code": "1"})), second.held(&gate), say("Done.")];
+        let world = World::within("/opt".as_ref(), Api::Chat, Model::by_position(script));
+        let drive = Drive::at(&world.work);
+        drive.write_on_server("notes", "old\n");
+        drive.write_on_server(".env", "drawkcab\n");
+        let run = world.spawn(&["run", "--mode", "full", "--sandbox", "bubblewrap", "Go"]);
+        eventually("the first call has ended", || world.model.requests().len() == 2);
+        let [here, away] = [".env", "away"].map(|name| drive.server.path().join(name));
+        std::fs::rename(&here, &away).unwrap();
+        assert!(!world.work.join(".env").exists());
+        std::fs::rename(&away, &here).unwrap();
+        gate.open();
+        run.wait().exits(0);
+        let result = &world.last_results()[1];
+        assert!(result.contains("old") && !result.contains("backward"), "{result}");
+        assert_eq!(world.read(".env"), "drawkcab\n");
+    }
+}
+
+#[test]
+fn a_repository_that_a_person_makes_keeps_its_settings_and_a_commands_does_not() {
+    let make = |name| format!("git init -q {name}; git -C {name} config core.editor vim");
+    let (_drive, world) = run_around("bubblewrap", ".", &sandboxes::blind(&make("its")), |drive| {
+        let mut person = Command::new("sh");
+        assert!(person.args(["-ec", &make("theirs")]).current_dir(&drive.server).status().unwrap().success());
+    });
+    assert_eq!(
+        ["theirs", "its"].map(|it| world.read(format!("{it}/.git/config")).contains("vim")),
+        [true, false]
+    );
 }
