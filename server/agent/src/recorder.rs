@@ -114,6 +114,11 @@ impl Recorder {
         self.tree()
     }
 
+    /// A number that changes whenever a source file does, even if the change is taken back. `None` if that is not known.
+    pub(crate) fn edits(&self) -> Option<u64> {
+        if self.is_remote { None } else { self.scope.edits().ok() }
+    }
+
     /// Brings the snapshot up to date if a call needs one, and says what the call could destroy that is not kept.
     pub(crate) fn gaps(
         &self,

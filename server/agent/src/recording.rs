@@ -57,6 +57,7 @@ pub(crate) struct Recording {
     job: AtomicU64,
     /// For a check, the workspace's hash when it began.
     first_tree: Option<String>,
+    first_edits: Option<u64>,
     interception: Option<Interception>,
     state: Mutex<State>,
 }
@@ -105,9 +106,11 @@ impl Recording {
             Method::Intercepted => Some(intercept(Attribution::Observed)),
             Method::Snapshot => None,
         };
+        let first_edits = if call.is_check { recorder.edits() } else { None };
         let first_tree = if call.is_check { recorder.tree()? } else { None };
         let job = call.seq.into();
-        let recording = Self { recorder, call, job, first_tree, interception, state: Mutex::default() };
+        let recording =
+            Self { recorder, call, job, first_tree, first_edits, interception, state: Mutex::default() };
         for access in &recording.call.accesses {
             if let Access::Irreversible { path, .. } = access {
                 recording.waive(path.into());
@@ -316,7 +319,7 @@ impl Recording {
         if self.call.method != Method::Declared && !recorded.events.is_empty() {
             self.flush();
         }
-        if self.call.is_check && is_first {
+        if self.call.is_check && is_first && self.recorder.edits() == self.first_edits {
             recorded.trees = [self.first_tree.clone(), self.recorder.tree().ok().flatten()];
         }
         recorded

@@ -153,6 +153,11 @@ impl Scope {
         Ok(Some(joined))
     }
 
+    /// A number that changes whenever a source file does, even if the change is taken back.
+    pub fn edits(&self) -> Result<u64> {
+        self.trackers().filter(|tracker| !tracker.is_git_dir()).map(|tracker| tracker.edits()).sum()
+    }
+
     /// The hash that one of its folders would have with other files at some paths in it.
     pub fn hash_with(
         &self,

@@ -95,6 +95,16 @@ impl Tracker {
         Ok(Some(hash))
     }
 
+    /// A number that changes whenever a source file does, even if the change is taken back.
+    pub(crate) fn edits(&self) -> Result<u64> {
+        if self.is_home {
+            return Ok(0);
+        }
+        let mut state = self.state.lock();
+        self.refresh(&mut state, false)?;
+        Ok(state.tree.as_ref().map_or(0, |tree| tree.edits))
+    }
+
     /// Brings the snapshot up to date, and says what it does not cover.
     pub(crate) fn snapshot(&self) -> Result<Vec<Gap>> {
         let root = self.root();

@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
 use coderd_protocol::event::FileState;
-use coderd_workspace::{Interest, Watch};
+use coderd_workspace::{Interest, Watch, in_parallel};
 use serde::{Deserialize, Serialize};
 
 use self::walk::{Listed, Walk};
@@ -96,6 +96,10 @@ pub(crate) struct Tree {
     /// Folders that tools rebuild, which have been deleted since this was last emptied.
     pub(crate) deleted_rebuilt: Vec<PathBuf>,
     watch: Watch,
+    /// The files outside git's folders that have had other names. The watch does not report a write by one that is elsewhere.
+    linked: BTreeSet<PathBuf>,
+    /// How often a source file's stamp has changed. Unlike the hash, it tells of an edit that was then taken back.
+    pub(crate) edits: u64,
     /// Whether the next refresh must look at everything.
     is_behind: bool,
     pub(crate) is_too_large: bool,
@@ -127,6 +131,8 @@ impl Tree {
             removed_folders: BTreeSet::new(),
             refs: BTreeMap::new(),
             deleted_rebuilt: Vec::new(),
+            linked: BTreeSet::new(),
+            edits: 0,
             is_behind: true,
             is_too_large: false,
             refreshed_at: SystemTime::now(),
@@ -169,6 +175,7 @@ impl Tree {
         let mut starts = Vec::new();
         match reported {
             Some(mut paths) if !self.is_behind && !paths.contains(&areas.root) => {
+                paths.extend(self.linked_and_changed());
                 paths.extend(self.other_names(&paths));
                 for path in &paths {
                     if path.ancestors().skip(1).any(|above| paths.contains(above)) {
@@ -196,6 +203,14 @@ impl Tree {
         Ok(())
     }
 
+    fn linked_and_changed(&self) -> Vec<PathBuf> {
+        let linked: Vec<_> = self.linked.iter().filter_map(|path| Some((path, self.entry(path)?))).collect();
+        let changed = in_parallel(&linked, |(path, entry)| {
+            (entry.is_too_fresh || Stamp::at(path) != Some(entry.stamp)).then(|| path.to_path_buf())
+        });
+        changed.into_iter().flatten().collect()
+    }
+
     /// The watch reports only the name by which a file was written, though any other has changed with it.
     fn other_names(&self, paths: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
         let outside_git = paths.iter().filter(|path| !path.iter().any(|part| part == ".git"));
@@ -220,19 +235,26 @@ impl Tree {
             listing.is_secured = false;
             return false;
         };
-        let stamp = match path.symlink_metadata() {
+        let metadata = match path.symlink_metadata() {
             // What can't be examined is not known to have gone.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return false,
-            metadata => metadata.ok().as_ref().and_then(Stamp::of),
+            metadata => metadata.ok(),
         };
+        let stamp = metadata.as_ref().and_then(Stamp::of);
         let found = stamp.map(|stamp| (stamp, self.areas.area(path, stamp.is_folder())));
         let found = found.filter(|(stamp, area)| self.coverage.lists(*area, stamp));
+        if found.is_some_and(|(_, area)| area != Area::Git)
+            && metadata.as_ref().and_then(shared_inode).is_some()
+        {
+            self.linked.insert(path.to_owned());
+        }
         self.set(folder, name, found, merge);
         found.is_some_and(|(stamp, area)| self.coverage.enters(area, &stamp))
     }
 
     fn replace_listing(&mut self, listed: Listed, merge: &mut Merge<'_>) {
-        let Listed { folder, entries, has_odd_name } = listed;
+        let Listed { folder, entries, linked, has_odd_name } = listed;
+        self.linked.extend(linked);
         let listing = self.folders.entry(folder.clone()).or_default();
         listing.is_secured &= listing.has_odd_name == has_odd_name;
         listing.has_odd_name = has_odd_name;
@@ -287,6 +309,11 @@ impl Tree {
         };
         if old.is_none() && found.is_none() {
             return;
+        }
+        let source_stamp =
+            |(stamp, area): (Stamp, Area)| (area == Area::Source && !stamp.is_folder()).then_some(stamp);
+        if old.as_ref().and_then(|old| source_stamp((old.stamp, old.area))) != found.and_then(source_stamp) {
+            self.edits += 1;
         }
         listing.sum = None;
         listing.is_secured = false;

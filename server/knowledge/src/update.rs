@@ -128,7 +128,7 @@ impl Update {
     }
 
     /// Brings one source up to date. It looks at every file's stamp, since a watch would miss a write through a hard link
-    /// elsewhere or through a memory map.
+    /// elsewhere.
     async fn follow(&self, source: Source) -> Result<(), Problem> {
         let list = {
             let (source, policy) = (source.clone(), self.session_knowledge.policy.clone());

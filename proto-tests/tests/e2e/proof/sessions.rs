@@ -97,6 +97,20 @@ fn an_edit_through_a_hard_link_elsewhere_during_a_check_is_not_vouched_for() {
     // With no sandbox, the check can play the person who edits.
     let edit = format!("echo 'int twice(int a) {{ return 5; }}' > '{}'", twin.display());
     world.write("check.sh", format!("sh test.sh || exit\n{edit}\n"));
+    assert_verdict(&world, &["--sandbox", "none", "--check", "sh check.sh"], 1, "failing");
+}
+
+#[test]
+fn a_check_is_run_again_if_a_file_was_edited_and_put_back_meanwhile() {
+    let world = project([shell(FIX)], "");
+    let (util, mark) = (world.work.join("util.c"), world.root.join("done"));
+    // With no sandbox, the check can play the person who edits. It passes only while it does.
+    let script = format!(
+        "[ -e '{mark}' ] && exit 1\ntouch '{mark}'; cp '{util}' kept; echo > '{util}'; cp kept '{util}'\n",
+        mark = mark.display(),
+        util = util.display()
+    );
+    world.write("check.sh", script);
     assert_verdict(&world, &["--sandbox", "none", "--check", "sh check.sh"], 1, "stillFailing");
 }
 

@@ -302,6 +302,21 @@ fn a_large_file_that_a_person_writes_after_it_was_moved_comes_back_with_their_ch
 }
 
 #[test]
+fn a_save_through_a_hard_link_elsewhere_between_two_commands_is_kept() {
+    let gate = Gate::default();
+    let world = World::doing([shell("touch first"), shell("echo agent >> notes").held(&gate)]);
+    let twin = world.root.join("twin");
+    std::fs::hard_link(world.write("notes", "old\n"), &twin).unwrap();
+    let run = world.spawn(&["run", "--mode", "full", "--sandbox", "none", "Go"]);
+    eventually("the first command has ended", || world.model.requests().len() == 2);
+    std::fs::write(twin, "saved\n").unwrap();
+    gate.open();
+    run.wait().exits(0);
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(world.read("notes"), "saved\n");
+}
+
+#[test]
 fn a_write_through_a_link_that_is_gone_again_is_undone() {
     for sandbox in SANDBOXES {
         for place in [".", "node_modules"] {

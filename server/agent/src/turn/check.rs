@@ -44,6 +44,8 @@ struct Subject {
     is_reached: bool,
     /// The hash of the workspace.
     tree: Option<String>,
+    /// The recorder's count of edits, from before that was taken.
+    edits: Option<u64>,
     asked: String,
     known_failures: Vec<String>,
     accepted_tests: Vec<ChangedTestFile>,
@@ -57,22 +59,29 @@ impl PlannedCheck {
         let project = self.config.project_root().to_owned();
         let look = |fold: &SessionFold| (fold.turn.proof.task_of(&self.check), fold.accepted_tests.clone());
         let ((files, is_reached), accepted_tests) = session.read(look).await?;
+        let recorder = keeping::recorder(&session).await?;
+        let shared = recorder.clone();
+        let edits = unblock(move || shared.edits()).await;
         let (root, change) = self.change().await?;
         let subject = Subject {
             change,
             files,
             is_reached,
             tree: keeping::tree(&session).await?,
+            edits,
             asked: recall::requests(&session, MAX_REQUEST_BYTES).await?.join("\n"),
             known_failures: consents.list(&project, Consent::KnownFailure).await.map_err(Problem::from)?,
             accepted_tests,
         };
-        let recorder = keeping::recorder(&session).await?;
         let accepts_old_failures = self.request.proof.as_ref().is_some_and(|it| it.accept_old_failures);
         let work = move || {
-            let tree = subject.tree.clone();
+            let mut tree = subject.tree.clone();
             let mut bench = self.bench(allowed, handle, root, &subject.change);
             let mut findings = self.judge(subject, &mut bench, &recorder);
+            // A view may show an edit that was then taken back, so these runs speak for no tree.
+            if bench.view.is_some() && recorder.edits() != edits {
+                tree = None;
+            }
             let known =
                 findings.as_mut().map(|it| std::mem::take(&mut it.known_failures)).unwrap_or_default();
             (self.outcome(findings, tree), known)
@@ -185,8 +194,9 @@ impl PlannedCheck {
         // A session that keeps no history leaves no names of tests either.
         if !self.session.is_ephemeral || !self.request.has_model() {
             Baselines::note_duration(&self.baselines_folder, command, findings.last.duration_ms);
+            let is_undisturbed = recorder.edits() == subject.edits;
             for (tree, run) in [(start, findings.start.as_ref()), (last, Some(&findings.last))] {
-                if let Some((tree, run)) = tree.zip(run) {
+                if is_undisturbed && let Some((tree, run)) = tree.zip(run) {
                     baselines.put(&tree, run);
                 }
             }

@@ -9,12 +9,14 @@ use coderd_workspace::{Watch, in_parallel};
 
 use super::{Coverage, MAX_PATHS};
 use crate::areas::{Area, Areas};
-use crate::state::Stamp;
+use crate::state::{Stamp, shared_inode};
 
 /// One folder as it is now.
 pub(super) struct Listed {
     pub(super) folder: PathBuf,
     pub(super) entries: BTreeMap<Box<str>, (Stamp, Area)>,
+    /// Its files that have other names, unless they are git's.
+    pub(super) linked: Vec<PathBuf>,
     pub(super) has_odd_name: bool,
 }
 
@@ -56,7 +58,12 @@ impl Walk<'_> {
     fn list(&self, folder: &Path) -> Option<Listed> {
         self.watch.add(folder);
         let rules = self.areas.folder(folder);
-        let mut listed = Listed { folder: folder.to_owned(), entries: BTreeMap::new(), has_odd_name: false };
+        let mut listed = Listed {
+            folder: folder.to_owned(),
+            entries: BTreeMap::new(),
+            linked: Vec::new(),
+            has_odd_name: false,
+        };
         let entries = match folder.read_dir() {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return None,
             entries => entries.into_iter().flatten().flatten(),
@@ -67,15 +74,18 @@ impl Walk<'_> {
                 listed.has_odd_name = true;
                 continue;
             };
-            let stamp = match entry.metadata() {
+            let metadata = match entry.metadata() {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return None,
-                metadata => metadata.ok().as_ref().and_then(Stamp::of),
+                metadata => metadata.ok(),
             };
-            let Some(stamp) = stamp else { continue };
+            let Some(stamp) = metadata.as_ref().and_then(Stamp::of) else { continue };
             path.push(&name);
             let area = self.areas.area_in(&rules, &path, stamp.is_folder());
             path.pop();
             if self.coverage.lists(area, &stamp) {
+                if area != Area::Git && metadata.as_ref().and_then(shared_inode).is_some() {
+                    listed.linked.push(folder.join(&name));
+                }
                 listed.entries.insert(name.into(), (stamp, area));
             }
         }
