@@ -19,6 +19,8 @@ pub(crate) struct Writers {
     was_closed: bool,
     /// How often the call itself has opened it for writing since.
     own_writes: u64,
+    /// Whether someone was writing it already when the call came to open it.
+    was_in_use: bool,
 }
 
 impl Writers {
@@ -28,13 +30,16 @@ impl Writers {
         let inode = stamp.map(|stamp| stamp.inode);
         let is_file = stamp.is_some_and(|stamp| stamp.kind == FileKind::File);
         let was_closed = is_file && is_open(path, true) == Some(false);
-        Self { inode, before_rename: inode, writes: Writes::to(path), was_closed, own_writes: 0 }
+        let writes = Writes::to(path);
+        Self { inode, before_rename: inode, writes, was_closed, own_writes: 0, was_in_use: false }
     }
 
     /// For a file that the call is about to open for writing. `None` if there is none, or the system can't follow it.
     pub(crate) fn follow_opening(path: &Path) -> Option<Self> {
         Stamp::at(path).filter(|stamp| stamp.kind == FileKind::File)?;
-        Some(Self { own_writes: 1, ..Self::follow(path) }).filter(|this| this.writes.is_some())
+        let followed = Self::follow(path);
+        let was_in_use = !followed.was_closed && is_open(path, true) == Some(true);
+        Some(Self { own_writes: 1, was_in_use, ..followed }).filter(|this| this.writes.is_some())
     }
 
     /// For a file that the call is about to rename.
@@ -48,6 +53,9 @@ impl Writers {
 
     /// Whether someone else has written the path, or may have.
     pub(crate) fn include_another(&self, path: &Path) -> bool {
+        if self.was_in_use {
+            return true;
+        }
         let stamp = Stamp::at(path);
         let inode = stamp.map(|stamp| stamp.inode);
         if inode != self.inode {
@@ -119,6 +127,16 @@ mod tests {
         assert!(!writers.include_another(&to));
         let _saving = std::fs::File::create(&to).unwrap();
         assert!(writers.include_another(&to));
+    }
+
+    #[test]
+    fn a_save_that_is_under_way_before_the_call_opens_the_file_is_seen() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let saving = std::fs::File::create(&path).unwrap();
+        let writers = Writers::follow_opening(&path).unwrap();
+        drop(saving);
+        std::fs::write(&path, "the call's").unwrap();
+        assert!(writers.include_another(&path));
     }
 
     #[test]

@@ -68,10 +68,32 @@ mod system {
         has_lost_count: bool,
     }
 
-    pub(super) struct Followed(i32);
+    /// The kernel merges an event with the one before it if they are alike and unread, so two writers would count as one. A
+    /// watch on the folder too puts an event of its own between any two of the file's.
+    pub(super) struct Followed {
+        file: Watched,
+        _folder: Watched,
+    }
 
     impl Followed {
         pub(super) fn new(path: &Path) -> Option<Self> {
+            Some(Self { _folder: Watched::new(path.parent()?)?, file: Watched::new(path)? })
+        }
+
+        pub(super) fn count(&self) -> Option<Counts> {
+            let mut queue = QUEUE.lock();
+            let queue = queue.as_mut()?;
+            queue.read_events();
+            let tally = queue.files.get(&self.file.0)?;
+            if tally.has_lost_count { None } else { Some(tally.writes) }
+        }
+    }
+
+    /// One share in the kernel's watch with this number.
+    struct Watched(i32);
+
+    impl Watched {
+        fn new(path: &Path) -> Option<Self> {
             let mut queue = QUEUE.lock();
             if queue.is_none() {
                 let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
@@ -85,17 +107,9 @@ mod system {
             queue.files.entry(number).or_default().followers += 1;
             Some(Self(number))
         }
-
-        pub(super) fn count(&self) -> Option<Counts> {
-            let mut queue = QUEUE.lock();
-            let queue = queue.as_mut()?;
-            queue.read_events();
-            let tally = queue.files.get(&self.0)?;
-            if tally.has_lost_count { None } else { Some(tally.writes) }
-        }
     }
 
-    /// The kernel merges an event with the one before it if they are alike and unread, so two writers would count as one.
+    /// Keeps the queue from overflowing.
     fn keep_reading(descriptor: &OwnedFd) {
         while matches!(poll(&mut [PollFd::new(descriptor, PollFlags::IN)], None), Ok(_) | Err(Errno::INTR)) {
             if let Some(queue) = QUEUE.lock().as_mut() {
@@ -104,7 +118,7 @@ mod system {
         }
     }
 
-    impl Drop for Followed {
+    impl Drop for Watched {
         fn drop(&mut self) {
             let mut queue = QUEUE.lock();
             let Some(queue) = queue.as_mut() else { return };
@@ -177,5 +191,15 @@ mod tests {
         let later = Writes::to(&path).unwrap();
         assert_eq!([writes.count(), later.count()], [Some(1), Some(0)]);
         assert_eq!([writes.count_closings(), later.count_closings()], [Some(2), Some(0)]);
+    }
+
+    #[test]
+    fn two_writers_at_once_count_as_two() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let writes = Writes::to(&path).unwrap();
+        for _ in 0..100 {
+            drop([(); 2].map(|()| std::fs::File::create(&path).unwrap()));
+        }
+        assert_eq!([writes.count(), writes.count_closings()], [Some(200); 2]);
     }
 }

@@ -108,6 +108,33 @@ fn a_save_to_a_file_that_a_command_is_writing_needs_confirming() {
     }
 }
 
+/// With so many files, some of the saves land in each short moment between the daemon's steps.
+#[test]
+fn no_save_is_lost_among_many_files_that_a_command_keeps_appending_to() {
+    let command = "for name in notes*; do until [ -e saved ]; do echo its >> $name; sleep 0.02; done & done
+        touch began; wait";
+    let names: Vec<_> = (0..30).map(|nth| format!("notes{nth}")).collect();
+    for case in cases() {
+        let world = case.running(&[command]);
+        for name in &names {
+            world.write(name, "old\n");
+        }
+        let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+        eventually("it has begun", || world.work.join("began").exists());
+        for name in &names {
+            let length = world.read(name).len();
+            eventually("it has written again", || world.read(name).len() > length);
+            world.write(name, "mine\n");
+        }
+        world.write("saved", "");
+        run.wait().exits(0);
+        for name in &names {
+            world.coder(&["undo", "--file", name]);
+            assert_has!(world.read(name), "mine");
+        }
+    }
+}
+
 #[test]
 fn files_come_back_in_a_read_only_folder_and_when_nobody_may_read_them() {
     use std::os::unix::fs::PermissionsExt;

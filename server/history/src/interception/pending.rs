@@ -14,6 +14,9 @@ use crate::writers::Writers;
 /// How soon a path is first looked at. The wait doubles, up to the second of these, while it stays open or keeps changing.
 pub(super) const FIRST_WAIT: Duration = Duration::from_millis(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// The least wait for a file whose writers are counted. On a busy machine the command may be slow to open it, and until it has, a
+/// person's save would be counted as the command's write.
+const COUNTED_WAIT: Duration = Duration::from_millis(250);
 /// A system call that was let through has happened by this time, unless the machine is all but stuck.
 const CALL_TIME: Duration = Duration::from_secs(1);
 
@@ -59,15 +62,18 @@ pub(super) fn longer(wait: Duration) -> Duration {
 }
 
 impl Pending {
-    /// Takes note of a system call on the path that is let through now.
-    pub(super) fn let_through(&mut self, path: &Path, intent: &Intent) {
+    /// Takes note of a system call on the path that is let through now. `new_writers` are those followed from this call on.
+    pub(super) fn let_through(&mut self, path: &Path, intent: &Intent, new_writers: Option<Writers>) {
         match (&mut self.writers, intent) {
             (Some(writers), Intent::Overwrite(_)) => writers.expect_own_write(),
             (Some(_), Intent::SetMode(_)) => {}
             _ => {
                 self.is_doubtful |= self.has_other_writer(path);
-                self.writers = None;
+                self.writers = new_writers;
             }
+        }
+        if self.writers.is_some() && matches!(intent, Intent::Overwrite(_)) {
+            self.wait = self.wait.max(COUNTED_WAIT);
         }
         self.latest_stamp = Stamp::at(path);
         self.latest_at = Instant::now();
@@ -76,6 +82,11 @@ impl Pending {
         } else {
             self.due.into_iter().chain([self.latest_at + FIRST_WAIT]).min()
         };
+    }
+
+    /// Whether the call has left the path alone, so that nothing follows it any more.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.due.is_none() && self.writers.is_none() && self.is_doubtful
     }
 
     /// Looks at the path when that is due, and says whether the call has finished with it.

@@ -28,8 +28,7 @@ pub(super) struct Record {
     attribution: Attribution,
     opened_at: SystemTime,
     pending: BTreeMap<PathBuf, Pending>,
-    /// The paths of the system call that is being prepared.
-    in_hand: Vec<PathBuf>,
+    in_hand: InHand,
     /// No pending path or repository is due before this.
     next_look: Option<Instant>,
     /// How long each path that has been finished with waited last, so that one in a loop is not stored at every turn.
@@ -41,6 +40,15 @@ pub(super) struct Record {
     has_notes: bool,
 }
 
+/// The system call that is being prepared.
+#[derive(Default)]
+struct InHand {
+    /// Whether a command is opening a file for writing.
+    is_opening: bool,
+    /// Each path that it may change, with the writers if they are followed from this call on.
+    paths: Vec<(PathBuf, Option<Writers>)>,
+}
+
 impl Record {
     pub(super) fn new(scope: Arc<Scope>, owner: Owner, attribution: Attribution) -> Self {
         Self {
@@ -49,7 +57,7 @@ impl Record {
             attribution,
             opened_at: SystemTime::now(),
             pending: BTreeMap::new(),
-            in_hand: Vec::new(),
+            in_hand: InHand::default(),
             next_look: None,
             waits: HashMap::new(),
             repositories: Repositories::default(),
@@ -66,18 +74,14 @@ impl Record {
 
     /// `is_contested` says that another session's call is still writing one of the paths.
     pub(super) fn prepare(&mut self, intent: &Intent, is_contested: bool) -> Result<Answer, Gap> {
+        // A file tool checks for itself that nobody else has saved the file.
+        self.in_hand.is_opening =
+            matches!(intent, Intent::Overwrite(_)) && self.attribution != Attribution::Exact;
         let answer = self.keep_for(intent);
         // Keeping a large folder takes long, and the system call is let through only now.
-        let is_commands_opening =
-            matches!(intent, Intent::Overwrite(_)) && self.attribution != Attribution::Exact;
-        for path in std::mem::take(&mut self.in_hand) {
+        for (path, writers) in std::mem::take(&mut self.in_hand).paths {
             if let Some(pending) = self.pending.get_mut(&path) {
-                let is_first = pending.latest_stamp.is_none() && pending.writers.is_none();
-                pending.let_through(&path, intent);
-                // Someone may save the file before it is first looked at. A file tool checks that for itself.
-                if is_first && is_commands_opening {
-                    pending.writers = Writers::follow_opening(&path);
-                }
+                pending.let_through(&path, intent, writers);
                 if let Intent::Rename { from, to, swaps: false } = intent
                     && *to == path
                     && self.scope.holds(from)
@@ -264,6 +268,12 @@ impl Record {
         let keeper = &scope.keeper;
         let claim = scope.claim([path.to_owned()]);
         let known = self.pending.get(path);
+        // This comes before the file is read. A save between the two would be taken for the command's change.
+        let writers = if self.in_hand.is_opening && known.is_none_or(Pending::is_at_rest) {
+            Writers::follow_opening(path)
+        } else {
+            None
+        };
         let is_credential = known.map_or_else(|| keeper.is_credential(path), |it| it.is_credential);
         let is_unkept = known.is_none_or(|it| {
             let contents_are_first = Stamp::at(path).zip(it.first_stamp).is_some_and(|(now, first)| {
@@ -338,7 +348,7 @@ impl Record {
         pending.before = before;
         pending.is_newly_held |= is_newly_held;
         pending.was_opened |= threat == Some(Threat::Overwrite);
-        self.in_hand.push(path.to_owned());
+        self.in_hand.paths.push((path.to_owned(), writers));
         Ok(())
     }
 
