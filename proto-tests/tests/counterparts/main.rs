@@ -19,11 +19,12 @@ mod habits;
 mod installs;
 #[cfg(target_os = "linux")]
 mod mcp;
+#[cfg(target_os = "linux")]
+mod memory_maps;
 mod page;
 mod providers;
 #[cfg(target_os = "linux")]
 mod runners;
-#[cfg(target_os = "linux")]
 mod sandbox;
 mod senses;
 #[cfg(target_os = "linux")]

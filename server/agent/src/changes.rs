@@ -47,10 +47,10 @@ pub async fn record_between_turns(session: &Reservation) -> Result<(), Problem> 
 }
 
 /// Before a turn is judged or ends, logs whatever its snapshots have missed. After each call they look only where the system reports a
-/// change, and it does not report one that is made through a hard link elsewhere.
-pub(crate) async fn record_unreported(session: &LoadedSession) -> Result<(), Problem> {
-    let Some(recorder) = session.recorder.lock().await.clone() else { return Ok(()) };
-    let Some(id) = recorder.last_observed.lock().take() else { return Ok(()) };
+/// change, and it does not report one that is made through a hard link elsewhere. Says whether it looked at every file.
+pub(crate) async fn record_unreported(session: &LoadedSession) -> Result<bool, Problem> {
+    let Some(recorder) = session.recorder.lock().await.clone() else { return Ok(false) };
+    let Some(id) = recorder.last_observed.lock().take() else { return Ok(false) };
     let head = session.read(|fold| fold.state.summary.head).await?;
     let call = Call::beside(id, head, &Default::default());
     let begin = move || {
@@ -58,7 +58,8 @@ pub(crate) async fn record_unreported(session: &LoadedSession) -> Result<(), Pro
         recorder.scope.distrust_watches();
         recording
     };
-    conclude(session, unblock(begin).await?).await
+    conclude(session, unblock(begin).await?).await?;
+    Ok(true)
 }
 
 /// Logs all that has changed, for a recording that has left no process running.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use coderd_access::git;
-use coderd_history::Keeper;
+use coderd_history::{Keeper, Scrutiny};
 use coderd_protocol::Problem;
 use coderd_tools::unblock;
 use parking_lot::Mutex;
@@ -91,13 +91,7 @@ fn outermost(folders: Vec<PathBuf>) -> Vec<PathBuf> {
 }
 
 /// The hash of the workspace as it is now. `None` if any of it is not walked.
-pub async fn tree(session: &LoadedSession) -> Result<Option<String>, Problem> {
+pub async fn tree(session: &LoadedSession, scrutiny: Scrutiny) -> Result<Option<String>, Problem> {
     let recorder = recorder(session).await?;
-    unblock(move || recorder.tree()).await
-}
-
-/// The same, from a look at every file and not only at those that the system reports to have changed.
-pub async fn exact_tree(session: &LoadedSession) -> Result<Option<String>, Problem> {
-    let recorder = recorder(session).await?;
-    unblock(move || recorder.exact_tree()).await
+    Ok(unblock(move || recorder.sources(scrutiny)).await?.map(|sources| sources.hash))
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use coderd_config::Settings;
-use coderd_history::{Gap, Interceptions, Scope};
+use coderd_history::{Gap, Interceptions, Scope, Scrutiny, Sources};
 use coderd_protocol::event::{Access, Keeping, SandboxKind};
 use coderd_protocol::{CallId, Problem};
 use coderd_store::{Contents, Limits};
@@ -100,23 +100,20 @@ impl Recorder {
         }
     }
 
-    /// The hash of the workspace. `None` if any of it is not walked.
-    pub(crate) fn tree(&self) -> Result<Option<String>, Problem> {
-        if self.is_remote { Ok(None) } else { Ok(self.scope.hash()?) }
-    }
-
-    /// The same, from a look at every file. A verdict rests on this one, since a watch misses some writes.
-    pub(crate) fn exact_tree(&self) -> Result<Option<String>, Problem> {
-        // What a snapshot has missed must be found by `record_unreported`, which logs it.
-        if self.last_observed.lock().is_none() {
-            self.scope.distrust_watches();
+    /// The workspace's source files as they are now. `None` if any of it is not walked.
+    pub(crate) fn sources(&self, scrutiny: Scrutiny) -> Result<Option<Sources>, Problem> {
+        if self.is_remote {
+            return Ok(None);
         }
-        self.tree()
+        // What a snapshot has missed must be found by `record_unreported`, which logs it.
+        let is_unlogged = self.last_observed.lock().is_some();
+        Ok(self.scope.sources(if is_unlogged { Scrutiny::Reports } else { scrutiny })?)
     }
 
-    /// A number that changes whenever a source file does, even if the change is taken back. `None` if that is not known.
-    pub(crate) fn edits(&self) -> Option<u64> {
-        if self.is_remote { None } else { self.scope.edits().ok() }
+    /// The workspace's hash, unless a source file has been edited since an earlier look.
+    pub(crate) fn hash_if_unedited(&self, earlier: Option<&Sources>) -> Option<String> {
+        let now = self.sources(Scrutiny::Reports).ok()??;
+        if earlier == Some(&now) { Some(now.hash) } else { None }
     }
 
     /// Brings the snapshot up to date if a call needs one, and says what the call could destroy that is not kept.

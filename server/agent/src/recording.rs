@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use coderd_exec::{Answer, Intent, Reply};
-use coderd_history::{Changes, Declared, Gap, Interception, Observer, Owner};
+use coderd_history::{Changes, Declared, Gap, Interception, Observer, Owner, Scrutiny, Sources};
 use coderd_protocol::event::{Access, Attribution, WorkspaceChanged};
 use coderd_protocol::{CallId, Problem};
 use coderd_store::Durability;
@@ -55,9 +55,8 @@ pub(crate) struct Recording {
     call: Call,
     /// The number of the job whose processes it follows.
     job: AtomicU64,
-    /// For a check, the workspace's hash when it began.
-    first_tree: Option<String>,
-    first_edits: Option<u64>,
+    /// For a check, the source files when it began.
+    first_sources: Option<Sources>,
     interception: Option<Interception>,
     state: Mutex<State>,
 }
@@ -79,8 +78,8 @@ struct State {
 #[derive(Default)]
 pub(crate) struct Recorded {
     pub(crate) events: Vec<WorkspaceChanged>,
-    /// For a check, the hash of the workspace before and after.
-    pub(crate) trees: [Option<String>; 2],
+    /// For a check, the hash of the workspace, unless a file was edited while it ran.
+    pub(crate) tree: Option<String>,
     /// Why some changes are missing. They are logged later, once the store works again.
     pub(crate) failure: Option<Problem>,
 }
@@ -106,11 +105,9 @@ impl Recording {
             Method::Intercepted => Some(intercept(Attribution::Observed)),
             Method::Snapshot => None,
         };
-        let first_edits = if call.is_check { recorder.edits() } else { None };
-        let first_tree = if call.is_check { recorder.tree()? } else { None };
+        let first_sources = if call.is_check { recorder.sources(Scrutiny::Reports)? } else { None };
         let job = call.seq.into();
-        let recording =
-            Self { recorder, call, job, first_tree, first_edits, interception, state: Mutex::default() };
+        let recording = Self { recorder, call, job, first_sources, interception, state: Mutex::default() };
         for access in &recording.call.accesses {
             if let Access::Irreversible { path, .. } = access {
                 recording.waive(path.into());
@@ -319,8 +316,8 @@ impl Recording {
         if self.call.method != Method::Declared && !recorded.events.is_empty() {
             self.flush();
         }
-        if self.call.is_check && is_first && self.recorder.edits() == self.first_edits {
-            recorded.trees = [self.first_tree.clone(), self.recorder.tree().ok().flatten()];
+        if is_first && self.first_sources.is_some() {
+            recorded.tree = self.recorder.hash_if_unedited(self.first_sources.as_ref());
         }
         recorded
     }

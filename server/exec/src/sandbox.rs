@@ -6,7 +6,6 @@ pub(crate) mod bubblewrap;
 mod caches;
 #[cfg(target_os = "linux")]
 pub(crate) mod container;
-#[cfg(target_os = "linux")]
 pub(crate) mod guards;
 #[cfg(target_os = "linux")]
 mod landlock;

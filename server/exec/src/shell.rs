@@ -1,6 +1,6 @@
 //! The daemon's side of a session's shell.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,13 +8,11 @@ use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::process::ChildStdin;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
-use crate::listener::{Answers, Follower, Listener};
-use crate::network::{Network, Side};
-use crate::spawn::{GuardCheck, Site, Spawned, spawn};
+use crate::links::{Link, Links, MAX_SILENT_JOBS};
+use crate::listener::Follower;
 use crate::spool::Spool;
 use crate::wire::{self, Order, Run, Status};
 use crate::{Egress, Excerpt, OnIntent, Profile, Relocation, ShellState, programs};
@@ -24,10 +22,6 @@ pub const MAX_COMMAND_BYTES: usize = 120 << 10;
 
 /// How long a job that has only just been started gets to open its port.
 const SERVER_WAIT: Duration = Duration::from_secs(5);
-
-/// The listener takes in new jobs only when the supervisor reports something. So this many jobs may have been started in a
-/// row without any job printing or ending.
-const MAX_SILENT_JOBS: usize = 1024;
 
 /// Sees a command's output as it arrives.
 pub type OnOutput = Box<dyn FnMut(&[u8]) + Send>;
@@ -164,44 +158,20 @@ impl Running {
 pub(crate) type Jobs = watch::Sender<BTreeMap<u64, Job>>;
 
 /// Runs one session's commands through supervisors, which go, with every process under them, when this is
-/// closed or dropped. There is one for the current sandbox, one for commands outside, and one for each
-/// earlier sandbox that still has a job.
+/// closed or dropped.
 pub struct Shell {
-    program: PathBuf,
-    tag: String,
     spool: Spool,
     jobs: Jobs,
     links: Mutex<Links>,
-}
-
-/// The supervisors of one shell, and the network that its sandboxes share.
-#[derive(Default)]
-struct Links {
-    all: Vec<Link>,
-    network: Option<Network>,
-    started: u64,
-}
-
-/// The connection to one supervisor.
-struct Link {
-    /// Its sandbox, and the ports that are part of that.
-    site: Option<(Arc<Profile>, BTreeSet<u16>)>,
-    /// The answers to intercepted calls are written here too. They hold it weakly, since closing it ends the supervisor.
-    orders: Arc<Mutex<ChildStdin>>,
-    /// Hands each new job to the thread that reads the supervisor's reports.
-    arrivals: mpsc::Sender<(u64, Follower)>,
-    env: Vec<(String, String)>,
-    jobs: Vec<u64>,
-    guard_check: Option<GuardCheck>,
-    /// Once its sandbox has lost a mount, it gets no new command.
-    has_lost_guard: bool,
 }
 
 impl Shell {
     /// `program` must call [`crate::supervisor::run`] when it is given [`crate::supervisor::FLAG`]. `tag` must
     /// be unique on the machine: see [`crate::sweep`].
     pub fn new(program: PathBuf, tag: String, spool: Spool) -> Arc<Self> {
-        Arc::new(Self { program, tag, spool, jobs: Jobs::default(), links: Mutex::default() })
+        let jobs = Jobs::default();
+        let links = Mutex::new(Links::new(program, tag, spool.clone(), jobs.clone()));
+        Arc::new(Self { spool, jobs, links })
     }
 
     /// The outputs of this session's commands.
@@ -247,21 +217,21 @@ impl Shell {
         })
     }
 
-    /// Starts the sandbox for a profile, unless it is running and has all its mounts.
+    /// Starts the sandbox for a profile, unless it is running and its mounts are as they should be.
     pub async fn prepare(&self, profile: &Arc<Profile>) -> io::Result<()> {
         let mut links = self.links.lock().await;
         if let Some(newest) = links.all.iter_mut().rfind(|link| link.site.is_some()) {
-            newest.check_guards().await;
+            newest.check_mounts().await;
         }
-        self.link(&mut links, Some(profile)).await.map(drop)
+        links.choose(Some(profile)).await.map(drop)
     }
 
-    /// Whether a job's sandbox no longer hides or protects all that it did at first.
-    pub async fn has_lost_guard(&self, id: u64) -> bool {
+    /// Whether a job's sandbox no longer hides or protects all that it did at first, or lacks a drive that has been mounted.
+    pub async fn is_outdated(&self, id: u64) -> bool {
         let mut links = self.links.lock().await;
-        let Some(link) = links.all.iter_mut().rfind(|link| link.jobs.contains(&id)) else { return false };
-        link.check_guards().await;
-        link.has_lost_guard
+        let Some(link) = links.of_job(id) else { return false };
+        link.check_mounts().await;
+        link.is_outdated
     }
 
     /// Starts a command, and a supervisor for its sandbox if none is running.
@@ -302,7 +272,7 @@ impl Shell {
             state.cwd = relocation.inside(&state.cwd);
         }
         if let Some(port) = confinement.as_ref().and_then(|it| it.expose) {
-            self.link(&mut links, profile.as_ref()).await?;
+            links.choose(profile.as_ref()).await?;
             if let Some(network) = &mut links.network {
                 network.expose(port).await?;
             }
@@ -316,7 +286,7 @@ impl Shell {
             safe_path =
                 Some(tokio::task::spawn_blocking(move || programs::safe_path(path.as_deref())).await?);
         }
-        let nth = self.link(&mut links, profile.as_ref()).await?;
+        let nth = links.choose(profile.as_ref()).await?;
         let Links { all, network, .. } = &mut *links;
         let link = &mut all[nth];
         let proxied = network
@@ -400,9 +370,7 @@ impl Shell {
 
     async fn order(&self, id: u64, order: &Order) {
         let mut links = self.links.lock().await;
-        if let (Some(link), Ok(order)) =
-            (links.all.iter_mut().rfind(|link| link.jobs.contains(&id)), wire::line(order))
-        {
+        if let (Some(link), Ok(order)) = (links.of_job(id), wire::line(order)) {
             let _ = link.orders.lock().await.write_all(&order).await;
         }
     }
@@ -428,110 +396,6 @@ impl Shell {
     /// Whether a job has any process left.
     pub fn is_alive(&self, id: u64) -> bool {
         self.jobs.borrow().get(&id).is_some_and(|job| job.alive)
-    }
-
-    /// The position of the supervisor for a sandbox, or for none.
-    async fn link(&self, links: &mut Links, profile: Option<&Arc<Profile>>) -> io::Result<usize> {
-        let backend = profile.map(|profile| &profile.backend);
-        if let Some(backend) = backend {
-            links
-                .network
-                .take_if(|network| network.is_private() != backend.has_own_network() || !backend.has_proxy());
-            if links.network.is_none() && !backend.has_own_network() && backend.has_proxy() {
-                links.network = Some(Network::open(Side::Host).await?);
-            }
-        }
-        let shared = links.network.as_ref().filter(|network| !network.is_private());
-        let site = profile.map(|profile| {
-            (profile.clone(), shared.map(|network| network.exposed.clone()).unwrap_or_default())
-        });
-        links.all.retain(|link| !link.arrivals.is_closed());
-        for link in &mut links.all {
-            link.jobs.retain(|job| self.is_alive(*job));
-        }
-        // Only the newest sandbox is in touch with the network.
-        let newest = links.all.iter().rposition(|link| link.site.is_some() == site.is_some());
-        if let Some(nth) = newest.filter(|nth| {
-            links.all[*nth].site == site
-                && !links.all[*nth].has_lost_guard
-                && (backend.is_none_or(|it| !it.has_own_network()) || links.network.is_some())
-        }) {
-            return Ok(nth);
-        }
-        let is_spare = |link: &mut Link| link.jobs.is_empty() && link.site.is_some() && site.is_some();
-        for spare in links.all.extract_if(.., is_spare).collect::<Vec<_>>() {
-            spare.close().await;
-        }
-        let link = match self.connect(links, site.clone()).await {
-            // Some systems let only bubblewrap into a namespace, and none a container. Then earlier jobs keep their network to themselves.
-            Err(_) if links.network.take_if(|network| network.is_private() && site.is_some()).is_some() => {
-                self.connect(links, site).await?
-            }
-            link => link?,
-        };
-        links.all.push(link);
-        Ok(links.all.len() - 1)
-    }
-
-    async fn connect(
-        &self,
-        links: &mut Links,
-        site: Option<(Arc<Profile>, BTreeSet<u16>)>,
-    ) -> io::Result<Link> {
-        links.started += 1;
-        let program = self.program.clone();
-        let tag = format!("{}.{}", self.tag, links.started);
-        let network = links.network.as_ref();
-        let side = network.map(|it| it.side.clone());
-        let proxy = network.map_or(0, |it| it.proxy_port);
-        let wanted = site.clone().map(|(profile, exposed)| Site {
-            profile: Profile::clone(&profile),
-            side,
-            proxy,
-            exposed,
-        });
-        let (sender, arrivals) = mpsc::channel(MAX_SILENT_JOBS);
-        let listener = Listener::new(self.spool.clone(), self.jobs.clone(), arrivals);
-        let (ready, started) = oneshot::channel();
-        let runtime = tokio::runtime::Handle::current();
-        std::thread::Builder::new().name("shell".into()).spawn(move || {
-            match spawn(&program, &tag, wanted.as_ref()) {
-                Ok(Spawned { child, orders, reports, side, env, lock, guard_check }) => {
-                    let entered = runtime.enter();
-                    let orders = ChildStdin::from_std(orders).map(|orders| Arc::new(Mutex::new(orders)));
-                    drop(entered);
-                    let answers =
-                        Answers { orders: orders.as_ref().map(Arc::downgrade).unwrap_or_default(), runtime };
-                    drop((wanted, ready.send(orders.map(|orders| (orders, side, env, guard_check)))));
-                    listener.run(child, reports, &answers, &format!("{tag}."), lock);
-                }
-                Err(error) => drop(ready.send(Err(error))),
-            }
-        })?;
-        let (orders, side, env, guard_check) = started.await.map_err(io::Error::other)??;
-        if let Some((profile, _)) = site.as_ref().filter(|(profile, _)| profile.backend.has_own_network()) {
-            let network = match links.network.take() {
-                Some(network) => network,
-                None => Network::open(side).await?,
-            };
-            links.network.insert(network).pass_in(&profile.ports).await?;
-        }
-        Ok(Link { site, orders, arrivals: sender, env, jobs: Vec::new(), guard_check, has_lost_guard: false })
-    }
-}
-
-impl Link {
-    async fn check_guards(&mut self) {
-        if let Some(are_in_place) = self.guard_check.clone() {
-            self.has_lost_guard |= !crate::unblock(move || are_in_place()).await;
-        }
-    }
-
-    async fn close(self) {
-        // The check holds the sandbox's mounts open.
-        drop(self.guard_check);
-        drop(self.orders);
-        self.arrivals.closed().await;
     }
 }
 

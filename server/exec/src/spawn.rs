@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::network::Side;
 use crate::sandbox::Setup;
+use crate::sandbox::guards::Guards;
 use crate::{Opened, Profile, READY, SandboxBackend, os, supervisor, wire};
 
 /// What a sandboxed supervisor is started with.
@@ -21,9 +22,6 @@ pub(crate) struct Site {
     pub(crate) exposed: BTreeSet<u16>,
 }
 
-/// Says whether a sandbox still has the mounts that hide and protect files. It blocks.
-pub(crate) type GuardCheck = Arc<dyn Fn() -> bool + Send + Sync>;
-
 /// A supervisor that is ready for orders.
 pub(crate) struct Spawned {
     pub(crate) child: Child,
@@ -36,7 +34,7 @@ pub(crate) struct Spawned {
     /// To be held until it has exited.
     pub(crate) lock: Option<std::fs::File>,
     /// Present if its sandbox is made of mounts.
-    pub(crate) guard_check: Option<GuardCheck>,
+    pub(crate) guards: Option<Arc<Guards>>,
 }
 
 impl From<Opened> for Spawned {
@@ -48,7 +46,7 @@ impl From<Opened> for Spawned {
             side: Side::Host,
             env: Vec::new(),
             lock: None,
-            guard_check: None,
+            guards: None,
         }
     }
 }
@@ -122,13 +120,14 @@ fn in_bubblewrap(
 
     let joined = if let Some(Side::Inside(inside)) = &site.side { Some(inside.clone()) } else { None };
     let namespace = joined.as_ref().map(|inside| inside.namespace.try_clone()).transpose()?;
+    let host_mounts = crate::Mounts::now();
     let wrapped = crate::sandbox::bubblewrap::wrap(bwrap, program, &site.profile, namespace, with_overlays)?;
     setup.mounts = wrapped.mounts;
     setup.overlays = wrapped.overlays;
     let (channel, theirs) = std::os::unix::net::UnixStream::pair()?;
     let started = start(wrapped.command, tag, Some(setup), std::os::fd::OwnedFd::from(theirs).into());
     let spawned = started.map_err(|error| explain(error, &channel))?;
-    let guard_check = Some(guard_check(&channel, setup)?);
+    let guards = Some(Guards::new(&channel, setup, host_mounts)?.into());
     let inside = match joined {
         Some(inside) => {
             inside.renew(channel);
@@ -136,7 +135,7 @@ fn in_bubblewrap(
         }
         None => Inside::new(channel)?.into(),
     };
-    Ok(Spawned { side: Side::Inside(inside), lock: wrapped.lock, guard_check, ..spawned })
+    Ok(Spawned { side: Side::Inside(inside), lock: wrapped.lock, guards, ..spawned })
 }
 
 #[cfg(target_os = "linux")]
@@ -150,6 +149,7 @@ fn in_container(
     if let Some(Side::Inside(_)) = site.side {
         return Err(io::Error::other("a container can't join another's network"));
     }
+    let host_mounts = crate::Mounts::now();
     let mut wrapped =
         crate::sandbox::container::wrap(&container.engine, &container.image, program, &site.profile)?;
     setup.mounts = std::mem::take(&mut wrapped.mounts);
@@ -160,16 +160,10 @@ fn in_container(
     )?;
     let channel = wrapped.channel()?;
     Ok(Spawned {
-        guard_check: Some(guard_check(&channel, setup)?),
+        guards: Some(Guards::new(&channel, setup, host_mounts)?.into()),
         side: Side::Inside(crate::network::inside::Inside::new(channel)?.into()),
         ..opened.into()
     })
-}
-
-#[cfg(target_os = "linux")]
-fn guard_check(channel: &std::os::unix::net::UnixStream, setup: &Setup) -> io::Result<GuardCheck> {
-    let guards = crate::sandbox::guards::Guards::new(crate::network::inside::root_of(channel)?, setup);
-    Ok(Arc::new(move || guards.are_in_place()))
 }
 
 fn start(mut command: Command, tag: &str, setup: Option<&Setup>, errors: Stdio) -> io::Result<Spawned> {

@@ -40,8 +40,8 @@ pub use patch::patch;
 pub use picked::Picked;
 pub use plan::{Plan, Requested};
 pub use reversal::Reversal;
-pub use scope::{Claim, Scope, Trackers};
-pub use tracker::Observer;
+pub use scope::{Claim, Scope, Sources, Trackers};
+pub use tracker::{Observer, Scrutiny};
 pub use tree::digest::OtherFile;
 
 /// A result of the store, or of a file.

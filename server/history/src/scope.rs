@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::areas::Areas;
 use crate::tracker::Tracker;
-use crate::{Changes, Declared, Gap, Keeper, Observer, Owner, Result};
+use crate::{Changes, Declared, Gap, Keeper, Observer, Owner, Result, Scrutiny};
 
 /// The trackers of all sessions.
 pub struct Trackers {
@@ -27,6 +27,14 @@ pub struct Scope {
     all: Arc<Trackers>,
     trackers: Vec<Arc<TrackerHandle>>,
     pub(crate) keeper: Arc<Keeper>,
+}
+
+/// The state of a scope's source files. Two are equal only if nothing was edited between them, even if it was then put back.
+#[derive(Clone, PartialEq)]
+pub struct Sources {
+    /// What receipts are bound to.
+    pub hash: String,
+    edits: u64,
 }
 
 /// While this is held, changes to some paths are not put down to any observer.
@@ -136,26 +144,22 @@ impl Scope {
                     let _ = tracker.snapshot();
                 }
                 if walks && !is_git_dir {
-                    let _ = tracker.hash();
+                    let _ = tracker.hash(Scrutiny::Reports, &[]);
                 }
             }
         };
         let _ = std::thread::Builder::new().name("snapshot".into()).spawn(work);
     }
 
-    /// The hash of the source files. `None` if any folder is not walked.
-    pub fn hash(&self) -> Result<Option<String>> {
-        let mut joined = String::new();
+    /// The source files as they are now. `None` if any folder is not walked.
+    pub fn sources(&self, scrutiny: Scrutiny) -> Result<Option<Sources>> {
+        let mut sources = Sources { hash: String::new(), edits: 0 };
         for tracker in self.trackers().filter(|tracker| !tracker.is_git_dir()) {
-            let Some(hash) = tracker.hash()? else { return Ok(None) };
-            joined += &format!("{hash:032x}");
+            let (Some(hash), edits) = tracker.hash(scrutiny, &[])? else { return Ok(None) };
+            sources.hash += &format!("{hash:032x}");
+            sources.edits += edits;
         }
-        Ok(Some(joined))
-    }
-
-    /// A number that changes whenever a source file does, even if the change is taken back.
-    pub fn edits(&self) -> Result<u64> {
-        self.trackers().filter(|tracker| !tracker.is_git_dir()).map(|tracker| tracker.edits()).sum()
+        Ok(Some(sources))
     }
 
     /// The hash that one of its folders would have with other files at some paths in it.
@@ -165,7 +169,7 @@ impl Scope {
         files: &[(&Path, Option<crate::OtherFile<'_>>)],
     ) -> Result<Option<String>> {
         let Some(tracker) = self.trackers().find(|tracker| tracker.root() == root) else { return Ok(None) };
-        Ok(tracker.hash_with(files)?.map(|hash| format!("{hash:032x}")))
+        Ok(tracker.hash(Scrutiny::Reports, files)?.0.map(|hash| format!("{hash:032x}")))
     }
 
     /// Brings the snapshots up to date, and says what they do not cover.

@@ -84,9 +84,7 @@ impl Stamp {
 
     /// Whether the file changed so shortly before a time that it could change again and keep this stamp.
     pub(crate) fn is_too_fresh(&self, now: i64) -> bool {
-        let has_coarse_clock = self.changed % 10_000_000 == 0;
-        let tick = if has_coarse_clock { Duration::from_secs(2) } else { Duration::from_millis(20) };
-        !self.is_folder() && now.saturating_sub(self.changed) < tick.as_nanos() as i64
+        !self.is_folder() && coderd_workspace::is_same_tick(self.changed, now)
     }
 
     /// The state of the entry, named by this stamp.

@@ -16,7 +16,7 @@ use crate::git::refs::Refs;
 use crate::keeper::{Keeper, Obstacle};
 use crate::observed::{Declared, Observed, recording};
 use crate::snapshot::{Snapshot, compare};
-use crate::tree::{Coverage, Difference, MAX_PATHS, Tree, digest, listings};
+use crate::tree::{Coverage, Difference, MAX_PATHS, Tree, digest, listings, reread};
 use crate::{Changes, Gap, Owner, Result};
 
 /// One workspace's tree and snapshot, and the calls that are being compared with them.
@@ -47,6 +47,17 @@ struct State {
     claimed: HashMap<PathBuf, usize>,
 }
 
+/// How closely the files are looked at for their hash. Each way finds more than the one before, and costs more.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scrutiny {
+    /// Only the files that the system reports to have changed. It does not report a write through a hard link elsewhere.
+    Reports,
+    /// The size and times of every file. A write through a memory map may change none of them.
+    Stamps,
+    /// The contents of every file.
+    Contents,
+}
+
 /// Compares a workspace with its snapshot, for as long as a call runs. Dropping it ends that.
 pub struct Observer {
     tracker: Arc<Tracker>,
@@ -73,36 +84,38 @@ impl Tracker {
         self.areas.area(self.root(), true) == Area::Git
     }
 
-    /// The hash of the source files as they are now. `None` if they are not walked, or are too many.
-    pub(crate) fn hash(&self) -> Result<Option<u128>> {
-        self.hash_with(&[])
-    }
-
-    /// The same, if it had other files at some paths.
-    pub(crate) fn hash_with(&self, files: &[(&Path, Option<digest::OtherFile<'_>>)]) -> Result<Option<u128>> {
+    /// The hash of the source files as they are now, but with other files at some paths, and the count of edits to them. The
+    /// hash is `None` if they are not walked, or are too many.
+    pub(crate) fn hash(
+        &self,
+        scrutiny: Scrutiny,
+        files: &[(&Path, Option<digest::OtherFile<'_>>)],
+    ) -> Result<(Option<u128>, u64)> {
         if self.is_home {
-            return Ok(None);
+            return Ok((None, 0));
+        }
+        if scrutiny != Scrutiny::Reports {
+            self.distrust_watch();
         }
         let mut state = self.state.lock();
         self.refresh(&mut state, false)?;
-        let Some(tree) = state.tree.as_mut().filter(|tree| !tree.is_too_large) else { return Ok(None) };
-        let hash = digest::hash_with(tree, files);
+        if scrutiny == Scrutiny::Contents
+            && let Some(tree) = state.tree.as_mut().filter(|tree| !tree.is_too_large)
+        {
+            digest::hash(tree);
+            if reread::correct(tree, &self.keeper.git_env) {
+                // A snapshot must keep those files again.
+                self.refresh(&mut state, false)?;
+            }
+        }
+        let Some(tree) = state.tree.as_mut().filter(|tree| !tree.is_too_large) else { return Ok((None, 0)) };
+        let hashed = (Some(digest::hash_with(tree, files)), tree.edits);
         // Without the saved names, the next turn only has more to read.
         if self.save(tree, &[]).is_err() && state.observers.is_empty() {
             state.snapshot = None;
             state.tree = None;
         }
-        Ok(Some(hash))
-    }
-
-    /// A number that changes whenever a source file does, even if the change is taken back.
-    pub(crate) fn edits(&self) -> Result<u64> {
-        if self.is_home {
-            return Ok(0);
-        }
-        let mut state = self.state.lock();
-        self.refresh(&mut state, false)?;
-        Ok(state.tree.as_ref().map_or(0, |tree| tree.edits))
+        Ok(hashed)
     }
 
     /// Brings the snapshot up to date, and says what it does not cover.
@@ -122,12 +135,16 @@ impl Tracker {
     pub(crate) fn observe(
         self: &Arc<Self>,
         owner: Owner,
-        declared: Declared,
+        mut declared: Declared,
         keeper: Arc<Keeper>,
     ) -> Result<Observer> {
         let mut state = self.state.lock();
         if !self.is_home {
             self.refresh(&mut state, true)?;
+        }
+        // Anyone may have written such a file, through a hard link that was made since the snapshot.
+        if let Some(tree) = &state.tree {
+            declared.paths.retain(|path| !tree.has_missed_write(path));
         }
         let observed = Observed {
             owner,

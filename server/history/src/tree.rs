@@ -3,6 +3,7 @@
 
 pub(crate) mod digest;
 pub(crate) mod listings;
+pub(crate) mod reread;
 mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +17,7 @@ use coderd_protocol::event::FileState;
 use coderd_workspace::{Interest, Watch, in_parallel};
 use serde::{Deserialize, Serialize};
 
-use self::walk::{Listed, Walk};
+use self::walk::{Listed, Walk, is_linked};
 use crate::areas::{Area, Areas};
 use crate::git::Role;
 use crate::git::index::BlobId;
@@ -121,6 +122,14 @@ impl Entry {
     }
 }
 
+impl Listing {
+    fn note_change(&mut self) {
+        self.sum = None;
+        self.is_secured = false;
+        self.is_saved = false;
+    }
+}
+
 impl Tree {
     pub(crate) fn new(areas: Arc<Areas>) -> Self {
         Self {
@@ -157,6 +166,12 @@ impl Tree {
 
     pub(crate) fn entry(&self, path: &Path) -> Option<&Entry> {
         self.folders.get(path.parent()?)?.entries.get(path.file_name()?.to_str()?)
+    }
+
+    /// Whether a file has been written since the last refresh, or before it with no report.
+    pub(crate) fn has_missed_write(&self, path: &Path) -> bool {
+        let both = self.entry(path).zip(Stamp::at(path));
+        both.is_some_and(|(entry, now)| (entry.stamp.size, entry.stamp.modified) != (now.size, now.modified))
     }
 
     /// Looks at what the watch reports, or at everything if it can't say. It gives up once `abandoned` is set.
@@ -203,6 +218,21 @@ impl Tree {
         Ok(())
     }
 
+    /// Takes in that a file has other contents than its entry says, under the same stamp.
+    fn rename_contents(&mut self, path: &Path, blob: BlobId) {
+        let Some(listing) = path.parent().and_then(|folder| self.folders.get_mut(folder)) else { return };
+        let Some(entry) = path.file_name().and_then(|name| listing.entries.get_mut(name.to_str()?)) else {
+            return;
+        };
+        *entry = Entry {
+            blob: Some(blob),
+            is_too_fresh: entry.is_too_fresh,
+            ..Entry::new(entry.stamp, entry.area)
+        };
+        listing.note_change();
+        self.edits += 1;
+    }
+
     fn linked_and_changed(&self) -> Vec<PathBuf> {
         let linked: Vec<_> = self.linked.iter().filter_map(|path| Some((path, self.entry(path)?))).collect();
         let changed = in_parallel(&linked, |(path, entry)| {
@@ -243,9 +273,7 @@ impl Tree {
         let stamp = metadata.as_ref().and_then(Stamp::of);
         let found = stamp.map(|stamp| (stamp, self.areas.area(path, stamp.is_folder())));
         let found = found.filter(|(stamp, area)| self.coverage.lists(*area, stamp));
-        if found.is_some_and(|(_, area)| area != Area::Git)
-            && metadata.as_ref().and_then(shared_inode).is_some()
-        {
+        if found.zip(metadata).is_some_and(|((_, area), metadata)| is_linked(area, &metadata)) {
             self.linked.insert(path.to_owned());
         }
         self.set(folder, name, found, merge);
@@ -303,6 +331,9 @@ impl Tree {
                 return;
             }
         }
+        if found.is_none() {
+            self.linked.remove(&path);
+        }
         let old = match found {
             Some((stamp, area)) => listing.entries.insert(name.into(), merge.entry(stamp, area)),
             None => listing.entries.remove(name),
@@ -315,9 +346,7 @@ impl Tree {
         if old.as_ref().and_then(|old| source_stamp((old.stamp, old.area))) != found.and_then(source_stamp) {
             self.edits += 1;
         }
-        listing.sum = None;
-        listing.is_secured = false;
-        listing.is_saved = false;
+        listing.note_change();
         if !found.is_some_and(|(stamp, area)| self.coverage.enters(area, &stamp)) {
             self.remove_under(&path, merge);
         }
@@ -333,7 +362,9 @@ impl Tree {
         for folder in under.cloned().collect::<Vec<_>>() {
             let Some(listing) = self.folders.remove(&folder) else { continue };
             for (name, old) in listing.entries {
-                self.note(Difference { path: folder.join(&*name), old: Some(old) }, merge);
+                let path = folder.join(&*name);
+                self.linked.remove(&path);
+                self.note(Difference { path, old: Some(old) }, merge);
             }
             if listing.has_row {
                 self.removed_folders.insert(folder);

@@ -1,7 +1,9 @@
 //! Listing and reading the files that are indexed.
 
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use coderd_policy::Policy;
 use coderd_workspace::{Text, in_parallel};
@@ -62,14 +64,8 @@ impl Source {
         if !metadata.is_file() || (!self.is_document && metadata.len() > MAX_CODE_BYTES) {
             return None;
         }
-        #[cfg(unix)]
-        let touched = {
-            use std::os::unix::fs::MetadataExt;
-            (metadata.ctime(), metadata.ctime_nsec())
-        };
-        #[cfg(not(unix))]
-        let touched = metadata.modified().ok();
-        let stamp = fingerprint(format!("{} {touched:?} {}", metadata.len(), self.is_document).as_bytes());
+        let text = format!("{} {:?} {}", metadata.len(), changed_at(&metadata), self.is_document);
+        let stamp = fingerprint(text.as_bytes());
         Some((path.strip_prefix(&self.path).ok()?.to_str()?.to_owned(), stamp, metadata.len()))
     }
 
@@ -80,6 +76,8 @@ impl Source {
         session_knowledge: &SessionKnowledge,
     ) -> (IndexedFile, Option<String>) {
         let whole: PathBuf = Path::new(&self.path).join(&path).components().collect();
+        // Under a stamp that matches no other, it is read again by the next search.
+        let stamp = if could_change_unseen(&whole) { !stamp } else { stamp };
         let text = coderd_workspace::load(&whole).map_err(|error| error.to_string()).and_then(|bytes| {
             if coderd_convert::is_pdf(&bytes)
                 || whole.extension().is_some_and(|it| it.eq_ignore_ascii_case("pdf"))
@@ -108,6 +106,32 @@ impl Source {
             warning,
         )
     }
+}
+
+/// When a file last changed, in seconds since 1970 and nanoseconds.
+fn changed_at(metadata: &Metadata) -> (i64, i64) {
+    std::cfg_select! {
+        unix => {
+            use std::os::unix::fs::MetadataExt;
+            (metadata.ctime(), metadata.ctime_nsec())
+        }
+        _ => {
+            let since = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+            since.map_or((0, 0), |since| (since.as_secs() as i64, since.subsec_nanos().into()))
+        }
+    }
+}
+
+/// Whether a file could be written from now on and keep its stamp. That takes a write within the same tick of the clock, or
+/// one through a memory map, which holds the file open. Only Linux tells cheaply who has a file open. Blocks.
+fn could_change_unseen(path: &Path) -> bool {
+    let Ok(metadata) = path.symlink_metadata() else { return false };
+    let (seconds, nanoseconds) = changed_at(&metadata);
+    let written = seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds);
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    // A file from a machine whose clock is ahead would otherwise be read by every search.
+    (coderd_workspace::is_same_tick(written, now) && coderd_workspace::is_same_tick(now, written))
+        || (cfg!(target_os = "linux") && coderd_exec::os::is_open(path, true) == Some(true))
 }
 
 fn is_left_out(policy: &Policy, path: &Path, is_dir: bool) -> bool {

@@ -6,6 +6,7 @@ mod review;
 mod session;
 
 use coderd_agent::validation::invalid;
+use coderd_history::Scrutiny;
 use coderd_protocol::event::ModelChoice;
 use coderd_protocol::{Env, Problem, SessionId, words};
 use maud::{Markup, html};
@@ -115,7 +116,7 @@ impl Form {
 
     /// Work is accepted only as it was when the form was shown.
     async fn check_unchanged(&self, daemon: &Daemon, session: &SessionId) -> Result<(), Problem> {
-        if daemon.exact_tree(session).await? == self.find("tree").unwrap_or_default() {
+        if daemon.tree(session, Scrutiny::Contents).await? == self.find("tree").unwrap_or_default() {
             return Ok(());
         }
         Err(invalid("its files have changed since you looked, so nothing was accepted")

@@ -7,6 +7,7 @@ use coderd_agent::services::Services;
 use coderd_agent::session::Sessions;
 use coderd_agent::validation::invalid;
 use coderd_backlog::Backlogs;
+use coderd_history::Scrutiny;
 use coderd_protocol::api::{Request, server};
 use coderd_protocol::event::ModelChoice;
 use coderd_protocol::{Env, Problem, SessionId, SessionSummary};
@@ -45,13 +46,8 @@ impl Daemon {
     }
 
     /// Names the state of a session's files, whoever has changed them. It is empty where that can't be known.
-    pub(crate) async fn tree(&self, id: &SessionId) -> Result<String, Problem> {
-        Ok(keeping::tree(&*self.sessions.load(id).await?).await.ok().flatten().unwrap_or_default())
-    }
-
-    /// The same, from a look at every file.
-    pub(crate) async fn exact_tree(&self, id: &SessionId) -> Result<String, Problem> {
-        Ok(keeping::exact_tree(&*self.sessions.load(id).await?).await.ok().flatten().unwrap_or_default())
+    pub(crate) async fn tree(&self, id: &SessionId, scrutiny: Scrutiny) -> Result<String, Problem> {
+        Ok(keeping::tree(&*self.sessions.load(id).await?, scrutiny).await.ok().flatten().unwrap_or_default())
     }
 
     /// A project's folder's name or, if another project has the same, its whole path.

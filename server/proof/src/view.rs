@@ -213,14 +213,10 @@ impl Drop for View {
 
 /// An overlay does not show what is mounted under its lower folder, and can't be kept inside that.
 fn can_underlie(root: &Path, folder: &Path) -> bool {
-    let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let mut points = mounts
-        .lines()
-        .filter_map(|line| line.split(' ').nth(4))
-        .map(|it| PathBuf::from(it.replace("\\040", " ")));
+    let points = coderd_exec::Mounts::now().points();
     cfg!(target_os = "linux")
         && !folder.starts_with(root)
-        && !points.any(|it| it != root && it.starts_with(root))
+        && !points.iter().any(|it| it != root && it.starts_with(root))
 }
 
 /// What a tree lacks of the workspace. A folder that is left with no file goes too, since tools find packages by their folders.

@@ -94,7 +94,7 @@ impl Python {
         let profile = context.sandbox.as_ref().map(|it| it.profile.clone());
         let kept = slot.take().filter(|it| !self.restart && !it.endings.is_closed());
         let (mut interpreter, mut note) = match kept {
-            Some(kept) if kept.profile == profile && !shell.has_lost_guard(JOB).await => (kept, None),
+            Some(kept) if kept.profile == profile && !shell.is_outdated(JOB).await => (kept, None),
             kept => {
                 let note = if kept.is_some() {
                     "The sandbox has changed, so this is a new interpreter."

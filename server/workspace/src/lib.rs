@@ -70,6 +70,14 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whether a file that was written at one time could be given the same time if it is written at another. Both are in
+/// nanoseconds since 1970.
+pub fn is_same_tick(written: i64, later: i64) -> bool {
+    let has_coarse_clock = written % 10_000_000 == 0;
+    let tick = if has_coarse_clock { Duration::from_secs(2) } else { Duration::from_millis(20) };
+    later.saturating_sub(written) < tick.as_nanos() as i64
+}
+
 /// A unified diff of one file. `old` is `None` if the file is new.
 pub fn diff(name: &str, old: Option<&str>, new: &str) -> String {
     let before = if old.is_some() { format!("a/{name}") } else { "/dev/null".to_owned() };

@@ -97,7 +97,8 @@ impl Watch {
     }
 
     /// The paths that have changed since the last time. Anything under them may have too. `None` means that
-    /// anything may have: the queue overflowed, the system has no watch to spare, or a folder is on a network drive.
+    /// anything may have: the queue overflowed, the system has no watch to spare, a folder is on a network drive, or a drive has
+    /// been mounted among the folders.
     pub fn drain(&self) -> Option<BTreeSet<PathBuf>> {
         self.shared.lock().deliver();
         self.unread.lock().paths.replace(BTreeSet::new())

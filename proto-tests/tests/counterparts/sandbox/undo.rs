@@ -1,12 +1,11 @@
 //! What only interception can do for undo, and what a sandbox may take of the machine.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use coderd_proto_tests::*;
 use serde_json::json;
 
-use super::cases;
+use super::{Mount, cases};
 
 #[test]
 fn what_a_person_saves_during_a_command_is_neither_in_the_diff_nor_undone() {
@@ -268,29 +267,15 @@ fn sessions_in_one_folder_share_their_watches() {
 }
 
 /// A file system of 64 MiB, for as long as this is held.
-struct SmallDisk(PathBuf);
-
-impl SmallDisk {
-    fn new() -> Self {
-        let folder = tempfile::tempdir_in("/opt").unwrap().keep();
-        let mount =
-            Command::new("mount").args(["-t", "tmpfs", "-o", "size=64m", "tmpfs"]).arg(&folder).status();
-        assert!(mount.unwrap().success());
-        Self(folder)
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-        let _ = std::fs::remove_dir(&self.0);
-    }
+fn small_disk() -> Mount {
+    let folder = tempfile::tempdir_in("/opt").unwrap().keep();
+    Mount::by(Command::new("mount").args(["-t", "tmpfs", "-o", "size=64m", "tmpfs"]), &folder)
 }
 
 #[test]
 fn a_command_that_fills_the_disk_is_recorded_and_undone() {
     for sandbox in ["bubblewrap", "none"] {
-        let disk = SmallDisk::new();
+        let disk = small_disk();
         let script = [shell("rm precious; cat /dev/zero > filler"), say("Done.")];
         let world = World::within(&disk.0, Api::Chat, Model::by_position(script));
         world.write("precious", "gold");
@@ -302,7 +287,7 @@ fn a_command_that_fills_the_disk_is_recorded_and_undone() {
 
 #[test]
 fn nothing_is_erased_for_room_that_it_would_not_make() {
-    let disk = SmallDisk::new();
+    let disk = small_disk();
     let script = [shell("rm precious"), say("One"), shell("echo more >> notes"), say("Two")];
     let world = World::within(&disk.0, Api::Chat, Model::in_order(script));
     world.write("precious", "gold");
@@ -317,7 +302,7 @@ fn nothing_is_erased_for_room_that_it_would_not_make() {
 
 #[test]
 fn a_prune_works_on_a_full_disk() {
-    let disk = SmallDisk::new();
+    let disk = small_disk();
     let world = World::within(&disk.0, Api::Chat, Model::by_position([shell("rm large"), say("Done.")]));
     let mut bytes = vec![0; 8 << 20];
     fastrand::Rng::with_seed(1).fill(&mut bytes);

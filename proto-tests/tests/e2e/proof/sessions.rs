@@ -90,6 +90,20 @@ fn an_edit_through_a_hard_link_elsewhere_makes_a_proof_stale() {
 }
 
 #[test]
+fn files_that_git_stores_in_another_form_leave_a_proof_current() {
+    let world = project([shell(FIX)], "");
+    world.write(".gitattributes", "*.bat eol=crlf\n*.id ident\n*.up filter=upper\n");
+    sandboxes::sh(
+        &world,
+        "git init -q; git config filter.upper.clean 'tr a-z A-Z'
+        printf 'one\\r\\ntwo\\r\\n' > a.bat; echo '$Id: 1 $' > a.id; echo lower > a.up
+        touch -t 202001010000 a.*; git add .gitattributes a.*",
+    );
+    assert_verdict(&world, &[], 0, "proven");
+    assert_has!(world.ok(&["verify", "--last"]), "Current");
+}
+
+#[test]
 fn an_edit_through_a_hard_link_elsewhere_during_a_check_is_not_vouched_for() {
     let world = project([shell(FIX)], "");
     let twin = world.root.join("twin");

@@ -317,6 +317,20 @@ fn a_save_through_a_hard_link_elsewhere_between_two_commands_is_kept() {
 }
 
 #[test]
+fn a_save_through_a_hard_link_that_was_made_during_the_turn_needs_confirming() {
+    let gate = Gate::default();
+    let world = World::doing([shell("touch first"), shell("echo agent >> notes").held(&gate)]);
+    world.write("notes", "old\n");
+    let run = world.spawn(&["run", "--mode", "full", "--sandbox", "none", "Go"]);
+    eventually("the first command has ended", || world.model.requests().len() == 2);
+    sandboxes::sh(&world, "ln notes ../twin; echo saved > ../twin");
+    gate.open();
+    run.wait().exits(0);
+    assert_has!(world.coder(&["undo"]).exits(4).stdout, "notes (ambiguous)");
+    assert_eq!(world.read("notes"), "saved\nagent\n");
+}
+
+#[test]
 fn a_write_through_a_link_that_is_gone_again_is_undone() {
     for sandbox in SANDBOXES {
         for place in [".", "node_modules"] {

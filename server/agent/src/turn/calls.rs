@@ -284,7 +284,7 @@ async fn ready_recorder(
         let method = Method::of(&accesses, sandbox.as_ref());
         if is_check {
             // The first walk of a large workspace takes a while, and here it can be interrupted.
-            shared.tree()?;
+            shared.sources(coderd_history::Scrutiny::Reports)?;
         }
         shared.gaps(method, &accesses, has_hooks).map(|gaps| (method, gaps))
     };
@@ -302,8 +302,8 @@ async fn ready_recorder(
 /// A call as a run that may stand in for one of the daemon's.
 async fn stand_in(acted: &Acted, context: &Context) -> Option<StandIn> {
     let Ended { recorded, goes_on: false, .. } = acted.recorded.as_ref()? else { return None };
-    let [Some(before), Some(after)] = &recorded.trees else { return None };
-    if acted.outcome.error.is_some() || before != after || !acted.hooked.is_empty() {
+    let tree = recorded.tree.clone()?;
+    if acted.outcome.error.is_some() || !acted.hooked.is_empty() {
         return None;
     }
     let spool = context.backend.shell.spool().clone();
@@ -311,7 +311,7 @@ async fn stand_in(acted: &Acted, context: &Context) -> Option<StandIn> {
     Some(StandIn {
         command: acted.title.clone(),
         state: ShellState::clone(&context.shell),
-        tree: after.clone(),
+        tree,
         output: unblock(move || String::from_utf8_lossy(&spool.read(id, 0, u64::MAX).1).into_owned()).await,
         duration_ms: acted.duration_ms,
     })

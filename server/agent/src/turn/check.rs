@@ -8,7 +8,7 @@ use coderd_config::Masker;
 use coderd_engine::SessionFold;
 use coderd_engine::files::{Role, role_of};
 use coderd_exec::{Profile, SandboxBackend};
-use coderd_history::OtherFile;
+use coderd_history::{OtherFile, Scrutiny};
 use coderd_proof::{Baselines, Change, Findings, Stopped, Support, Task, Tree, View};
 use coderd_protocol::event::{
     ChangedTestFile, Check, CheckOutcome, Chooser, Proof, ProofResult, Receipt, ToolErrorCode, TurnQueued,
@@ -44,11 +44,16 @@ struct Subject {
     is_reached: bool,
     /// The hash of the workspace.
     tree: Option<String>,
-    /// The recorder's count of edits, from before that was taken.
-    edits: Option<u64>,
     asked: String,
     known_failures: Vec<String>,
     accepted_tests: Vec<ChangedTestFile>,
+}
+
+/// A check's earlier runs, and the hashes that they are filed under: the workspace's before the change, and with it.
+struct Cache {
+    baselines: Baselines,
+    start: Option<String>,
+    last: Option<String>,
 }
 
 impl PlannedCheck {
@@ -61,26 +66,31 @@ impl PlannedCheck {
         let ((files, is_reached), accepted_tests) = session.read(look).await?;
         let recorder = keeping::recorder(&session).await?;
         let shared = recorder.clone();
-        let edits = unblock(move || shared.edits()).await;
+        let sources = unblock(move || shared.sources(Scrutiny::Reports)).await?;
         let (root, change) = self.change().await?;
         let subject = Subject {
             change,
             files,
             is_reached,
-            tree: keeping::tree(&session).await?,
-            edits,
+            tree: sources.as_ref().map(|it| it.hash.clone()),
             asked: recall::requests(&session, MAX_REQUEST_BYTES).await?.join("\n"),
             known_failures: consents.list(&project, Consent::KnownFailure).await.map_err(Problem::from)?,
             accepted_tests,
         };
         let accepts_old_failures = self.request.proof.as_ref().is_some_and(|it| it.accept_old_failures);
         let work = move || {
-            let mut tree = subject.tree.clone();
             let mut bench = self.bench(allowed, handle, root, &subject.change);
-            let mut findings = self.judge(subject, &mut bench, &recorder);
-            // A view may show an edit that was then taken back, so these runs speak for no tree.
-            if bench.view.is_some() && recorder.edits() != edits {
-                tree = None;
+            let can_prove = !subject.files.is_empty() && bench.view.is_some();
+            let cache = can_prove.then(|| self.cache(&subject.change, &bench, &recorder));
+            let mut findings = match &cache {
+                Some(cache) => self.prove(&subject, cache, &mut bench),
+                None => self.try_alone(&subject, &mut bench),
+            };
+            // A view may show an edit that was then taken back, and then these runs speak for no tree.
+            let tree =
+                if bench.view.is_some() { recorder.hash_if_unedited(sources.as_ref()) } else { subject.tree };
+            if let (Some(cache), Ok(findings)) = (&cache, &findings) {
+                self.remember(cache, findings, tree.is_some());
             }
             let known =
                 findings.as_mut().map(|it| std::mem::take(&mut it.known_failures)).unwrap_or_default();
@@ -147,35 +157,40 @@ impl PlannedCheck {
     }
 
     /// Blocks.
-    fn judge(
-        &self,
-        subject: Subject,
-        bench: &mut CheckBench,
-        recorder: &Recorder,
-    ) -> Result<Findings, Stopped> {
-        let command = &self.check.command;
-        let change = &subject.change;
-        if subject.files.is_empty() || bench.view.is_none() {
-            let mut findings = coderd_proof::try_alone(command, change.last(), bench)?;
-            if findings.proof.is_none() && !subject.files.is_empty() {
-                let remark =
-                    format!("`{command}` passes, but behind a launcher it can't be run on any other tree.");
-                findings.proof = Some(Proof::new(ProofResult::NoCheck).remarks([remark]));
-            }
-            return Ok(findings);
-        }
-        let state = bench.allowed.state().clone();
+    fn cache(&self, change: &Change, bench: &CheckBench, recorder: &Recorder) -> Cache {
+        let state = bench.allowed.state();
         let folder = state.cwd.strip_prefix(&bench.root).unwrap_or(&state.cwd);
         let place = (self.config.inputs.worktree.is_some(), self.request.landing.is_some());
         let backend = bench.allowed.profile().map(|it| &it.backend);
         let packages = Path::new(self.config.project_root()).join(folder);
-        let key = format!("{command}\n{folder:?}\n{backend:?}\n{place:?}");
-        let baselines = Baselines::new(self.baselines_folder.clone(), &key, &state.env, &packages);
-        let [start, last] = [change.start(), change.last()].map(|tree| hash_of(recorder, &bench.root, &tree));
+        let key = format!("{}\n{folder:?}\n{backend:?}\n{place:?}", self.check.command);
+        Cache {
+            baselines: Baselines::new(self.baselines_folder.clone(), &key, &state.env, &packages),
+            start: hash_of(recorder, &bench.root, &change.start()),
+            last: hash_of(recorder, &bench.root, &change.last()),
+        }
+    }
+
+    /// Runs the check on the workspace alone. Blocks.
+    fn try_alone(&self, subject: &Subject, bench: &mut CheckBench) -> Result<Findings, Stopped> {
+        let command = &self.check.command;
+        let mut findings = coderd_proof::try_alone(command, subject.change.last(), bench)?;
+        if findings.proof.is_none() && !subject.files.is_empty() {
+            let remark =
+                format!("`{command}` passes, but behind a launcher it can't be run on any other tree.");
+            findings.proof = Some(Proof::new(ProofResult::NoCheck).remarks([remark]));
+        }
+        Ok(findings)
+    }
+
+    /// Blocks.
+    fn prove(&self, subject: &Subject, cache: &Cache, bench: &mut CheckBench) -> Result<Findings, Stopped> {
+        let change = &subject.change;
         let options = self.request.proof.clone().unwrap_or_default();
+        let env = &bench.allowed.state().env;
         let stand_in = self.stand_in.as_ref();
         let task = Task {
-            command,
+            command: &self.check.command,
             is_users: self.check.chosen_by == Chooser::User,
             change,
             files: &subject.files,
@@ -185,23 +200,28 @@ impl PlannedCheck {
             accepts_old_failures: options.accept_old_failures,
             allows_test_changes: options.allow_test_changes,
             accepted_tests: &subject.accepted_tests,
-            baseline: start.as_ref().and_then(|tree| baselines.get(tree, change.changes_dependencies())),
-            stand_in: stand_in.and_then(|it| {
-                it.run_for(&self.check, &state.env, subject.tree.as_ref(), (&bench.root, change))
-            }),
+            baseline: cache
+                .start
+                .as_ref()
+                .and_then(|tree| cache.baselines.get(tree, change.changes_dependencies())),
+            stand_in: stand_in
+                .and_then(|it| it.run_for(&self.check, env, subject.tree.as_ref(), (&bench.root, change))),
         };
-        let findings = coderd_proof::prove(task, bench)?;
+        coderd_proof::prove(task, bench)
+    }
+
+    /// Blocks.
+    fn remember(&self, cache: &Cache, findings: &Findings, is_unedited: bool) {
         // A session that keeps no history leaves no names of tests either.
-        if !self.session.is_ephemeral || !self.request.has_model() {
-            Baselines::note_duration(&self.baselines_folder, command, findings.last.duration_ms);
-            let is_undisturbed = recorder.edits() == subject.edits;
-            for (tree, run) in [(start, findings.start.as_ref()), (last, Some(&findings.last))] {
-                if is_undisturbed && let Some((tree, run)) = tree.zip(run) {
-                    baselines.put(&tree, run);
-                }
+        if self.session.is_ephemeral && self.request.has_model() {
+            return;
+        }
+        Baselines::note_duration(&self.baselines_folder, &self.check.command, findings.last.duration_ms);
+        for (tree, run) in [(&cache.start, findings.start.as_ref()), (&cache.last, Some(&findings.last))] {
+            if is_unedited && let Some((tree, run)) = tree.as_ref().zip(run) {
+                cache.baselines.put(tree, run);
             }
         }
-        Ok(findings)
     }
 
     fn outcome(&self, findings: Result<Findings, Stopped>, tree: Option<String>) -> Result<Outcome, Failure> {

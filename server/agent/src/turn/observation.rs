@@ -4,6 +4,7 @@ use std::path::Path;
 
 use coderd_engine::files::name_of;
 use coderd_engine::{SessionFold, proof};
+use coderd_history::Scrutiny;
 use coderd_protocol::event::{Role, ToolErrorCode, WorkspaceObserved};
 use coderd_protocol::{CallId, EventData, Problem};
 use coderd_tools::unblock;
@@ -17,13 +18,15 @@ pub(super) async fn observe(turn: &mut Turn) -> Result<(), Problem> {
     let session = turn.session.clone();
     let recorder = keeping::recorder(&session).await?;
     changes::record_jobs(&session).await?;
-    changes::record_unreported(&session).await?;
+    let has_scanned = changes::record_unreported(&session).await?;
+    let scrutiny = if has_scanned { Scrutiny::Reports } else { Scrutiny::Stamps };
     let (state, seen) = session.read(|fold| (fold.state.clone(), fold.seen.clone())).await?;
     let look = move || {
         let folders = [state.summary.cwd.as_str(), state.summary.workspace.as_str()];
         let mut cited = cited(&state.reply, folders);
         cited.retain(|word| !seen.keys().any(|path| Path::new(path).ends_with(word)));
-        recorder.exact_tree().map(|tree| WorkspaceObserved::new().tree(tree).unseen(cited))
+        let sources = recorder.sources(scrutiny);
+        sources.map(|sources| WorkspaceObserved::new().tree(sources.map(|it| it.hash)).unseen(cited))
     };
     let Some(mut observed) = turn.unless_stopped(unblock(look)).await.transpose()? else { return Ok(()) };
     let is_tracked = observed.tree.is_some();

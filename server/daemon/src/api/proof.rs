@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use coderd_history::Scrutiny;
 use coderd_protocol::api::{GetReceipts, Land, Receipts, Submitted, Verify};
 use coderd_protocol::event::{Check, Landing, ProofOptions, TurnEnded};
 use coderd_protocol::{Env, Problem, ProblemKind, SessionSummary};
@@ -101,13 +102,22 @@ async fn receipts(api: Call, request: GetReceipts) -> Result<Receipts, Problem> 
     else {
         return Ok(Receipts::new([], false));
     };
-    let tree = keeping::exact_tree(&session).await?;
-    let holds = |ended: &TurnEnded| {
-        ended.summary.receipts.iter().all(|receipt| receipt.tree.is_some() && receipt.tree == tree)
+    let proven_at = |tree: Option<String>| {
+        let holds = |ended: &TurnEnded| {
+            ended.summary.receipts.iter().all(|receipt| receipt.tree.is_some() && receipt.tree == tree)
+        };
+        if holds(&latest) {
+            return Some(latest.clone());
+        }
+        earlier.iter().rfind(|it| !it.summary.receipts.is_empty() && holds(it)).map(|it| TurnEnded::clone(it))
     };
-    let again = earlier.iter().rfind(|it| !holds(&latest) && !it.summary.receipts.is_empty() && holds(it));
-    let ended = again.map_or(latest, |it| TurnEnded::clone(it));
-    let is_stale = !holds(&ended);
+    let mut current = proven_at(keeping::tree(&session, Scrutiny::Stamps).await?);
+    // Reading every file is worth its time only in order to vouch for them.
+    if current.as_ref().is_some_and(|ended| !ended.summary.receipts.is_empty()) {
+        current = proven_at(keeping::tree(&session, Scrutiny::Contents).await?);
+    }
+    let is_stale = current.is_none();
+    let ended = current.unwrap_or(latest);
     Ok(Receipts::new(ended.summary.receipts, is_stale).proof(ended.proof).review(ended.review))
 }
 

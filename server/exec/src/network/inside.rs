@@ -1,5 +1,5 @@
-//! Sockets that belong to a sandbox's own network. The supervisor has a Unix socket to the daemon: for
-//! each byte that the daemon sends there, it sends a descriptor back.
+//! Descriptors from inside a sandbox: its network, sockets on that, and the root of its file system. The supervisor has a Unix
+//! socket to the daemon: for each byte that the daemon sends there, it sends a descriptor back.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
@@ -76,7 +76,7 @@ fn request(mut channel: &UnixStream, what: u8) -> io::Result<OwnedFd> {
             let descriptor = control.drain().find_map(|it| {
                 if let RecvAncillaryMessage::ScmRights(mut all) = it { all.next() } else { None }
             });
-            return descriptor.ok_or_else(|| io::Error::other("the sandbox gave no socket"));
+            return descriptor.ok_or_else(|| io::Error::other("the sandbox did not answer"));
         }
     }
 }

@@ -1,41 +1,69 @@
-//! Whether a running sandbox still has the mounts that hide and protect files. The kernel drops a mount whose name is deleted
-//! outside, or on a network drive is found missing for a moment, although the same file may then be back.
+//! Whether a running sandbox's mounts are still right. They go wrong in two ways:
+//!
+//! - The kernel drops a mount that hides or protects a file if the name is deleted outside, or on a network drive is found missing
+//!   for a moment, although the same file may then be back.
+//! - A drive that is mounted in the workspace later may not appear inside, and then commands write to the folder beneath it.
 
-use std::os::fd::OwnedFd;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
+use crate::Mounts;
 
-use super::Setup;
-
+/// What is needed to check one sandbox's mounts. Only Linux has such sandboxes.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) struct Guards {
     /// The sandbox's `/`.
-    root: OwnedFd,
-    /// From that.
+    root: File,
+    /// The mounts that hide and protect files, from that.
     paths: Vec<PathBuf>,
+    /// The machine's folders that it shows, such as the workspace.
+    shown: Vec<PathBuf>,
+    /// The machine's own mounts, from just before it started.
+    host_mounts: Mounts,
 }
 
 impl Guards {
-    /// Those of a sandbox that has just started. A kernel before 5.8 does not tell mounts from files, and has none. Blocks.
-    pub(crate) fn new(root: OwnedFd, setup: &Setup) -> Self {
+    /// Those of a sandbox that has just started. A kernel before 5.8 does not tell mounts from files, so no loss is found there.
+    /// Blocks.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn new(
+        channel: &std::os::unix::net::UnixStream,
+        setup: &super::Setup,
+        host_mounts: Mounts,
+    ) -> std::io::Result<Self> {
+        let root = File::from(crate::network::inside::root_of(channel)?);
+        let profile = &setup.profile;
         let mut paths = Vec::new();
         for (entry, _) in &setup.mounts {
-            if let Ok(path) = setup.profile.inside(&entry.path).strip_prefix("/")
+            if let Ok(path) = profile.inside(&entry.path).strip_prefix("/")
                 && is_mount(&root, path)
             {
                 paths.push(path.to_owned());
             }
         }
-        Self { root, paths }
+        let shown = profile.writable.iter().chain(&profile.readable).map(|entry| entry.path.clone());
+        Ok(Self { root, paths, shown: shown.collect(), host_mounts })
     }
 
     /// Blocks.
-    pub(crate) fn are_in_place(&self) -> bool {
+    pub(crate) fn are_current(&self) -> bool {
+        let is_shown = |point: &PathBuf| {
+            self.shown.iter().any(|folder| point.starts_with(folder) || folder.starts_with(point))
+        };
         self.paths.iter().all(|path| is_mount(&self.root, path))
+            && !Mounts::now().changed_since(&self.host_mounts).iter().any(is_shown)
     }
 }
 
-fn is_mount(root: &OwnedFd, path: &Path) -> bool {
+#[cfg(target_os = "linux")]
+fn is_mount(root: &File, path: &Path) -> bool {
+    use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
+
     let status = rustix::fs::statx(root, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
     status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_mount(_root: &File, _path: &Path) -> bool {
+    false
 }

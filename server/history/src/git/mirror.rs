@@ -130,10 +130,10 @@ impl Mirror {
     }
 }
 
-/// The tracked files that a filter or an encoding makes differ from their blobs, perhaps at the same size.
+/// The tracked files that a filter, `ident` or an encoding makes differ from their blobs, perhaps at the same size.
 pub(crate) fn converted_files(repository: &Repository, env: &Env) -> Option<HashSet<String>> {
     let git = super::on(&repository.git_dir, env).with("GIT_WORK_TREE", &repository.work_tree);
     let work_tree = repository.work_tree.to_str()?;
-    let plain = ":(exclude,attr:!filter !working-tree-encoding)";
+    let plain = ":(exclude,attr:!filter !ident !working-tree-encoding)";
     Some(git.names(&["-C", work_tree, "ls-files", "-z", "--", ".", plain]).ok()?.into_iter().collect())
 }

@@ -13,10 +13,10 @@ use super::{Entry, Listing, Tree};
 use crate::areas::{Area, Areas};
 use crate::git::Repository;
 use crate::git::index::{BlobId, blob_id};
-use crate::state::{Naming, look};
+use crate::state::{Naming, Stamp, look};
 
 /// A larger file is hashed by its size and time, rather than its contents.
-const MAX_READ_BYTES: u64 = 8 << 20;
+pub(super) const MAX_READ_BYTES: u64 = 8 << 20;
 /// Once a pass has read this much, the remaining files are hashed by size and time too.
 const MAX_PASS_BYTES: u64 = 1 << 30;
 
@@ -48,8 +48,7 @@ fn sum_up(areas: &Areas, folder: &Path, listing: &mut Listing, read: &AtomicU64)
                 } else {
                     None
                 };
-                entry.blob =
-                    blob_id(&bytes.unwrap_or_else(|| format!("{size} {}", entry.stamp.modified).into()));
+                entry.blob = bytes.map_or_else(|| unread_blob(&entry.stamp), |bytes| blob_id(&bytes));
                 listing.is_saved = false;
             }
             let relative = path.strip_prefix(&areas.root).unwrap_or(&path);
@@ -59,6 +58,11 @@ fn sum_up(areas: &Areas, folder: &Path, listing: &mut Listing, read: &AtomicU64)
         sum = sum.wrapping_add(u128::from_le_bytes(entry.digest.unwrap_or_default()));
     }
     listing.sum = Some(sum);
+}
+
+/// What stands for the contents of a file that is not read.
+pub(super) fn unread_blob(stamp: &Stamp) -> Option<BlobId> {
+    blob_id(format!("{} {}", stamp.size, stamp.modified).as_bytes())
 }
 
 fn digest_of(relative: &Path, is_link: bool, mode: u32, blob: Option<BlobId>) -> Option<[u8; 16]> {

@@ -1,6 +1,7 @@
 //! Listing folders, and taking the stamp of each entry.
 
 use std::collections::BTreeMap;
+use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +19,11 @@ pub(super) struct Listed {
     /// Its files that have other names, unless they are git's.
     pub(super) linked: Vec<PathBuf>,
     pub(super) has_odd_name: bool,
+}
+
+/// Whether a file could be written by another name. Git's objects often have several, and are never written again.
+pub(super) fn is_linked(area: Area, metadata: &Metadata) -> bool {
+    area != Area::Git && shared_inode(metadata).is_some()
 }
 
 pub(super) struct Walk<'a> {
@@ -83,7 +89,7 @@ impl Walk<'_> {
             let area = self.areas.area_in(&rules, &path, stamp.is_folder());
             path.pop();
             if self.coverage.lists(area, &stamp) {
-                if area != Area::Git && metadata.as_ref().and_then(shared_inode).is_some() {
+                if metadata.is_some_and(|metadata| is_linked(area, &metadata)) {
                     listed.linked.push(folder.join(&name));
                 }
                 listed.entries.insert(name.into(), (stamp, area));

@@ -1,5 +1,6 @@
 //! A project's backlog, and one of its items.
 
+use coderd_history::Scrutiny;
 use coderd_protocol::api::{BacklogItem, BacklogReport, Delivery, GetBacklog, GetItem, ItemState, RunState};
 use coderd_protocol::event::Mode;
 use coderd_protocol::{ItemId, Problem, words};
@@ -170,7 +171,7 @@ pub(crate) async fn render_item(
     let waiting = super::inbox::cards(daemon, route, |top| Some(top) == item.session_id.as_ref()).await?;
     screen.foot.extend(waiting.into_iter().map(|card| card.fragment));
     let tree = match &session {
-        Some(session) if item.can_accept => daemon.tree(&session.session_id).await?,
+        Some(session) if item.can_accept => daemon.tree(&session.session_id, Scrutiny::Reports).await?,
         _ => String::new(),
     };
     screen.foot.push(Fragment::new("bar", review::item_bar(project, item, &tree, 0)));

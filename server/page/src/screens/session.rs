@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use coderd_agent::following::{self, Following, Update};
+use coderd_history::Scrutiny;
 use coderd_protocol::api::{Attach, GetDiff, GetReceipts, Selection};
 use coderd_protocol::event::{LandingFinished, Verification};
 use coderd_protocol::{
@@ -109,7 +110,7 @@ impl OpenSession {
         }
         // The files may be changed by anyone, and no event says so.
         if !matches!(tab, Tab::Transcript { .. }) && session.status == SessionStatus::Idle {
-            let tree = daemon.tree(&self.id).await?;
+            let tree = daemon.tree(&self.id, Scrutiny::Reports).await?;
             if tree != self.tree || self.is_stale {
                 self.version += u64::from(tree != self.tree);
                 self.is_stale = daemon.call(GetReceipts::new(&self.id)).await?.stale;

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use coderd_exec::Mounts;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
@@ -15,6 +16,8 @@ pub(super) struct Watch {
     queue: OwnedFd,
     flags: WatchFlags,
     folders: HashMap<i32, PathBuf>,
+    /// As they were at the last drain.
+    mounts: Mounts,
 }
 
 impl Watch {
@@ -30,6 +33,7 @@ impl Watch {
             queue: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?,
             flags,
             folders: HashMap::new(),
+            mounts: Mounts::now(),
         })
     }
 
@@ -45,10 +49,19 @@ impl Watch {
         }
     }
 
+    /// Whether a drive has been mounted or unmounted at or above a watched folder, of which no event tells.
+    fn has_other_mounts(&mut self) -> bool {
+        let earlier = std::mem::replace(&mut self.mounts, Mounts::now());
+        let is_watched = |point: &PathBuf| {
+            self.folders.values().any(|folder| folder.starts_with(point) || point.parent() == Some(folder))
+        };
+        self.mounts.changed_since(&earlier).iter().any(is_watched)
+    }
+
     pub(super) fn drain(&mut self) -> Option<BTreeSet<Event>> {
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let mut changed = BTreeSet::new();
-        let mut is_whole = true;
+        let mut is_whole = !self.has_other_mounts();
         let mut events = inotify::Reader::new(&self.queue, &mut buffer);
         // Bounded, since something may be writing as fast as this reads.
         for _ in 0..1 << 18 {

@@ -1,0 +1,84 @@
+//! The drives and folders that are mounted on this machine. They are known on Linux alone.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The kernel's table of mounts at one time, a line for each.
+#[derive(Clone, Default)]
+pub struct Mounts(Arc<BTreeSet<String>>);
+
+impl Mounts {
+    /// The table is read again only if the kernel says that it has changed. Blocks.
+    #[cfg(target_os = "linux")]
+    pub fn now() -> Self {
+        use std::fs::File;
+
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+        const TABLE: &str = "/proc/self/mountinfo";
+        static LATEST: parking_lot::Mutex<Option<(File, Mounts)>> = parking_lot::Mutex::new(None);
+        let mut latest = LATEST.lock();
+        if let Some((file, mounts)) = &*latest
+            && poll(&mut [PollFd::new(file, PollFlags::PRI)], Some(&Timespec::default())) == Ok(0)
+        {
+            return mounts.clone();
+        }
+        // It is opened first, so that it tells of a change that comes during the reading.
+        let file = File::open(TABLE).ok();
+        let table = std::fs::read(TABLE).unwrap_or_default();
+        let mounts = Self::parse(&String::from_utf8_lossy(&table));
+        *latest = file.map(|file| (file, mounts.clone()));
+        mounts
+    }
+
+    /// An empty table.
+    #[cfg(not(target_os = "linux"))]
+    pub fn now() -> Self {
+        Self::parse("")
+    }
+
+    fn parse(table: &str) -> Self {
+        Self(Arc::new(table.lines().map(str::to_owned).collect()))
+    }
+
+    /// The paths at which something is mounted.
+    pub fn points(&self) -> Vec<PathBuf> {
+        self.0.iter().filter_map(|line| point_of(line)).collect()
+    }
+
+    /// The paths at which something has been mounted or unmounted since an earlier table.
+    pub fn changed_since(&self, earlier: &Self) -> Vec<PathBuf> {
+        if Arc::ptr_eq(&self.0, &earlier.0) {
+            return Vec::new();
+        }
+        self.0.symmetric_difference(&earlier.0).filter_map(|line| point_of(line)).collect()
+    }
+}
+
+/// The kernel writes these four characters in octal.
+fn point_of(line: &str) -> Option<PathBuf> {
+    let point = line.split(' ').nth(4)?;
+    Some(
+        point
+            .replace(r"\040", " ")
+            .replace(r"\011", "\t")
+            .replace(r"\012", "\n")
+            .replace(r"\134", r"\")
+            .into(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_that_comes_or_goes_is_named_by_its_path() {
+        let root = "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n";
+        let earlier = Mounts::parse(&format!("{root}40 22 0:30 / /old rw - tmpfs tmpfs rw"));
+        let now = Mounts::parse(&format!(r"{root}41 22 0:31 / /my\040drive/a\134040 rw - nfs host:/ rw"));
+        assert_eq!(now.changed_since(&earlier), ["/old", r"/my drive/a\040"].map(PathBuf::from));
+        assert_eq!(now.changed_since(&now.clone()), [] as [PathBuf; 0]);
+    }
+}
