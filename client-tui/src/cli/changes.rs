@@ -230,7 +230,7 @@ impl ReportArgs {
                 (Exit::Done, format!("There is nothing to {} in {whose}. {next}", action.verb()))
             }
             UndoOutcome::NeedsConfirmation => {
-                (Exit::Blocked, "Nothing was written: the ambiguous changes may be someone else's. See `coder diff`, then pass --yes or --file.".to_owned())
+                (Exit::Blocked, "Nothing was written: the ambiguous changes may be someone else's. See `coder diff`, then pass --yes, or undo the others with --file.".to_owned())
             }
             _ => (Exit::Incomplete, "Nothing was written: later edits conflict. Settle those files, or undo the others with --file.".to_owned()),
         };

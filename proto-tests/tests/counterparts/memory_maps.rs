@@ -15,7 +15,8 @@ impl Mapping {
 import mmap, sys
 with open(sys.argv[1], 'r+b') as file, mmap.mmap(file.fileno(), 0) as memory:
     for line in sys.stdin.buffer:
-        memory[:] = line
+        if memory[:] != line:
+            memory[:] = line
         print(flush=True)
 ";
         let mut python = Command::new("python3");
@@ -47,6 +48,16 @@ fn a_search_finds_each_write() {
     mapping.write("otter\n");
     drop(mapping);
     assert_has!(world.ok(&["search", "otter"]), "animal.txt");
+}
+
+#[test]
+fn a_search_on_tmpfs_finds_a_write_through_a_new_mapping() {
+    let world = World::within("/dev/shm".as_ref(), Api::Chat, Model::in_order([]));
+    world.write("animal.txt", "horse\n");
+    for animal in ["zebra", "camel", "otter"] {
+        Mapping::of(&world, "animal.txt").write(&format!("{animal}\n"));
+        assert_has!(world.ok(&["search", animal]), "animal.txt");
+    }
 }
 
 #[test]

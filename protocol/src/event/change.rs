@@ -64,6 +64,10 @@ records! {
         git_dir: String,
         /// When it was seen, in microseconds since 1970, if changes may have been logged out of order.
         at_us: u64,
+        /// If someone else wrote the file while the call did: when `before` was taken, in microseconds since 1970.
+        shared_since_us: u64,
+        /// Where the drive that holds it is mounted, if that is inside the workspace.
+        drive: String,
     }
 
     /// A change to one of git's refs. Each entry of the stash counts as a ref that is named `refs/stash`.

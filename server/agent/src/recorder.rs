@@ -106,8 +106,10 @@ impl Recorder {
             return Ok(None);
         }
         // What a snapshot has missed must be found by `record_unreported`, which logs it.
-        let is_unlogged = self.last_observed.lock().is_some();
-        Ok(self.scope.sources(if is_unlogged { Scrutiny::Reports } else { scrutiny })?)
+        if scrutiny != Scrutiny::Reports && self.last_observed.lock().is_some() {
+            return Ok(self.scope.sources_apart(scrutiny)?);
+        }
+        Ok(self.scope.sources(scrutiny)?)
     }
 
     /// The workspace's hash, unless a source file has been edited since an earlier look.

@@ -282,7 +282,10 @@ impl Recording {
 
     /// Hooks are not intercepted, so a snapshot shows what they change. What they do to the call's own files is the call's.
     pub(crate) fn before_hooks(&self, goes_on: bool) -> Result<(), Problem> {
-        let events = self.interception.iter().flat_map(|it| it.read(goes_on).into_events(&self.call.id));
+        let events = self
+            .interception
+            .iter()
+            .flat_map(|it| it.read(goes_on).into_events(&self.call.id, &self.recorder.roots));
         let events: Vec<_> = events.collect();
         let files = events.iter().flat_map(|it| it.all_changes()).map(|change| PathBuf::from(&change.path));
         let paths = files.filter(|path| !path.is_dir()).collect();
@@ -311,7 +314,9 @@ impl Recording {
             changes.note_unkept(&self.recorder.roots[0]);
             all.push(changes);
         }
-        recorded.events.extend(all.into_iter().flat_map(|changes| changes.into_events(&self.call.id)));
+        recorded.events.extend(
+            all.into_iter().flat_map(|changes| changes.into_events(&self.call.id, &self.recorder.roots)),
+        );
         // A file tool's old contents were flushed before it wrote.
         if self.call.method != Method::Declared && !recorded.events.is_empty() {
             self.flush();

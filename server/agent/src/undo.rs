@@ -43,8 +43,13 @@ pub async fn reverse(session: &Session, picked: Picked, is_confirmed: bool) -> R
     let summary = session.summary().await?;
     let keeper = Arc::new(keeping::keeper(session).await);
     let shared = keeper.clone();
-    let (reversal, picked) = unblock(move || (Reversal::of(&picked, &shared, is_confirmed), picked)).await;
-    let mut reversal = reversal?;
+    let roots: Vec<_> =
+        [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect();
+    let work_out = move || {
+        coderd_history::check_drives(&picked, &roots)?;
+        Ok::<_, Problem>((Reversal::of(&picked, &shared, is_confirmed)?, picked))
+    };
+    let (mut reversal, picked) = unblock(work_out).await?;
     if folder_identity::is_replaced(session, &summary).await? {
         reversal.needs_confirmation = true;
         reversal.left.push(format!(

@@ -99,13 +99,14 @@ pub(crate) async fn recover(session: &Reservation) -> Result<(), Problem> {
         let EventData::ToolStarted(started) = &event.data else { continue };
         // What a job changed may have happened between turns, and so is part of none.
         batch.turn_id = if owner.is_job { None } else { event.turn_id.clone() };
-        let recorder = recorder.clone();
-        let mut changes = unblock(move || recorder.scope.recover(&owner)).await?;
+        let shared = recorder.clone();
+        let mut changes = unblock(move || shared.scope.recover(&owner)).await?;
         // The daemon may have died between logging a change and erasing the note of it.
         let logged = history.logged_originals(&started.call_id);
         changes.discard(|change| logged.get(&change.path) == Some(&change.before));
         let span = Span::new(event.at * 1000, now() * 1000);
-        for changed in changes.into_events(&started.call_id) {
+        let (call_id, roots) = (started.call_id.clone(), recorder.roots.clone());
+        for changed in unblock(move || changes.into_events(&call_id, &roots)).await {
             batch.push(if started.keeping == Some(Keeping::Snapshot) { changed.span(span) } else { changed });
         }
     }

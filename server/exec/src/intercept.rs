@@ -35,8 +35,10 @@ pub const GIT_UPDATES: &[&str] = &[
 pub enum Intent {
     /// Make a file, folder or link where there is nothing.
     Create(PathBuf),
-    /// Open a file that exists for writing, or truncate it.
+    /// Open a file that exists for writing.
     Overwrite(PathBuf),
+    /// Change the length of a file, without opening it.
+    Truncate(PathBuf),
     /// Change the permission bits of an entry.
     SetMode(PathBuf),
     /// Delete a file, a link or an empty folder.
@@ -70,6 +72,7 @@ impl Intent {
         match self {
             Self::Create(path) => Self::Create(change(&path)),
             Self::Overwrite(path) => Self::Overwrite(change(&path)),
+            Self::Truncate(path) => Self::Truncate(change(&path)),
             Self::SetMode(path) => Self::SetMode(change(&path)),
             Self::Remove(path) => Self::Remove(change(&path)),
             Self::Unnamed(path) => Self::Unnamed(change(&path)),
@@ -84,6 +87,7 @@ impl Intent {
         match self {
             Self::Create(path)
             | Self::Overwrite(path)
+            | Self::Truncate(path)
             | Self::SetMode(path)
             | Self::Remove(path)
             | Self::Unnamed(path) => vec![path],

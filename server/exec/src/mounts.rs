@@ -38,8 +38,10 @@ impl Mounts {
         Self::parse("")
     }
 
+    /// The first five fields say what is mounted where. The rest are options, whose change moves no file.
     fn parse(table: &str) -> Self {
-        Self(Arc::new(table.lines().map(str::to_owned).collect()))
+        let identity = |line: &str| line.split(' ').take(5).collect::<Vec<_>>().join(" ");
+        Self(Arc::new(table.lines().map(identity).collect()))
     }
 
     /// The paths at which something is mounted.
@@ -79,6 +81,7 @@ mod tests {
         let earlier = Mounts::parse(&format!("{root}40 22 0:30 / /old rw - tmpfs tmpfs rw"));
         let now = Mounts::parse(&format!(r"{root}41 22 0:31 / /my\040drive/a\134040 rw - nfs host:/ rw"));
         assert_eq!(now.changed_since(&earlier), ["/old", r"/my drive/a\040"].map(PathBuf::from));
-        assert_eq!(now.changed_since(&now.clone()), [] as [PathBuf; 0]);
+        let read_only = Mounts::parse(&root.replace("rw", "ro"));
+        assert_eq!(read_only.changed_since(&Mounts::parse(root)), [] as [PathBuf; 0]);
     }
 }

@@ -1,7 +1,7 @@
 //! A call's changes as they are gathered, and the events that they become.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::UNIX_EPOCH;
 
@@ -9,6 +9,7 @@ use coderd_protocol::CallId;
 use coderd_protocol::event::{Attribution, Change, RefChange, SessionMoved, Span, WorkspaceChanged};
 
 use crate::databases::main_file;
+use crate::drives::Drives;
 use crate::git::Role;
 use crate::git::index::Staged;
 use crate::git::refs::{self, Refs};
@@ -21,7 +22,7 @@ const MAX_UNKEPT: usize = 20;
 /// What a call has changed, and is not in the log yet.
 #[derive(Default)]
 pub struct Changes {
-    /// A path has several only if someone else changed it between them.
+    /// A path has several only if someone else changed it between them, or during one.
     by_path: BTreeMap<String, Vec<(Attribution, Change)>>,
     refs: Vec<(Attribution, RefChange)>,
     /// Places that it changed where nothing is kept.
@@ -57,8 +58,8 @@ pub(crate) fn follow<'c>(
 ) {
     for change in changes {
         moved.update(&mut change.path);
-        if let Some(git_dir) = &mut change.git_dir {
-            moved.update(git_dir);
+        for folder in change.git_dir.iter_mut().chain(&mut change.drive) {
+            moved.update(folder);
         }
     }
     for change in refs {
@@ -98,8 +99,13 @@ impl Changes {
     /// Adds a change. One that changes nothing is logged only if it is part of a database that has changed.
     pub(crate) fn push(&mut self, attribution: Attribution, change: Change) {
         let earlier = self.by_path.entry(change.path.clone()).or_default();
+        // What someone else wrote in a file that is then deleted is kept only as the state between the two changes.
+        let goes_on = |last: &Change| {
+            same(last.after.as_ref(), change.before.as_ref())
+                && (last.shared_since_us.is_none() || change.after.is_some())
+        };
         match earlier.last_mut() {
-            Some((first_attribution, last)) if same(last.after.as_ref(), change.before.as_ref()) => {
+            Some((first_attribution, last)) if goes_on(last) => {
                 if is_real(&change) {
                     *first_attribution = least_sure([*first_attribution, attribution]);
                     // A file that is moved away and back has a new stamp, and is the same.
@@ -107,6 +113,7 @@ impl Changes {
                         same(last.before.as_ref(), change.after.as_ref()) && change.before.is_none();
                     last.after = if is_back { last.before.clone() } else { change.after };
                     last.moved_in = change.moved_in.or(last.moved_in);
+                    last.shared_since_us = last.shared_since_us.or(change.shared_since_us);
                     last.at_us = change.at_us;
                     if last.before.is_none() {
                         // Nothing says whether a path is a folder until it exists.
@@ -162,8 +169,14 @@ impl Changes {
         self.by_path.retain(|_, changes| !changes.iter().any(|(_, change)| is_unwanted(change)));
     }
 
-    /// The events. A path is in each of them once at most.
-    pub fn into_events(self, call_id: &CallId) -> Vec<WorkspaceChanged> {
+    /// The events. A path is in each of them once at most. `roots` are the session's folders.
+    pub fn into_events(mut self, call_id: &CallId, roots: &[PathBuf]) -> Vec<WorkspaceChanged> {
+        if !self.by_path.is_empty() {
+            let drives = Drives::inside(roots);
+            for (_, change) in self.by_path.values_mut().flatten() {
+                change.drive = drives.of(&change.path);
+            }
+        }
         let has_real = |changes: &[(Attribution, Change)]| changes.iter().any(|(_, change)| is_real(change));
         let changed: BTreeSet<&str> = self
             .by_path

@@ -10,6 +10,7 @@
 mod areas;
 mod changes;
 mod databases;
+mod drives;
 mod effects;
 mod git;
 mod history;
@@ -31,6 +32,7 @@ mod tree;
 mod writers;
 
 pub use changes::Changes;
+pub use drives::check_drives;
 pub use history::History;
 pub use interception::{Interception, Interceptions};
 pub use keeper::{Gap, Keeper};

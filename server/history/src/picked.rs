@@ -81,7 +81,14 @@ impl Picked {
                 turn.sort_by_key(|(it, _)| it.change.at_us);
             }
         }
-        join_overlapping(&mut changes);
+        // Subagents' commands that a snapshot observed at once have each seen the others' changes.
+        join_overlapping(&mut changes, |_, timing| timing.span);
+        // So have a job and a later call that wrote one file at once.
+        if changes.iter().any(|(it, _)| it.change.shared_since_us.is_some()) {
+            join_overlapping(&mut changes, |change, _| {
+                change.at_us.map(|at| Span::new(change.shared_since_us.unwrap_or(at), at))
+            });
+        }
         self.by_path.insert(path, changes.into_iter().map(|(logged, _)| logged).collect());
     }
 }
@@ -92,10 +99,15 @@ fn net_of<'c>(paths: impl Iterator<Item = &'c [Logged<Change>]>) -> Vec<Change> 
     paths.filter_map(whole).filter(|change| !same(change.before.as_ref(), change.after.as_ref())).collect()
 }
 
-/// Subagents' commands that a snapshot observed at once have each seen the others' changes. The first record of a path then
-/// takes in those that overlap it, and they are left with nothing to reverse.
-fn join_overlapping(changes: &mut [(Logged<Change>, Timing<'_>)]) {
-    let spanned = changes.iter().enumerate().filter_map(|(nth, (_, timing))| Some((timing.span?, nth)));
+/// The first record of a path takes in those that overlap it in time, and they are left with nothing to reverse.
+fn join_overlapping(
+    changes: &mut [(Logged<Change>, Timing<'_>)],
+    span_of: impl Fn(&Change, &Timing<'_>) -> Option<Span>,
+) {
+    let spanned = changes
+        .iter()
+        .enumerate()
+        .filter_map(|(nth, (it, timing))| Some((span_of(&it.change, timing)?, nth)));
     let mut by_start: Vec<(Span, usize)> = spanned.collect();
     by_start.sort_by_key(|(span, _)| span.from_us);
     let mut rest = &by_start[..];

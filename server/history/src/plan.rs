@@ -231,7 +231,13 @@ fn write(step: Step<'_>, finally: Option<&FileState>, contents: &Contents) -> io
         _ if is_linked && naming_of(to) == Naming::ByContents => {
             coderd_workspace::replace_entry(path, Replacement::File(&stored(contents, to)?, to.mode))
         }
-        _ => restore(path, to, contents),
+        _ => match restore(path, to, contents) {
+            // The file is a mount point, as a single file in a container often is.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                coderd_workspace::replace_entry(path, Replacement::File(&stored(contents, to)?, to.mode))
+            }
+            restored => restored,
+        },
     }
 }
 

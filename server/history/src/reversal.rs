@@ -69,7 +69,7 @@ impl Reversal {
             }
         }
         let units: Vec<_> = units.into_values().collect();
-        for unit in in_parallel(&units, |members| Unit::of(members, picked, contents)) {
+        for unit in in_parallel(&units, |members| Unit::of(members, picked, contents, is_confirmed)) {
             let unit = unit?;
             if unit.is_source {
                 reversal.add_source(unit);
@@ -95,6 +95,10 @@ impl Reversal {
     fn add_source(&mut self, unit: Unit<'_>) {
         for member in unit.members {
             let path = member.path.to_string();
+            if unit.stops_short {
+                let why = "changes from before its deletion, which may be someone else's";
+                self.left.push(format!("{why} (with --file and --yes, they are reversed too): {path}"));
+            }
             match member.outcome {
                 Outcome::Left(why) => self.left.push(format!("{why}: {path}")),
                 Outcome::Expired => self.expired.push(path),
@@ -169,6 +173,7 @@ impl Reversal {
             self.precious.insert(path.to_owned());
         }
         let mut step = Change::new(path).before(from).after(to);
+        step.drive = changes.first().and_then(|it| it.change.drive.clone());
         if changes.iter().all(|it| !it.change.is_source()) {
             step.git_dir = changes.first().and_then(|it| it.change.git_dir.clone());
             step.ignored = step.git_dir.is_none().then_some(true);
@@ -253,10 +258,17 @@ struct Unit<'p> {
     is_source: bool,
     /// Whether it was asked for by name.
     is_named: bool,
+    /// Whether a deleted file comes back with earlier changes left in it.
+    stops_short: bool,
 }
 
 impl<'p> Unit<'p> {
-    fn of(recorded: &[Recorded<'p>], picked: &Picked, contents: &Contents) -> Result<Self> {
+    fn of(
+        recorded: &[Recorded<'p>],
+        picked: &Picked,
+        contents: &Contents,
+        is_confirmed: bool,
+    ) -> Result<Self> {
         let (first_path, first_changes) = recorded[0];
         let is_named = picked
             .named_file
@@ -274,8 +286,11 @@ impl<'p> Unit<'p> {
             (false, false) => chain::Rule::OnlyIfUnchanged,
         };
         let mut members = Vec::new();
+        let mut stops_short = false;
         for (path, changes) in recorded {
-            members.push(Reversed::of(path, changes, rule, contents)?);
+            let first = if is_source && !is_confirmed { after_shared_writing(changes) } else { 0 };
+            stops_short |= first > 0;
+            members.push(Reversed::of(path, &changes[first..], rule, contents)?);
         }
         if databases::main_file(first_path) == first_path {
             for name in strangers {
@@ -291,8 +306,18 @@ impl<'p> Unit<'p> {
                 });
             }
         }
-        Ok(Self { members, is_source, is_named })
+        Ok(Self { members, is_source, is_named, stops_short })
     }
+}
+
+/// For a file that has been deleted, the position after the last change during which someone else wrote it too. To bring it
+/// back as it was before that would lose their only copy. It is 0 if there is no such change.
+fn after_shared_writing(changes: &[Logged<Change>]) -> usize {
+    if changes.last().is_some_and(|last| last.change.after.is_some()) {
+        return 0;
+    }
+    let is_shared = |it: &Logged<Change>| it.change.shared_since_us.is_some() && it.change.after.is_some();
+    changes.iter().rposition(is_shared).map_or(0, |nth| nth + 1)
 }
 
 fn attribution_of<T>(changes: &[Logged<T>]) -> Attribution {

@@ -162,6 +162,14 @@ impl Scope {
         Ok(Some(sources))
     }
 
+    /// The same, by trackers of their own. So a snapshot takes in nothing that its observers have yet to be told of.
+    pub fn sources_apart(&self, scrutiny: Scrutiny) -> Result<Option<Sources>> {
+        let roots: Vec<_> = self.trackers().map(|tracker| tracker.root().to_owned()).collect();
+        let keeper =
+            Keeper { holder: None, git_env: self.keeper.git_env.clone(), homes: self.keeper.homes.clone() };
+        self.all.scope(&roots, keeper).sources(scrutiny)
+    }
+
     /// The hash that one of its folders would have with other files at some paths in it.
     pub fn hash_with(
         &self,

@@ -66,12 +66,16 @@ impl Writers {
         }
         let counting = if self.was_closed { Writes::count_closings } else { Writes::count };
         let count = || self.writes.as_ref().and_then(counting);
-        // An opening counts once it is closed, so one that is still open is one too many.
-        let are_own_closed = (self.was_closed || self.own_writes > 0) && count() == Some(self.own_writes);
-        if are_own_closed && is_open(path, true) == Some(true) {
-            return true;
+        let Some(closed) = count() else { return true };
+        // An opening counts once it is closed. Until then, the one that was closed may be another's.
+        let could_be_too_many = closed > 0 || (self.was_closed && self.own_writes == 0);
+        if could_be_too_many && is_open(path, true) == Some(true) {
+            let open = self.writes.as_ref().and_then(Writes::count_open);
+            if open.is_none_or(|open| closed + open.max(1) > self.own_writes) {
+                return true;
+            }
         }
-        count().is_none_or(|count| count > self.own_writes)
+        count().is_none_or(|closed| closed > self.own_writes)
     }
 }
 
@@ -136,6 +140,20 @@ mod tests {
         let writers = Writers::follow_opening(&path).unwrap();
         drop(saving);
         std::fs::write(&path, "the call's").unwrap();
+        assert!(writers.include_another(&path));
+    }
+
+    #[test]
+    fn a_save_while_the_call_has_the_file_open_twice_is_seen() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let mut writers = Writers::follow_opening(&path).unwrap();
+        writers.expect_own_write();
+        let [_first, second] = [(); 2].map(|()| std::fs::File::create(&path).unwrap());
+        drop(second);
+        assert!(!writers.include_another(&path));
+        writers.expect_own_write();
+        let _third = std::fs::File::create(&path).unwrap();
+        std::fs::write(&path, "a person's").unwrap();
         assert!(writers.include_another(&path));
     }
 

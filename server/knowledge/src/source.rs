@@ -43,20 +43,23 @@ impl Source {
         let is_closed = move |path: &Path, is_dir: bool| is_dir && is_left_out(&walkers_policy, path, true);
         let entries = coderd_workspace::walker(root, is_closed).build().flatten();
         let mut paths = entries.map(|entry| entry.into_path());
+        let reads_all = coderd_workspace::is_in_memory(root);
         let mut files = Vec::new();
         while files.len() < MAX_FILES {
             let batch: Vec<_> = paths.by_ref().take(STAMPED_AT_ONCE).collect();
             if batch.is_empty() {
                 break;
             }
-            files.extend(in_parallel(&batch, |path| self.stamp(path, &policy)).into_iter().flatten());
+            files.extend(
+                in_parallel(&batch, |path| self.stamp(path, &policy, reads_all)).into_iter().flatten(),
+            );
         }
         files.truncate(MAX_FILES);
         files
     }
 
-    /// `None` for what is not a file to index. Blocks.
-    fn stamp(&self, path: &Path, policy: &Policy) -> Option<Listed> {
+    /// `None` for what is not a file to index. With `is_read`, the stamp covers its contents too. Blocks.
+    fn stamp(&self, path: &Path, policy: &Policy, is_read: bool) -> Option<Listed> {
         if is_left_out(policy, path, false) {
             return None;
         }
@@ -64,8 +67,12 @@ impl Source {
         if !metadata.is_file() || (!self.is_document && metadata.len() > MAX_CODE_BYTES) {
             return None;
         }
-        let text = format!("{} {:?} {}", metadata.len(), changed_at(&metadata), self.is_document);
-        let stamp = fingerprint(text.as_bytes());
+        let mut stamp = fingerprint(
+            format!("{} {:?} {}", metadata.len(), changed_at(&metadata), self.is_document).as_bytes(),
+        );
+        if is_read {
+            stamp ^= fingerprint(&coderd_workspace::load(path).unwrap_or_default());
+        }
         Some((path.strip_prefix(&self.path).ok()?.to_str()?.to_owned(), stamp, metadata.len()))
     }
 

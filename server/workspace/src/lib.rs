@@ -78,6 +78,14 @@ pub fn is_same_tick(written: i64, later: i64) -> bool {
     later.saturating_sub(written) < tick.as_nanos() as i64
 }
 
+/// Whether a path is on Linux's tmpfs, where a write through a memory map need never change a file's times.
+pub fn is_in_memory(_path: &Path) -> bool {
+    std::cfg_select! {
+        target_os = "linux" => { rustix::fs::statfs(_path).is_ok_and(|system| system.f_type as u32 == 0x0102_1994) }
+        _ => { false }
+    }
+}
+
 /// A unified diff of one file. `old` is `None` if the file is new.
 pub fn diff(name: &str, old: Option<&str>, new: &str) -> String {
     let before = if old.is_some() { format!("a/{name}") } else { "/dev/null".to_owned() };

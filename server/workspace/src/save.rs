@@ -129,7 +129,14 @@ pub fn replace_entry(path: &Path, replacement: Replacement<'_>) -> io::Result<()
                     Some((Ok(staged), _)) => staged,
                     _ => stage(path, "new", &[bytes], None)?,
                 };
-            set_mode(&staged, mode).and_then(|()| Ok(staged.persist(path)?))
+            set_mode(&staged, mode)?;
+            match staged.persist(path).map_err(io::Error::from) {
+                Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+                    in_place(path, &read(path)?, bytes).map_err(io::Error::other)?;
+                    set_mode(path, mode)
+                }
+                renamed => renamed,
+            }
         }
     }
 }

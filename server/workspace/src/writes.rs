@@ -15,6 +15,8 @@ struct Counts {
     whole: u64,
     /// Writers that were seen to close it.
     closed: u64,
+    /// Readers and writers that were seen to open it, and have yet to close it. The kernel says which they were only then.
+    still_open: u64,
 }
 
 impl Writes {
@@ -34,6 +36,11 @@ impl Writes {
     /// a writer's opening with a reader's, but not its closing.
     pub fn count_closings(&self) -> Option<u64> {
         Some(self.file.count()?.closed - self.earlier.closed)
+    }
+
+    /// How many have opened the file since this was made, to read or to write, and have not closed it.
+    pub fn count_open(&self) -> Option<u64> {
+        Some(self.file.count()?.still_open.saturating_sub(self.earlier.still_open))
     }
 }
 
@@ -62,8 +69,6 @@ mod system {
     #[derive(Default)]
     struct Tally {
         followers: usize,
-        /// The kernel says whether a file was open for writing only when it is closed.
-        still_open: u64,
         writes: Counts,
         has_lost_count: bool,
     }
@@ -147,9 +152,9 @@ mod system {
                 let has_written = u64::from(what.contains(ReadFlags::CLOSE_WRITE));
                 tally.writes.closed += has_written;
                 if what.contains(ReadFlags::OPEN) {
-                    tally.still_open += 1;
-                } else if tally.still_open > 0 {
-                    tally.still_open -= 1;
+                    tally.writes.still_open += 1;
+                } else if tally.writes.still_open > 0 {
+                    tally.writes.still_open -= 1;
                     tally.writes.whole += has_written;
                 }
             }

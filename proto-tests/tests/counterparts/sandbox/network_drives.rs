@@ -7,7 +7,7 @@ use std::process::Command;
 use coderd_proto_tests::*;
 use serde_json::json;
 
-use super::Mount;
+use super::{Mount, Turn};
 
 struct Drive {
     _mount: Mount,
@@ -24,30 +24,6 @@ impl Drive {
 
     fn write_on_server(&self, name: &str, contents: &str) {
         std::fs::write(self.server.path().join(name), contents).unwrap();
-    }
-}
-
-/// A turn with two calls.
-struct Turn {
-    world: World,
-    gate: Gate,
-}
-
-impl Turn {
-    fn of(first: Reply, second: Reply) -> Self {
-        let gate = Gate::default();
-        let script = [first, second.held(&gate), say("Done.")];
-        Self { world: World::within("/opt".as_ref(), Api::Chat, Model::by_position(script)), gate }
-    }
-
-    /// Runs it, and does some work between the calls.
-    fn run_around<T>(&self, sandbox: &str, work: impl FnOnce() -> T) -> T {
-        let run = self.world.spawn(&["run", "--mode", "full", "--sandbox", sandbox, "Go"]);
-        eventually("the first call has ended", || self.world.model.requests().len() == 2);
-        let result = work();
-        self.gate.open();
-        run.wait().exits(0);
-        result
     }
 }
 

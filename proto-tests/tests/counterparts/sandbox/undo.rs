@@ -82,13 +82,19 @@ fn a_save_to_a_file_that_a_command_is_writing_needs_confirming() {
         until [ -e saved ]; do echo its >> notes; sleep 0.05; done";
     let replaces_twice =
         "sed -i s/old/its/ notes; touch began; until [ -e saved ]; do :; done; sed -i s/x/y/ notes";
+    let opens_twice = &format!("exec 4>>notes; {holds_open}");
+    let truncates = &holds_open.replace("echo its >&3", "perl -e 'truncate \"notes\", 0'");
     for case in cases() {
         for (command, saved_as) in [
             (holds_open, "notes"),
             (holds_open, "draft"),
             (keeps_writing, "notes"),
             (replaces_twice, "notes"),
+            (opens_twice, "notes"),
+            (truncates, "notes"),
             (holds_open, ""),
+            (opens_twice, ""),
+            (truncates, ""),
         ] {
             let world = case.running(&[command]);
             world.write("notes", "old\n");
@@ -103,6 +109,47 @@ fn a_save_to_a_file_that_a_command_is_writing_needs_confirming() {
             world.coder(&["undo"]);
             let expected = if saved_as.is_empty() { "old" } else { "mine" };
             assert_eq!(world.read("notes").lines().next(), Some(expected), "{command}, saved as {saved_as}");
+        }
+    }
+}
+
+#[test]
+fn a_save_to_a_file_that_a_command_writes_and_then_moves_or_deletes_comes_back() {
+    let writes = "exec 3>>notes; echo its >&3; touch began; until [ -e saved ]; do sleep 0.02; done";
+    for case in cases() {
+        for end in ["mv notes moved", "rm notes"] {
+            let world = case.running(&[&format!("{writes}; {end}")]);
+            world.write("notes", "old\n");
+            let run = world.spawn(&["run", "--mode", "full", "Go"]);
+            eventually("it has written", || world.work.join("began").exists());
+            world.write("notes", "mine\n");
+            world.write("saved", "");
+            run.wait().exits(0);
+            assert_has!(world.coder(&["undo"]).exits(0).stderr, "may be someone else's");
+            assert_eq!(world.read("notes"), "mine\n");
+            world.ok(&["undo", "--file", "notes", "--yes"]);
+            assert_eq!(world.read("notes"), "old\n");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_a_job_and_a_later_command_write_at_once_is_undone() {
+    let log = "until [ -e stop ]; do echo its; touch began; sleep 0.01; done >> notes; touch ended";
+    let wait_for = |name| format!("until [ -e {name} ]; do sleep 0.02; done");
+    for case in cases() {
+        for rest in ["sleep 0.1".to_owned(), format!("touch stop; {}", wait_for("ended"))] {
+            let script = [
+                call("shell", json!({"command": log, "background": true})),
+                shell(&format!("{}; echo mark >> notes; {rest}", wait_for("began"))),
+                shell(&format!("touch stop; {}", wait_for("ended"))),
+                say("Done."),
+            ];
+            let world = case.world(Model::by_position(script));
+            world.write("notes", "old\n");
+            world.ok(&["run", "--mode", "full", "--no-verify", "Go"]);
+            world.ok(&["undo", "--yes"]);
+            assert_eq!(world.read("notes"), "old\n");
         }
     }
 }

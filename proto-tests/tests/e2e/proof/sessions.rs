@@ -90,6 +90,32 @@ fn an_edit_through_a_hard_link_elsewhere_makes_a_proof_stale() {
 }
 
 #[test]
+fn an_edit_through_a_hard_link_makes_a_proof_stale_while_a_later_turn_runs() {
+    let gate = Gate::default();
+    let world =
+        project([shell(FIX), say("Done."), shell("touch scratch; rm scratch"), say("Done.").held(&gate)], "");
+    assert_verdict(&world, &["--sandbox", "none"], 0, "proven");
+    let run =
+        world.spawn(&["run", "--continue", "--mode", "full", "--sandbox", "none", "--no-verify", "Go on"]);
+    eventually("its command has ended", || world.model.requests().len() == 4);
+    assert_has!(world.ok(&["verify", "--last"]), "Current");
+    sandboxes::sh(&world, "ln util.c ../twin; echo 'int broken(' >> ../twin");
+    assert_has!(world.coder(&["verify", "--last"]).exits(1).stdout, "Stale");
+    gate.open();
+    run.wait();
+}
+
+#[test]
+fn a_proof_holds_again_once_an_unchecked_turn_is_undone() {
+    let world = project([shell(FIX), say("Done."), shell("echo 'int more;' >> util.c")], "");
+    assert_verdict(&world, &[], 0, "proven");
+    run(&world, &["--continue", "--no-verify"]);
+    world.coder(&["verify", "--last"]).exits(1);
+    world.ok(&["undo"]);
+    assert_has!(world.ok(&["verify", "--last"]), "Current");
+}
+
+#[test]
 fn files_that_git_stores_in_another_form_leave_a_proof_current() {
     let world = project([shell(FIX)], "");
     world.write(".gitattributes", "*.bat eol=crlf\n*.id ident\n*.up filter=upper\n");

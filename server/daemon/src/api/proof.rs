@@ -103,20 +103,18 @@ async fn receipts(api: Call, request: GetReceipts) -> Result<Receipts, Problem> 
         return Ok(Receipts::new([], false));
     };
     let proven_at = |tree: Option<String>| {
-        let holds = |ended: &TurnEnded| {
-            ended.summary.receipts.iter().all(|receipt| receipt.tree.is_some() && receipt.tree == tree)
+        let holds = |ended: &&TurnEnded| {
+            let receipts = &ended.summary.receipts;
+            tree.is_some() && !receipts.is_empty() && receipts.iter().all(|receipt| receipt.tree == tree)
         };
-        if holds(&latest) {
-            return Some(latest.clone());
-        }
-        earlier.iter().rfind(|it| !it.summary.receipts.is_empty() && holds(it)).map(|it| TurnEnded::clone(it))
+        earlier.iter().map(|it| &**it).chain([&latest]).rfind(holds).cloned()
     };
     let mut current = proven_at(keeping::tree(&session, Scrutiny::Stamps).await?);
     // Reading every file is worth its time only in order to vouch for them.
-    if current.as_ref().is_some_and(|ended| !ended.summary.receipts.is_empty()) {
+    if current.is_some() {
         current = proven_at(keeping::tree(&session, Scrutiny::Contents).await?);
     }
-    let is_stale = current.is_none();
+    let is_stale = current.is_none() && !latest.summary.receipts.is_empty();
     let ended = current.unwrap_or(latest);
     Ok(Receipts::new(ended.summary.receipts, is_stale).proof(ended.proof).review(ended.review))
 }

@@ -38,6 +38,9 @@ pub(super) enum Form {
     },
     /// `openat2`, whose flags are in a structure that a filter can't read.
     OpenHow,
+    /// `creat`, which opens a file for writing. Not every processor has it.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    Creat(Name),
     Truncate(Name),
     Create(Name),
     Remove(Name),
@@ -72,7 +75,7 @@ pub(super) const CALLS: &[(libc::c_long, Form)] = &[
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, Form::Open { name: Name::Path(0), flags: 1 }),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_creat, Form::Truncate(Name::Path(0))),
+    (libc::SYS_creat, Form::Creat(Name::Path(0))),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_mkdir, Form::Create(Name::Path(0))),
     #[cfg(target_arch = "x86_64")]
@@ -107,7 +110,7 @@ pub(super) fn intent_of(call: &Stopped) -> Option<Intent> {
         return Some(intent);
     }
     let endangered = match &intent {
-        Intent::Overwrite(path) | Intent::Remove(path) => path,
+        Intent::Overwrite(path) | Intent::Truncate(path) | Intent::Remove(path) => path,
         Intent::Rename { to, .. } if exists(to) => to,
         // What is moved is kept under its old name.
         Intent::Rename { from, .. } if from.to_str().is_some() => {
@@ -154,7 +157,10 @@ fn decode(call: &Stopped, form: Form) -> Result<Option<Intent>, Failure> {
         Form::Open { name, flags } => {
             opening(call, &written_path(call, name)?, call.arguments[flags] as i32)?
         }
-        Form::Truncate(name) => opening(call, &written_path(call, name)?, libc::O_WRONLY | libc::O_CREAT)?,
+        Form::Creat(name) => opening(call, &written_path(call, name)?, libc::O_WRONLY | libc::O_CREAT)?,
+        Form::Truncate(name) => Some(locate(call, &written_path(call, name)?, true)?)
+            .filter(|it| it.is_file())
+            .map(Intent::Truncate),
         Form::OpenHow => {
             let mut how = [0; 24];
             read_memory(call.pid, call.arguments[2], &mut how).map_err(Failure::of_inspection)?;

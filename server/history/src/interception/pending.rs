@@ -24,8 +24,9 @@ const CALL_TIME: Duration = Duration::from_secs(1);
 pub(super) struct Pending {
     pub(super) place: Place,
     pub(super) before: Option<FileState>,
-    /// As it was when `before` was taken.
+    /// As it was when `before` was taken, and that time.
     pub(super) first_stamp: Option<Stamp>,
+    pub(super) first_us: u64,
     /// As it was when the latest system call on it was let through, and that time.
     pub(super) latest_stamp: Option<Stamp>,
     pub(super) latest_at: Instant,
@@ -66,7 +67,7 @@ impl Pending {
     pub(super) fn let_through(&mut self, path: &Path, intent: &Intent, new_writers: Option<Writers>) {
         match (&mut self.writers, intent) {
             (Some(writers), Intent::Overwrite(_)) => writers.expect_own_write(),
-            (Some(_), Intent::SetMode(_)) => {}
+            (Some(_), Intent::SetMode(_) | Intent::Truncate(_)) => {}
             _ => {
                 self.is_doubtful |= self.has_other_writer(path);
                 self.writers = new_writers;
@@ -125,6 +126,11 @@ impl Pending {
 
     pub(super) fn has_other_writer(&self, path: &Path) -> bool {
         self.writers.as_ref().is_some_and(|writers| writers.include_another(path))
+    }
+
+    /// Whether it has changed, and someone else may have had a part in that.
+    pub(super) fn is_shared(&self, path: &Path) -> bool {
+        (self.is_doubtful || self.has_other_writer(path)) && Stamp::at(path) != self.first_stamp
     }
 
     pub(super) fn progress(&self, path: &Path) -> Progress {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use coderd_exec::{Answer, Intent};
+use coderd_exec::{Answer, Intent, Mounts};
 use coderd_protocol::event::{Attribution, FileKind};
 
 use super::links::Links;
@@ -27,6 +27,7 @@ pub(super) struct Record {
     owner: Owner,
     attribution: Attribution,
     opened_at: SystemTime,
+    first_mounts: Mounts,
     pending: BTreeMap<PathBuf, Pending>,
     in_hand: InHand,
     /// No pending path or repository is due before this.
@@ -56,6 +57,7 @@ impl Record {
             owner,
             attribution,
             opened_at: SystemTime::now(),
+            first_mounts: Mounts::now(),
             pending: BTreeMap::new(),
             in_hand: InHand::default(),
             next_look: None,
@@ -108,8 +110,11 @@ impl Record {
                     self.touch(&other, None)?;
                 }
             }
-            Intent::Remove(path) => self.touch(path, Some(Threat::Remove))?,
-            Intent::Overwrite(path) => {
+            Intent::Remove(path) => {
+                self.conclude_if_shared(path);
+                self.touch(path, Some(Threat::Remove))?;
+            }
+            Intent::Overwrite(path) | Intent::Truncate(path) => {
                 self.touch(path, Some(Threat::Overwrite))?;
                 for other in self.other_names(path) {
                     self.touch(&other, Some(Threat::Overwrite))?;
@@ -168,6 +173,7 @@ impl Record {
         let mut entries = vec![(from.to_owned(), to.to_owned())];
         while let Some((old, new)) = entries.pop() {
             let Some(stamp) = Stamp::at(&old) else { continue };
+            self.conclude_if_shared(&old);
             let is_expected = self.place_of(&new, stamp.is_folder()).is_some();
             // Where nothing is kept, it could be written with no warning.
             self.touch(&old, Some(if is_expected { Threat::Move } else { Threat::Overwrite }))?;
@@ -225,6 +231,11 @@ impl Record {
                 .check_waived(&Obstacle::Failed("the workspace has been moved".to_owned()), &areas.root);
         }
         let Some(place) = self.place_of(path, stamp.is_some_and(|it| it.is_folder())) else { return Ok(()) };
+        // The same goes for what is beneath a drive that has been mounted since, and for one that has been unmounted.
+        if Mounts::now().changed_since(&self.first_mounts).iter().any(|point| path.starts_with(point)) {
+            let why = "a drive has been mounted or unmounted there while the command ran";
+            return self.check_waived(&Obstacle::Failed(why.to_owned()), path);
+        }
         if let Some(git_dir) = &place.git_dir {
             let role = Role::of(git_dir, path);
             let is_known = self.pending.contains_key(path) || self.changes.has(&path.to_string_lossy());
@@ -330,6 +341,7 @@ impl Record {
             place,
             before: None,
             first_stamp: Stamp::at(path),
+            first_us: now_us(),
             latest_stamp: None,
             latest_at: Instant::now(),
             due: None,
@@ -422,10 +434,20 @@ impl Record {
         let sizes =
             [pending.first_stamp, found.map(|it| it.stamp)].map(|stamp| stamp.map_or(0, |it| it.size));
         if self.changes.has(&change.path) || matters_to_git(&change, sizes, keeper) {
-            let is_doubtful = pending.is_doubtful || pending.has_other_writer(path);
-            self.changes.push(if is_doubtful { Attribution::Ambiguous } else { self.attribution }, change);
+            if pending.is_doubtful || pending.has_other_writer(path) {
+                self.changes.push(Attribution::Ambiguous, change.shared_since_us(pending.first_us));
+            } else {
+                self.changes.push(self.attribution, change);
+            }
         }
         Some(pending)
+    }
+
+    /// Before a file loses its name, stores it if someone else may have written it too.
+    fn conclude_if_shared(&mut self, path: &Path) {
+        if self.pending.get(path).is_some_and(|pending| pending.is_shared(path)) {
+            self.conclude(path);
+        }
     }
 
     /// Deletes the link or the credential's copy that was made for a change that did not happen.

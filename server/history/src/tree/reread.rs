@@ -19,11 +19,10 @@ use crate::state::Stamp;
 pub(crate) fn correct(tree: &mut Tree, env: &Env) -> bool {
     let folders: Vec<_> = tree.folders.iter().collect();
     let wrong = in_parallel(&folders, |(folder, listing)| {
-        let corrected = |(name, entry): (&Box<str>, &Entry)| {
-            let path = folder.join(&**name);
-            other_blob(&path, entry).map(|blob| (path, blob))
-        };
-        listing.entries.iter().filter_map(corrected).collect::<Vec<_>>()
+        let files = listing.entries.iter().map(|(name, entry)| (folder.join(&**name), entry));
+        files
+            .filter_map(|(path, entry)| other_blob(&path, entry).map(|blob| (path, blob)))
+            .collect::<Vec<_>>()
     });
     let mut converted = HashMap::new();
     let mut has_corrected = false;
