@@ -32,6 +32,8 @@ pub(crate) async fn recorder(session: &LoadedSession) -> Result<Arc<Recorder>, P
     let workspace = PathBuf::from(&summary.workspace);
     let repository = summary.worktree.as_ref().map(|worktree| PathBuf::from(&worktree.repository));
     let (outer_git_dir, own_git_dir) = unblock(move || {
+        // The workspace may have been renamed since the last turn.
+        coderd_exec::Mounts::reread();
         let outer = repository.or_else(|| git::folder_elsewhere(&workspace));
         (outer, git::own_folder(&workspace))
     })

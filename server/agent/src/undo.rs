@@ -35,7 +35,7 @@ impl Prepared {
 }
 
 /// Works out a reversal, and whether it may go ahead.
-pub async fn reverse(session: &Session, picked: Picked, is_confirmed: bool) -> Result<Prepared, Problem> {
+pub async fn reverse(session: &Session, mut picked: Picked, is_confirmed: bool) -> Result<Prepared, Problem> {
     if session.is_ephemeral {
         return Err(ProblemKind::InvalidParams
             .because("an ephemeral session keeps no history, and so has nothing to undo"));
@@ -46,7 +46,7 @@ pub async fn reverse(session: &Session, picked: Picked, is_confirmed: bool) -> R
     let roots: Vec<_> =
         [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect();
     let work_out = move || {
-        coderd_history::check_drives(&picked, &roots)?;
+        coderd_history::check_drives(&mut picked, &roots)?;
         Ok::<_, Problem>((Reversal::of(&picked, &shared, is_confirmed)?, picked))
     };
     let (mut reversal, picked) = unblock(work_out).await?;

@@ -1,26 +1,26 @@
 //! The drives and folders that are mounted on this machine. They are known on Linux alone.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 /// The kernel's table of mounts at one time, a line for each.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Mounts(Arc<BTreeSet<String>>);
+
+const TABLE: &str = "/proc/self/mountinfo";
+/// The table as it was last read, and its file, which becomes ready when something is mounted or unmounted.
+static LATEST: Mutex<Option<(Option<File>, Mounts)>> = Mutex::new(None);
 
 impl Mounts {
     /// The table is read again only if the kernel says that it has changed. Blocks.
-    #[cfg(target_os = "linux")]
     pub fn now() -> Self {
-        use std::fs::File;
-
-        use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-        const TABLE: &str = "/proc/self/mountinfo";
-        static LATEST: parking_lot::Mutex<Option<(File, Mounts)>> = parking_lot::Mutex::new(None);
         let mut latest = LATEST.lock();
         if let Some((file, mounts)) = &*latest
-            && poll(&mut [PollFd::new(file, PollFlags::PRI)], Some(&Timespec::default())) == Ok(0)
+            && !file.as_ref().is_some_and(has_changed)
         {
             return mounts.clone();
         }
@@ -28,14 +28,14 @@ impl Mounts {
         let file = File::open(TABLE).ok();
         let table = std::fs::read(TABLE).unwrap_or_default();
         let mounts = Self::parse(&String::from_utf8_lossy(&table));
-        *latest = file.map(|file| (file, mounts.clone()));
+        *latest = Some((file, mounts.clone()));
         mounts
     }
 
-    /// An empty table.
-    #[cfg(not(target_os = "linux"))]
-    pub fn now() -> Self {
-        Self::parse("")
+    /// Reads the table anyway. The kernel does not say when a folder above a mount is renamed. Blocks.
+    pub fn reread() -> Self {
+        *LATEST.lock() = None;
+        Self::now()
     }
 
     /// The first five fields say what is mounted where. The rest are options, whose change moves no file.
@@ -55,6 +55,17 @@ impl Mounts {
             return Vec::new();
         }
         self.0.symmetric_difference(&earlier.0).filter_map(|line| point_of(line)).collect()
+    }
+}
+
+fn has_changed(_table: &File) -> bool {
+    std::cfg_select! {
+        target_os = "linux" => {
+            use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+            poll(&mut [PollFd::new(_table, PollFlags::PRI)], Some(&Timespec::default())) != Ok(0)
+        }
+        _ => { false }
     }
 }
 

@@ -207,6 +207,19 @@ pub fn is_open(path: &Path, for_writing: bool) -> Option<bool> {
     }
 }
 
+/// How many descriptors have a file open only for reading, among the processes that this one may look at. It is 0 where there is
+/// no /proc. Blocks, for some milliseconds.
+pub fn count_readers(path: &Path) -> u64 {
+    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    // A sandbox may show the file in another folder. The link's own mode is that of the descriptor.
+    let is_reader = |link: &std::path::PathBuf| {
+        link.read_link().is_ok_and(|target| target.file_name() == path.file_name())
+            && link.symlink_metadata().is_ok_and(|it| it.permissions().readonly())
+    };
+    let processes = entries(Path::new("/proc")).filter(|process| !process.is_symlink());
+    processes.flat_map(|process| entries(&process.join("fd"))).filter(is_reader).count() as u64
+}
+
 /// Moves a process with one thread into a network namespace, by way of the user namespace that owns it if need be.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::UNIX_EPOCH;
 
+use coderd_exec::Mounts;
 use coderd_protocol::CallId;
 use coderd_protocol::event::{Attribution, Change, RefChange, SessionMoved, Span, WorkspaceChanged};
 
@@ -28,6 +29,8 @@ pub struct Changes {
     /// Places that it changed where nothing is kept.
     unkept: BTreeSet<String>,
     pub(crate) span: Option<Span>,
+    /// Those that the changes were made under, if they may not be the present ones.
+    pub(crate) mounts: Option<Mounts>,
 }
 
 /// The time in microseconds, which goes up with every call even if the clock goes back.
@@ -172,7 +175,7 @@ impl Changes {
     /// The events. A path is in each of them once at most. `roots` are the session's folders.
     pub fn into_events(mut self, call_id: &CallId, roots: &[PathBuf]) -> Vec<WorkspaceChanged> {
         if !self.by_path.is_empty() {
-            let drives = Drives::inside(roots);
+            let drives = Drives::inside(roots, &self.mounts.take().unwrap_or_else(Mounts::now));
             for (_, change) in self.by_path.values_mut().flatten() {
                 change.drive = drives.of(&change.path);
             }

@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use coderd_exec::Mounts;
+use coderd_protocol::event::Change;
 use coderd_protocol::{Problem, ProblemKind};
 
 use crate::Picked;
 
-/// The places inside some folders at which something is mounted now.
+/// The places inside some folders at which something is mounted.
 pub(crate) struct Drives(Vec<PathBuf>);
 
 impl Drives {
     /// A mount that holds a whole folder does not count, since a container mounts what its host does not.
-    pub(crate) fn inside(roots: &[PathBuf]) -> Self {
-        let mut points = Mounts::now().points();
+    pub(crate) fn inside(roots: &[PathBuf], mounts: &Mounts) -> Self {
+        let mut points = mounts.points();
         points.retain(|point| roots.iter().any(|root| point.starts_with(root)));
         points.retain(|point| !roots.iter().any(|root| root.starts_with(point)));
         Self(points)
@@ -26,31 +27,40 @@ impl Drives {
     }
 }
 
-/// Refuses to go on with changes that were made under other mounts than the present ones. `roots` are the session's folders.
-pub fn check_drives(picked: &Picked, roots: &[PathBuf]) -> Result<(), Problem> {
-    let refusal = |why: String, remedy: &str| {
-        let advice = format!("{remedy} it and try again, or undo the other files with --file.");
-        Err(ProblemKind::InvalidParams.because(why).advise(advice))
-    };
-    let all_points = Mounts::now().points();
-    let drives = Drives::inside(roots);
-    for change in picked.by_path.values().flatten().map(|it| &it.change) {
-        let path = &change.path;
+/// Refuses to go on with changes that were made under other mounts than the present ones. An ignored file never stops an
+/// undo, and is left out instead. `roots` are the session's folders.
+pub fn check_drives(picked: &mut Picked, roots: &[PathBuf]) -> Result<(), Problem> {
+    let mounts = Mounts::reread();
+    let all_points = mounts.points();
+    let drives = Drives::inside(roots, &mounts);
+    let mismatch = |change: &Change| {
         if let Some(then) = &change.drive
             && !all_points.contains(&PathBuf::from(then))
         {
-            return refusal(
-                format!("{path} was changed on a drive at {then}, which is not mounted now"),
-                "Mount",
-            );
+            return Some((format!("on a drive at {then}, which is not mounted now"), "Mount"));
         }
         // A record with no time says nothing of drives either.
-        if change.at_us.is_some()
-            && let Some(now) = drives.of(path)
-            && !change.drive.as_ref().is_some_and(|then| Path::new(then).starts_with(&now))
-        {
-            return refusal(format!("{path} was changed before a drive was mounted at {now}"), "Unmount");
+        let now = change.at_us.and_then(|_| drives.of(&change.path))?;
+        let is_same = change.drive.as_ref().is_some_and(|then| Path::new(then).starts_with(&now));
+        if is_same { None } else { Some((format!("before a drive was mounted at {now}"), "Unmount")) }
+    };
+    let mut left_out = Vec::new();
+    for (path, changes) in &picked.by_path {
+        let Some((when, remedy)) = changes.iter().find_map(|it| mismatch(&it.change)) else { continue };
+        if changes.iter().any(|it| it.change.ignored.is_none()) {
+            let advice = format!("{remedy} it and try again, or undo the other files with --file.");
+            return Err(ProblemKind::InvalidParams
+                .because(format!("{path} was changed {when}"))
+                .advise(advice));
         }
+        let line = format!("ignored files that were changed {when}");
+        if !picked.not_covered.contains(&line) {
+            picked.not_covered.push(line);
+        }
+        left_out.push(path.clone());
+    }
+    for path in left_out {
+        picked.by_path.remove(&path);
     }
     Ok(())
 }

@@ -311,9 +311,10 @@ impl<'p> Unit<'p> {
 }
 
 /// For a file that has been deleted, the position after the last change during which someone else wrote it too. To bring it
-/// back as it was before that would lose their only copy. It is 0 if there is no such change.
+/// back as it was before that would lose their only copy. It is 0 if there is no such change, or the session made the file.
 fn after_shared_writing(changes: &[Logged<Change>]) -> usize {
-    if changes.last().is_some_and(|last| last.change.after.is_some()) {
+    let is_scratch = changes.first().is_some_and(|first| first.change.before.is_none());
+    if is_scratch || changes.last().is_some_and(|last| last.change.after.is_some()) {
         return 0;
     }
     let is_shared = |it: &Logged<Change>| it.change.shared_since_us.is_some() && it.change.after.is_some();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use coderd_exec::os::is_open;
+use coderd_exec::os::{count_readers, is_open};
 use coderd_protocol::event::FileKind;
 use coderd_workspace::Writes;
 
@@ -70,8 +70,12 @@ impl Writers {
         // An opening counts once it is closed. Until then, the one that was closed may be another's.
         let could_be_too_many = closed > 0 || (self.was_closed && self.own_writes == 0);
         if could_be_too_many && is_open(path, true) == Some(true) {
-            let open = self.writes.as_ref().and_then(Writes::count_open);
-            if open.is_none_or(|open| closed + open.max(1) > self.own_writes) {
+            let surplus = || {
+                let open = self.writes.as_ref().and_then(Writes::count_open).unwrap_or(0);
+                (closed + open).saturating_sub(self.own_writes)
+            };
+            // Readers are among those that have it open. One may close it while they are counted.
+            if closed >= self.own_writes || (surplus() > 0 && count_readers(path) < surplus()) {
                 return true;
             }
         }
@@ -155,6 +159,16 @@ mod tests {
         let _third = std::fs::File::create(&path).unwrap();
         std::fs::write(&path, "a person's").unwrap();
         assert!(writers.include_another(&path));
+    }
+
+    #[test]
+    fn a_reader_is_no_writer() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let mut writers = Writers::follow_opening(&path).unwrap();
+        std::fs::write(&path, "the call's").unwrap();
+        writers.expect_own_write();
+        let _open = [std::fs::File::create(&path).unwrap(), std::fs::File::open(&path).unwrap()];
+        assert!(!writers.include_another(&path));
     }
 
     #[test]

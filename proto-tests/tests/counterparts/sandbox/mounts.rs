@@ -52,3 +52,44 @@ fn a_file_that_is_itself_a_mount_is_undone() {
     world.ok(&["undo"]);
     assert_eq!(world.read("notes"), "old\n");
 }
+
+#[test]
+fn a_change_belongs_to_the_drive_that_was_there_when_its_command_began() {
+    let command = "rm share/notes; touch began; until [ -e go ]; do sleep 0.02; done";
+    let world = World::within("/opt".as_ref(), Api::Chat, Model::by_position([shell(command), say("Done.")]));
+    world.write("../outside/notes", "old\n");
+    let mount = mount_at(&world, "share");
+    let run = world.spawn(&["run", "--mode", "full", "Go"]);
+    eventually("it has deleted the file", || world.work.join("began").exists());
+    drop(mount);
+    world.write("go", "");
+    run.wait().exits(0);
+    let _mount = mount_at(&world, "share");
+    world.ok(&["undo", "--yes"]);
+    assert_eq!(world.read("share/notes"), "old\n");
+}
+
+#[test]
+fn an_ignored_file_behind_a_mount_is_left_and_the_rest_is_undone() {
+    let turn = Turn::of(shell("mkdir share; echo same > share/log"), shell("touch source"));
+    let world = &turn.world;
+    world.write(".gitignore", "share\n");
+    world.write("../outside/log", "same\n");
+    let _mount = turn.run_around("bubblewrap", || mount_at(world, "share"));
+    assert_has!(world.coder(&["undo"]).exits(0).stderr, "ignored files that were changed before a drive");
+    assert_eq!([world.work.join("source").exists(), world.work.join("share/log").exists()], [false, true]);
+}
+
+#[test]
+fn a_drive_in_a_renamed_workspace_is_still_the_same() {
+    let mut world = World::doing([shell("rm share/notes")]);
+    world.write("../outside/notes", "old\n");
+    let mut mount = mount_at(&world, "share");
+    world.results();
+    let renamed = world.root.join("renamed");
+    std::fs::rename(&world.work, &renamed).unwrap();
+    mount.0 = renamed.join("share");
+    world.work = renamed;
+    world.ok(&["undo"]);
+    assert_eq!(world.read("share/notes"), "old\n");
+}

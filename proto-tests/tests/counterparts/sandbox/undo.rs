@@ -39,8 +39,9 @@ fn what_a_command_does_alone_is_undone_with_no_confirming() {
         "mv b c; mv folder moved; mv d moved/",
         "cp e copy; ln e linked; ln -s e symbolic; sleep 0.1; chmod +x e; sed -i s/e/E/ e",
         "echo new > draft; mv draft final; mv -n f final; mv g nowhere/g; rm h; : > i",
+        "echo more >> j; exec 3>>j 4<j; mv j read; echo 1 > scratch; sleep 0.1; exec 5>>scratch 6<scratch; rm scratch",
     ];
-    let names = ["a", "b", "c", "d", "e", "f", "folder/inner", "g", "h", "i"];
+    let names = ["a", "b", "c", "d", "e", "f", "folder/inner", "g", "h", "i", "j"];
     for case in cases() {
         let world = case.running(&commands);
         for name in names {

@@ -173,7 +173,8 @@ impl Record {
         let mut entries = vec![(from.to_owned(), to.to_owned())];
         while let Some((old, new)) = entries.pop() {
             let Some(stamp) = Stamp::at(&old) else { continue };
-            self.conclude_if_shared(&old);
+            // Undo does not bring back a file that the call made, so it must ask before deleting the one under the new name.
+            let is_doubtful = self.conclude_if_shared(&old).is_some_and(|shared| shared.before.is_none());
             let is_expected = self.place_of(&new, stamp.is_folder()).is_some();
             // Where nothing is kept, it could be written with no warning.
             self.touch(&old, Some(if is_expected { Threat::Move } else { Threat::Overwrite }))?;
@@ -188,6 +189,7 @@ impl Record {
             if let Some(arrival) = self.pending.get_mut(&new) {
                 arrival.is_moved_in = !is_kept && !stamp.is_folder() && is_older_than(&old, self.opened_at);
                 arrival.is_credential |= is_credential;
+                arrival.is_doubtful |= is_doubtful;
                 if is_credential {
                     self.scope.keeper.note_credential_path(&new);
                 }
@@ -444,10 +446,8 @@ impl Record {
     }
 
     /// Before a file loses its name, stores it if someone else may have written it too.
-    fn conclude_if_shared(&mut self, path: &Path) {
-        if self.pending.get(path).is_some_and(|pending| pending.is_shared(path)) {
-            self.conclude(path);
-        }
+    fn conclude_if_shared(&mut self, path: &Path) -> Option<Pending> {
+        if self.pending.get(path)?.is_shared(path) { self.conclude(path) } else { None }
     }
 
     /// Deletes the link or the credential's copy that was made for a change that did not happen.
@@ -516,6 +516,7 @@ impl Record {
             self.next_look = None;
         }
         self.waits.retain(|path, _| self.pending.contains_key(path));
+        self.changes.mounts = Some(self.first_mounts.clone());
         std::mem::take(&mut self.changes)
     }
 
