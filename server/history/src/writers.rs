@@ -87,6 +87,28 @@ fn inode_at(path: &Path) -> Option<u64> {
     Stamp::at(path).map(|stamp| stamp.inode)
 }
 
+/// The same for a path at which a command makes something. [`Writers`] can't follow that until it is seen to exist.
+pub(crate) struct Created {
+    writes: Writes,
+    own_writes: u64,
+}
+
+impl Created {
+    /// The command's system call must be still to come. `None` if the system can't follow the path.
+    pub(crate) fn follow(path: &Path) -> Option<Self> {
+        Some(Self { writes: Writes::to_name(path)?, own_writes: 1 })
+    }
+
+    pub(crate) fn expect_own_write(&mut self) {
+        self.own_writes += 1;
+    }
+
+    pub(crate) fn has_other_writer(&self, path: &Path) -> bool {
+        let closed = || self.writes.count_closings().unwrap_or(0);
+        (closed() == self.own_writes && is_open(path, true) == Some(true)) || closed() > self.own_writes
+    }
+}
+
 /// The same for a file that a command's text names, where nothing tells of the command's own system calls.
 pub(crate) struct Mentioned {
     inode: Option<u64>,
@@ -112,7 +134,21 @@ impl Mentioned {
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests {
-    use super::Writers;
+    use super::{Created, Writers};
+
+    #[test]
+    fn a_save_right_after_the_call_has_made_a_file_is_seen() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, saved_as) in [("one", "one"), ("two", "draft")] {
+            let [path, saved_as] = [name, saved_as].map(|name| folder.path().join(name));
+            let created = Created::follow(&path).unwrap();
+            std::fs::write(&path, "the call's").unwrap();
+            assert!(!created.has_other_writer(&path));
+            std::fs::write(&saved_as, "a person's").unwrap();
+            std::fs::rename(saved_as, &path).unwrap();
+            assert!(created.has_other_writer(&path));
+        }
+    }
 
     #[test]
     fn a_save_right_after_the_calls_own_write_is_seen() {

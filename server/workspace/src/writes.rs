@@ -1,8 +1,14 @@
 //! Counting how often one file is opened for writing, by any program. Only Linux can tell.
 
+#[cfg(target_os = "linux")]
+mod inotify;
+
 use std::path::Path;
 
-/// Follows one file, whatever it is renamed to.
+#[cfg(target_os = "linux")]
+use self::inotify as system;
+
+/// Follows one file, or one name in a folder.
 pub struct Writes {
     file: system::Followed,
     /// How many there had been when this was made, since the file may have other followers.
@@ -20,9 +26,16 @@ struct Counts {
 }
 
 impl Writes {
-    /// `None` if the system will not say.
+    /// Follows a file, whatever it is renamed to. `None` if the system will not say.
     pub fn to(path: &Path) -> Option<Self> {
-        let file = system::Followed::new(path)?;
+        let file = system::Followed::file(path)?;
+        Some(Self { earlier: file.count()?, file })
+    }
+
+    /// Follows a name, which need not exist yet. A file that is moved there counts as a closing, and two writers at once may
+    /// count as one.
+    pub fn to_name(path: &Path) -> Option<Self> {
+        let file = system::Followed::name(path)?;
         Some(Self { earlier: file.count()?, file })
     }
 
@@ -44,130 +57,16 @@ impl Writes {
     }
 }
 
-#[cfg(target_os = "linux")]
-mod system {
-    use std::collections::HashMap;
-    use std::mem::MaybeUninit;
-    use std::os::fd::OwnedFd;
-    use std::path::Path;
-
-    use parking_lot::Mutex;
-    use rustix::event::{PollFd, PollFlags, poll};
-    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-    use rustix::io::Errno;
-
-    use super::Counts;
-
-    /// All files share one queue, since a user may have only a few.
-    static QUEUE: Mutex<Option<Queue>> = Mutex::new(None);
-
-    struct Queue {
-        descriptor: OwnedFd,
-        files: HashMap<i32, Tally>,
-    }
-
-    #[derive(Default)]
-    struct Tally {
-        followers: usize,
-        writes: Counts,
-        has_lost_count: bool,
-    }
-
-    /// The kernel merges an event with the one before it if they are alike and unread, so two writers would count as one. A
-    /// watch on the folder too puts an event of its own between any two of the file's.
-    pub(super) struct Followed {
-        file: Watched,
-        _folder: Watched,
-    }
-
-    impl Followed {
-        pub(super) fn new(path: &Path) -> Option<Self> {
-            Some(Self { _folder: Watched::new(path.parent()?)?, file: Watched::new(path)? })
-        }
-
-        pub(super) fn count(&self) -> Option<Counts> {
-            let mut queue = QUEUE.lock();
-            let queue = queue.as_mut()?;
-            queue.read_events();
-            let tally = queue.files.get(&self.file.0)?;
-            if tally.has_lost_count { None } else { Some(tally.writes) }
-        }
-    }
-
-    /// One share in the kernel's watch with this number.
-    struct Watched(i32);
-
-    impl Watched {
-        fn new(path: &Path) -> Option<Self> {
-            let mut queue = QUEUE.lock();
-            if queue.is_none() {
-                let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
-                let shared = descriptor.try_clone().ok()?;
-                std::thread::Builder::new().spawn(move || keep_reading(&shared)).ok()?;
-                *queue = Some(Queue { descriptor, files: HashMap::new() });
-            }
-            let queue = queue.as_mut()?;
-            let flags = WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::DONT_FOLLOW;
-            let number = inotify::add_watch(&queue.descriptor, path, flags).ok()?;
-            queue.files.entry(number).or_default().followers += 1;
-            Some(Self(number))
-        }
-    }
-
-    /// Keeps the queue from overflowing.
-    fn keep_reading(descriptor: &OwnedFd) {
-        while matches!(poll(&mut [PollFd::new(descriptor, PollFlags::IN)], None), Ok(_) | Err(Errno::INTR)) {
-            if let Some(queue) = QUEUE.lock().as_mut() {
-                queue.read_events();
-            }
-        }
-    }
-
-    impl Drop for Watched {
-        fn drop(&mut self) {
-            let mut queue = QUEUE.lock();
-            let Some(queue) = queue.as_mut() else { return };
-            let Some(tally) = queue.files.get_mut(&self.0) else { return };
-            tally.followers -= 1;
-            if tally.followers == 0 {
-                queue.files.remove(&self.0);
-                // The kernel has removed it already if the file has gone.
-                let _ = inotify::remove_watch(&queue.descriptor, self.0);
-            }
-        }
-    }
-
-    impl Queue {
-        fn read_events(&mut self) {
-            let mut buffer = [MaybeUninit::uninit(); 4096];
-            let mut events = inotify::Reader::new(&self.descriptor, &mut buffer);
-            while let Ok(event) = events.next() {
-                let what = event.events();
-                if what.contains(ReadFlags::QUEUE_OVERFLOW) {
-                    for tally in self.files.values_mut() {
-                        tally.has_lost_count = true;
-                    }
-                }
-                let Some(tally) = self.files.get_mut(&event.wd()) else { continue };
-                let has_written = u64::from(what.contains(ReadFlags::CLOSE_WRITE));
-                tally.writes.closed += has_written;
-                if what.contains(ReadFlags::OPEN) {
-                    tally.writes.still_open += 1;
-                } else if tally.writes.still_open > 0 {
-                    tally.writes.still_open -= 1;
-                    tally.writes.whole += has_written;
-                }
-            }
-        }
-    }
-}
-
 #[cfg(not(target_os = "linux"))]
 mod system {
     pub(super) enum Followed {}
 
     impl Followed {
-        pub(super) fn new(_: &super::Path) -> Option<Self> {
+        pub(super) fn file(_: &super::Path) -> Option<Self> {
+            None
+        }
+
+        pub(super) fn name(_: &super::Path) -> Option<Self> {
             None
         }
 

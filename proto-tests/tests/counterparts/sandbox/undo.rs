@@ -85,8 +85,11 @@ fn a_save_to_a_file_that_a_command_is_writing_needs_confirming() {
         "sed -i s/old/its/ notes; touch began; until [ -e saved ]; do :; done; sed -i s/x/y/ notes";
     let opens_twice = &format!("exec 4>>notes; {holds_open}");
     let truncates = &holds_open.replace("echo its >&3", "perl -e 'truncate \"notes\", 0'");
+    let makes_anew = "rm notes; echo its > notes; : > began; until [ -e saved ]; do :; done";
     for case in cases() {
         for (command, saved_as) in [
+            (makes_anew, "notes"),
+            (makes_anew, "draft"),
             (holds_open, "notes"),
             (holds_open, "draft"),
             (keeps_writing, "notes"),

@@ -9,7 +9,7 @@ use coderd_protocol::event::{FileKind, FileState};
 use crate::Claim;
 use crate::areas::Place;
 use crate::state::{Found, Naming, Stamp, naming_of, same};
-use crate::writers::Writers;
+use crate::writers::{Created, Writers};
 
 /// How soon a path is first looked at. The wait doubles, up to the second of these, while it stays open or keeps changing.
 pub(super) const FIRST_WAIT: Duration = Duration::from_millis(10);
@@ -41,6 +41,8 @@ pub(super) struct Pending {
     pub(super) is_doubtful: bool,
     /// Present once the call has been seen to take its time over the path.
     pub(super) writers: Option<Writers>,
+    /// Present if a command has made it, and has only written it since.
+    pub(super) created: Option<Created>,
     /// Whether what arrives here is the only copy of something that is not kept.
     pub(super) is_moved_in: bool,
     pub(super) _claim: Claim,
@@ -69,8 +71,15 @@ impl Pending {
             (Some(writers), Intent::Overwrite(_)) => writers.expect_own_write(),
             (Some(_), Intent::SetMode(_) | Intent::Truncate(_)) => {}
             _ => {
-                self.is_doubtful |= self.has_other_writer(path);
-                self.writers = new_writers;
+                let earlier = std::mem::replace(&mut self.writers, new_writers);
+                self.is_doubtful |= earlier.is_some_and(|writers| writers.include_another(path));
+            }
+        }
+        match (&mut self.created, intent) {
+            (Some(created), Intent::Create(_) | Intent::Overwrite(_)) => created.expect_own_write(),
+            (Some(_), Intent::SetMode(_) | Intent::Truncate(_)) => {}
+            _ => {
+                self.is_doubtful |= self.created.take().is_some_and(|created| created.has_other_writer(path))
             }
         }
         if self.writers.is_some() && matches!(intent, Intent::Overwrite(_)) {
@@ -126,6 +135,7 @@ impl Pending {
 
     pub(super) fn has_other_writer(&self, path: &Path) -> bool {
         self.writers.as_ref().is_some_and(|writers| writers.include_another(path))
+            || self.created.as_ref().is_some_and(|created| created.has_other_writer(path))
     }
 
     /// Whether it has changed, and someone else may have had a part in that.

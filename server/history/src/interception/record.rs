@@ -19,7 +19,7 @@ use crate::git::Role;
 use crate::keeper::{Obstacle, Threat};
 use crate::originals::keep_result;
 use crate::state::{Stamp, is_older_than, look};
-use crate::writers::Writers;
+use crate::writers::{Created, Writers};
 use crate::{Gap, Owner, Scope, databases};
 
 /// The state of one intercepted call: the paths that it is still changing, and the changes that are complete.
@@ -78,13 +78,19 @@ impl Record {
     /// `is_contested` says that another session's call is still writing one of the paths.
     pub(super) fn prepare(&mut self, intent: &Intent, is_contested: bool) -> Result<Answer, Gap> {
         // A file tool checks for itself that nobody else has saved the file.
-        self.in_hand.is_opening =
-            matches!(intent, Intent::Overwrite(_)) && self.attribution != Attribution::Exact;
+        let is_command = self.attribution != Attribution::Exact;
+        self.in_hand.is_opening = is_command && matches!(intent, Intent::Overwrite(_));
         let answer = self.keep_for(intent);
         // Keeping a large folder takes long, and the system call is let through only now.
         for (path, writers) in std::mem::take(&mut self.in_hand).paths {
             if let Some(pending) = self.pending.get_mut(&path) {
                 pending.let_through(&path, intent, writers);
+                if is_command
+                    && matches!(intent, Intent::Create(new) if *new == path)
+                    && pending.created.is_none()
+                {
+                    pending.created = Created::follow(&path);
+                }
                 if let Intent::Rename { from, to, swaps: false } = intent
                     && *to == path
                     && self.scope.holds(from)
@@ -354,6 +360,7 @@ impl Record {
             is_newly_held: false,
             is_doubtful: false,
             writers: None,
+            created: None,
             is_moved_in: false,
             _claim: claim,
         });
