@@ -56,12 +56,12 @@ impl Writers {
         if self.was_in_use {
             return true;
         }
-        let stamp = Stamp::at(path);
-        let inode = stamp.map(|stamp| stamp.inode);
-        if inode != self.inode {
-            return inode != self.before_rename;
+        // What has gone holds nobody's writing. The call's own move or deletion may have been under way when this began.
+        let Some(stamp) = Stamp::at(path) else { return false };
+        if Some(stamp.inode) != self.inode {
+            return Some(stamp.inode) != self.before_rename;
         }
-        if stamp.is_none_or(|stamp| stamp.kind != FileKind::File) {
+        if stamp.kind != FileKind::File {
             return false;
         }
         let counting = if self.was_closed { Writes::count_closings } else { Writes::count };
@@ -195,6 +195,14 @@ mod tests {
         let _third = std::fs::File::create(&path).unwrap();
         std::fs::write(&path, "a person's").unwrap();
         assert!(writers.include_another(&path));
+    }
+
+    #[test]
+    fn a_file_that_has_gone_has_no_other_writer() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let writers = Writers::follow(&path);
+        std::fs::remove_file(&path).unwrap();
+        assert!(!writers.include_another(&path));
     }
 
     #[test]
