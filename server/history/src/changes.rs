@@ -7,7 +7,9 @@ use std::time::UNIX_EPOCH;
 
 use coderd_exec::Mounts;
 use coderd_protocol::CallId;
-use coderd_protocol::event::{Attribution, Change, RefChange, SessionMoved, Span, WorkspaceChanged};
+use coderd_protocol::event::{
+    Attribution, Change, FileState, RefChange, SessionMoved, Span, WorkspaceChanged,
+};
 
 use crate::databases::main_file;
 use crate::drives::Drives;
@@ -82,7 +84,7 @@ pub(crate) fn matters_to_git(change: &Change, sizes: [u64; 2], keeper: &Keeper) 
         Role::Scratch => false,
         Role::Progress => true,
         Role::Index => {
-            let staged = |state: &Option<coderd_protocol::event::FileState>| match state {
+            let staged = |state: &Option<FileState>| match state {
                 Some(state) => Staged::parse(Some(&keeper.contents()?.get(&state.hash).ok()??)),
                 None => Staged::parse(None),
             };
@@ -130,6 +132,11 @@ impl Changes {
 
     pub(crate) fn has(&self, path: &str) -> bool {
         self.by_path.contains_key(path)
+    }
+
+    /// What the latest change to a path has left there.
+    pub(crate) fn latest_state(&self, path: &Path) -> Option<&FileState> {
+        self.by_path.get(path.to_str()?)?.last()?.1.after.as_ref()
     }
 
     /// The first change to each path.

@@ -139,7 +139,7 @@ fn a_save_to_a_file_that_a_command_writes_and_then_moves_or_deletes_comes_back()
 
 #[test]
 fn a_file_that_a_job_and_a_later_command_write_at_once_is_undone() {
-    let log = "until [ -e stop ]; do echo its; touch began; sleep 0.01; done >> notes; touch ended";
+    let log = "touch began; until [ -e stop ]; do printf .; sleep 0.001; done >> notes; touch ended";
     let wait_for = |name| format!("until [ -e {name} ]; do sleep 0.02; done");
     for case in cases() {
         for rest in ["sleep 0.1".to_owned(), format!("touch stop; {}", wait_for("ended"))] {

@@ -13,7 +13,7 @@ use crate::git::refs::Refs;
 use crate::interception::pending::{Pending, Progress};
 use crate::interception::repositories;
 use crate::originals::keep_result;
-use crate::state::{Naming, Stamp, current};
+use crate::state::{Naming, Stamp, current, naming_of, same};
 
 impl Record {
     /// Ends what this call has done at or under a path, since another is about to change it. Says whether this one may
@@ -120,6 +120,15 @@ impl Record {
             self.waived.pop();
             if let Some(renewed) = self.pending.get_mut(path) {
                 renewed.writers = ended.writers;
+                // What was written between the two readings would otherwise belong to no change.
+                if let Some(recorded) = self.changes.latest_state(path)
+                    && recorded.kept
+                    && naming_of(recorded) == Naming::ByContents
+                    && !same(Some(recorded), renewed.before.as_ref())
+                {
+                    renewed.before = Some(recorded.clone());
+                    renewed.first_stamp = None;
+                }
             }
         }
         if let Some(pending) = self.pending.get_mut(path) {
