@@ -9,11 +9,7 @@ use std::path::Path;
 use self::inotify as system;
 
 /// Follows one file, or one name in a folder.
-pub struct Writes {
-    file: system::Followed,
-    /// How many there had been when this was made, since the file may have other followers.
-    earlier: Counts,
-}
+pub struct Writes(system::Followed);
 
 #[derive(Clone, Copy, Default)]
 struct Counts {
@@ -28,32 +24,30 @@ struct Counts {
 impl Writes {
     /// Follows a file, whatever it is renamed to. `None` if the system will not say.
     pub fn to(path: &Path) -> Option<Self> {
-        let file = system::Followed::file(path)?;
-        Some(Self { earlier: file.count()?, file })
+        system::Followed::file(path).map(Self)
     }
 
     /// Follows a name, which need not exist yet. A file that is moved there counts as a closing, and two writers at once may
     /// count as one.
     pub fn to_name(path: &Path) -> Option<Self> {
-        let file = system::Followed::name(path)?;
-        Some(Self { earlier: file.count()?, file })
+        system::Followed::name(path).map(Self)
     }
 
     /// How many programs have opened the file for writing since this was made, and have closed it again. It errs on the
     /// high side while someone else reads the file. `None` if the system has lost count.
     pub fn count(&self) -> Option<u64> {
-        Some(self.file.count()?.whole - self.earlier.whole)
+        Some(self.0.count()?.whole)
     }
 
     /// Like [`Self::count`], but with those that had it open already. Prefer this if there were none: the kernel may merge
     /// a writer's opening with a reader's, but not its closing.
     pub fn count_closings(&self) -> Option<u64> {
-        Some(self.file.count()?.closed - self.earlier.closed)
+        Some(self.0.count()?.closed)
     }
 
     /// How many have opened the file since this was made, to read or to write, and have not closed it.
     pub fn count_open(&self) -> Option<u64> {
-        Some(self.file.count()?.still_open.saturating_sub(self.earlier.still_open))
+        Some(self.0.count()?.still_open)
     }
 }
 
@@ -95,6 +89,16 @@ mod tests {
         let later = Writes::to(&path).unwrap();
         assert_eq!([writes.count(), later.count()], [Some(1), Some(0)]);
         assert_eq!([writes.count_closings(), later.count_closings()], [Some(2), Some(0)]);
+    }
+
+    #[test]
+    fn an_opening_that_only_an_earlier_follower_saw_is_not_counted() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let first = Writes::to(&path).unwrap();
+        let open = std::fs::File::create(&path).unwrap();
+        let second = Writes::to(&path).unwrap();
+        drop(open);
+        assert_eq!([first.count(), second.count()], [Some(1), Some(0)]);
     }
 
     #[test]
