@@ -67,17 +67,23 @@ impl Writers {
         let counting = if self.was_closed { Writes::count_closings } else { Writes::count };
         let count = || self.writes.as_ref().and_then(counting);
         let Some(closed) = count() else { return true };
+        // How many more have opened it than the call accounts for, less those that are known to have only read it.
+        let surplus = || {
+            let open = self.writes.as_ref().and_then(Writes::count_open).unwrap_or(0);
+            (closed + open).saturating_sub(self.own_writes)
+        };
         // An opening counts once it is closed. Until then, the one that was closed may be another's.
         let could_be_too_many = closed > 0 || (self.was_closed && self.own_writes == 0);
         if could_be_too_many && is_open(path, true) == Some(true) {
-            let surplus = || {
-                let open = self.writes.as_ref().and_then(Writes::count_open).unwrap_or(0);
-                (closed + open).saturating_sub(self.own_writes)
-            };
             // Readers are among those that have it open. One may close it while they are counted.
             if closed >= self.own_writes || (surplus() > 0 && count_readers(path) < surplus()) {
                 return true;
             }
+        }
+        // The kernel reports two closings at the very same moment as one, which leaves an opening that seems never to end.
+        let may_be_merged = self.writes.as_ref().is_some_and(Writes::has_overlap);
+        if may_be_merged && surplus() > 0 && is_open(path, false) == Some(false) && surplus() > 0 {
+            return true;
         }
         count().is_none_or(|closed| closed > self.own_writes)
     }
@@ -203,6 +209,29 @@ mod tests {
         let writers = Writers::follow(&path);
         std::fs::remove_file(&path).unwrap();
         assert!(!writers.include_another(&path));
+    }
+
+    #[test]
+    fn a_save_that_ends_at_the_same_moment_as_the_calls_write_is_seen() {
+        use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        for _ in 0..500 {
+            let writers = Writers::follow_opening(&path).unwrap();
+            let [own, persons] = [(); 2].map(|()| std::fs::File::options().append(true).open(&path).unwrap());
+            let has_begun = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    has_begun.store(true, SeqCst);
+                    drop(persons);
+                });
+                while !has_begun.load(SeqCst) {
+                    std::hint::spin_loop();
+                }
+                drop(own);
+            });
+            assert!(writers.include_another(&path));
+        }
     }
 
     #[test]

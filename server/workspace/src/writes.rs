@@ -19,6 +19,7 @@ struct Counts {
     closed: u64,
     /// Readers and writers that were seen to open it, and have yet to close it. The kernel says which they were only then.
     still_open: u64,
+    has_overlap: bool,
 }
 
 impl Writes {
@@ -43,6 +44,11 @@ impl Writes {
     /// a writer's opening with a reader's, but not its closing.
     pub fn count_closings(&self) -> Option<u64> {
         Some(self.0.count()?.closed)
+    }
+
+    /// Whether a writer has closed the file while someone else had it open too.
+    pub fn has_overlap(&self) -> bool {
+        self.0.count().is_some_and(|counts| counts.has_overlap)
     }
 
     /// How many have opened the file since this was made, to read or to write, and have not closed it.

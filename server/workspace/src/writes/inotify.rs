@@ -143,6 +143,7 @@ impl Queue {
             let followers = (event.wd(), name.to_owned(), 0)..=(event.wd(), name.to_owned(), u64::MAX);
             for counts in self.counts.range_mut(followers).filter_map(|(_, counts)| counts.as_mut()) {
                 counts.closed += u64::from(what.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO));
+                counts.has_overlap |= what.contains(ReadFlags::CLOSE_WRITE) && counts.still_open > 1;
                 if what.contains(ReadFlags::OPEN) {
                     counts.still_open += 1;
                 } else if counts.still_open > 0 {
