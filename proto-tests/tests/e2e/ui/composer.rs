@@ -69,7 +69,8 @@ fn the_users_own_command_runs_without_asking_and_the_model_is_told() {
     let world = World::doing([]);
     let ui = world.ui(&[]);
     ui.enter("!echo made | tee file").sees("you ran").sees("│ made").sees("changed file");
-    ui.enter("Go").sees(ENDED);
+    // Until the command has ended, a line is its input.
+    ui.sees("1 command").enter("Go").sees(ENDED);
     assert_has!(world.model.last().prompts()[0], "The user ran `echo made | tee file`", "made");
     assert_eq!(world.model.requests().len(), 1);
 }
