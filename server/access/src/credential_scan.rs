@@ -24,11 +24,25 @@ pub(crate) struct CredentialScan {
     pub(crate) repositories: Vec<PathBuf>,
     /// Those that have appeared since.
     later_repositories: BTreeSet<PathBuf>,
+    /// What [`Self::take_news`] has yet to tell of those, and what it last knew of the files.
+    untold_repositories: Vec<PathBuf>,
+    told_hidden: BTreeSet<PathBuf>,
+    told_protected: BTreeSet<PathBuf>,
+    /// How many updates in a row have had to scan everything.
+    whole_scans: u32,
     /// Whether it has looked in every folder.
     pub(crate) is_whole: bool,
     tracked: BTreeSet<PathBuf>,
     /// The paths that git was asked about, and the time of its index then.
     tracked_for: Option<(Vec<PathBuf>, Option<SystemTime>)>,
+}
+
+/// What has appeared in a workspace.
+pub(crate) struct News {
+    pub(crate) hidden: Vec<PathBuf>,
+    pub(crate) protected: Vec<PathBuf>,
+    /// The `.git` of each.
+    pub(crate) repositories: Vec<PathBuf>,
 }
 
 impl CredentialScan {
@@ -41,12 +55,17 @@ impl CredentialScan {
             protected: BTreeSet::new(),
             repositories: Vec::new(),
             later_repositories: BTreeSet::new(),
+            untold_repositories: Vec::new(),
+            told_hidden: BTreeSet::new(),
+            told_protected: BTreeSet::new(),
+            whole_scans: 0,
             is_whole: true,
             tracked: BTreeSet::new(),
             tracked_for: None,
         };
         credential_scan.repositories = credential_scan.scan(policy, policy.layout.roots.iter().cloned());
         credential_scan.scan(policy, elsewhere.iter().cloned());
+        credential_scan.note_as_told();
         credential_scan
     }
 
@@ -62,10 +81,35 @@ impl CredentialScan {
         &self.tracked
     }
 
-    /// Gives the `.git` of each repository that has appeared. Blocks.
-    pub(crate) fn update(&mut self, policy: &Policy) -> Vec<PathBuf> {
+    /// Brings it up to date, and says what has appeared since this was last asked. Blocks.
+    pub(crate) fn take_news(&mut self, policy: &Policy) -> News {
+        self.update(policy);
+        let news = News {
+            hidden: self.hidden.difference(&self.told_hidden).cloned().collect(),
+            protected: self.protected.difference(&self.told_protected).cloned().collect(),
+            repositories: std::mem::take(&mut self.untold_repositories),
+        };
+        self.note_as_told();
+        news
+    }
+
+    fn note_as_told(&mut self) {
+        self.told_hidden.clone_from(&self.hidden);
+        self.told_protected.clone_from(&self.protected);
+    }
+
+    /// Brings it up to date if that can be done at once. It can't on a drive that reports no changes, nor on a system whose
+    /// reports must be waited for. Blocks.
+    pub(crate) fn update_if_quick(&mut self, policy: &Policy) {
+        if cfg!(target_os = "linux") && self.whole_scans < 2 {
+            self.update(policy);
+        }
+    }
+
+    fn update(&mut self, policy: &Policy) {
         let reported = self.watch.drain();
         let is_reported = reported.is_some();
+        self.whole_scans = if is_reported { 0 } else { self.whole_scans.saturating_add(1) };
         let changed = reported.unwrap_or_else(|| policy.layout.roots.iter().cloned().collect());
         let is_unchanged = |path: &PathBuf| !path.ancestors().any(|above| changed.contains(above));
         self.hidden.retain(is_unchanged);
@@ -83,7 +127,7 @@ impl CredentialScan {
             met.retain(|path| !known.contains(path));
             self.scan(policy, self.elsewhere.clone().into_iter());
         }
-        met
+        self.untold_repositories.extend(met);
     }
 
     /// Goes breadth first, so that a limit leaves out the deepest. Gives the repositories that it met.

@@ -26,6 +26,7 @@ mod report;
 mod restoration;
 mod safeguards;
 mod sandbox;
+mod secret_files;
 mod settings_files;
 mod setup;
 mod signing;

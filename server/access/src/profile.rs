@@ -97,7 +97,8 @@ impl ProfileBuilder<'_> {
         }
 
         if let Some(credential_scan) = credential_scan {
-            credential_scan.update(&self.config.policy);
+            // What has appeared between commands is not the next one's doing.
+            credential_scan.take_news(&self.config.policy);
         }
         let credential_scan = credential_scan
             .get_or_insert_with(|| CredentialScan::new(&self.config.policy, &self.shown_elsewhere()));

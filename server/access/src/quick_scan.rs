@@ -13,7 +13,7 @@ use crate::settings_files::SettingsFile;
 const MAX_ENTRIES: usize = 5000;
 const MAX_LEVELS: usize = 6;
 const MAX_FILES: usize = 64;
-const MAX_SECRETS: usize = 200;
+pub(crate) const MAX_SECRETS: usize = 200;
 
 /// Hidden folders in which tools keep a project's credentials.
 const HIDDEN_FOLDERS: &[&str] = &[".streamlit", ".dlt", ".devcontainer", ".envs", ".github"];
@@ -85,19 +85,28 @@ impl QuickScan {
         if path.is_symlink() {
             self.linked.extend(resolve(&path));
         }
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        if coderd_policy::is_key_name(&name) {
-            // A key in several lines is known by its shape.
-            if text.trim().lines().count() == 1 && text.len() >= 16 && !text.trim().contains(' ') {
-                self.secrets.push(text);
-            }
+        self.secrets.extend(secrets_of(&path, &text));
+        if is_key(&path) {
             return;
         }
-        self.secrets.extend(coderd_config::secrets_in(&text));
         for (name, _) in coderd_config::settings_in(&text).into_iter().take(MAX_SECRETS) {
             if name.contains('_') && name == name.to_uppercase() {
                 self.variables.entry(name.to_owned()).or_insert_with(|| path.clone());
             }
         }
     }
+}
+
+fn is_key(path: &Path) -> bool {
+    coderd_policy::is_key_name(&path.file_name().unwrap_or_default().to_string_lossy().to_lowercase())
+}
+
+/// The secret values in a credential file's text.
+pub(crate) fn secrets_of(path: &Path, text: &str) -> Vec<String> {
+    if !is_key(path) {
+        return coderd_config::secrets_in(text);
+    }
+    // A key in several lines is known by its shape.
+    let is_one_word = text.trim().lines().count() == 1 && !text.trim().contains(' ');
+    if is_one_word && text.len() >= 16 { vec![text.to_owned()] } else { Vec::new() }
 }

@@ -1,6 +1,7 @@
 //! Choosing a sandbox by trying it, and keeping it ready for each command.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use coderd_exec::{Profile, SandboxBackend, Shell};
@@ -18,6 +19,7 @@ use crate::git;
 use crate::launchers::{launched, unavailable};
 use crate::profile::{BuiltProfile, MAX_REMARKS, ProfileBuilder};
 use crate::restoration::Restoration;
+use crate::secret_files::SecretFiles;
 use coderd_exec::Entry;
 use parking_lot::Mutex;
 use std::io;
@@ -92,6 +94,7 @@ pub struct SessionSandbox {
     pub config: Arc<SessionConfig>,
     choice: OnceCell<Choice>,
     credential_scan: Mutex<Option<CredentialScan>>,
+    secret_files: Mutex<SecretFiles>,
     restoration: Mutex<Restoration>,
     toolchains: OnceLock<Vec<Entry>>,
     identity: OnceLock<Vec<(String, String)>>,
@@ -104,6 +107,7 @@ impl SessionSandbox {
             config: Arc::new(config),
             choice: OnceCell::new(),
             credential_scan: Mutex::default(),
+            secret_files: Mutex::default(),
             restoration: Mutex::default(),
             toolchains: OnceLock::new(),
             identity: OnceLock::new(),
@@ -229,11 +233,9 @@ impl SessionSandbox {
         let warnings =
             remarks.iter().take(MAX_REMARKS).map(|remark| ProblemKind::Settings.because(remark)).collect();
         if let Some(credential_scan) = &mut *self.credential_scan.lock() {
-            let hidden = credential_scan.hidden.clone();
-            let protected = credential_scan.protected.clone();
-            let made = credential_scan.update(&self.config.policy);
-            remarks.extend(self.restoration.lock().disarm(&made, repository));
-            for path in credential_scan.hidden.difference(&hidden) {
+            let news = credential_scan.take_news(&self.config.policy);
+            remarks.extend(self.restoration.lock().disarm(&news.repositories, repository));
+            for path in &news.hidden {
                 let what = if text_of(path).is_some_and(|text| coderd_exec::is_stand_in(&text)) {
                     "is only a copy of the notice that stands for a hidden file. Tell the user to copy the real one"
                 } else {
@@ -241,9 +243,7 @@ impl SessionSandbox {
                 };
                 remarks.push(format!("{} {what}.", path.display()));
             }
-            for path in
-                credential_scan.protected.difference(&protected).filter(|path| !path.ends_with(".git"))
-            {
+            for path in news.protected.iter().filter(|path| !path.ends_with(".git")) {
                 remarks.push(format!(
                     "{} is new, in a place that you may not write. Tell the user.",
                     path.display()
@@ -252,6 +252,22 @@ impl SessionSandbox {
         }
         remarks.truncate(MAX_REMARKS);
         (remarks, warnings)
+    }
+
+    /// The values that the credential files have now, and any that they had when this was asked before. Blocks.
+    pub fn current_secrets(&self) -> Vec<String> {
+        let mut paths = self.config.surroundings.secret_sources();
+        if let Some(credential_scan) = &mut *self.credential_scan.lock() {
+            credential_scan.update_if_quick(&self.config.policy);
+            let is_credential = |path: &&PathBuf| {
+                path.file_name()
+                    .is_some_and(|name| coderd_policy::is_credential_name(&name.to_string_lossy()))
+            };
+            paths.extend(credential_scan.hidden.iter().filter(is_credential).cloned());
+        }
+        let mut files = self.secret_files.lock();
+        files.read(paths.into_iter());
+        files.secrets.clone()
     }
 
     /// Blocks.

@@ -61,6 +61,14 @@ impl Masker {
         Self { known }
     }
 
+    /// One that knows some more values.
+    pub fn with(&self, values: Vec<String>) -> Self {
+        let mut known = [&self.known[..], &Self::new(values).known].concat();
+        known.sort();
+        known.dedup();
+        Self { known }
+    }
+
     /// Whether it knows no value.
     pub fn is_empty(&self) -> bool {
         self.known.is_empty()

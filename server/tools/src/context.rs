@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coderd_config::{Masker, Settings};
-use coderd_exec::ShellState;
+use coderd_exec::{Filter, ShellState};
 use coderd_policy::{Containment, Judgement, Policy, Situation};
 use coderd_protocol::event::{Access, SandboxKind, ToolErrorCode, Verdict};
 use coderd_protocol::{CallId, SessionId};
@@ -57,6 +57,8 @@ pub struct Context {
     pub sandbox: Option<Sandbox>,
     /// Knows the session's secrets.
     pub masker: Arc<Masker>,
+    /// Reads the values of the credential files as they are by then. The list only grows. It blocks.
+    pub current_secrets: Arc<dyn Fn() -> Vec<String> + Send + Sync>,
     /// Whether anyone is there to answer an approval.
     pub can_ask: bool,
     /// Whether the user gave the call, rather than a model.
@@ -113,6 +115,21 @@ impl Context {
     /// Policy's answer to an action of a tool.
     pub fn judge(&self, tool: &str, action: &Action) -> Judgement {
         self.policy.judge(&self.situation, tool, &action.accesses, action.script.as_ref())
+    }
+
+    /// Masks a command's output as it comes, and also the values of a credential file that is written while the command runs.
+    pub(crate) fn output_filter(&self) -> Filter {
+        let current_secrets = self.current_secrets.clone();
+        let mut masker = Masker::clone(&self.masker);
+        let mut known: usize = 0;
+        Box::new(move |buffer: &mut Vec<u8>, is_end| {
+            let secrets = if buffer.is_empty() { Vec::new() } else { current_secrets() };
+            if secrets.len() > known {
+                known = secrets.len();
+                masker = masker.with(secrets);
+            }
+            masker.release(buffer, is_end)
+        })
     }
 
     /// What a file tool would declare for a path. Blocks.

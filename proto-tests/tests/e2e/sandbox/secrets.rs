@@ -235,3 +235,43 @@ fn a_password_in_the_settings_of_git_or_of_a_server_is_masked() {
     let result = &world.results()[0];
     assert!(result.contains("[secret:") && !result.contains("private-"), "{result}");
 }
+
+#[test]
+fn a_credential_that_is_saved_while_a_command_runs_is_masked_in_its_output() {
+    let wait = "touch began; until [ -e saved ]; do sleep 0.02; done";
+    let prints = blind(&format!("{wait}; cat .env new/.env.local; touch printed"));
+    for case in cases() {
+        let job = call("shell", json!({"command": prints, "background": true}));
+        for calls in [vec![shell(&prints)], vec![job, shell("until [ -e printed ]; do sleep 0.02; done")]] {
+            let world = case.world(Model::by_position(calls.into_iter().chain([say("Done.")])));
+            world.write(".env", "DB_PASSWORD=private-first\n");
+            let run = world.spawn(&["run", "--mode", "full", "--no-verify", "--output", "ndjson", "Go"]);
+            eventually("it has begun", || world.work.join("began").exists());
+            let draft = world.write("draft", "DB_PASSWORD=private-second\n");
+            std::fs::rename(draft, world.work.join(".env")).unwrap();
+            world.write("new/.env.local", "API_TOKEN=private-third\n");
+            world.write("saved", "");
+            let printed = run.wait().exits(0).stdout;
+            assert!(!world.state_files_with("API_TOKEN=[secret:").is_empty());
+            for secret in ["private-second", "private-third"] {
+                assert!(!world.model.last().raw.contains(secret) && !printed.contains(secret), "{secret}");
+                assert_eq!(world.state_files_with(secret), [] as [std::path::PathBuf; 0]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_new_credential_that_a_job_copies_to_a_log_is_masked_when_that_is_read() {
+    let copies =
+        blind("touch began; until [ -e saved ]; do sleep 0.02; done; cat new/.env >log; touch copied");
+    let job = call("shell", json!({"command": copies, "background": true}));
+    let waits = shell("until [ -e copied ]; do sleep 0.02; done");
+    let world = World::doing([job, waits, call("read", json!({"path": "log"}))]);
+    let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+    eventually("it has begun", || world.work.join("began").exists());
+    world.write("new/.env", "API_TOKEN=private-word\n");
+    world.write("saved", "");
+    run.wait().exits(0);
+    assert_has!(world.last_results()[2], "API_TOKEN=[secret:");
+}

@@ -31,7 +31,7 @@ use crate::outcomes::finish;
 use crate::recorder::Method;
 use crate::services::locks::Resource;
 use crate::{changes, keeping, recall, runtime_access};
-use coderd_access::{ConfigInputs, SandboxStatus, SessionConfig};
+use coderd_access::{ConfigInputs, SandboxStatus, SessionConfig, SessionSandbox};
 use coderd_tools::unblock;
 
 /// Takes the first `count` open calls as far as they can go.
@@ -73,8 +73,9 @@ pub(super) async fn run_calls(
     let warning = sandbox_status.warning();
     let is_sandboxed = sandbox_status.sandbox.is_some();
     let check = calls.first().and_then(|open| open.check.clone());
+    learn_secrets(turn, resources, &sandbox).await;
     let context =
-        session.read(|fold| context(turn, resources, &config, sandbox_status, check.as_ref(), fold)).await?;
+        session.read(|fold| context(turn, resources, &sandbox, sandbox_status, check.as_ref(), fold)).await?;
     let limits = if turn.open.request.has_model() { Some(config.clone()) } else { None };
     let watchers = hooks.clone();
     let for_planning = config.clone();
@@ -225,7 +226,10 @@ pub(super) async fn run_calls(
             continue;
         }
         super::pictures::fit(turn, &mut acted.outcome).await;
-        acted.outcome.output = context.masker.mask(&acted.outcome.output).into_owned();
+        if acted.recorded.is_some() || context.backend.shell.is_occupied() {
+            learn_secrets(turn, resources, &sandbox).await;
+        }
+        acted.outcome.output = resources.masker(&config).mask(&acted.outcome.output).into_owned();
         let mut batch = turn.batch();
         if acted.outcome.source.is_some() || describing.contains(&acted.call_id) {
             screen_result(turn, resources, &mut acted).await.log(&mut batch);
@@ -236,6 +240,12 @@ pub(super) async fn run_calls(
         conclude(turn, resources, acted, check.as_ref(), batch).await?;
     }
     Ok(())
+}
+
+/// Has the turn mask what has been put in credential files since it began.
+async fn learn_secrets(turn: &Turn, resources: &TurnResources, sandbox: &Arc<SessionSandbox>) {
+    let sandbox = sandbox.clone();
+    resources.note_secrets(&turn.session, unblock(move || sandbox.current_secrets()).await);
 }
 
 async fn plan_tasks(
@@ -367,7 +377,7 @@ async fn conclude(
 fn context(
     turn: &Turn,
     resources: &TurnResources,
-    config: &SessionConfig,
+    sandbox: &Arc<SessionSandbox>,
     sandbox_status: SandboxStatus,
     check: Option<&Check>,
     fold: &SessionFold,
@@ -377,7 +387,9 @@ fn context(
         let cwd = check.cwd.as_ref().unwrap_or(&fold.state.summary.workspace);
         Arc::new(ShellState { cwd: cwd.into(), env: resources.environment.before_exports() })
     };
+    let config = &*sandbox.config;
     let masker = Arc::new(resources.masker(config));
+    let for_secrets = sandbox.clone();
     Context {
         session: turn.session.id.clone(),
         call: CallId::default(),
@@ -399,6 +411,7 @@ fn context(
         situation: Arc::new(fold.situation(sandbox_status.containment)),
         sandbox: sandbox_status.sandbox,
         masker,
+        current_secrets: Arc::new(move || for_secrets.current_secrets()),
         began: std::time::UNIX_EPOCH + std::time::Duration::from_millis(fold.state.summary.created_at),
         is_users_own: !turn.open.request.has_model(),
         can_ask: turn.open.request.on_ask != OnAsk::Deny,

@@ -100,6 +100,7 @@ async fn explain(api: Call, request: ExplainPermission) -> Result<Explanation, P
         situation: Arc::new(situation),
         sandbox: sandbox_status.sandbox,
         masker: Arc::default(),
+        current_secrets: Arc::new(Vec::new),
         is_users_own: false,
         can_ask: true,
 

@@ -97,8 +97,7 @@ impl CheckCommand {
         if let Some((confinement, profile)) = confinement.as_mut().zip(profile.clone()) {
             confinement.profile = profile;
         }
-        let masker = context.masker.clone();
-        let filter = Box::new(move |buffer: &mut Vec<u8>, is_end| masker.release(buffer, is_end));
+        let filter = context.output_filter();
         let launch = Launch {
             id,
             command,

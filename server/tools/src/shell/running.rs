@@ -30,7 +30,6 @@ impl Job {
         let Handle { id, cancel, on_output, request_access, before_change, .. } = handle;
         let Self { call, context, .. } = &self;
         let shell = &context.backend.shell;
-        let masker = context.masker.clone();
         let gate = NetworkAccess::for_command(request_access, before_change);
         let confinement = self.sandbox.as_ref().map(|it| Confinement {
             only_reads: self.only_reads,
@@ -44,7 +43,7 @@ impl Job {
             state: self.state.clone(),
             fixed: self.fixed.clone(),
             confinement,
-            filter: Box::new(move |buffer: &mut Vec<u8>, is_end| masker.release(buffer, is_end)),
+            filter: context.output_filter(),
             background: call.background,
             on_output: if call.background { Box::new(|_: &[u8]| {}) } else { on_output },
         };
