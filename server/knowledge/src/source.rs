@@ -1,5 +1,6 @@
 //! Listing and reading the files that are indexed.
 
+use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use coderd_policy::Policy;
 use coderd_workspace::{Text, in_parallel};
+use parking_lot::RwLock;
 
 use crate::chunks::chunks;
 use crate::index_store::IndexedFile;
@@ -43,23 +45,22 @@ impl Source {
         let is_closed = move |path: &Path, is_dir: bool| is_dir && is_left_out(&walkers_policy, path, true);
         let entries = coderd_workspace::walker(root, is_closed).build().flatten();
         let mut paths = entries.map(|entry| entry.into_path());
-        let reads_all = coderd_workspace::is_in_memory(root);
+        let drives = Drives::default();
         let mut files = Vec::new();
         while files.len() < MAX_FILES {
             let batch: Vec<_> = paths.by_ref().take(STAMPED_AT_ONCE).collect();
             if batch.is_empty() {
                 break;
             }
-            files.extend(
-                in_parallel(&batch, |path| self.stamp(path, &policy, reads_all)).into_iter().flatten(),
-            );
+            files
+                .extend(in_parallel(&batch, |path| self.stamp(path, &policy, &drives)).into_iter().flatten());
         }
         files.truncate(MAX_FILES);
         files
     }
 
-    /// `None` for what is not a file to index. With `is_read`, the stamp covers its contents too. Blocks.
-    fn stamp(&self, path: &Path, policy: &Policy, is_read: bool) -> Option<Listed> {
+    /// `None` for what is not a file to index. Where a file's times can't be relied on, the stamp covers its contents too. Blocks.
+    fn stamp(&self, path: &Path, policy: &Policy, drives: &Drives) -> Option<Listed> {
         if is_left_out(policy, path, false) {
             return None;
         }
@@ -70,7 +71,7 @@ impl Source {
         let mut stamp = fingerprint(
             format!("{} {:?} {}", metadata.len(), changed_at(&metadata), self.is_document).as_bytes(),
         );
-        if is_read {
+        if !drives.has_reliable_times(path, &metadata) {
             stamp ^= fingerprint(&coderd_workspace::load(path).unwrap_or_default());
         }
         Some((path.strip_prefix(&self.path).ok()?.to_str()?.to_owned(), stamp, metadata.len()))
@@ -112,6 +113,24 @@ impl Source {
             },
             warning,
         )
+    }
+}
+
+/// Whether times can be relied on, for each drive that a listing has met.
+#[derive(Default)]
+struct Drives(RwLock<BTreeMap<u64, bool>>);
+
+impl Drives {
+    /// Blocks.
+    fn has_reliable_times(&self, path: &Path, _metadata: &Metadata) -> bool {
+        let drive: u64 = std::cfg_select! {
+            unix => { std::os::unix::fs::MetadataExt::dev(_metadata) }
+            _ => { 0 }
+        };
+        if let Some(known) = self.0.read().get(&drive) {
+            return *known;
+        }
+        *self.0.write().entry(drive).or_insert_with(|| coderd_workspace::has_reliable_times(path))
     }
 }
 

@@ -4,6 +4,7 @@
 //! Every function here blocks.
 
 mod edit;
+mod file_system;
 pub mod git;
 pub mod look_alikes;
 mod parallel;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 pub use coderd_encoding::{Format, Text, hex, lines, sha256_hex as hash};
 pub use edit::{EditError, Edited, replace, rewrite};
+pub use file_system::has_reliable_times;
 pub use parallel::in_parallel;
 pub use paths::{MAX_PATH_BYTES, find_root, resolve};
 pub use pin::{Pinned, open, pin};
@@ -76,14 +78,6 @@ pub fn is_same_tick(written: i64, later: i64) -> bool {
     let has_coarse_clock = written % 10_000_000 == 0;
     let tick = if has_coarse_clock { Duration::from_secs(2) } else { Duration::from_millis(20) };
     later.saturating_sub(written) < tick.as_nanos() as i64
-}
-
-/// Whether a path is on Linux's tmpfs, where a write through a memory map need never change a file's times.
-pub fn is_in_memory(_path: &Path) -> bool {
-    std::cfg_select! {
-        target_os = "linux" => { rustix::fs::statfs(_path).is_ok_and(|system| system.f_type as u32 == 0x0102_1994) }
-        _ => { false }
-    }
 }
 
 /// A unified diff of one file. `old` is `None` if the file is new.

@@ -8,7 +8,6 @@
 mod inotify;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
-mod remote;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -85,7 +84,7 @@ impl Watch {
         if self.shared.lock().system.is_none() {
             return;
         }
-        let is_remote = remote::is_remote(folder);
+        let is_remote = crate::file_system::is_remote(folder);
         let mut shared = self.shared.lock();
         if is_remote {
             shared.system = None;

@@ -48,6 +48,19 @@ fn a_credential_that_another_machine_adds_is_hidden_from_the_next_command() {
 }
 
 #[test]
+fn a_search_finds_an_edit_that_keeps_the_size_and_the_only_time() {
+    let world = World::within("/opt".as_ref(), Api::Chat, Model::in_order([]));
+    let _drive = Drive::at(&world.work.join("share"));
+    for animal in ["zebra", "camel"] {
+        sandboxes::sh(
+            &world,
+            &format!("echo {animal} > share/animal.txt; touch -d 2020-01-01 share/animal.txt"),
+        );
+        assert_has!(world.ok(&["search", animal]), "animal.txt");
+    }
+}
+
+#[test]
 fn undo_keeps_what_another_machine_saved_between_two_commands() {
     for place in [".", "share"] {
         let command = format!("echo agent >> {place}/notes");
