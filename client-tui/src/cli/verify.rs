@@ -101,6 +101,8 @@ impl Verify {
             Card { proof: last.proof.as_ref(), receipts: &last.receipts, review: last.review.as_ref() };
         let standing = if last.stale {
             "Stale: the workspace has changed since."
+        } else if last.receipts.is_empty() && last.proof.is_some() {
+            "No check has run on these changes."
         } else if last.receipts.is_empty() {
             "No check has run."
         } else {

@@ -75,6 +75,10 @@ fn a_write_makes_a_proof_stale_until_the_check_is_run_again() {
         let standing = || world.coder(&["verify", "--last"]).stdout;
         assert_has!(standing(), "Current");
         mapping.write("12\n");
+        assert_has!(standing(), "Stale");
+        mapping.write("11\n");
+        assert_has!(standing(), "Current");
+        mapping.write("12\n");
         drop(mapping);
         assert_has!(standing(), "Stale");
         world.coder(&["verify"]);

@@ -66,8 +66,16 @@ records! {
         at_us: u64,
         /// If someone else wrote the file while the call did: when `before` was taken, in microseconds since 1970.
         shared_since_us: u64,
-        /// Where the drive that holds it is mounted, if that is inside the workspace.
-        drive: String,
+        /// The drive that holds it, if that is mounted inside the workspace.
+        drive: Drive,
+    }
+
+    /// A drive, a folder or a file that is mounted.
+    pub struct Drive {
+        /// Where it is mounted.
+        path: String,
+        /// Tells it from another that is mounted there at another time.
+        id: String,
     }
 
     /// A change to one of git's refs. Each entry of the stash counts as a ref that is named `refs/stash`.

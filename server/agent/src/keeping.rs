@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use coderd_access::git;
 use coderd_history::{Keeper, Scrutiny};
-use coderd_protocol::Problem;
+use coderd_protocol::{Problem, SessionSummary};
 use coderd_tools::unblock;
 use parking_lot::Mutex;
 
@@ -38,8 +38,7 @@ pub(crate) async fn recorder(session: &LoadedSession) -> Result<Arc<Recorder>, P
         (outer, git::own_folder(&workspace))
     })
     .await;
-    let folders: Vec<_> =
-        [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect();
+    let folders = folders(&summary);
     // A worktree's refs and objects are outside it, and its commands can change them all the same.
     let tracked = outermost(folders.iter().cloned().chain(outer_git_dir).collect());
     let recorder = Recorder {
@@ -54,6 +53,11 @@ pub(crate) async fn recorder(session: &LoadedSession) -> Result<Arc<Recorder>, P
         last_observed: Mutex::default(),
     };
     Ok(slot.insert(Arc::new(recorder)).clone())
+}
+
+/// The workspace, and the folders that were added to it.
+pub(crate) fn folders(summary: &SessionSummary) -> Vec<PathBuf> {
+    [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect()
 }
 
 /// What keeps files for one turn, or for one undo.

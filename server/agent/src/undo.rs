@@ -43,10 +43,9 @@ pub async fn reverse(session: &Session, mut picked: Picked, is_confirmed: bool) 
     let summary = session.summary().await?;
     let keeper = Arc::new(keeping::keeper(session).await);
     let shared = keeper.clone();
-    let roots: Vec<_> =
-        [&summary.workspace].into_iter().chain(&summary.add_dirs).map(PathBuf::from).collect();
+    let roots = keeping::folders(&summary);
     let work_out = move || {
-        coderd_history::check_drives(&mut picked, &roots)?;
+        coderd_history::check_drives(&mut picked, &roots, is_confirmed)?;
         Ok::<_, Problem>((Reversal::of(&picked, &shared, is_confirmed)?, picked))
     };
     let (mut reversal, picked) = unblock(work_out).await?;

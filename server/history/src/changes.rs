@@ -63,7 +63,7 @@ pub(crate) fn follow<'c>(
 ) {
     for change in changes {
         moved.update(&mut change.path);
-        for folder in change.git_dir.iter_mut().chain(&mut change.drive) {
+        for folder in change.git_dir.iter_mut().chain(change.drive.as_mut().map(|drive| &mut drive.path)) {
             moved.update(folder);
         }
     }
@@ -182,7 +182,8 @@ impl Changes {
     /// The events. A path is in each of them once at most. `roots` are the session's folders.
     pub fn into_events(mut self, call_id: &CallId, roots: &[PathBuf]) -> Vec<WorkspaceChanged> {
         if !self.by_path.is_empty() {
-            let drives = Drives::inside(roots, &self.mounts.take().unwrap_or_else(Mounts::now));
+            let mounts = self.mounts.take().unwrap_or_else(Mounts::now);
+            let drives = Drives::inside(roots, &mounts);
             for (_, change) in self.by_path.values_mut().flatten() {
                 change.drive = drives.of(&change.path);
             }

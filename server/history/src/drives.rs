@@ -3,55 +3,75 @@
 use std::path::{Path, PathBuf};
 
 use coderd_exec::Mounts;
-use coderd_protocol::event::Change;
+use coderd_protocol::event::{Change, Drive};
 use coderd_protocol::{Problem, ProblemKind};
 
 use crate::Picked;
 
-/// The places inside some folders at which something is mounted.
-pub(crate) struct Drives(Vec<PathBuf>);
+/// What is mounted inside some folders.
+pub(crate) struct Drives<'m> {
+    mounts: &'m Mounts,
+    points: Vec<PathBuf>,
+}
 
-impl Drives {
+impl<'m> Drives<'m> {
     /// A mount that holds a whole folder does not count, since a container mounts what its host does not.
-    pub(crate) fn inside(roots: &[PathBuf], mounts: &Mounts) -> Self {
+    pub(crate) fn inside(roots: &[PathBuf], mounts: &'m Mounts) -> Self {
         let mut points = mounts.points();
         points.retain(|point| roots.iter().any(|root| point.starts_with(root)));
         points.retain(|point| !roots.iter().any(|root| root.starts_with(point)));
-        Self(points)
+        Self { mounts, points }
     }
 
     /// The one that holds a path.
-    pub(crate) fn of(&self, path: &str) -> Option<String> {
-        let holders = self.0.iter().filter(|point| Path::new(path).starts_with(point));
-        holders.max().map(|point| point.to_string_lossy().into_owned())
+    pub(crate) fn of(&self, path: &str) -> Option<Drive> {
+        self.at(self.points.iter().filter(|point| Path::new(path).starts_with(point)).max()?)
+    }
+
+    fn at(&self, point: &Path) -> Option<Drive> {
+        // The source of a network drive may have a password in it.
+        let id = coderd_workspace::hash(self.mounts.source_at(point)?.as_bytes());
+        Some(Drive::new(point.to_string_lossy(), id))
+    }
+
+    /// Says how a change's path has come to lead to another drive, and what to do about it. With `trusts_drive`, whatever is
+    /// mounted at the same place counts as the same.
+    fn mismatch(&self, change: &Change, trusts_drive: bool) -> Option<(String, &'static str)> {
+        if let Some(then) = &change.drive {
+            let path = &then.path;
+            let Some(now) = self.at(path.as_ref()) else {
+                return Some((
+                    format!("on a drive at {path}, which is not mounted now"),
+                    "Mount it and try again",
+                ));
+            };
+            if now.id != then.id && !trusts_drive {
+                let remedy = "Mount that one and try again, pass --yes if it is the same";
+                return Some((format!("on another drive than the one that is now at {path}"), remedy));
+            }
+        }
+        // A record with no time says nothing of drives either.
+        let now = change.at_us.and_then(|_| self.of(&change.path))?.path;
+        if change.drive.as_ref().is_some_and(|then| Path::new(&then.path).starts_with(&now)) {
+            return None;
+        }
+        Some((format!("before a drive was mounted at {now}"), "Unmount it and try again"))
     }
 }
 
 /// Refuses to go on with changes that were made under other mounts than the present ones. An ignored file never stops an
 /// undo, and is left out instead. `roots` are the session's folders.
-pub fn check_drives(picked: &mut Picked, roots: &[PathBuf]) -> Result<(), Problem> {
+pub fn check_drives(picked: &mut Picked, roots: &[PathBuf], is_confirmed: bool) -> Result<(), Problem> {
     let mounts = Mounts::reread();
-    let all_points = mounts.points();
     let drives = Drives::inside(roots, &mounts);
-    let mismatch = |change: &Change| {
-        if let Some(then) = &change.drive
-            && !all_points.contains(&PathBuf::from(then))
-        {
-            return Some((format!("on a drive at {then}, which is not mounted now"), "Mount"));
-        }
-        // A record with no time says nothing of drives either.
-        let now = change.at_us.and_then(|_| drives.of(&change.path))?;
-        let is_same = change.drive.as_ref().is_some_and(|then| Path::new(then).starts_with(&now));
-        if is_same { None } else { Some((format!("before a drive was mounted at {now}"), "Unmount")) }
-    };
     let mut left_out = Vec::new();
     for (path, changes) in &picked.by_path {
-        let Some((when, remedy)) = changes.iter().find_map(|it| mismatch(&it.change)) else { continue };
+        let mismatch = changes.iter().find_map(|it| drives.mismatch(&it.change, is_confirmed));
+        let Some((when, remedy)) = mismatch else { continue };
         if changes.iter().any(|it| it.change.ignored.is_none()) {
-            let advice = format!("{remedy} it and try again, or undo the other files with --file.");
             return Err(ProblemKind::InvalidParams
                 .because(format!("{path} was changed {when}"))
-                .advise(advice));
+                .advise(format!("{remedy}, or undo the other files with --file.")));
         }
         let line = format!("ignored files that were changed {when}");
         if !picked.not_covered.contains(&line) {

@@ -94,6 +94,11 @@ impl Keeper {
         Self { holder: self.contents().map(holder), git_env: self.git_env.clone(), homes: self.homes.clone() }
     }
 
+    /// One that keeps nothing.
+    pub(crate) fn for_nobody(&self) -> Self {
+        Self { holder: None, git_env: self.git_env.clone(), homes: self.homes.clone() }
+    }
+
     pub(crate) fn contents(&self) -> Option<&Arc<Contents>> {
         self.holder.as_ref().map(Holder::contents)
     }

@@ -72,7 +72,7 @@ impl Reversal {
         for unit in in_parallel(&units, |members| Unit::of(members, picked, contents, is_confirmed)) {
             let unit = unit?;
             if unit.is_source {
-                reversal.add_source(unit);
+                reversal.add_source(unit, picked);
             } else {
                 reversal.add_ignored(unit, picked, is_confirmed);
             }
@@ -92,9 +92,14 @@ impl Reversal {
         Ok(reversal)
     }
 
-    fn add_source(&mut self, unit: Unit<'_>) {
+    fn add_source(&mut self, unit: Unit<'_>, picked: &Picked) {
         for member in unit.members {
             let path = member.path.to_string();
+            if unit.is_left_deleted {
+                let why = "left deleted, though someone else may have written it too";
+                self.left.push(format!("{why} (with {}, it comes back): {path}", naming_options(picked)));
+                continue;
+            }
             if unit.stops_short {
                 let why = "changes from before its deletion, which may be someone else's";
                 self.left.push(format!("{why} (with --file and --yes, they are reversed too): {path}"));
@@ -140,9 +145,8 @@ impl Reversal {
         };
         let Some(first) = unit.members.first() else { return };
         let path = databases::unit_of(&first.path);
-        let turn = picked.turn_id.as_ref().map(|turn| format!("--turn {turn} ")).unwrap_or_default();
         let advice = if can_be_named && !picked.is_redo {
-            format!(" (with {turn}--file, it is restored all the same)")
+            format!(" (with {}, it is restored all the same)", naming_options(picked))
         } else {
             String::new()
         };
@@ -260,6 +264,8 @@ struct Unit<'p> {
     is_named: bool,
     /// Whether a deleted file comes back with earlier changes left in it.
     stops_short: bool,
+    /// Whether the session both made and deleted it, and someone else may have written it in between.
+    is_left_deleted: bool,
 }
 
 impl<'p> Unit<'p> {
@@ -287,9 +293,16 @@ impl<'p> Unit<'p> {
         };
         let mut members = Vec::new();
         let mut stops_short = false;
+        let mut is_left_deleted = false;
         for (path, changes) in recorded {
-            let first = if is_source && !is_confirmed { after_shared_writing(changes) } else { 0 };
-            stops_short |= first > 0;
+            let mut first = if is_source && !is_confirmed { after_shared_writing(changes) } else { 0 };
+            // A file that the session made is most often its own scratch, so it comes back only if it is asked for.
+            let is_made = changes.first().is_some_and(|first| first.change.before.is_none());
+            if first > 0 && is_made && !is_named {
+                is_left_deleted = true;
+                first = 0;
+            }
+            stops_short |= first > 0 && !is_made;
             members.push(Reversed::of(path, &changes[first..], rule, contents)?);
         }
         if databases::main_file(first_path) == first_path {
@@ -306,19 +319,26 @@ impl<'p> Unit<'p> {
                 });
             }
         }
-        Ok(Self { members, is_source, is_named, stops_short })
+        Ok(Self { members, is_source, is_named, stops_short, is_left_deleted })
     }
 }
 
 /// For a file that has been deleted, the position after the last change during which someone else wrote it too. To bring it
-/// back as it was before that would lose their only copy. It is 0 if there is no such change, or the session made the file.
+/// back as it was before that would lose their only copy. It is 0 if there is no such change.
 fn after_shared_writing(changes: &[Logged<Change>]) -> usize {
-    let is_scratch = changes.first().is_some_and(|first| first.change.before.is_none());
-    if is_scratch || changes.last().is_some_and(|last| last.change.after.is_some()) {
+    if changes.last().is_some_and(|last| last.change.after.is_some()) {
         return 0;
     }
     let is_shared = |it: &Logged<Change>| it.change.shared_since_us.is_some() && it.change.after.is_some();
     changes.iter().rposition(is_shared).map_or(0, |nth| nth + 1)
+}
+
+/// The options with which an undo asks for one of these files by name.
+fn naming_options(picked: &Picked) -> String {
+    match &picked.turn_id {
+        Some(turn) => format!("--turn {turn} --file"),
+        None => "--file".to_owned(),
+    }
 }
 
 fn attribution_of<T>(changes: &[Logged<T>]) -> Attribution {

@@ -34,7 +34,7 @@ pub struct Scope {
 pub struct Sources {
     /// What receipts are bound to.
     pub hash: String,
-    edits: u64,
+    pub(crate) edits: u64,
 }
 
 /// While this is held, changes to some paths are not put down to any observer.
@@ -155,9 +155,9 @@ impl Scope {
     pub fn sources(&self, scrutiny: Scrutiny) -> Result<Option<Sources>> {
         let mut sources = Sources { hash: String::new(), edits: 0 };
         for tracker in self.trackers().filter(|tracker| !tracker.is_git_dir()) {
-            let (Some(hash), edits) = tracker.hash(scrutiny, &[])? else { return Ok(None) };
-            sources.hash += &format!("{hash:032x}");
-            sources.edits += edits;
+            let Some(part) = tracker.hash(scrutiny, &[])? else { return Ok(None) };
+            sources.hash += &part.hash;
+            sources.edits += part.edits;
         }
         Ok(Some(sources))
     }
@@ -165,9 +165,7 @@ impl Scope {
     /// The same, by trackers of their own. So a snapshot takes in nothing that its observers have yet to be told of.
     pub fn sources_apart(&self, scrutiny: Scrutiny) -> Result<Option<Sources>> {
         let roots: Vec<_> = self.trackers().map(|tracker| tracker.root().to_owned()).collect();
-        let keeper =
-            Keeper { holder: None, git_env: self.keeper.git_env.clone(), homes: self.keeper.homes.clone() };
-        self.all.scope(&roots, keeper).sources(scrutiny)
+        self.all.scope(&roots, self.keeper.for_nobody()).sources(scrutiny)
     }
 
     /// The hash that one of its folders would have with other files at some paths in it.
@@ -177,7 +175,7 @@ impl Scope {
         files: &[(&Path, Option<crate::OtherFile<'_>>)],
     ) -> Result<Option<String>> {
         let Some(tracker) = self.trackers().find(|tracker| tracker.root() == root) else { return Ok(None) };
-        Ok(tracker.hash(Scrutiny::Reports, files)?.0.map(|hash| format!("{hash:032x}")))
+        Ok(tracker.hash(Scrutiny::Reports, files)?.map(|sources| sources.hash))
     }
 
     /// Brings the snapshots up to date, and says what they do not cover.

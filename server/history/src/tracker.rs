@@ -17,7 +17,7 @@ use crate::keeper::{Keeper, Obstacle};
 use crate::observed::{Declared, Observed, recording};
 use crate::snapshot::{Snapshot, compare};
 use crate::tree::{Coverage, Difference, MAX_PATHS, Tree, digest, listings, reread};
-use crate::{Changes, Gap, Owner, Result};
+use crate::{Changes, Gap, Owner, Result, Sources};
 
 /// One workspace's tree and snapshot, and the calls that are being compared with them.
 pub(crate) struct Tracker {
@@ -84,15 +84,15 @@ impl Tracker {
         self.areas.area(self.root(), true) == Area::Git
     }
 
-    /// The hash of the source files as they are now, but with other files at some paths, and the count of edits to them. The
-    /// hash is `None` if they are not walked, or are too many.
+    /// The hash of the source files as they are now, but with other files at some paths. `None` if they are not walked, or
+    /// are too many.
     pub(crate) fn hash(
         &self,
         scrutiny: Scrutiny,
         files: &[(&Path, Option<digest::OtherFile<'_>>)],
-    ) -> Result<(Option<u128>, u64)> {
+    ) -> Result<Option<Sources>> {
         if self.is_home {
-            return Ok((None, 0));
+            return Ok(None);
         }
         if scrutiny != Scrutiny::Reports {
             self.distrust_watch();
@@ -108,14 +108,14 @@ impl Tracker {
                 self.refresh(&mut state, false)?;
             }
         }
-        let Some(tree) = state.tree.as_mut().filter(|tree| !tree.is_too_large) else { return Ok((None, 0)) };
-        let hashed = (Some(digest::hash_with(tree, files)), tree.edits);
+        let Some(tree) = state.tree.as_mut().filter(|tree| !tree.is_too_large) else { return Ok(None) };
+        let sources = Sources { hash: format!("{:032x}", digest::hash_with(tree, files)), edits: tree.edits };
         // Without the saved names, the next turn only has more to read.
         if self.save(tree, &[]).is_err() && state.observers.is_empty() {
             state.snapshot = None;
             state.tree = None;
         }
-        Ok(hashed)
+        Ok(Some(sources))
     }
 
     /// Brings the snapshot up to date, and says what it does not cover.

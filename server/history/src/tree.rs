@@ -219,7 +219,7 @@ impl Tree {
     }
 
     /// Takes in that a file has other contents than its entry says, under the same stamp.
-    fn rename_contents(&mut self, path: &Path, blob: BlobId) {
+    fn correct_blob(&mut self, path: &Path, blob: BlobId) {
         let Some(listing) = path.parent().and_then(|folder| self.folders.get_mut(folder)) else { return };
         let Some(entry) = path.file_name().and_then(|name| listing.entries.get_mut(name.to_str()?)) else {
             return;

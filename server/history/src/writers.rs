@@ -64,28 +64,40 @@ impl Writers {
         if stamp.kind != FileKind::File {
             return false;
         }
-        let counting = if self.was_closed { Writes::count_closings } else { Writes::count };
-        let count = || self.writes.as_ref().and_then(counting);
-        let Some(closed) = count() else { return true };
-        // How many more have opened it than the call accounts for, less those that are known to have only read it.
-        let surplus = || {
-            let open = self.writes.as_ref().and_then(Writes::count_open).unwrap_or(0);
-            (closed + open).saturating_sub(self.own_writes)
-        };
-        // An opening counts once it is closed. Until then, the one that was closed may be another's.
+        let Some(closed) = self.count_closed() else { return true };
+        self.has_unfinished_writer(path, closed)
+            || self.has_merged_closings(path, closed)
+            || self.count_closed().is_none_or(|closed| closed > self.own_writes)
+    }
+
+    /// How many writers have finished. `None` if that is not known.
+    fn count_closed(&self) -> Option<u64> {
+        let writes = self.writes.as_ref()?;
+        if self.was_closed { writes.count_closings() } else { writes.count() }
+    }
+
+    /// How many more have opened it than the call accounts for, less those that are known to have only read it.
+    fn surplus(&self, closed: u64) -> u64 {
+        let open = self.writes.as_ref().and_then(Writes::count_open).unwrap_or(0);
+        (closed + open).saturating_sub(self.own_writes)
+    }
+
+    /// An opening counts once it is closed. Until then, the one that was closed may be another's.
+    fn has_unfinished_writer(&self, path: &Path, closed: u64) -> bool {
         let could_be_too_many = closed > 0 || (self.was_closed && self.own_writes == 0);
-        if could_be_too_many && is_open(path, true) == Some(true) {
-            // Readers are among those that have it open. One may close it while they are counted.
-            if closed >= self.own_writes || (surplus() > 0 && count_readers(path) < surplus()) {
-                return true;
-            }
+        if !could_be_too_many || is_open(path, true) != Some(true) {
+            return false;
         }
-        // The kernel reports two closings at the very same moment as one, which leaves an opening that seems never to end.
-        let may_be_merged = self.writes.as_ref().is_some_and(Writes::has_overlap);
-        if may_be_merged && surplus() > 0 && is_open(path, false) == Some(false) && surplus() > 0 {
-            return true;
-        }
-        count().is_none_or(|closed| closed > self.own_writes)
+        // Readers are among those that have it open. One may close it while they are counted.
+        closed >= self.own_writes || (self.surplus(closed) > 0 && count_readers(path) < self.surplus(closed))
+    }
+
+    /// The kernel reports two closings at the very same moment as one, which leaves an opening that seems never to end.
+    fn has_merged_closings(&self, path: &Path, closed: u64) -> bool {
+        self.writes.as_ref().is_some_and(Writes::has_overlap)
+            && self.surplus(closed) > 0
+            && is_open(path, false) == Some(false)
+            && self.surplus(closed) > 0
     }
 }
 

@@ -29,6 +29,22 @@ fn undo_refuses_while_a_changed_file_is_behind_another_mount() {
 }
 
 #[test]
+fn undo_does_not_take_another_drive_at_the_same_place_for_the_one_that_was_changed() {
+    let world = World::doing([shell("echo same > share/new")]);
+    world.write("../outside/other", "");
+    world.write("../second/new", "same\n");
+    let mount = mount_at(&world, "share");
+    world.results();
+    drop(mount);
+    let second = world.work.join("../second");
+    let _mount = Mount::by(Command::new("mount").arg("--bind").arg(second), &world.work.join("share"));
+    assert_has!(world.coder(&["undo"]).stderr, "on another drive than the one that is now at");
+    assert_eq!(world.read("share/new"), "same\n");
+    world.ok(&["undo", "--yes"]);
+    assert!(!world.work.join("share/new").exists());
+}
+
+#[test]
 fn a_job_cannot_write_unseen_beneath_a_new_mount() {
     let job = "until [ -e go ]; do sleep 0.02; done; echo lost > share/notes; touch ended";
     let job = call("shell", json!({"command": job, "background": true}));

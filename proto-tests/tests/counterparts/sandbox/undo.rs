@@ -138,6 +138,25 @@ fn a_save_to_a_file_that_a_command_writes_and_then_moves_or_deletes_comes_back()
 }
 
 #[test]
+fn a_save_to_a_file_that_a_command_makes_and_then_deletes_is_named_and_can_be_brought_back() {
+    let command =
+        "exec 3>>notes; echo its >&3; touch began; until [ -e saved ]; do sleep 0.02; done; rm notes";
+    for case in cases() {
+        let world = case.running(&[command]);
+        let run = world.spawn(&["run", "--mode", "full", "Go"]);
+        eventually("it has written", || world.work.join("began").exists());
+        world.write("notes", "mine\n");
+        world.write("saved", "");
+        run.wait().exits(0);
+        let undone = world.coder(&["undo"]).exits(0);
+        assert!(!world.work.join("notes").exists());
+        let (_, advice) = undone.stderr.split_once("may have written it too (with --turn ").unwrap();
+        world.ok(&["undo", "--turn", advice.split(' ').next().unwrap(), "--file", "notes"]);
+        assert_eq!(world.read("notes"), "mine\n");
+    }
+}
+
+#[test]
 fn a_file_that_a_job_and_a_later_command_write_at_once_is_undone() {
     let log = "touch began; until [ -e stop ]; do printf .; sleep 0.001; done >> notes; touch ended";
     let wait_for = |name| format!("until [ -e {name} ]; do sleep 0.02; done");
@@ -152,8 +171,11 @@ fn a_file_that_a_job_and_a_later_command_write_at_once_is_undone() {
             let world = case.world(Model::by_position(script));
             world.write("notes", "old\n");
             world.ok(&["run", "--mode", "full", "--no-verify", "Go"]);
+            let whole = world.read("notes");
             world.ok(&["undo", "--yes"]);
             assert_eq!(world.read("notes"), "old\n");
+            world.ok(&["redo"]);
+            assert_eq!(world.read("notes"), whole);
         }
     }
 }

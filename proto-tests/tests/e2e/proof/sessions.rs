@@ -77,6 +77,21 @@ fn old_failures_can_be_marked_as_known_for_the_workspace() {
 }
 
 #[test]
+fn an_edit_that_keeps_a_large_files_size_and_time_makes_a_proof_stale() {
+    let world = World::doing([shell("touch fixed")]);
+    world.write("data", vec![b'a'; 9 << 20]);
+    world.coder(&["run", "--mode", "full", "--check", "test -e fixed", "Go"]);
+    assert_has!(world.coder(&["verify", "--last"]).stdout, "Current");
+    let edit = |letter: char| {
+        let write = format!("printf {letter} | dd of=data conv=notrunc");
+        sandboxes::sh(&world, &format!("touch -r data ../time; {write}; touch -r ../time data"));
+        world.coder(&["verify", "--last"]).stdout
+    };
+    assert_has!(edit('b'), "Stale");
+    assert_has!(edit('a'), "Current");
+}
+
+#[test]
 fn an_edit_through_a_hard_link_elsewhere_makes_a_proof_stale() {
     let job = call("shell", json!({"command": "$NAP", "background": true}));
     let world = project([shell(FIX), job], "").with_nap();

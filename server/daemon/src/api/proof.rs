@@ -102,18 +102,12 @@ async fn receipts(api: Call, request: GetReceipts) -> Result<Receipts, Problem> 
     else {
         return Ok(Receipts::new([], false));
     };
-    let proven_at = |tree: Option<String>| {
-        let holds = |ended: &&TurnEnded| {
-            let receipts = &ended.summary.receipts;
-            tree.is_some() && !receipts.is_empty() && receipts.iter().all(|receipt| receipt.tree == tree)
-        };
-        earlier.iter().map(|it| &**it).chain([&latest]).rfind(holds).cloned()
+    let tree = keeping::tree(&session, Scrutiny::Contents).await?;
+    let holds = |ended: &&TurnEnded| {
+        let receipts = &ended.summary.receipts;
+        tree.is_some() && !receipts.is_empty() && receipts.iter().all(|receipt| receipt.tree == tree)
     };
-    let mut current = proven_at(keeping::tree(&session, Scrutiny::Stamps).await?);
-    // Reading every file is worth its time only in order to vouch for them.
-    if current.is_some() {
-        current = proven_at(keeping::tree(&session, Scrutiny::Contents).await?);
-    }
+    let current = earlier.iter().map(|it| &**it).chain([&latest]).rfind(holds).cloned();
     let is_stale = current.is_none() && !latest.summary.receipts.is_empty();
     let ended = current.unwrap_or(latest);
     Ok(Receipts::new(ended.summary.receipts, is_stale).proof(ended.proof).review(ended.review))

@@ -1,6 +1,7 @@
 //! Git's index: which files it says are unchanged, and taking back a change to it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use gix_index::entry::{Flags, Mode, Stage, Stat};
@@ -56,10 +57,21 @@ impl Index {
 
 /// The name that git would give some contents.
 pub(crate) fn blob_id(bytes: &[u8]) -> Option<BlobId> {
-    let mut hasher = gix_index::hash::hasher(Kind::Sha1);
-    hasher.update(format!("blob {}\0", bytes.len()).as_bytes());
-    hasher.update(bytes);
-    hasher.try_finalize().ok()?.as_slice().try_into().ok()
+    blob_id_of_stream(bytes, bytes.len() as u64)
+}
+
+/// The same for a regular file, which is read a piece at a time. `None` if it can't be read, or has another size.
+pub(crate) fn blob_id_of_file(path: &Path, size: u64) -> Option<BlobId> {
+    blob_id_of_stream(coderd_workspace::open(path).ok()?, size)
+}
+
+fn blob_id_of_stream(contents: impl Read, size: u64) -> Option<BlobId> {
+    let mut hashing = gix_index::hash::io::Write::new(io::sink(), Kind::Sha1);
+    hashing.write_all(format!("blob {size}\0").as_bytes()).ok()?;
+    if io::copy(&mut contents.take(size + 1), &mut hashing).ok()? != size {
+        return None;
+    }
+    hashing.hash.try_finalize().ok()?.as_slice().try_into().ok()
 }
 
 fn decode(bytes: &[u8]) -> Option<State> {

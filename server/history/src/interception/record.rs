@@ -47,6 +47,8 @@ pub(super) struct Record {
 struct InHand {
     /// Whether a command is opening a file for writing.
     is_opening: bool,
+    /// Where something has been mounted or unmounted since the call began.
+    changed_mounts: Vec<PathBuf>,
     /// Each path that it may change, with the writers if they are followed from this call on.
     paths: Vec<(PathBuf, Option<Writers>)>,
 }
@@ -80,6 +82,7 @@ impl Record {
         // A file tool checks for itself that nobody else has saved the file.
         let is_command = self.attribution != Attribution::Exact;
         self.in_hand.is_opening = is_command && matches!(intent, Intent::Overwrite(_));
+        self.in_hand.changed_mounts = Mounts::now().changed_since(&self.first_mounts);
         let answer = self.keep_for(intent);
         // Keeping a large folder takes long, and the system call is let through only now.
         for (path, writers) in std::mem::take(&mut self.in_hand).paths {
@@ -241,7 +244,7 @@ impl Record {
         }
         let Some(place) = self.place_of(path, stamp.is_some_and(|it| it.is_folder())) else { return Ok(()) };
         // The same goes for what is beneath a drive that has been mounted since, and for one that has been unmounted.
-        if Mounts::now().changed_since(&self.first_mounts).iter().any(|point| path.starts_with(point)) {
+        if self.in_hand.changed_mounts.iter().any(|point| path.starts_with(point)) {
             let why = "a drive has been mounted or unmounted there while the command ran";
             return self.check_waived(&Obstacle::Failed(why.to_owned()), path);
         }

@@ -12,12 +12,10 @@ use sha2::{Digest, Sha256};
 use super::{Entry, Listing, Tree};
 use crate::areas::{Area, Areas};
 use crate::git::Repository;
-use crate::git::index::{BlobId, blob_id};
-use crate::state::{Naming, Stamp, look};
+use crate::git::index::{BlobId, blob_id, blob_id_of_file};
+use crate::state::Stamp;
 
-/// A larger file is hashed by its size and time, rather than its contents.
-pub(super) const MAX_READ_BYTES: u64 = 8 << 20;
-/// Once a pass has read this much, the remaining files are hashed by size and time too.
+/// A file that would take a pass past this much reading is hashed by its stamp, rather than its contents.
 const MAX_PASS_BYTES: u64 = 1 << 30;
 
 pub(crate) fn hash(tree: &mut Tree) -> u128 {
@@ -40,15 +38,7 @@ fn sum_up(areas: &Areas, folder: &Path, listing: &mut Listing, read: &AtomicU64)
             let path = folder.join(&**name);
             ask_index(repository.as_deref(), &path, entry);
             if entry.blob.is_none() {
-                let size = entry.stamp.size;
-                let is_read =
-                    size <= MAX_READ_BYTES && read.fetch_add(size, Ordering::Relaxed) < MAX_PASS_BYTES;
-                let bytes = if is_read {
-                    look(&path, Naming::ByContents).ok().flatten().and_then(|it| it.bytes)
-                } else {
-                    None
-                };
-                entry.blob = bytes.map_or_else(|| unread_blob(&entry.stamp), |bytes| blob_id(&bytes));
+                entry.blob = read_blob(&path, &entry.stamp, read).or_else(|| unread_blob(&entry.stamp));
                 listing.is_saved = false;
             }
             let relative = path.strip_prefix(&areas.root).unwrap_or(&path);
@@ -60,9 +50,19 @@ fn sum_up(areas: &Areas, folder: &Path, listing: &mut Listing, read: &AtomicU64)
     listing.sum = Some(sum);
 }
 
+/// `read` is how many bytes the pass has read.
+fn read_blob(path: &Path, stamp: &Stamp, read: &AtomicU64) -> Option<BlobId> {
+    if stamp.kind == FileKind::Link {
+        return blob_id(path.read_link().ok()?.as_os_str().as_encoded_bytes());
+    }
+    let with_this = |read: u64| Some(read.saturating_add(stamp.size)).filter(|sum| *sum <= MAX_PASS_BYTES);
+    read.fetch_update(Ordering::Relaxed, Ordering::Relaxed, with_this).ok()?;
+    blob_id_of_file(path, stamp.size)
+}
+
 /// What stands for the contents of a file that is not read.
 pub(super) fn unread_blob(stamp: &Stamp) -> Option<BlobId> {
-    blob_id(format!("{} {}", stamp.size, stamp.modified).as_bytes())
+    blob_id(stamp.state().hash.as_bytes())
 }
 
 fn digest_of(relative: &Path, is_link: bool, mode: u32, blob: Option<BlobId>) -> Option<[u8; 16]> {

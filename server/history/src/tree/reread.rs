@@ -5,48 +5,54 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use coderd_protocol::event::FileKind;
-use coderd_workspace::in_parallel;
+use coderd_workspace::{MAX_FILE_BYTES, in_parallel};
+use parking_lot::Mutex;
 
-use super::digest::{MAX_READ_BYTES, unread_blob};
+use super::digest::unread_blob;
 use super::{Entry, Tree};
-use crate::areas::Area;
-use crate::git::index::{BlobId, blob_id};
+use crate::areas::{Area, Areas};
+use crate::git::index::{BlobId, blob_id, blob_id_of_file};
 use crate::git::{Env, mirror};
 use crate::state::Stamp;
 
 /// Reads each source file that has been hashed, and names anew any that is not what the tree took it for. Says whether there
 /// was one.
 pub(crate) fn correct(tree: &mut Tree, env: &Env) -> bool {
+    let converted = Converted { areas: &tree.areas, env, names: Mutex::default() };
     let folders: Vec<_> = tree.folders.iter().collect();
     let wrong = in_parallel(&folders, |(folder, listing)| {
         let files = listing.entries.iter().map(|(name, entry)| (folder.join(&**name), entry));
         files
-            .filter_map(|(path, entry)| other_blob(&path, entry).map(|blob| (path, blob)))
+            .filter_map(|(path, entry)| other_blob(&path, entry, &converted).map(|blob| (path, blob)))
             .collect::<Vec<_>>()
     });
-    let mut converted = HashMap::new();
     let mut has_corrected = false;
     for (path, blob) in wrong.into_iter().flatten() {
-        if !is_converted(tree, &path, &mut converted, env) {
-            tree.rename_contents(&path, blob);
-            has_corrected = true;
-        }
+        tree.correct_blob(&path, blob);
+        has_corrected = true;
     }
     has_corrected
 }
 
 /// The name of a file's contents, if that is not the name that its entry has.
-fn other_blob(path: &Path, entry: &Entry) -> Option<BlobId> {
+fn other_blob(path: &Path, entry: &Entry, converted: &Converted<'_>) -> Option<BlobId> {
     let known = entry.blob?;
-    if entry.area != Area::Source || entry.stamp.kind != FileKind::File || entry.stamp.size > MAX_READ_BYTES {
+    if entry.area != Area::Source
+        || entry.stamp.kind != FileKind::File
+        || unread_blob(&entry.stamp) == Some(known)
+    {
         return None;
     }
-    let bytes = coderd_workspace::load(path).ok()?;
-    let blob = blob_id(&bytes)?;
-    if blob == known || unread_blob(&entry.stamp) == Some(known) {
+    let is_converted = || entry.is_from_index && converted.has(path);
+    // To ask git takes less time than to read a large file, and more than to read a small one.
+    if entry.stamp.size > MAX_FILE_BYTES && is_converted() {
         return None;
     }
-    if entry.is_from_index && blob_id(&with_bare_line_feeds(&bytes)) == Some(known) {
+    let blob = blob_id_of_file(path, entry.stamp.size)?;
+    if blob == known
+        || (entry.is_from_index && blob_with_bare_line_feeds(path) == Some(known))
+        || is_converted()
+    {
         return None;
     }
     // A change that shows in the stamp is for the next refresh, which tells the observers of it.
@@ -54,27 +60,29 @@ fn other_blob(path: &Path, entry: &Entry) -> Option<BlobId> {
 }
 
 /// As git stores a text file that it checks out with Windows line endings.
-fn with_bare_line_feeds(bytes: &[u8]) -> Vec<u8> {
+fn blob_with_bare_line_feeds(path: &Path) -> Option<BlobId> {
+    let bytes = coderd_workspace::load(path).ok()?;
     let is_kept = |(nth, byte): &(usize, &u8)| **byte != b'\r' || bytes.get(nth + 1) != Some(&b'\n');
-    bytes.iter().enumerate().filter(is_kept).map(|(_, byte)| *byte).collect()
+    blob_id(&bytes.iter().enumerate().filter(is_kept).map(|(_, byte)| *byte).collect::<Vec<u8>>())
 }
 
-/// Whether git named the file, and stores other bytes for it by design. `known` has each repository's such files.
-fn is_converted(
-    tree: &Tree,
-    path: &Path,
-    known: &mut HashMap<PathBuf, Option<HashSet<String>>>,
-    env: &Env,
-) -> bool {
-    if !tree.entry(path).is_some_and(|entry| entry.is_from_index) {
-        return false;
+/// The files for which git stores other bytes by design. Each repository is asked when one of its files is first in doubt.
+struct Converted<'t> {
+    areas: &'t Areas,
+    env: &'t Env,
+    names: Mutex<HashMap<PathBuf, Option<HashSet<String>>>>,
+}
+
+impl Converted<'_> {
+    fn has(&self, path: &Path) -> bool {
+        let Some(repository) = path.parent().and_then(|folder| self.areas.folder(folder).repository.clone())
+        else {
+            return false;
+        };
+        let mut all = self.names.lock();
+        let names = all
+            .entry(repository.work_tree.clone())
+            .or_insert_with(|| mirror::converted_files(&repository, self.env));
+        names.as_ref().zip(repository.name_of(path)).is_some_and(|(names, name)| names.contains(&name))
     }
-    let Some(repository) = path.parent().and_then(|folder| tree.areas.folder(folder).repository.clone())
-    else {
-        return false;
-    };
-    let names = known
-        .entry(repository.work_tree.clone())
-        .or_insert_with(|| mirror::converted_files(&repository, env));
-    names.as_ref().zip(repository.name_of(path)).is_some_and(|(names, name)| names.contains(&name))
 }

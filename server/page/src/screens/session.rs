@@ -35,6 +35,8 @@ pub(crate) struct OpenSession {
     /// The state of its files, as of the latest look, and whether its proof is of another.
     tree: String,
     is_stale: bool,
+    /// The `seq` of its last event at that look.
+    judged_head: u64,
     transcript: Transcript,
     changes: Option<(u64, Route, Changes)>,
     proof: Option<(u64, Fragment)>,
@@ -57,6 +59,7 @@ impl OpenSession {
             version: 0,
             tree: String::new(),
             is_stale: false,
+            judged_head: 0,
             transcript: Transcript::default(),
             changes: None,
             proof: None,
@@ -111,10 +114,11 @@ impl OpenSession {
         // The files may be changed by anyone, and no event says so.
         if !matches!(tab, Tab::Transcript { .. }) && session.status == SessionStatus::Idle {
             let tree = daemon.tree(&self.id, Scrutiny::Reports).await?;
-            if tree != self.tree || self.is_stale {
+            if tree != self.tree || session.head != self.judged_head {
                 self.version += u64::from(tree != self.tree);
                 self.is_stale = daemon.call(GetReceipts::new(&self.id)).await?.stale;
                 self.tree = tree;
+                self.judged_head = session.head;
             }
             if self.is_stale
                 && session.last_verification == Some(Verification::Verified)
