@@ -288,7 +288,8 @@ async fn log_in(invocation: &Invocation, server: &str, on_device: bool) -> Resul
             .map(|it| (it.state, it.notes))
             .unwrap_or((McpState::Unknown, Vec::new()))
         {
-            (McpState::LoggingIn, _) => tokio::time::sleep(LOGIN_POLL).await,
+            // The daemon waits for a server that is starting, unless its login ends just as it is asked.
+            (McpState::LoggingIn | McpState::Starting, _) => tokio::time::sleep(LOGIN_POLL).await,
             (McpState::Ready, _) => break,
             (state, notes) => {
                 let why = notes.into_iter().next().unwrap_or_else(|| format!("its state is {state}"));
