@@ -5,7 +5,8 @@ use std::path::Path;
 use tree_sitter::Node;
 
 use super::programs::operands;
-use super::{Form, Part, Word, text_of};
+use super::reader::text_of;
+use super::{Form, Part, Word};
 use crate::tidy;
 
 #[rustfmt::skip]

@@ -3,7 +3,8 @@
 use coderd_protocol::event::VcsChange;
 
 use super::programs::operands;
-use super::{CommandClass, Effect, Form, Part, Reader, Word};
+use super::reader::Reader;
+use super::{CommandClass, Effect, Form, Part, Word};
 
 #[rustfmt::skip]
 const READING: &[&str] = &[

@@ -1,6 +1,7 @@
 //! What well-known programs do with their arguments.
 
-use super::{CommandClass, Effect, Form, Part, Reader, Word, git};
+use super::reader::Reader;
+use super::{CommandClass, Effect, Form, Part, Word, git};
 
 /// They take no file, whatever their arguments.
 #[rustfmt::skip]

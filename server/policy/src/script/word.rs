@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tree_sitter::Node;
 
-use super::{children, text_of};
+use super::reader::{children, text_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
