@@ -9,6 +9,7 @@ use coderd_policy::Policy;
 use coderd_workspace::{Interest, Watch, in_parallel};
 
 use crate::files::BULK;
+use crate::quick_scan::SETTINGS_FILES;
 use crate::settings_files::SettingsFile;
 use crate::tracked::Repository;
 
@@ -20,6 +21,8 @@ pub(crate) struct CredentialScan {
     elsewhere: Vec<PathBuf>,
     pub(crate) hidden: BTreeSet<PathBuf>,
     pub(crate) protected: BTreeSet<PathBuf>,
+    /// Tools' settings, which may be given a password at any time.
+    pub(crate) settings_files: BTreeSet<PathBuf>,
     /// The `.git` of each repository that was there at first. One that a command makes is the command's.
     pub(crate) repositories: Vec<PathBuf>,
     /// Those that have appeared since.
@@ -53,6 +56,7 @@ impl CredentialScan {
             elsewhere: elsewhere.to_vec(),
             hidden: BTreeSet::new(),
             protected: BTreeSet::new(),
+            settings_files: BTreeSet::new(),
             repositories: Vec::new(),
             later_repositories: BTreeSet::new(),
             untold_repositories: Vec::new(),
@@ -65,6 +69,7 @@ impl CredentialScan {
         };
         credential_scan.repositories = credential_scan.scan(policy, policy.layout.roots.iter().cloned());
         credential_scan.scan(policy, elsewhere.iter().cloned());
+        credential_scan.hide_tokens(policy);
         credential_scan.note_as_told();
         credential_scan
     }
@@ -84,6 +89,7 @@ impl CredentialScan {
     /// Brings it up to date, and says what has appeared since this was last asked. Blocks.
     pub(crate) fn take_news(&mut self, policy: &Policy) -> News {
         self.update(policy);
+        self.hide_tokens(policy);
         let news = News {
             hidden: self.hidden.difference(&self.told_hidden).cloned().collect(),
             protected: self.protected.difference(&self.told_protected).cloned().collect(),
@@ -91,6 +97,19 @@ impl CredentialScan {
         };
         self.note_as_told();
         news
+    }
+
+    /// Hides each `.npmrc` with a token that policy does not know of. The watch does not report a write, so each is read.
+    fn hide_tokens(&mut self, policy: &Policy) {
+        for path in &self.settings_files {
+            if path.ends_with(".npmrc")
+                && !self.hidden.contains(path)
+                && !policy.layout.secret_files.contains(path)
+                && SettingsFile::read(path, None).is_some_and(|it| it.has_secrets())
+            {
+                self.hidden.insert(path.clone());
+            }
+        }
     }
 
     fn note_as_told(&mut self) {
@@ -114,6 +133,7 @@ impl CredentialScan {
         let is_unchanged = |path: &PathBuf| !path.ancestors().any(|above| changed.contains(above));
         self.hidden.retain(is_unchanged);
         self.protected.retain(is_unchanged);
+        self.settings_files.retain(is_unchanged);
         let topmost =
             changed.iter().filter(|path| !path.ancestors().skip(1).any(|above| changed.contains(above)));
         let mut met = self.scan(policy, topmost.cloned());
@@ -146,6 +166,7 @@ impl CredentialScan {
             for found in level {
                 self.hidden.extend(found.hidden);
                 self.protected.extend(found.protected);
+                self.settings_files.extend(found.settings_files);
                 repositories.extend(found.repositories);
                 folders.extend(found.folders);
             }
@@ -166,6 +187,7 @@ impl CredentialScan {
 struct Found {
     hidden: Vec<PathBuf>,
     protected: Vec<PathBuf>,
+    settings_files: Vec<PathBuf>,
     repositories: Vec<PathBuf>,
     /// Those that are still to be looked in.
     folders: Vec<PathBuf>,
@@ -193,12 +215,7 @@ impl Found {
     }
 
     fn note(&mut self, policy: &Policy, path: &Path, is_dir: bool) {
-        // One that was too deep for the first glance.
-        let has_token = || {
-            !policy.layout.secret_files.iter().any(|it| it == path)
-                && SettingsFile::read(path, None).is_some_and(|it| it.has_secrets())
-        };
-        if policy.hides_from_commands(path, is_dir) || (path.ends_with(".npmrc") && has_token()) {
+        if policy.hides_from_commands(path, is_dir) {
             self.hidden.push(path.to_owned());
             return;
         }
@@ -210,6 +227,8 @@ impl Found {
         let name = path.file_name().unwrap_or_default();
         if name == ".git" {
             self.repositories.push(path.to_owned());
+        } else if !is_dir && SETTINGS_FILES.iter().any(|settings| name == *settings) {
+            self.settings_files.push(path.to_owned());
         } else if is_dir && (BULK.iter().all(|bulk| name != *bulk) || is_root()) {
             self.folders.push(path.to_owned());
         }

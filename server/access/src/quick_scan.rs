@@ -18,7 +18,7 @@ pub(crate) const MAX_SECRETS: usize = 200;
 /// Hidden folders in which tools keep a project's credentials.
 const HIDDEN_FOLDERS: &[&str] = &[".streamlit", ".dlt", ".devcontainer", ".envs", ".github"];
 /// These hold settings that builds need, and may hold a password too.
-const SETTINGS_FILES: &[&str] = &[".npmrc", ".yarnrc.yml"];
+pub(crate) const SETTINGS_FILES: &[&str] = &[".npmrc", ".yarnrc.yml"];
 /// Tools need these as they are, and they are often harmless. Any secret in one is only masked.
 #[rustfmt::skip]
 const MIXED_FILES: &[&str] = &[
@@ -71,10 +71,8 @@ impl QuickScan {
             this.sources.push(path.clone());
             this.read_credentials(path);
         }
-        for text in MIXED_FILES.iter().filter_map(|name| text_of(&workspace.join(name))) {
-            let secrets = coderd_config::secrets_in(&text);
-            this.secrets
-                .extend(secrets.into_iter().filter(|secret| secret.len() >= 8 && !secret.contains(" -")));
+        for path in mixed_files(workspace) {
+            this.secrets.extend(secrets_at(&path));
         }
         this.secrets.truncate(MAX_SECRETS);
         this
@@ -101,8 +99,30 @@ fn is_key(path: &Path) -> bool {
     coderd_policy::is_key_name(&path.file_name().unwrap_or_default().to_string_lossy().to_lowercase())
 }
 
+/// The files in a workspace whose secrets are only masked. They need not exist.
+pub(crate) fn mixed_files(workspace: &Path) -> impl Iterator<Item = PathBuf> {
+    MIXED_FILES.iter().map(|name| workspace.join(name))
+}
+
+/// The secret values in a credential file, a mixed one, or a tool's settings. Blocks.
+pub(crate) fn secrets_at(path: &Path) -> Vec<String> {
+    let Some(text) = text_of(path) else { return Vec::new() };
+    if MIXED_FILES.iter().any(|name| path.ends_with(name)) {
+        let mut secrets = coderd_config::secrets_in(&text);
+        secrets.retain(|secret| secret.len() >= 8 && !secret.contains(" -"));
+        return secrets;
+    }
+    let has_secrets =
+        is_credential(path) || SettingsFile::read(path, None).is_some_and(|it| it.has_secrets());
+    if has_secrets { secrets_of(path, &text) } else { Vec::new() }
+}
+
+pub(crate) fn is_credential(path: &Path) -> bool {
+    coderd_policy::is_credential_name(&path.file_name().unwrap_or_default().to_string_lossy())
+}
+
 /// The secret values in a credential file's text.
-pub(crate) fn secrets_of(path: &Path, text: &str) -> Vec<String> {
+fn secrets_of(path: &Path, text: &str) -> Vec<String> {
     if !is_key(path) {
         return coderd_config::secrets_in(text);
     }

@@ -1,7 +1,6 @@
 //! Choosing a sandbox by trying it, and keeping it ready for each command.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use coderd_exec::{Profile, SandboxBackend, Shell};
@@ -18,6 +17,7 @@ use crate::files::text_of;
 use crate::git;
 use crate::launchers::{launched, unavailable};
 use crate::profile::{BuiltProfile, MAX_REMARKS, ProfileBuilder};
+use crate::quick_scan::{is_credential, mixed_files};
 use crate::restoration::Restoration;
 use crate::secret_files::SecretFiles;
 use coderd_exec::Entry;
@@ -257,13 +257,11 @@ impl SessionSandbox {
     /// The values that the credential files have now, and any that they had when this was asked before. Blocks.
     pub fn current_secrets(&self) -> Vec<String> {
         let mut paths = self.config.surroundings.secret_sources();
+        paths.extend(mixed_files(&self.config.surroundings.repository.workspace));
         if let Some(credential_scan) = &mut *self.credential_scan.lock() {
             credential_scan.update_if_quick(&self.config.policy);
-            let is_credential = |path: &&PathBuf| {
-                path.file_name()
-                    .is_some_and(|name| coderd_policy::is_credential_name(&name.to_string_lossy()))
-            };
-            paths.extend(credential_scan.hidden.iter().filter(is_credential).cloned());
+            paths.extend(credential_scan.hidden.iter().filter(|path| is_credential(path)).cloned());
+            paths.extend(credential_scan.settings_files.iter().cloned());
         }
         let mut files = self.secret_files.lock();
         files.read(paths.into_iter());

@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::files::text_of;
-use crate::quick_scan::{MAX_SECRETS, secrets_of};
-use crate::settings_files::SettingsFile;
+use crate::quick_scan::{MAX_SECRETS, secrets_at};
 
 /// Each is looked at whenever a command prints.
 const MAX_FILES: usize = 400;
@@ -16,7 +14,7 @@ const MAX_FILES: usize = 400;
 pub(crate) struct SecretFiles {
     /// The time and size of each file when it was last read.
     stamps: HashMap<PathBuf, (Option<SystemTime>, u64)>,
-    /// None is forgotten, since a program may still print what it read before.
+    /// All that they have been seen to hold.
     pub(crate) secrets: Vec<String>,
 }
 
@@ -29,14 +27,7 @@ impl SecretFiles {
             if self.stamps.insert(path.clone(), stamp) == Some(stamp) {
                 continue;
             }
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let has_secrets = coderd_policy::is_credential_name(&name)
-                || SettingsFile::read(&path, None).is_some_and(|settings| settings.has_secrets());
-            if !has_secrets {
-                continue;
-            }
-            let Some(text) = text_of(&path) else { continue };
-            for secret in secrets_of(&path, &text).into_iter().take(MAX_SECRETS) {
+            for secret in secrets_at(&path).into_iter().take(MAX_SECRETS) {
                 if !self.secrets.contains(&secret) {
                     self.secrets.push(secret);
                 }

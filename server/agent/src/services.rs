@@ -2,6 +2,7 @@
 
 pub mod budgets;
 pub mod feed;
+mod file_secrets;
 pub(crate) mod fold_cache;
 pub(crate) mod foreign_changes;
 mod holds;
@@ -22,6 +23,7 @@ use coderd_protocol::{Env, Problem};
 
 use self::budgets::Budgets;
 use self::feed::SessionFeed;
+use self::file_secrets::FileSecrets;
 use self::fold_cache::FoldCache;
 use self::holds::Holds;
 use self::models::Models;
@@ -43,6 +45,7 @@ pub struct Services {
     pub feed: SessionFeed,
     pub shutdown: Shutdown,
     pub(crate) secrets: Arc<SecretStore>,
+    pub(crate) file_secrets: Arc<FileSecrets>,
     pub(crate) slots: Slots,
     pub(crate) holds: Holds,
     pub(crate) budgets: Arc<Budgets>,
@@ -64,6 +67,7 @@ impl Services {
             feed: SessionFeed::default(),
             shutdown: Shutdown::default(),
             secrets: Arc::default(),
+            file_secrets: Arc::default(),
             slots: Slots::new(coderd_config::Limits::default().concurrent_turns),
             holds: Holds::default(),
             budgets: Arc::default(),

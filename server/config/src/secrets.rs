@@ -23,7 +23,7 @@ const POINTERS: &[&str] = &[
     "DOMAIN", "ISSUER", "AUDIENCE", "REALM", "NAME", "USER", "USERNAME", "EMAIL", "ENABLED", "TTL", "TIMEOUT", "EXPIRY",
     "EXPIRATION", "LIFETIME", "LENGTH", "PREFIX", "REGION", "SCOPE", "SCOPES", "STORE", "HELPER", "HEADER", "STRATEGY", "SERVER", "SAMESITE",
     "HASHER", "IN", "LIMIT", "EXPIRES", "SECONDS", "MINUTES", "HOURS", "DAYS", "MS", "SIZE", "COUNT", "AGE", "ROUNDS", "VERSION", "FORMAT",
-    "BACKEND", "DRIVER", "POLICY",
+    "BACKEND", "DRIVER", "POLICY", "SOURCE", "GUARD", "ENCODING", "COLUMN", "EVENTS", "REDIRECT", "SITE",
 ];
 /// After one of these words, `KEY` means a key for looking something up, which is no secret.
 const KINDS_OF_KEY: &[&str] =
@@ -84,8 +84,8 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     if PUBLISHED.iter().any(|prefix| name.starts_with(prefix)) {
         return false;
     }
-    let is_plain_address = value.starts_with("http")
-        && value.contains("://")
+    let is_route = value.starts_with('/') && (name.ends_with("URL") || name.ends_with("URI"));
+    let is_plain_address = (is_route || (value.starts_with("http") && value.contains("://")))
         && !value.contains(['?', '@'])
         && !SECRET_ADDRESSES.iter().any(|word| name.contains(word));
     // Bundler names a login after its host.
@@ -196,6 +196,14 @@ pub fn secrets_in(text: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn settings_about_logging_in_are_no_secrets() {
+        let text = "AUTH_SOURCE=database\nTOKEN_URL=/token\nAUTH_REDIRECT=/dashboard\nAUTH_GUARD=sanctum
+            COOKIE_SAME_SITE=strict\nTOKEN_ENCODING=cl100k_base\nKEY_COLUMN=singular\nWEBHOOK_EVENTS=message
+            API_KEY=/starts+so\nWEBHOOK_URL=/hooks/abc123\nAUTH_SOURCE=ldap://me:word@host";
+        assert_eq!(secrets_in(text), ["/starts+so", "/hooks/abc123", "ldap://me:word@host"]);
+    }
 
     #[test]
     fn secrets_are_found_in_each_format_that_people_keep_them_in() {

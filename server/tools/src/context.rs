@@ -57,7 +57,7 @@ pub struct Context {
     pub sandbox: Option<Sandbox>,
     /// Knows the session's secrets.
     pub masker: Arc<Masker>,
-    /// Reads the values of the credential files as they are by then. The list only grows. It blocks.
+    /// Gives the values that the credential files have by then, and have had. The list only grows. It blocks.
     pub current_secrets: Arc<dyn Fn() -> Vec<String> + Send + Sync>,
     /// Whether anyone is there to answer an approval.
     pub can_ask: bool,

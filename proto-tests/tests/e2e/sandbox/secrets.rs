@@ -239,7 +239,7 @@ fn a_password_in_the_settings_of_git_or_of_a_server_is_masked() {
 #[test]
 fn a_credential_that_is_saved_while_a_command_runs_is_masked_in_its_output() {
     let wait = "touch began; until [ -e saved ]; do sleep 0.02; done";
-    let prints = blind(&format!("{wait}; cat .env new/.env.local; touch printed"));
+    let prints = blind(&format!("{wait}; cat .env new/.env.local web/.npmrc .mcp.json; touch printed"));
     for case in cases() {
         let job = call("shell", json!({"command": prints, "background": true}));
         for calls in [vec![shell(&prints)], vec![job, shell("until [ -e printed ]; do sleep 0.02; done")]] {
@@ -250,10 +250,13 @@ fn a_credential_that_is_saved_while_a_command_runs_is_masked_in_its_output() {
             let draft = world.write("draft", "DB_PASSWORD=private-second\n");
             std::fs::rename(draft, world.work.join(".env")).unwrap();
             world.write("new/.env.local", "API_TOKEN=private-third\n");
+            world.write("web/.npmrc", "//registry.test/:_authToken=private-fourth\n");
+            let server = json!({"command": "a", "env": {"API_KEY": "private-fifth"}});
+            world.write(".mcp.json", json!({"mcpServers": {"a": server}}).to_string());
             world.write("saved", "");
             let printed = run.wait().exits(0).stdout;
             assert!(!world.state_files_with("API_TOKEN=[secret:").is_empty());
-            for secret in ["private-second", "private-third"] {
+            for secret in ["private-second", "private-third", "private-fourth", "private-fifth"] {
                 assert!(!world.model.last().raw.contains(secret) && !printed.contains(secret), "{secret}");
                 assert_eq!(world.state_files_with(secret), [] as [std::path::PathBuf; 0]);
             }
@@ -274,4 +277,27 @@ fn a_new_credential_that_a_job_copies_to_a_log_is_masked_when_that_is_read() {
     world.write("saved", "");
     run.wait().exits(0);
     assert_has!(world.last_results()[2], "API_TOKEN=[secret:");
+}
+
+#[test]
+fn a_credential_that_has_been_replaced_stays_masked_in_later_sessions() {
+    let world = World::on(Api::Chat, Model::by_position([shell("cat log"), say("Done.")]));
+    world.write("log", "The token is private-first.\n");
+    for token in ["private-first", "private-second"] {
+        world.write("api/.env", format!("API_TOKEN={token}\n"));
+        assert_has!(world.results()[0], "The token is [secret:");
+    }
+}
+
+#[test]
+fn an_npmrc_that_is_given_a_token_during_a_turn_is_hidden_from_then_on() {
+    let waits = shell("touch began; until [ -e saved ]; do sleep 0.02; done");
+    let world = World::doing([waits]);
+    world.write("a/b/c/d/e/f/g/.npmrc", "fund=false\n");
+    let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+    eventually("it has begun", || world.work.join("began").exists());
+    world.write("a/b/c/d/e/f/g/.npmrc", "//registry.test/:_authToken=private-word\n");
+    world.write("saved", "");
+    run.wait().exits(0);
+    assert_has!(world.last_results()[0], ".npmrc is hidden from you now");
 }

@@ -245,7 +245,8 @@ pub(super) async fn run_calls(
 /// Has the turn mask what has been put in credential files since it began.
 async fn learn_secrets(turn: &Turn, resources: &TurnResources, sandbox: &Arc<SessionSandbox>) {
     let sandbox = sandbox.clone();
-    resources.note_secrets(&turn.session, unblock(move || sandbox.current_secrets()).await);
+    let file_secrets = turn.session.services.file_secrets.clone();
+    resources.note_secrets(&turn.session, unblock(move || file_secrets.learn(&sandbox)).await);
 }
 
 async fn plan_tasks(
@@ -389,6 +390,7 @@ fn context(
     };
     let config = &*sandbox.config;
     let masker = Arc::new(resources.masker(config));
+    let file_secrets = turn.session.services.file_secrets.clone();
     let for_secrets = sandbox.clone();
     Context {
         session: turn.session.id.clone(),
@@ -411,7 +413,7 @@ fn context(
         situation: Arc::new(fold.situation(sandbox_status.containment)),
         sandbox: sandbox_status.sandbox,
         masker,
-        current_secrets: Arc::new(move || for_secrets.current_secrets()),
+        current_secrets: Arc::new(move || file_secrets.learn(&for_secrets)),
         began: std::time::UNIX_EPOCH + std::time::Duration::from_millis(fold.state.summary.created_at),
         is_users_own: !turn.open.request.has_model(),
         can_ask: turn.open.request.on_ask != OnAsk::Deny,

@@ -166,6 +166,7 @@ async fn gather(
         secrets.extend(services.models.http.keys_on_disk(chooser.sources()).await);
     }
     secrets.extend(servers.iter().flat_map(|server| server.spec.secrets.iter().cloned()));
+    secrets.extend(services.file_secrets.known(config.project_root()));
     session.secrets.lock().clone_from(&secrets);
 
     environment.configured.clone_from(&config.extensions.variables);
