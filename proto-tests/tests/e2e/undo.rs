@@ -1,5 +1,6 @@
 //! `coder diff`, `undo`, `redo` and `rewind`.
 
+mod deleted;
 mod kinds;
 mod property;
 mod upkeep;

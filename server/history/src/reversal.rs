@@ -4,6 +4,7 @@
 //! file never stops one: it is restored if that is safe, and otherwise named. Git's files follow [`repository`].
 
 mod chain;
+mod deleted;
 mod repository;
 
 use std::collections::{BTreeMap, HashSet};
@@ -16,6 +17,7 @@ use coderd_store::Contents;
 use coderd_workspace::in_parallel;
 
 use self::chain::{Outcome, Reversed};
+use self::deleted::Shortfall;
 use crate::changes::least_sure;
 use crate::history::shortened;
 use crate::keeper::Threat;
@@ -71,8 +73,14 @@ impl Reversal {
         let units: Vec<_> = units.into_values().collect();
         for unit in in_parallel(&units, |members| Unit::of(members, picked, contents, is_confirmed)) {
             let unit = unit?;
+            if let Some((shortfall, member)) = unit.shortfall.zip(unit.members.first()) {
+                reversal.left.push(format!("{}: {}", shortfall.words(&naming_options(picked)), member.path));
+            }
+            if unit.shortfall == Some(Shortfall::LeftDeleted) {
+                continue;
+            }
             if unit.is_source {
-                reversal.add_source(unit, picked);
+                reversal.add_source(unit);
             } else {
                 reversal.add_ignored(unit, picked, is_confirmed);
             }
@@ -92,18 +100,9 @@ impl Reversal {
         Ok(reversal)
     }
 
-    fn add_source(&mut self, unit: Unit<'_>, picked: &Picked) {
+    fn add_source(&mut self, unit: Unit<'_>) {
         for member in unit.members {
             let path = member.path.to_string();
-            if unit.is_left_deleted {
-                let why = "left deleted, though someone else may have written it too";
-                self.left.push(format!("{why} (with {}, it comes back): {path}", naming_options(picked)));
-                continue;
-            }
-            if unit.stops_short {
-                let why = "changes from before its deletion, which may be someone else's";
-                self.left.push(format!("{why} (with --file and --yes, they are reversed too): {path}"));
-            }
             match member.outcome {
                 Outcome::Left(why) => self.left.push(format!("{why}: {path}")),
                 Outcome::Expired => self.expired.push(path),
@@ -262,10 +261,7 @@ struct Unit<'p> {
     is_source: bool,
     /// Whether it was asked for by name.
     is_named: bool,
-    /// Whether a deleted file comes back with earlier changes left in it.
-    stops_short: bool,
-    /// Whether the session both made and deleted it, and someone else may have written it in between.
-    is_left_deleted: bool,
+    shortfall: Option<Shortfall>,
 }
 
 impl<'p> Unit<'p> {
@@ -292,18 +288,16 @@ impl<'p> Unit<'p> {
             (false, false) => chain::Rule::OnlyIfUnchanged,
         };
         let mut members = Vec::new();
-        let mut stops_short = false;
-        let mut is_left_deleted = false;
-        for (path, changes) in recorded {
-            let mut first = if is_source && !is_confirmed { after_shared_writing(changes) } else { 0 };
-            // A file that the session made is most often its own scratch, so it comes back only if it is asked for.
-            let is_made = changes.first().is_some_and(|first| first.change.before.is_none());
-            if first > 0 && is_made && !is_named {
-                is_left_deleted = true;
-                first = 0;
+        let mut shortfall = None;
+        if recorded.len() == 1 && strangers.is_empty() {
+            let spares_shared = is_source && !is_confirmed;
+            let (member, why) = deleted::reverse(recorded[0], rule, contents, spares_shared, is_named)?;
+            members.push(member);
+            shortfall = why;
+        } else {
+            for (path, changes) in recorded {
+                members.push(Reversed::of(path, changes, rule, contents)?);
             }
-            stops_short |= first > 0 && !is_made;
-            members.push(Reversed::of(path, &changes[first..], rule, contents)?);
         }
         if databases::main_file(first_path) == first_path {
             for name in strangers {
@@ -319,18 +313,8 @@ impl<'p> Unit<'p> {
                 });
             }
         }
-        Ok(Self { members, is_source, is_named, stops_short, is_left_deleted })
+        Ok(Self { members, is_source, is_named, shortfall })
     }
-}
-
-/// For a file that has been deleted, the position after the last change during which someone else wrote it too. To bring it
-/// back as it was before that would lose their only copy. It is 0 if there is no such change.
-fn after_shared_writing(changes: &[Logged<Change>]) -> usize {
-    if changes.last().is_some_and(|last| last.change.after.is_some()) {
-        return 0;
-    }
-    let is_shared = |it: &Logged<Change>| it.change.shared_since_us.is_some() && it.change.after.is_some();
-    changes.iter().rposition(is_shared).map_or(0, |nth| nth + 1)
 }
 
 /// The options with which an undo asks for one of these files by name.
