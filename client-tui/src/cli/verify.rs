@@ -3,7 +3,7 @@
 use clap::Args;
 use coderd_protocol::api::{self, CreateSession, DeleteSession, GetDiff, Selection};
 use coderd_protocol::event::{Check, CheckOutcome, ProofResult, TurnEnded, Verification};
-use coderd_protocol::{Problem, SessionId, text};
+use coderd_protocol::{Problem, SessionId, SessionSummary, text};
 
 use super::follow::follow;
 use super::report::{Output, Reporter};
@@ -80,11 +80,11 @@ impl Verify {
             self.output = Output::Json;
         }
         if self.base.is_none() {
-            let id = invocation.session(self.id.as_deref()).await?.session_id;
+            let session = invocation.session(self.id.as_deref()).await?;
             return if self.last {
-                self.show_last(invocation, &id).await
+                self.show_last(invocation, &session).await
             } else {
-                self.prove(invocation, &id, reviewer).await
+                self.prove(invocation, &session.session_id, reviewer).await
             };
         }
         // The daemon runs commands only in a session, so one is made that keeps nothing.
@@ -95,8 +95,8 @@ impl Verify {
         exit
     }
 
-    async fn show_last(&self, invocation: &Invocation, id: &SessionId) -> Result<Exit, Problem> {
-        let last = invocation.client.call(api::GetReceipts::new(id)).await?;
+    async fn show_last(&self, invocation: &Invocation, session: &SessionSummary) -> Result<Exit, Problem> {
+        let last = invocation.client.call(api::GetReceipts::new(&session.session_id)).await?;
         let card =
             Card { proof: last.proof.as_ref(), receipts: &last.receipts, review: last.review.as_ref() };
         let standing = if last.stale {
@@ -105,6 +105,8 @@ impl Verify {
             "No check has run on these changes."
         } else if last.receipts.is_empty() {
             "No check has run."
+        } else if session.worktree.is_some() {
+            "Current. This is about the session's worktree, and not your checkout."
         } else {
             "Current."
         };

@@ -1,5 +1,6 @@
 //! Git's own files: where they are, and what each is for.
 
+pub(crate) mod conversions;
 pub(crate) mod index;
 pub(crate) mod mirror;
 pub(crate) mod refs;

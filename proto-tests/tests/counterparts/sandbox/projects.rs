@@ -188,3 +188,23 @@ fn git_commits_in_a_worktree_with_lfs_or_a_reftable() {
         );
     }
 }
+
+#[test]
+fn a_proof_outlasts_the_touching_of_a_file_that_git_converts_but_not_new_line_endings() {
+    let world = World::doing([shell("touch fixed")]);
+    world.write(".gitattributes", "*.csv text eol=crlf\n*.sh text\n");
+    for (name, text) in [("table.csv", "a,b\r\n"), ("run.sh", "true\n"), ("model.bin", "weights")] {
+        world.write(name, text);
+    }
+    let track = "git init -q; git lfs install; git lfs track '*.bin'";
+    sh(&world, &format!("{track}; touch -d 2020-01-01 *; git add ."));
+    world.coder(&["run", "--mode", "full", "--check", "test -e fixed", "Go"]);
+    let standing = |command: &str| {
+        sh(&world, command);
+        world.coder(&["verify", "--last"]).stdout
+    };
+    assert_has!(standing("touch table.csv model.bin"), "Current");
+    assert_has!(standing("printf WEIGHTS > model.bin"), "Stale");
+    assert_has!(standing("printf weights > model.bin"), "Current");
+    assert_has!(standing(r"printf 'true\r\n' > run.sh"), "Stale");
+}

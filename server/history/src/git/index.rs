@@ -39,6 +39,12 @@ impl Index {
         is_entry || (is_dir && self.state.path_is_directory(name.into()))
     }
 
+    /// The blob of a file that had some size when git last looked at it.
+    pub(crate) fn blob_at_size(&self, name: &str, size: u64) -> Option<BlobId> {
+        let entry = self.state.entry_by_path_and_stage(name.into(), Stage::Unconflicted)?;
+        if u64::from(entry.stat.size) == size { entry.id.as_slice().try_into().ok() } else { None }
+    }
+
     /// The blob of a file that has not changed since git last looked at it.
     pub(crate) fn blob_of(&self, name: &str, stamp: &Stamp) -> Option<BlobId> {
         let entry = self.state.entry_by_path_and_stage(name.into(), Stage::Unconflicted)?;

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use super::{Entry, Listing, Tree};
 use crate::areas::{Area, Areas};
 use crate::git::Repository;
+use crate::git::conversions::is_stored_as;
 use crate::git::index::{BlobId, blob_id, blob_id_of_file};
 use crate::state::Stamp;
 
@@ -38,7 +39,9 @@ fn sum_up(areas: &Areas, folder: &Path, listing: &mut Listing, read: &AtomicU64)
             let path = folder.join(&**name);
             ask_index(repository.as_deref(), &path, entry);
             if entry.blob.is_none() {
-                entry.blob = read_blob(&path, &entry.stamp, read).or_else(|| unread_blob(&entry.stamp));
+                entry.blob = read_blob(&path, &entry.stamp, read);
+                name_as_converted(repository.as_deref(), &path, entry);
+                entry.blob = entry.blob.or_else(|| unread_blob(&entry.stamp));
                 listing.is_saved = false;
             }
             let relative = path.strip_prefix(&areas.root).unwrap_or(&path);
@@ -58,6 +61,21 @@ fn read_blob(path: &Path, stamp: &Stamp, read: &AtomicU64) -> Option<BlobId> {
     let with_this = |read: u64| Some(read.saturating_add(stamp.size)).filter(|sum| *sum <= MAX_PASS_BYTES);
     read.fetch_update(Ordering::Relaxed, Ordering::Relaxed, with_this).ok()?;
     blob_id_of_file(path, stamp.size)
+}
+
+/// Gives git's name to a file that has been read, if git converts it and it has only been touched. Its size must be the same,
+/// since new line endings are a change too.
+fn name_as_converted(repository: Option<&Repository>, path: &Path, entry: &mut Entry) {
+    if entry.stamp.kind == FileKind::File
+        && let Some((repository, read)) = repository.zip(entry.blob)
+        && let Some((index, name)) = repository.index().zip(repository.name_of(path))
+        && let Some(staged) = index.blob_at_size(&name, entry.stamp.size)
+        && staged != read
+        && is_stored_as(path, staged)
+    {
+        entry.blob = Some(staged);
+        entry.is_from_index = true;
+    }
 }
 
 /// What stands for the contents of a file that is not read.

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use super::digest::unread_blob;
 use super::{Entry, Tree};
 use crate::areas::{Area, Areas};
-use crate::git::index::{BlobId, blob_id, blob_id_of_file};
+use crate::git::conversions::is_stored_as;
+use crate::git::index::{BlobId, blob_id_of_file};
 use crate::git::{Env, mirror};
 use crate::state::Stamp;
 
@@ -49,21 +50,11 @@ fn other_blob(path: &Path, entry: &Entry, converted: &Converted<'_>) -> Option<B
         return None;
     }
     let blob = blob_id_of_file(path, entry.stamp.size)?;
-    if blob == known
-        || (entry.is_from_index && blob_with_bare_line_feeds(path) == Some(known))
-        || is_converted()
-    {
+    if blob == known || (entry.is_from_index && is_stored_as(path, known)) || is_converted() {
         return None;
     }
     // A change that shows in the stamp is for the next refresh, which tells the observers of it.
     if Stamp::at(path) == Some(entry.stamp) { Some(blob) } else { None }
-}
-
-/// As git stores a text file that it checks out with Windows line endings.
-fn blob_with_bare_line_feeds(path: &Path) -> Option<BlobId> {
-    let bytes = coderd_workspace::load(path).ok()?;
-    let is_kept = |(nth, byte): &(usize, &u8)| **byte != b'\r' || bytes.get(nth + 1) != Some(&b'\n');
-    blob_id(&bytes.iter().enumerate().filter(is_kept).map(|(_, byte)| *byte).collect::<Vec<u8>>())
 }
 
 /// The files for which git stores other bytes by design. Each repository is asked when one of its files is first in doubt.
