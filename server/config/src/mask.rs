@@ -69,6 +69,11 @@ impl Masker {
         Self { known }
     }
 
+    /// The values that it knows.
+    pub fn values(&self) -> &[String] {
+        &self.known
+    }
+
     /// Whether it knows no value.
     pub fn is_empty(&self) -> bool {
         self.known.is_empty()

@@ -55,6 +55,14 @@ pub(crate) trait IndexStore: Send + Sync {
         limit: u32,
     ) -> Result<Vec<(i64, String)>, Problem>;
 
+    /// The next passages of a source after an id, each with its id, its file's path and its text.
+    async fn texts(
+        &self,
+        source: &str,
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<(i64, String, String)>, Problem>;
+
     async fn keep_vectors(&self, model: &str, vectors: Vec<(i64, Vec<f32>)>) -> Result<(), Problem>;
 
     /// Drops the vectors that no passage has.

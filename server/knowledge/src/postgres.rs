@@ -123,6 +123,19 @@ impl IndexStore for Postgres {
         Ok(rows.iter().map(|row| (row.get(0), gist(row.get(1), row.get(2), row.get(3)))).collect())
     }
 
+    async fn texts(
+        &self,
+        source: &str,
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<(i64, String, String)>, Problem> {
+        let sql = format!(
+            "SELECT chunks.id, path, text FROM {OURS} WHERE chunks.id > $3 ORDER BY chunks.id LIMIT $4"
+        );
+        let rows = self.rows(&sql, &[&vec![source], &after, &i64::from(limit)]).await?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1), row.get(2))).collect())
+    }
+
     async fn keep_vectors(&self, model: &str, vectors: Vec<(i64, Vec<f32>)>) -> Result<(), Problem> {
         let sql = "INSERT INTO coderd.vectors SELECT hash, $1, text::vector FROM unnest($2::bigint[], $3::text[]) AS it (hash, text)
                    ORDER BY hash ON CONFLICT DO NOTHING";

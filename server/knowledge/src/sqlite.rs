@@ -213,6 +213,18 @@ impl IndexStore for Sqlite {
         self.with(move |connection| rows(connection, &sql, params, read)).await
     }
 
+    async fn texts(
+        &self,
+        source: &str,
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<(i64, String, String)>, Problem> {
+        let sql = "SELECT chunks.id, path, text FROM chunks CROSS JOIN files ON file = files.id
+            WHERE source = ? AND chunks.id > ? ORDER BY chunks.id LIMIT ?";
+        let params = (source.to_owned(), after, limit);
+        self.with(move |connection| rows(connection, sql, params, |row| row.try_into())).await
+    }
+
     async fn keep_vectors(&self, model: &str, vectors: Vec<(i64, Vec<f32>)>) -> Result<(), Problem> {
         let model = model.to_owned();
         self.with(move |connection| {

@@ -1,6 +1,6 @@
 //! Bringing an index up to date. An update belongs to no client, and what it has done survives its end.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use coderd_exec::unblock;
 use coderd_protocol::api::{IndexStage, IndexStatus};
 use coderd_protocol::{Problem, ProblemKind};
 use futures_util::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
@@ -19,6 +20,7 @@ use crate::{Embedder, SessionKnowledge, fingerprint};
 const BATCH_BYTES: u64 = 2 << 20;
 const BATCH_FILES: usize = 500;
 const BATCH_PASSAGES: u32 = 32;
+const TEXTS_AT_ONCE: u32 = 2000;
 const MAX_WARNINGS: usize = 20;
 
 /// The latest update of one workspace's index.
@@ -26,12 +28,15 @@ const MAX_WARNINGS: usize = 20;
 pub(crate) struct Updates {
     status: watch::Sender<IndexStatus>,
     task: Option<JoinHandle<()>>,
+    /// The fingerprints of the secrets that the index is known not to hold.
+    absent_secrets: Arc<Mutex<HashSet<i64>>>,
 }
 
 struct Update {
     session_knowledge: SessionKnowledge,
     index_store: Arc<dyn IndexStore>,
     status: watch::Sender<IndexStatus>,
+    absent_secrets: Arc<Mutex<HashSet<i64>>>,
 }
 
 pub(crate) fn start(
@@ -51,8 +56,12 @@ pub(crate) fn start(
             earlier.abort();
         }
         status.send_replace(IndexStatus::new().stage(IndexStage::Scanning));
-        let update =
-            Update { session_knowledge: session.clone(), index_store: session.index_store(), status };
+        let update = Update {
+            session_knowledge: session.clone(),
+            index_store: session.index_store(),
+            status,
+            absent_secrets: updates.absent_secrets.clone(),
+        };
         updates.task = Some(tokio::spawn(async move {
             futures_util::future::join_all(earlier).await;
             update.status.send_replace(IndexStatus::new().stage(IndexStage::Scanning));
@@ -95,13 +104,22 @@ impl Update {
         // What is left of a worktree, or of a document that has been taken out.
         for path in indexed.iter().filter(|it| !sources.contains(it)) {
             if !Path::new(path).join(".git").exists() {
-                self.forget(path, self.index_store.stamps(path).await?).await?;
+                self.forget(path, self.index_store.stamps(path).await?.into_keys()).await?;
             }
         }
+        let secrets = self.session_knowledge.masker.values();
+        let secrets: HashSet<_> = secrets.iter().map(|secret| fingerprint(secret.as_bytes())).collect();
+        let has_new_secret = !secrets.is_subset(&self.absent_secrets.lock());
+        // What this update files is masked for these alone.
+        self.absent_secrets.lock().retain(|secret| secrets.contains(secret));
         for path in &sources {
+            if has_new_secret {
+                self.forget(path, self.files_with_secrets(path).await?).await?;
+            }
             let source = Source { path: path.clone(), is_document: documents.contains(path) };
             self.follow(source).await?;
         }
+        *self.absent_secrets.lock() = secrets;
         if self.status.borrow().changed > 0 {
             self.index_store.tidy().await?;
         }
@@ -120,9 +138,28 @@ impl Update {
         });
     }
 
-    async fn forget(&self, source: &str, stamps: HashMap<String, i64>) -> Result<(), Problem> {
+    /// The files that were indexed before a value in them was known to be secret. The passages are fetched and looked at here, since
+    /// the secrets must not be sent to a team's database.
+    async fn files_with_secrets(&self, source: &str) -> Result<HashSet<String>, Problem> {
+        let mut files = HashSet::new();
+        let mut after = 0;
+        while let texts = self.index_store.texts(source, after, TEXTS_AT_ONCE).await?
+            && let Some((last, _, _)) = texts.last()
+        {
+            after = *last;
+            let masker = self.session_knowledge.masker.clone();
+            let found = unblock(move || {
+                let with_secrets = texts.into_iter().filter(|(_, _, text)| masker.mask_known(text) != *text);
+                with_secrets.map(|(_, path, _)| path).collect::<Vec<_>>()
+            });
+            files.extend(found.await);
+        }
+        Ok(files)
+    }
+
+    async fn forget(&self, source: &str, paths: impl IntoIterator<Item = String>) -> Result<(), Problem> {
         let gone: Vec<_> =
-            stamps.into_keys().map(|path| IndexedFile { path, stamp: None, chunks: Vec::new() }).collect();
+            paths.into_iter().map(|path| IndexedFile { path, stamp: None, chunks: Vec::new() }).collect();
         self.status.send_modify(|it| it.changed += gone.len() as u64);
         if gone.is_empty() { Ok(()) } else { self.index_store.file(source, gone).await }
     }
@@ -142,7 +179,7 @@ impl Update {
             self.warn(format!("{} has gone, or has nothing that may be read", source.path));
         }
         files.retain(|(path, stamp, _)| stamps.remove(path) != Some(*stamp));
-        self.forget(&source.path, stamps).await?;
+        self.forget(&source.path, stamps.into_keys()).await?;
         self.read_files(&source, files).await
     }
 

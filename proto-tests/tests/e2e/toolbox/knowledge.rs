@@ -70,6 +70,18 @@ fn the_index_follows_the_files_and_leaves_out_what_it_must() {
 }
 
 #[test]
+fn a_value_that_becomes_secret_leaves_the_index() {
+    let world = stored(World::new([]));
+    world.write("deploy.sh", "login --with quokkawombat # zebra");
+    world.write("other.sh", "true");
+    assert_eq!(found(&world, &["quokkawombat"]), ["deploy.sh:1-1  "]);
+    world.write(".env", "DB_PASSWORD=quokkawombat\n");
+    assert_has!(world.ok(&["search", "zebra"]), "login --with [secret:");
+    assert!(found(&world, &["quokkawombat"]).is_empty());
+    assert_has!(world.ok(&["index"]), "0 files changed");
+}
+
+#[test]
 fn documents_are_added_and_a_corrupt_pdf_is_named() {
     let world =
         stored(using("read", ["docs/manual.pdf", "docs/broken.pdf"].map(|path| json!({"path": path}))));
