@@ -15,8 +15,8 @@ impl Mapping {
 import mmap, sys
 with open(sys.argv[1], 'r+b') as file, mmap.mmap(file.fileno(), 0) as memory:
     for line in sys.stdin.buffer:
-        if memory[:] != line:
-            memory[:] = line
+        if memory[:len(line)] != line:
+            memory[:len(line)] = line
         print(flush=True)
 ";
         let mut python = Command::new("python3");
@@ -84,4 +84,35 @@ fn a_write_makes_a_proof_stale_until_the_check_is_run_again() {
         world.coder(&["verify"]);
         assert_has!(standing(), "Current");
     }
+}
+
+#[test]
+fn a_write_to_a_file_that_git_converts_makes_a_proof_stale() {
+    for conversion in ["filter=lfs", "filter=upper", "ident"] {
+        let world = World::doing([shell("touch fixed")]);
+        world.write(".gitattributes", format!("limit {conversion}\n"));
+        world.write("limit", "aa\n$Id: x $\n");
+        sandboxes::sh(&world, "git init -q; git lfs install; git config filter.upper.clean 'tr a-z A-Z'");
+        let mut mapping = Mapping::of(&world, "limit");
+        mapping.write("bb\n");
+        sandboxes::sh(&world, "until git add limit; [ .git/index -nt limit ]; do rm .git/index; done");
+        world.coder(&["run", "--mode", "full", "--check", "test -e fixed", "Go"]);
+        let standing = || world.coder(&["verify", "--last"]).stdout;
+        assert_has!(standing(), "Current");
+        mapping.write("cc\n");
+        assert_has!(standing(), "Stale");
+        world.coder(&["verify"]);
+        assert_has!(standing(), "Current");
+    }
+}
+
+#[test]
+fn a_write_to_a_new_file_that_is_too_large_to_be_read_otherwise_makes_a_proof_stale() {
+    let world = World::doing([shell("touch fixed")]);
+    sandboxes::sh(&world, "git init -q; truncate -s 1025M table");
+    let mut mapping = Mapping::of(&world, "table");
+    mapping.write("11\n");
+    world.coder(&["run", "--mode", "full", "--check", "test -e fixed", "Go"]);
+    mapping.write("12\n");
+    assert_has!(world.coder(&["verify", "--last"]).stdout, "Stale");
 }

@@ -30,7 +30,7 @@ const SETTINGS: &[&str] = &[
 #[rustfmt::skip]
 const FILTERING: &[&str] = &[
     "worktree", "add", "status", "merge", "merge-tree", "read-tree", "checkout", "checkout-index", "reset", "update-index",
-    "diff-files",
+    "diff-files", "hash-object",
 ];
 /// The variables of git's own that say who the user is and where their settings are. Any other could point it elsewhere.
 const KEPT: &[&str] = &["GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_"];

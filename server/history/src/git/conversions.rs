@@ -1,4 +1,4 @@
-//! The usual ways in which git stores other bytes than a file has. No filter is run.
+//! The ways in which git stores other bytes than a file has.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -6,8 +6,29 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use super::index::{BlobId, blob_id};
+use super::{Env, Repository};
 
-/// Whether a blob is what git stores for a file that it checks out with Windows line endings, or keeps in LFS. Blocks.
+/// Few enough names for one command line on any system.
+const NAMES_AT_ONCE: usize = 100;
+
+/// The name of the blob that git would make of each file, in hexadecimal. This runs the repository's filters. There is no name
+/// for a file whose filter fails or may not be run, nor for the others in its batch. Blocks.
+pub(crate) fn as_git_would_store(repository: &Repository, paths: &[&Path], env: &Env) -> Vec<Option<String>> {
+    let git = super::on(&repository.work_tree, env).with("GIT_DIR", &repository.git_dir);
+    let mut blobs = Vec::new();
+    for batch in paths.chunks(NAMES_AT_ONCE) {
+        let names: Vec<_> = batch.iter().map(|path| repository.name_of(path).unwrap_or_default()).collect();
+        let arguments: Vec<_> =
+            ["hash-object", "--"].into_iter().chain(names.iter().map(String::as_str)).collect();
+        let output = git.run(&arguments).unwrap_or_default();
+        let mut lines = output.lines().map(str::to_owned);
+        blobs.extend(batch.iter().map(|_| lines.next()));
+    }
+    blobs
+}
+
+/// Whether a blob is what git stores for a file that it checks out with Windows line endings, or keeps in LFS. No
+/// filter is run. Blocks.
 pub(crate) fn is_stored_as(path: &Path, blob: BlobId) -> bool {
     with_bare_line_feeds(path) == Some(blob) || lfs_pointer(path).ok().flatten() == Some(blob)
 }

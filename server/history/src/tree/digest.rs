@@ -16,7 +16,8 @@ use crate::git::conversions::is_stored_as;
 use crate::git::index::{BlobId, blob_id, blob_id_of_file};
 use crate::state::Stamp;
 
-/// A file that would take a pass past this much reading is hashed by its stamp, rather than its contents.
+/// A file that would take a pass past this much reading is hashed by its stamp, rather than its contents, provided that
+/// any write would show there.
 const MAX_PASS_BYTES: u64 = 1 << 30;
 
 pub(crate) fn hash(tree: &mut Tree) -> u128 {
@@ -59,8 +60,13 @@ fn read_blob(path: &Path, stamp: &Stamp, read: &AtomicU64) -> Option<BlobId> {
         return blob_id(path.read_link().ok()?.as_os_str().as_encoded_bytes());
     }
     let with_this = |read: u64| Some(read.saturating_add(stamp.size)).filter(|sum| *sum <= MAX_PASS_BYTES);
-    read.fetch_update(Ordering::Relaxed, Ordering::Relaxed, with_this).ok()?;
-    blob_id_of_file(path, stamp.size)
+    let has_room = read.fetch_update(Ordering::Relaxed, Ordering::Relaxed, with_this).is_ok();
+    if has_room || !shows_writes_in_stamp(path) { blob_id_of_file(path, stamp.size) } else { None }
+}
+
+/// A program that has a file mapped already can write it and leave its times alone.
+fn shows_writes_in_stamp(path: &Path) -> bool {
+    coderd_workspace::has_reliable_times(path) && coderd_exec::os::is_open(path, true) == Some(false)
 }
 
 /// Gives git's name to a file that has been read, if git converts it and it has only been touched. Its size must be the same,

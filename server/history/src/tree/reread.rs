@@ -1,42 +1,63 @@
 //! Finding the source files whose contents have changed although their stamps have not. A write through a memory map can do
 //! that, and so can a program that sets a file's time back on a drive that keeps no other.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use coderd_protocol::event::FileKind;
 use coderd_workspace::{MAX_FILE_BYTES, in_parallel};
-use parking_lot::Mutex;
 
 use super::digest::unread_blob;
 use super::{Entry, Tree};
-use crate::areas::{Area, Areas};
-use crate::git::conversions::is_stored_as;
+use crate::areas::Area;
+use crate::git::Env;
+use crate::git::conversions::{as_git_would_store, is_stored_as};
 use crate::git::index::{BlobId, blob_id_of_file};
-use crate::git::{Env, mirror};
 use crate::state::Stamp;
+
+/// A file whose bytes are not those of the blob that its entry names.
+struct Mismatch {
+    path: PathBuf,
+    known: BlobId,
+    found: BlobId,
+    /// If so, git may have converted it.
+    is_from_index: bool,
+}
 
 /// Reads each source file that has been hashed, and names anew any that is not what the tree took it for. Says whether there
 /// was one.
 pub(crate) fn correct(tree: &mut Tree, env: &Env) -> bool {
-    let converted = Converted { areas: &tree.areas, env, names: Mutex::default() };
     let folders: Vec<_> = tree.folders.iter().collect();
-    let wrong = in_parallel(&folders, |(folder, listing)| {
-        let files = listing.entries.iter().map(|(name, entry)| (folder.join(&**name), entry));
-        files
-            .filter_map(|(path, entry)| other_blob(&path, entry, &converted).map(|blob| (path, blob)))
-            .collect::<Vec<_>>()
+    let mismatches = in_parallel(&folders, |(folder, listing)| {
+        let files = listing.entries.iter();
+        files.filter_map(|(name, entry)| mismatch(&folder.join(&**name), entry)).collect::<Vec<_>>()
     });
-    let mut has_corrected = false;
-    for (path, blob) in wrong.into_iter().flatten() {
-        tree.correct_blob(&path, blob);
-        has_corrected = true;
+    let mut changed = Vec::new();
+    let mut in_doubt = BTreeMap::new();
+    for file in mismatches.into_iter().flatten() {
+        match file.path.parent().and_then(|folder| tree.areas.folder(folder).repository.clone()) {
+            Some(repository) if file.is_from_index => {
+                in_doubt.entry(repository.work_tree.clone()).or_insert((repository, Vec::new())).1.push(file);
+            }
+            _ => changed.push(file),
+        }
     }
-    has_corrected
+    for (repository, files) in in_doubt.into_values() {
+        let paths: Vec<_> = files.iter().map(|file| file.path.as_path()).collect();
+        let stored = as_git_would_store(&repository, &paths, env);
+        for (file, stored) in files.into_iter().zip(stored) {
+            if stored != Some(coderd_workspace::hex(&file.known)) {
+                changed.push(file);
+            }
+        }
+    }
+    for file in &changed {
+        tree.correct_blob(&file.path, file.found);
+    }
+    !changed.is_empty()
 }
 
-/// The name of a file's contents, if that is not the name that its entry has.
-fn other_blob(path: &Path, entry: &Entry, converted: &Converted<'_>) -> Option<BlobId> {
+fn mismatch(path: &Path, entry: &Entry) -> Option<Mismatch> {
     let known = entry.blob?;
     if entry.area != Area::Source
         || entry.stamp.kind != FileKind::File
@@ -44,36 +65,16 @@ fn other_blob(path: &Path, entry: &Entry, converted: &Converted<'_>) -> Option<B
     {
         return None;
     }
-    let is_converted = || entry.is_from_index && converted.has(path);
-    // To ask git takes less time than to read a large file, and more than to read a small one.
-    if entry.stamp.size > MAX_FILE_BYTES && is_converted() {
+    let is_converted = || entry.is_from_index && is_stored_as(path, known);
+    // A large file is likely to be in LFS, and should be read only once.
+    let is_large = entry.stamp.size > MAX_FILE_BYTES;
+    if is_large && is_converted() {
         return None;
     }
-    let blob = blob_id_of_file(path, entry.stamp.size)?;
-    if blob == known || (entry.is_from_index && is_stored_as(path, known)) || is_converted() {
-        return None;
-    }
+    let found = blob_id_of_file(path, entry.stamp.size)?;
     // A change that shows in the stamp is for the next refresh, which tells the observers of it.
-    if Stamp::at(path) == Some(entry.stamp) { Some(blob) } else { None }
-}
-
-/// The files for which git stores other bytes by design. Each repository is asked when one of its files is first in doubt.
-struct Converted<'t> {
-    areas: &'t Areas,
-    env: &'t Env,
-    names: Mutex<HashMap<PathBuf, Option<HashSet<String>>>>,
-}
-
-impl Converted<'_> {
-    fn has(&self, path: &Path) -> bool {
-        let Some(repository) = path.parent().and_then(|folder| self.areas.folder(folder).repository.clone())
-        else {
-            return false;
-        };
-        let mut all = self.names.lock();
-        let names = all
-            .entry(repository.work_tree.clone())
-            .or_insert_with(|| mirror::converted_files(&repository, self.env));
-        names.as_ref().zip(repository.name_of(path)).is_some_and(|(names, name)| names.contains(&name))
+    if found == known || (!is_large && is_converted()) || Stamp::at(path) != Some(entry.stamp) {
+        return None;
     }
+    Some(Mismatch { path: path.to_owned(), known, found, is_from_index: entry.is_from_index })
 }
