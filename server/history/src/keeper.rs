@@ -115,6 +115,7 @@ impl Keeper {
             && path.iter().any(|part| part == ".git");
         path.file_name().is_some_and(|name| coderd_policy::is_credential_name(&name.to_string_lossy()))
             || is_git_config
+            || (path.ends_with(".npmrc") && has_token(path))
             || self.homes.iter().any(is_under)
             || self.contents().is_some_and(|contents| contents.is_credential_path(path))
     }
@@ -281,6 +282,11 @@ fn put(holder: &Holder, hash: &str, bytes: &[u8], is_credential: bool) -> Result
         holder.put(hash, bytes)?;
     }
     Ok(())
+}
+
+fn has_token(settings: &Path) -> bool {
+    let text = coderd_workspace::load(settings).ok().and_then(|bytes| coderd_workspace::Text::decode(&bytes));
+    text.is_some_and(|text| coderd_config::registries::without_secrets(&text.content).is_some())
 }
 
 pub(crate) fn read(path: &Path) -> std::io::Result<Vec<u8>> {

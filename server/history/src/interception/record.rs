@@ -297,7 +297,7 @@ impl Record {
         } else {
             None
         };
-        let is_credential = known.map_or_else(|| keeper.is_credential(path), |it| it.is_credential);
+        let is_credential = known.is_some_and(|it| it.is_credential) || keeper.is_credential(path);
         let is_unkept = known.is_none_or(|it| {
             let contents_are_first = Stamp::at(path).zip(it.first_stamp).is_some_and(|(now, first)| {
                 (now.inode, now.size, now.modified) == (first.inode, first.size, first.modified)

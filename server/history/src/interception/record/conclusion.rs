@@ -71,7 +71,7 @@ impl Record {
             change.after = pending.before.clone();
             self.release_unchanged(&pending);
         } else if let Some(found) = &mut found {
-            keep_result(keeper, path, &place, found, pending.is_credential);
+            keep_result(keeper, path, &place, found, pending.is_credential || keeper.is_credential(path));
             change = change.after(found.state.clone()).moved_in(pending.is_moved_in.then_some(true));
         }
         let sizes =
