@@ -9,8 +9,8 @@ use coderd_policy::Policy;
 use coderd_workspace::{Interest, Watch, in_parallel};
 
 use crate::files::BULK;
+use crate::hiding::has_unknown_token;
 use crate::quick_scan::SETTINGS_FILES;
-use crate::settings_files::SettingsFile;
 use crate::tracked::Repository;
 
 pub(crate) const MAX_FOLDERS: usize = 30_000;
@@ -18,7 +18,7 @@ pub(crate) const MAX_FOLDERS: usize = 30_000;
 pub(crate) struct CredentialScan {
     watch: Watch,
     /// The folders outside the workspace that commands are shown.
-    elsewhere: Vec<PathBuf>,
+    pub(crate) elsewhere: Vec<PathBuf>,
     pub(crate) hidden: BTreeSet<PathBuf>,
     pub(crate) protected: BTreeSet<PathBuf>,
     /// Tools' settings, which may be given a password at any time.
@@ -102,11 +102,7 @@ impl CredentialScan {
     /// Hides each `.npmrc` with a token that policy does not know of. The watch does not report a write, so each is read.
     fn hide_tokens(&mut self, policy: &Policy) {
         for path in &self.settings_files {
-            if path.ends_with(".npmrc")
-                && !self.hidden.contains(path)
-                && !policy.layout.secret_files.contains(path)
-                && SettingsFile::read(path, None).is_some_and(|it| it.has_secrets())
-            {
+            if path.ends_with(".npmrc") && !self.hidden.contains(path) && has_unknown_token(path, policy) {
                 self.hidden.insert(path.clone());
             }
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use coderd_config::{Rule, RuleKind, matches_any, registries};
-use coderd_exec::{Entry, Guarded, Login, Profile, SandboxBackend, os};
+use coderd_exec::{Entry, Guarded, Hiding, Login, Profile, SandboxBackend, os};
 use coderd_policy::{HOME_CONTROLS, PROJECT_CONTROLS};
 use coderd_protocol::event::{Mode, SandboxKind};
 
@@ -17,7 +17,7 @@ use crate::credential_scan::{CredentialScan, MAX_FOLDERS};
 use crate::config::SessionConfig;
 use crate::files::split_pattern;
 use crate::tracked::{blank_copy, has_any_under};
-use crate::{git, signing, worktree};
+use crate::{git, hiding, signing, worktree};
 
 /// Each is a mount, and bubblewrap's time to start grows with their square.
 const MAX_HIDDEN: usize = 300;
@@ -112,6 +112,13 @@ impl ProfileBuilder<'_> {
             self.add_writable(&mut profile, &places, git_folder, credential_scan)?;
         }
         let gap = self.add_hidden(&mut profile, credential_scan);
+        if profile.backend.can_intercept() {
+            let searched = [&layout.roots[..], &credential_scan.elsewhere].concat();
+            let rules = hiding::write_rules(&self.config.policy)?;
+            profile.hiding = Some(Hiding { rules, searched, exceptions: Vec::new() });
+        } else if profile.backend == SandboxBackend::Seatbelt {
+            profile.awaited = hiding::awaited(&self.config.policy);
+        }
 
         let mut sandbox = Sandbox::new(profile.clone());
         let can_hide = !(matches!(profile.backend, SandboxBackend::Landlock(_)) && may_write);
@@ -133,7 +140,8 @@ impl ProfileBuilder<'_> {
             moved_git_dir = worktree::relocate(&mut profile, layout, own, repository)?;
             sandbox.git.extend_from_slice(self.identity.get_or_init(|| worktree::identity(repository)));
         }
-        self.add_git(&mut profile, &mut sandbox, credential_scan, can_hide, moved_git_dir)?;
+        let is_hiding = can_hide || profile.has_stand_ins();
+        self.add_git(&mut profile, &mut sandbox, credential_scan, is_hiding, moved_git_dir)?;
         for name in env.keys().filter(|name| matches_any(&self.config.settings.sandbox.deny_env, name)) {
             sandbox.env.insert(name.clone(), None);
         }
@@ -356,7 +364,7 @@ impl ProfileBuilder<'_> {
         profile: &mut Profile,
         sandbox: &mut Sandbox,
         credential_scan: &mut CredentialScan,
-        can_hide: bool,
+        is_hiding: bool,
         moved_git_dir: Option<PathBuf>,
     ) -> io::Result<()> {
         let repository = &self.config.surroundings.repository;
@@ -374,13 +382,16 @@ impl ProfileBuilder<'_> {
         if !paths.is_empty() && repository.workspace.join(".git").exists() {
             let tracked = credential_scan.tracked(repository, paths);
             let mut overlooked = Vec::new();
-            for entry in profile.hidden.iter_mut().filter(|entry| can_hide && repository.holds(&entry.path)) {
+            for entry in profile.hidden.iter_mut().filter(|entry| is_hiding && repository.holds(&entry.path))
+            {
                 if !entry.is_dir {
                     entry.size = entry.path.metadata().ok().map(|metadata| metadata.len());
                 } else if has_any_under(tracked, &entry.path) {
-                    profile
-                        .stand_ins
-                        .insert(entry.path.clone(), blank_copy(&entry.path, tracked, &profile.private)?);
+                    let copy = blank_copy(&entry.path, tracked, &profile.private)?;
+                    if !profile.backend.has_own_network() {
+                        profile.readable.extend(Entry::at(&copy));
+                    }
+                    profile.stand_ins.insert(entry.path.clone(), copy);
                     overlooked.push(entry.path.join("**"));
                 }
                 overlooked.push(entry.path.clone());

@@ -106,7 +106,9 @@ impl GuardedRepository for Repository {
         let hidden: Vec<_> =
             profile.hidden.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it)).collect();
         let shown = self.committed(&hidden);
-        opened.hidden.retain(|entry| !shown.contains(&entry.path));
+        for path in &shown {
+            opened.reveal(path);
+        }
         let protected = profile.protected.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it));
         let mut protected: Vec<_> = protected.collect();
         if profile.backend.can_intercept() {
@@ -129,8 +131,8 @@ impl GuardedRepository for Repository {
     fn untracked(&self, profile: &Profile) -> Vec<PathBuf> {
         let mut paths: Vec<_> = profile.protected.iter().map(|entry| entry.path.clone()).collect();
         paths.extend(profile.guarded.iter().map(|guarded| guarded.path.clone()));
-        // Where there are mounts, git is told to ignore hidden files.
-        if !profile.backend.has_own_network() {
+        // Where there are stand-ins, git is told to ignore hidden files.
+        if !profile.has_stand_ins() {
             paths.extend(profile.hidden.iter().map(|entry| entry.path.clone()));
         }
         paths.retain(|path| self.holds(path));

@@ -76,7 +76,7 @@ pub fn main(arguments: Vec<OsString>, env: Env) -> ExitCode {
         && flag == supervisor::FLAG
     {
         let env = env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        return supervisor::run(&tag.to_string_lossy(), env)
+        return supervisor::run(&tag.to_string_lossy(), env, coderd_access::read_hiding)
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     } else if let [_, flag, command @ ..] = &arguments[..]
         && flag == keeper::FLAG

@@ -208,7 +208,6 @@ mod tests {
             has_terminal: false,
             preamble: String::new(),
             is_intercepted: false,
-            only_reads: false,
             safe_path: None,
         };
         let output = super::command(&run, "test.1", &[]).unwrap().output().unwrap();

@@ -36,8 +36,8 @@ pub use network::{Admission, Egress, Errand, GH_HOST, Login, PolicyProxy, SIGNER
 pub use pipe::{Head, read_head};
 pub use sandbox::launcher::{Mapping, Opened, READY};
 pub use sandbox::{
-    Caches, Container, Entry, Guarded, Launcher, Profile, Relocation, SandboxBackend, Substitute,
-    is_stand_in, move_paths,
+    Caches, Container, Entry, Guarded, Hiding, HidingRules, Launcher, Profile, ReadHiding, Relocation,
+    SandboxBackend, Substitute, is_stand_in, move_paths,
 };
 pub use shell::{
     Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,

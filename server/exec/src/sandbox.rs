@@ -7,6 +7,7 @@ mod caches;
 #[cfg(target_os = "linux")]
 pub(crate) mod container;
 pub(crate) mod guards;
+mod hiding;
 #[cfg(target_os = "linux")]
 mod landlock;
 pub(crate) mod launcher;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use caches::Caches;
+pub use hiding::{Hiding, HidingRules, ReadHiding};
 pub use launcher::Launcher;
 pub use places::{Relocation, Substitute, move_paths};
 use serde::{Deserialize, Serialize};
@@ -177,6 +179,10 @@ pub struct Profile {
     pub hidden: Vec<Entry>,
     /// What may not be read, even if that costs the right to create files beside it.
     pub sealed: Vec<Entry>,
+    /// What else may not be read, if it appears. The backend must be one that can intercept system calls.
+    pub hiding: Option<Hiding>,
+    /// Files that may not be read, although they don't exist yet. It is for Seatbelt, whose rules go by paths.
+    pub awaited: Vec<PathBuf>,
     /// Sockets outside that may be connected to.
     pub sockets: Vec<Entry>,
     /// Ports of the machine's loopback that may be connected to.
@@ -211,6 +217,8 @@ impl Profile {
             shares_tmp: false,
             hidden: Default::default(),
             sealed: Default::default(),
+            hiding: None,
+            awaited: Vec::new(),
             sockets: Default::default(),
             ports: Default::default(),
             temp,
@@ -238,6 +246,21 @@ impl Profile {
         hidden.is_some() && !is_own && hidden >= depth(&mut self.readable.iter().chain(&self.writable))
     }
 
+    /// Whether commands find a notice in a hidden file of the workspace, rather than an error or the file itself.
+    pub fn has_stand_ins(&self) -> bool {
+        self.backend.has_own_network() || self.hiding.is_some()
+    }
+
+    /// Stops hiding a path.
+    pub fn reveal(&mut self, path: &Path) {
+        self.hidden.retain(|entry| entry.path != path);
+        self.sealed.retain(|entry| entry.path != path);
+        self.awaited.retain(|awaited| awaited != path);
+        if let Some(hiding) = &mut self.hiding {
+            hiding.exceptions.push(path.to_owned());
+        }
+    }
+
     /// Every folder that commands may write, by its path outside.
     pub(crate) fn writable_paths(&self) -> Vec<PathBuf> {
         let own = [self.temp.clone()].into_iter().chain(self.caches.as_ref().map(Caches::writable));
@@ -246,7 +269,7 @@ impl Profile {
 }
 
 /// What commands find in a hidden file, cut or filled with line breaks to its size.
-const NOTICE: &str = "# Hidden by the sandbox. Only the user can open this file to commands.\n";
+pub(crate) const NOTICE: &str = "# Hidden by the sandbox. Only the user can open this file to commands.\n";
 
 /// Whether a text is what commands find in a hidden file.
 pub fn is_stand_in(text: &str) -> bool {

@@ -83,8 +83,6 @@ pub struct Confinement {
     pub expose: Option<u16>,
     /// Hears of each change to a file before it happens. The backend must be one that can intercept.
     pub on_intent: Option<OnIntent>,
-    /// Whether it plainly changes nothing.
-    pub only_reads: bool,
 }
 
 /// A command, and whatever it started.
@@ -278,7 +276,6 @@ impl Shell {
             }
         }
         let on_intent = confinement.as_ref().and_then(|it| it.on_intent.clone());
-        let only_reads = confinement.as_ref().is_some_and(|it| it.only_reads);
         let mut safe_path = None;
         if confinement.is_none() {
             let path =
@@ -322,7 +319,6 @@ impl Shell {
             has_terminal,
             preamble,
             is_intercepted,
-            only_reads,
             safe_path,
         };
         let order = wire::line(&Order::Run(run))?;

@@ -30,8 +30,8 @@ use self::temp::TempLimit;
 pub use self::temp::size_of;
 #[cfg(target_os = "linux")]
 use crate::intercept::{Broker, Interceptor};
-use crate::sandbox::Setup;
 use crate::sandbox::launcher::Surroundings;
+use crate::sandbox::{ReadHiding, Setup};
 use crate::wire::{Order, Report, Reports, Run};
 use crate::{READY, bash};
 
@@ -66,7 +66,11 @@ struct Terms {
 }
 
 /// Reads the first line, and enters the sandbox that it describes.
-fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<Terms> {
+fn settle(
+    env: BTreeMap<String, String>,
+    reports: &Arc<Reports>,
+    read_hiding: ReadHiding,
+) -> io::Result<Terms> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     let Some(setup) = serde_json::from_str::<Option<Setup>>(&line)? else { return Ok(Terms::default()) };
@@ -103,6 +107,13 @@ fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<T
     let opener = matches!(backend, crate::SandboxBackend::Landlock(_)).then(terminal::Opener::start);
     let wrapper = setup.enter()?;
     #[cfg(target_os = "linux")]
+    let interceptor = if can_intercept {
+        let rules = setup.profile.hiding.clone().map(read_hiding).transpose()?;
+        Some(Interceptor::new(&setup, rules, broker, reports.clone())?)
+    } else {
+        None
+    };
+    #[cfg(target_os = "linux")]
     if let Some((namespace, channel)) = network {
         std::thread::spawn(move || crate::network::inside::serve(&namespace, channel));
     }
@@ -112,7 +123,7 @@ fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<T
         _ => Some(Rc::new(TempLimit::new(setup.profile.temp.clone(), setup.profile.max_temp))),
     };
     #[cfg(not(target_os = "linux"))]
-    let _ = reports;
+    let _ = (reports, read_hiding);
     let memory = setup.profile.max_memory.map_or(u64::MAX, |mib| u64::from(mib) << 20);
     Ok(Terms {
         wrapper,
@@ -122,20 +133,17 @@ fn settle(env: BTreeMap<String, String>, reports: &Arc<Reports>) -> io::Result<T
         #[cfg(unix)]
         opener,
         #[cfg(target_os = "linux")]
-        interceptor: if can_intercept {
-            Some(Arc::new(Interceptor::new(&setup, broker, reports.clone())))
-        } else {
-            None
-        },
+        interceptor,
     })
 }
 
 /// Runs until standard input ends. `env` is its own, which commands get only behind a launcher.
-pub fn run(tag: &str, env: BTreeMap<String, String>) -> io::Result<()> {
+pub fn run(tag: &str, env: BTreeMap<String, String>, read_hiding: ReadHiding) -> io::Result<()> {
     crate::os::close_inherited();
     crate::os::volunteer_for_oom_kill();
     let reports = Arc::new(Reports::new(platform::raw_stdout()?));
-    let terms = settle(env, &reports).inspect_err(|error| drop(writeln!(io::stderr(), "{error}")))?;
+    let terms =
+        settle(env, &reports, read_hiding).inspect_err(|error| drop(writeln!(io::stderr(), "{error}")))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (sender, mut orders) = mpsc::channel(16);
     #[cfg(target_os = "linux")]
@@ -254,9 +262,7 @@ impl Command {
         let screen = None;
         let (tree, output, state) = keeper.spawn(bash, marker, pipe, |bash| {
             #[cfg(target_os = "linux")]
-            if let Some(interceptor) = &terms.interceptor
-                && interceptor.is_needed_by(&run)
-            {
+            if let Some(interceptor) = &terms.interceptor {
                 return interceptor.spawn(&run, bash);
             }
             bash.spawn()

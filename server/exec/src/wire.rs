@@ -45,9 +45,6 @@ pub(crate) struct Run {
     pub(crate) preamble: String,
     /// Whether it waits for the daemon before each change to a file.
     pub(crate) is_intercepted: bool,
-    /// Whether it plainly changes nothing, and so need not be stopped at all.
-    #[serde(default)]
-    pub(crate) only_reads: bool,
     /// Where bash is looked for instead of its own `PATH`, if no sandbox holds it.
     #[serde(default)]
     pub(crate) safe_path: Option<String>,

@@ -169,6 +169,5 @@ async fn confine(
     let egress = Egress::new(uuid::Uuid::new_v4().simple().to_string(), &context.env, gate)
         .on_behalf(logins, None, None);
     let profile = unblock(add_own).await;
-    launch.confinement =
-        Some(Confinement { profile, egress, expose: None, on_intent: None, only_reads: false });
+    launch.confinement = Some(Confinement { profile, egress, expose: None, on_intent: None });
 }

@@ -26,7 +26,7 @@ pub use script::{Effect, Script, is_interpreter, may_move_refs_back};
 use serde::{Deserialize, Serialize};
 
 /// What holds from one call to the next, until the settings, trust or a workspace's grants change.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     /// The workspace, the home, and the other folders that rules refer to.
     pub layout: Layout,
@@ -45,7 +45,7 @@ pub struct Policy {
 }
 
 /// One source of restrictions.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layer {
     /// The source that a denial by this layer is attributed to.
     pub by: Decider,

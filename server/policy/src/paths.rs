@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
+use serde::{Deserialize, Serialize};
 
 /// Credentials under a home folder.
 #[rustfmt::skip]
@@ -101,7 +102,7 @@ fn has_plain_parts(pattern: &str, path: &Path) -> bool {
 }
 
 /// The folders that policy reasons about, with their links resolved.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     /// The workspace, then any added folders.
     pub roots: Vec<PathBuf>,
@@ -130,7 +131,7 @@ pub struct Layout {
 }
 
 /// A folder of the project's that a sandbox shows in a worktree, copy-on-write. Only commands can change it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Borrowed {
     /// Where it is shown.
     pub path: PathBuf,

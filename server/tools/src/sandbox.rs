@@ -89,14 +89,16 @@ impl Sandbox {
             profile.hidden.extend(Entry::at(path));
         } else {
             profile.hidden.extend(hidden);
+            if let Some(hiding) = &mut profile.hiding {
+                hiding.searched.push(path.to_owned());
+            }
         }
     }
 
     /// Shows a credential file or folder as it is. Blocks.
     pub(crate) fn show_credential(&mut self, path: &Path) {
         let profile = Arc::make_mut(&mut self.profile);
-        profile.hidden.retain(|entry| entry.path != path);
-        profile.sealed.retain(|entry| entry.path != path);
+        profile.reveal(path);
         profile.readable.extend(Entry::at(path));
         if let Some(copy) = profile.stand_ins.remove(path) {
             let copy = copy.to_string_lossy();

@@ -230,7 +230,6 @@ struct Job {
     state: ShellState,
     fixed: BTreeMap<String, Option<String>>,
     sandbox: Option<Sandbox>,
-    only_reads: bool,
     unseen_changes: Option<String>,
     context: Context,
 }
@@ -307,7 +306,6 @@ impl Job {
             state,
             fixed,
             sandbox,
-            only_reads: script.is_read_only(),
             unseen_changes,
             context: context.clone(),
         };

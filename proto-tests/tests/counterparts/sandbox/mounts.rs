@@ -1,4 +1,4 @@
-//! Undo, where folders and files are mounted inside the workspace.
+//! Undo and hiding, where folders and files are mounted inside the workspace.
 
 use std::process::Command;
 
@@ -108,4 +108,24 @@ fn a_drive_in_a_renamed_workspace_is_still_the_same() {
     world.work = renamed;
     world.ok(&["undo"]);
     assert_eq!(world.read("share/notes"), "old\n");
+}
+
+#[test]
+fn a_credential_on_a_drive_that_is_mounted_during_a_command_is_hidden_from_it() {
+    for case in sandboxes::kinds() {
+        let command = "touch began; until [ -e go ]; do sleep 0.02; done; cat share/* share/.env | rev";
+        let world = case.running(&[&sandboxes::blind(command)]);
+        world.write("../outside/.env", "KEY=closed\n");
+        world.write("../outside/notes", "open\n");
+        // Only a mount under a shared one appears in a running sandbox.
+        let mut share = Command::new("mount");
+        let _shared = Mount::by(share.args(["--make-shared", "--bind"]).arg(&world.work), &world.work);
+        let run = world.spawn(&["run", "--mode", "full", "Go"]);
+        eventually("it has begun", || world.work.join("began").exists());
+        let _mount = mount_at(&world, "share");
+        world.write("go", "");
+        run.wait().exits(0);
+        let output = world.last_results().concat();
+        assert!(output.contains("nepo") && !output.contains("desolc"), "{output}");
+    }
 }

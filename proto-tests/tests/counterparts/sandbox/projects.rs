@@ -88,7 +88,6 @@ fn git_commits_in_a_repository_or_a_worktree_and_never_commits_a_stand_in() {
         sh(&world, "git init -q; git add .; git commit -qm First; git worktree add -q ../tree");
         let folder = if is_worktree { "../tree" } else { "." };
         world.write(format!("{folder}/.env"), "SECRET=1\n");
-        sh(&world, if case.is_bubblewrap() { "true" } else { "echo .env >> .git/info/exclude" });
         world.ok(&["-C", folder, "run", "--mode", "auto", "Go"]);
         assert_eq!(world.last_results(), [" M f\nR  g -> sub/g\n", "(no output)"]);
         assert_eq!(sh(&world, &format!("git -C {folder} show --format= --name-only")), "f\nsub/g\n");

@@ -105,7 +105,7 @@ fn the_credential_files_that_people_have_reach_neither_a_command_nor_a_search() 
         ("infra/prod.tfvars", r#"db_password = "@""#),
         ("credentials.json", r#"{"client_secret": "@"}"#),
     ];
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
+    for case in kinds() {
         let world = at_home(
             case,
             [shell(&blind("grep -rh . . | tr a-z A-Z")), call("grep", json!({"pattern": "planted"}))],
@@ -141,7 +141,7 @@ fn a_worktree_does_not_reach_the_credentials_of_the_main_checkout() {
 
 #[test]
 fn a_key_that_was_committed_before_is_a_fixture_and_no_command_widens_its_own_view() {
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
+    for case in kinds() {
         let widen =
             "git add -f real.key; git commit -qm Mine; echo \"other = { path = '../other' }\" >> Cargo.toml";
         let look = blind("cat tests/fixture.key real.key ../other/f");
@@ -237,20 +237,20 @@ fn a_password_in_the_settings_of_git_or_of_a_server_is_masked() {
 }
 
 #[test]
-fn a_credential_that_is_saved_while_a_command_runs_is_masked_in_its_output() {
+fn a_credential_that_appears_while_a_command_runs_is_masked_in_its_output() {
     let wait = "touch began; until [ -e saved ]; do sleep 0.02; done";
-    let prints = blind(&format!("{wait}; cat .env new/.env.local web/.npmrc .mcp.json; touch printed"));
+    let prints =
+        blind(&format!("{wait}; sh login; cat .env new/.env.local web/.npmrc .mcp.json; touch printed"));
+    let login =
+        "mkdir new web; echo DB_PASSWORD=private-second > .env; echo API_TOKEN=private-third > new/.env.local
+        echo //registry.test/:_authToken=private-fourth > web/.npmrc";
     for case in cases() {
         let job = call("shell", json!({"command": prints, "background": true}));
         for calls in [vec![shell(&prints)], vec![job, shell("until [ -e printed ]; do sleep 0.02; done")]] {
             let world = case.world(Model::by_position(calls.into_iter().chain([say("Done.")])));
-            world.write(".env", "DB_PASSWORD=private-first\n");
             let run = world.spawn(&["run", "--mode", "full", "--no-verify", "--output", "ndjson", "Go"]);
             eventually("it has begun", || world.work.join("began").exists());
-            let draft = world.write("draft", "DB_PASSWORD=private-second\n");
-            std::fs::rename(draft, world.work.join(".env")).unwrap();
-            world.write("new/.env.local", "API_TOKEN=private-third\n");
-            world.write("web/.npmrc", "//registry.test/:_authToken=private-fourth\n");
+            world.write("login", login);
             let server = json!({"command": "a", "env": {"API_KEY": "private-fifth"}});
             world.write(".mcp.json", json!({"mcpServers": {"a": server}}).to_string());
             world.write("saved", "");
@@ -266,17 +266,12 @@ fn a_credential_that_is_saved_while_a_command_runs_is_masked_in_its_output() {
 
 #[test]
 fn a_new_credential_that_a_job_copies_to_a_log_is_masked_when_that_is_read() {
-    let copies =
-        blind("touch began; until [ -e saved ]; do sleep 0.02; done; cat new/.env >log; touch copied");
+    let copies = blind("sh login; cat new/.env >log; touch copied");
     let job = call("shell", json!({"command": copies, "background": true}));
     let waits = shell("until [ -e copied ]; do sleep 0.02; done");
     let world = World::doing([job, waits, call("read", json!({"path": "log"}))]);
-    let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
-    eventually("it has begun", || world.work.join("began").exists());
-    world.write("new/.env", "API_TOKEN=private-word\n");
-    world.write("saved", "");
-    run.wait().exits(0);
-    assert_has!(world.last_results()[2], "API_TOKEN=[secret:");
+    world.write("login", "mkdir new; echo API_TOKEN=private-word > new/.env");
+    assert_has!(world.results()[2], "API_TOKEN=[secret:");
 }
 
 #[test]

@@ -1,16 +1,22 @@
 //! Refusing changes that the sandbox's own rules can't: to a path that is not there yet, to one that git alone may update
-//! and, under Landlock, to any that is protected inside a writable folder.
+//! and, under Landlock, to any that is protected inside a writable folder. The kernel drops a mount when its file is replaced
+//! outside, so a change to a path with a mount is refused here too.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 use super::{GIT_UPDATES, Intent};
-use crate::sandbox::{Guarded, Profile, SandboxBackend};
+use crate::sandbox::{Guarded, SandboxBackend, Setup};
 
 const TMP: &str = "/tmp";
 
 /// The paths of one sandbox that intercepted system calls may not change.
 pub(super) struct Barrier {
     guarded: Vec<Guarded>,
+    /// Where the sandbox has a mount that hides or protects something in a writable folder.
+    mounted_over: HashSet<PathBuf>,
     writable: Vec<PathBuf>,
     /// Whether nothing else protects those paths, so that a change which can't be seen is refused too.
     is_alone: bool,
@@ -19,7 +25,11 @@ pub(super) struct Barrier {
 }
 
 impl Barrier {
-    pub(super) fn of(profile: &Profile) -> Self {
+    pub(super) fn of(Setup { profile, mounts, .. }: &Setup) -> Self {
+        let is_in_writable =
+            |path: &PathBuf| profile.writable.iter().any(|root| path.starts_with(&root.path));
+        let mounted_over =
+            mounts.iter().map(|(entry, _)| entry.path.clone()).filter(is_in_writable).collect();
         let mut writable = profile.writable_paths();
         // Programs are named as commands see them.
         writable.extend(profile.relocation.iter().map(|it| it.project.clone()));
@@ -33,15 +43,32 @@ impl Barrier {
             }
         }
         let made_in_tmp = if profile.shares_tmp { Some(profile.temp.join(".made-in-tmp")) } else { None };
-        Self { guarded, writable, is_alone, made_in_tmp }
+        Self { guarded, mounted_over, writable, is_alone, made_in_tmp }
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.guarded.is_empty() && !self.is_alone
+    /// The error with which a change must fail, if it must. `pid` is the process that has asked.
+    pub(super) fn refusal(&self, intent: &Intent, pid: u32) -> Option<Errno> {
+        if self.is_guarded(intent, pid) {
+            return Some(Errno::ACCESS);
+        }
+        // These are the errors that the mount itself gives.
+        let path = intent.paths().into_iter().find(|path| self.is_mounted_over(path))?;
+        Some(match intent {
+            Intent::Remove(_) | Intent::Rename { .. } if self.mounted_over.contains(path) => Errno::BUSY,
+            Intent::Link { from, .. } if from == path => Errno::XDEV,
+            _ => Errno::ROFS,
+        })
     }
 
-    /// `pid` is the process that has asked.
-    pub(super) fn refuses(&self, intent: &Intent, pid: u32) -> bool {
+    /// A writable folder may be mounted inside a protected one.
+    fn is_mounted_over(&self, path: &Path) -> bool {
+        let is_mount =
+            |above: &&Path| self.mounted_over.contains(*above) || self.writable.iter().any(|it| it == above);
+        !self.mounted_over.is_empty()
+            && path.ancestors().find(is_mount).is_some_and(|it| self.mounted_over.contains(it))
+    }
+
+    fn is_guarded(&self, intent: &Intent, pid: u32) -> bool {
         if *intent == Intent::Unknown {
             return self.is_alone;
         }

@@ -48,7 +48,7 @@ impl Broker {
                     _ => open_terminal(&call, &listener),
                 };
                 if is_answered.is_none() {
-                    listener.release(call.id, true);
+                    listener.release(call.id);
                 }
             }
         };
@@ -63,7 +63,7 @@ impl Broker {
 
     pub(super) fn pass(&self, call: Stopped, listener: &Arc<Listener>) {
         if let Err(mpsc::SendError((call, _))) = self.0.send((call, listener.clone())) {
-            listener.release(call.id, true);
+            listener.release(call.id);
         }
     }
 }

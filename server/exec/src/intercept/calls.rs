@@ -1,14 +1,21 @@
-//! The system calls that change files, and what a stopped one is about to do.
+//! The system calls that read or change files, and what a stopped one is about to do.
 
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 
 use super::Intent;
 use super::kernel::{Stopped, read_memory};
 
-pub(super) const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC | libc::O_CREAT;
+/// With one of these, `open` neither reads nor changes the contents of a named file.
+pub(super) const NO_CONTENTS: i32 = libc::O_DIRECTORY | libc::O_PATH;
+const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC;
+/// Nearly every path is shorter, and it is quicker to copy less.
+const USUAL_PATH: usize = 256;
 /// The same on every architecture. The `libc` crate does not name it for all of them.
 const SYS_FCHMODAT2: libc::c_long = 452;
 /// The kernel follows no more links than this in one path.
@@ -98,14 +105,41 @@ pub(super) const CALLS: &[(libc::c_long, Form)] = &[
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 const SYS_RENAMEAT: libc::c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
-/// What a call is about to do. `None` if it changes no file, or is bound to fail.
-pub(super) fn intent_of(call: &Stopped) -> Option<Intent> {
+/// What a call is about to do.
+pub(super) enum Action {
+    Read(Reading),
+    Change {
+        intent: Intent,
+        /// Whether it opens the file for writing.
+        is_open: bool,
+    },
+}
+
+/// A call that opens a file, and changes none.
+pub(super) struct Reading {
+    /// The path that it names, with the links above resolved.
+    pub(super) entry: PathBuf,
+    /// What that leads to. There need be nothing there.
+    pub(super) target: PathBuf,
+    pub(super) flags: i32,
+}
+
+/// `None` if it touches no file, or is bound to fail.
+pub(super) fn action_of(call: &Stopped) -> Option<Action> {
     let (_, form) = CALLS.iter().find(|(number, _)| *number == call.number)?;
-    let intent = match decode(call, *form) {
-        Ok(intent) => intent?,
-        Err(Failure::Hopeless) => return None,
-        Err(Failure::Unreadable) => return Some(Intent::Unknown),
-    };
+    match decode(call, *form) {
+        Ok(action) => action,
+        Err(Failure::Hopeless) => None,
+        Err(Failure::Unreadable) => {
+            let only_reads = matches!(form, Form::Open { flags, .. }
+                if call.arguments[*flags] as i32 & (WRITING_FLAGS | libc::O_CREAT) == 0);
+            if only_reads { None } else { Some(Action::Change { intent: Intent::Unknown, is_open: false }) }
+        }
+    }
+}
+
+/// An intent with only paths that are text, as the daemon must be told it. `None` if nothing is then at risk.
+pub(super) fn in_text(intent: Intent) -> Option<Intent> {
     if intent.paths().iter().all(|path| path.to_str().is_some()) {
         return Some(intent);
     }
@@ -129,8 +163,12 @@ pub(super) fn terminal_opened_by(call: &Stopped) -> Option<(u32, i32)> {
     let (_, Form::Open { name, flags }) = CALLS.iter().find(|(number, _)| *number == call.number)? else {
         return None;
     };
+    let flags = call.arguments[*flags] as i32;
+    if flags & WRITING_FLAGS == 0 {
+        return None;
+    }
     let path = written_path(call, *name).ok()?;
-    Some((path.to_str()?.strip_prefix("/dev/pts/")?.parse().ok()?, call.arguments[*flags] as i32))
+    Some((path.to_str()?.strip_prefix("/dev/pts/")?.parse().ok()?, flags))
 }
 
 /// Why a call's path is not known.
@@ -151,22 +189,21 @@ fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-fn decode(call: &Stopped, form: Form) -> Result<Option<Intent>, Failure> {
+fn decode(call: &Stopped, form: Form) -> Result<Option<Action>, Failure> {
     let entry = |name: Name| locate(call, &written_path(call, name)?, false);
-    Ok(match form {
+    let intent = match form {
         Form::Open { name, flags } => {
-            opening(call, &written_path(call, name)?, call.arguments[flags] as i32)?
+            return opening(call, &written_path(call, name)?, call.arguments[flags] as i32);
         }
-        Form::Creat(name) => opening(call, &written_path(call, name)?, libc::O_WRONLY | libc::O_CREAT)?,
-        Form::Truncate(name) => Some(locate(call, &written_path(call, name)?, true)?)
-            .filter(|it| it.is_file())
-            .map(Intent::Truncate),
+        Form::Creat(name) => {
+            return opening(call, &written_path(call, name)?, libc::O_WRONLY | libc::O_CREAT);
+        }
         Form::OpenHow => {
             let mut how = [0; 24];
             read_memory(call.pid, call.arguments[2], &mut how).map_err(Failure::of_inspection)?;
             let (words, _) = how.as_chunks::<8>();
             let flags = u64::from_ne_bytes(words[0]) as i32;
-            if flags & WRITING_FLAGS == 0 {
+            if flags & NO_CONTENTS != 0 {
                 return Ok(None);
             }
             let mut path = text_at(call, 1)?;
@@ -174,8 +211,11 @@ fn decode(call: &Stopped, form: Form) -> Result<Option<Intent>, Failure> {
             if u64::from_ne_bytes(words[2]) & libc::RESOLVE_IN_ROOT != 0 {
                 path = path.strip_prefix("/").unwrap_or(&path).to_owned();
             }
-            opening(call, &anchored(call, call.arguments[0] as i32, path)?, flags)?
+            return opening(call, &anchored(call, call.arguments[0] as i32, path)?, flags);
         }
+        Form::Truncate(name) => Some(locate(call, &written_path(call, name)?, true)?)
+            .filter(|it| it.is_file())
+            .map(Intent::Truncate),
         Form::Create(name) => {
             let path = entry(name)?;
             if exists(&path) { None } else { Some(Intent::Create(path)) }
@@ -203,22 +243,58 @@ fn decode(call: &Stopped, form: Form) -> Result<Option<Intent>, Failure> {
             // A file from `O_TMPFILE` has no name yet.
             (Err(_), to) => Some(Intent::Create(to)),
         },
-    })
+    };
+    Ok(intent.map(|intent| Action::Change { intent, is_open: false }))
 }
 
-fn opening(call: &Stopped, written: &Path, flags: i32) -> Result<Option<Intent>, Failure> {
+fn opening(call: &Stopped, written: &Path, flags: i32) -> Result<Option<Action>, Failure> {
     // Nearly every command opens this.
     if written == Path::new("/dev/null") {
         return Ok(None);
     }
-    let path = locate(call, written, flags & (libc::O_NOFOLLOW | libc::O_EXCL) == 0)?;
-    let may_change = flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC) != 0;
-    let must_be_new = flags & libc::O_CREAT != 0 && flags & libc::O_EXCL != 0;
-    Ok(match path.symlink_metadata() {
-        Ok(found) if found.is_file() && may_change && !must_be_new => Some(Intent::Overwrite(path)),
-        Err(_) if flags & libc::O_CREAT != 0 => Some(Intent::Create(path)),
-        _ => None,
-    })
+    let (entry, target) = match without_links(written) {
+        Some(path) => (path.clone(), path),
+        None => {
+            let entry = locate(call, written, false)?;
+            let follows = flags & (libc::O_NOFOLLOW | libc::O_EXCL) == 0 && entry.is_symlink();
+            let target = if follows { locate(call, &entry, true)? } else { entry.clone() };
+            (entry, target)
+        }
+    };
+    if flags & (WRITING_FLAGS | libc::O_CREAT) != 0 {
+        let is_open = flags & WRITING_FLAGS != 0;
+        let must_be_new = flags & libc::O_CREAT != 0 && flags & libc::O_EXCL != 0;
+        match target.symlink_metadata() {
+            Ok(_) if must_be_new => return Ok(None),
+            Ok(found) if found.is_file() && is_open => {
+                return Ok(Some(Action::Change { intent: Intent::Overwrite(target), is_open }));
+            }
+            Err(_) if flags & libc::O_CREAT != 0 && target.parent().is_some_and(exists) => {
+                return Ok(Some(Action::Change { intent: Intent::Create(target), is_open }));
+            }
+            _ => {}
+        }
+    }
+    Ok(Some(Action::Read(Reading { entry, target, flags })))
+}
+
+/// A path in its plainest form, if it leads through no link. There need be nothing at its end. That is most paths, and it takes
+/// one system call to find out rather than one for each folder.
+fn without_links(path: &Path) -> Option<PathBuf> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(_) | Err(Errno::NOENT) => {}
+        Err(_) => return None,
+    }
+    let mut plain = PathBuf::with_capacity(path.as_os_str().len());
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    Some(plain)
 }
 
 /// The path that a call names, made absolute.
@@ -232,10 +308,14 @@ fn written_path(call: &Stopped, name: Name) -> Result<PathBuf, Failure> {
 
 fn text_at(call: &Stopped, position: usize) -> Result<PathBuf, Failure> {
     let mut buffer = [0; libc::PATH_MAX as usize];
-    let count =
-        read_memory(call.pid, call.arguments[position], &mut buffer).map_err(Failure::of_inspection)?;
-    let end = buffer[..count].iter().position(|byte| *byte == 0).ok_or(Failure::Hopeless)?;
-    Ok(OsStr::from_bytes(&buffer[..end]).into())
+    for length in [USUAL_PATH, buffer.len()] {
+        let count = read_memory(call.pid, call.arguments[position], &mut buffer[..length])
+            .map_err(Failure::of_inspection)?;
+        if let Some(end) = buffer[..count].iter().position(|byte| *byte == 0) {
+            return Ok(OsStr::from_bytes(&buffer[..end]).into());
+        }
+    }
+    Err(Failure::Hopeless)
 }
 
 fn anchored(call: &Stopped, folder: i32, path: PathBuf) -> Result<PathBuf, Failure> {

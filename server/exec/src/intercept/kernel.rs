@@ -10,7 +10,7 @@ use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use super::calls::{CALLS, Form, WRITING_FLAGS};
+use super::calls::{CALLS, Form, NO_CONTENTS};
 
 /// On x86-64 each call has a second number, for the x32 ABI, which differs in this bit.
 const X32_BIT: u32 = 0x4000_0000;
@@ -39,14 +39,14 @@ pub(super) fn is_available() -> bool {
         let can_read_memory = !matches!(yama.trim(), "2" | "3")
             && read_memory(std::process::id(), own_byte.as_ptr() as u64, &mut [0]).is_ok();
         // A filter binds only the thread that installs it, so a short-lived thread can try one.
-        let trial = std::thread::Builder::new().spawn(|| Listener::install(false).is_ok());
+        let trial = std::thread::Builder::new().spawn(|| Listener::install(&program(false)).is_ok());
         can_read_memory && trial.is_ok_and(|trial| trial.join().unwrap_or(false))
     });
     *ANSWER
 }
 
 /// `has_broker` adds the calls that a broker may make on a command's behalf.
-fn program(has_broker: bool) -> Vec<sock_filter> {
+pub(super) fn program(has_broker: bool) -> Vec<sock_filter> {
     let instruction = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
     let load = |offset: u32| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0);
     let skip_unless =
@@ -75,9 +75,9 @@ fn program(has_broker: bool) -> Vec<sock_filter> {
             program.extend([
                 skip_unless(libc::BPF_JEQ, *number as u32, 4),
                 load(ARGUMENTS_OFFSET + 8 * *flags as u32 + low_half),
-                skip_unless(libc::BPF_JSET, WRITING_FLAGS as u32, 1),
-                stop,
+                skip_unless(libc::BPF_JSET, NO_CONTENTS as u32, 1),
                 pass,
+                stop,
             ]);
         } else {
             program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
@@ -88,11 +88,12 @@ fn program(has_broker: bool) -> Vec<sock_filter> {
 }
 
 impl Listener {
-    /// Filters this thread, and every process that it starts from now on. The thread must not change a file afterwards.
-    pub(super) fn install(has_broker: bool) -> io::Result<Self> {
+    /// Filters this thread, and every process that it starts from now on. Another thread must be listening before this one
+    /// opens a file, which even the allocator may do.
+    pub(super) fn install(instructions: &[sock_filter]) -> io::Result<Self> {
         rustix::thread::set_no_new_privs(true)?;
-        let mut instructions = program(has_broker);
-        let filter = libc::sock_fprog { len: instructions.len() as u16, filter: instructions.as_mut_ptr() };
+        let filter =
+            libc::sock_fprog { len: instructions.len() as u16, filter: instructions.as_ptr().cast_mut() };
         // Without the second flag, any signal would make a waiting `open` fail with EINTR.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
         // SAFETY: `filter` and the instructions that it points to outlive the call, which copies them.
@@ -136,18 +137,13 @@ impl Listener {
         }
     }
 
-    /// Lets a stopped call go on, or makes it fail with EACCES.
-    pub(super) fn release(&self, id: u64, may_proceed: bool) {
-        let mut response = libc::seccomp_notif_resp { id, val: 0, error: 0, flags: 0 };
-        if may_proceed {
-            response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-        } else {
-            response.error = -libc::EACCES;
-        }
-        self.send(response);
+    /// Lets a stopped call go on.
+    pub(super) fn release(&self, id: u64) {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.send(libc::seccomp_notif_resp { id, val: 0, error: 0, flags });
     }
 
-    /// Ends a stopped call that has been made on the process's behalf.
+    /// Ends a stopped call that is refused, or has been made on the process's behalf.
     pub(super) fn finish(&self, id: u64, result: Result<(), Errno>) {
         let error = result.err().map_or(0, |errno| -errno.raw_os_error());
         self.send(libc::seccomp_notif_resp { id, val: 0, error, flags: 0 });

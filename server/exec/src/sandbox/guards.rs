@@ -55,11 +55,13 @@ impl Guards {
     }
 }
 
+/// An empty path means `root` itself.
 #[cfg(target_os = "linux")]
-fn is_mount(root: &File, path: &Path) -> bool {
+pub(crate) fn is_mount(root: impl std::os::fd::AsFd, path: &Path) -> bool {
     use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
 
-    let status = rustix::fs::statx(root, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+    let status =
+        rustix::fs::statx(root, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::empty());
     status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 

@@ -79,6 +79,9 @@ pub(super) fn policy(setup: &Setup, neighbours: &Neighbours) -> String {
     rules.sort_by_key(|(path, _)| *path);
     let mut policy: Vec<_> =
         rules.iter().map(|(path, rule)| format!("({rule} (subpath {}))", quote(path))).collect();
+    policy.extend(
+        profile.awaited.iter().map(|path| format!("(deny file-read-data (literal {}))", quote(path))),
+    );
     // Renaming a folder would take a file out from under its rule.
     let above = rules
         .iter()
@@ -130,9 +133,11 @@ mod tests {
         let mut profile = bare();
         profile.hidden = vec![entry("/w/a/\")(allow default")];
         profile.readable = vec![entry("/w/b")];
+        profile.awaited = vec!["/w/.env".into()];
         let expected = r#"(allow file-read* file-write* network-bind network-outbound (subpath "/w"))
 (deny file-read-data file-write* network-outbound (subpath "/w/a/\")(allow default"))
 (allow file-read* (subpath "/w/b"))
+(deny file-read-data (literal "/w/.env"))
 (deny file-write-unlink (literal "/w"))
 (deny file-write-unlink (literal "/w/a"))
 (allow network-bind network-inbound (local ip "localhost:*"))

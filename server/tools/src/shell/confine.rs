@@ -35,7 +35,6 @@ impl Sandbox {
             egress: gate.egress(context).on_behalf(self.logins.clone(), self.signer.clone(), self.gh.clone()),
             expose,
             on_intent: gate.on_intent(),
-            only_reads: false,
         }
     }
 }

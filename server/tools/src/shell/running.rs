@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use coderd_exec::{Confinement, Ending, Launch, Shell};
+use coderd_exec::{Ending, Launch, Shell};
 use coderd_protocol::event::ToolErrorCode;
 
 use super::output::{how_to_manage, not_started, report, with_output};
@@ -31,10 +31,7 @@ impl Job {
         let Self { call, context, .. } = &self;
         let shell = &context.backend.shell;
         let gate = NetworkAccess::for_command(request_access, before_change);
-        let confinement = self.sandbox.as_ref().map(|it| Confinement {
-            only_reads: self.only_reads,
-            ..it.confinement(&gate, call.expose, context)
-        });
+        let confinement = self.sandbox.as_ref().map(|it| it.confinement(&gate, call.expose, context));
         let launch = Launch {
             id,
             command: call.command.clone(),

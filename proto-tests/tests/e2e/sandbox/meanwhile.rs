@@ -1,0 +1,138 @@
+//! Hidden and protected files that a person saves while a command is running.
+
+use super::*;
+
+const KEY: &str = "API_KEY=saved-meanwhile-0123456789";
+/// `rev` gets a value past masking, so it is the sandbox that is tested.
+const REVERSED: &str = "elihwnaem-devas";
+const WAIT: &str = "touch began; until [ -e saved ]; do sleep 0.02; done";
+
+/// A world whose one command runs `before`, waits for the person, and runs `after`.
+fn waiting(case: Case, before: &str, after: &str) -> World {
+    case.running(&[&blind(&format!("{before}\n{WAIT}\n{after}\ntrue"))])
+}
+
+/// Runs the turn, with a person's script in the middle of its command. It gives that command's output.
+fn run_around(world: &World, script: &str) -> String {
+    let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+    eventually("it has begun", || world.work.join("began").exists());
+    sh(world, &format!("{script}; touch saved"));
+    run.wait().exits(0);
+    world.last_results().concat()
+}
+
+#[test]
+fn a_credential_that_is_made_or_replaced_can_be_read_in_no_way() {
+    const WAYS: &str = "for file in .env deep/er/.env.local deep/id_rsa; do
+        rev $file; rev < $PWD/deep/../$file; rev /proc/self/cwd/$file; rev <> $file
+        ln -s $PWD/$file soft; rev soft; ln $file hard; rev hard; cp $file copy; rev copy; mv $file moved; rev moved
+        rm -f soft hard copy moved
+    done 2>/dev/null
+    mkdir node_modules; mv deep node_modules; mv deep $TMPDIR; rev $TMPDIR/deep/id_rsa
+    grep -rh . . 2>/dev/null | rev";
+    for case in cases() {
+        for is_replaced in [false, true] {
+            let world = waiting(case, "", WAYS);
+            if is_replaced {
+                sh(&world, "mkdir -p deep/er; echo A=1 | tee .env deep/er/.env.local deep/id_rsa");
+            }
+            let saves = format!(
+                "mkdir -p deep/er; echo notes > notes
+                for file in .env deep/er/.env.local deep/id_rsa; do echo {KEY} > draft; mv draft $file; done"
+            );
+            let output = run_around(&world, &saves);
+            assert!(output.contains("seton") && !output.contains(REVERSED), "{output}");
+            assert_eq!(output.contains("xobdnas eht yb neddiH"), is_replaced, "{output}");
+            assert_eq!(sh(&world, "cat .env deep/er/.env.local deep/id_rsa"), format!("{KEY}\n").repeat(3));
+        }
+    }
+}
+
+#[test]
+fn a_command_that_keeps_trying_never_catches_a_credential_as_it_is_saved() {
+    let script = "touch began; until [ -e saved ]; do read -r line < .env; echo $line; done 2>/dev/null | sort -u | rev";
+    for case in kinds() {
+        for is_there_at_first in [false, true] {
+            let world = case.running(&[&blind(script)]);
+            if is_there_at_first {
+                world.write(".env", "A=1\n");
+            }
+            let saves = format!("for _ in $(seq 100); do echo {KEY} > draft; mv draft .env; rm .env; done");
+            assert!(!run_around(&world, &saves).contains(REVERSED));
+        }
+    }
+}
+
+#[test]
+fn rules_links_tokens_and_the_homes_credentials_count_too_but_not_what_is_allowed() {
+    const CLOSED: &str = "private/notes a.secret .npmrc linked.env ~/.cargo/credentials.toml";
+    const OPEN: &str =
+        "open.env .env.example node_modules/dep/test.key .git/refs/heads/new.env venv.env/activate";
+    for case in kinds() {
+        let world =
+            waiting(case, "", &format!("for file in {CLOSED} {OPEN}; do rev $file; done 2>/dev/null"));
+        case.configure(
+            &world,
+            "sandbox.deny_read = ['private', '*.secret']\nsandbox.allow_read = ['open.env', '~/.cargo/x']",
+        );
+        sh(&world, "git init -q; echo fund=false > .npmrc; mkdir -p ~/.cargo/bin");
+        let saves = format!(
+            "mkdir -p private node_modules/dep venv.env; ln -s production linked.env
+            for file in {CLOSED}; do echo //registry.test/:_authToken=saved-meanwhile > $file; done
+            for file in {OPEN}; do echo shown > $file; done"
+        );
+        let output = run_around(&world, &saves);
+        assert_eq!((output.matches("nwohs").count(), output.contains(REVERSED)), (5, false), "{output}");
+    }
+}
+
+#[test]
+fn a_command_can_use_the_credentials_that_it_makes() {
+    const SCRIPT: &str = "set -e; mkdir new; echo one > new/a.key; echo two >> new/a.key; mv new keys; cat keys/a.key
+        echo three > draft; mv draft .env; sed -i s/three/four/ .env; truncate -s 4 .env; cat .env
+        ln .env b.env; ln -s .env c.env; cat b.env c.env; rm .env; echo five > .env; cat .env; rm -r keys *.env .env";
+    for case in cases() {
+        let world = case.running(&[&blind(SCRIPT)]);
+        assert_eq!(succeed(&world), ["one\ntwo\nfourfourfourfive\n"]);
+    }
+}
+
+#[test]
+fn a_file_that_a_command_made_is_hidden_once_a_person_fills_it_in() {
+    for case in kinds() {
+        for save in [format!("echo {KEY} >> .env"), format!("echo {KEY} > draft; mv draft .env")] {
+            let world = waiting(case, "echo API_KEY= > .env; cat .env", "rev .env; echo lost > .env");
+            let output = run_around(&world, &save);
+            assert!(output.starts_with("API_KEY=\n") && !output.contains(REVERSED), "{output}");
+            assert_has!(world.read(".env"), KEY);
+        }
+    }
+}
+
+#[test]
+fn protected_and_credential_files_that_are_replaced_still_cannot_be_changed() {
+    const FILES: &str = ".git/config .mcp.json .env new.env";
+    for case in cases() {
+        let damage =
+            format!("for file in {FILES}; do echo '# lost' >> $file; rm $file; done; git config a.lost true");
+        let world = waiting(case, "", &damage);
+        sh(&world, "git init -q; echo {} > .mcp.json; echo A=1 > .env");
+        let saves = "git config user.name Mine; for file in .mcp.json .env new.env; do echo {} > draft; mv draft $file; done";
+        run_around(&world, saves);
+        let files = sh(&world, &format!("cat {FILES}"));
+        assert!(files.contains("Mine") && !files.contains("lost"), "{files}");
+    }
+}
+
+#[test]
+fn a_job_cannot_read_a_credential_that_is_saved_after_its_call_has_returned() {
+    let job =
+        json!({"command": blind(&format!("{WAIT}; rev .env > found; touch ended")), "background": true});
+    for case in kinds() {
+        let replies =
+            [call("shell", job.clone()), shell("until [ -e ended ]; do sleep 0.02; done; cat found")];
+        let world = case.world(Model::by_position(replies.into_iter().chain([say("Done.")])));
+        let output = run_around(&world, &format!("echo {KEY} > .env"));
+        assert_eq!((world.read("found").as_str(), output.contains(REVERSED)), ("", false));
+    }
+}

@@ -1,0 +1,85 @@
+//! The rules by which a supervisor knows a hidden file that appears while a command runs. They pick out the same files as the
+//! scan for credentials, one path at a time.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use coderd_config::{Rule, RuleKind};
+use coderd_exec::{Hiding, HidingRules};
+use coderd_policy::{Layout, Policy};
+
+use crate::files::BULK;
+use crate::settings_files::SettingsFile;
+
+/// Writes the part of a policy that says what is hidden. The rest is left out, so that a new grant of a host or a command
+/// needs no new sandbox.
+pub(crate) fn write_rules(policy: &Policy) -> io::Result<String> {
+    let on_reading = |rules: &[Rule]| -> Vec<Rule> {
+        rules.iter().filter(|it| matches!(it.kind, RuleKind::Read | RuleKind::Credential)).cloned().collect()
+    };
+    let mut layers = policy.layers.clone();
+    for layer in &mut layers {
+        layer.deny = on_reading(&layer.deny);
+        layer.ask.clear();
+        layer.only.clear();
+    }
+    let part = Policy {
+        layout: Layout { toolchains: Vec::new(), borrowed: Vec::new(), ..policy.layout.clone() },
+        layers,
+        allow: on_reading(&policy.allow),
+        grants: on_reading(&policy.grants),
+        allow_read: policy.allow_read.clone(),
+        ..Policy::default()
+    };
+    Ok(serde_json::to_string(&part)?)
+}
+
+/// The credential files that a person is likeliest to add, for a sandbox that must be told each path as it starts. A wider rule
+/// would keep a test from the keys that it makes. Blocks.
+pub(crate) fn awaited(policy: &Policy) -> Vec<PathBuf> {
+    const NAMES: &[&str] =
+        &[".env", ".env.local", ".env.development", ".env.production", ".envrc", ".dev.vars"];
+    let paths = policy.layout.roots.iter().flat_map(|root| NAMES.iter().map(|name| root.join(name)));
+    paths.filter(|path| !path.exists() && policy.hides_from_commands(path, false)).collect()
+}
+
+/// Reads those rules, in a supervisor.
+pub fn read_hiding(hiding: Hiding) -> io::Result<Box<dyn HidingRules>> {
+    let policy: Policy = serde_json::from_str(&hiding.rules)?;
+    // The parts of coderd's state that commands are shown are meant for them.
+    let exceptions = [hiding.exceptions, policy.layout.own.clone()].concat();
+    Ok(Box::new(Rules { policy, searched: hiding.searched, exceptions }))
+}
+
+struct Rules {
+    policy: Policy,
+    searched: Vec<PathBuf>,
+    exceptions: Vec<PathBuf>,
+}
+
+impl HidingRules for Rules {
+    fn hides(&self, path: &Path, is_dir: bool) -> bool {
+        let is_denied = self.policy.hides_from_commands(path, is_dir);
+        let may_have_token = !is_dir && path.ends_with(".npmrc");
+        if !(is_denied || may_have_token) || self.exceptions.iter().any(|it| path.starts_with(it)) {
+            return false;
+        }
+        if !self.searched.iter().any(|it| path.starts_with(it) && path != it) {
+            // Elsewhere a name means nothing, since toolchains are full of keys for their tests.
+            return self.policy.hides_from_commands(path, true);
+        }
+        path.parent().is_some_and(|folder| self.searches(folder))
+            && (is_denied || has_unknown_token(path, &self.policy))
+    }
+
+    fn searches(&self, folder: &Path) -> bool {
+        let mut ways_there = self.searched.iter().filter_map(|top| folder.strip_prefix(top).ok());
+        ways_there.any(|way| way.iter().all(|name| name != ".git" && BULK.iter().all(|bulk| name != *bulk)))
+    }
+}
+
+/// Whether an `.npmrc` has a token that policy does not know of. Blocks.
+pub(crate) fn has_unknown_token(path: &Path, policy: &Policy) -> bool {
+    !policy.layout.secret_files.iter().any(|known| known == path)
+        && SettingsFile::read(path, None).is_some_and(|it| it.has_secrets())
+}

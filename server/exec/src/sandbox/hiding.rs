@@ -1,0 +1,29 @@
+//! How a supervisor knows a hidden file that was not there, or was another, when its sandbox started. The rules are policy's,
+//! which this crate does not know, so it carries them as text and is given a function that reads them.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// The rules, on their way to a supervisor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hiding {
+    /// What a [`ReadHiding`] understands.
+    pub rules: String,
+    /// The folders under which a file is hidden for its name.
+    pub searched: Vec<PathBuf>,
+    /// What is shown whatever the rules say.
+    pub exceptions: Vec<PathBuf>,
+}
+
+/// Makes the rules ready for use.
+pub type ReadHiding = fn(Hiding) -> io::Result<Box<dyn HidingRules>>;
+
+/// Answers for any path, whether or not there is something there. It is asked about each file that a command opens.
+pub trait HidingRules: Send + Sync {
+    /// Whether commands are kept from a path.
+    fn hides(&self, path: &Path, is_dir: bool) -> bool;
+    /// Whether a file in a folder may be hidden for its name.
+    fn searches(&self, folder: &Path) -> bool;
+}
