@@ -68,6 +68,9 @@ pub(crate) trait IndexStore: Send + Sync {
     /// Drops the vectors that no passage has.
     async fn tidy(&self) -> Result<(), Problem>;
 
+    /// Clears away what is left of deleted passages.
+    async fn scrub(&self) -> Result<(), Problem>;
+
     /// Drops all that it has for this machine, even if that is damaged.
     async fn clear(&self) -> Result<(), Problem>;
 

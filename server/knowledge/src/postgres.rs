@@ -151,6 +151,10 @@ impl IndexStore for Postgres {
         self.database.with(async |client| client.batch_execute(sql).await).await
     }
 
+    async fn scrub(&self) -> Result<(), Problem> {
+        self.database.with(async |client| client.batch_execute("VACUUM coderd.chunks").await).await
+    }
+
     async fn clear(&self) -> Result<(), Problem> {
         self.rows("DELETE FROM coderd.files WHERE shelf = $1", &[]).await?;
         self.tidy().await

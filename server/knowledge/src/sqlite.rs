@@ -248,6 +248,11 @@ impl IndexStore for Sqlite {
         .await
     }
 
+    async fn scrub(&self) -> Result<(), Problem> {
+        let sql = "INSERT INTO words (words) VALUES ('optimize'); VACUUM; PRAGMA wal_checkpoint(TRUNCATE)";
+        self.with(|connection| connection.execute_batch(sql)).await
+    }
+
     async fn clear(&self) -> Result<(), Problem> {
         let paths = ["db", "db-wal", "db-shm"].map(|extension| self.0.with_extension(extension));
         unblock(move || {

@@ -114,7 +114,11 @@ impl Update {
         self.absent_secrets.lock().retain(|secret| secrets.contains(secret));
         for path in &sources {
             if has_new_secret {
-                self.forget(path, self.files_with_secrets(path).await?).await?;
+                let files = self.files_with_secrets(path).await?;
+                if !files.is_empty() {
+                    self.forget(path, files).await?;
+                    self.index_store.scrub().await?;
+                }
             }
             let source = Source { path: path.clone(), is_document: documents.contains(path) };
             self.follow(source).await?;

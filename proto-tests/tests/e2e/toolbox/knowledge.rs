@@ -78,6 +78,7 @@ fn a_value_that_becomes_secret_leaves_the_index() {
     world.write(".env", "DB_PASSWORD=quokkawombat\n");
     assert_has!(world.ok(&["search", "zebra"]), "login --with [secret:");
     assert!(found(&world, &["quokkawombat"]).is_empty());
+    assert_eq!(world.state_files_with("quokkawombat"), [] as [std::path::PathBuf; 0]);
     assert_has!(world.ok(&["index"]), "0 files changed");
 }
 
