@@ -88,6 +88,7 @@ fn git_commits_in_a_repository_or_a_worktree_and_never_commits_a_stand_in() {
         sh(&world, "git init -q; git add .; git commit -qm First; git worktree add -q ../tree");
         let folder = if is_worktree { "../tree" } else { "." };
         world.write(format!("{folder}/.env"), "SECRET=1\n");
+        sh(&world, if case.is_bubblewrap() { "true" } else { "echo .env >> .git/info/exclude" });
         world.ok(&["-C", folder, "run", "--mode", "auto", "Go"]);
         assert_eq!(world.last_results(), [" M f\nR  g -> sub/g\n", "(no output)"]);
         assert_eq!(sh(&world, &format!("git -C {folder} show --format= --name-only")), "f\nsub/g\n");
@@ -206,4 +207,16 @@ fn a_proof_outlasts_the_touching_of_a_file_that_git_converts_but_not_new_line_en
     assert_has!(standing("printf WEIGHTS > model.bin"), "Stale");
     assert_has!(standing("printf weights > model.bin"), "Current");
     assert_has!(standing(r"printf 'true\r\n' > run.sh"), "Stale");
+}
+
+#[test]
+fn moving_a_line_ending_that_git_converts_makes_a_proof_stale() {
+    let world = World::doing([shell("touch fixed")]);
+    world.write(".gitattributes", "*.sh text\n");
+    world.write("run.sh", "a\r\nb\n");
+    sh(&world, "git init -q; touch -d 2020-01-01 *; git add .");
+    world.coder(&["run", "--mode", "full", "--check", "test -e fixed", "Go"]);
+    assert_has!(world.coder(&["verify", "--last"]).stdout, "Current");
+    world.write("run.sh", "a\nb\r\n");
+    assert_has!(world.coder(&["verify", "--last"]).stdout, "Stale");
 }

@@ -35,6 +35,13 @@ pub(crate) fn is_stored_as(path: &Path, blob: BlobId) -> bool {
 
 fn with_bare_line_feeds(path: &Path) -> Option<BlobId> {
     let bytes = coderd_workspace::load(path).ok()?;
+    // With some of each, the same blob and size could stand for other bytes.
+    if bytes
+        .split_inclusive(|byte| *byte == b'\n')
+        .any(|line| line.ends_with(b"\n") && !line.ends_with(b"\r\n"))
+    {
+        return None;
+    }
     let is_kept = |(nth, byte): &(usize, &u8)| **byte != b'\r' || bytes.get(nth + 1) != Some(&b'\n');
     blob_id(&bytes.iter().enumerate().filter(is_kept).map(|(_, byte)| *byte).collect::<Vec<u8>>())
 }
