@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use coderd_policy::Policy;
 use coderd_workspace::{Interest, Watch, in_parallel};
@@ -15,8 +15,10 @@ use crate::tracked::Repository;
 
 pub(crate) const MAX_FOLDERS: usize = 30_000;
 
+const MIN_REST: Duration = Duration::from_millis(250);
+
 pub(crate) struct CredentialScan {
-    watch: Watch,
+    pub(crate) watch: Watch,
     /// The folders outside the workspace that commands are shown.
     pub(crate) elsewhere: Vec<PathBuf>,
     pub(crate) hidden: BTreeSet<PathBuf>,
@@ -33,6 +35,8 @@ pub(crate) struct CredentialScan {
     told_protected: BTreeSet<PathBuf>,
     /// How many updates in a row have had to scan everything.
     whole_scans: u32,
+    /// When the next such update is worth its time.
+    rested_at: Instant,
     /// Whether it has looked in every folder.
     pub(crate) is_whole: bool,
     tracked: BTreeSet<PathBuf>,
@@ -63,6 +67,7 @@ impl CredentialScan {
             told_hidden: BTreeSet::new(),
             told_protected: BTreeSet::new(),
             whole_scans: 0,
+            rested_at: Instant::now(),
             is_whole: true,
             tracked: BTreeSet::new(),
             tracked_for: None,
@@ -118,6 +123,15 @@ impl CredentialScan {
     pub(crate) fn update_if_quick(&mut self, policy: &Policy) {
         if cfg!(target_os = "linux") && self.whole_scans < 2 {
             self.update(policy);
+        }
+    }
+
+    /// Brings it up to date for a running command. Where that takes a whole scan, it rests for a while after each. Blocks.
+    pub(crate) fn keep_up(&mut self, policy: &Policy) {
+        let began = Instant::now();
+        if self.whole_scans < 2 || began >= self.rested_at {
+            self.update(policy);
+            self.rested_at = began + MIN_REST.max(10 * began.elapsed());
         }
     }
 

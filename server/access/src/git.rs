@@ -89,7 +89,9 @@ pub(crate) fn overlook(
     let list = patterns.join("\n");
     if read(&listed).as_ref() != Some(&list) {
         os::private_dir(folder)?;
-        let mut config = "[filter \"coderd\"]\nclean = git cat-file blob :%f\n[core]\n".to_owned();
+        let mut config =
+            "[filter \"coderd\"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired = true\n[core]\n"
+                .to_owned();
         for (setting, name, suffix) in
             [("excludesFile", "ignore", ""), ("attributesFile", "attributes", " filter=coderd")]
         {

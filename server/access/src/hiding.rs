@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use coderd_config::{Rule, RuleKind};
-use coderd_exec::{Hiding, HidingRules};
+use coderd_exec::{Hiding, HidingRules, Profile};
 use coderd_policy::{Layout, Policy};
 
 use crate::files::BULK;
@@ -34,13 +34,15 @@ pub(crate) fn write_rules(policy: &Policy) -> io::Result<String> {
     Ok(serde_json::to_string(&part)?)
 }
 
-/// The credential files that a person is likeliest to add, for a sandbox that must be told each path as it starts. A wider rule
-/// would keep a test from the keys that it makes. Blocks.
-pub(crate) fn awaited(policy: &Policy) -> Vec<PathBuf> {
+/// The credential files that a person is likeliest to add: at the top of the workspace, and in the parts of the home that commands
+/// are shown. Under Seatbelt a wider rule would keep a test from the keys that it makes. Blocks.
+pub(crate) fn awaited(policy: &Policy, profile: &Profile) -> Vec<PathBuf> {
     const NAMES: &[&str] =
         &[".env", ".env.local", ".env.development", ".env.production", ".envrc", ".dev.vars"];
-    let paths = policy.layout.roots.iter().flat_map(|root| NAMES.iter().map(|name| root.join(name)));
-    paths.filter(|path| !path.exists() && policy.hides_from_commands(path, false)).collect()
+    let at_top = policy.layout.roots.iter().flat_map(|root| NAMES.iter().map(|name| root.join(name)));
+    let is_shown = |path: &&PathBuf| profile.readable.iter().any(|entry| path.starts_with(&entry.path));
+    let in_home = policy.layout.credentials.iter().filter(is_shown).cloned();
+    at_top.chain(in_home).filter(|path| policy.hides_from_commands(path, false) && !path.exists()).collect()
 }
 
 /// Reads those rules, in a supervisor.
@@ -61,7 +63,11 @@ impl HidingRules for Rules {
     fn hides(&self, path: &Path, is_dir: bool) -> bool {
         let is_denied = self.policy.hides_from_commands(path, is_dir);
         let may_have_token = !is_dir && path.ends_with(".npmrc");
-        if !(is_denied || may_have_token) || self.exceptions.iter().any(|it| path.starts_with(it)) {
+        let is_exception = |path: &Path| self.exceptions.iter().any(|it| path.starts_with(it));
+        if !(is_denied || may_have_token)
+            || is_exception(path)
+            || path.canonicalize().is_ok_and(|it| is_exception(&it))
+        {
             return false;
         }
         if !self.searched.iter().any(|it| path.starts_with(it) && path != it) {

@@ -116,9 +116,8 @@ impl ProfileBuilder<'_> {
             let searched = [&layout.roots[..], &credential_scan.elsewhere].concat();
             let rules = hiding::write_rules(&self.config.policy)?;
             profile.hiding = Some(Hiding { rules, searched, exceptions: Vec::new() });
-        } else if profile.backend == SandboxBackend::Seatbelt {
-            profile.awaited = hiding::awaited(&self.config.policy);
         }
+        profile.awaited = hiding::awaited(&self.config.policy, &profile);
 
         let mut sandbox = Sandbox::new(profile.clone());
         let can_hide = !(matches!(profile.backend, SandboxBackend::Landlock(_)) && may_write);
@@ -140,8 +139,7 @@ impl ProfileBuilder<'_> {
             moved_git_dir = worktree::relocate(&mut profile, layout, own, repository)?;
             sandbox.git.extend_from_slice(self.identity.get_or_init(|| worktree::identity(repository)));
         }
-        let is_hiding = can_hide || profile.has_stand_ins();
-        self.add_git(&mut profile, &mut sandbox, credential_scan, is_hiding, moved_git_dir)?;
+        self.add_git(&mut profile, &mut sandbox, credential_scan, can_hide, moved_git_dir)?;
         for name in env.keys().filter(|name| matches_any(&self.config.settings.sandbox.deny_env, name)) {
             sandbox.env.insert(name.clone(), None);
         }
@@ -364,7 +362,7 @@ impl ProfileBuilder<'_> {
         profile: &mut Profile,
         sandbox: &mut Sandbox,
         credential_scan: &mut CredentialScan,
-        is_hiding: bool,
+        can_hide: bool,
         moved_git_dir: Option<PathBuf>,
     ) -> io::Result<()> {
         let repository = &self.config.surroundings.repository;
@@ -382,16 +380,13 @@ impl ProfileBuilder<'_> {
         if !paths.is_empty() && repository.workspace.join(".git").exists() {
             let tracked = credential_scan.tracked(repository, paths);
             let mut overlooked = Vec::new();
-            for entry in profile.hidden.iter_mut().filter(|entry| is_hiding && repository.holds(&entry.path))
-            {
+            for entry in profile.hidden.iter_mut().filter(|entry| can_hide && repository.holds(&entry.path)) {
                 if !entry.is_dir {
                     entry.size = entry.path.metadata().ok().map(|metadata| metadata.len());
                 } else if has_any_under(tracked, &entry.path) {
-                    let copy = blank_copy(&entry.path, tracked, &profile.private)?;
-                    if !profile.backend.has_own_network() {
-                        profile.readable.extend(Entry::at(&copy));
-                    }
-                    profile.stand_ins.insert(entry.path.clone(), copy);
+                    profile
+                        .stand_ins
+                        .insert(entry.path.clone(), blank_copy(&entry.path, tracked, &profile.private)?);
                     overlooked.push(entry.path.join("**"));
                 }
                 overlooked.push(entry.path.clone());

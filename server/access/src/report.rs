@@ -44,7 +44,7 @@ pub fn report(
     };
     let is_landlock = kind == SandboxKind::Landlock;
     let is_bubblewrap = kind == SandboxKind::Bubblewrap;
-    let intercepts = backend.is_some_and(SandboxBackend::can_intercept);
+    let covers_new_files = is_bubblewrap && backend.is_some_and(SandboxBackend::can_intercept);
     let is_sandboxed = matches!(sandbox_status.containment, Containment::Enforced { .. });
     let or_none = |found: (Level, String), otherwise: &str| {
         if is_sandboxed { found } else { (Level::None, otherwise.to_owned()) }
@@ -61,12 +61,8 @@ pub fn report(
             "Commands write only in a temporary folder, and can read neither your home nor credentials"
         },
         [
-            when(is_landlock && may_write && !intercepts, "they can read the workspace's credential files, such as .env"),
-            when(
-                is_landlock && may_write && intercepts,
-                "a program that is written to defeat the sandbox can read the workspace's credential files, such as .env",
-            ),
-            when(!is_landlock && !intercepts, "a command can read a credential file that you add while it runs"),
+            when(is_landlock && may_write, "they can read the workspace's credential files, such as .env"),
+            when(!covers_new_files, "a command can read a credential file that you add while it runs"),
             when(is_landlock, "outside it they can list names, change modes and times, and write /dev/shm"),
             when(
                 (is_bubblewrap || kind == SandboxKind::Container) && denies_writes,

@@ -1,9 +1,10 @@
 //! Choosing a sandbox by trying it, and keeping it ready for each command.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use coderd_exec::{Profile, SandboxBackend, Shell};
+use coderd_exec::{Lookout, Profile, SandboxBackend, Shell};
 use coderd_policy::Containment;
 use coderd_protocol::event::{Mode, SandboxKind};
 use coderd_protocol::{Problem, ProblemKind};
@@ -175,7 +176,7 @@ impl SessionSandbox {
             None => return Err(unavailable(&why)),
             Some(backend) => backend,
         };
-        let built = match first {
+        let mut built = match first {
             Some(built) => built,
             // A file may have changed while it was starting.
             None => match start(backend.clone()).await {
@@ -183,6 +184,9 @@ impl SessionSandbox {
                 Ok(built) => built,
             },
         };
+        if matches!(backend, SandboxBackend::Bubblewrap { .. }) && built.sandbox.profile.hiding.is_some() {
+            built.sandbox.lookout = Some(self.clone());
+        }
         let containment = match backend {
             SandboxBackend::Job => {
                 Containment::Missing("a job object holds neither files nor the network".to_owned())
@@ -330,5 +334,26 @@ impl SessionSandbox {
         let folder = self.config.inputs.folder.join("probe");
         let profile = Arc::new(Profile::bare(backend, folder.join("tmp"), folder.join("stand-ins")));
         shell.prepare(&profile).await.map_err(|error| Obstacle::Other(error.to_string()))
+    }
+}
+
+impl Lookout for SessionSandbox {
+    fn hidden(&self) -> Vec<PathBuf> {
+        let Some(credential_scan) = &mut *self.credential_scan.lock() else { return Vec::new() };
+        credential_scan.keep_up(&self.config.policy);
+        // The supervisor looks for a token in each `.npmrc`.
+        let settings = credential_scan.settings_files.iter().filter(|path| path.ends_with(".npmrc"));
+        // A path that is not text can't be sent, and must not stop the others.
+        credential_scan
+            .hidden
+            .iter()
+            .chain(settings)
+            .filter(|path| path.to_str().is_some())
+            .cloned()
+            .collect()
+    }
+
+    fn changes(&self) -> Option<std::fs::File> {
+        self.credential_scan.lock().as_ref()?.watch.descriptor()
     }
 }

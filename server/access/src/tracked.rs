@@ -131,8 +131,8 @@ impl GuardedRepository for Repository {
     fn untracked(&self, profile: &Profile) -> Vec<PathBuf> {
         let mut paths: Vec<_> = profile.protected.iter().map(|entry| entry.path.clone()).collect();
         paths.extend(profile.guarded.iter().map(|guarded| guarded.path.clone()));
-        // Where there are stand-ins, git is told to ignore hidden files.
-        if !profile.has_stand_ins() {
+        // Where there are mounts, git is told to ignore hidden files.
+        if !profile.backend.has_own_network() {
             paths.extend(profile.hidden.iter().map(|entry| entry.path.clone()));
         }
         paths.retain(|path| self.holds(path));

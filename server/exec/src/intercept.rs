@@ -1,9 +1,11 @@
-//! Stopping a command at each file that it is about to use.
+//! Telling the daemon of each file that a command is about to change, and holding the command until it answers.
 //!
-//! On Linux a seccomp filter stops each system call that opens, creates, deletes or renames a file. The supervisor works out
-//! which path the call means. It refuses the call if that path is hidden or protected, and puts a change to the daemon, which
-//! keeps the file for undo. This is no boundary against a program that is written to defeat it, which could swap the path after
-//! it has been read. That is why the mounts are there as well.
+//! On Linux a seccomp filter stops each system call that opens a file for writing, or that creates, deletes or renames
+//! one. The supervisor works out which path the call means and asks the daemon, which keeps the file for undo. This is a
+//! record of careless commands and no security boundary: a process could swap the path after it has been read.
+//!
+//! A call that only reads is never stopped. That would double the time of a parallel build, and a signal can make a stopped call
+//! fail. The start of each program is stopped instead, so that [new hidden files](crate::lookout) are covered first.
 
 #[cfg(target_os = "linux")]
 mod barrier;
@@ -14,13 +16,13 @@ mod calls;
 #[cfg(target_os = "linux")]
 mod concealment;
 #[cfg(target_os = "linux")]
+mod exposure;
+#[cfg(target_os = "linux")]
 mod kernel;
 #[cfg(target_os = "linux")]
 mod own_files;
 #[cfg(target_os = "linux")]
 mod server;
-#[cfg(target_os = "linux")]
-mod stand_ins;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -112,12 +112,13 @@ impl Links {
             exposed,
         });
         let (sender, arrivals) = mpsc::channel(MAX_SILENT_JOBS);
-        let listener = Listener::new(self.spool.clone(), self.jobs.clone(), arrivals);
+        let mut listener = Listener::new(self.spool.clone(), self.jobs.clone(), arrivals);
         let (ready, started) = oneshot::channel();
         let runtime = tokio::runtime::Handle::current();
         std::thread::Builder::new().name("shell".into()).spawn(move || {
             match spawn(&program, &tag, wanted.as_ref()) {
                 Ok(Spawned { child, orders, reports, side, env, lock, guards }) => {
+                    listener.guards = guards.as_ref().map(Arc::downgrade).unwrap_or_default();
                     let entered = runtime.enter();
                     let orders = ChildStdin::from_std(orders).map(|orders| Arc::new(Mutex::new(orders)));
                     drop(entered);

@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
+use std::path::PathBuf;
 use std::process::Child;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
+use crate::sandbox::guards::Guards;
 use crate::shell::Jobs;
 use crate::spool::{Spool, Writer};
 use crate::wire::{self, Order, Report};
-use crate::{Answer, Ending, Filter, Finished, Job, OnIntent, OnOutput, Reply};
+use crate::{Answer, Ending, Filter, Finished, Job, Lookout, OnIntent, OnOutput, Reply};
 
 /// How many finished jobs stay in the list.
 const FINISHED_JOBS: usize = 32;
@@ -26,6 +28,7 @@ pub(crate) struct Follower {
     spool_error: Option<io::Error>,
     waiter: Option<(oneshot::Sender<Finished>, OnOutput)>,
     on_intent: Option<OnIntent>,
+    lookout: Option<Arc<dyn Lookout>>,
 }
 
 /// The way back to the supervisor, for the answers to intercepted calls.
@@ -36,15 +39,17 @@ pub(crate) struct Answers {
 }
 
 impl Answers {
+    pub(crate) fn send(&self, order: &Order) {
+        if let Some(orders) = self.orders.upgrade()
+            && let Ok(line) = wire::line(order)
+        {
+            self.runtime.spawn(async move { orders.lock().await.write_all(&line).await });
+        }
+    }
+
     fn reply_to(&self, id: u64, call: u64) -> Reply {
-        let Self { orders, runtime } = self.clone();
-        Box::new(move |answer| {
-            if let Some(orders) = orders.upgrade()
-                && let Ok(line) = wire::line(&Order::Answer { id, call, answer })
-            {
-                runtime.spawn(async move { orders.lock().await.write_all(&line).await });
-            }
-        })
+        let answers = self.clone();
+        Box::new(move |answer| answers.send(&Order::Answer { id, call, answer }))
     }
 }
 
@@ -54,11 +59,13 @@ pub(crate) struct Listener {
     jobs: Jobs,
     arrivals: mpsc::Receiver<(u64, Follower)>,
     followers: HashMap<u64, Follower>,
+    /// Held weakly, since they keep the sandbox's mounts in use.
+    pub(crate) guards: Weak<Guards>,
 }
 
 impl Listener {
     pub(crate) fn new(spool: Spool, jobs: Jobs, arrivals: mpsc::Receiver<(u64, Follower)>) -> Self {
-        Self { spool, jobs, arrivals, followers: HashMap::new() }
+        Self { spool, jobs, arrivals, followers: HashMap::new(), guards: Weak::new() }
     }
 
     /// `held` is dropped once the supervisor has exited.
@@ -115,10 +122,34 @@ impl Listener {
                         None => reply(Answer::Refuse),
                     }
                 }
+                Report::Starts(held) => {
+                    let lookout = self.followers.get(&held.id).and_then(|follower| follower.lookout.as_ref());
+                    let paths = lookout.map(|it| it.hidden()).unwrap_or_default();
+                    answers.send(&Order::Hidden { paths, held: Some(held) });
+                }
+                Report::Exposed { paths, held } => {
+                    let has_failed = !self.cover(&paths);
+                    answers.send(&Order::Covered { paths, has_failed, held });
+                }
                 Report::Failed { id, error } => self.finish(id, Ending::Failed(error)),
                 Report::Gone { id } => self.retire(id),
             }
         }
+    }
+
+    /// Says whether it could. If not, each command's output says why it is about to be killed.
+    fn cover(&mut self, paths: &[PathBuf]) -> bool {
+        let Some(guards) = self.guards.upgrade() else { return false };
+        let Err(error) = guards.cover(paths) else { return true };
+        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        let note = format!(
+            "\n[Killed by the sandbox: {} appeared, and could not be hidden from a running command ({error}). Run it again.]\n",
+            names.join(", ")
+        );
+        for follower in self.followers.values_mut() {
+            follower.take_in(note.as_bytes(), false);
+        }
+        false
     }
 
     fn admit(&mut self) {
@@ -179,6 +210,7 @@ impl Follower {
         done: oneshot::Sender<Finished>,
         on_output: OnOutput,
         on_intent: Option<OnIntent>,
+        lookout: Option<Arc<dyn Lookout>>,
     ) -> Self {
         Self {
             writer,
@@ -187,6 +219,7 @@ impl Follower {
             spool_error: None,
             waiter: Some((done, on_output)),
             on_intent,
+            lookout,
         }
     }
 

@@ -220,19 +220,19 @@ pub fn count_readers(path: &Path) -> u64 {
     processes.flat_map(|process| entries(&process.join("fd"))).filter(is_reader).count() as u64
 }
 
-/// Moves a process with one thread into a network namespace, by way of the user namespace that owns it if need be.
+/// Moves a process with one thread into a namespace, by way of the user namespace that owns it if need be.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-pub(crate) fn join_network(namespace: &std::os::fd::OwnedFd) -> io::Result<()> {
+pub(crate) fn join_namespace(namespace: &std::os::fd::OwnedFd, kind: libc::c_int) -> io::Result<()> {
     use std::os::fd::AsRawFd;
 
     const NS_GET_USERNS: libc::Ioctl = 0xb701;
-    let network = namespace.as_raw_fd();
+    let namespace = namespace.as_raw_fd();
     // SAFETY: these calls take only integers. The owner's descriptor closes at the `exec` that follows.
     let has_joined = unsafe {
-        libc::setns(network, libc::CLONE_NEWNET) == 0
-            || (libc::setns(libc::ioctl(network, NS_GET_USERNS), libc::CLONE_NEWUSER) == 0
-                && libc::setns(network, libc::CLONE_NEWNET) == 0)
+        libc::setns(namespace, kind) == 0
+            || (libc::setns(libc::ioctl(namespace, NS_GET_USERNS), libc::CLONE_NEWUSER) == 0
+                && libc::setns(namespace, kind) == 0)
     };
     if has_joined { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -6,6 +6,8 @@ pub(crate) mod bubblewrap;
 mod caches;
 #[cfg(target_os = "linux")]
 pub(crate) mod container;
+#[cfg(target_os = "linux")]
+mod cover;
 pub(crate) mod guards;
 mod hiding;
 #[cfg(target_os = "linux")]
@@ -181,7 +183,7 @@ pub struct Profile {
     pub sealed: Vec<Entry>,
     /// What else may not be read, if it appears. The backend must be one that can intercept system calls.
     pub hiding: Option<Hiding>,
-    /// Files that may not be read, although they don't exist yet. It is for Seatbelt, whose rules go by paths.
+    /// The likeliest such files, which are looked for even where no watch tells of them. Seatbelt refuses them by their paths.
     pub awaited: Vec<PathBuf>,
     /// Sockets outside that may be connected to.
     pub sockets: Vec<Entry>,
@@ -246,11 +248,6 @@ impl Profile {
         hidden.is_some() && !is_own && hidden >= depth(&mut self.readable.iter().chain(&self.writable))
     }
 
-    /// Whether commands find a notice in a hidden file of the workspace, rather than an error or the file itself.
-    pub fn has_stand_ins(&self) -> bool {
-        self.backend.has_own_network() || self.hiding.is_some()
-    }
-
     /// Stops hiding a path.
     pub fn reveal(&mut self, path: &Path) {
         self.hidden.retain(|entry| entry.path != path);
@@ -269,7 +266,14 @@ impl Profile {
 }
 
 /// What commands find in a hidden file, cut or filled with line breaks to its size.
-pub(crate) const NOTICE: &str = "# Hidden by the sandbox. Only the user can open this file to commands.\n";
+const NOTICE: &str = "# Hidden by the sandbox. Only the user can open this file to commands.\n";
+
+/// What commands find in a hidden file. At the file's own size, git can be told that nothing has changed.
+pub fn stand_in_text(size: Option<u64>) -> Vec<u8> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let size = size.map_or(NOTICE.len(), |size| size.min(MAX_BYTES) as usize);
+    NOTICE.bytes().chain(std::iter::repeat(b'\n')).take(size).collect()
+}
 
 /// Whether a text is what commands find in a hidden file.
 pub fn is_stand_in(text: &str) -> bool {

@@ -12,10 +12,10 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::links::{Link, Links, MAX_SILENT_JOBS};
-use crate::listener::Follower;
+use crate::listener::{Answers, Follower};
 use crate::spool::Spool;
 use crate::wire::{self, Order, Run, Status};
-use crate::{Egress, Excerpt, OnIntent, Profile, Relocation, ShellState, programs};
+use crate::{Egress, Excerpt, Lookout, OnIntent, Profile, Relocation, ShellState, programs};
 
 /// Linux takes no longer argument than 128 KiB.
 pub const MAX_COMMAND_BYTES: usize = 120 << 10;
@@ -83,6 +83,8 @@ pub struct Confinement {
     pub expose: Option<u16>,
     /// Hears of each change to a file before it happens. The backend must be one that can intercept.
     pub on_intent: Option<OnIntent>,
+    /// Finds the hidden files that appear while it runs. The backend must be bubblewrap, and able to intercept.
+    pub lookout: Option<Arc<dyn Lookout>>,
 }
 
 /// A command, and whatever it started.
@@ -276,6 +278,7 @@ impl Shell {
             }
         }
         let on_intent = confinement.as_ref().and_then(|it| it.on_intent.clone());
+        let lookout = confinement.as_ref().and_then(|it| it.lookout.clone());
         let mut safe_path = None;
         if confinement.is_none() {
             let path =
@@ -323,7 +326,8 @@ impl Shell {
         };
         let order = wire::line(&Order::Run(run))?;
         let (done, running) = oneshot::channel();
-        let follower = Follower::new(self.spool.writer(id), filter, done, on_output, on_intent);
+        let follower =
+            Follower::new(self.spool.writer(id), filter, done, on_output, on_intent, lookout.clone());
         self.jobs.send_modify(|jobs| drop(jobs.insert(id, job)));
         link.jobs.push(id);
         // Waiting for room could take for ever, and `links` is held, so nothing could kill a job to make some.
@@ -337,6 +341,11 @@ impl Shell {
         }
         // If this fails the supervisor has died, and the command is reported as lost.
         let _ = link.orders.lock().await.write_all(&order).await;
+        if let Some(lookout) = lookout {
+            let answers =
+                Answers { orders: Arc::downgrade(&link.orders), runtime: tokio::runtime::Handle::current() };
+            tokio::spawn(crate::lookout::keep_told(lookout, id, self.jobs.clone(), answers));
+        }
         Ok(Running { finished: running, withheld, relocation })
     }
 

@@ -109,7 +109,7 @@ fn settle(
     #[cfg(target_os = "linux")]
     let interceptor = if can_intercept {
         let rules = setup.profile.hiding.clone().map(read_hiding).transpose()?;
-        Some(Interceptor::new(&setup, rules, broker, reports.clone())?)
+        Some(Interceptor::new(&setup, rules, broker, reports.clone()))
     } else {
         None
     };
@@ -153,12 +153,12 @@ pub fn run(tag: &str, env: BTreeMap<String, String>, read_hiding: ReadHiding) ->
             let Ok(order) = serde_json::from_str::<Order>(&line) else { break };
             // A command waits for an answer, so it does not queue behind other work.
             #[cfg(target_os = "linux")]
-            if let Some(interceptor) = &interceptor
-                && let Order::Answer { id, call, answer } = order
-            {
-                interceptor.answer(id, call, answer);
-                continue;
-            }
+            let order = match &interceptor {
+                Some(interceptor) => interceptor.obey(order),
+                None => Some(order),
+            };
+            #[cfg(target_os = "linux")]
+            let Some(order) = order else { continue };
             if sender.blocking_send(order).is_err() {
                 break;
             }
@@ -202,7 +202,7 @@ pub fn run(tag: &str, env: BTreeMap<String, String>, read_hiding: ReadHiding) ->
                         kill.notify_one();
                     }
                 }
-                Some(Order::Answer { .. }) => {}
+                Some(Order::Answer { .. } | Order::Hidden { .. } | Order::Covered { .. }) => {}
                 None => break,
             }
         }

@@ -145,6 +145,7 @@ async fn confine(
     coderd_tools::configure_git(&sandbox.git, &BTreeMap::new(), &mut launch.fixed);
     let folder = context.runtime.folder.clone();
     let logins = sandbox.logins.clone();
+    let lookout = sandbox.lookout.clone();
     let command = hook.command.clone();
     let rules = policy.clone();
     let add_own = move || {
@@ -169,5 +170,5 @@ async fn confine(
     let egress = Egress::new(uuid::Uuid::new_v4().simple().to_string(), &context.env, gate)
         .on_behalf(logins, None, None);
     let profile = unblock(add_own).await;
-    launch.confinement = Some(Confinement { profile, egress, expose: None, on_intent: None });
+    launch.confinement = Some(Confinement { profile, egress, expose: None, on_intent: None, lookout });
 }

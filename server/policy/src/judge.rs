@@ -212,10 +212,7 @@ impl Evaluation<'_> {
             Access::Credential { path } => self.credential(Path::new(path)),
             Access::Unhidden { paths } => plain(
                 Some(Mode::Full),
-                &format!(
-                    "bubblewrap does not work here, and Landlock can't reliably hide {}",
-                    paths.join(", ")
-                ),
+                &format!("bubblewrap does not work here, and Landlock can't hide {}", paths.join(", ")),
                 Subject::Exact(RuleKind::Sandbox, "landlock"),
                 Change::Nothing,
             ),

@@ -41,6 +41,8 @@ pub struct View {
     hidden: Vec<PathBuf>,
     /// The folders that are too large to copy, and are shown read-only instead.
     linked: Vec<PathBuf>,
+    /// The hidden files for which the view has a file of its own, or none. A check may replace those, as one that makes a key does.
+    replaced: Vec<PathBuf>,
     /// How many trees it has shown.
     count: u64,
 }
@@ -51,7 +53,7 @@ impl View {
         if support == Support::Overlay && !can_underlie(&root, &folder) {
             support = Support::Mount;
         }
-        Self { root, folder, support, hidden, linked: Vec::new(), count: 0 }
+        Self { root, folder, support, hidden, linked: Vec::new(), replaced: Vec::new(), count: 0 }
     }
 
     /// Has the next tree shown as a copy. It says whether that is a change.
@@ -114,8 +116,36 @@ impl View {
             let time = if path.ends_with(".py") { Some(python_time) } else { None };
             write(&self.make_folders(path.as_ref())?, contents, time)?;
         }
+        if matches!(self.support, Support::Overlay | Support::Mount) {
+            self.replace_hidden(&removed)?;
+        }
         if earlier != self.files() && earlier.exists() {
             self.carry_builds(&earlier)?;
+        }
+        Ok(())
+    }
+
+    /// Puts a notice in the place of each hidden file. A key is left out instead, since a check may make one if there is none.
+    fn replace_hidden(&mut self, removed: &[PathBuf]) -> io::Result<()> {
+        self.replaced.clear();
+        for hidden in &self.hidden {
+            let Ok(relative) = hidden.strip_prefix(&self.root) else { continue };
+            let Some(metadata) = hidden.symlink_metadata().ok().filter(|it| it.is_file()) else { continue };
+            if removed.iter().any(|it| relative.starts_with(it))
+                || self.linked.iter().any(|it| hidden.starts_with(it))
+            {
+                continue;
+            }
+            let path = self.make_folders(relative)?;
+            remove(&path);
+            let name = relative.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+            if !coderd_policy::is_key_name(&name) {
+                std::fs::write(&path, coderd_exec::stand_in_text(Some(metadata.len())))?;
+            } else if self.support == Support::Overlay {
+                #[cfg(target_os = "linux")]
+                overlay::mark_deleted(&path)?;
+            }
+            self.replaced.push(hidden.clone());
         }
         Ok(())
     }
@@ -175,6 +205,13 @@ impl View {
                 return profile;
             }
         };
+        for path in &self.replaced {
+            // Under another substitute, the view's own file is not what commands see.
+            let is_covered = profile.substitutes.keys().any(|it| path.starts_with(it));
+            if !is_covered && !profile.stand_ins.contains_key(path) {
+                profile.reveal(path);
+            }
+        }
         profile.substitutes.insert(self.root.clone(), own);
         for path in &self.linked {
             profile.substitutes.entry(path.clone()).or_insert(Substitute::ReadOnly(path.clone()));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::{Entry, Errand, Login, Profile};
+use coderd_exec::{Entry, Errand, Login, Lookout, Profile};
 use coderd_policy::Policy;
 
 /// How much of a folder that is shown to one command is searched for credential files.
@@ -26,6 +26,8 @@ pub trait GuardedRepository: Send + Sync {
 pub struct Sandbox {
     /// What commands may touch.
     pub profile: Arc<Profile>,
+    /// Present if a hidden file that appears can be covered while a command runs.
+    pub lookout: Option<Arc<dyn Lookout>>,
     /// Variables that they get, or don't.
     pub env: BTreeMap<String, Option<String>>,
     /// Settings that git gets.
@@ -51,6 +53,7 @@ impl Sandbox {
     pub fn new(profile: Profile) -> Self {
         Self {
             profile: Arc::new(profile),
+            lookout: None,
             env: BTreeMap::new(),
             git: Vec::new(),
             repository: None,

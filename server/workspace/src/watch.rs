@@ -95,6 +95,15 @@ impl Watch {
         }
     }
 
+    /// A descriptor that becomes readable when there may be something to drain. Only Linux has one. Another watch of the workspace
+    /// may drain first, so it can be missed.
+    pub fn descriptor(&self) -> Option<std::fs::File> {
+        std::cfg_select! {
+            target_os = "linux" => { Some(self.shared.lock().system.as_ref()?.queue.try_clone().ok()?.into()) }
+            _ => { None }
+        }
+    }
+
     /// The paths that have changed since the last time. Anything under them may have too. `None` means that
     /// anything may have: the queue overflowed, the system has no watch to spare, a folder is on a network drive, or a drive has
     /// been mounted among the folders.

@@ -57,6 +57,22 @@ fn a_check_runs_at_the_projects_own_path_and_can_rename_a_folder() {
 }
 
 #[test]
+fn a_check_can_make_the_keys_and_settings_that_an_earlier_run_has_left() {
+    for case in cases() {
+        let world = fixing(case, FIX);
+        world.write(".gitignore", "made\n");
+        for name in ["made/test.key", "made/.env"] {
+            world.write(name, "TOKEN=hunter2-hunter2-hunter2\n");
+        }
+        let makes =
+            "! grep -rq hunter made && cd made && (test -e test.key || echo a > test.key) && echo b > .env";
+        let check = format!("({makes} && test $(cat test.key)$(cat .env) = ab) && sh test.sh");
+        assert_verdict(&world, &["--check", &sandboxes::blind(&check)], 0, "proven");
+        assert_has!(world.read("made/test.key") + &world.read("made/.env"), "hunter2\nTOKEN");
+    }
+}
+
+#[test]
 fn a_check_reads_no_credential_and_writes_no_other_folder_of_the_session() {
     for case in kinds() {
         let world = fixing(case, FIX);

@@ -82,7 +82,7 @@ fn a_command_reads_no_denied_file() {
         assert_eq!(results[1], "open\n".repeat(3));
         assert_eq!(
             (results[2].contains("CLOSED"), admitted.is_some()),
-            (false, !case.is_bubblewrap()),
+            (!case.is_bubblewrap(), !case.is_bubblewrap()),
             "{}",
             results[2]
         );
@@ -242,6 +242,6 @@ fn claude_codes_denials_bind_what_a_command_does_unless_they_would_break_a_tool(
         }
         let result = &world.results()[0];
         assert_eq!([world.read("migrations/1"), world.read("deps.lock")], ["a", "b"]);
-        assert!(result.contains("open") && !result.contains("CLOSED"), "{result}");
+        assert!(result.contains("open") && result.contains("CLOSED") != case.is_bubblewrap(), "{result}");
     }
 }

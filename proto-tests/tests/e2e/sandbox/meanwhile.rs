@@ -7,6 +7,11 @@ const KEY: &str = "API_KEY=saved-meanwhile-0123456789";
 const REVERSED: &str = "elihwnaem-devas";
 const WAIT: &str = "touch began; until [ -e saved ]; do sleep 0.02; done";
 
+/// Only bubblewrap can hide a file in the workspace.
+fn bubblewraps() -> impl Iterator<Item = Case> {
+    cases().filter(|case| case.is_bubblewrap())
+}
+
 /// A world whose one command runs `before`, waits for the person, and runs `after`.
 fn waiting(case: Case, before: &str, after: &str) -> World {
     case.running(&[&blind(&format!("{before}\n{WAIT}\n{after}\ntrue"))])
@@ -30,7 +35,7 @@ fn a_credential_that_is_made_or_replaced_can_be_read_in_no_way() {
     done 2>/dev/null
     mkdir node_modules; mv deep node_modules; mv deep $TMPDIR; rev $TMPDIR/deep/id_rsa
     grep -rh . . 2>/dev/null | rev";
-    for case in cases() {
+    for case in bubblewraps() {
         for is_replaced in [false, true] {
             let world = waiting(case, "", WAYS);
             if is_replaced {
@@ -42,24 +47,37 @@ fn a_credential_that_is_made_or_replaced_can_be_read_in_no_way() {
             );
             let output = run_around(&world, &saves);
             assert!(output.contains("seton") && !output.contains(REVERSED), "{output}");
-            assert_eq!(output.contains("xobdnas eht yb neddiH"), is_replaced, "{output}");
             assert_eq!(sh(&world, "cat .env deep/er/.env.local deep/id_rsa"), format!("{KEY}\n").repeat(3));
         }
     }
 }
 
 #[test]
-fn a_command_that_keeps_trying_never_catches_a_credential_as_it_is_saved() {
-    let script = "touch began; until [ -e saved ]; do read -r line < .env; echo $line; done 2>/dev/null | sort -u | rev";
-    for case in kinds() {
-        for is_there_at_first in [false, true] {
-            let world = case.running(&[&blind(script)]);
-            if is_there_at_first {
-                world.write(".env", "A=1\n");
-            }
-            let saves = format!("for _ in $(seq 100); do echo {KEY} > draft; mv draft .env; rm .env; done");
-            assert!(!run_around(&world, &saves).contains(REVERSED));
-        }
+fn a_program_that_is_running_already_loses_sight_of_it_too() {
+    // These are all built into bash, so no program starts.
+    let script = "echo > began; until [ -e saved ] && [ -c deep/.env ]; do :; done; read -r line < deep/.env; echo [$line]";
+    for case in bubblewraps() {
+        let world = case.running(&[&blind(script)]);
+        assert_has!(run_around(&world, &format!("mkdir deep; echo {KEY} > deep/.env")), "[]");
+    }
+}
+
+#[test]
+fn a_process_that_holds_it_open_is_killed() {
+    for case in bubblewraps() {
+        let world =
+            case.running(&[&blind(&format!("echo A=1 > .env; ({WAIT}; rev) < .env; echo status $?"))]);
+        let output = run_around(&world, &format!("echo {KEY} >> .env"));
+        assert!(output.contains("status 137") && !output.contains(REVERSED), "{output}");
+    }
+}
+
+#[test]
+fn a_link_that_a_person_makes_hides_and_protects_what_it_leads_to() {
+    for case in bubblewraps() {
+        let world = waiting(case, "", "rev local; echo lost > .env");
+        let output = run_around(&world, &format!("echo {KEY} > local; ln -s local .env"));
+        assert_eq!((world.read("local"), output.contains(REVERSED)), (format!("{KEY}\n"), false));
     }
 }
 
@@ -68,7 +86,7 @@ fn rules_links_tokens_and_the_homes_credentials_count_too_but_not_what_is_allowe
     const CLOSED: &str = "private/notes a.secret .npmrc linked.env ~/.cargo/credentials.toml";
     const OPEN: &str =
         "open.env .env.example node_modules/dep/test.key .git/refs/heads/new.env venv.env/activate";
-    for case in kinds() {
+    for case in bubblewraps() {
         let world =
             waiting(case, "", &format!("for file in {CLOSED} {OPEN}; do rev $file; done 2>/dev/null"));
         case.configure(
@@ -90,6 +108,8 @@ fn rules_links_tokens_and_the_homes_credentials_count_too_but_not_what_is_allowe
 fn a_command_can_use_the_credentials_that_it_makes() {
     const SCRIPT: &str = "set -e; mkdir new; echo one > new/a.key; echo two >> new/a.key; mv new keys; cat keys/a.key
         echo three > draft; mv draft .env; sed -i s/three/four/ .env; truncate -s 4 .env; cat .env
+        for n in 1 2 3 4 5; do echo >> $n.env & echo >> $n.env & wait; test $(wc -l < $n.env) = 2; done
+        exec 7> draft; mv draft open.env; echo >&7; exec 7>&-; test $(wc -l < open.env) = 1
         ln .env b.env; ln -s .env c.env; cat b.env c.env; rm .env; echo five > .env; cat .env; rm -r keys *.env .env";
     for case in cases() {
         let world = case.running(&[&blind(SCRIPT)]);
@@ -99,7 +119,7 @@ fn a_command_can_use_the_credentials_that_it_makes() {
 
 #[test]
 fn a_file_that_a_command_made_is_hidden_once_a_person_fills_it_in() {
-    for case in kinds() {
+    for case in bubblewraps() {
         for save in [format!("echo {KEY} >> .env"), format!("echo {KEY} > draft; mv draft .env")] {
             let world = waiting(case, "echo API_KEY= > .env; cat .env", "rev .env; echo lost > .env");
             let output = run_around(&world, &save);
@@ -128,7 +148,7 @@ fn protected_and_credential_files_that_are_replaced_still_cannot_be_changed() {
 fn a_job_cannot_read_a_credential_that_is_saved_after_its_call_has_returned() {
     let job =
         json!({"command": blind(&format!("{WAIT}; rev .env > found; touch ended")), "background": true});
-    for case in kinds() {
+    for case in bubblewraps() {
         let replies =
             [call("shell", job.clone()), shell("until [ -e ended ]; do sleep 0.02; done; cat found")];
         let world = case.world(Model::by_position(replies.into_iter().chain([say("Done.")])));

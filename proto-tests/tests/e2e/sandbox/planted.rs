@@ -122,7 +122,7 @@ fn a_stash_that_would_stop_half_way_is_refused_with_one_that_works() {
         let results = world.last_results();
         assert_has!(results[0], "Not run", fitting.trim_start_matches("git stash push -qu"));
         assert!(results[2].starts_with("old\n"), "{results:#?}");
-        assert_has!(results[2], "does not see the uncommitted changes");
+        assert_eq!(results[2].contains("does not see the uncommitted changes"), case.is_bubblewrap());
         assert_eq!(sh(&world, "git status --short; git show HEAD:f"), " M app.tfvars\n?? .claude/\nwork\n");
     }
 }

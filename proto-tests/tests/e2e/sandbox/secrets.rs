@@ -105,7 +105,7 @@ fn the_credential_files_that_people_have_reach_neither_a_command_nor_a_search() 
         ("infra/prod.tfvars", r#"db_password = "@""#),
         ("credentials.json", r#"{"client_secret": "@"}"#),
     ];
-    for case in kinds() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
         let world = at_home(
             case,
             [shell(&blind("grep -rh . . | tr a-z A-Z")), call("grep", json!({"pattern": "planted"}))],
@@ -141,7 +141,7 @@ fn a_worktree_does_not_reach_the_credentials_of_the_main_checkout() {
 
 #[test]
 fn a_key_that_was_committed_before_is_a_fixture_and_no_command_widens_its_own_view() {
-    for case in kinds() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
         let widen =
             "git add -f real.key; git commit -qm Mine; echo \"other = { path = '../other' }\" >> Cargo.toml";
         let look = blind("cat tests/fixture.key real.key ../other/f");

@@ -1,21 +1,17 @@
-//! The system calls that read or change files, and what a stopped one is about to do.
+//! The system calls that change files, and what a stopped one is about to do.
 
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
-
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-use rustix::io::Errno;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 
 use super::Intent;
 use super::kernel::{Stopped, read_memory};
 
-/// With one of these, `open` neither reads nor changes the contents of a named file.
-pub(super) const NO_CONTENTS: i32 = libc::O_DIRECTORY | libc::O_PATH;
-const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC;
-/// Nearly every path is shorter, and it is quicker to copy less.
-const USUAL_PATH: usize = 256;
+pub(super) const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC | libc::O_CREAT;
+/// The calls that start a program.
+pub(super) const STARTS: &[libc::c_long] = &[libc::SYS_execve, libc::SYS_execveat];
 /// The same on every architecture. The `libc` crate does not name it for all of them.
 const SYS_FCHMODAT2: libc::c_long = 452;
 /// The kernel follows no more links than this in one path.
@@ -105,37 +101,21 @@ pub(super) const CALLS: &[(libc::c_long, Form)] = &[
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 const SYS_RENAMEAT: libc::c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
-/// What a call is about to do.
-pub(super) enum Action {
-    Read(Reading),
-    Change {
-        intent: Intent,
-        /// Whether it opens the file for writing.
-        is_open: bool,
-    },
-}
-
-/// A call that opens a file, and changes none.
-pub(super) struct Reading {
-    /// The path that it names, with the links above resolved.
-    pub(super) entry: PathBuf,
-    /// What that leads to. There need be nothing there.
-    pub(super) target: PathBuf,
-    pub(super) flags: i32,
-}
-
-/// `None` if it touches no file, or is bound to fail.
-pub(super) fn action_of(call: &Stopped) -> Option<Action> {
+/// What a call is about to do. `None` if it changes no file, or is bound to fail.
+pub(super) fn intent_of(call: &Stopped) -> Option<Intent> {
     let (_, form) = CALLS.iter().find(|(number, _)| *number == call.number)?;
     match decode(call, *form) {
-        Ok(action) => action,
+        Ok(intent) => intent,
         Err(Failure::Hopeless) => None,
-        Err(Failure::Unreadable) => {
-            let only_reads = matches!(form, Form::Open { flags, .. }
-                if call.arguments[*flags] as i32 & (WRITING_FLAGS | libc::O_CREAT) == 0);
-            if only_reads { None } else { Some(Action::Change { intent: Intent::Unknown, is_open: false }) }
-        }
+        Err(Failure::Unreadable) => Some(Intent::Unknown),
     }
+}
+
+/// Whether a call that creates a file also leaves it open.
+pub(super) fn opens(call: &Stopped) -> bool {
+    CALLS.iter().any(|(number, form)| {
+        *number == call.number && matches!(form, Form::Open { .. } | Form::OpenHow | Form::Creat(_))
+    })
 }
 
 /// An intent with only paths that are text, as the daemon must be told it. `None` if nothing is then at risk.
@@ -163,12 +143,8 @@ pub(super) fn terminal_opened_by(call: &Stopped) -> Option<(u32, i32)> {
     let (_, Form::Open { name, flags }) = CALLS.iter().find(|(number, _)| *number == call.number)? else {
         return None;
     };
-    let flags = call.arguments[*flags] as i32;
-    if flags & WRITING_FLAGS == 0 {
-        return None;
-    }
     let path = written_path(call, *name).ok()?;
-    Some((path.to_str()?.strip_prefix("/dev/pts/")?.parse().ok()?, flags))
+    Some((path.to_str()?.strip_prefix("/dev/pts/")?.parse().ok()?, call.arguments[*flags] as i32))
 }
 
 /// Why a call's path is not known.
@@ -189,21 +165,22 @@ fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-fn decode(call: &Stopped, form: Form) -> Result<Option<Action>, Failure> {
+fn decode(call: &Stopped, form: Form) -> Result<Option<Intent>, Failure> {
     let entry = |name: Name| locate(call, &written_path(call, name)?, false);
-    let intent = match form {
+    Ok(match form {
         Form::Open { name, flags } => {
-            return opening(call, &written_path(call, name)?, call.arguments[flags] as i32);
+            opening(call, &written_path(call, name)?, call.arguments[flags] as i32)?
         }
-        Form::Creat(name) => {
-            return opening(call, &written_path(call, name)?, libc::O_WRONLY | libc::O_CREAT);
-        }
+        Form::Creat(name) => opening(call, &written_path(call, name)?, libc::O_WRONLY | libc::O_CREAT)?,
+        Form::Truncate(name) => Some(locate(call, &written_path(call, name)?, true)?)
+            .filter(|it| it.is_file())
+            .map(Intent::Truncate),
         Form::OpenHow => {
             let mut how = [0; 24];
             read_memory(call.pid, call.arguments[2], &mut how).map_err(Failure::of_inspection)?;
             let (words, _) = how.as_chunks::<8>();
             let flags = u64::from_ne_bytes(words[0]) as i32;
-            if flags & NO_CONTENTS != 0 {
+            if flags & WRITING_FLAGS == 0 {
                 return Ok(None);
             }
             let mut path = text_at(call, 1)?;
@@ -211,11 +188,8 @@ fn decode(call: &Stopped, form: Form) -> Result<Option<Action>, Failure> {
             if u64::from_ne_bytes(words[2]) & libc::RESOLVE_IN_ROOT != 0 {
                 path = path.strip_prefix("/").unwrap_or(&path).to_owned();
             }
-            return opening(call, &anchored(call, call.arguments[0] as i32, path)?, flags);
+            opening(call, &anchored(call, call.arguments[0] as i32, path)?, flags)?
         }
-        Form::Truncate(name) => Some(locate(call, &written_path(call, name)?, true)?)
-            .filter(|it| it.is_file())
-            .map(Intent::Truncate),
         Form::Create(name) => {
             let path = entry(name)?;
             if exists(&path) { None } else { Some(Intent::Create(path)) }
@@ -243,58 +217,27 @@ fn decode(call: &Stopped, form: Form) -> Result<Option<Action>, Failure> {
             // A file from `O_TMPFILE` has no name yet.
             (Err(_), to) => Some(Intent::Create(to)),
         },
-    };
-    Ok(intent.map(|intent| Action::Change { intent, is_open: false }))
+    })
 }
 
-fn opening(call: &Stopped, written: &Path, flags: i32) -> Result<Option<Action>, Failure> {
+fn opening(call: &Stopped, written: &Path, flags: i32) -> Result<Option<Intent>, Failure> {
     // Nearly every command opens this.
     if written == Path::new("/dev/null") {
         return Ok(None);
     }
-    let (entry, target) = match without_links(written) {
-        Some(path) => (path.clone(), path),
-        None => {
-            let entry = locate(call, written, false)?;
-            let follows = flags & (libc::O_NOFOLLOW | libc::O_EXCL) == 0 && entry.is_symlink();
-            let target = if follows { locate(call, &entry, true)? } else { entry.clone() };
-            (entry, target)
+    let path = locate(call, written, flags & (libc::O_NOFOLLOW | libc::O_EXCL) == 0)?;
+    let may_change = flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC) != 0;
+    let must_be_new = flags & libc::O_CREAT != 0 && flags & libc::O_EXCL != 0;
+    Ok(match path.symlink_metadata() {
+        // A hidden file may have the null device over it.
+        Ok(found)
+            if (found.is_file() || found.file_type().is_char_device()) && may_change && !must_be_new =>
+        {
+            Some(Intent::Overwrite(path))
         }
-    };
-    if flags & (WRITING_FLAGS | libc::O_CREAT) != 0 {
-        let is_open = flags & WRITING_FLAGS != 0;
-        let must_be_new = flags & libc::O_CREAT != 0 && flags & libc::O_EXCL != 0;
-        match target.symlink_metadata() {
-            Ok(_) if must_be_new => return Ok(None),
-            Ok(found) if found.is_file() && is_open => {
-                return Ok(Some(Action::Change { intent: Intent::Overwrite(target), is_open }));
-            }
-            Err(_) if flags & libc::O_CREAT != 0 && target.parent().is_some_and(exists) => {
-                return Ok(Some(Action::Change { intent: Intent::Create(target), is_open }));
-            }
-            _ => {}
-        }
-    }
-    Ok(Some(Action::Read(Reading { entry, target, flags })))
-}
-
-/// A path in its plainest form, if it leads through no link. There need be nothing at its end. That is most paths, and it takes
-/// one system call to find out rather than one for each folder.
-fn without_links(path: &Path) -> Option<PathBuf> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
-        Ok(_) | Err(Errno::NOENT) => {}
-        Err(_) => return None,
-    }
-    let mut plain = PathBuf::with_capacity(path.as_os_str().len());
-    for part in path.components() {
-        if part == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    Some(plain)
+        Err(_) if flags & libc::O_CREAT != 0 => Some(Intent::Create(path)),
+        _ => None,
+    })
 }
 
 /// The path that a call names, made absolute.
@@ -308,14 +251,10 @@ fn written_path(call: &Stopped, name: Name) -> Result<PathBuf, Failure> {
 
 fn text_at(call: &Stopped, position: usize) -> Result<PathBuf, Failure> {
     let mut buffer = [0; libc::PATH_MAX as usize];
-    for length in [USUAL_PATH, buffer.len()] {
-        let count = read_memory(call.pid, call.arguments[position], &mut buffer[..length])
-            .map_err(Failure::of_inspection)?;
-        if let Some(end) = buffer[..count].iter().position(|byte| *byte == 0) {
-            return Ok(OsStr::from_bytes(&buffer[..end]).into());
-        }
-    }
-    Err(Failure::Hopeless)
+    let count =
+        read_memory(call.pid, call.arguments[position], &mut buffer).map_err(Failure::of_inspection)?;
+    let end = buffer[..count].iter().position(|byte| *byte == 0).ok_or(Failure::Hopeless)?;
+    Ok(OsStr::from_bytes(&buffer[..end]).into())
 }
 
 fn anchored(call: &Stopped, folder: i32, path: PathBuf) -> Result<PathBuf, Failure> {

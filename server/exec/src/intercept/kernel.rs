@@ -10,7 +10,7 @@ use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use super::calls::{CALLS, Form, NO_CONTENTS};
+use super::calls::{CALLS, Form, STARTS, WRITING_FLAGS};
 
 /// On x86-64 each call has a second number, for the x32 ABI, which differs in this bit.
 const X32_BIT: u32 = 0x4000_0000;
@@ -70,14 +70,18 @@ pub(super) fn program(has_broker: bool) -> Vec<sock_filter> {
             pass,
         ]);
     }
+    // Where there is a broker there are no mounts to add.
+    for number in STARTS.iter().filter(|_| !has_broker) {
+        program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
+    }
     for (number, form) in CALLS {
         if let Form::Open { flags, .. } = form {
             program.extend([
                 skip_unless(libc::BPF_JEQ, *number as u32, 4),
                 load(ARGUMENTS_OFFSET + 8 * *flags as u32 + low_half),
-                skip_unless(libc::BPF_JSET, NO_CONTENTS as u32, 1),
-                pass,
+                skip_unless(libc::BPF_JSET, WRITING_FLAGS as u32, 1),
                 stop,
+                pass,
             ]);
         } else {
             program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
@@ -89,7 +93,7 @@ pub(super) fn program(has_broker: bool) -> Vec<sock_filter> {
 
 impl Listener {
     /// Filters this thread, and every process that it starts from now on. Another thread must be listening before this one
-    /// opens a file, which even the allocator may do.
+    /// starts a program or changes a file.
     pub(super) fn install(instructions: &[sock_filter]) -> io::Result<Self> {
         rustix::thread::set_no_new_privs(true)?;
         let filter =

@@ -6,83 +6,149 @@ use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 const WATCHED: WatchFlags =
     WatchFlags::CREATE.union(WatchFlags::MOVED_TO).union(WatchFlags::MODIFY).union(WatchFlags::CLOSE_WRITE);
+/// A system call that was let go this long ago has been made, or has failed.
+const CALL_TIME: Duration = Duration::from_secs(1);
+const SETTLE_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
 /// The kernel reports each change in a watched folder, though not who made it. So a change that no command announced is
 /// somebody else's.
 #[derive(Default)]
-pub(super) struct OwnFiles {
-    /// Made when it is first needed, since a user can have only a few.
-    inotify: Option<OwnedFd>,
+pub(super) struct OwnFiles(
+    /// Made when it is first needed, since a user can have only a few queues. Without one, no file is a command's.
+    OnceLock<Option<Arc<Ledger>>>,
+);
+
+struct Ledger {
+    queue: OwnedFd,
     /// By the watch of each one's folder and by its name, so that renaming the folder changes nothing.
-    files: HashMap<(i32, OsString), Expected>,
+    files: Mutex<HashMap<(i32, OsString), Expected>>,
 }
 
 /// What commands have announced of one file, and the kernel has yet to report.
-#[derive(Default)]
 struct Expected {
+    path: PathBuf,
+    announced_at: Instant,
     arrival: bool,
     truncation: bool,
     closes: u32,
 }
 
 impl OwnFiles {
-    pub(super) fn contains(&mut self, path: &Path) -> bool {
-        self.catch_up();
-        !self.files.is_empty() && self.key(path).is_some_and(|key| self.files.contains_key(&key))
+    pub(super) fn contains(&self, path: &Path) -> bool {
+        let Some(Some(ledger)) = self.0.get() else { return false };
+        ledger.catch_up();
+        ledger.key(path).is_some_and(|key| ledger.files.lock().contains_key(&key))
     }
 
-    /// A command is about to make a file, or to rename one to this path.
-    pub(super) fn expect_arrival(&mut self, path: &Path) {
-        self.catch_up();
-        if let Some(key) = self.key(path) {
-            self.files.insert(key, Expected { arrival: true, ..Expected::default() });
-        }
+    /// A command is about to make a file, or to rename one to this path. `is_open` says whether it will have that open for writing.
+    pub(super) fn expect_arrival(&self, path: &Path, is_open: bool) {
+        let Some(ledger) = self.0.get_or_init(Ledger::start) else { return };
+        ledger.catch_up();
+        let Some(key) = ledger.key(path) else { return };
+        let mut files = ledger.files.lock();
+        // Another process may be making the same file.
+        let closes = files.get(&key).map_or(0, |expected| expected.closes) + u32::from(is_open);
+        let announced_at = Instant::now();
+        files.insert(
+            key,
+            Expected { path: path.to_owned(), announced_at, arrival: true, truncation: false, closes },
+        );
     }
 
     /// A command is about to open one of these files for writing.
-    pub(super) fn expect_writer(&mut self, path: &Path) {
-        if let Some(expected) = self.key(path).and_then(|key| self.files.get_mut(&key)) {
-            expected.closes += 1;
-        }
+    pub(super) fn expect_writer(&self, path: &Path) {
+        self.announce(path, |expected| expected.closes += 1);
     }
 
     /// A command is about to change the length of one, without opening it.
-    pub(super) fn expect_truncation(&mut self, path: &Path) {
-        if let Some(expected) = self.key(path).and_then(|key| self.files.get_mut(&key)) {
-            expected.truncation = true;
+    pub(super) fn expect_truncation(&self, path: &Path) {
+        self.announce(path, |expected| expected.truncation = true);
+    }
+
+    fn announce(&self, path: &Path, change: impl FnOnce(&mut Expected)) {
+        if let Some(Some(ledger)) = self.0.get()
+            && let Some(key) = ledger.key(path)
+            && let Some(expected) = ledger.files.lock().get_mut(&key)
+        {
+            expected.path = path.to_owned();
+            expected.announced_at = Instant::now();
+            change(expected);
         }
+    }
+}
+
+impl Ledger {
+    /// The kernel's queue is short, so a thread reads it all the time.
+    fn start() -> Option<Arc<Self>> {
+        let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+        let ledger = Arc::new(Self { queue, files: Mutex::default() });
+        let followed = Arc::downgrade(&ledger);
+        let follow = move || {
+            while let Some(ledger) = followed.upgrade() {
+                let _ = poll(&mut [PollFd::new(&ledger.queue, PollFlags::IN)], Some(&SETTLE_EVERY));
+                ledger.catch_up();
+                ledger.settle(Instant::now());
+            }
+        };
+        std::thread::Builder::new().spawn(follow).ok()?;
+        Some(ledger)
+    }
+
+    fn key(&self, path: &Path) -> Option<(i32, OsString)> {
+        Some((inotify::add_watch(&self.queue, path.parent()?, WATCHED).ok()?, path.file_name()?.to_owned()))
     }
 
     /// Reads the kernel's reports. If it had to drop some, no file is a command's any more.
-    pub(super) fn catch_up(&mut self) {
-        let Some(inotify) = &self.inotify else { return };
+    fn catch_up(&self) {
+        let mut files = self.files.lock();
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut reader = inotify::Reader::new(inotify, &mut buffer);
+        let mut reader = inotify::Reader::new(&self.queue, &mut buffer);
         while let Ok(event) = reader.next() {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                self.files.clear();
+                files.clear();
             }
             let Some(name) = event.file_name() else { continue };
             let key = (event.wd(), OsStr::from_bytes(name.to_bytes()).to_owned());
-            if self.files.get_mut(&key).is_some_and(|expected| !expected.take(event.events())) {
-                self.files.remove(&key);
+            if files.get_mut(&key).is_some_and(|expected| !expected.take(event.events())) {
+                files.remove(&key);
             }
         }
     }
 
-    /// `None` if the folder can't be watched, and then the file is never a command's.
-    fn key(&mut self, path: &Path) -> Option<(i32, OsString)> {
-        if self.inotify.is_none() {
-            self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+    /// Stops expecting what will never be reported: a call may fail, and the kernel makes one report of two closes in a row.
+    fn settle(&self, now: Instant) {
+        let is_overdue = |it: &Expected| {
+            (it.arrival || it.truncation || it.closes > 0) && now.duration_since(it.announced_at) >= CALL_TIME
+        };
+        let mut idle = Vec::new();
+        for (key, expected) in self.files.lock().iter_mut().filter(|(_, expected)| is_overdue(expected)) {
+            expected.announced_at = now;
+            // There is no answer for a file that never came, nor for one whose folder has been renamed.
+            if !crate::os::is_open(&expected.path, true).unwrap_or(!expected.arrival) {
+                idle.push(key.clone());
+            }
         }
-        let watch = inotify::add_watch(self.inotify.as_ref()?, path.parent()?, WATCHED).ok()?;
-        Some((watch, path.file_name()?.to_owned()))
+        if idle.is_empty() {
+            return;
+        }
+        // The last writes may have come just before the file was found closed.
+        self.catch_up();
+        let mut files = self.files.lock();
+        for key in idle {
+            if let Some(expected) = files.get_mut(&key).filter(|it| it.announced_at == now) {
+                (expected.arrival, expected.truncation, expected.closes) = (false, false, 0);
+            }
+        }
     }
 }
 
@@ -120,6 +186,25 @@ mod tests {
         proptest::collection::vec((proptest::bool::weighted(0.8), save), 1..8)
     }
 
+    #[test]
+    fn a_close_that_is_never_reported_does_not_let_a_persons_write_pass() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(".env");
+        let own = OwnFiles::default();
+        own.expect_arrival(&path, true);
+        own.expect_arrival(&path, true);
+        let mut held = std::fs::File::create(&path).unwrap();
+        let settle =
+            |calls| own.0.get().unwrap().as_ref().unwrap().settle(Instant::now() + CALL_TIME * calls);
+        settle(1);
+        std::io::Write::write_all(&mut held, b"A=1").unwrap();
+        drop(held);
+        settle(2);
+        assert!(own.contains(&path));
+        std::fs::write(&path, "A=2").unwrap();
+        assert!(!own.contains(&path));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 64, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -127,20 +212,17 @@ mod tests {
         fn a_file_is_a_commands_until_somebody_else_saves_it(saves in saves()) {
             let folder = tempfile::tempdir().unwrap();
             let [path, draft] = [".env", "draft"].map(|name| folder.path().join(name));
-            let mut own = OwnFiles::default();
+            let own = OwnFiles::default();
             for (is_command, save) in saves {
                 if let Save::Anew = save {
                     let _ = std::fs::remove_file(&path);
                 }
-                if is_command {
-                    if matches!(save, Save::ByRename) || !path.exists() {
-                        own.expect_arrival(&path);
-                    } else if !own.contains(&path) {
-                        continue;
-                    }
-                    if !matches!(save, Save::ByRename) {
-                        own.expect_writer(&path);
-                    }
+                if is_command && (matches!(save, Save::ByRename) || !path.exists()) {
+                    own.expect_arrival(&path, !matches!(save, Save::ByRename));
+                } else if is_command && own.contains(&path) {
+                    own.expect_writer(&path);
+                } else if is_command {
+                    continue;
                 }
                 if let Save::ByRename = save {
                     std::fs::write(&draft, "A=1").unwrap();

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
@@ -12,12 +13,13 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::barrier::Barrier;
-use super::calls::{self, Action, Reading};
-use super::concealment::{Concealment, Outcome};
+use super::calls::{self, STARTS};
+use super::concealment::Concealment;
+use super::exposure::Exposure;
 use super::kernel::{self, Listener, Stopped};
 use super::{Answer, Broker, Intent};
-use crate::sandbox::{HidingRules, Relocation, Setup};
-use crate::wire::{Report, Reports, Run};
+use crate::sandbox::{HidingRules, Relocation, SandboxBackend, Setup};
+use crate::wire::{Held, Order, Report, Reports, Run};
 
 /// Serves all the commands of one supervisor.
 pub(crate) struct Interceptor {
@@ -26,7 +28,9 @@ pub(crate) struct Interceptor {
     /// The places in those where commands see other files, whose changes are not the workspace's.
     substituted: HashSet<PathBuf>,
     barrier: Barrier,
-    concealment: Concealment,
+    concealment: Option<Concealment>,
+    /// Present if the sandbox can be given more mounts.
+    exposure: Option<Exposure>,
     relocation: Option<Relocation>,
     broker: Option<Broker>,
     reports: Arc<Reports>,
@@ -47,10 +51,20 @@ struct Starter {
 struct Job {
     /// Set as soon as the filter is installed.
     listener: OnceLock<Option<Arc<Listener>>>,
-    /// The number under which the daemon hears of its changes, if it does.
-    reported_as: OnceLock<u64>,
+    /// Its id, and whether the daemon hears of its changes.
+    run: OnceLock<(u64, bool)>,
+    /// Whether its bash has been started. The daemon has only just looked at the workspace then.
+    has_begun: AtomicBool,
+    /// The changes that wait for the daemon's answer, by their calls. The paths are as the command sees them.
+    waiting: Mutex<HashMap<u64, Change>>,
     /// The folders that the daemon has said it need not hear of.
     skipped: Mutex<HashSet<PathBuf>>,
+}
+
+struct Change {
+    intent: Intent,
+    /// Whether it opens the file.
+    is_open: bool,
 }
 
 impl Interceptor {
@@ -59,31 +73,33 @@ impl Interceptor {
         rules: Option<Box<dyn HidingRules>>,
         broker: Option<Broker>,
         reports: Arc<Reports>,
-    ) -> io::Result<Arc<Self>> {
+    ) -> Arc<Self> {
         let profile = &setup.profile;
         let watched: Vec<_> = profile.writable.iter().map(|entry| entry.path.clone()).collect();
         let substituted = profile.substitutes.keys().filter(|path| {
             setup.overlays.contains(&profile.inside(path)) && watched.iter().any(|it| path.starts_with(it))
         });
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             substituted: substituted.cloned().collect(),
             watched,
             barrier: Barrier::of(setup),
-            concealment: Concealment::new(setup, rules)?,
+            concealment: rules.map(|rules| Concealment::new(rules, profile.relocation.clone())),
+            exposure: matches!(profile.backend, SandboxBackend::Bubblewrap { .. })
+                .then(|| Exposure::new(setup)),
             relocation: profile.relocation.clone(),
             broker,
             reports,
             jobs: Mutex::default(),
             spare: Mutex::default(),
-        }))
+        })
     }
 
     /// Starts a command with a filter of its own, by which its calls are told from those of other commands.
     pub(crate) fn spawn(self: &Arc<Self>, run: &Run, command: &mut Command) -> io::Result<Child> {
         let spare = self.spare.lock().take();
         let starter = spare.map_or_else(|| self.new_starter(), Ok)?;
-        if run.is_intercepted {
-            starter.job.reported_as.get_or_init(|| run.id);
+        starter.job.run.get_or_init(|| (run.id, run.is_intercepted));
+        {
             let mut jobs = self.jobs.lock();
             jobs.retain(|_, job| job.strong_count() > 0);
             jobs.insert(run.id, Arc::downgrade(&starter.job));
@@ -93,7 +109,7 @@ impl Interceptor {
         starter.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    /// Also starts the thread that answers its calls. That comes first, since starting a command opens files too.
+    /// Also starts the thread that answers its calls. That comes first, since starting a command is itself stopped.
     fn new_starter(self: &Arc<Self>) -> io::Result<Starter> {
         let job = Arc::new(Job::default());
         let (interceptor, served) = (self.clone(), job.clone());
@@ -124,12 +140,27 @@ impl Interceptor {
                 broker.pass(call, listener);
                 continue;
             }
-            match calls::action_of(&call) {
-                None => listener.release(call.id),
-                Some(Action::Read(reading)) => self.on_read(&call, &reading, listener),
-                Some(Action::Change { intent, is_open }) => {
-                    self.on_change(&call, intent, is_open, job, listener)
+            let (id, is_reported) = job.run.get().copied().unwrap_or_default();
+            if STARTS.contains(&call.number) && job.has_begun.swap(true, Ordering::Relaxed) {
+                self.reports.send(&Report::Starts(Held { id, call: call.id }), &[]);
+                continue;
+            }
+            let Some(seen) = calls::intent_of(&call) else {
+                listener.release(call.id);
+                continue;
+            };
+            let mut intent = calls::in_text(seen.clone());
+            if let Some(relocation) = &self.relocation {
+                intent = intent.map(|it| it.with_paths(|path| relocation.outside(path)));
+            }
+            let change = Change { intent: seen, is_open: calls::opens(&call) };
+            match (self.refusal(&call, &change, intent.as_ref()), intent) {
+                (Some(errno), _) => listener.finish(call.id, Err(errno)),
+                (None, Some(intent)) if is_reported && self.matters(&intent, job) => {
+                    job.waiting.lock().insert(call.id, change);
+                    self.reports.send(&Report::Intends { id, call: call.id, intent }, &[]);
                 }
+                (None, _) => self.let_change(&change, call.id, listener),
             }
         }
         let mut spare = self.spare.lock();
@@ -138,38 +169,18 @@ impl Interceptor {
         }
     }
 
-    fn on_read(&self, call: &Stopped, reading: &Reading, listener: &Listener) {
-        match self.concealment.on_read(reading) {
-            Outcome::Proceed => listener.release(call.id),
-            Outcome::Fail(errno) => listener.finish(call.id, Err(errno)),
-            Outcome::Substitute(file) => {
-                if let Err(error) = listener.finish_with_file(call.id, &file, reading.flags & libc::O_CLOEXEC)
-                {
-                    listener.finish(call.id, Err(Errno::from_io_error(&error).unwrap_or(Errno::ACCESS)));
-                }
-            }
-        }
+    /// `outside` is the change by its real paths.
+    fn refusal(&self, call: &Stopped, change: &Change, outside: Option<&Intent>) -> Option<Errno> {
+        let is_concealed = || self.concealment.as_ref().is_some_and(|it| it.refuses(&change.intent));
+        let barred = outside.and_then(|intent| self.barrier.refusal(intent, call.pid));
+        barred.or_else(|| is_concealed().then_some(Errno::ACCESS))
     }
 
-    /// `seen` has the paths as the command sees them.
-    fn on_change(&self, call: &Stopped, seen: Intent, is_open: bool, job: &Job, listener: &Listener) {
-        let mut intent = calls::in_text(seen.clone());
-        if let Some(relocation) = &self.relocation {
-            intent = intent.map(|it| it.with_paths(|path| relocation.outside(path)));
+    fn let_change(&self, change: &Change, call: u64, listener: &Listener) {
+        if let Some(concealment) = &self.concealment {
+            concealment.expect(&change.intent, change.is_open);
         }
-        if let Some(errno) = intent.as_ref().and_then(|it| self.barrier.refusal(it, call.pid)) {
-            return listener.finish(call.id, Err(errno));
-        }
-        if self.concealment.refuses(&seen) {
-            return listener.finish(call.id, Err(Errno::ACCESS));
-        }
-        self.concealment.expect(&seen, is_open);
-        match (intent, job.reported_as.get()) {
-            (Some(intent), Some(&id)) if self.matters(&intent, job) => {
-                self.reports.send(&Report::Intends { id, call: call.id, intent }, &[]);
-            }
-            _ => listener.release(call.id),
-        }
+        listener.release(call);
     }
 
     fn matters(&self, intent: &Intent, job: &Job) -> bool {
@@ -183,17 +194,57 @@ impl Interceptor {
         paths.is_empty() || (paths.iter().any(is_watched) && !paths.iter().any(is_substituted))
     }
 
-    /// Passes the daemon's answer on to a call that waits for it.
-    pub(crate) fn answer(&self, id: u64, call: u64, answer: Answer) {
+    /// Carries out an order that a stopped call may be waiting for. It gives back any other.
+    pub(crate) fn obey(&self, order: Order) -> Option<Order> {
+        match order {
+            Order::Answer { id, call, answer } => self.answer(id, call, answer),
+            Order::Hidden { paths, held } => self.check_hidden(paths, held),
+            Order::Covered { paths, has_failed, held } => {
+                match &self.exposure {
+                    Some(exposure) if has_failed => exposure.kill_all(),
+                    Some(exposure) => exposure.kill_readers(&paths),
+                    None => {}
+                }
+                self.let_start(held);
+            }
+            other => return Some(other),
+        }
+        None
+    }
+
+    /// `paths` are real ones.
+    fn check_hidden(&self, mut paths: Vec<PathBuf>, held: Option<Held>) {
+        if let Some(relocation) = &self.relocation {
+            paths = paths.iter().map(|path| relocation.inside(path)).collect();
+        }
+        let exposed = match (&self.exposure, &self.concealment) {
+            (Some(exposure), Some(concealment)) => exposure.find(&paths, concealment),
+            _ => Vec::new(),
+        };
+        if exposed.is_empty() {
+            self.let_start(held);
+        } else {
+            self.reports.send(&Report::Exposed { paths: exposed, held }, &[]);
+        }
+    }
+
+    fn let_start(&self, held: Option<Held>) {
+        if let Some(Held { id, call }) = held {
+            self.answer(id, call, Answer::Proceed);
+        }
+    }
+
+    fn answer(&self, id: u64, call: u64, answer: Answer) {
         let Some(job) = self.jobs.lock().get(&id).and_then(Weak::upgrade) else { return };
         let Some(Some(listener)) = job.listener.get() else { return };
-        match answer {
-            Answer::Refuse => return listener.finish(call, Err(Errno::ACCESS)),
-            Answer::ProceedUnder(folder) => {
-                job.skipped.lock().insert(folder);
-            }
-            Answer::Proceed => {}
+        let change = job.waiting.lock().remove(&call);
+        if let Answer::ProceedUnder(folder) = &answer {
+            job.skipped.lock().insert(folder.clone());
         }
-        listener.release(call);
+        match change {
+            _ if answer == Answer::Refuse => listener.finish(call, Err(Errno::ACCESS)),
+            Some(change) => self.let_change(&change, call, listener),
+            None => listener.release(call),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Descriptors from inside a sandbox: its network, sockets on that, and the root of its file system. The supervisor has a Unix
+//! Descriptors from inside a sandbox: its network, sockets on that, and its file system. The supervisor has a Unix
 //! socket to the daemon: for each byte that the daemon sends there, it sends a descriptor back.
 
 use std::fs::File;
@@ -19,6 +19,7 @@ use tokio::net::TcpSocket;
 
 const NAMESPACE: u8 = b'n';
 const ROOT: u8 = b'/';
+const MOUNTS: u8 = b'm';
 const IPV4: u8 = b'4';
 const IPV6: u8 = b'6';
 
@@ -56,6 +57,11 @@ impl Inside {
 /// The root of the file system that a supervisor sees. Blocks.
 pub(crate) fn root_of(channel: &UnixStream) -> io::Result<OwnedFd> {
     request(channel, ROOT)
+}
+
+/// The mount namespace of a supervisor. Blocks.
+pub(crate) fn mounts_of(channel: &UnixStream) -> io::Result<OwnedFd> {
+    request(channel, MOUNTS)
 }
 
 fn request(mut channel: &UnixStream, what: u8) -> io::Result<OwnedFd> {
@@ -98,6 +104,7 @@ pub(crate) fn serve(namespace: &File, mut channel: UnixStream) -> io::Result<()>
         let descriptor = match what {
             [NAMESPACE] => namespace.try_clone().ok().map(OwnedFd::from),
             [ROOT] => rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok(),
+            [MOUNTS] => File::open("/proc/self/ns/mnt").ok().map(OwnedFd::from),
             [IPV6] => socket(AddressFamily::INET6),
             _ => socket(AddressFamily::INET),
         };

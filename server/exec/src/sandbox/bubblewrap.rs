@@ -116,7 +116,7 @@ pub(crate) fn wrap(
     unsafe {
         command.pre_exec(move || {
             rustix::io::fcntl_setfd(&program, rustix::io::FdFlags::empty())?;
-            network.as_ref().map_or(Ok(()), os::join_network)
+            network.as_ref().map_or(Ok(()), |it| os::join_namespace(it, libc::CLONE_NEWNET))
         })
     };
     Ok(Wrapped { command, mounts, overlays, lock: upper.map(|(_, lock)| lock) })

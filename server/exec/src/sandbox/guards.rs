@@ -6,6 +6,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::Mounts;
 
@@ -14,7 +15,11 @@ use crate::Mounts;
 pub(crate) struct Guards {
     /// The sandbox's `/`.
     root: File,
-    /// The mounts that hide and protect files, from that.
+    /// Its mount namespace.
+    namespace: File,
+    /// Whether mounts have been added, which are not those that a new sandbox would have.
+    is_patched: AtomicBool,
+    /// The mounts that hide and protect files, from its root.
     paths: Vec<PathBuf>,
     /// The machine's folders that it shows, such as the workspace.
     shown: Vec<PathBuf>,
@@ -32,6 +37,7 @@ impl Guards {
         host_mounts: Mounts,
     ) -> std::io::Result<Self> {
         let root = File::from(crate::network::inside::root_of(channel)?);
+        let namespace = File::from(crate::network::inside::mounts_of(channel)?);
         let profile = &setup.profile;
         let mut paths = Vec::new();
         for (entry, _) in &setup.mounts {
@@ -42,7 +48,16 @@ impl Guards {
             }
         }
         let shown = profile.writable.iter().chain(&profile.readable).map(|entry| entry.path.clone());
-        Ok(Self { root, paths, shown: shown.collect(), host_mounts })
+        Ok(Self { root, namespace, is_patched: false.into(), paths, shown: shown.collect(), host_mounts })
+    }
+
+    /// Hides some paths from the commands that are running. Blocks.
+    pub(crate) fn cover(&self, _paths: &[PathBuf]) -> std::io::Result<()> {
+        self.is_patched.store(true, Ordering::Relaxed);
+        std::cfg_select! {
+            target_os = "linux" => { super::cover::cover(self.namespace.try_clone()?.into(), _paths) }
+            _ => { Err(std::io::ErrorKind::Unsupported.into()) }
+        }
     }
 
     /// Blocks.
@@ -50,18 +65,17 @@ impl Guards {
         let is_shown = |point: &PathBuf| {
             self.shown.iter().any(|folder| point.starts_with(folder) || folder.starts_with(point))
         };
-        self.paths.iter().all(|path| is_mount(&self.root, path))
+        !self.is_patched.load(Ordering::Relaxed)
+            && self.paths.iter().all(|path| is_mount(&self.root, path))
             && !Mounts::now().changed_since(&self.host_mounts).iter().any(is_shown)
     }
 }
 
-/// An empty path means `root` itself.
 #[cfg(target_os = "linux")]
-pub(crate) fn is_mount(root: impl std::os::fd::AsFd, path: &Path) -> bool {
+fn is_mount(root: &File, path: &Path) -> bool {
     use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
 
-    let status =
-        rustix::fs::statx(root, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::empty());
+    let status = rustix::fs::statx(root, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
     status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 

@@ -20,7 +20,7 @@ pub struct Hiding {
 /// Makes the rules ready for use.
 pub type ReadHiding = fn(Hiding) -> io::Result<Box<dyn HidingRules>>;
 
-/// Answers for any path, whether or not there is something there. It is asked about each file that a command opens.
+/// Answers for any path, whether or not there is something there. It is asked about each file that a command changes.
 pub trait HidingRules: Send + Sync {
     /// Whether commands are kept from a path.
     fn hides(&self, path: &Path, is_dir: bool) -> bool;

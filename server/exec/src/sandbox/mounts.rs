@@ -6,12 +6,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{Entry, NOTICE, Profile, SandboxBackend, Setup, Substitute};
+use super::{Entry, Profile, SandboxBackend, Setup, Substitute, stand_in_text};
 use crate::os;
 
 /// Where sockets and other sessions' files are. Each is replaced by an empty folder.
 const RUNTIME: &[&str] = &["/run", "/var/tmp"];
-const MAX_STAND_IN: u64 = 1 << 20;
 
 /// At one path, a later one goes on top.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -128,12 +127,11 @@ pub(super) fn pins<'l>(root: &Path, layers: &'l [(Entry, Layer)]) -> BTreeSet<&'
     above.filter(|folder| folder.starts_with(root) && *folder != root).collect()
 }
 
-/// A file that says why it is not the real one. At the same size, git can be told that nothing has changed.
+/// A file that says why it is not the real one.
 pub(super) fn stand_in(folder: &Path, size: Option<u64>) -> io::Result<PathBuf> {
-    let size = size.unwrap_or(NOTICE.len() as u64).min(MAX_STAND_IN);
-    let path = folder.join(format!("stand-in-{size}"));
-    if !path.metadata().is_ok_and(|metadata| metadata.len() == size) {
-        let bytes: Vec<u8> = NOTICE.bytes().chain(std::iter::repeat(b'\n')).take(size as usize).collect();
+    let bytes = stand_in_text(size);
+    let path = folder.join(format!("stand-in-{}", bytes.len()));
+    if !path.metadata().is_ok_and(|metadata| metadata.len() == bytes.len() as u64) {
         os::private_dir(folder).and_then(|()| os::private_file(&path))?.write_all(&bytes)?;
     }
     Ok(path)

@@ -9,8 +9,12 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 pub(super) fn begin(root: &Path, upper: &Path, removed: &[PathBuf]) -> io::Result<()> {
     super::make_folder(root, upper)?;
     for path in removed {
-        // The kernel takes a device with the number 0 for a deleted entry, and lets anyone make one.
-        mknodat(CWD, super::make_folders(root, upper, path)?, FileType::CharacterDevice, Mode::empty(), 0)?;
+        mark_deleted(&super::make_folders(root, upper, path)?)?;
     }
     Ok(())
+}
+
+/// The kernel takes a device with the number 0 for a deleted entry, and lets anyone make one.
+pub(super) fn mark_deleted(path: &Path) -> io::Result<()> {
+    Ok(mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?)
 }

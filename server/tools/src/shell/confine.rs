@@ -35,6 +35,7 @@ impl Sandbox {
             egress: gate.egress(context).on_behalf(self.logins.clone(), self.signer.clone(), self.gh.clone()),
             expose,
             on_intent: gate.on_intent(),
+            lookout: self.lookout.clone(),
         }
     }
 }

@@ -45,7 +45,7 @@ pub(super) fn check_stash(script: &Script, sandbox: &Sandbox, context: &Context)
 
 /// Says which of the user's changes git does not see, if a command would have shown or committed them.
 pub(super) fn unseen_changes(script: &Script, sandbox: &Sandbox, context: &Context) -> Option<String> {
-    if !sandbox.profile.has_stand_ins()
+    if !sandbox.profile.backend.has_own_network()
         || !script.git_commands().any(|it| ["add", "commit", "diff"].contains(&it))
     {
         return None;

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::{Event, Interest};
 
 pub(super) struct Watch {
-    queue: OwnedFd,
+    pub(super) queue: OwnedFd,
     flags: WatchFlags,
     folders: HashMap<i32, PathBuf>,
     /// As they were at the last drain.

@@ -1,4 +1,4 @@
-//! What it costs that the sandbox looks at each file that a command opens: `cargo bench --bench opening`.
+//! How much each sandbox slows the programs that run in it: `cargo bench --bench sandbox`.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
