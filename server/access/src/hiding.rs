@@ -78,6 +78,10 @@ impl HidingRules for Rules {
             && (is_denied || has_unknown_token(path, &self.policy))
     }
 
+    fn may_hide(&self, path: &Path) -> bool {
+        path.ends_with(".npmrc") || self.hides(path, false)
+    }
+
     fn searches(&self, folder: &Path) -> bool {
         let mut ways_there = self.searched.iter().filter_map(|top| folder.strip_prefix(top).ok());
         ways_there.any(|way| way.iter().all(|name| name != ".git" && BULK.iter().all(|bulk| name != *bulk)))

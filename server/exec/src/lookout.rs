@@ -7,27 +7,18 @@
 //! 3. The daemon mounts something over them, which the supervisor has no right to do.
 //! 4. The supervisor kills any process that has one open, and lets the program start.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::listener::Answers;
 use crate::shell::Jobs;
-use crate::unblock;
 use crate::wire::Order;
+use crate::{Lookout, unblock};
 
 /// Some changes are not reported, such as those outside the workspace.
 const POLL: Duration = Duration::from_millis(250);
 /// A command that writes without end must not keep the daemon busy.
 const REST: Duration = Duration::from_millis(1);
-
-/// Knows the hidden files of a workspace.
-pub trait Lookout: Send + Sync {
-    /// The paths that may have to be hidden now. Blocks.
-    fn hidden(&self) -> Vec<PathBuf>;
-    /// A descriptor that becomes readable when the workspace changes, if there is one. Blocks.
-    fn changes(&self) -> Option<std::fs::File>;
-}
 
 /// Keeps a supervisor told for as long as a job has a process.
 pub(crate) async fn keep_told(lookout: Arc<dyn Lookout>, id: u64, jobs: Jobs, answers: Answers) {

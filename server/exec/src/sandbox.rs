@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use caches::Caches;
-pub use hiding::{Hiding, HidingRules, ReadHiding};
+pub use hiding::{Hiding, HidingRules, Lookout, ReadHiding};
 pub use launcher::Launcher;
 pub use places::{Relocation, Substitute, move_paths};
 use serde::{Deserialize, Serialize};

@@ -73,11 +73,23 @@ fn a_process_that_holds_it_open_is_killed() {
 }
 
 #[test]
-fn a_link_that_a_person_makes_hides_and_protects_what_it_leads_to() {
+fn the_model_is_told_why_git_fails_on_a_file_that_was_hidden_meanwhile() {
     for case in bubblewraps() {
-        let world = waiting(case, "", "rev local; echo lost > .env");
+        let world = waiting(case, "", "git add -A");
+        sh(&world, "git init -q");
+        assert_has!(run_around(&world, &format!("echo {KEY} > .env")), "so run it again");
+        assert_eq!(sh(&world, "git ls-files .env"), "");
+    }
+}
+
+#[test]
+fn a_link_that_a_person_makes_hides_and_protects_what_it_leads_to() {
+    for case in cases() {
+        let world = waiting(case, "", "rev local; echo lost > .env || echo refused");
         let output = run_around(&world, &format!("echo {KEY} > local; ln -s local .env"));
-        assert_eq!((world.read("local"), output.contains(REVERSED)), (format!("{KEY}\n"), false));
+        assert_has!(output, "refused");
+        assert_eq!(world.read("local"), format!("{KEY}\n"));
+        assert_eq!(output.contains(REVERSED), !case.is_bubblewrap());
     }
 }
 
@@ -110,6 +122,9 @@ fn a_command_can_use_the_credentials_that_it_makes() {
         echo three > draft; mv draft .env; sed -i s/three/four/ .env; truncate -s 4 .env; cat .env
         for n in 1 2 3 4 5; do echo >> $n.env & echo >> $n.env & wait; test $(wc -l < $n.env) = 2; done
         exec 7> draft; mv draft open.env; echo >&7; exec 7>&-; test $(wc -l < open.env) = 1
+        mkdir -p node_modules/app; echo 1 > node_modules/app/.env; mv node_modules/app app; echo 2 >> app/.env
+        for n in 1 2; do echo //registry.test/:_authToken=own-value-$n >> app/.npmrc; done
+        test $(cat app/.env app/.npmrc | wc -l) = 4; rm -r app
         ln .env b.env; ln -s .env c.env; cat b.env c.env; rm .env; echo five > .env; cat .env; rm -r keys *.env .env";
     for case in cases() {
         let world = case.running(&[&blind(SCRIPT)]);

@@ -118,6 +118,16 @@ pub(super) fn opens(call: &Stopped) -> bool {
     })
 }
 
+/// The entry that a call opens, which may be a link.
+pub(super) fn entry_opened_by(call: &Stopped) -> Option<PathBuf> {
+    let (_, Form::Open { name, .. } | Form::Creat(name)) =
+        CALLS.iter().find(|(number, _)| *number == call.number)?
+    else {
+        return None;
+    };
+    locate(call, &written_path(call, *name).ok()?, false).ok()
+}
+
 /// An intent with only paths that are text, as the daemon must be told it. `None` if nothing is then at risk.
 pub(super) fn in_text(intent: Intent) -> Option<Intent> {
     if intent.paths().iter().all(|path| path.to_str().is_some()) {

@@ -49,14 +49,43 @@ impl Concealment {
     /// Notes a change that is going ahead now. `is_open` says whether it opens the file for writing.
     pub(super) fn expect(&self, intent: &Intent, is_open: bool) {
         match intent {
-            Intent::Create(path) if self.is_hidden(path) => self.own.expect_arrival(path, is_open),
-            Intent::Overwrite(path) if self.is_hidden(path) => self.own.expect_writer(path),
-            Intent::Truncate(path) if self.is_hidden(path) => self.own.expect_truncation(path),
-            Intent::Rename { from, to, .. } | Intent::Link { from, to } if self.is_hidden(to) => {
-                self.own.expect_arrival(to, crate::os::is_open(from, true) == Some(true));
+            Intent::Create(path) if self.may_hide(path) => self.own.expect_arrival(path, is_open),
+            Intent::Overwrite(path) if self.may_hide(path) => {
+                // It may be about to get its first secret.
+                if !self.is_hidden(path) {
+                    self.own.claim(path);
+                }
+                self.own.expect_writer(path);
+            }
+            Intent::Truncate(path) if self.may_hide(path) => self.own.expect_truncation(path),
+            Intent::Rename { from, to, .. } | Intent::Link { from, to } => {
+                if self.may_hide(to) {
+                    self.own.expect_arrival(to, crate::os::is_open(from, true) == Some(true));
+                }
+                if !self.rules.searches(&self.outside(from)) {
+                    self.claim_moved_in(from, to);
+                }
             }
             _ => {}
         }
+    }
+
+    /// A command keeps the files of a folder that it moves from where nothing is hidden, such as its temporary folder.
+    fn claim_moved_in(&self, from: &Path, to: &Path) {
+        if !self.rules.searches(&self.outside(to)) || !from.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+            return;
+        }
+        for entry in from.read_dir().into_iter().flatten().flatten() {
+            let (from, to) = (entry.path(), to.join(entry.file_name()));
+            if self.may_hide(&to) && !self.is_hidden(&from) {
+                self.own.claim(&from);
+            }
+            self.claim_moved_in(&from, &to);
+        }
+    }
+
+    fn may_hide(&self, path: &Path) -> bool {
+        self.rules.may_hide(&self.outside(path))
     }
 
     fn is_hidden(&self, path: &Path) -> bool {

@@ -50,19 +50,25 @@ impl OwnFiles {
         ledger.key(path).is_some_and(|key| ledger.files.lock().contains_key(&key))
     }
 
-    /// A command is about to make a file, or to rename one to this path. `is_open` says whether it will have that open for writing.
-    pub(super) fn expect_arrival(&self, path: &Path, is_open: bool) {
+    /// Takes a file that a command can read anyway for its own.
+    pub(super) fn claim(&self, path: &Path) {
         let Some(ledger) = self.0.get_or_init(Ledger::start) else { return };
         ledger.catch_up();
-        let Some(key) = ledger.key(path) else { return };
-        let mut files = ledger.files.lock();
-        // Another process may be making the same file.
-        let closes = files.get(&key).map_or(0, |expected| expected.closes) + u32::from(is_open);
-        let announced_at = Instant::now();
-        files.insert(
-            key,
-            Expected { path: path.to_owned(), announced_at, arrival: true, truncation: false, closes },
-        );
+        if let Some(key) = ledger.key(path) {
+            let path = path.to_owned();
+            let nothing =
+                Expected { path, announced_at: Instant::now(), arrival: false, truncation: false, closes: 0 };
+            ledger.files.lock().entry(key).or_insert(nothing);
+        }
+    }
+
+    /// A command is about to make a file, or to rename one to this path. `is_open` says whether it will have that open for writing.
+    pub(super) fn expect_arrival(&self, path: &Path, is_open: bool) {
+        self.claim(path);
+        self.announce(path, |expected| {
+            expected.arrival = true;
+            expected.closes += u32::from(is_open);
+        });
     }
 
     /// A command is about to open one of these files for writing.

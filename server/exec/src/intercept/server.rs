@@ -171,9 +171,18 @@ impl Interceptor {
 
     /// `outside` is the change by its real paths.
     fn refusal(&self, call: &Stopped, change: &Change, outside: Option<&Intent>) -> Option<Errno> {
-        let is_concealed = || self.concealment.as_ref().is_some_and(|it| it.refuses(&change.intent));
-        let barred = outside.and_then(|intent| self.barrier.refusal(intent, call.pid));
-        barred.or_else(|| is_concealed().then_some(Errno::ACCESS))
+        if let Some(errno) = outside.and_then(|intent| self.barrier.refusal(intent, call.pid)) {
+            return Some(errno);
+        }
+        let concealment = self.concealment.as_ref()?;
+        let mut is_refused = concealment.refuses(&change.intent);
+        if let Intent::Overwrite(path) = &change.intent {
+            // The name may be a credential's although it links to an ordinary one. That then has the null device over it.
+            let is_covered = !path.starts_with("/dev") && path.exists() && !path.is_file();
+            is_refused |=
+                is_covered || calls::entry_opened_by(call).is_some_and(|it| concealment.is_anothers(&it));
+        }
+        is_refused.then_some(Errno::ACCESS)
     }
 
     fn let_change(&self, change: &Change, call: u64, listener: &Listener) {

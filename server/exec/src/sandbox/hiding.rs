@@ -24,6 +24,16 @@ pub type ReadHiding = fn(Hiding) -> io::Result<Box<dyn HidingRules>>;
 pub trait HidingRules: Send + Sync {
     /// Whether commands are kept from a path.
     fn hides(&self, path: &Path, is_dir: bool) -> bool;
+    /// Whether they would be kept from a file at a path, if it had a secret in it.
+    fn may_hide(&self, path: &Path) -> bool;
     /// Whether a file in a folder may be hidden for its name.
     fn searches(&self, folder: &Path) -> bool;
+}
+
+/// Knows the hidden files of a workspace. It is the daemon's side.
+pub trait Lookout: Send + Sync {
+    /// The paths that may have to be hidden now. Blocks.
+    fn hidden(&self) -> Vec<PathBuf>;
+    /// A descriptor that becomes readable when the workspace changes, if there is one. Blocks.
+    fn changes(&self) -> Option<std::fs::File>;
 }

@@ -15,6 +15,9 @@ const MAX_SHOWN: usize = 100;
 /// How programs report what a sandbox does to them. Git reports these, and still exits with 0.
 const SURE_SYMPTOMS: &[&str] =
     &["read-only file system", "device or resource busy", "could not write config"];
+/// How git and cp report a file that was hidden while they ran.
+const COVERED_SYMPTOMS: &[&str] =
+    &["can only add regular files", "unsupported file type", "cannot create special file"];
 /// These mean something only from a command that has failed.
 #[rustfmt::skip]
 const SYMPTOMS: &[&str] = &[
@@ -96,6 +99,11 @@ pub(crate) fn remarks(
     if output.contains("unable to unlink") && output.contains("device or resource busy") {
         return vec![
             "Git could not update a file that the sandbox protects. Send the git command by itself, not through a script.".to_owned(),
+        ];
+    }
+    if sandbox.lookout.is_some() && COVERED_SYMPTOMS.iter().any(|symptom| output.contains(symptom)) {
+        return vec![
+            "A credential file may have been saved while this ran. It is then hidden behind a device until the command ends, so run it again.".to_owned(),
         ];
     }
     let mut symptoms = SURE_SYMPTOMS.iter().chain(if has_failed { SYMPTOMS } else { &[] });
