@@ -326,17 +326,23 @@ fn when_memory_runs_out_the_kernel_picks_a_command_before_the_daemon() {
 #[test]
 fn sessions_in_one_folder_share_their_watches() {
     const FOLDERS: usize = 100;
-    let world = World::on(Api::Chat, Model::by_position([shell("touch made; $NAP")])).with_nap();
+    let gate = Gate::default();
+    let world = World::on(Api::Chat, Model::by_position([shell("touch made"), say("Done.").held(&gate)]));
     for nth in 0..FOLDERS {
         world.write(format!("{nth}/file"), "");
     }
     for _ in 0..5 {
         world.ok(&["run", "--detach", "--mode", "full", "Go"]);
     }
-    world.await_sleepers(5);
-    let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", world.daemon())).unwrap().flatten();
-    let watches: usize = descriptors.map(|it| world.read(it.path()).matches("inotify wd").count()).sum();
-    assert!((FOLDERS..2 * FOLDERS).contains(&watches), "{watches}");
+    eventually("each has run its command", || world.model.requests().len() == 10);
+    let watches = || -> usize {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", world.daemon())).unwrap().flatten();
+        let listings = descriptors.filter_map(|it| std::fs::read_to_string(it.path()).ok());
+        listings.map(|it| it.matches("inotify wd").count()).sum()
+    };
+    // A running command has a copy of the descriptor, which lists the same watches again.
+    eventually("each folder is watched once", || (FOLDERS..2 * FOLDERS).contains(&watches()));
+    gate.open();
 }
 
 /// A file system of 64 MiB, for as long as this is held.
