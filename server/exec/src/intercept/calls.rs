@@ -101,10 +101,15 @@ pub(super) const CALLS: &[(libc::c_long, Form)] = &[
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 const SYS_RENAMEAT: libc::c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
+fn form_of(call: &Stopped) -> Option<Form> {
+    let (_, form) = CALLS.iter().find(|(number, _)| *number == call.number)?;
+    Some(*form)
+}
+
 /// What a call is about to do. `None` if it changes no file, or is bound to fail.
 pub(super) fn intent_of(call: &Stopped) -> Option<Intent> {
-    let (_, form) = CALLS.iter().find(|(number, _)| *number == call.number)?;
-    match decode(call, *form) {
+    let form = form_of(call)?;
+    match decode(call, form) {
         Ok(intent) => intent,
         Err(Failure::Hopeless) => None,
         Err(Failure::Unreadable) => Some(Intent::Unknown),
@@ -113,19 +118,15 @@ pub(super) fn intent_of(call: &Stopped) -> Option<Intent> {
 
 /// Whether a call that creates a file also leaves it open.
 pub(super) fn opens(call: &Stopped) -> bool {
-    CALLS.iter().any(|(number, form)| {
-        *number == call.number && matches!(form, Form::Open { .. } | Form::OpenHow | Form::Creat(_))
-    })
+    matches!(form_of(call), Some(Form::Open { .. } | Form::OpenHow | Form::Creat(_)))
 }
 
 /// The entry that a call opens, which may be a link.
 pub(super) fn entry_opened_by(call: &Stopped) -> Option<PathBuf> {
-    let (_, Form::Open { name, .. } | Form::Creat(name)) =
-        CALLS.iter().find(|(number, _)| *number == call.number)?
-    else {
+    let (Form::Open { name, .. } | Form::Creat(name)) = form_of(call)? else {
         return None;
     };
-    locate(call, &written_path(call, *name).ok()?, false).ok()
+    locate(call, &written_path(call, name).ok()?, false).ok()
 }
 
 /// An intent with only paths that are text, as the daemon must be told it. `None` if nothing is then at risk.
@@ -150,11 +151,11 @@ pub(super) fn in_text(intent: Intent) -> Option<Intent> {
 
 /// The number of the pseudo-terminal that a call opens by its name, and the flags.
 pub(super) fn terminal_opened_by(call: &Stopped) -> Option<(u32, i32)> {
-    let (_, Form::Open { name, flags }) = CALLS.iter().find(|(number, _)| *number == call.number)? else {
+    let Form::Open { name, flags } = form_of(call)? else {
         return None;
     };
-    let path = written_path(call, *name).ok()?;
-    Some((path.to_str()?.strip_prefix("/dev/pts/")?.parse().ok()?, call.arguments[*flags] as i32))
+    let path = written_path(call, name).ok()?;
+    Some((path.to_str()?.strip_prefix("/dev/pts/")?.parse().ok()?, call.arguments[flags] as i32))
 }
 
 /// Why a call's path is not known.

@@ -71,8 +71,10 @@ pub(super) fn program(has_broker: bool) -> Vec<sock_filter> {
         ]);
     }
     // Where there is a broker there are no mounts to add.
-    for number in STARTS.iter().filter(|_| !has_broker) {
-        program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
+    if !has_broker {
+        for number in STARTS {
+            program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
+        }
     }
     for (number, form) in CALLS {
         if let Form::Open { flags, .. } = form {

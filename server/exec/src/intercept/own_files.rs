@@ -152,7 +152,9 @@ impl Ledger {
         let mut files = self.files.lock();
         for key in idle {
             if let Some(expected) = files.get_mut(&key).filter(|it| it.announced_at == now) {
-                (expected.arrival, expected.truncation, expected.closes) = (false, false, 0);
+                expected.arrival = false;
+                expected.truncation = false;
+                expected.closes = 0;
             }
         }
     }
