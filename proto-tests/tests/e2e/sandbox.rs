@@ -1,6 +1,7 @@
 //! Real processes in each Linux sandbox that starts here. They touch only files and listeners that they have made.
 
 mod barriers;
+mod first_reader;
 mod meanwhile;
 mod planted;
 mod secrets;

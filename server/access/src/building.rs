@@ -208,6 +208,7 @@ pub async fn build_config(
         variable_files: Arc::new(surroundings.quick_scan.variables.clone()),
         surroundings,
         baseline: earlier.baseline,
+        withheld_folder: setup.sandbox_dir.join("withheld"),
         knows_fixtures: baseline.fixtures.is_some().into(),
         path: setup.service_env.get("PATH").unwrap_or_default().to_owned(),
     })

@@ -95,6 +95,8 @@ pub struct SessionConfig {
     pub(crate) knows_fixtures: AtomicBool,
     /// The daemon's own `PATH`, where `bwrap` is looked for.
     pub(crate) path: String,
+    /// Where a file is moved that a command may have copied a secret to.
+    pub(crate) withheld_folder: PathBuf,
 }
 
 /// What shows whether a configuration is out of date: the count of changes to consents, and the time and size of each file of rules.
@@ -138,7 +140,7 @@ impl SessionConfig {
 
     /// Every credential file in the workspace. Blocks.
     pub fn credential_files(&self) -> Vec<PathBuf> {
-        crate::credential_scan::CredentialScan::new(&self.policy, &[]).hidden.into_iter().collect()
+        crate::credential_scan::CredentialScan::new(&self.policy, &[], false).hidden.into_iter().collect()
     }
 
     /// Has no program be taken from some places from now on, by any session. Blocks.

@@ -5,8 +5,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use coderd_policy::Policy;
-use coderd_workspace::{Interest, Watch, in_parallel};
+use coderd_exec::Sighting;
+use coderd_policy::{Policy, is_credential_name};
+use coderd_workspace::{Interest, Reads, Watch, in_parallel};
 
 use crate::files::BULK;
 use crate::hiding::has_unknown_token;
@@ -15,10 +16,15 @@ use crate::tracked::Repository;
 
 pub(crate) const MAX_FOLDERS: usize = 30_000;
 
+/// A watch for reads slows each of them a little, so only this many folders get one, besides those that have a hidden file.
+const MAX_READ_FOLDERS: usize = 512;
+
 const MIN_REST: Duration = Duration::from_millis(250);
 
 pub(crate) struct CredentialScan {
     pub(crate) watch: Watch,
+    /// Present where a file can be hidden from a command that is running.
+    pub(crate) reads: Option<Reads>,
     /// The folders outside the workspace that commands are shown.
     pub(crate) elsewhere: Vec<PathBuf>,
     pub(crate) hidden: BTreeSet<PathBuf>,
@@ -54,9 +60,10 @@ pub(crate) struct News {
 
 impl CredentialScan {
     /// `elsewhere` are further folders that commands are shown. Blocks.
-    pub(crate) fn new(policy: &Policy, elsewhere: &[PathBuf]) -> Self {
+    pub(crate) fn new(policy: &Policy, elsewhere: &[PathBuf], follows_reads: bool) -> Self {
         let mut credential_scan = Self {
             watch: Watch::new(&policy.layout.roots[0], Interest::Names),
+            reads: if follows_reads { Reads::of(&policy.layout.roots[0], is_credential_name) } else { None },
             elsewhere: elsewhere.to_vec(),
             hidden: BTreeSet::new(),
             protected: BTreeSet::new(),
@@ -74,6 +81,7 @@ impl CredentialScan {
         };
         credential_scan.repositories = credential_scan.scan(policy, policy.layout.roots.iter().cloned());
         credential_scan.scan(policy, elsewhere.iter().cloned());
+        credential_scan.follow_reads(policy.layout.credentials.iter().filter_map(|path| path.parent()));
         credential_scan.hide_tokens(policy);
         credential_scan.note_as_told();
         credential_scan
@@ -126,13 +134,22 @@ impl CredentialScan {
         }
     }
 
-    /// Brings it up to date for a running command. Where that takes a whole scan, it rests for a while after each. Blocks.
-    pub(crate) fn keep_up(&mut self, policy: &Policy) {
+    /// Brings it up to date for a running command. Where that takes a whole scan, it rests for a while after each, and meanwhile
+    /// learns of a credential file when that is read. Blocks.
+    pub(crate) fn keep_up(&mut self, policy: &Policy) -> Sighting {
+        let time = self.reads.as_ref().map_or_else(SystemTime::now, Reads::now);
         let began = Instant::now();
+        let mut paths = Vec::new();
         if self.whole_scans < 2 || began >= self.rested_at {
             self.update(policy);
             self.rested_at = began + MIN_REST.max(10 * began.elapsed());
+        } else if let Some(reads) = &self.reads {
+            paths.extend(reads.notable());
         }
+        // The supervisor looks for a token in each `.npmrc`.
+        let settings = self.settings_files.iter().filter(|path| path.ends_with(".npmrc"));
+        paths.extend(self.hidden.iter().chain(settings).cloned());
+        Sighting { paths, time }
     }
 
     fn update(&mut self, policy: &Policy) {
@@ -174,6 +191,7 @@ impl CredentialScan {
         while !level.is_empty() {
             let mut folders = Vec::new();
             for found in level {
+                self.follow_reads(found.hidden.first().and_then(|path| path.parent()));
                 self.hidden.extend(found.hidden);
                 self.protected.extend(found.protected);
                 self.settings_files.extend(found.settings_files);
@@ -182,6 +200,10 @@ impl CredentialScan {
             }
             self.is_whole &= folders.len() <= room;
             folders.truncate(room);
+            let scanned = MAX_FOLDERS - room;
+            self.follow_reads(
+                folders.iter().take(MAX_READ_FOLDERS.saturating_sub(scanned)).map(PathBuf::as_path),
+            );
             room -= folders.len();
             level = in_parallel(&folders, |folder| {
                 self.watch.add(folder);
@@ -189,6 +211,12 @@ impl CredentialScan {
             });
         }
         repositories
+    }
+
+    fn follow_reads<'p>(&self, folders: impl IntoIterator<Item = &'p Path>) {
+        if let Some(reads) = &self.reads {
+            folders.into_iter().for_each(|folder| reads.add(folder));
+        }
     }
 }
 

@@ -100,8 +100,10 @@ impl ProfileBuilder<'_> {
             // What has appeared between commands is not the next one's doing.
             credential_scan.take_news(&self.config.policy);
         }
-        let credential_scan = credential_scan
-            .get_or_insert_with(|| CredentialScan::new(&self.config.policy, &self.shown_elsewhere()));
+        let follows_reads = matches!(backend, SandboxBackend::Bubblewrap { .. }) && backend.can_intercept();
+        let credential_scan = credential_scan.get_or_insert_with(|| {
+            CredentialScan::new(&self.config.policy, &self.shown_elsewhere(), follows_reads)
+        });
         let may_write = self.config.may_write(mode);
         let mut profile =
             Profile::bare(backend, layout.temp.clone(), self.config.inputs.folder.join("stand-ins"));

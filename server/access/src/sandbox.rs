@@ -1,10 +1,11 @@
 //! Choosing a sandbox by trying it, and keeping it ready for each command.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use coderd_exec::{Lookout, Profile, SandboxBackend, Shell};
+use coderd_exec::{Lookout, Profile, SandboxBackend, Shell, Sighting};
 use coderd_policy::Containment;
 use coderd_protocol::event::{Mode, SandboxKind};
 use coderd_protocol::{Problem, ProblemKind};
@@ -184,7 +185,7 @@ impl SessionSandbox {
                 Ok(built) => built,
             },
         };
-        if matches!(backend, SandboxBackend::Bubblewrap { .. }) && built.sandbox.profile.hiding.is_some() {
+        if built.sandbox.profile.needs_lookout() {
             built.sandbox.lookout = Some(self.clone());
         }
         let containment = match backend {
@@ -262,13 +263,15 @@ impl SessionSandbox {
     pub fn current_secrets(&self) -> Vec<String> {
         let mut paths = self.config.surroundings.secret_sources();
         paths.extend(mixed_files(&self.config.surroundings.repository.workspace));
+        let mut reads = None;
         if let Some(credential_scan) = &mut *self.credential_scan.lock() {
+            reads.clone_from(&credential_scan.reads);
             credential_scan.update_if_quick(&self.config.policy);
             paths.extend(credential_scan.hidden.iter().filter(|path| is_credential(path)).cloned());
             paths.extend(credential_scan.settings_files.iter().cloned());
         }
         let mut files = self.secret_files.lock();
-        files.read(paths.into_iter());
+        files.read(paths.into_iter(), reads.as_ref());
         files.secrets.clone()
     }
 
@@ -338,19 +341,20 @@ impl SessionSandbox {
 }
 
 impl Lookout for SessionSandbox {
-    fn hidden(&self) -> Vec<PathBuf> {
-        let Some(credential_scan) = &mut *self.credential_scan.lock() else { return Vec::new() };
-        credential_scan.keep_up(&self.config.policy);
-        // The supervisor looks for a token in each `.npmrc`.
-        let settings = credential_scan.settings_files.iter().filter(|path| path.ends_with(".npmrc"));
-        // A path that is not text can't be sent, and must not stop the others.
-        credential_scan
-            .hidden
-            .iter()
-            .chain(settings)
-            .filter(|path| path.to_str().is_some())
-            .cloned()
-            .collect()
+    fn look(&self) -> Sighting {
+        match &mut *self.credential_scan.lock() {
+            Some(credential_scan) => credential_scan.keep_up(&self.config.policy),
+            None => Sighting { paths: Vec::new(), time: SystemTime::now() },
+        }
+    }
+
+    fn is_unread(&self, path: &Path, since: SystemTime) -> bool {
+        let reads = self.credential_scan.lock().as_ref().and_then(|it| it.reads.clone());
+        reads.is_some_and(|reads| reads.is_unread(path, since))
+    }
+
+    fn withheld_folder(&self) -> PathBuf {
+        self.config.withheld_folder.clone()
     }
 
     fn changes(&self) -> Option<std::fs::File> {

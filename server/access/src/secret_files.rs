@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use coderd_workspace::Reads;
+
 use crate::quick_scan::{MAX_SECRETS, secrets_at};
 
 /// Each is looked at whenever a command prints.
@@ -19,15 +21,19 @@ pub(crate) struct SecretFiles {
 }
 
 impl SecretFiles {
-    /// Reads those that are new, or have changed. Blocks.
-    pub(crate) fn read(&mut self, paths: impl Iterator<Item = PathBuf>) {
+    /// Reads those that are new, or have changed. `reads` is told that the reader is no command. Blocks.
+    pub(crate) fn read(&mut self, paths: impl Iterator<Item = PathBuf>, reads: Option<&Reads>) {
         for path in paths.take(MAX_FILES) {
             let Ok(metadata) = path.metadata() else { continue };
             let stamp = (metadata.modified().ok(), metadata.len());
             if self.stamps.insert(path.clone(), stamp) == Some(stamp) {
                 continue;
             }
-            for secret in secrets_at(&path).into_iter().take(MAX_SECRETS) {
+            let secrets = match reads {
+                Some(reads) => reads.excuse(&path, || secrets_at(&path)),
+                None => secrets_at(&path),
+            };
+            for secret in secrets.into_iter().take(MAX_SECRETS) {
                 if !self.secrets.contains(&secret) {
                     self.secrets.push(secret);
                 }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use coderd_config::LanguageFamily;
-use coderd_exec::{Profile, Shell, ShellState, Spool};
+use coderd_exec::{Lookout, Profile, Shell, ShellState, Spool};
 use lsp_types::Uri;
 use parking_lot::Mutex;
 pub use queries::{Diagnostic, Document, Edits, Place, Query, Session};
@@ -41,6 +41,8 @@ pub struct Spec {
     pub state: ShellState,
     /// The session's sandbox. The server gets a copy in which it may neither write nor reach the network.
     pub profile: Option<Arc<Profile>>,
+    /// What finds the hidden files that appear in that sandbox later.
+    pub lookout: Option<Arc<dyn Lookout>>,
     /// How long it is kept with nothing to do.
     pub idle: Duration,
 }

@@ -16,13 +16,15 @@ mod calls;
 #[cfg(target_os = "linux")]
 mod concealment;
 #[cfg(target_os = "linux")]
-mod exposure;
+mod inquiry;
 #[cfg(target_os = "linux")]
 mod kernel;
 #[cfg(target_os = "linux")]
 mod own_files;
 #[cfg(target_os = "linux")]
 mod server;
+#[cfg(target_os = "linux")]
+mod written;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,7 +32,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 #[cfg(target_os = "linux")]
-pub(crate) use self::{broker::Broker, server::Interceptor};
+pub(crate) use self::{
+    broker::Broker,
+    inquiry::{Inquiry, Question},
+    server::Interceptor,
+};
 
 /// The commands with which git brings files to what a commit has.
 #[rustfmt::skip]

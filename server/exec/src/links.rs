@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::Profile;
 use crate::listener::{Answers, Follower, Listener};
+use crate::lookout::Sentry;
 use crate::network::{Network, Side};
 use crate::sandbox::guards::Guards;
 use crate::shell::Jobs;
@@ -43,6 +44,7 @@ pub(crate) struct Link {
     pub(crate) env: Vec<(String, String)>,
     pub(crate) jobs: Vec<u64>,
     guards: Option<Arc<Guards>>,
+    pub(crate) sentry: Option<Arc<Sentry>>,
     /// Once its sandbox has the wrong mounts, it gets no new command.
     pub(crate) is_outdated: bool,
 }
@@ -60,8 +62,11 @@ impl Links {
     pub(crate) async fn choose(&mut self, profile: Option<&Arc<Profile>>) -> io::Result<usize> {
         let backend = profile.map(|profile| &profile.backend);
         if let Some(backend) = backend {
-            self.network
-                .take_if(|network| network.is_private() != backend.has_own_network() || !backend.has_proxy());
+            self.network.take_if(|network| {
+                network.is_private() != backend.has_own_network()
+                    || !backend.has_proxy()
+                    || network.checkpoint.is_closed()
+            });
             if self.network.is_none() && !backend.has_own_network() && backend.has_proxy() {
                 self.network = Some(Network::open(Side::Host).await?);
             }
@@ -117,28 +122,31 @@ impl Links {
         let runtime = tokio::runtime::Handle::current();
         std::thread::Builder::new().name("shell".into()).spawn(move || {
             match spawn(&program, &tag, wanted.as_ref()) {
-                Ok(Spawned { child, orders, reports, side, env, lock, guards }) => {
-                    listener.guards = guards.as_ref().map(Arc::downgrade).unwrap_or_default();
+                Ok(Spawned { child, orders, reports, side, env, lock, guards, sentry }) => {
+                    listener.sentry.clone_from(&sentry);
                     let entered = runtime.enter();
                     let orders = ChildStdin::from_std(orders).map(|orders| Arc::new(Mutex::new(orders)));
                     drop(entered);
                     let answers =
                         Answers { orders: orders.as_ref().map(Arc::downgrade).unwrap_or_default(), runtime };
-                    drop((wanted, ready.send(orders.map(|orders| (orders, side, env, guards)))));
+                    drop((wanted, ready.send(orders.map(|orders| (orders, side, env, guards, sentry)))));
                     listener.run(child, reports, &answers, &format!("{tag}."), lock);
                 }
                 Err(error) => drop(ready.send(Err(error))),
             }
         })?;
-        let (orders, side, env, guards) = started.await.map_err(io::Error::other)??;
+        let (orders, side, env, guards, sentry) = started.await.map_err(io::Error::other)??;
         if let Some((profile, _)) = site.as_ref().filter(|(profile, _)| profile.backend.has_own_network()) {
             let network = match self.network.take() {
                 Some(network) => network,
                 None => Network::open(side).await?,
             };
+            if let Some(sentry) = &sentry {
+                network.checkpoint.add(sentry.clone());
+            }
             self.network.insert(network).pass_in(&profile.ports).await?;
         }
-        Ok(Link { site, orders, arrivals: sender, env, jobs: Vec::new(), guards, is_outdated: false })
+        Ok(Link { site, orders, arrivals: sender, env, jobs: Vec::new(), guards, sentry, is_outdated: false })
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
-use std::path::PathBuf;
 use std::process::Child;
 use std::sync::{Arc, Weak};
 
@@ -10,11 +9,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use crate::sandbox::guards::Guards;
+use crate::lookout::{Halt, Sentry};
 use crate::shell::Jobs;
 use crate::spool::{Spool, Writer};
 use crate::wire::{self, Order, Report};
-use crate::{Answer, Ending, Filter, Finished, Job, Lookout, OnIntent, OnOutput, Reply};
+use crate::{Answer, Ending, Filter, Finished, Job, OnIntent, OnOutput, Reply};
 
 /// How many finished jobs stay in the list.
 const FINISHED_JOBS: usize = 32;
@@ -28,7 +27,6 @@ pub(crate) struct Follower {
     spool_error: Option<io::Error>,
     waiter: Option<(oneshot::Sender<Finished>, OnOutput)>,
     on_intent: Option<OnIntent>,
-    lookout: Option<Arc<dyn Lookout>>,
 }
 
 /// The way back to the supervisor, for the answers to intercepted calls.
@@ -39,7 +37,7 @@ pub(crate) struct Answers {
 }
 
 impl Answers {
-    pub(crate) fn send(&self, order: &Order) {
+    fn send(&self, order: &Order) {
         if let Some(orders) = self.orders.upgrade()
             && let Ok(line) = wire::line(order)
         {
@@ -59,13 +57,13 @@ pub(crate) struct Listener {
     jobs: Jobs,
     arrivals: mpsc::Receiver<(u64, Follower)>,
     followers: HashMap<u64, Follower>,
-    /// Held weakly, since they keep the sandbox's mounts in use.
-    pub(crate) guards: Weak<Guards>,
+    /// Checks the sandbox before each report is acted on.
+    pub(crate) sentry: Option<Arc<Sentry>>,
 }
 
 impl Listener {
     pub(crate) fn new(spool: Spool, jobs: Jobs, arrivals: mpsc::Receiver<(u64, Follower)>) -> Self {
-        Self { spool, jobs, arrivals, followers: HashMap::new(), guards: Weak::new() }
+        Self { spool, jobs, arrivals, followers: HashMap::new(), sentry: None }
     }
 
     /// `held` is dropped once the supervisor has exited.
@@ -77,7 +75,8 @@ impl Listener {
         tag: &str,
         held: impl Sized,
     ) {
-        if self.listen(reports, answers).is_err() {
+        let outcome = self.listen(reports, answers);
+        if !matches!(outcome, Ok(None)) {
             let _ = supervisor.kill();
         }
         if !supervisor.wait().is_ok_and(|status| status.success()) {
@@ -87,16 +86,25 @@ impl Listener {
         self.arrivals.close();
         self.admit();
         for id in self.followers.keys().copied().collect::<Vec<_>>() {
-            self.finish(id, Ending::Lost);
+            let mut ending = Ending::Lost;
+            if let (Ok(Some(Halt(why))), Some(follower)) = (&outcome, self.followers.get_mut(&id)) {
+                follower.take_in(format!("\n[Killed by the sandbox: {why}]\n").as_bytes(), false);
+                ending = Ending::Halted(why.clone());
+            }
+            self.finish(id, ending);
         }
     }
 
-    fn listen(&mut self, mut reports: impl BufRead, answers: &Answers) -> io::Result<()> {
+    /// Runs until the reports end, or the sandbox is halted.
+    fn listen(&mut self, mut reports: impl BufRead, answers: &Answers) -> io::Result<Option<Halt>> {
         let mut buffer = Vec::new();
         loop {
             buffer.clear();
             if reports.by_ref().take(16 << 20).read_until(b'\n', &mut buffer)? == 0 {
-                return Ok(());
+                return Ok(None);
+            }
+            if let Some(Err(halt)) = self.sentry.as_deref().map(Sentry::check) {
+                return Ok(Some(halt));
             }
             self.admit();
             match serde_json::from_slice(&buffer)? {
@@ -122,34 +130,11 @@ impl Listener {
                         None => reply(Answer::Refuse),
                     }
                 }
-                Report::Starts(held) => {
-                    let lookout = self.followers.get(&held.id).and_then(|follower| follower.lookout.as_ref());
-                    let paths = lookout.map(|it| it.hidden()).unwrap_or_default();
-                    answers.send(&Order::Hidden { paths, held: Some(held) });
-                }
-                Report::Exposed { paths, held } => {
-                    let has_failed = !self.cover(&paths);
-                    answers.send(&Order::Covered { paths, has_failed, held });
-                }
+                Report::Starts { id, call } => answers.reply_to(id, call)(Answer::Proceed),
                 Report::Failed { id, error } => self.finish(id, Ending::Failed(error)),
                 Report::Gone { id } => self.retire(id),
             }
         }
-    }
-
-    /// Says whether it could. If not, each command's output says why it is about to be killed.
-    fn cover(&mut self, paths: &[PathBuf]) -> bool {
-        let Some(guards) = self.guards.upgrade() else { return false };
-        let Err(error) = guards.cover(paths) else { return true };
-        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-        let note = format!(
-            "\n[Killed by the sandbox: {} appeared, and could not be hidden from a running command ({error}). Run it again.]\n",
-            names.join(", ")
-        );
-        for follower in self.followers.values_mut() {
-            follower.take_in(note.as_bytes(), false);
-        }
-        false
     }
 
     fn admit(&mut self) {
@@ -188,6 +173,9 @@ impl Listener {
         if self.followers.remove(&id).is_some_and(|follower| follower.writer.written() > 16 << 10) {
             self.spool.trim(|other| other != id && !self.followers.contains_key(&other));
         }
+        if let Some(sentry) = &self.sentry {
+            sentry.dismiss(id);
+        }
         self.update(id, |job| job.alive = false);
     }
 
@@ -210,7 +198,6 @@ impl Follower {
         done: oneshot::Sender<Finished>,
         on_output: OnOutput,
         on_intent: Option<OnIntent>,
-        lookout: Option<Arc<dyn Lookout>>,
     ) -> Self {
         Self {
             writer,
@@ -219,7 +206,6 @@ impl Follower {
             spool_error: None,
             waiter: Some((done, on_output)),
             on_intent,
-            lookout,
         }
     }
 

@@ -1,37 +1,69 @@
 //! Hiding a file that appears while a command runs. The mounts that a sandbox starts with cover only what was there then, and the
 //! kernel drops one when its file is replaced.
 //!
-//! 1. The daemon tells the supervisor which paths are hidden now. It does so whenever the workspace changes, and before any
-//!    program starts.
-//! 2. The supervisor reports those that commands can see and did not make themselves.
-//! 3. The daemon mounts something over them, which the supervisor has no right to do.
-//! 4. The supervisor kills any process that has one open, and lets the program start.
+//! No mount can be made in the very instant of a save, so a running program may read the file first. What it has read must then
+//! not get out. A [`Sentry`] checks its sandbox whenever the workspace changes, before a program starts, and before output or a
+//! network request is passed on:
+//!
+//! 1. It looks for hidden files that commands can see and did not make themselves, and mounts something over each.
+//! 2. It asks whether anybody has read one since it was saved. The kernel reports a read before the reader gets the bytes.
+//! 3. If so, or if that can't be known, it halts the sandbox. What was held is dropped, and what was being written is moved away.
 
+#[cfg(target_os = "linux")]
+mod cover;
+#[cfg(target_os = "linux")]
+mod exposure;
+#[cfg_attr(not(target_os = "linux"), path = "lookout/no_sentry.rs")]
+mod sentry;
+#[cfg(target_os = "linux")]
+mod withholding;
+
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use crate::listener::Answers;
+pub(crate) use self::sentry::Sentry;
 use crate::shell::Jobs;
-use crate::wire::Order;
-use crate::{Lookout, unblock};
+use crate::unblock;
 
 /// Some changes are not reported, such as those outside the workspace.
 const POLL: Duration = Duration::from_millis(250);
 /// A command that writes without end must not keep the daemon busy.
 const REST: Duration = Duration::from_millis(1);
 
-/// Keeps a supervisor told for as long as a job has a process.
-pub(crate) async fn keep_told(lookout: Arc<dyn Lookout>, id: u64, jobs: Jobs, answers: Answers) {
-    let tell = async {
-        let asked = lookout.clone();
-        let changes = unblock(move || asked.changes()).await.map(Changes::of).unwrap_or_default();
+/// Knows the hidden files of a workspace.
+pub trait Lookout: Send + Sync {
+    /// What may have to be hidden now. Blocks.
+    fn look(&self) -> Sighting;
+    /// Whether a file is known to have been saved since the time of a sighting, and not to have been read afterwards. Blocks.
+    fn is_unread(&self, path: &Path, since: SystemTime) -> bool;
+    /// A descriptor that becomes readable when the workspace changes, if there is one. Blocks.
+    fn changes(&self) -> Option<std::fs::File>;
+    /// A folder that neither commands nor file tools can read, for files that may have a secret in them.
+    fn withheld_folder(&self) -> PathBuf;
+}
+
+/// What a [`Lookout`] has seen.
+pub struct Sighting {
+    /// The paths that may have to be hidden.
+    pub paths: Vec<PathBuf>,
+    /// Whatever was saved before this time is among them.
+    pub time: SystemTime,
+}
+
+/// Why every command of a sandbox was killed, in words for the model and the user.
+#[derive(Clone)]
+pub(crate) struct Halt(pub(crate) String);
+
+/// Has a sandbox checked for as long as a job has a process.
+pub(crate) async fn keep_checking(sentry: Arc<Sentry>, lookout: Arc<dyn Lookout>, id: u64, jobs: Jobs) {
+    let check = async {
+        let changes = unblock(move || lookout.changes()).await.map(Changes::of).unwrap_or_default();
         loop {
-            let has_changed = tokio::time::timeout(POLL, changes.next()).await.is_ok();
-            let asked = lookout.clone();
-            let paths = unblock(move || asked.hidden()).await;
-            if !has_changed || !paths.is_empty() {
-                answers.send(&Order::Hidden { paths, held: None });
-            }
+            let _ = tokio::time::timeout(POLL, changes.next()).await;
+            let sentry = sentry.clone();
+            // Whoever reads the supervisor's reports learns of a halt by its own check.
+            let _ = unblock(move || sentry.check()).await;
             tokio::time::sleep(REST).await;
         }
     };
@@ -39,7 +71,7 @@ pub(crate) async fn keep_told(lookout: Arc<dyn Lookout>, id: u64, jobs: Jobs, an
     tokio::select! {
         biased;
         _ = jobs.wait_for(|jobs| jobs.get(&id).is_none_or(|job| !job.alive)) => {}
-        () = tell => {}
+        () = check => {}
     }
 }
 

@@ -3,6 +3,7 @@
 //! All are served by the daemon. Where the sandbox has a loopback of its own, its supervisor hands over
 //! sockets that belong to it, so nothing inside relays a byte.
 
+mod checkpoint;
 #[cfg(target_os = "linux")]
 pub(crate) mod inside;
 mod owner;
@@ -14,6 +15,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use checkpoint::Checkpoint;
 use proxy::Proxy;
 pub use proxy::{Admission, Egress, Errand, GH_HOST, Login, SIGNER_HOST};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -66,6 +68,7 @@ pub(crate) struct Network {
     pub(crate) proxy_port: u16,
     /// The ports on which commands may serve this machine.
     pub(crate) exposed: BTreeSet<u16>,
+    pub(crate) checkpoint: Checkpoint,
     proxy: Arc<Proxy>,
     /// The machine's ports that are passed in.
     doors: HashMap<u16, AbortHandle>,
@@ -75,12 +78,21 @@ pub(crate) struct Network {
 impl Network {
     pub(crate) async fn open(side: Side) -> io::Result<Self> {
         let listener = side.listen(0).await?;
-        let proxy = Arc::new(Proxy::new(!matches!(side, Side::Host)));
+        let checkpoint = Checkpoint::default();
+        let proxy = Arc::new(Proxy::new(!matches!(side, Side::Host), checkpoint.clone()));
         let proxy_port = listener.local_addr()?.port();
         let mut tasks = JoinSet::new();
         let serving = proxy.clone();
         tasks.spawn(serve(listener, move |client| serving.clone().serve(client)));
-        Ok(Self { side, proxy_port, exposed: BTreeSet::new(), proxy, doors: HashMap::new(), tasks })
+        Ok(Self {
+            side,
+            proxy_port,
+            exposed: BTreeSet::new(),
+            checkpoint,
+            proxy,
+            doors: HashMap::new(),
+            tasks,
+        })
     }
 
     pub(crate) fn is_private(&self) -> bool {
@@ -102,10 +114,12 @@ impl Network {
             // A port that is also exposed would lead back to itself.
             if self.is_private() && !self.doors.contains_key(&port) && !self.exposed.contains(&port) {
                 let listener = self.side.listen(port).await?;
-                self.doors.insert(
-                    port,
-                    self.tasks.spawn(serve(listener, move |client| relay(client, Side::Host, port))),
-                );
+                let checkpoint = self.checkpoint.clone();
+                let relay = move |client| {
+                    let checkpoint = checkpoint.clone();
+                    async move { checkpoint.splice(client, Side::Host.connect(port).await?).await }
+                };
+                self.doors.insert(port, self.tasks.spawn(serve(listener, relay)));
             }
         }
         Ok(())
@@ -120,8 +134,12 @@ impl Network {
             return Err(io::Error::other(format!("the port {port} is in use on this machine")));
         } else if self.is_private() {
             let listener = Side::Host.listen(port).await?;
-            let side = self.side.clone();
-            self.tasks.spawn(serve(listener, move |client| relay(client, side.clone(), port)));
+            let (side, checkpoint) = (self.side.clone(), self.checkpoint.clone());
+            let relay = move |client| {
+                let (side, checkpoint) = (side.clone(), checkpoint.clone());
+                async move { checkpoint.splice(side.connect(port).await?, client).await }
+            };
+            self.tasks.spawn(serve(listener, relay));
         }
         self.exposed.insert(port);
         Ok(())
@@ -190,7 +208,7 @@ impl PolicyProxy {
     /// Starts a proxy on a free port.
     pub async fn open(egress: Egress) -> io::Result<Self> {
         let listener = Side::Host.listen(0).await?;
-        let proxy = Arc::new(Proxy::new(false));
+        let proxy = Arc::new(Proxy::new(false, Checkpoint::default()));
         let mut task = JoinSet::new();
         let port = listener.local_addr()?.port();
         let password = egress.password.clone();
@@ -214,15 +232,6 @@ async fn serve<F: Future<Output = io::Result<()>> + Send + 'static>(
             Some(_) = connections.join_next() => {}
         }
     }
-}
-
-async fn relay(client: TcpStream, to: Side, port: u16) -> io::Result<()> {
-    splice(client, to.connect(port).await?).await
-}
-
-async fn splice(mut client: TcpStream, mut server: TcpStream) -> io::Result<()> {
-    client.set_nodelay(true).and_then(|()| server.set_nodelay(true))?;
-    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
 #[cfg(test)]

@@ -6,8 +6,6 @@ pub(crate) mod bubblewrap;
 mod caches;
 #[cfg(target_os = "linux")]
 pub(crate) mod container;
-#[cfg(target_os = "linux")]
-mod cover;
 pub(crate) mod guards;
 mod hiding;
 #[cfg(target_os = "linux")]
@@ -26,7 +24,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use caches::Caches;
-pub use hiding::{Hiding, HidingRules, Lookout, ReadHiding};
+pub use hiding::{Hiding, HidingRules, ReadHiding};
 pub use launcher::Launcher;
 pub use places::{Relocation, Substitute, move_paths};
 use serde::{Deserialize, Serialize};
@@ -204,6 +202,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Whether its commands must be given a [`crate::Lookout`].
+    pub fn needs_lookout(&self) -> bool {
+        matches!(self.backend, SandboxBackend::Bubblewrap { .. }) && self.hiding.is_some()
+    }
+
     /// A profile in which only `temp` is writable.
     pub fn bare(backend: SandboxBackend, temp: PathBuf, private: PathBuf) -> Self {
         Self {
@@ -297,6 +300,12 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    /// Whether files that appear later can be [hidden](crate::lookout) too.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn has_sentry(&self) -> bool {
+        self.can_intercept && self.profile.needs_lookout()
+    }
+
     /// Enters the sandbox, and gives the words that go before each command.
     pub(crate) fn enter(&self) -> io::Result<Vec<String>> {
         match &self.profile.backend {

@@ -12,7 +12,8 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::links::{Link, Links, MAX_SILENT_JOBS};
-use crate::listener::{Answers, Follower};
+use crate::listener::Follower;
+use crate::network::Checkpoint;
 use crate::spool::Spool;
 use crate::wire::{self, Order, Run, Status};
 use crate::{Egress, Excerpt, Lookout, OnIntent, Profile, Relocation, ShellState, programs};
@@ -83,7 +84,7 @@ pub struct Confinement {
     pub expose: Option<u16>,
     /// Hears of each change to a file before it happens. The backend must be one that can intercept.
     pub on_intent: Option<OnIntent>,
-    /// Finds the hidden files that appear while it runs. The backend must be bubblewrap, and able to intercept.
+    /// Finds the hidden files that appear while it runs. It must be present if the profile [needs](Profile::needs_lookout) one.
     pub lookout: Option<Arc<dyn Lookout>>,
 }
 
@@ -119,6 +120,8 @@ pub enum Ending {
     Failed(String),
     /// Its supervisor died.
     Lost,
+    /// The sandbox killed it, since it may have read a hidden file. The end of its output has these words too.
+    Halted(String),
 }
 
 /// A command whose bash has ended.
@@ -326,13 +329,19 @@ impl Shell {
         };
         let order = wire::line(&Order::Run(run))?;
         let (done, running) = oneshot::channel();
-        let follower =
-            Follower::new(self.spool.writer(id), filter, done, on_output, on_intent, lookout.clone());
+        let follower = Follower::new(self.spool.writer(id), filter, done, on_output, on_intent);
+        let guarded = link.sentry.clone().zip(lookout);
+        if let Some((sentry, lookout)) = guarded.clone() {
+            crate::unblock(move || sentry.admit(id, lookout)).await;
+        }
         self.jobs.send_modify(|jobs| drop(jobs.insert(id, job)));
         link.jobs.push(id);
         // Waiting for room could take for ever, and `links` is held, so nothing could kill a job to make some.
         if let Err(error) = link.arrivals.try_send((id, follower)) {
             self.jobs.send_modify(|jobs| drop(jobs.remove(&id)));
+            if let Some(sentry) = link.sentry.clone() {
+                crate::unblock(move || sentry.dismiss(id)).await;
+            }
             if let TrySendError::Full(_) = error {
                 return Err(io::Error::other(format!(
                     "{MAX_SILENT_JOBS} jobs are running already, so one must be stopped first"
@@ -341,10 +350,8 @@ impl Shell {
         }
         // If this fails the supervisor has died, and the command is reported as lost.
         let _ = link.orders.lock().await.write_all(&order).await;
-        if let Some(lookout) = lookout {
-            let answers =
-                Answers { orders: Arc::downgrade(&link.orders), runtime: tokio::runtime::Handle::current() };
-            tokio::spawn(crate::lookout::keep_told(lookout, id, self.jobs.clone(), answers));
+        if let Some((sentry, lookout)) = guarded {
+            tokio::spawn(crate::lookout::keep_checking(sentry, lookout, id, self.jobs.clone()));
         }
         Ok(Running { finished: running, withheld, relocation })
     }
@@ -359,16 +366,20 @@ impl Shell {
         self.order(id, &Order::Tell { id, text }).await;
     }
 
-    /// A connection to a server that one of this shell's commands runs on its loopback, if there is one.
-    pub(crate) async fn connect_own(&self, port: u16) -> Option<TcpStream> {
-        let side = self.links.lock().await.network.as_ref()?.side_of_own(port)?;
+    /// A connection to a server that one of this shell's commands runs on its loopback, if there is one, and what must check
+    /// its answers.
+    pub(crate) async fn connect_own(&self, port: u16) -> Option<(TcpStream, Checkpoint)> {
+        let links = self.links.lock().await;
+        let network = links.network.as_ref()?;
+        let (side, checkpoint) = (network.side_of_own(port)?, network.checkpoint.clone());
+        drop(links);
         let deadline = Instant::now() + SERVER_WAIT;
         loop {
             match side.connect(port).await {
                 Err(_) if self.is_occupied() && Instant::now() < deadline => {
                     tokio::time::sleep(SERVER_WAIT / 50).await
                 }
-                connected => return connected.ok(),
+                connected => return Some((connected.ok()?, checkpoint)),
             }
         }
     }

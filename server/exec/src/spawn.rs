@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 
+use crate::lookout::Sentry;
 use crate::network::Side;
 use crate::sandbox::Setup;
 use crate::sandbox::guards::Guards;
@@ -35,6 +36,8 @@ pub(crate) struct Spawned {
     pub(crate) lock: Option<std::fs::File>,
     /// Present if its sandbox is made of mounts.
     pub(crate) guards: Option<Arc<Guards>>,
+    /// Present if more can be added.
+    pub(crate) sentry: Option<Arc<Sentry>>,
 }
 
 impl From<Opened> for Spawned {
@@ -47,6 +50,7 @@ impl From<Opened> for Spawned {
             env: Vec::new(),
             lock: None,
             guards: None,
+            sentry: None,
         }
     }
 }
@@ -116,7 +120,7 @@ fn in_bubblewrap(
     setup: &mut Setup,
     with_overlays: bool,
 ) -> io::Result<Spawned> {
-    use crate::network::inside::Inside;
+    use crate::network::inside::{Inside, questions_of};
 
     let joined = if let Some(Side::Inside(inside)) = &site.side { Some(inside.clone()) } else { None };
     let namespace = joined.as_ref().map(|inside| inside.namespace.try_clone()).transpose()?;
@@ -127,7 +131,11 @@ fn in_bubblewrap(
     let (channel, theirs) = std::os::unix::net::UnixStream::pair()?;
     let started = start(wrapped.command, tag, Some(setup), std::os::fd::OwnedFd::from(theirs).into());
     let spawned = started.map_err(|error| explain(error, &channel))?;
-    let guards = Some(Guards::new(&channel, setup, host_mounts)?.into());
+    let guards = Arc::new(Guards::new(&channel, setup, host_mounts)?);
+    let mut sentry = None;
+    if setup.has_sentry() {
+        sentry = Some(Sentry::new(&guards, setup, questions_of(&channel)?)?.into());
+    }
     let inside = match joined {
         Some(inside) => {
             inside.renew(channel);
@@ -135,7 +143,7 @@ fn in_bubblewrap(
         }
         None => Inside::new(channel)?.into(),
     };
-    Ok(Spawned { side: Side::Inside(inside), lock: wrapped.lock, guards, ..spawned })
+    Ok(Spawned { side: Side::Inside(inside), lock: wrapped.lock, guards: Some(guards), sentry, ..spawned })
 }
 
 #[cfg(target_os = "linux")]

@@ -115,7 +115,9 @@ fn settle(
     };
     #[cfg(target_os = "linux")]
     if let Some((namespace, channel)) = network {
-        std::thread::spawn(move || crate::network::inside::serve(&namespace, channel));
+        let asked = interceptor.as_ref().filter(|_| setup.has_sentry());
+        let questions = asked.map(Interceptor::serve_sentry).transpose()?;
+        std::thread::spawn(move || crate::network::inside::serve(&namespace, questions, channel));
     }
     platform::raw_stdout()?.write_all(READY.as_bytes())?;
     let temp = match backend {
@@ -153,12 +155,10 @@ pub fn run(tag: &str, env: BTreeMap<String, String>, read_hiding: ReadHiding) ->
             let Ok(order) = serde_json::from_str::<Order>(&line) else { break };
             // A command waits for an answer, so it does not queue behind other work.
             #[cfg(target_os = "linux")]
-            let order = match &interceptor {
-                Some(interceptor) => interceptor.obey(order),
-                None => Some(order),
-            };
-            #[cfg(target_os = "linux")]
-            let Some(order) = order else { continue };
+            if let (Some(interceptor), Order::Answer { id, call, answer }) = (&interceptor, &order) {
+                interceptor.answer(*id, *call, answer.clone());
+                continue;
+            }
             if sender.blocking_send(order).is_err() {
                 break;
             }
@@ -202,7 +202,7 @@ pub fn run(tag: &str, env: BTreeMap<String, String>, read_hiding: ReadHiding) ->
                         kill.notify_one();
                     }
                 }
-                Some(Order::Answer { .. } | Order::Hidden { .. } | Order::Covered { .. }) => {}
+                Some(Order::Answer { .. }) => {}
                 None => break,
             }
         }

@@ -19,30 +19,12 @@ pub(crate) enum Order {
         id: u64,
         text: String,
     },
-    /// Answers a `Report::Intends`.
+    /// Answers a `Report::Intends` or a `Report::Starts`.
     Answer {
         id: u64,
         call: u64,
         answer: Answer,
     },
-    /// The paths that may have to be hidden now. It also answers a `Report::Starts`.
-    Hidden {
-        paths: Vec<PathBuf>,
-        held: Option<Held>,
-    },
-    /// Answers a `Report::Exposed`.
-    Covered {
-        paths: Vec<PathBuf>,
-        has_failed: bool,
-        held: Option<Held>,
-    },
-}
-
-/// A system call that is to start a program, once every hidden file is covered.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Held {
-    pub(crate) id: u64,
-    pub(crate) call: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,10 +58,8 @@ pub(crate) enum Report {
     Exited { id: u64, status: Status, state: Option<ShellState>, lingers: bool },
     /// A system call of the command waits for an `Order::Answer`.
     Intends { id: u64, call: u64, intent: Intent },
-    /// A process of the command is about to start a program.
-    Starts(Held),
-    /// Commands can see these hidden paths, which are as they see them.
-    Exposed { paths: Vec<PathBuf>, held: Option<Held> },
+    /// A process of the command waits for one before it starts a program.
+    Starts { id: u64, call: u64 },
     /// The last process that a lingering command started has exited.
     Gone { id: u64 },
     /// Bash could not be started.

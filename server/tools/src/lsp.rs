@@ -183,6 +183,7 @@ fn start(command: String, language: &Language, context: &Context) -> Arc<Server>
         command,
         state,
         profile,
+        lookout: context.sandbox.as_ref().and_then(|it| it.lookout.clone()),
         idle: context.settings.lsp.idle_timeout,
     })
 }

@@ -2,13 +2,13 @@
 
 use super::*;
 
-const KEY: &str = "API_KEY=saved-meanwhile-0123456789";
+pub(super) const KEY: &str = "API_KEY=saved-meanwhile-0123456789";
 /// `rev` gets a value past masking, so it is the sandbox that is tested.
-const REVERSED: &str = "elihwnaem-devas";
+pub(super) const REVERSED: &str = "elihwnaem-devas";
 const WAIT: &str = "touch began; until [ -e saved ]; do sleep 0.02; done";
 
 /// Only bubblewrap can hide a file in the workspace.
-fn bubblewraps() -> impl Iterator<Item = Case> {
+pub(super) fn bubblewraps() -> impl Iterator<Item = Case> {
     cases().filter(|case| case.is_bubblewrap())
 }
 
@@ -38,11 +38,12 @@ fn a_credential_that_is_made_or_replaced_can_be_read_in_no_way() {
     for case in bubblewraps() {
         for is_replaced in [false, true] {
             let world = waiting(case, "", WAYS);
+            sh(&world, "mkdir -p deep/er");
             if is_replaced {
-                sh(&world, "mkdir -p deep/er; echo A=1 | tee .env deep/er/.env.local deep/id_rsa");
+                sh(&world, "echo A=1 | tee .env deep/er/.env.local deep/id_rsa");
             }
             let saves = format!(
-                "mkdir -p deep/er; echo notes > notes
+                "echo notes > notes
                 for file in .env deep/er/.env.local deep/id_rsa; do echo {KEY} > draft; mv draft $file; done"
             );
             let output = run_around(&world, &saves);
@@ -58,17 +59,29 @@ fn a_program_that_is_running_already_loses_sight_of_it_too() {
     let script = "echo > began; until [ -e saved ] && [ -c deep/.env ]; do :; done; read -r line < deep/.env; echo [$line]";
     for case in bubblewraps() {
         let world = case.running(&[&blind(script)]);
-        assert_has!(run_around(&world, &format!("mkdir deep; echo {KEY} > deep/.env")), "[]");
+        sh(&world, "mkdir deep");
+        assert_has!(run_around(&world, &format!("echo {KEY} > deep/.env")), "[]");
     }
 }
 
 #[test]
-fn a_process_that_holds_it_open_is_killed() {
+fn a_command_that_holds_it_open_is_killed() {
     for case in bubblewraps() {
-        let world =
-            case.running(&[&blind(&format!("echo A=1 > .env; ({WAIT}; rev) < .env; echo status $?"))]);
+        let world = case.running(&[&blind(&format!("echo A=1 > .env; ({WAIT}; rev) < .env"))]);
         let output = run_around(&world, &format!("echo {KEY} >> .env"));
-        assert!(output.contains("status 137") && !output.contains(REVERSED), "{output}");
+        assert!(output.contains("Killed by the sandbox") && !output.contains(REVERSED), "{output}");
+        assert_eq!(world.read(".env"), format!("A=1\n{KEY}\n"));
+    }
+}
+
+#[test]
+fn a_name_that_is_not_text_is_hidden_too() {
+    for case in bubblewraps() {
+        let world = waiting(case, "", r"rev $'caf\xe9.env'; echo went on");
+        assert_eq!(
+            run_around(&world, &format!(r"echo {KEY} > $'caf\xe9.env'")).lines().next(),
+            Some("went on")
+        );
     }
 }
 
@@ -93,26 +106,45 @@ fn a_link_that_a_person_makes_hides_and_protects_what_it_leads_to() {
     }
 }
 
+/// A world with rules of its own, whose command reads some files once a person has saved them. It gives that command's output.
+fn saving_and_reading(case: Case, files: &str, text: &str) -> String {
+    let world =
+        waiting(case, "", &format!("for file in {files}; do rev $file; done 2>/dev/null; echo went on"));
+    case.configure(
+        &world,
+        "sandbox.deny_read = ['private', '*.secret']\nsandbox.allow_read = ['open.env', '~/.cargo/x']",
+    );
+    sh(&world, "git init -q; echo fund=false > .npmrc; mkdir -p ~/.cargo/bin; ln -s production link");
+    let saves = format!(
+        "for file in {files}; do
+            test $file != linked.env || mv link linked.env; mkdir -p $(dirname $file); echo {text} > $file
+        done"
+    );
+    run_around(&world, &saves)
+}
+
 #[test]
-fn rules_links_tokens_and_the_homes_credentials_count_too_but_not_what_is_allowed() {
-    const CLOSED: &str = "private/notes a.secret .npmrc linked.env ~/.cargo/credentials.toml";
+fn rules_links_tokens_and_the_homes_credentials_count_too() {
+    for case in bubblewraps() {
+        for file in
+            ["private/notes", "a.secret", ".npmrc", "linked.env", "~/.cargo/credentials.toml", "new/.env"]
+        {
+            let output = saving_and_reading(case, file, "//registry.test/:_authToken=saved-meanwhile");
+            assert!(!output.contains(REVERSED), "{file}: {output}");
+            // Of the others it can't always be known that nobody has read them.
+            if ["a.secret", "~/.cargo/credentials.toml"].contains(&file) {
+                assert_has!(output, "went on");
+            }
+        }
+    }
+}
+
+#[test]
+fn what_is_allowed_stays_readable() {
     const OPEN: &str =
         "open.env .env.example node_modules/dep/test.key .git/refs/heads/new.env venv.env/activate";
     for case in bubblewraps() {
-        let world =
-            waiting(case, "", &format!("for file in {CLOSED} {OPEN}; do rev $file; done 2>/dev/null"));
-        case.configure(
-            &world,
-            "sandbox.deny_read = ['private', '*.secret']\nsandbox.allow_read = ['open.env', '~/.cargo/x']",
-        );
-        sh(&world, "git init -q; echo fund=false > .npmrc; mkdir -p ~/.cargo/bin");
-        let saves = format!(
-            "mkdir -p private node_modules/dep venv.env; ln -s production linked.env
-            for file in {CLOSED}; do echo //registry.test/:_authToken=saved-meanwhile > $file; done
-            for file in {OPEN}; do echo shown > $file; done"
-        );
-        let output = run_around(&world, &saves);
-        assert_eq!((output.matches("nwohs").count(), output.contains(REVERSED)), (5, false), "{output}");
+        assert_eq!(saving_and_reading(case, OPEN, "shown").matches("nwohs").count(), 5);
     }
 }
 

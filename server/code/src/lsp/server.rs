@@ -83,7 +83,8 @@ impl Server {
             let egress = Egress::new(String::new(), &Default::default(), |_, _| {
                 Box::pin(async { Err("a language server has no network".to_owned()) })
             });
-            Confinement { profile: Arc::new(profile), egress, expose: None, on_intent: None, lookout: None }
+            let lookout = spec.lookout.clone();
+            Confinement { profile: Arc::new(profile), egress, expose: None, on_intent: None, lookout }
         });
         let (peer, outgoing) = Peer::new();
         let (news, state) = watch::channel(State::default());

@@ -75,7 +75,7 @@ async fn script(services: &Services, script: String, json: &[u8]) -> Sent {
     match shell.start(launch).await?.finished().await.ending {
         Ending::Exited { status: Status::Code(0), .. } => Ok(()),
         Ending::Exited { status, .. } => Err(format!("it ended with {status:?}").into()),
-        Ending::Failed(_) | Ending::Lost => Err("it could not be run".into()),
+        Ending::Failed(_) | Ending::Lost | Ending::Halted(_) => Err("it could not be run".into()),
     }
 }
 

@@ -86,12 +86,16 @@ impl Barrier {
         self.guarded.iter().filter(is_hit).any(is_refused) || self.is_anothers_in_tmp(intent)
     }
 
+    /// Whether a process runs a git that no command could have written.
+    pub(super) fn is_git(&self, pid: u32) -> bool {
+        let Ok(program) = std::fs::read_link(format!("/proc/{pid}/exe")) else { return false };
+        program.ends_with("git") && !self.writable.iter().any(|root| program.starts_with(root))
+    }
+
     fn is_git_updating(&self, pid: u32) -> bool {
-        let process = Path::new("/proc").join(pid.to_string());
-        let Ok(program) = process.join("exe").read_link() else { return false };
-        let is_git = program.ends_with("git") && !self.writable.iter().any(|root| program.starts_with(root));
-        let words = std::fs::read(process.join("cmdline")).unwrap_or_default();
-        is_git && String::from_utf8_lossy(&words).split('\0').any(|word| GIT_UPDATES.contains(&word))
+        let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        self.is_git(pid)
+            && String::from_utf8_lossy(&words).split('\0').any(|word| GIT_UPDATES.contains(&word))
     }
 
     /// Commands may make new things in a shared /tmp, and change only those.

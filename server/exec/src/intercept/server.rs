@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,11 +16,11 @@ use rustix::io::Errno;
 use super::barrier::Barrier;
 use super::calls::{self, STARTS};
 use super::concealment::Concealment;
-use super::exposure::Exposure;
 use super::kernel::{self, Listener, Stopped};
-use super::{Answer, Broker, Intent};
-use crate::sandbox::{HidingRules, Relocation, SandboxBackend, Setup};
-use crate::wire::{Held, Order, Report, Reports, Run};
+use super::written::Written;
+use super::{Answer, Broker, Intent, Question, inquiry};
+use crate::sandbox::{HidingRules, Relocation, Setup};
+use crate::wire::{Report, Reports, Run};
 
 /// Serves all the commands of one supervisor.
 pub(crate) struct Interceptor {
@@ -29,8 +30,8 @@ pub(crate) struct Interceptor {
     substituted: HashSet<PathBuf>,
     barrier: Barrier,
     concealment: Option<Concealment>,
-    /// Present if the sandbox can be given more mounts.
-    exposure: Option<Exposure>,
+    /// Present if the sandbox has a [sentry](crate::lookout).
+    written: Option<Written>,
     relocation: Option<Relocation>,
     broker: Option<Broker>,
     reports: Arc<Reports>,
@@ -65,6 +66,8 @@ struct Change {
     intent: Intent,
     /// Whether it opens the file.
     is_open: bool,
+    /// The process that makes it.
+    pid: u32,
 }
 
 impl Interceptor {
@@ -84,8 +87,7 @@ impl Interceptor {
             watched,
             barrier: Barrier::of(setup),
             concealment: rules.map(|rules| Concealment::new(rules, profile.relocation.clone())),
-            exposure: matches!(profile.backend, SandboxBackend::Bubblewrap { .. })
-                .then(|| Exposure::new(setup)),
+            written: setup.has_sentry().then(Written::default),
             relocation: profile.relocation.clone(),
             broker,
             reports,
@@ -142,7 +144,7 @@ impl Interceptor {
             }
             let (id, is_reported) = job.run.get().copied().unwrap_or_default();
             if STARTS.contains(&call.number) && job.has_begun.swap(true, Ordering::Relaxed) {
-                self.reports.send(&Report::Starts(Held { id, call: call.id }), &[]);
+                self.reports.send(&Report::Starts { id, call: call.id }, &[]);
                 continue;
             }
             let Some(seen) = calls::intent_of(&call) else {
@@ -153,7 +155,7 @@ impl Interceptor {
             if let Some(relocation) = &self.relocation {
                 intent = intent.map(|it| it.with_paths(|path| relocation.outside(path)));
             }
-            let change = Change { intent: seen, is_open: calls::opens(&call) };
+            let change = Change { intent: seen, is_open: calls::opens(&call), pid: call.pid };
             match (self.refusal(&call, &change, intent.as_ref()), intent) {
                 (Some(errno), _) => listener.finish(call.id, Err(errno)),
                 (None, Some(intent)) if is_reported && self.matters(&intent, job) => {
@@ -189,7 +191,18 @@ impl Interceptor {
         if let Some(concealment) = &self.concealment {
             concealment.expect(&change.intent, change.is_open);
         }
+        if let Some(written) = &self.written
+            && !self.is_gits_own(change)
+        {
+            written.note(&change.intent);
+        }
         listener.release(call);
+    }
+
+    /// Whether git is changing its repository, which would be broken if such a file were withheld.
+    fn is_gits_own(&self, change: &Change) -> bool {
+        let is_in_repository = |path: &&Path| path.iter().any(|name| name == ".git");
+        change.intent.paths().iter().any(is_in_repository) && self.barrier.is_git(change.pid)
     }
 
     fn matters(&self, intent: &Intent, job: &Job) -> bool {
@@ -203,47 +216,37 @@ impl Interceptor {
         paths.is_empty() || (paths.iter().any(is_watched) && !paths.iter().any(is_substituted))
     }
 
-    /// Carries out an order that a stopped call may be waiting for. It gives back any other.
-    pub(crate) fn obey(&self, order: Order) -> Option<Order> {
-        match order {
-            Order::Answer { id, call, answer } => self.answer(id, call, answer),
-            Order::Hidden { paths, held } => self.check_hidden(paths, held),
-            Order::Covered { paths, has_failed, held } => {
-                match &self.exposure {
-                    Some(exposure) if has_failed => exposure.kill_all(),
-                    Some(exposure) => exposure.kill_readers(&paths),
-                    None => {}
-                }
-                self.let_start(held);
+    /// Starts the thread that answers the sandbox's sentry, and gives the sentry's end of the socket.
+    pub(crate) fn serve_sentry(self: &Arc<Self>) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let interceptor = self.clone();
+        std::thread::Builder::new().spawn(move || {
+            inquiry::serve(&ours, |question| interceptor.tell_sentry(question).unwrap_or_default())
+        })?;
+        Ok(theirs)
+    }
+
+    fn tell_sentry(&self, question: Question) -> Option<Vec<PathBuf>> {
+        let (concealment, written) = (self.concealment.as_ref()?, self.written.as_ref()?);
+        Some(match question {
+            Question::Anothers(paths) => {
+                paths.into_iter().map(PathBuf::from).filter(|path| concealment.is_anothers(path)).collect()
             }
-            other => return Some(other),
-        }
-        None
+            Question::Forget => {
+                written.forget();
+                Vec::new()
+            }
+            Question::Halt => {
+                let own = std::process::id().cast_signed();
+                crate::table::kill_all(|table| table.family(|process| process.parent == own));
+                // A person may have saved a credential over one of them.
+                written.paths().into_iter().filter(|path| !concealment.is_anothers(path)).collect()
+            }
+        })
     }
 
-    /// `paths` are real ones.
-    fn check_hidden(&self, mut paths: Vec<PathBuf>, held: Option<Held>) {
-        if let Some(relocation) = &self.relocation {
-            paths = paths.iter().map(|path| relocation.inside(path)).collect();
-        }
-        let exposed = match (&self.exposure, &self.concealment) {
-            (Some(exposure), Some(concealment)) => exposure.find(&paths, concealment),
-            _ => Vec::new(),
-        };
-        if exposed.is_empty() {
-            self.let_start(held);
-        } else {
-            self.reports.send(&Report::Exposed { paths: exposed, held }, &[]);
-        }
-    }
-
-    fn let_start(&self, held: Option<Held>) {
-        if let Some(Held { id, call }) = held {
-            self.answer(id, call, Answer::Proceed);
-        }
-    }
-
-    fn answer(&self, id: u64, call: u64, answer: Answer) {
+    /// Lets a stopped call go on, or fail.
+    pub(crate) fn answer(&self, id: u64, call: u64, answer: Answer) {
         let Some(job) = self.jobs.lock().get(&id).and_then(Weak::upgrade) else { return };
         let Some(Some(listener)) = job.listener.get() else { return };
         let change = job.waiting.lock().remove(&call);

@@ -20,6 +20,7 @@ use tokio::net::TcpSocket;
 const NAMESPACE: u8 = b'n';
 const ROOT: u8 = b'/';
 const MOUNTS: u8 = b'm';
+const QUESTIONS: u8 = b'?';
 const IPV4: u8 = b'4';
 const IPV6: u8 = b'6';
 
@@ -64,6 +65,11 @@ pub(crate) fn mounts_of(channel: &UnixStream) -> io::Result<OwnedFd> {
     request(channel, MOUNTS)
 }
 
+/// The socket over which a supervisor answers its sentry. It is given only once. Blocks.
+pub(crate) fn questions_of(channel: &UnixStream) -> io::Result<UnixStream> {
+    request(channel, QUESTIONS).map(UnixStream::from)
+}
+
 fn request(mut channel: &UnixStream, what: u8) -> io::Result<OwnedFd> {
     channel.set_read_timeout(Some(Duration::from_secs(10)))?;
     channel.write_all(&[what])?;
@@ -88,7 +94,11 @@ fn request(mut channel: &UnixStream, what: u8) -> io::Result<OwnedFd> {
 }
 
 /// The supervisor's side. It runs until the daemon stops asking.
-pub(crate) fn serve(namespace: &File, mut channel: UnixStream) -> io::Result<()> {
+pub(crate) fn serve(
+    namespace: &File,
+    mut questions: Option<UnixStream>,
+    mut channel: UnixStream,
+) -> io::Result<()> {
     let mut what = [0];
     loop {
         channel.read_exact(&mut what)?;
@@ -105,6 +115,7 @@ pub(crate) fn serve(namespace: &File, mut channel: UnixStream) -> io::Result<()>
             [NAMESPACE] => namespace.try_clone().ok().map(OwnedFd::from),
             [ROOT] => rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok(),
             [MOUNTS] => File::open("/proc/self/ns/mnt").ok().map(OwnedFd::from),
+            [QUESTIONS] => questions.take().map(OwnedFd::from),
             [IPV6] => socket(AddressFamily::INET6),
             _ => socket(AddressFamily::INET),
         };

@@ -17,6 +17,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::Checkpoint;
 use crate::Shell;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -129,6 +130,16 @@ pub(super) struct Proxy {
     jobs: Mutex<BTreeMap<u64, Egress>>,
     /// Whether only this shell's commands can reach it, so that one that sends no password is served too.
     is_private: bool,
+    checkpoint: Checkpoint,
+}
+
+/// A connection that has been made for a client.
+struct Connection {
+    server: TcpStream,
+    /// Whether the client awaits this proxy's word that it is made.
+    is_tunnel: bool,
+    /// Present if the server is a command, and the client is a tool.
+    servers_checkpoint: Option<Checkpoint>,
 }
 
 /// A status, and words for whoever reads the response.
@@ -143,8 +154,8 @@ struct Request {
 }
 
 impl Proxy {
-    pub(super) fn new(is_private: bool) -> Self {
-        Self { jobs: Mutex::default(), is_private }
+    pub(super) fn new(is_private: bool, checkpoint: Checkpoint) -> Self {
+        Self { jobs: Mutex::default(), is_private, checkpoint }
     }
 
     pub(super) fn admit(&self, job: u64, egress: Egress, is_alive: impl Fn(u64) -> bool) {
@@ -155,25 +166,29 @@ impl Proxy {
 
     pub(super) async fn serve(self: Arc<Self>, mut client: TcpStream) -> io::Result<()> {
         let (head, early) = timeout(PATIENCE, read_head(&mut client)).await??;
+        self.checkpoint.pass().await?;
         let opened = match parse(&head) {
             Some(request) => {
                 let egress = self.egress(request.credentials.as_deref(), &client).await?;
                 if request.host == SIGNER_HOST {
-                    return run_errand(client, early, egress.and_then(|egress| egress.signer)).await;
+                    return self.run_errand(client, early, egress.and_then(|egress| egress.signer)).await;
                 } else if request.host == GH_HOST {
-                    return run_errand(client, early, egress.and_then(|egress| egress.gh)).await;
+                    return self.run_errand(client, early, egress.and_then(|egress| egress.gh)).await;
                 }
                 Self::open(request, egress).await
             }
             None => Err(Refusal("400 Bad Request", "This is an HTTP proxy.".into())),
         };
         match opened {
-            Ok((mut server, is_tunnel)) => {
+            Ok(Connection { mut server, is_tunnel, servers_checkpoint }) => {
                 if is_tunnel {
                     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
                 }
                 server.write_all(&early).await?;
-                super::splice(client, server).await
+                match servers_checkpoint {
+                    Some(checkpoint) => checkpoint.splice(server, client).await,
+                    None => self.checkpoint.splice(client, server).await,
+                }
             }
             Err(Refusal(status, words)) => {
                 let headers = format!(
@@ -185,8 +200,7 @@ impl Proxy {
         }
     }
 
-    /// The connection to the server, and whether the client awaits this proxy's word that it is made.
-    async fn open(request: Request, egress: Option<Egress>) -> Result<(TcpStream, bool), Refusal> {
+    async fn open(request: Request, egress: Option<Egress>) -> Result<Connection, Refusal> {
         let Request { host, port, mut plain, .. } = request;
         let egress = egress.ok_or_else(|| {
             Refusal("407 Proxy Authentication Required", "Use the URL in $https_proxy.".into())
@@ -236,9 +250,9 @@ impl Proxy {
             }
             Err(failed(error))
         };
-        let mut server = match own {
-            Some(server) => server,
-            None => reach.await?,
+        let (mut server, servers_checkpoint) = match own {
+            Some((server, checkpoint)) => (server, Some(checkpoint)),
+            None => (reach.await?, None),
         };
 
         let authorization = upstream.as_ref().and_then(|it| it.basic_auth()?.to_str().ok());
@@ -250,7 +264,7 @@ impl Proxy {
             headers.extend(egress.login_for(method, url).unwrap_or_default().bytes());
         }
         let (line, headers) = match (plain, &upstream) {
-            (None, None) => return Ok((server, true)),
+            (None, None) => return Ok(Connection { server, is_tunnel: true, servers_checkpoint }),
             (None, Some(_)) => (format!("CONNECT {authority}"), Vec::new()),
             (Some((method, url, headers)), Some(_)) => (format!("{method} {url}"), headers),
             (Some((method, url, headers)), None) => {
@@ -260,7 +274,7 @@ impl Proxy {
         let opening =
             format!("{line} HTTP/1.1\r\nHost: {}\r\n{authorization}", authority.trim_end_matches(":80"));
         server.write_all(&[opening.as_bytes(), &headers, b"\r\n"].concat()).await.map_err(failed)?;
-        Ok((server, false))
+        Ok(Connection { server, is_tunnel: false, servers_checkpoint })
     }
 
     /// The egress of the job whose password the client sent. Some tools, such as Maven, send none, and get the latest job's.
@@ -281,20 +295,26 @@ impl Proxy {
             || tokio::task::spawn_blocking(move || super::owner::is_this_users(from, to)).await?;
         Ok(is_ours.then_some(latest))
     }
-}
 
-/// The body ends with a zero byte. The answer is the errand's result alone, or a line that says why there is none.
-async fn run_errand(mut client: TcpStream, early: Vec<u8>, errand: Option<Errand>) -> io::Result<()> {
-    let mut body = Vec::new();
-    let mut input = BufReader::new(AsyncReadExt::chain(&early[..], &mut client).take(MAX_ERRAND_BYTES));
-    timeout(PATIENCE, input.read_until(0, &mut body)).await??;
-    let result = match errand {
-        Some(errand) if body.pop() == Some(0) => tokio::task::spawn_blocking(move || errand(body)).await?,
-        _ => Err("This command may not do that with the user's credentials.
-"
-        .to_owned()),
-    };
-    client.write_all(&result.unwrap_or_else(String::into_bytes)).await
+    /// The body ends with a zero byte. The answer is the errand's result alone, or a line that says why there is none.
+    async fn run_errand(
+        &self,
+        mut client: TcpStream,
+        early: Vec<u8>,
+        errand: Option<Errand>,
+    ) -> io::Result<()> {
+        let mut body = Vec::new();
+        let mut input = BufReader::new(AsyncReadExt::chain(&early[..], &mut client).take(MAX_ERRAND_BYTES));
+        timeout(PATIENCE, input.read_until(0, &mut body)).await??;
+        self.checkpoint.pass().await?;
+        let result = match errand {
+            Some(errand) if body.pop() == Some(0) => {
+                tokio::task::spawn_blocking(move || errand(body)).await?
+            }
+            _ => Err("This command may not do that with the user's credentials.\n".to_owned()),
+        };
+        client.write_all(&result.unwrap_or_else(String::into_bytes)).await
+    }
 }
 
 /// A request's head, and the bytes that came after it.

@@ -17,8 +17,8 @@ pub(crate) struct Guards {
     root: File,
     /// Its mount namespace.
     namespace: File,
-    /// Whether mounts have been added, which are not those that a new sandbox would have.
-    is_patched: AtomicBool,
+    /// Whether it has been given mounts that a new sandbox would not have, or has been halted.
+    is_outdated: AtomicBool,
     /// The mounts that hide and protect files, from its root.
     paths: Vec<PathBuf>,
     /// The machine's folders that it shows, such as the workspace.
@@ -48,16 +48,23 @@ impl Guards {
             }
         }
         let shown = profile.writable.iter().chain(&profile.readable).map(|entry| entry.path.clone());
-        Ok(Self { root, namespace, is_patched: false.into(), paths, shown: shown.collect(), host_mounts })
+        Ok(Self { root, namespace, is_outdated: false.into(), paths, shown: shown.collect(), host_mounts })
     }
 
-    /// Hides some paths from the commands that are running. Blocks.
-    pub(crate) fn cover(&self, _paths: &[PathBuf]) -> std::io::Result<()> {
-        self.is_patched.store(true, Ordering::Relaxed);
-        std::cfg_select! {
-            target_os = "linux" => { super::cover::cover(self.namespace.try_clone()?.into(), _paths) }
-            _ => { Err(std::io::ErrorKind::Unsupported.into()) }
-        }
+    #[cfg(target_os = "linux")]
+    pub(crate) fn root(&self) -> &File {
+        &self.root
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn namespace(&self) -> std::io::Result<std::os::fd::OwnedFd> {
+        Ok(self.namespace.try_clone()?.into())
+    }
+
+    /// Has the next command get a new sandbox.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn outdate(&self) {
+        self.is_outdated.store(true, Ordering::Relaxed);
     }
 
     /// Blocks.
@@ -65,7 +72,7 @@ impl Guards {
         let is_shown = |point: &PathBuf| {
             self.shown.iter().any(|folder| point.starts_with(folder) || folder.starts_with(point))
         };
-        !self.is_patched.load(Ordering::Relaxed)
+        !self.is_outdated.load(Ordering::Relaxed)
             && self.paths.iter().all(|path| is_mount(&self.root, path))
             && !Mounts::now().changed_since(&self.host_mounts).iter().any(is_shown)
     }

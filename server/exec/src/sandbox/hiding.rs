@@ -29,11 +29,3 @@ pub trait HidingRules: Send + Sync {
     /// Whether a file in a folder may be hidden for its name.
     fn searches(&self, folder: &Path) -> bool;
 }
-
-/// Knows the hidden files of a workspace. It is the daemon's side.
-pub trait Lookout: Send + Sync {
-    /// The paths that may have to be hidden now. Blocks.
-    fn hidden(&self) -> Vec<PathBuf>;
-    /// A descriptor that becomes readable when the workspace changes, if there is one. Blocks.
-    fn changes(&self) -> Option<std::fs::File>;
-}

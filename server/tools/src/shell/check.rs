@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use coderd_exec::{Ending, Launch, OnOutput, Profile, ShellState, Status, move_paths};
 use coderd_protocol::event::ToolCall;
+use coderd_protocol::event::ToolErrorCode;
 
 use super::{Job, KILL_WAIT, Shell, output::not_started};
 use crate::call::{Tool, parse};
@@ -139,6 +140,12 @@ impl CheckCommand {
             Ok(Ending::Exited { status: Status::Signal(signal), .. }) => (Some(128 + signal), None),
             Ok(Ending::Failed(cause)) => (Some(127), Some(cause)),
             Ok(Ending::Lost) => return Err(not_started("its supervisor died")),
+            Ok(Ending::Halted(why)) => {
+                return Err(Failure::new(
+                    ToolErrorCode::OutcomeUnknown,
+                    format!("The sandbox killed the command: {why}"),
+                ));
+            }
             Err(failure) if cancel.is_cancelled() => return Err(failure),
             Err(_) => (None, Some(format!("Timed out after {seconds} s, and was killed."))),
         };

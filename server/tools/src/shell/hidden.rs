@@ -44,6 +44,8 @@ pub(super) fn remarks(
     }
     if let Some(sandbox) = sandbox {
         let mut paths = hidden_paths(&words, sandbox, cwd, context.home());
+        // No grant opens coderd's own files.
+        paths.retain(|path| !context.policy.layout.own.iter().any(|own| path.starts_with(own)));
         if was_refused {
             let sealed = sandbox.profile.sealed.iter().map(|entry| &entry.path);
             let files = sandbox.profile.stand_ins.keys().chain(sealed);

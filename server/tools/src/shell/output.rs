@@ -20,6 +20,7 @@ pub(super) fn report(id: u64, finished: Finished, cwd: &Path) -> Result<Outcome,
         Ending::Exited { status, state, lingers, .. } => (status, state, lingers),
         Ending::Failed(cause) => return Err(not_started(&cause)),
         Ending::Lost => return Ok(cut_off(id, &finished.output, "its supervisor died")),
+        Ending::Halted(_) => return Ok(cut_off(id, &finished.output, "the sandbox killed it")),
     };
     let (exit_code, ending) = match status {
         Status::Code(0) => (Some(0), None),

@@ -7,13 +7,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::Command;
 
 /// Makes each path look empty in a mount namespace. One that has gone meanwhile is no failure. Blocks.
-pub(super) fn cover(namespace: OwnedFd, paths: &[PathBuf]) -> io::Result<()> {
-    let paths: Vec<_> =
-        paths.iter().map(|it| CString::new(it.as_os_str().as_bytes())).collect::<Result<_, _>>()?;
+pub(super) fn cover<'p>(namespace: OwnedFd, paths: impl Iterator<Item = &'p Path>) -> io::Result<()> {
+    let paths: Vec<_> = paths.map(|it| CString::new(it.as_os_str().as_bytes())).collect::<Result<_, _>>()?;
     // Only a process with one thread can change namespaces. This one ends before it would run the program.
     let mut child = Command::new("/");
     // SAFETY: the closure makes only system calls, on what it owns, and allocates nothing.

