@@ -205,7 +205,7 @@ impl Areas {
                 folder.git_dir = Some(path.to_owned());
             }
         } else if folder.inherited == Area::Source && !self.is_frozen.load(Ordering::Relaxed) {
-            if let Some(repository) = Repository::at(path) {
+            if let Some(repository) = Repository::at(path, self.git_env.clone()) {
                 // Git applies no rule from above inside another repository.
                 let global = self.global_rules.get_or_init(|| git::global_ignore_file(&self.git_env));
                 let files = [Some(repository.common_dir.join("info/exclude")), global.clone()];

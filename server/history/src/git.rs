@@ -5,9 +5,9 @@ pub(crate) mod index;
 pub(crate) mod mirror;
 pub(crate) mod refs;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use coderd_workspace::git::Git;
@@ -82,13 +82,15 @@ pub(crate) struct Repository {
     pub(crate) git_dir: PathBuf,
     /// The git folder that it shares with other worktrees, which has the objects.
     pub(crate) common_dir: PathBuf,
-    /// As it was when it was first needed.
+    env: Arc<Env>,
+    /// Each is as it was when it was first needed.
     index: OnceLock<Option<Index>>,
+    filtered: OnceLock<HashSet<String>>,
 }
 
 impl Repository {
     /// The repository whose top folder this is.
-    pub(crate) fn at(folder: &Path) -> Option<Self> {
+    pub(crate) fn at(folder: &Path, env: Arc<Env>) -> Option<Self> {
         let named_in = |file: &Path, prefix: &str| {
             let text = String::from_utf8(coderd_workspace::load(file).ok()?).ok()?;
             coderd_workspace::resolve(&file.parent()?.join(text.strip_prefix(prefix)?.trim())).ok()
@@ -97,11 +99,33 @@ impl Repository {
         let git_dir =
             if dot_git.metadata().ok()?.is_dir() { dot_git } else { named_in(&dot_git, "gitdir:")? };
         let common_dir = named_in(&git_dir.join("commondir"), "").unwrap_or(git_dir.clone());
-        Some(Self { work_tree: folder.to_owned(), git_dir, common_dir, index: OnceLock::new() })
+        Some(Self {
+            work_tree: folder.to_owned(),
+            git_dir,
+            common_dir,
+            env,
+            index: OnceLock::new(),
+            filtered: OnceLock::new(),
+        })
     }
 
     pub(crate) fn index(&self) -> Option<&Index> {
         self.index.get_or_init(|| Index::read(&self.git_dir.join("index"))).as_ref()
+    }
+
+    /// Whether git passes a tracked file through a filter other than LFS. Git is asked only if the repository has attributes.
+    pub(crate) fn filters(&self, name: &str) -> bool {
+        let list = || {
+            let has_attributes = self.index().is_some_and(Index::has_attributes)
+                || self.work_tree.join(".gitattributes").exists()
+                || self.common_dir.join("info/attributes").exists();
+            if has_attributes {
+                conversions::filtered_files(self).unwrap_or_default()
+            } else {
+                HashSet::new()
+            }
+        };
+        self.filtered.get_or_init(list).contains(name)
     }
 
     /// A path as the index spells it.

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use coderd_protocol::event::FileKind;
 
 use crate::areas::{Area, Areas};
-use crate::git::mirror::{self, Mirror};
+use crate::git::conversions;
+use crate::git::mirror::Mirror;
 use crate::git::refs::Refs;
 use crate::git::{Repository, Role};
 use crate::keeper::{self, Keeper, Obstacle, Threat};
@@ -220,8 +221,7 @@ impl Snapshot {
         if !self.converted.contains_key(&repository.work_tree) {
             let is_readable =
                 repository.common_dir.starts_with(root) || self.mirror.borrow(repository).is_ok();
-            let converted =
-                if is_readable { mirror::converted_files(repository, &self.keeper.git_env) } else { None };
+            let converted = if is_readable { conversions::converted_files(repository) } else { None };
             self.converted.insert(repository.work_tree.clone(), converted);
         }
         match self.converted.get(&repository.work_tree) {

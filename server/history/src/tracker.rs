@@ -103,7 +103,7 @@ impl Tracker {
             && let Some(tree) = state.tree.as_mut().filter(|tree| !tree.is_too_large)
         {
             digest::hash(tree);
-            if reread::correct(tree, &self.keeper.git_env) {
+            if reread::correct(tree) {
                 // A snapshot must keep those files again.
                 self.refresh(&mut state, false)?;
             }

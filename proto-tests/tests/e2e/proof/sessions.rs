@@ -145,6 +145,26 @@ fn files_that_git_stores_in_another_form_leave_a_proof_current() {
 }
 
 #[test]
+fn a_file_whose_filter_is_the_projects_own_is_current_for_as_long_as_it_is_the_same() {
+    let world = project([shell(FIX)], "");
+    let mark = world.root.join("filtered");
+    world.write("strip.sh", format!("touch '{}'; tr a-z A-Z", mark.display()));
+    let git = |script: &str| {
+        sandboxes::sh(&world, script);
+        std::fs::remove_file(&mark).unwrap();
+    };
+    git("git init -q; git config filter.upper.clean \"sh $PWD/strip.sh\"; echo '*.up filter=upper' > .git/info/attributes
+        echo lower > a.up; touch -t 202001010000 a.up; git add a.up");
+    assert_verdict(&world, &[], 0, "proven");
+    assert_has!(world.ok(&["verify", "--last"]), "Current");
+    git("echo other > a.up; git add a.up");
+    world.coder(&["verify", "--last"]).exits(1);
+    world.write("a.up", "lower\n");
+    assert_has!(world.ok(&["verify", "--last"]), "Current");
+    assert!(!mark.exists());
+}
+
+#[test]
 fn an_edit_through_a_hard_link_elsewhere_during_a_check_is_not_vouched_for() {
     let world = project([shell(FIX)], "");
     let twin = world.root.join("twin");

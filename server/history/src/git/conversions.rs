@@ -1,20 +1,40 @@
 //! The ways in which git stores other bytes than a file has.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
+use super::Repository;
 use super::index::{BlobId, blob_id};
-use super::{Env, Repository};
 
 /// Few enough names for one command line on any system.
 const NAMES_AT_ONCE: usize = 100;
 
+/// The tracked files that a filter, `ident` or an encoding makes differ from their blobs, perhaps at the same size. Blocks.
+pub(crate) fn converted_files(repository: &Repository) -> Option<HashSet<String>> {
+    files_without(repository, &["!filter !ident !working-tree-encoding"])
+}
+
+/// The tracked files that have a filter other than LFS. Blocks.
+pub(super) fn filtered_files(repository: &Repository) -> Option<HashSet<String>> {
+    files_without(repository, &["!filter", "filter=lfs"])
+}
+
+/// The tracked files that fit none of some lists of attributes.
+fn files_without(repository: &Repository, attributes: &[&str]) -> Option<HashSet<String>> {
+    let git = super::on(&repository.git_dir, &repository.env).with("GIT_WORK_TREE", &repository.work_tree);
+    let excluded: Vec<_> = attributes.iter().map(|it| format!(":(exclude,attr:{it})")).collect();
+    let mut arguments = vec!["-C", repository.work_tree.to_str()?, "ls-files", "-z", "--", "."];
+    arguments.extend(excluded.iter().map(String::as_str));
+    Some(git.names(&arguments).ok()?.into_iter().collect())
+}
+
 /// The name of the blob that git would make of each file, in hexadecimal. This runs the repository's filters. There is no name
 /// for a file whose filter fails or may not be run, nor for the others in its batch. Blocks.
-pub(crate) fn as_git_would_store(repository: &Repository, paths: &[&Path], env: &Env) -> Vec<Option<String>> {
-    let git = super::on(&repository.work_tree, env).with("GIT_DIR", &repository.git_dir);
+pub(crate) fn as_git_would_store(repository: &Repository, paths: &[&Path]) -> Vec<Option<String>> {
+    let git = super::on(&repository.work_tree, &repository.env).with("GIT_DIR", &repository.git_dir);
     let mut blobs = Vec::new();
     for batch in paths.chunks(NAMES_AT_ONCE) {
         let names: Vec<_> = batch.iter().map(|path| repository.name_of(path).unwrap_or_default()).collect();

@@ -129,11 +129,3 @@ impl Mirror {
         git.exchange(&arguments, input.as_bytes(), read).ok()?.succeeded(&arguments).ok()
     }
 }
-
-/// The tracked files that a filter, `ident` or an encoding makes differ from their blobs, perhaps at the same size.
-pub(crate) fn converted_files(repository: &Repository, env: &Env) -> Option<HashSet<String>> {
-    let git = super::on(&repository.git_dir, env).with("GIT_WORK_TREE", &repository.work_tree);
-    let work_tree = repository.work_tree.to_str()?;
-    let plain = ":(exclude,attr:!filter !ident !working-tree-encoding)";
-    Some(git.names(&["-C", work_tree, "ls-files", "-z", "--", ".", plain]).ok()?.into_iter().collect())
-}

@@ -126,12 +126,14 @@ pub(crate) fn hash_with(tree: &mut Tree, files: &[(&Path, Option<OtherFile<'_>>)
     sum
 }
 
-/// Names a file's contents by git's index, if that knows them.
+/// Names a file's contents by git's index, if that knows them. A file with a filter is always read, since its blob can be
+/// compared with it only by running a program, which may be one that a command could have changed.
 pub(crate) fn ask_index(repository: Option<&Repository>, path: &Path, entry: &mut Entry) {
     if entry.blob.is_none()
         && entry.stamp.kind == FileKind::File
         && let Some(repository) = repository
         && let Some((index, name)) = repository.index().zip(repository.name_of(path))
+        && !repository.filters(&name)
     {
         entry.blob = index.blob_of(&name, &entry.stamp);
         entry.is_from_index = entry.blob.is_some();

@@ -10,7 +10,6 @@ use coderd_workspace::{MAX_FILE_BYTES, in_parallel};
 use super::digest::unread_blob;
 use super::{Entry, Tree};
 use crate::areas::Area;
-use crate::git::Env;
 use crate::git::conversions::{as_git_would_store, is_stored_as};
 use crate::git::index::{BlobId, blob_id_of_file};
 use crate::state::Stamp;
@@ -26,7 +25,7 @@ struct Mismatch {
 
 /// Reads each source file that has been hashed, and names anew any that is not what the tree took it for. Says whether there
 /// was one.
-pub(crate) fn correct(tree: &mut Tree, env: &Env) -> bool {
+pub(crate) fn correct(tree: &mut Tree) -> bool {
     let folders: Vec<_> = tree.folders.iter().collect();
     let mismatches = in_parallel(&folders, |(folder, listing)| {
         let files = listing.entries.iter();
@@ -44,7 +43,7 @@ pub(crate) fn correct(tree: &mut Tree, env: &Env) -> bool {
     }
     for (repository, files) in in_doubt.into_values() {
         let paths: Vec<_> = files.iter().map(|file| file.path.as_path()).collect();
-        let stored = as_git_would_store(&repository, &paths, env);
+        let stored = as_git_would_store(&repository, &paths);
         for (file, stored) in files.into_iter().zip(stored) {
             if stored != Some(coderd_workspace::hex(&file.known)) {
                 changed.push(file);
