@@ -1,14 +1,18 @@
 //! Git in the sandbox: which of its files decide what the host runs, and keeping it from committing stand-ins.
 //! Everything here blocks.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::{Entry, os};
+use coderd_exec::{Entry, os, stand_in_text};
 
 use crate::tracked::Repository;
 
 const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
+/// Each filter's name, and its script.
+const FILTERS: &[(&str, &str)] =
+    &[("coderd", include_str!("git/as_staged.sh")), ("coderd-copy", include_str!("git/unless_copied.sh"))];
 
 pub(crate) fn read(path: &Path) -> Option<String> {
     String::from_utf8(coderd_workspace::load(path).ok()?).ok()
@@ -86,20 +90,22 @@ pub(crate) fn overlook(
     let patterns: Vec<_> =
         hidden.iter().filter_map(|path| path.strip_prefix(workspace).ok()?.to_str()).map(pattern).collect();
     let listed = folder.join("hidden");
-    let list = patterns.join("\n");
+    // A session can outlast an upgrade.
+    let list = format!("{}\n{}", env!("CARGO_PKG_VERSION"), patterns.join("\n"));
     if read(&listed).as_ref() != Some(&list) {
         os::private_dir(folder)?;
-        let mut config =
-            "[filter \"coderd\"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired = true\n[core]\n"
-                .to_owned();
-        for (setting, name, suffix) in
-            [("excludesFile", "ignore", ""), ("attributesFile", "attributes", " filter=coderd")]
+        let mut config = write_filters(folder)? + "[core]\n";
+        let ignored: String = patterns.iter().map(|pattern| format!("\n{pattern}")).collect();
+        let filtered: String = patterns.iter().map(|pattern| format!("\n{pattern} filter=coderd")).collect();
+        // A copied folder has stand-ins under the same names. These lines come first, so that any other wins.
+        let names: BTreeSet<_> =
+            patterns.iter().filter_map(|it| it.rsplit('/').next()).filter(|it| *it != "**").collect();
+        let copies: String = names.iter().map(|name| format!("**/{name} filter=coderd-copy\n")).collect();
+        for (setting, name, before, after) in
+            [("excludesFile", "ignore", "", &ignored), ("attributesFile", "attributes", &*copies, &filtered)]
         {
-            let lines: String = patterns.iter().map(|pattern| format!("\n{pattern}{suffix}")).collect();
-            os::replace_private(
-                &folder.join(name),
-                (users_own(setting, name, repository).unwrap_or_default() + &lines).as_bytes(),
-            )?;
+            let users = users_own(setting, name, repository).unwrap_or_default();
+            os::replace_private(&folder.join(name), format!("{before}{users}{after}").as_bytes())?;
             config += &format!("{setting} = {:?}\n", folder.join(name));
         }
         os::replace_private(&folder.join("config"), config.as_bytes())?;
@@ -108,6 +114,20 @@ pub(crate) fn overlook(
     let git = moved_git_dir.or_else(|| own_folder(workspace));
     let git = glob::Pattern::escape(&git.unwrap_or_else(|| workspace.join(".git")).to_string_lossy());
     Ok((format!("includeIf.gitdir:{git}.path"), folder.join("config").to_string_lossy().into_owned()))
+}
+
+/// Writes the filters' scripts to a folder, and gives their settings.
+fn write_filters(folder: &Path) -> io::Result<String> {
+    os::replace_private(&folder.join("notice"), &stand_in_text(None))?;
+    let mut config = String::new();
+    for (name, script) in FILTERS {
+        let path = folder.join(name);
+        os::replace_private(&path, script.as_bytes())?;
+        let quoted = shlex::try_quote(&path.to_string_lossy()).map_err(io::Error::other)?.replace('%', "%%");
+        let clean = format!("sh {quoted} %f");
+        config += &format!("[filter {name:?}]\nclean = {clean:?}\nsmudge = cat\nrequired = true\n");
+    }
+    Ok(config)
 }
 
 /// One pattern that is right in both kinds of file. `?` stands in for whatever either would need escaped.

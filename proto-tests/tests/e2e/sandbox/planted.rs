@@ -128,6 +128,35 @@ fn a_stash_that_would_stop_half_way_is_refused_with_one_that_works() {
 }
 
 #[test]
+fn git_commits_no_stand_in_for_a_hidden_file() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&[
+            "cp -r 'my app' copy; git add copy; rm -r copy",
+            "git add -f 'my app/.env'",
+            "echo work > f; git commit -qam Lost",
+            &blind("mkdir new; echo PORT=1 > new/.env; git add -A -- ':!later.env'; git commit -qm Work"),
+        ]);
+        let secret = "echo TOKEN=made-up-value-0123456789";
+        sh(
+            &world,
+            &format!(
+                "git init -q; mkdir 'my app'; touch f empty.env; git add .; git commit -qm First
+                {secret} | tee 'my app/.env' later.env empty.env; git add -N later.env"
+            ),
+        );
+        let results = world.results();
+        assert_has!(results[0], "copy/.env is only a copy of the notice");
+        assert_has!(results[1], "my app/.env is hidden, so only the user can stage it");
+        assert_has!(results[2], "later.env is hidden", "':!later.env'");
+        let committed = sh(
+            &world,
+            "git log --format=%s; git ls-tree -r --name-only HEAD; git show HEAD:new/.env HEAD:empty.env",
+        );
+        assert_eq!(committed, "Work\nFirst\nempty.env\nf\nnew/.env\nPORT=1\n", "{results:#?}");
+    }
+}
+
+#[test]
 fn a_server_whose_script_has_changed_is_not_started() {
     let world = World::on(Api::Chat, Model::by_position([say("Done.")]));
     world.write("server.sh", "exit\n");
