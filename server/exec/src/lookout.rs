@@ -7,7 +7,8 @@
 //!
 //! 1. It looks for hidden files that commands can see and did not make themselves, and mounts something over each.
 //! 2. It asks whether anybody has read one since it was saved. The kernel reports a read before the reader gets the bytes.
-//! 3. If so, or if that can't be known, it halts the sandbox. What was held is dropped, and what was being written is moved away.
+//! 3. If so, or if that can't be known, it halts the sandbox, unless every process there was asleep. What was held is dropped, and
+//!    what was being written is moved away.
 
 #[cfg(target_os = "linux")]
 mod cover;
@@ -15,6 +16,8 @@ mod cover;
 mod exposure;
 #[cfg_attr(not(target_os = "linux"), path = "lookout/no_sentry.rs")]
 mod sentry;
+#[cfg(target_os = "linux")]
+mod slumber;
 #[cfg(target_os = "linux")]
 mod withholding;
 

@@ -189,7 +189,7 @@ fn mounts_are_renewed_when_a_file_or_policy_changes_and_a_server_stays_reachable
             say("Done."),
         ]));
         build_probe(&world.work);
-        for (path, text) in [(".env", "old\n"), ("notes", "CLOSED\n")] {
+        for (path, text) in [(".env", "old\n"), ("notes", "CLOSED\n"), ("sub/other", "")] {
             world.write(path, text);
         }
         world.git(&["init", "-q"]);

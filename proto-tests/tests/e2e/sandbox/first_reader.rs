@@ -96,6 +96,28 @@ fn what_it_sends_reaches_no_host() {
 }
 
 #[test]
+fn a_job_that_is_asleep_goes_on_although_another_program_reads_the_file() {
+    for case in bubblewraps() {
+        let gate = Gate::default();
+        let job = json!({"command": blind("read -r < wake; rev new/.env; echo went on > ended"), "background": true});
+        let wake = blind("echo > wake; until [ -s ended ]; do sleep 0.02; done; cat ended");
+        let replies = [call("shell", job), shell(&wake).held(&gate), say("Done.")];
+        let world = case.world(Model::in_order(replies));
+        sh(&world, "mkfifo wake");
+        let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+        eventually("the call has returned", || world.model.requests().len() == 2);
+        // The daemon sees that it is asleep within a quarter of a second, and nothing tells of that.
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        process::signal(world.daemon(), Signal::STOP);
+        sh(&world, &format!("mkdir new; echo {KEY} > new/.env; cat new/.env"));
+        process::signal(world.daemon(), Signal::CONT);
+        gate.open();
+        run.wait().exits(0);
+        assert_has!(world.last_results()[1], "went on");
+    }
+}
+
+#[test]
 fn a_loop_that_never_pauses_gets_nothing_out() {
     const SPIN: &str = "touch began; until [ -e saved ]; do rev .env; done 2>/dev/null | sort -u";
     for case in bubblewraps() {

@@ -168,7 +168,11 @@ fn a_command_can_use_the_credentials_that_it_makes() {
 fn a_file_that_a_command_made_is_hidden_once_a_person_fills_it_in() {
     for case in bubblewraps() {
         for save in [format!("echo {KEY} >> .env"), format!("echo {KEY} > draft; mv draft .env")] {
-            let world = waiting(case, "echo API_KEY= > .env; cat .env", "rev .env; echo lost > .env");
+            let world = waiting(
+                case,
+                "echo API_KEY= > .env; cat .env; ln .env twin",
+                "rev .env twin; echo lost > .env",
+            );
             let output = run_around(&world, &save);
             assert!(output.starts_with("API_KEY=\n") && !output.contains(REVERSED), "{output}");
             assert_has!(world.read(".env"), KEY);

@@ -35,6 +35,12 @@ impl Concealment {
         intent.paths().into_iter().any(|path| self.is_anothers(path))
     }
 
+    /// Whether a change would give one file both a hidden name and an ordinary one, by which a secret that a person types into
+    /// it later could be read.
+    pub(super) fn links_across(&self, intent: &Intent) -> bool {
+        matches!(intent, Intent::Link { from, to } if self.is_hidden(from) != self.is_hidden(to))
+    }
+
     /// Whether moving a folder would take one to where it is not hidden.
     fn move_reveals(&self, from: &Path, to: &Path) -> bool {
         if !self.rules.searches(&self.outside(from)) || !from.symlink_metadata().is_ok_and(|it| it.is_dir()) {

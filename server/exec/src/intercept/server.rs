@@ -177,6 +177,10 @@ impl Interceptor {
             return Some(errno);
         }
         let concealment = self.concealment.as_ref()?;
+        if concealment.links_across(&change.intent) {
+            // On this error, a tool makes a copy instead.
+            return Some(Errno::XDEV);
+        }
         let mut is_refused = concealment.refuses(&change.intent);
         if let Intent::Overwrite(path) = &change.intent {
             // The name may be a credential's although it links to an ordinary one. That then has the null device over it.

@@ -11,6 +11,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 
 use super::exposure::{Exposed, Exposure, is_held_open};
+use super::slumber::Slumber;
 use super::withholding::withhold;
 use super::{Halt, Lookout, POLL};
 use crate::intercept::{Inquiry, Question};
@@ -36,8 +37,10 @@ struct Duty {
     supervisor: Inquiry,
     /// No command had read a hidden file by this time.
     clear_at: SystemTime,
-    /// When the supervisor was last told to forget the files that are no longer being written.
-    forgot_at: Instant,
+    /// From before that time, if no process was awake then.
+    slumber: Option<Slumber>,
+    /// When that was taken, and the supervisor was told to forget the files that are no longer being written.
+    sampled_at: Instant,
 }
 
 impl Sentry {
@@ -47,7 +50,8 @@ impl Sentry {
             lookouts: BTreeMap::new(),
             supervisor: Inquiry::over(questions)?,
             clear_at: SystemTime::now(),
-            forgot_at: Instant::now(),
+            slumber: None,
+            sampled_at: Instant::now(),
         };
         Ok(Self {
             guards: Arc::downgrade(guards),
@@ -70,6 +74,9 @@ impl Sentry {
             // If this fails, so does the job's first check.
             let _ = self.cover(&guards, &mut duty.supervisor, &sighting.paths);
         }
+        // The job could start, read and end between two samples that are alike.
+        duty.slumber = None;
+        duty.sampled_at = Instant::now();
         duty.lookouts.insert(job, lookout);
     }
 
@@ -119,21 +126,27 @@ impl Sentry {
         duty: &mut Duty,
         lookout: &dyn Lookout,
     ) -> io::Result<Option<PathBuf>> {
-        if duty.forgot_at.elapsed() >= POLL {
+        let mut new_sample = None;
+        if duty.sampled_at.elapsed() >= POLL {
             duty.supervisor.ask(&Question::Forget)?;
-            duty.forgot_at = Instant::now();
+            new_sample = Some(Slumber::of(guards.root()));
+            duty.sampled_at = Instant::now();
         }
         let sighting = lookout.look();
         for exposed in self.cover(guards, &mut duty.supervisor, &sighting.paths)? {
-            // In this order, a reader is found even if it closes the file between the two questions.
+            let is_unread = || lookout.is_unread(&self.outside(&exposed.path), duty.clear_at);
+            let has_slept = || duty.slumber.is_some() && duty.slumber == Slumber::of(guards.root());
+            // In this order, a reader is found even if it closes the file between two of the questions.
             if exposed.has_contents
-                && (is_held_open(guards.root(), &exposed)
-                    || !lookout.is_unread(&self.outside(&exposed.path), duty.clear_at))
+                && (is_held_open(guards.root(), &exposed) || !(is_unread() || has_slept()))
             {
                 return Ok(Some(exposed.path));
             }
         }
         duty.clear_at = sighting.time;
+        if let Some(sample) = new_sample {
+            duty.slumber = sample;
+        }
         Ok(None)
     }
 
