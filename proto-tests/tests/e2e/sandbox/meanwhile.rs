@@ -67,10 +67,12 @@ fn a_program_that_is_running_already_loses_sight_of_it_too() {
 #[test]
 fn a_command_that_holds_it_open_is_killed() {
     for case in bubblewraps() {
-        let world = case.running(&[&blind(&format!("echo A=1 > .env; ({WAIT}; rev) < .env"))]);
-        let output = run_around(&world, &format!("echo {KEY} >> .env"));
-        assert!(output.contains("Killed by the sandbox") && !output.contains(REVERSED), "{output}");
-        assert_eq!(world.read(".env"), format!("A=1\n{KEY}\n"));
+        for opening in ["<", "<>"] {
+            let world = case.running(&[&blind(&format!("echo A=1 > .env; ({WAIT}; rev) {opening} .env"))]);
+            let output = run_around(&world, &format!("echo {KEY} >> .env"));
+            assert!(output.contains("Killed by the sandbox") && !output.contains(REVERSED), "{output}");
+            assert_eq!(world.read(".env"), format!("A=1\n{KEY}\n"));
+        }
     }
 }
 

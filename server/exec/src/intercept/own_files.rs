@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
+use super::written::open_for_writing;
+
 const WATCHED: WatchFlags =
     WatchFlags::CREATE.union(WatchFlags::MOVED_TO).union(WatchFlags::MODIFY).union(WatchFlags::CLOSE_WRITE);
 /// A system call that was let go this long ago has been made, or has failed.
@@ -167,10 +169,11 @@ impl Expected {
             std::mem::take(&mut self.arrival)
         } else if report.contains(ReadFlags::MODIFY) {
             self.closes > 0 || std::mem::take(&mut self.truncation)
+        } else if report.contains(ReadFlags::CLOSE_WRITE) {
+            self.closes = self.closes.saturating_sub(1);
+            // If a command still has it open after the last close that was announced, one of the writers was somebody else.
+            self.closes > 0 || !open_for_writing().contains(&self.path)
         } else {
-            if report.contains(ReadFlags::CLOSE_WRITE) {
-                self.closes = self.closes.saturating_sub(1);
-            }
             true
         }
     }

@@ -56,7 +56,7 @@ impl Written {
 }
 
 /// The files that the sandbox's processes have open for writing. The link of such a descriptor is itself writable.
-fn open_for_writing() -> BTreeSet<PathBuf> {
+pub(super) fn open_for_writing() -> BTreeSet<PathBuf> {
     let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
     let descriptors = entries(Path::new("/proc")).flat_map(|process| entries(&process.path().join("fd")));
     let writing = descriptors.filter(|it| it.metadata().is_ok_and(|it| it.permissions().mode() & 0o200 != 0));
