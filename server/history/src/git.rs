@@ -113,19 +113,9 @@ impl Repository {
         self.index.get_or_init(|| Index::read(&self.git_dir.join("index"))).as_ref()
     }
 
-    /// Whether git passes a tracked file through a filter other than LFS. Git is asked only if the repository has attributes.
+    /// Whether git converts a tracked file, other than by LFS or in its line endings. Blocks.
     pub(crate) fn filters(&self, name: &str) -> bool {
-        let list = || {
-            let has_attributes = self.index().is_some_and(Index::has_attributes)
-                || self.work_tree.join(".gitattributes").exists()
-                || self.common_dir.join("info/attributes").exists();
-            if has_attributes {
-                conversions::filtered_files(self).unwrap_or_default()
-            } else {
-                HashSet::new()
-            }
-        };
-        self.filtered.get_or_init(list).contains(name)
+        self.filtered.get_or_init(|| conversions::filtered_files(self).unwrap_or_default()).contains(name)
     }
 
     /// A path as the index spells it.

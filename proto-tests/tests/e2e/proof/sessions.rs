@@ -142,6 +142,8 @@ fn files_that_git_stores_in_another_form_leave_a_proof_current() {
     );
     assert_verdict(&world, &[], 0, "proven");
     assert_has!(world.ok(&["verify", "--last"]), "Current");
+    sandboxes::sh(&world, "touch a.*");
+    assert_has!(world.ok(&["verify", "--last"]), "Current");
 }
 
 #[test]
@@ -153,7 +155,7 @@ fn a_file_whose_filter_is_the_projects_own_is_current_for_as_long_as_it_is_the_s
         sandboxes::sh(&world, script);
         std::fs::remove_file(&mark).unwrap();
     };
-    git("git init -q; git config filter.upper.clean \"sh $PWD/strip.sh\"; echo '*.up filter=upper' > .git/info/attributes
+    git("git init -q; git config filter.upper.clean \"sh $PWD/strip.sh\"; mkdir -p ~/.config/git; echo '*.up filter=upper' > ~/.config/git/attributes
         echo lower > a.up; touch -t 202001010000 a.up; git add a.up");
     assert_verdict(&world, &[], 0, "proven");
     assert_has!(world.ok(&["verify", "--last"]), "Current");

@@ -11,15 +11,17 @@ use super::index::{BlobId, blob_id};
 
 /// Few enough names for one command line on any system.
 const NAMES_AT_ONCE: usize = 100;
+/// The attributes of a file that git stores as it is, but for its line endings.
+const PLAIN: &str = "!filter !ident !working-tree-encoding";
 
 /// The tracked files that a filter, `ident` or an encoding makes differ from their blobs, perhaps at the same size. Blocks.
 pub(crate) fn converted_files(repository: &Repository) -> Option<HashSet<String>> {
-    files_without(repository, &["!filter !ident !working-tree-encoding"])
+    files_without(repository, &[PLAIN])
 }
 
-/// The tracked files that have a filter other than LFS. Blocks.
+/// The same, less those in LFS. Blocks.
 pub(super) fn filtered_files(repository: &Repository) -> Option<HashSet<String>> {
-    files_without(repository, &["!filter", "filter=lfs"])
+    files_without(repository, &[PLAIN, "filter=lfs"])
 }
 
 /// The tracked files that fit none of some lists of attributes.
