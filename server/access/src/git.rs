@@ -97,10 +97,11 @@ pub(crate) fn overlook(
         let mut config = write_filters(folder)? + "[core]\n";
         let ignored: String = patterns.iter().map(|pattern| format!("\n{pattern}")).collect();
         let filtered: String = patterns.iter().map(|pattern| format!("\n{pattern} filter=coderd")).collect();
-        // A copied folder has stand-ins under the same names. These lines come first, so that any other wins.
+        // A copied folder has stand-ins under the same names, and a copied file is often named like `.env.example`.
+        // These lines come first, so that any other wins.
         let names: BTreeSet<_> =
             patterns.iter().filter_map(|it| it.rsplit('/').next()).filter(|it| *it != "**").collect();
-        let copies: String = names.iter().map(|name| format!("**/{name} filter=coderd-copy\n")).collect();
+        let copies: String = names.iter().map(|name| format!("**/{name}* filter=coderd-copy\n")).collect();
         for (setting, name, before, after) in
             [("excludesFile", "ignore", "", &ignored), ("attributesFile", "attributes", &*copies, &filtered)]
         {

@@ -133,6 +133,8 @@ fn git_commits_no_stand_in_for_a_hidden_file() {
         let world = case.running(&[
             "cp -r 'my app' copy; git add copy; rm -r copy",
             "git add -f 'my app/.env'",
+            &blind("cp 'my app/.env' .env.example; git add .env.example; rm .env.example"),
+            "git status --short && git diff",
             "echo work > f; git commit -qam Lost",
             &blind("mkdir new; echo PORT=1 > new/.env; git add -A -- ':!later.env'; git commit -qm Work"),
         ]);
@@ -141,18 +143,20 @@ fn git_commits_no_stand_in_for_a_hidden_file() {
             &world,
             &format!(
                 "git init -q; mkdir 'my app'; touch f empty.env; git add .; git commit -qm First
-                {secret} | tee 'my app/.env' later.env empty.env; git add -N later.env"
+                touch staged.env; git add staged.env; {secret} | tee staged.env 'my app/.env' later.env empty.env; git add -N later.env"
             ),
         );
         let results = world.results();
         assert_has!(results[0], "copy/.env is only a copy of the notice");
         assert_has!(results[1], "my app/.env is hidden, so only the user can stage it");
-        assert_has!(results[2], "later.env is hidden", "':!later.env'");
+        assert_has!(results[2], ".env.example is only a copy of the notice");
+        assert!(!results[3].contains("fatal") && !results[3].contains("Exit code"), "{}", results[3]);
+        assert_has!(results[4], "later.env is hidden", "':!later.env'");
         let committed = sh(
             &world,
             "git log --format=%s; git ls-tree -r --name-only HEAD; git show HEAD:new/.env HEAD:empty.env",
         );
-        assert_eq!(committed, "Work\nFirst\nempty.env\nf\nnew/.env\nPORT=1\n", "{results:#?}");
+        assert_eq!(committed, "Work\nFirst\nempty.env\nf\nnew/.env\nstaged.env\nPORT=1\n", "{results:#?}");
     }
 }
 
