@@ -76,8 +76,9 @@ pub async fn build_config(
         .iter()
         .flat_map(|it| SETTINGS_FILES.map(|name| it.join(".claude").join(name)))
         .collect();
-    let sources =
-        [&[setup.places.settings_file()], &users_claude[..], &projects_claude, &nested_claude].concat();
+    let withheld_folder = setup.sandbox_dir.join("withheld");
+    let own_sources = [setup.places.settings_file(), crate::withheld::list_in(&withheld_folder)];
+    let sources = [&own_sources[..], &users_claude[..], &projects_claude, &nested_claude].concat();
     let mut version = Version::now(configs, sources).await;
     let users_settings = configs.settings(env).await.or_else(|problem| earlier.settings.ok_or(problem))?;
     let mut settings = users_settings.clone();
@@ -162,8 +163,10 @@ pub async fn build_config(
     let file = setup.places.settings_file();
     let root = origin.clone();
     let worktree = inputs.worktree.clone();
+    let withheld = withheld_folder.clone();
     let gather = move || {
         surroundings.resolve_policy_paths(&mut policy);
+        policy.layout.secret_files.extend(crate::withheld::under(&withheld, &policy.layout.roots));
         if let Some(worktree) = &worktree {
             crate::worktree::stand_for_project(&mut policy.layout, worktree);
         }
@@ -208,7 +211,7 @@ pub async fn build_config(
         variable_files: Arc::new(surroundings.quick_scan.variables.clone()),
         surroundings,
         baseline: earlier.baseline,
-        withheld_folder: setup.sandbox_dir.join("withheld"),
+        withheld_folder,
         knows_fixtures: baseline.fixtures.is_some().into(),
         path: setup.service_env.get("PATH").unwrap_or_default().to_owned(),
     })

@@ -83,9 +83,14 @@ impl HidingRules for Rules {
     }
 
     fn searches(&self, folder: &Path) -> bool {
-        let mut ways_there = self.searched.iter().filter_map(|top| folder.strip_prefix(top).ok());
-        ways_there.any(|way| way.iter().all(|name| name != ".git" && BULK.iter().all(|bulk| name != *bulk)))
+        is_searched(folder, &self.searched)
     }
+}
+
+/// Whether the search for credential files reaches a folder from one of some others.
+pub(crate) fn is_searched(folder: &Path, tops: &[PathBuf]) -> bool {
+    let mut ways_there = tops.iter().filter_map(|top| folder.strip_prefix(top).ok());
+    ways_there.any(|way| way.iter().all(|name| name != ".git" && BULK.iter().all(|bulk| name != *bulk)))
 }
 
 /// Whether an `.npmrc` has a token that policy does not know of. Blocks.

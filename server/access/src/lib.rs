@@ -36,6 +36,7 @@ mod surroundings;
 mod tracked;
 mod user_home;
 pub mod variables;
+mod withheld;
 mod worktree;
 
 pub use baseline::FILE as BASELINE_FILE;

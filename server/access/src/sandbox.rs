@@ -16,12 +16,13 @@ use coderd_tools::unblock;
 use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
 use crate::files::text_of;
-use crate::git;
+use crate::hiding::is_searched;
 use crate::launchers::{launched, unavailable};
 use crate::profile::{BuiltProfile, MAX_REMARKS, ProfileBuilder};
 use crate::quick_scan::{is_credential, mixed_files};
 use crate::restoration::Restoration;
 use crate::secret_files::SecretFiles;
+use crate::{git, withheld};
 use coderd_exec::Entry;
 use parking_lot::Mutex;
 use std::io;
@@ -98,6 +99,8 @@ pub struct SessionSandbox {
     credential_scan: Mutex<Option<CredentialScan>>,
     secret_files: Mutex<SecretFiles>,
     restoration: Mutex<Restoration>,
+    /// The halts that the user has yet to be told of.
+    halts: Mutex<Vec<Problem>>,
     toolchains: OnceLock<Vec<Entry>>,
     identity: OnceLock<Vec<(String, String)>>,
 }
@@ -111,6 +114,7 @@ impl SessionSandbox {
             credential_scan: Mutex::default(),
             secret_files: Mutex::default(),
             restoration: Mutex::default(),
+            halts: Mutex::default(),
             toolchains: OnceLock::new(),
             identity: OnceLock::new(),
         })
@@ -235,8 +239,9 @@ impl SessionSandbox {
         remarks.extend(
             self.restoration.lock().put_back(repository, &self.config.inputs.folder.join("displaced")),
         );
-        let warnings =
+        let mut warnings: Vec<_> =
             remarks.iter().take(MAX_REMARKS).map(|remark| ProblemKind::Settings.because(remark)).collect();
+        warnings.append(&mut self.halts.lock());
         if let Some(credential_scan) = &mut *self.credential_scan.lock() {
             let news = credential_scan.take_news(&self.config.policy);
             remarks.extend(self.restoration.lock().disarm(&news.repositories, repository));
@@ -355,6 +360,17 @@ impl Lookout for SessionSandbox {
 
     fn withheld_folder(&self) -> PathBuf {
         self.config.withheld_folder.clone()
+    }
+
+    fn hide_in_place(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|folder| is_searched(folder, &self.config.policy.layout.roots))
+            && withheld::add(&self.config.withheld_folder, path).is_ok()
+    }
+
+    fn on_halt(&self, why: &str) {
+        let warning = ProblemKind::Settings
+            .because(format!("the sandbox killed its commands: {}", why.trim_end_matches('.')));
+        self.halts.lock().push(warning);
     }
 
     fn changes(&self) -> Option<std::fs::File> {

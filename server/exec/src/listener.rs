@@ -13,10 +13,12 @@ use crate::lookout::{Halt, Sentry};
 use crate::shell::Jobs;
 use crate::spool::{Spool, Writer};
 use crate::wire::{self, Order, Report};
-use crate::{Answer, Ending, Filter, Finished, Job, OnIntent, OnOutput, Reply};
+use crate::{Answer, Ending, Filter, Finished, Job, OnIntent, OnOutput, Reply, Status};
 
 /// How many finished jobs stay in the list.
 const FINISHED_JOBS: usize = 32;
+/// How the commands of a halted sandbox end.
+const KILLED: Status = Status::Signal(9);
 
 /// What is done with one command's output.
 pub(crate) struct Follower {
@@ -147,7 +149,12 @@ impl Listener {
         let waiter = follower.waiter.take();
         let spool_error = follower.spool_error.take();
         let lingers = matches!(ending, Ending::Exited { lingers: true, .. });
-        if let Ending::Exited { status, .. } = ending {
+        let status = match ending {
+            Ending::Exited { status, .. } => Some(status),
+            Ending::Halted(_) => Some(KILLED),
+            Ending::Failed(_) | Ending::Lost => None,
+        };
+        if let Some(status) = status {
             let mut is_listed = false;
             self.update(id, |job| {
                 job.status = Some(status);

@@ -8,7 +8,7 @@
 //! 1. It looks for hidden files that commands can see and did not make themselves, and mounts something over each.
 //! 2. It asks whether anybody has read one since it was saved. The kernel reports a read before the reader gets the bytes.
 //! 3. If so, or if that can't be known, it halts the sandbox, unless every process there was asleep. What was held is dropped, and
-//!    what was being written is moved away.
+//!    what was being written is withheld.
 
 #[cfg(target_os = "linux")]
 mod cover;
@@ -44,6 +44,10 @@ pub trait Lookout: Send + Sync {
     fn changes(&self) -> Option<std::fs::File>;
     /// A folder that neither commands nor file tools can read, for files that may have a secret in them.
     fn withheld_folder(&self) -> PathBuf;
+    /// Has a file count as a credential file from now on, and says whether it could. Blocks.
+    fn hide_in_place(&self, path: &Path) -> bool;
+    /// Hears why the sandbox was halted, which the user must be told.
+    fn on_halt(&self, why: &str);
 }
 
 /// What a [`Lookout`] has seen.

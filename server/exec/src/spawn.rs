@@ -134,7 +134,7 @@ fn in_bubblewrap(
     let guards = Arc::new(Guards::new(&channel, setup, host_mounts)?);
     let mut sentry = None;
     if setup.has_sentry() {
-        sentry = Some(Sentry::new(&guards, setup, questions_of(&channel)?)?.into());
+        sentry = Some(Sentry::new(&guards, setup, questions_of(&channel)?)?);
     }
     let inside = match joined {
         Some(inside) => {

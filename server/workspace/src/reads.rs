@@ -170,18 +170,19 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_promised_of_a_folder_that_was_added_late_or_once_events_are_lost() {
+    fn nothing_is_promised_of_a_file_that_is_older_than_its_watch_or_once_events_are_lost() {
         let folder = tempfile::tempdir().unwrap();
         let [path, other] = [".env", "other"].map(|name| folder.path().join(name));
         let reads = Reads::of(folder.path(), |_| false).unwrap();
         let since = reads.now();
+        fs::write(&path, "A=0").unwrap();
         reads.add(folder.path());
         fs::write(&path, "A=1").unwrap();
-        assert!(!reads.is_unread(&path, since));
+        fs::write(&other, "text").unwrap();
+        assert_eq!([&path, &other].map(|it| reads.is_unread(it, since)), [false, true]);
 
         let since = reads.now();
         fs::write(&path, "A=2").unwrap();
-        fs::write(&other, "text").unwrap();
         assert!(reads.is_unread(&path, since));
         let room = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
         for _ in 0..room.trim().parse::<usize>().unwrap() {

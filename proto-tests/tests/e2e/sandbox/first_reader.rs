@@ -26,8 +26,14 @@ fn run_with_daemon_stopped(world: &World, script: &str) -> Vec<String> {
     eventually("it has read the file", || progress().ends_with("read\n"));
     world.write("ended", "");
     process::signal(daemon, Signal::CONT);
-    run.wait().exits(0);
-    world.last_results()
+    let told = run.wait().exits(0).stderr;
+    let results = world.last_results();
+    assert_eq!(
+        told.contains("the sandbox killed its commands"),
+        results[0].contains("Killed by the sandbox"),
+        "{told}"
+    );
+    results
 }
 
 #[test]
@@ -49,22 +55,65 @@ fn what_it_prints_is_dropped_and_the_next_command_runs() {
 }
 
 #[test]
-fn the_files_that_it_was_writing_are_moved_and_no_others() {
-    const OPEN: &str = "exec 7>> notes 8> .git/mine; echo agent > earlier; sleep 0.6; mv folder renamed";
-    const WRITE: &str = "echo $found >&7; echo $found >&8; echo $found >&9; exec 7>&- 8>&-";
+fn older_files_that_it_was_writing_are_hidden_in_place_and_others_are_moved() {
+    // The pause makes these files old, and lets the sandbox forget the one that is closed.
+    const OPEN: &str = "mkdir folder; exec 7>> notes 8> .git/mine; echo agent > earlier; sleep 1.5
+        exec 9> folder/new 5> $TMPDIR/log; mv folder renamed";
+    const WRITE: &str = "for to in 5 7 8 9; do echo $found >&$to; done; exec 7>&- 8>&-";
     for case in bubblewraps() {
-        let world = reading(case, &format!("mkdir folder; exec 9> folder/log; {OPEN}"), WRITE);
+        let world = reading(case, OPEN, WRITE);
         sh(&world, "git init -q; echo mine | tee notes source");
         let results = run_with_daemon_stopped(&world, &format!("echo {KEY} > .env; echo more >> source"));
+        assert_has!(results[0], "now count as credential files", "work/notes.");
         assert!(results[1].contains("searched") && !results.concat().contains(REVERSED), "{results:?}");
         assert_eq!([world.read("source"), world.read("earlier")], ["mine\nmore\n", "agent\n"]);
+        assert_has!(world.read("notes"), "mine\n", REVERSED);
 
-        let (_, rest) = results[0].split_once("were writing to ").unwrap();
-        let (folder, _) = rest.split_once(". ").unwrap();
-        let kept = sh(&world, &format!("cd {folder}$PWD; cat notes renamed/log .git/mine"));
-        assert!(kept.starts_with("mine\n") && kept.matches(REVERSED).count() == 3, "{kept}");
-        world.ok(&["undo", "--yes"]);
-        assert_eq!(world.read("notes"), "mine\n");
+        let (_, rest) = results[0].split_once("unfinished files were moved to ").unwrap();
+        let (folder, _) = rest.split_once(".]").unwrap();
+        let moved = sh(&world, &format!("cd {folder}; cat tmp/log .$OLDPWD/renamed/new .$OLDPWD/.git/mine"));
+        assert_eq!(moved.matches(REVERSED).count(), 3);
+
+        world.kill_daemon();
+        let verdict = || world.coder(&["permissions", "explain", "cat notes"]).stdout;
+        assert_has!(verdict(), "credential file");
+        sh(&world, "echo new > draft; mv draft notes");
+        assert!(!verdict().contains("credential file"));
+    }
+}
+
+#[test]
+fn a_git_that_is_killed_leaves_no_lock() {
+    for case in bubblewraps() {
+        let world = case.running(&["echo work > f; git commit -qam Work", "git commit -qanm Work"]);
+        world.write("hook", format!("#!/bin/bash\n{READ}\necho read >&6; while :; do :; done"));
+        sh(
+            &world,
+            "git init -q; touch f; git add f; git commit -qm First; install hook .git/hooks/pre-commit",
+        );
+        let results = run_with_daemon_stopped(&world, &format!("echo {KEY} > .env"));
+        assert_eq!(sh(&world, "git log --format=%s"), "Work\nFirst\n", "{results:?}");
+    }
+}
+
+#[test]
+fn files_that_are_no_secret_of_the_users_halt_nothing() {
+    const BUSY: &str = "touch busy; until [ -e ended ]; do :; done; echo went on > job";
+    for case in bubblewraps() {
+        // The second command has a new sandbox, in which it makes and reads a key.
+        let replies = [
+            call("shell", json!({"command": blind(BUSY), "background": true})),
+            shell(&blind("until [ -e busy ]; do :; done; touch first.key")),
+            shell(&blind(
+                "mkdir keys; echo made > keys/test.key; cat keys/test.key; git mv fixtures moved; cat moved/.env",
+            )),
+            shell(&blind("touch ended; until [ -s job ]; do sleep 0.02; done; cat job")),
+            say("Done."),
+        ];
+        let world = case.world(Model::by_position(replies));
+        sh(&world, "git init -q; mkdir fixtures; echo A=1 > fixtures/.env; git add .; git commit -qm First");
+        let results = world.results();
+        assert!(results[2].starts_with("made\nA=1\n") && results[3].starts_with("went on"), "{results:?}");
     }
 }
 

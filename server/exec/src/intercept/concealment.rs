@@ -25,6 +25,10 @@ impl Concealment {
         self.is_hidden(path) && path.symlink_metadata().is_ok() && !self.own.contains(path)
     }
 
+    pub(super) fn is_own(&self, path: &Path) -> bool {
+        self.own.contains(path)
+    }
+
     /// Whether a change would overwrite, remove or give another name to such a file.
     pub(super) fn refuses(&self, intent: &Intent) -> bool {
         if let Intent::Rename { from, to, swaps } = intent
@@ -68,15 +72,14 @@ impl Concealment {
                 if self.may_hide(to) {
                     self.own.expect_arrival(to, crate::os::is_open(from, true) == Some(true));
                 }
-                if !self.rules.searches(&self.outside(from)) {
-                    self.claim_moved_in(from, to);
-                }
+                self.claim_moved_in(from, to);
             }
             _ => {}
         }
     }
 
-    /// A command keeps the files of a folder that it moves from where nothing is hidden, such as its temporary folder.
+    /// A command keeps the files of a folder that it moves, if it could read them before. Such are those in its temporary folder,
+    /// and a project's test fixtures.
     fn claim_moved_in(&self, from: &Path, to: &Path) {
         if !self.rules.searches(&self.outside(to)) || !from.symlink_metadata().is_ok_and(|it| it.is_dir()) {
             return;

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::wire;
@@ -17,6 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) enum Question {
     /// Which of these are hidden, and not the commands' own?
     Anothers(Vec<OsString>),
+    /// Is this one the commands' own? If so, it is the answer.
+    Own(OsString),
     /// Forget the files that were no longer being written when this was last said.
     Forget,
     /// Kill every command. Which files were they writing?
@@ -24,19 +27,20 @@ pub(crate) enum Question {
 }
 
 /// The daemon's end.
-pub(crate) struct Inquiry(BufReader<UnixStream>);
+pub(crate) struct Inquiry(Mutex<BufReader<UnixStream>>);
 
 impl Inquiry {
     pub(crate) fn over(socket: UnixStream) -> io::Result<Self> {
         socket.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self(BufReader::new(socket)))
+        Ok(Self(Mutex::new(BufReader::new(socket))))
     }
 
     /// Blocks.
-    pub(crate) fn ask(&mut self, question: &Question) -> io::Result<Vec<PathBuf>> {
-        self.0.get_ref().write_all(&wire::line(question)?)?;
+    pub(crate) fn ask(&self, question: &Question) -> io::Result<Vec<PathBuf>> {
+        let mut socket = self.0.lock();
+        socket.get_ref().write_all(&wire::line(question)?)?;
         let mut line = String::new();
-        if self.0.read_line(&mut line)? == 0 {
+        if socket.read_line(&mut line)? == 0 {
             return Err(io::Error::other("its supervisor died"));
         }
         let paths: Vec<OsString> = serde_json::from_str(&line)?;

@@ -195,15 +195,15 @@ impl Interceptor {
         if let Some(concealment) = &self.concealment {
             concealment.expect(&change.intent, change.is_open);
         }
-        if let Some(written) = &self.written
-            && !self.is_gits_own(change)
-        {
-            written.note(&change.intent);
+        match &self.written {
+            Some(written) if self.is_gits_own(change) => written.note_gits(&change.intent),
+            Some(written) => written.note(&change.intent),
+            None => {}
         }
         listener.release(call);
     }
 
-    /// Whether git is changing its repository, which would be broken if such a file were withheld.
+    /// Whether git is changing its repository.
     fn is_gits_own(&self, change: &Change) -> bool {
         let is_in_repository = |path: &&Path| path.iter().any(|name| name == ".git");
         change.intent.paths().iter().any(is_in_repository) && self.barrier.is_git(change.pid)
@@ -236,6 +236,9 @@ impl Interceptor {
             Question::Anothers(paths) => {
                 paths.into_iter().map(PathBuf::from).filter(|path| concealment.is_anothers(path)).collect()
             }
+            Question::Own(path) => {
+                [PathBuf::from(path)].into_iter().filter(|path| concealment.is_own(path)).collect()
+            }
             Question::Forget => {
                 written.forget();
                 Vec::new()
@@ -243,6 +246,7 @@ impl Interceptor {
             Question::Halt => {
                 let own = std::process::id().cast_signed();
                 crate::table::kill_all(|table| table.family(|process| process.parent == own));
+                written.remove_gits_locks();
                 // A person may have saved a credential over one of them.
                 written.paths().into_iter().filter(|path| !concealment.is_anothers(path)).collect()
             }

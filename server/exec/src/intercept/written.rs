@@ -10,7 +10,11 @@ use super::Intent;
 
 /// Every path here is as commands see it.
 #[derive(Default)]
-pub(super) struct Written(Mutex<Periods>);
+pub(super) struct Written {
+    periods: Mutex<Periods>,
+    /// The lock files that git has made in a repository, and has yet to remove.
+    locks: Mutex<BTreeSet<PathBuf>>,
+}
 
 #[derive(Default)]
 struct Periods {
@@ -23,7 +27,7 @@ struct Periods {
 impl Written {
     /// Notes a change that is going ahead now. A file that is only renamed has nothing new in it.
     pub(super) fn note(&self, intent: &Intent) {
-        let Periods { current, previous } = &mut *self.0.lock();
+        let Periods { current, previous } = &mut *self.periods.lock();
         match intent {
             Intent::Create(path) | Intent::Overwrite(path) => {
                 current.insert(path.clone());
@@ -39,9 +43,29 @@ impl Written {
         }
     }
 
+    /// Notes a change that git makes to a repository. That would be broken if such a file were withheld.
+    pub(super) fn note_gits(&self, intent: &Intent) {
+        match intent {
+            Intent::Create(path) if path.extension().is_some_and(|it| it == "lock") => {
+                self.locks.lock().insert(path.clone());
+            }
+            Intent::Remove(path) | Intent::Rename { from: path, .. } => {
+                self.locks.lock().remove(path);
+            }
+            _ => {}
+        }
+    }
+
+    /// Removes the locks of a git that has been killed, which would stop the next.
+    pub(super) fn remove_gits_locks(&self) {
+        for path in std::mem::take(&mut *self.locks.lock()) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+
     /// Begins a new period.
     pub(super) fn forget(&self) {
-        let mut periods = self.0.lock();
+        let mut periods = self.periods.lock();
         periods.previous = std::mem::take(&mut periods.current);
         if !periods.previous.is_empty() {
             periods.current = open_for_writing();
@@ -50,7 +74,7 @@ impl Written {
 
     /// Those of this period and the one before, in order.
     pub(super) fn paths(&self) -> Vec<PathBuf> {
-        let periods = self.0.lock();
+        let periods = self.periods.lock();
         periods.current.union(&periods.previous).cloned().collect()
     }
 }

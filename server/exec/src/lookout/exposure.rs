@@ -2,11 +2,12 @@
 //! their `/`.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
 
@@ -19,15 +20,35 @@ pub(super) struct Exposure {
     mounted: BTreeSet<PathBuf>,
     /// What is to be hidden if it comes to exist.
     awaited: Vec<PathBuf>,
+    /// Whether commands have been left a hidden file, as they are if they made it.
+    pub(super) has_left_any: AtomicBool,
 }
 
 /// What was found at a path that should have been covered.
 pub(super) struct Exposed {
     pub(super) path: PathBuf,
-    /// Whether there may be something to read, as there is not in a socket or an empty folder.
-    pub(super) has_contents: bool,
-    device: u64,
-    inode: u64,
+    /// It still leads there once the path is covered.
+    found: File,
+    metadata: Metadata,
+}
+
+impl Exposed {
+    /// Whether there is something to read by now, as there is not in a socket or an empty folder.
+    pub(super) fn has_contents(&self) -> bool {
+        if self.metadata.is_dir() {
+            return path_to(&self.found).read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        }
+        self.metadata.is_file() && !self.found.metadata().is_ok_and(|it| it.len() == 0)
+    }
+
+    /// Whether another sandbox has the same file at a path.
+    pub(super) fn is_at(&self, root: &File, path: &Path) -> bool {
+        exposed_at(root, path).is_some_and(|other| self.is(&other.metadata))
+    }
+
+    fn is(&self, other: &Metadata) -> bool {
+        (self.metadata.dev(), self.metadata.ino()) == (other.dev(), other.ino())
+    }
 }
 
 impl Exposure {
@@ -36,7 +57,8 @@ impl Exposure {
         let mut mounted: BTreeSet<_> = hiding.map(|(entry, _)| profile.inside(&entry.path)).collect();
         // A kernel that does not tell mounts from files would have each one covered again and again.
         mounted.retain(|path| exposed_at(root, path).is_none());
-        Self { mounted, awaited: profile.awaited.iter().map(|path| profile.inside(path)).collect() }
+        let awaited = profile.awaited.iter().map(|path| profile.inside(path)).collect();
+        Self { mounted, awaited, has_left_any: false.into() }
     }
 
     /// What must be covered. The supervisor is asked only if commands can see one of `hidden`, which they may have made.
@@ -44,7 +66,7 @@ impl Exposure {
         &self,
         root: &File,
         hidden: &[PathBuf],
-        supervisor: &mut Inquiry,
+        supervisor: &Inquiry,
     ) -> io::Result<Vec<Exposed>> {
         let paths: BTreeSet<_> = self.mounted.iter().chain(&self.awaited).chain(hidden).collect();
         let seen = paths.into_iter().filter_map(|path| exposed_at(root, path));
@@ -52,6 +74,7 @@ impl Exposure {
         if !new.is_empty() {
             let paths = new.iter().map(|it| it.path.clone().into_os_string()).collect();
             let anothers = supervisor.ask(&Question::Anothers(paths))?;
+            self.has_left_any.fetch_or(anothers.len() < new.len(), Ordering::Relaxed);
             new.retain(|it| anothers.contains(&it.path));
         }
         exposed.append(&mut new);
@@ -72,20 +95,13 @@ fn exposed_at(root: &File, path: &Path) -> Option<Exposed> {
         return None;
     }
     let metadata = found.metadata().ok().filter(|it| !it.file_type().is_char_device())?;
-    let has_entries = || path_to(&found).read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    Some(Exposed {
-        path: path.to_owned(),
-        has_contents: metadata.is_file() || (metadata.is_dir() && has_entries()),
-        device: metadata.dev(),
-        inode: metadata.ino(),
-    })
+    Some(Exposed { path: path.to_owned(), found, metadata })
 }
 
 /// Whether a process in the sandbox has a file open, or mapped into its memory.
 pub(super) fn is_held_open(root: &File, exposed: &Exposed) -> bool {
-    let is_it =
-        |path: &Path| path.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (exposed.device, exposed.inode));
-    let inode = exposed.inode.to_string();
+    let is_it = |path: &Path| path.metadata().is_ok_and(|it| exposed.is(&it));
+    let inode = exposed.metadata.ino().to_string();
     let name = exposed.path.file_name().unwrap_or_default().to_string_lossy();
     // Some file systems give a map another device number than its file.
     let is_its_map = |line: &str| line.split_whitespace().nth(4) == Some(&inode) && line.contains(&*name);

@@ -12,16 +12,20 @@ use parking_lot::Mutex;
 
 use super::exposure::{Exposed, Exposure, is_held_open};
 use super::slumber::Slumber;
-use super::withholding::withhold;
+use super::withholding::Withholding;
 use super::{Halt, Lookout, POLL};
 use crate::intercept::{Inquiry, Question};
 use crate::sandbox::guards::Guards;
 use crate::sandbox::{Relocation, Setup};
 
+/// Every sentry of this daemon, since several sandboxes may share a workspace.
+static ALL: Mutex<Vec<Weak<Sentry>>> = Mutex::new(Vec::new());
+
 /// Keeps one sandbox's commands from the hidden files that appear while they run.
 pub(crate) struct Sentry {
     /// Held weakly, since they keep the sandbox's mounts in use.
     guards: Weak<Guards>,
+    supervisor: Inquiry,
     exposure: Exposure,
     relocation: Option<Relocation>,
     /// Locked for the whole of a check, so that no second one passes between a mount and its verdict.
@@ -34,7 +38,6 @@ pub(crate) struct Sentry {
 struct Duty {
     /// Those of the jobs that are alive.
     lookouts: BTreeMap<u64, Arc<dyn Lookout>>,
-    supervisor: Inquiry,
     /// No command had read a hidden file by this time.
     clear_at: SystemTime,
     /// From before that time, if no process was awake then.
@@ -45,22 +48,26 @@ struct Duty {
 
 impl Sentry {
     /// `questions` leads to the sandbox's supervisor.
-    pub(crate) fn new(guards: &Arc<Guards>, setup: &Setup, questions: UnixStream) -> io::Result<Self> {
+    pub(crate) fn new(guards: &Arc<Guards>, setup: &Setup, questions: UnixStream) -> io::Result<Arc<Self>> {
         let duty = Duty {
             lookouts: BTreeMap::new(),
-            supervisor: Inquiry::over(questions)?,
             clear_at: SystemTime::now(),
             slumber: None,
             sampled_at: Instant::now(),
         };
-        Ok(Self {
+        let sentry = Arc::new(Self {
+            supervisor: Inquiry::over(questions)?,
             guards: Arc::downgrade(guards),
             exposure: Exposure::new(guards.root(), setup),
             relocation: setup.profile.relocation.clone(),
             duty: Mutex::new(duty),
             halt: OnceLock::new(),
             is_halting: false.into(),
-        })
+        });
+        let mut all = ALL.lock();
+        all.retain(|it| it.strong_count() > 0);
+        all.push(Arc::downgrade(&sentry));
+        Ok(sentry)
     }
 
     /// Takes on a job that is about to start. If it is the only one, nobody can have read what is exposed now.
@@ -72,7 +79,7 @@ impl Sentry {
             let sighting = lookout.look();
             duty.clear_at = sighting.time;
             // If this fails, so does the job's first check.
-            let _ = self.cover(&guards, &mut duty.supervisor, &sighting.paths);
+            let _ = self.cover(&guards, &sighting.paths);
         }
         // The job could start, read and end between two samples that are alike.
         duty.slumber = None;
@@ -83,6 +90,12 @@ impl Sentry {
     /// Lets go of a job that has no process left.
     pub(crate) fn dismiss(&self, job: u64) {
         self.duty.lock().lookouts.remove(&job);
+        // This sandbox may be closed next, and then the others could not ask it which files its commands have made.
+        if self.exposure.has_left_any.load(Ordering::Relaxed) {
+            for other in all() {
+                let _ = other.check();
+            }
+        }
     }
 
     /// Whether all that commands have done until now may be passed on. Once it has failed, it always fails.
@@ -103,9 +116,14 @@ impl Sentry {
         self.is_halting.store(true, Ordering::SeqCst);
         guards.outdate();
         // A supervisor that does not answer is killed with its commands, by whoever reads its reports.
-        let written = duty.supervisor.ask(&Question::Halt).unwrap_or_default();
-        let withheld = withhold(guards.root(), &written, duty.clear_at, &lookout.withheld_folder());
-        let words = format!("{cause}. The last output is left out. {withheld}The command can be run again.");
+        let written = self.supervisor.ask(&Question::Halt).unwrap_or_default();
+        let mut withholding = Withholding::new(guards.root(), &*lookout, duty.clear_at);
+        // They are sorted, so what is in a folder is taken before the folder.
+        for path in written.iter().rev() {
+            withholding.take(path, &self.outside(path));
+        }
+        let words = format!("{cause}. The last output is left out.{}", withholding.describe());
+        lookout.on_halt(&words);
         Err(self.halt.get_or_init(|| Halt(words)).clone())
     }
 
@@ -128,17 +146,18 @@ impl Sentry {
     ) -> io::Result<Option<PathBuf>> {
         let mut new_sample = None;
         if duty.sampled_at.elapsed() >= POLL {
-            duty.supervisor.ask(&Question::Forget)?;
+            self.supervisor.ask(&Question::Forget)?;
             new_sample = Some(Slumber::of(guards.root()));
             duty.sampled_at = Instant::now();
         }
         let sighting = lookout.look();
-        for exposed in self.cover(guards, &mut duty.supervisor, &sighting.paths)? {
-            let is_unread = || lookout.is_unread(&self.outside(&exposed.path), duty.clear_at);
+        for exposed in self.cover(guards, &sighting.paths)? {
+            let real = self.outside(&exposed.path);
             let has_slept = || duty.slumber.is_some() && duty.slumber == Slumber::of(guards.root());
+            let is_safe =
+                || !exposed.has_contents() || lookout.is_unread(&real, duty.clear_at) || has_slept();
             // In this order, a reader is found even if it closes the file between two of the questions.
-            if exposed.has_contents
-                && (is_held_open(guards.root(), &exposed) || !(is_unread() || has_slept()))
+            if (is_held_open(guards.root(), &exposed) || !is_safe()) && !is_made_by_a_command(&exposed, &real)
             {
                 return Ok(Some(exposed.path));
             }
@@ -151,19 +170,20 @@ impl Sentry {
     }
 
     /// `hidden` are real paths. It gives what it has covered.
-    fn cover(
-        &self,
-        guards: &Guards,
-        supervisor: &mut Inquiry,
-        hidden: &[PathBuf],
-    ) -> io::Result<Vec<Exposed>> {
+    fn cover(&self, guards: &Guards, hidden: &[PathBuf]) -> io::Result<Vec<Exposed>> {
         let hidden: Vec<_> = hidden.iter().map(|path| self.inside(path)).collect();
-        let exposed = self.exposure.find(guards.root(), &hidden, supervisor)?;
+        let exposed = self.exposure.find(guards.root(), &hidden, &self.supervisor)?;
         if !exposed.is_empty() {
             guards.outdate();
             super::cover::cover(guards.namespace()?, exposed.iter().map(|it| it.path.as_path()))?;
         }
         Ok(exposed)
+    }
+
+    fn has_made(&self, exposed: &Exposed, real: &Path) -> bool {
+        let path = self.inside(real);
+        self.guards.upgrade().is_some_and(|guards| exposed.is_at(guards.root(), &path))
+            && self.supervisor.ask(&Question::Own(path.into())).is_ok_and(|own| !own.is_empty())
     }
 
     fn inside(&self, path: &Path) -> PathBuf {
@@ -173,4 +193,13 @@ impl Sentry {
     fn outside(&self, path: &Path) -> PathBuf {
         self.relocation.as_ref().map_or_else(|| path.to_owned(), |it| it.outside(path))
     }
+}
+
+/// Whether a file is the work of a command in another sandbox, such as a key for a test, and so no secret of the user's.
+fn is_made_by_a_command(exposed: &Exposed, real: &Path) -> bool {
+    all().iter().any(|sentry| sentry.has_made(exposed, real))
+}
+
+fn all() -> Vec<Arc<Sentry>> {
+    ALL.lock().iter().filter_map(Weak::upgrade).collect()
 }

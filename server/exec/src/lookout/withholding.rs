@@ -1,6 +1,7 @@
-//! Moving files that a command may have copied a secret to. They are not deleted, since the reader may have been somebody else.
+//! Keeping the model from files that a halted command may have copied a secret to. None is deleted, since the reader may have been
+//! somebody else. Everything here blocks.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,74 +9,112 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
+use super::Lookout;
 use super::exposure::path_to;
 
-/// Moves those of some paths that have changed since a time, to a new folder in `store`. The paths are as commands see them
-/// under `root`. It gives sentences that say what it did, with no name in them, since a command chose the names. Blocks.
-pub(super) fn withhold(root: &File, written: &[PathBuf], since: SystemTime, store: &Path) -> String {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let folder = store.join(now.as_micros().to_string());
-    let (mut moved, mut failures) = (0, Vec::new());
-    // They are sorted, so a folder comes after what is in it.
-    for path in written.iter().rev() {
-        match move_if_changed(root, path, since, &folder) {
-            Ok(has_moved) => moved += usize::from(has_moved),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => failures.push(error),
-        }
-    }
-    let mut words = String::new();
-    if moved > 0 {
-        let what = if moved == 1 { "1 file".to_owned() } else { format!("{moved} files") };
-        words += &format!(
-            "Tell the user that it moved {what} that commands were writing to {}. ",
-            folder.display()
-        );
-    }
-    if let Some(error) = failures.first() {
-        words += &format!(
-            "Tell the user that a file which may have the secret in it could not be moved ({error}). "
-        );
-    }
-    words
+/// A file that is younger than this is taken for the unfinished work of the killed command.
+const YOUTH: Duration = Duration::from_secs(1);
+
+/// The withholding of one halt.
+pub(super) struct Withholding<'a> {
+    /// The sandbox's `/`.
+    root: &'a File,
+    lookout: &'a dyn Lookout,
+    /// A file that has not changed since this time is left alone.
+    since: SystemTime,
+    /// Where files are moved to.
+    folder: PathBuf,
+    /// The older files of the workspace, such as a database. They stay where they are.
+    hidden: Vec<String>,
+    moved: usize,
+    failure: Option<io::Error>,
 }
 
-fn move_if_changed(root: &File, path: &Path, since: SystemTime, folder: &Path) -> io::Result<bool> {
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(false) };
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-    let Ok(parent) = rustix::fs::openat2(root, parent, flags, Mode::empty(), resolve).map(File::from) else {
-        return Ok(false);
-    };
-    let source = path_to(&parent).join(name);
-    let metadata = source.symlink_metadata()?;
-    if !has_changed_since(&metadata, since) {
-        return Ok(false);
+impl<'a> Withholding<'a> {
+    pub(super) fn new(root: &'a File, lookout: &'a dyn Lookout, since: SystemTime) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let folder = lookout.withheld_folder().join(now.as_micros().to_string());
+        Self { root, lookout, since, folder, hidden: Vec::new(), moved: 0, failure: None }
     }
-    if metadata.is_dir() {
-        // Its name may be the secret. One that has other files in it stays.
-        let _ = std::fs::remove_dir(&source);
-        return Ok(false);
-    } else if !metadata.is_file() && !metadata.is_symlink() {
-        return Ok(false);
+
+    /// Withholds a file if it has changed. `path` is as commands see it, and `real` is where it is if it is the workspace's.
+    pub(super) fn take(&mut self, path: &Path, real: &Path) {
+        if let Err(error) = self.try_take(path, real)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            self.failure = Some(error);
+        }
     }
-    let target = folder.join(path.strip_prefix("/").unwrap_or(path));
-    crate::os::private_dir(target.parent().unwrap_or(folder))?;
+
+    /// Sentences that say what was done. They don't name a new file, since its name could be the secret.
+    pub(super) fn describe(&self) -> String {
+        let mut words = String::new();
+        if !self.hidden.is_empty() {
+            let names = self.hidden.join(", ");
+            words +=
+                &format!(" Commands were writing to these, which now count as credential files: {names}.");
+        }
+        if self.moved > 0 {
+            let what = if self.moved == 1 {
+                "1 unfinished file was".to_owned()
+            } else {
+                format!("{} unfinished files were", self.moved)
+            };
+            words += &format!(" {what} moved to {}.", self.folder.display());
+        }
+        if let Some(error) = &self.failure {
+            words += &format!(" A file that may have the secret in it could not be withheld ({error}).");
+        }
+        words
+    }
+
+    fn try_take(&mut self, path: &Path, real: &Path) -> io::Result<()> {
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        let Ok(parent) =
+            rustix::fs::openat2(self.root, parent, flags, Mode::empty(), resolve).map(File::from)
+        else {
+            return Ok(());
+        };
+        let source = path_to(&parent).join(name);
+        let metadata = source.symlink_metadata()?;
+        if !has_changed_since(&metadata, self.since) {
+            return Ok(());
+        }
+        let is_old = !metadata.created().is_ok_and(|born| born + YOUTH >= self.since);
+        let is_real =
+            real.symlink_metadata().is_ok_and(|it| (it.dev(), it.ino()) == (metadata.dev(), metadata.ino()));
+        if metadata.is_file() && is_old && is_real && self.lookout.hide_in_place(real) {
+            self.hidden.push(real.display().to_string());
+        } else if metadata.is_file() || metadata.is_symlink() {
+            move_out(&source, &metadata, &self.folder.join(path.strip_prefix("/").unwrap_or(path)))?;
+            self.moved += 1;
+        } else if metadata.is_dir() && !is_old {
+            // Its name may be the secret. One that has other files in it stays.
+            let _ = std::fs::remove_dir(&source);
+        }
+        Ok(())
+    }
+}
+
+/// A file can't be renamed from one mount to another.
+fn move_out(source: &Path, metadata: &Metadata, target: &Path) -> io::Result<()> {
+    crate::os::private_dir(&target.with_file_name(""))?;
     if metadata.is_symlink() {
         std::os::unix::fs::symlink(source.read_link()?, target)?;
     } else {
-        let file = rustix::fs::openat(&parent, name, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        let file = rustix::fs::open(source, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
         let mut copy = File::create_new(target)?;
         io::copy(&mut File::from(file), &mut copy)?;
         copy.set_permissions(metadata.permissions())?;
         copy.sync_all()?;
     }
-    std::fs::remove_file(source)?;
-    Ok(true)
+    std::fs::remove_file(source)
 }
 
 /// A file's clock ticks more slowly than the system's, and on some drives only every two seconds.
-fn has_changed_since(metadata: &std::fs::Metadata, since: SystemTime) -> bool {
+fn has_changed_since(metadata: &Metadata, since: SystemTime) -> bool {
     let changed = Duration::new(metadata.ctime().try_into().unwrap_or(0), metadata.ctime_nsec() as u32);
     let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(10) };
     SystemTime::UNIX_EPOCH + changed + tick >= since

@@ -47,6 +47,8 @@ struct Folder {
 #[derive(Clone, Copy)]
 struct Saved {
     time: SystemTime,
+    /// When the name last came to be, or came to stand for another file.
+    arrival: Option<SystemTime>,
     /// The time of the latest save that was followed by a read.
     read_save: Option<SystemTime>,
 }
@@ -103,7 +105,12 @@ impl Queue {
                 self.leaving = folder.saved.remove(name).map(|saved| (event.cookie(), saved));
             } else if kind.intersects(SAVING) {
                 let draft = self.leaving.filter(|(cookie, _)| *cookie == event.cookie());
-                folder.note_save(name, time, draft.and_then(|(_, saved)| saved.read_save));
+                folder.note_save(
+                    name,
+                    time,
+                    !kind.contains(ReadFlags::MODIFY),
+                    draft.and_then(|(_, saved)| saved.read_save),
+                );
             } else if uncounted.contains(kind) && excused.is_some_and(|path| path == folder.path.join(name)) {
                 uncounted.remove(kind);
             } else if kind.intersects(READING) {
@@ -120,8 +127,9 @@ impl Queue {
         else {
             return false;
         };
-        let is_unread = |saved: &Saved| saved.time > since && saved.read_save.is_none_or(|it| it <= since);
-        lost_at <= since && folder.known_from <= since && folder.saved.get(name).is_some_and(is_unread)
+        let Some(saved) = folder.saved.get(name) else { return false };
+        let is_all_known = lost_at <= since && (folder.known_from <= since || saved.arrival > Some(since));
+        is_all_known && saved.time > since && saved.read_save.is_none_or(|it| it <= since)
     }
 
     pub(super) fn notable(&self) -> BTreeSet<PathBuf> {
@@ -136,13 +144,21 @@ impl Queue {
 
 impl Folder {
     /// `read_draft` is for a file that was saved and read under another name.
-    fn note_save(&mut self, name: &OsStr, time: SystemTime, read_draft: Option<SystemTime>) {
+    fn note_save(
+        &mut self,
+        name: &OsStr,
+        time: SystemTime,
+        has_arrived: bool,
+        read_draft: Option<SystemTime>,
+    ) {
         if self.saved.len() >= MAX_SAVED {
             self.saved.clear();
             self.known_from = time;
         }
-        let read_save = self.saved.get(name).and_then(|it| it.read_save).max(read_draft);
-        self.saved.insert(name.to_owned(), Saved { time, read_save });
+        let earlier = self.saved.get(name);
+        let arrival = if has_arrived { Some(time) } else { earlier.and_then(|it| it.arrival) };
+        let read_save = earlier.and_then(|it| it.read_save).max(read_draft);
+        self.saved.insert(name.to_owned(), Saved { time, arrival, read_save });
     }
 
     fn note_read(&mut self, name: &OsStr, is_notable: fn(&str) -> bool) {
