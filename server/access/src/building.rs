@@ -20,6 +20,7 @@ use crate::extensions::{self, Extensions};
 use crate::project::{ProjectFile, TrustedProject};
 use crate::safeguards::{InForce, Safeguard};
 use crate::surroundings::Surroundings;
+use crate::withheld::Withheld;
 use crate::{dependencies, personas, project, subfolders, variables};
 
 use coderd_store::storage_problem;
@@ -163,10 +164,13 @@ pub async fn build_config(
     let file = setup.places.settings_file();
     let root = origin.clone();
     let worktree = inputs.worktree.clone();
-    let withheld = withheld_folder.clone();
+    let (folder, roots) = (withheld_folder.clone(), inputs.roots.clone());
+    let Withheld { hidden: withheld, replaced } = unblock(move || Withheld::under(&folder, &roots)).await;
+    version.files.extend(Version::now(configs, [&withheld[..], &replaced].concat()).await.files);
+    let secret_files = withheld.clone();
     let gather = move || {
         surroundings.resolve_policy_paths(&mut policy);
-        policy.layout.secret_files.extend(crate::withheld::under(&withheld, &policy.layout.roots));
+        policy.layout.secret_files.extend(secret_files);
         if let Some(worktree) = &worktree {
             crate::worktree::stand_for_project(&mut policy.layout, worktree);
         }
@@ -212,6 +216,8 @@ pub async fn build_config(
         surroundings,
         baseline: earlier.baseline,
         withheld_folder,
+        withheld,
+        halts: configs.halts.clone(),
         knows_fixtures: baseline.fixtures.is_some().into(),
         path: setup.service_env.get("PATH").unwrap_or_default().to_owned(),
     })

@@ -97,6 +97,9 @@ pub struct SessionConfig {
     pub(crate) path: String,
     /// Where a file is moved that a command may have copied a secret to.
     pub(crate) withheld_folder: PathBuf,
+    /// Such files that were left in the workspace.
+    pub(crate) withheld: Vec<PathBuf>,
+    pub(crate) halts: crate::configs::Halts,
 }
 
 /// What shows whether a configuration is out of date: the count of changes to consents, and the time and size of each file of rules.
@@ -136,6 +139,20 @@ impl SessionConfig {
     /// The files in the workspace that hold credentials, although their names don't say so.
     pub fn secret_files(&self) -> &[PathBuf] {
         &self.policy.layout.secret_files
+    }
+
+    /// The files that a halted command may have copied a secret to, unless the user has opened them since.
+    pub fn withheld_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.withheld.iter().filter(|path| self.policy.hides(path, false))
+    }
+
+    /// The warnings for the halts in this workspace that the user has not been told of.
+    pub fn take_halts(&self) -> Vec<Problem> {
+        let mut halts = self.halts.lock();
+        halts
+            .extract_if(.., |(workspace, _)| *workspace == self.inputs.roots[0])
+            .map(|(_, warning)| warning)
+            .collect()
     }
 
     /// Every credential file in the workspace. Blocks.

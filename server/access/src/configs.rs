@@ -17,11 +17,15 @@ pub struct Configs {
     /// A configuration that was built at an earlier count is out of date.
     consent_changes: AtomicU64,
     editing: Mutex<()>,
+    pub(crate) halts: Halts,
 }
+
+/// The halts of sandboxes that the user has yet to be told of, each with its workspace. They outlast a configuration.
+pub(crate) type Halts = Arc<parking_lot::Mutex<Vec<(String, Problem)>>>;
 
 impl Configs {
     pub fn new(setup: Arc<Setup>) -> Self {
-        Self { setup, consent_changes: AtomicU64::new(0), editing: Mutex::default() }
+        Self { setup, consent_changes: AtomicU64::new(0), editing: Mutex::default(), halts: Halts::default() }
     }
 
     /// The settings as they are now. They are read for each request, so that an edit needs no restart.

@@ -99,8 +99,6 @@ pub struct SessionSandbox {
     credential_scan: Mutex<Option<CredentialScan>>,
     secret_files: Mutex<SecretFiles>,
     restoration: Mutex<Restoration>,
-    /// The halts that the user has yet to be told of.
-    halts: Mutex<Vec<Problem>>,
     toolchains: OnceLock<Vec<Entry>>,
     identity: OnceLock<Vec<(String, String)>>,
 }
@@ -114,7 +112,6 @@ impl SessionSandbox {
             credential_scan: Mutex::default(),
             secret_files: Mutex::default(),
             restoration: Mutex::default(),
-            halts: Mutex::default(),
             toolchains: OnceLock::new(),
             identity: OnceLock::new(),
         })
@@ -241,7 +238,7 @@ impl SessionSandbox {
         );
         let mut warnings: Vec<_> =
             remarks.iter().take(MAX_REMARKS).map(|remark| ProblemKind::Settings.because(remark)).collect();
-        warnings.append(&mut self.halts.lock());
+        warnings.extend(self.config.take_halts());
         if let Some(credential_scan) = &mut *self.credential_scan.lock() {
             let news = credential_scan.take_news(&self.config.policy);
             remarks.extend(self.restoration.lock().disarm(&news.repositories, repository));
@@ -370,7 +367,7 @@ impl Lookout for SessionSandbox {
     fn on_halt(&self, why: &str) {
         let warning = ProblemKind::Settings
             .because(format!("the sandbox killed its commands: {}", why.trim_end_matches('.')));
-        self.halts.lock().push(warning);
+        self.config.halts.lock().push((self.config.inputs.roots[0].clone(), warning));
     }
 
     fn changes(&self) -> Option<std::fs::File> {

@@ -14,6 +14,8 @@
 mod cover;
 #[cfg(target_os = "linux")]
 mod exposure;
+#[cfg(target_os = "linux")]
+mod made;
 #[cfg_attr(not(target_os = "linux"), path = "lookout/no_sentry.rs")]
 mod sentry;
 #[cfg(target_os = "linux")]

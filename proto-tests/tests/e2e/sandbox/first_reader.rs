@@ -55,30 +55,61 @@ fn what_it_prints_is_dropped_and_the_next_command_runs() {
 }
 
 #[test]
-fn older_files_that_it_was_writing_are_hidden_in_place_and_others_are_moved() {
-    // The pause makes these files old, and lets the sandbox forget the one that is closed.
-    const OPEN: &str = "mkdir folder; exec 7>> notes 8> .git/mine; echo agent > earlier; sleep 1.5
+fn the_files_that_it_was_writing_are_hidden_in_place_or_else_moved() {
+    // The pause lets the sandbox forget the one that is closed.
+    const OPEN: &str = "mkdir folder; exec 7>> notes 8> .git/mine; echo agent > earlier; sleep 1
         exec 9> folder/new 5> $TMPDIR/log; mv folder renamed";
     const WRITE: &str = "for to in 5 7 8 9; do echo $found >&$to; done; exec 7>&- 8>&-";
     for case in bubblewraps() {
         let world = reading(case, OPEN, WRITE);
         sh(&world, "git init -q; echo mine | tee notes source");
         let results = run_with_daemon_stopped(&world, &format!("echo {KEY} > .env; echo more >> source"));
-        assert_has!(results[0], "now count as credential files", "work/notes.");
+        assert_has!(results[0], "now count as credential files", "work/notes", "renamed/new");
         assert!(results[1].contains("searched") && !results.concat().contains(REVERSED), "{results:?}");
         assert_eq!([world.read("source"), world.read("earlier")], ["mine\nmore\n", "agent\n"]);
         assert_has!(world.read("notes"), "mine\n", REVERSED);
 
-        let (_, rest) = results[0].split_once("unfinished files were moved to ").unwrap();
+        let (_, rest) = results[0].split_once("temporary or built files were moved to ").unwrap();
         let (folder, _) = rest.split_once(".]").unwrap();
-        let moved = sh(&world, &format!("cd {folder}; cat tmp/log .$OLDPWD/renamed/new .$OLDPWD/.git/mine"));
-        assert_eq!(moved.matches(REVERSED).count(), 3);
+        let moved = sh(&world, &format!("cd {folder}; cat tmp/log .$OLDPWD/.git/mine"));
+        assert_eq!(moved.matches(REVERSED).count(), 2);
+        assert_has!(world.read("renamed/new"), REVERSED);
 
         world.kill_daemon();
         let verdict = || world.coder(&["permissions", "explain", "cat notes"]).stdout;
         assert_has!(verdict(), "credential file");
-        sh(&world, "echo new > draft; mv draft notes");
+        world.ok(&["undo", "--yes"]);
+        assert_eq!(world.read("notes"), "mine\n");
         assert!(!verdict().contains("credential file"));
+        world.ok(&["redo"]);
+        assert_has!(verdict(), "credential file");
+    }
+}
+
+#[test]
+fn a_halt_between_turns_is_told_in_the_next_and_its_file_does_not_land() {
+    for case in bubblewraps() {
+        let job =
+            blind(&format!("exec 7>> log\n{READ}\necho $found >&7; echo read >&6; while :; do :; done"));
+        let replies = [call("shell", json!({"command": job, "background": true})), say("Done."), say("Yes.")];
+        let world = case.world(Model::in_order(replies));
+        sh(&world, "git init -q; touch log; echo .env > .gitignore; git add .; git commit -qm First");
+        world.ok(&["run", "--worktree", "--detach", "--mode", "full", "--no-verify", "Go"]);
+        world.ok(&["wait"]);
+        let tree = sh(&world, "git worktree list | sed -n '2s/ .*//p'").trim().to_owned();
+        let progress = || std::fs::read_to_string(format!("{tree}/progress")).unwrap_or_default();
+        eventually("it has begun", || progress() == "began\n");
+        process::signal(world.daemon(), Signal::STOP);
+        sh(&world, &format!("cd {tree}; echo {KEY} > .env; touch saved"));
+        eventually("it has read the file", || progress().ends_with("read\n"));
+        process::signal(world.daemon(), Signal::CONT);
+        eventually("it has been killed", || world.ok(&["jobs"]).contains("No job"));
+
+        let told = world.coder(&["run", "--continue", "--no-verify", "Is it running?"]).exits(0).stderr;
+        assert_has!(told, "the sandbox killed its commands", &format!("{tree}/.env"));
+        let landing = world.coder(&["land", "--no-verify"]);
+        assert_has!(landing.stdout + &landing.stderr, "may have copied a secret to");
+        assert_eq!(world.read("log"), "");
     }
 }
 
@@ -98,6 +129,8 @@ fn a_git_that_is_killed_leaves_no_lock() {
 
 #[test]
 fn files_that_are_no_secret_of_the_users_halt_nothing() {
+    const BRIEF_KEYS: &str =
+        "for n in $(seq 10); do mkdir $n; echo A=1 > $n/.env; mv $n m$n; cat m$n/.env; rm -r m$n; done";
     const BUSY: &str = "touch busy; until [ -e ended ]; do :; done; echo went on > job";
     for case in bubblewraps() {
         // The second command has a new sandbox, in which it makes and reads a key.
@@ -107,13 +140,14 @@ fn files_that_are_no_secret_of_the_users_halt_nothing() {
             shell(&blind(
                 "mkdir keys; echo made > keys/test.key; cat keys/test.key; git mv fixtures moved; cat moved/.env",
             )),
+            shell(&blind(BRIEF_KEYS)),
             shell(&blind("touch ended; until [ -s job ]; do sleep 0.02; done; cat job")),
             say("Done."),
         ];
         let world = case.world(Model::by_position(replies));
         sh(&world, "git init -q; mkdir fixtures; echo A=1 > fixtures/.env; git add .; git commit -qm First");
         let results = world.results();
-        assert!(results[2].starts_with("made\nA=1\n") && results[3].starts_with("went on"), "{results:?}");
+        assert!(results[2].starts_with("made\nA=1\n") && results[4].starts_with("went on"), "{results:?}");
     }
 }
 

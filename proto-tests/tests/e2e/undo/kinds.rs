@@ -233,8 +233,11 @@ fn an_ignored_file_that_a_program_has_open_is_left_until_it_is_closed() {
     assert_has!(world.coder(&["undo", "--yes"]).exits(0).stderr, "has it open");
     assert_eq!(world.read("dev.db"), "new\n");
     drop(open);
-    world.ok(&["undo", "--yes"]);
-    assert_eq!(world.read("dev.db"), "old");
+    // A program that another test is starting has a copy of the descriptor for a moment.
+    eventually("it is undone", || {
+        world.ok(&["undo", "--yes"]);
+        world.read("dev.db") == "old"
+    });
 }
 
 #[test]

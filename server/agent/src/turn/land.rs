@@ -37,6 +37,15 @@ pub(super) async fn land(turn: &mut Turn, resources: &TurnResources) -> Result<(
     let (summary, standing) = session.read(look).await?;
     let checkout = worktrees::checkout(&summary, &resources.environment.client).ok_or_else(nothing)?;
     let worktree = summary.worktree.ok_or_else(nothing)?;
+    if standing.prepared.is_none()
+        && let Some(path) = session.config().await?.withheld_files().next()
+    {
+        let detail = format!(
+            "A command may have copied a secret to {}. Look at the file, then delete it, restore it, or grant it as a credential.",
+            path.display()
+        );
+        return turn.append_one(LandingFinished::new(LandingOutcome::Refused, detail)).await;
+    }
     let locks = &session.services.workspaces.locks;
     if turn.landing_lock.is_none() && landing.onto.is_none() {
         turn.ticket = None;

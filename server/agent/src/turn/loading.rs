@@ -32,7 +32,7 @@ pub(super) async fn load_resources(turn: &mut Turn) -> Result<Option<TurnResourc
         }
         Err(problem) => return Err(problem),
     };
-    warn(turn, &sandbox.config.warnings).await?;
+    warn(turn, &[sandbox.config.warnings.clone(), sandbox.config.take_halts()].concat()).await?;
     let look =
         |fold: &SessionFold| (fold.turn.fallback.as_ref().map(|it| it.name.clone()), fold.turn.urgings);
     let (fallback, urgings) = session.read(look).await?;

@@ -7,10 +7,10 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
 
+use super::made::Maker;
 use crate::intercept::{Inquiry, Question};
 use crate::sandbox::Setup;
 
@@ -20,16 +20,15 @@ pub(super) struct Exposure {
     mounted: BTreeSet<PathBuf>,
     /// What is to be hidden if it comes to exist.
     awaited: Vec<PathBuf>,
-    /// Whether commands have been left a hidden file, as they are if they made it.
-    pub(super) has_left_any: AtomicBool,
+    pub(super) maker: Maker,
 }
 
 /// What was found at a path that should have been covered.
 pub(super) struct Exposed {
     pub(super) path: PathBuf,
     /// It still leads there once the path is covered.
-    found: File,
-    metadata: Metadata,
+    pub(super) found: File,
+    pub(super) metadata: Metadata,
 }
 
 impl Exposed {
@@ -58,7 +57,7 @@ impl Exposure {
         // A kernel that does not tell mounts from files would have each one covered again and again.
         mounted.retain(|path| exposed_at(root, path).is_none());
         let awaited = profile.awaited.iter().map(|path| profile.inside(path)).collect();
-        Self { mounted, awaited, has_left_any: false.into() }
+        Self { mounted, awaited, maker: Maker::new() }
     }
 
     /// What must be covered. The supervisor is asked only if commands can see one of `hidden`, which they may have made.
@@ -74,8 +73,12 @@ impl Exposure {
         if !new.is_empty() {
             let paths = new.iter().map(|it| it.path.clone().into_os_string()).collect();
             let anothers = supervisor.ask(&Question::Anothers(paths))?;
-            self.has_left_any.fetch_or(anothers.len() < new.len(), Ordering::Relaxed);
-            new.retain(|it| anothers.contains(&it.path));
+            let left: Vec<_> = new.extract_if(.., |it| !anothers.contains(&it.path)).collect();
+            for file in left.iter().filter(|it| Maker::of(it).is_none()) {
+                if !supervisor.ask(&Question::Own(file.path.clone().into()))?.is_empty() {
+                    self.maker.record(file);
+                }
+            }
         }
         exposed.append(&mut new);
         Ok(exposed)

@@ -11,6 +11,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 
 use super::exposure::{Exposed, Exposure, is_held_open};
+use super::made::Maker;
 use super::slumber::Slumber;
 use super::withholding::Withholding;
 use super::{Halt, Lookout, POLL};
@@ -90,12 +91,6 @@ impl Sentry {
     /// Lets go of a job that has no process left.
     pub(crate) fn dismiss(&self, job: u64) {
         self.duty.lock().lookouts.remove(&job);
-        // This sandbox may be closed next, and then the others could not ask it which files its commands have made.
-        if self.exposure.has_left_any.load(Ordering::Relaxed) {
-            for other in all() {
-                let _ = other.check();
-            }
-        }
     }
 
     /// Whether all that commands have done until now may be passed on. Once it has failed, it always fails.
@@ -157,9 +152,10 @@ impl Sentry {
             let is_safe =
                 || !exposed.has_contents() || lookout.is_unread(&real, duty.clear_at) || has_slept();
             // In this order, a reader is found even if it closes the file between two of the questions.
-            if (is_held_open(guards.root(), &exposed) || !is_safe()) && !is_made_by_a_command(&exposed, &real)
+            if (is_held_open(guards.root(), &exposed) || !is_safe())
+                && !self.is_made_elsewhere(&exposed, &real)
             {
-                return Ok(Some(exposed.path));
+                return Ok(Some(real));
             }
         }
         duty.clear_at = sighting.time;
@@ -180,6 +176,15 @@ impl Sentry {
         Ok(exposed)
     }
 
+    /// Whether a file is the work of a command in another sandbox, such as a key for a test, and so no secret of the user's. This
+    /// sandbox's own record does not count, since its supervisor has since found the file to be somebody else's.
+    fn is_made_elsewhere(&self, exposed: &Exposed, real: &Path) -> bool {
+        let all = ALL.lock().clone();
+        // In this order, the file is known even if it is renamed or removed between the two questions.
+        all.iter().filter_map(Weak::upgrade).any(|sentry| sentry.has_made(exposed, real))
+            || Maker::of(exposed).is_some_and(|maker| maker != self.exposure.maker)
+    }
+
     fn has_made(&self, exposed: &Exposed, real: &Path) -> bool {
         let path = self.inside(real);
         self.guards.upgrade().is_some_and(|guards| exposed.is_at(guards.root(), &path))
@@ -193,13 +198,4 @@ impl Sentry {
     fn outside(&self, path: &Path) -> PathBuf {
         self.relocation.as_ref().map_or_else(|| path.to_owned(), |it| it.outside(path))
     }
-}
-
-/// Whether a file is the work of a command in another sandbox, such as a key for a test, and so no secret of the user's.
-fn is_made_by_a_command(exposed: &Exposed, real: &Path) -> bool {
-    all().iter().any(|sentry| sentry.has_made(exposed, real))
-}
-
-fn all() -> Vec<Arc<Sentry>> {
-    ALL.lock().iter().filter_map(Weak::upgrade).collect()
 }

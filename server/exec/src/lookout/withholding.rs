@@ -12,9 +12,6 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use super::Lookout;
 use super::exposure::path_to;
 
-/// A file that is younger than this is taken for the unfinished work of the killed command.
-const YOUTH: Duration = Duration::from_secs(1);
-
 /// The withholding of one halt.
 pub(super) struct Withholding<'a> {
     /// The sandbox's `/`.
@@ -24,7 +21,7 @@ pub(super) struct Withholding<'a> {
     since: SystemTime,
     /// Where files are moved to.
     folder: PathBuf,
-    /// The older files of the workspace, such as a database. They stay where they are.
+    /// The workspace's own files stay where they are, since a database may need even the newest.
     hidden: Vec<String>,
     moved: usize,
     failure: Option<io::Error>,
@@ -46,7 +43,8 @@ impl<'a> Withholding<'a> {
         }
     }
 
-    /// Sentences that say what was done. They don't name a new file, since its name could be the secret.
+    /// Sentences that say what was done. They name no file that was moved. A command can make one in those places without a check, so its
+    /// name could be the secret.
     pub(super) fn describe(&self) -> String {
         let mut words = String::new();
         if !self.hidden.is_empty() {
@@ -56,9 +54,9 @@ impl<'a> Withholding<'a> {
         }
         if self.moved > 0 {
             let what = if self.moved == 1 {
-                "1 unfinished file was".to_owned()
+                "1 temporary or built file was".to_owned()
             } else {
-                format!("{} unfinished files were", self.moved)
+                format!("{} temporary or built files were", self.moved)
             };
             words += &format!(" {what} moved to {}.", self.folder.display());
         }
@@ -82,15 +80,14 @@ impl<'a> Withholding<'a> {
         if !has_changed_since(&metadata, self.since) {
             return Ok(());
         }
-        let is_old = !metadata.created().is_ok_and(|born| born + YOUTH >= self.since);
         let is_real =
             real.symlink_metadata().is_ok_and(|it| (it.dev(), it.ino()) == (metadata.dev(), metadata.ino()));
-        if metadata.is_file() && is_old && is_real && self.lookout.hide_in_place(real) {
+        if metadata.is_file() && is_real && self.lookout.hide_in_place(real) {
             self.hidden.push(real.display().to_string());
         } else if metadata.is_file() || metadata.is_symlink() {
             move_out(&source, &metadata, &self.folder.join(path.strip_prefix("/").unwrap_or(path)))?;
             self.moved += 1;
-        } else if metadata.is_dir() && !is_old {
+        } else if metadata.is_dir() {
             // Its name may be the secret. One that has other files in it stays.
             let _ = std::fs::remove_dir(&source);
         }
