@@ -114,7 +114,8 @@ fn a_drive_in_a_renamed_workspace_is_still_the_same() {
 fn a_credential_on_a_drive_that_is_mounted_during_a_command_is_hidden_from_it() {
     for case in sandboxes::kinds().filter(|case| case.is_bubblewrap()) {
         let command = "touch began; until [ -e go ]; do sleep 0.02; done; cat share/* share/.env | rev";
-        let world = case.running(&[&sandboxes::blind(command)]);
+        // The first is killed, unless it was asleep: reads on a new drive can't be known.
+        let world = case.running(&[&sandboxes::blind(command), &sandboxes::blind(command)]);
         world.write("../outside/.env", "KEY=closed\n");
         world.write("../outside/notes", "open\n");
         // Only a mount under a shared one appears in a running sandbox.

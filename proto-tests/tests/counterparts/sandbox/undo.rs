@@ -341,7 +341,9 @@ fn sessions_in_one_folder_share_their_watches() {
         listings.map(|it| it.matches("inotify wd").count()).sum()
     };
     // A running command has a copy of the descriptor, which lists the same watches again.
-    eventually("each folder is watched once", || (FOLDERS..2 * FOLDERS).contains(&watches()));
+    eventually("each folder is watched once for changes, and once for reads", || {
+        (2 * FOLDERS..3 * FOLDERS).contains(&watches())
+    });
     gate.open();
 }
 

@@ -82,6 +82,9 @@ impl<'a> Withholding<'a> {
         }
         let is_real =
             real.symlink_metadata().is_ok_and(|it| (it.dev(), it.ino()) == (metadata.dev(), metadata.ino()));
+        if is_real && metadata.is_file() && metadata.len() == 0 {
+            return Ok(());
+        }
         if metadata.is_file() && is_real && self.lookout.hide_in_place(real) {
             self.hidden.push(real.display().to_string());
         } else if metadata.is_file() || metadata.is_symlink() {
