@@ -73,7 +73,7 @@ pub(crate) struct Areas {
     own: Vec<PathBuf>,
     git_env: Arc<git::Env>,
     /// The user's own rules, for every repository.
-    global_rules: OnceLock<Option<PathBuf>>,
+    global_rules: OnceLock<git::GlobalFiles>,
     folders: RwLock<HashMap<PathBuf, Arc<Folder>>>,
     /// Set once every folder has been read. Any other is new, and so are its rules.
     is_frozen: AtomicBool,
@@ -205,10 +205,11 @@ impl Areas {
                 folder.git_dir = Some(path.to_owned());
             }
         } else if folder.inherited == Area::Source && !self.is_frozen.load(Ordering::Relaxed) {
-            if let Some(repository) = Repository::at(path, self.git_env.clone()) {
+            if let Some(mut repository) = Repository::at(path, self.git_env.clone()) {
                 // Git applies no rule from above inside another repository.
-                let global = self.global_rules.get_or_init(|| git::global_ignore_file(&self.git_env));
-                let files = [Some(repository.common_dir.join("info/exclude")), global.clone()];
+                let global = self.global_rules.get_or_init(|| git::GlobalFiles::find(&self.git_env));
+                repository.global_attributes.clone_from(&global.attributes);
+                let files = [Some(repository.common_dir.join("info/exclude")), global.ignore.clone()];
                 folder.rules = files.iter().flatten().filter_map(|file| read_rules(path, file)).collect();
                 folder.repository = Some(Arc::new(repository));
             }

@@ -83,6 +83,8 @@ pub(crate) struct Repository {
     /// The git folder that it shares with other worktrees, which has the objects.
     pub(crate) common_dir: PathBuf,
     env: Arc<Env>,
+    /// The user's own file of attributes.
+    pub(crate) global_attributes: Option<PathBuf>,
     /// Each is as it was when it was first needed.
     index: OnceLock<Option<Index>>,
     filtered: OnceLock<HashSet<String>>,
@@ -104,6 +106,7 @@ impl Repository {
             git_dir,
             common_dir,
             env,
+            global_attributes: None,
             index: OnceLock::new(),
             filtered: OnceLock::new(),
         })
@@ -115,7 +118,15 @@ impl Repository {
 
     /// Whether git converts a tracked file, other than by LFS or in its line endings. Blocks.
     pub(crate) fn filters(&self, name: &str) -> bool {
-        self.filtered.get_or_init(|| conversions::filtered_files(self).unwrap_or_default()).contains(name)
+        let list = || if self.has_attributes() { conversions::filtered_files(self) } else { None };
+        self.filtered.get_or_init(|| list().unwrap_or_default()).contains(name)
+    }
+
+    /// Most repositories have none, and then git need not be asked.
+    fn has_attributes(&self) -> bool {
+        let own = [self.work_tree.join(".gitattributes"), self.common_dir.join("info/attributes")];
+        own.iter().chain(&self.global_attributes).any(|file| file.exists())
+            || self.index().is_some_and(Index::has_attributes)
     }
 
     /// A path as the index spells it.
@@ -145,15 +156,51 @@ pub(crate) fn on<'a>(git_dir: &'a Path, env: &'a Env) -> Git<'a> {
     git.with("GIT_ALLOW_PROTOCOL", "none").with("GIT_NO_LAZY_FETCH", "1").within(PATIENCE)
 }
 
-/// The file of the user's own ignore rules.
-pub(crate) fn global_ignore_file(env: &Env) -> Option<PathBuf> {
-    let git = Git::at(Path::new("/"), env).within(PATIENCE);
-    if let Ok(chosen) = git.run(&["config", "--path", "core.excludesFile"]) {
-        return Some(chosen.into());
+/// The user's own files of rules, which hold in every repository. They need not exist.
+pub(crate) struct GlobalFiles {
+    pub(crate) ignore: Option<PathBuf>,
+    pub(crate) attributes: Option<PathBuf>,
+}
+
+impl GlobalFiles {
+    /// Blocks.
+    pub(crate) fn find(env: &Env) -> Self {
+        let git = Git::at(Path::new("/"), env).within(PATIENCE);
+        let question = ["config", "--path", "-z", "--get-regexp", r"^core\.(excludes|attributes)file$"];
+        let settings = git.names(&question).unwrap_or_default();
+        let file = |key: &str, name: &str| {
+            let chosen =
+                settings.iter().rev().find_map(|setting| setting.strip_prefix(key)?.strip_prefix('\n'));
+            chosen.map(PathBuf::from).or_else(|| default_file(env, name))
+        };
+        Self {
+            ignore: file("core.excludesfile", "ignore"),
+            attributes: file("core.attributesfile", "attributes"),
+        }
     }
+}
+
+fn default_file(env: &Env, name: &str) -> Option<PathBuf> {
     let config = match env.get("XDG_CONFIG_HOME") {
         Some(folder) if !folder.is_empty() => PathBuf::from(folder),
         _ => coderd_protocol::Env::from_iter(env).home()?.join(".config"),
     };
-    Some(config.join("git/ignore"))
+    Some(config.join("git").join(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_global_file_is_the_last_that_the_users_settings_name_or_else_gits_default() {
+        let home = tempfile::tempdir().unwrap();
+        let settings = "[core]\nexcludesFile = /first\nexcludesFile = ~/my rules\n";
+        std::fs::write(home.path().join(".gitconfig"), settings).unwrap();
+        let variables =
+            [("HOME", home.path().display().to_string()), ("PATH", std::env::var("PATH").unwrap())];
+        let files = GlobalFiles::find(&variables.map(|(name, value)| (name.to_owned(), value)).into());
+        assert_eq!(files.ignore, Some(home.path().join("my rules")));
+        assert_eq!(files.attributes, Some(home.path().join(".config/git/attributes")));
+    }
 }

@@ -39,6 +39,10 @@ impl Index {
         is_entry || (is_dir && self.state.path_is_directory(name.into()))
     }
 
+    pub(crate) fn has_attributes(&self) -> bool {
+        self.state.entries().iter().any(|entry| entry.path(&self.state).ends_with(b".gitattributes"))
+    }
+
     /// The blob of a file that had some size when git last looked at it.
     pub(crate) fn blob_at_size(&self, name: &str, size: u64) -> Option<BlobId> {
         let entry = self.state.entry_by_path_and_stage(name.into(), Stage::Unconflicted)?;
