@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use coderd_protocol::event::Change;
+use coderd_workspace::git::RuleFiles;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -73,7 +74,7 @@ pub(crate) struct Areas {
     own: Vec<PathBuf>,
     git_env: Arc<git::Env>,
     /// The user's own rules, for every repository.
-    global_rules: OnceLock<git::GlobalFiles>,
+    global_rules: OnceLock<RuleFiles>,
     folders: RwLock<HashMap<PathBuf, Arc<Folder>>>,
     /// Set once every folder has been read. Any other is new, and so are its rules.
     is_frozen: AtomicBool,
@@ -207,7 +208,7 @@ impl Areas {
         } else if folder.inherited == Area::Source && !self.is_frozen.load(Ordering::Relaxed) {
             if let Some(mut repository) = Repository::at(path, self.git_env.clone()) {
                 // Git applies no rule from above inside another repository.
-                let global = self.global_rules.get_or_init(|| git::GlobalFiles::find(&self.git_env));
+                let global = self.global_rules.get_or_init(|| RuleFiles::global(&self.git_env));
                 repository.global_attributes.clone_from(&global.attributes);
                 let files = [Some(repository.common_dir.join("info/exclude")), global.ignore.clone()];
                 folder.rules = files.iter().flatten().filter_map(|file| read_rules(path, file)).collect();

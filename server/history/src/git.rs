@@ -87,7 +87,7 @@ pub(crate) struct Repository {
     pub(crate) global_attributes: Option<PathBuf>,
     /// Each is as it was when it was first needed.
     index: OnceLock<Option<Index>>,
-    filtered: OnceLock<HashSet<String>>,
+    converted: OnceLock<HashSet<String>>,
 }
 
 impl Repository {
@@ -108,7 +108,7 @@ impl Repository {
             env,
             global_attributes: None,
             index: OnceLock::new(),
-            filtered: OnceLock::new(),
+            converted: OnceLock::new(),
         })
     }
 
@@ -116,10 +116,20 @@ impl Repository {
         self.index.get_or_init(|| Index::read(&self.git_dir.join("index"))).as_ref()
     }
 
-    /// Whether git converts a tracked file, other than by LFS or in its line endings. Blocks.
-    pub(crate) fn filters(&self, name: &str) -> bool {
-        let list = || if self.has_attributes() { conversions::filtered_files(self) } else { None };
-        self.filtered.get_or_init(|| list().unwrap_or_default()).contains(name)
+    /// Whether a tracked file's blob may have other bytes than the file. Blocks.
+    pub(crate) fn converts(&self, name: &str) -> bool {
+        let list = || {
+            let mut converted = HashSet::new();
+            let has_attributes = self.has_attributes();
+            if has_attributes {
+                converted.extend(conversions::converted_files(self).unwrap_or_default());
+            }
+            if has_attributes || conversions::converts_by_setting(self) {
+                converted.extend(conversions::resized_files(self).unwrap_or_default());
+            }
+            converted
+        };
+        self.converted.get_or_init(list).contains(name)
     }
 
     /// Most repositories have none, and then git need not be asked.
@@ -154,53 +164,4 @@ pub(crate) fn is_inner_git_dir(outer: &Path, folder: &Path) -> bool {
 pub(crate) fn on<'a>(git_dir: &'a Path, env: &'a Env) -> Git<'a> {
     let git = Git::at(git_dir, env).with("GIT_DIR", git_dir).with("GIT_WORK_TREE", git_dir);
     git.with("GIT_ALLOW_PROTOCOL", "none").with("GIT_NO_LAZY_FETCH", "1").within(PATIENCE)
-}
-
-/// The user's own files of rules, which hold in every repository. They need not exist.
-pub(crate) struct GlobalFiles {
-    pub(crate) ignore: Option<PathBuf>,
-    pub(crate) attributes: Option<PathBuf>,
-}
-
-impl GlobalFiles {
-    /// Blocks.
-    pub(crate) fn find(env: &Env) -> Self {
-        let git = Git::at(Path::new("/"), env).within(PATIENCE);
-        let question = ["config", "--path", "-z", "--get-regexp", r"^core\.(excludes|attributes)file$"];
-        let settings = git.names(&question).unwrap_or_default();
-        let file = |key: &str, name: &str| {
-            let chosen =
-                settings.iter().rev().find_map(|setting| setting.strip_prefix(key)?.strip_prefix('\n'));
-            chosen.map(PathBuf::from).or_else(|| default_file(env, name))
-        };
-        Self {
-            ignore: file("core.excludesfile", "ignore"),
-            attributes: file("core.attributesfile", "attributes"),
-        }
-    }
-}
-
-fn default_file(env: &Env, name: &str) -> Option<PathBuf> {
-    let config = match env.get("XDG_CONFIG_HOME") {
-        Some(folder) if !folder.is_empty() => PathBuf::from(folder),
-        _ => coderd_protocol::Env::from_iter(env).home()?.join(".config"),
-    };
-    Some(config.join("git").join(name))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_global_file_is_the_last_that_the_users_settings_name_or_else_gits_default() {
-        let home = tempfile::tempdir().unwrap();
-        let settings = "[core]\nexcludesFile = /first\nexcludesFile = ~/my rules\n";
-        std::fs::write(home.path().join(".gitconfig"), settings).unwrap();
-        let variables =
-            [("HOME", home.path().display().to_string()), ("PATH", std::env::var("PATH").unwrap())];
-        let files = GlobalFiles::find(&variables.map(|(name, value)| (name.to_owned(), value)).into());
-        assert_eq!(files.ignore, Some(home.path().join("my rules")));
-        assert_eq!(files.attributes, Some(home.path().join(".config/git/attributes")));
-    }
 }

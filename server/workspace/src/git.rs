@@ -4,6 +4,8 @@ pub mod commits;
 mod programs;
 pub mod remote;
 
+mod rule_files;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -11,6 +13,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
+
+pub use self::rule_files::RuleFiles;
 
 /// How much is kept of git's standard error, which a repository's hooks and filters can write to.
 const MAX_ERROR_BYTES: u64 = 1 << 20;
@@ -162,6 +166,17 @@ impl<'a> Git<'a> {
             let output = output.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(Exchange { status, output, errors })
         })
+    }
+
+    /// Whether the commits that some arguments of `rev-list` name have, at any path, what git would store for a file.
+    pub fn has_committed(&self, name: &str, contents: &[u8], commits: &[&str]) -> bool {
+        let Ok(blob) = self.bytes(&["hash-object", "--stdin", "--path", name], contents) else {
+            return false;
+        };
+        let blob = String::from_utf8_lossy(&blob);
+        let blob = blob.trim();
+        let listing = [&["rev-list", "--objects", "--no-object-names", "--no-walk"], commits].concat();
+        self.run(&["cat-file", "-e", blob]).is_ok() && self.run(&listing).is_ok_and(|all| all.contains(blob))
     }
 
     /// Its output for some input, provided that it succeeds.

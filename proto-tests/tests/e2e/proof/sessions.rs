@@ -147,6 +147,24 @@ fn files_that_git_stores_in_another_form_leave_a_proof_current() {
 }
 
 #[test]
+fn a_file_with_windows_line_endings_is_current_with_the_same_bytes_whatever_is_staged() {
+    for setup in ["echo '* text=auto' > .gitattributes", "git config core.autocrlf true"] {
+        let world = project([shell(FIX)], "");
+        let save = |text: &str, then: &str| {
+            sandboxes::sh(&world, &format!("printf '{text}' > a.bat; touch -t 202001010000 a.bat; {then}"));
+            world.coder(&["verify", "--last"]).stdout
+        };
+        sandboxes::sh(&world, &format!("git init -q; {setup}"));
+        save(r"one\r\n", "git add a.bat");
+        assert_verdict(&world, &[], 0, "proven");
+        assert_has!(save(r"other\r\n", "git add a.bat"), "Stale");
+        assert_has!(save(r"one\r\n", ""), "Current");
+        assert_has!(save(r"one\n", "git add a.bat"), "Stale");
+        assert_has!(save(r"one\r\n", "git add a.bat"), "Current");
+    }
+}
+
+#[test]
 fn a_file_whose_filter_is_the_projects_own_is_current_for_as_long_as_it_is_the_same() {
     let world = project([shell(FIX)], "");
     let mark = world.root.join("filtered");

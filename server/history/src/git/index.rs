@@ -23,6 +23,14 @@ pub(crate) struct Index {
     modified: i64,
 }
 
+/// What the index has of one file.
+pub(crate) struct IndexedFile<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) blob: ObjectId,
+    /// That of the file, when git last looked at it.
+    pub(crate) size: u64,
+}
+
 impl Index {
     pub(crate) fn read(path: &Path) -> Option<Self> {
         let stamp = Stamp::at(path).filter(|stamp| stamp.kind == coderd_protocol::event::FileKind::File)?;
@@ -43,10 +51,13 @@ impl Index {
         self.state.entries().iter().any(|entry| entry.path(&self.state).ends_with(b".gitattributes"))
     }
 
-    /// The blob of a file that had some size when git last looked at it.
-    pub(crate) fn blob_at_size(&self, name: &str, size: u64) -> Option<BlobId> {
-        let entry = self.state.entry_by_path_and_stage(name.into(), Stage::Unconflicted)?;
-        if u64::from(entry.stat.size) == size { entry.id.as_slice().try_into().ok() } else { None }
+    /// Its regular files whose names are text.
+    pub(crate) fn files(&self) -> impl Iterator<Item = IndexedFile<'_>> {
+        let files = self.state.entries().iter().filter(|entry| is_file(entry));
+        files.filter_map(|entry| {
+            let name = std::str::from_utf8(entry.path(&self.state)).ok()?;
+            Some(IndexedFile { name, blob: entry.id, size: entry.stat.size.into() })
+        })
     }
 
     /// The blob of a file that has not changed since git last looked at it.
@@ -60,9 +71,12 @@ impl Index {
             && (cfg!(windows) || (nanoseconds(ctime) == stamp.changed && ino == stamp.inode as u32));
         // A file that was written in the same tick as the index may have changed again unnoticed.
         let is_sure = stamp.modified < self.modified && !entry.flags.intersects(MEANINGFUL);
-        let is_file = entry.mode == Mode::FILE || entry.mode == Mode::FILE_EXECUTABLE;
-        if is_same && is_sure && is_file { entry.id.as_slice().try_into().ok() } else { None }
+        if is_same && is_sure && is_file(entry) { entry.id.as_slice().try_into().ok() } else { None }
     }
+}
+
+fn is_file(entry: &Entry) -> bool {
+    entry.mode == Mode::FILE || entry.mode == Mode::FILE_EXECUTABLE
 }
 
 /// The name that git would give some contents.

@@ -12,7 +12,6 @@ use sha2::{Digest, Sha256};
 use super::{Entry, Listing, Tree};
 use crate::areas::{Area, Areas};
 use crate::git::Repository;
-use crate::git::conversions::is_stored_as;
 use crate::git::index::{BlobId, blob_id, blob_id_of_file};
 use crate::state::Stamp;
 
@@ -40,9 +39,7 @@ fn sum_up(areas: &Areas, folder: &Path, listing: &mut Listing, read: &AtomicU64)
             let path = folder.join(&**name);
             ask_index(repository.as_deref(), &path, entry);
             if entry.blob.is_none() {
-                entry.blob = read_blob(&path, &entry.stamp, read);
-                name_as_converted(repository.as_deref(), &path, entry);
-                entry.blob = entry.blob.or_else(|| unread_blob(&entry.stamp));
+                entry.blob = read_blob(&path, &entry.stamp, read).or_else(|| unread_blob(&entry.stamp));
                 listing.is_saved = false;
             }
             let relative = path.strip_prefix(&areas.root).unwrap_or(&path);
@@ -67,21 +64,6 @@ fn read_blob(path: &Path, stamp: &Stamp, read: &AtomicU64) -> Option<BlobId> {
 /// A program that has a file mapped already can write it and leave its times alone.
 fn shows_writes_in_stamp(path: &Path) -> bool {
     coderd_workspace::has_reliable_times(path) && coderd_exec::os::is_open(path, true) == Some(false)
-}
-
-/// Gives git's name to a file that has been read, if git converts it and it has only been touched. Its size must be the same,
-/// since new line endings are a change too.
-fn name_as_converted(repository: Option<&Repository>, path: &Path, entry: &mut Entry) {
-    if entry.stamp.kind == FileKind::File
-        && let Some((repository, read)) = repository.zip(entry.blob)
-        && let Some((index, name)) = repository.index().zip(repository.name_of(path))
-        && let Some(staged) = index.blob_at_size(&name, entry.stamp.size)
-        && staged != read
-        && is_stored_as(path, staged)
-    {
-        entry.blob = Some(staged);
-        entry.is_from_index = true;
-    }
 }
 
 /// What stands for the contents of a file that is not read.
@@ -126,16 +108,15 @@ pub(crate) fn hash_with(tree: &mut Tree, files: &[(&Path, Option<OtherFile<'_>>)
     sum
 }
 
-/// Names a file's contents by git's index, if that knows them. A file with a filter is always read, since its blob can be
-/// compared with it only by running a program, which may be one that a command could have changed.
+/// Names a file's contents by git's index, if that knows them. A file that git converts is always read, so that the same bytes
+/// have the same name whatever is staged.
 pub(crate) fn ask_index(repository: Option<&Repository>, path: &Path, entry: &mut Entry) {
     if entry.blob.is_none()
         && entry.stamp.kind == FileKind::File
         && let Some(repository) = repository
         && let Some((index, name)) = repository.index().zip(repository.name_of(path))
-        && !repository.filters(&name)
     {
-        entry.blob = index.blob_of(&name, &entry.stamp);
+        entry.blob = index.blob_of(&name, &entry.stamp).filter(|_| !repository.converts(&name));
         entry.is_from_index = entry.blob.is_some();
     }
 }
