@@ -290,6 +290,22 @@ fn neither_what_a_check_writes_nor_a_copied_file_lands() {
 }
 
 #[test]
+fn a_new_credential_file_does_not_land_and_none_reaches_the_model_that_writes_the_message() {
+    let world = cast([("@a", vec![shell("echo work > notes")])]);
+    let world =
+        committed(world, &[("old/test.key", "fixture\n"), ("prod.env", "TOKEN=first-made-up-value\n")]);
+    let id = apart(&world, "@a");
+    let tree = "cd $(git worktree list | sed -n '2s/ .*//p')";
+    sandboxes::sh(&world, &format!("{tree}; mv old new; echo HOST=inner | tee .env >> prod.env"));
+    let landing = world.coder(&["land", &id, "--no-verify"]).exits(0);
+    assert_has!(landing.stdout + &landing.stderr, "Credential files did not land: .env");
+    assert_eq!(world.git(&["ls-files"]), "new/test.key\nnotes\nprod.env\n");
+    let sent = world.model.commit_requests().remove(0).raw;
+    assert!(sent.contains("+work") && !sent.contains("inner"), "{sent}");
+    assert_has!(world.coder(&["sessions", "delete", &id]).stderr, "--discard");
+}
+
+#[test]
 fn a_race_checks_text_too_and_no_attempt_lands_by_default() {
     let model = Model::answering(|request| {
         let command =

@@ -34,6 +34,8 @@ pub struct Checkout {
     pub branch: String,
     /// The environment for git.
     pub env: BTreeMap<String, String>,
+    /// Picks the names of credential files. A new one is never committed here.
+    pub is_credential_name: fn(&str) -> bool,
 }
 
 /// Where a new worktree starts from.
@@ -53,6 +55,8 @@ struct Snapshot {
     tree: String,
     /// The folders that are repositories of their own, of which the tree names only a commit.
     nested: Vec<String>,
+    /// The new credential files, which the tree lacks.
+    credentials: Vec<String>,
     /// Holds an index of the files.
     folder: tempfile::TempDir,
 }
@@ -109,19 +113,16 @@ fn rebuilt_folders(ignored: &[String], root: &Path) -> Vec<String> {
 }
 
 impl Checkout {
-    /// Makes one at `path`, from the commit `start` or else from what is checked out in `source`, and copies the ignored files that some globs name. It also copies
+    /// Makes it, from the commit `start` or else from what is checked out in `source`, and copies the ignored files that some globs name. It also copies
     /// generated source files, but for those that are `hidden` from the session.
     pub fn create(
+        &self,
         source: &Path,
         start: Option<&str>,
-        path: PathBuf,
-        branch: String,
         copied: &[String],
         is_hidden: &dyn Fn(&Path) -> bool,
-        env: BTreeMap<String, String>,
-    ) -> Result<(Self, Origin), Error> {
-        let git = Git::at(source, &env);
-        let repository = Self::repository_of(source, &env)?;
+    ) -> Result<Origin, Error> {
+        let git = Git::at(source, &self.env);
         let base = match start {
             Some(revision) => git.find_commit(revision)?,
             None => {
@@ -134,18 +135,17 @@ impl Checkout {
         let origin = Origin { base, branch: checked_out, rebuilt: rebuilt_folders(&ignored, source) };
         let mut generated = generated::sources(source, &ignored, &origin.rebuilt);
         generated.retain(|name| !is_hidden(&source.join(name)));
-        let this = Self { path, repository, branch, env: env.clone() };
         // What a crash left of an earlier try has seen no work.
-        this.remove()?;
-        let start = if this.detached_head().is_some() { &origin.base } else { &this.branch };
+        self.remove()?;
+        let start = if self.detached_head().is_some() { &origin.base } else { &self.branch };
         let made = git
-            .run(&["branch", "--no-track", &this.branch, &origin.base])
-            .and_then(|_| git.run(&["worktree", "add", "--quiet", &this.path.to_string_lossy(), start]));
-        let made = made.and_then(|_| submodules::fill(source, &this.path, &origin.base, &env));
-        if let Err(error) = made.and_then(|()| this.copy_ignored(&git, source, copied, generated)) {
-            return this.remove().and(Err(error));
+            .run(&["branch", "--no-track", &self.branch, &origin.base])
+            .and_then(|_| git.run(&["worktree", "add", "--quiet", &self.path.to_string_lossy(), start]));
+        let made = made.and_then(|_| submodules::fill(source, &self.path, &origin.base, &self.env));
+        if let Err(error) = made.and_then(|()| self.copy_ignored(&git, source, copied, generated)) {
+            return self.remove().and(Err(error));
         }
-        Ok((this, origin))
+        Ok(origin)
     }
 
     /// The git folder that a checkout shares with all of its worktrees.
@@ -243,7 +243,10 @@ impl Checkout {
         let git = self.on_files(folder.path());
         git.run(&["read-tree", &tip])?;
         // Git would run `status` in a submodule, under settings that a command may have written.
-        let skipped: Vec<_> = git.nested()?.iter().map(|path| format!(":(exclude,literal){path}")).collect();
+        let nested = git.nested()?;
+        let credentials = self.new_credentials(&git, &tip)?;
+        let skipped: Vec<_> =
+            nested.iter().chain(&credentials).map(|path| format!(":(exclude,literal){path}")).collect();
         git.run(
             &["add", "--all", "--", "."]
                 .into_iter()
@@ -261,7 +264,21 @@ impl Checkout {
                 git.run(&["update-index", "--force-remove", "--", name])?;
             }
         }
-        Ok(Snapshot { tip, nested: git.nested()?, tree: git.run(&["write-tree"])?, folder })
+        Ok(Snapshot { tip, nested: git.nested()?, credentials, tree: git.run(&["write-tree"])?, folder })
+    }
+
+    /// The credential files that git neither has in its index nor ignores, and that the worktree was not given. One that has only
+    /// been moved or merged in is not new.
+    fn new_credentials(&self, git: &Git<'_>, tip: &str) -> Result<Vec<String>, Error> {
+        let (merging, copied) = (self.merging(), self.copied());
+        let commits: Vec<_> = [tip].into_iter().chain(merging.as_deref()).collect();
+        let mut names = git.names(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+        names.retain(|name| {
+            name.rsplit('/').next().is_some_and(self.is_credential_name)
+                && !copied.contains(name)
+                && !crate::load(&self.path.join(name)).is_ok_and(|it| git.has_committed(name, &it, &commits))
+        });
+        Ok(names)
     }
 
     /// Makes a commit the branch's, and a snapshot's index the worktree's.
@@ -323,6 +340,7 @@ impl Checkout {
             let is_filled =
                 |name: &&String| self.path.join(name).read_dir().is_ok_and(|mut it| it.next().is_some());
             if !self.is_committed(&snapshot)?
+                || !snapshot.credentials.is_empty()
                 || !snapshot.nested.iter().filter(is_filled).all(|name| submodules::is_as_given(self, name))
                 || !self.submodule_edits(&snapshot.tip)?.is_empty()
             {

@@ -42,9 +42,14 @@ async fn ask(
     let (summary, report) =
         session.read(|fold| (fold.state.summary.clone(), fold.last_report.clone())).await?;
     let Some(checkout) = worktrees::checkout(&summary, &resources.environment.client) else { return Ok(()) };
+    if resources.config.withheld_files().next().is_some() {
+        // The landing is about to be refused.
+        return Ok(());
+    }
+    let policy = resources.config.policy.clone();
     let look = move || {
         let base = landing.onto.map_or_else(|| checkout.tip_of(&landing.target), Ok)?;
-        checkout.pending(&base, landing.squashes == Some(true))
+        checkout.pending(&base, landing.squashes == Some(true), |path| policy.hides(path, false))
     };
     let pending =
         unblock(look).await.map_err(|error| ProblemKind::InvalidParams.because(error.to_string()))?;

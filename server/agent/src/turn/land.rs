@@ -41,7 +41,7 @@ pub(super) async fn land(turn: &mut Turn, resources: &TurnResources) -> Result<(
         && let Some(path) = session.config().await?.withheld_files().next()
     {
         let detail = format!(
-            "A command may have copied a secret to {}. Look at the file, then delete it, restore it, or grant it as a credential.",
+            "A command may have copied a secret to {}. Look at the file, then delete it or grant it as a credential.",
             path.display()
         );
         return turn.append_one(LandingFinished::new(LandingOutcome::Refused, detail)).await;
@@ -72,21 +72,26 @@ fn standing(fold: &SessionFold, request: &TurnQueued) -> Standing {
     }
 }
 
+/// Sentences that name the files which stay in a worktree. Blocks.
+fn left_behind(checkout: &Checkout) -> String {
+    let mut words = String::new();
+    for (kind, files) in [("Credential", checkout.credentials()), ("Ignored", checkout.ignored_files())] {
+        if !files.is_empty() {
+            let names = coderd_protocol::text::one_line(&files.join(", "), 200);
+            words += &format!(" {kind} files did not land: {names}.");
+        }
+    }
+    words
+}
+
 /// Blocks.
 fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<EventData, Error> {
     // A commit that stands in for the target is named by itself, so that a model can merge it.
     let target = &landing.onto.as_ref().map_or(landing.target.clone(), |commit| format!("{commit:.12}"));
     let finished = |outcome, detail: String| LandingFinished::new(outcome, detail);
     let landed = |commit: &str| {
-        let left = Some(checkout.ignored_files().join(", ")).filter(|it| !it.is_empty());
-        let left = left
-            .map(|it| format!(" Ignored files did not land: {}", coderd_protocol::text::one_line(&it, 200)));
-        finished(
-            LandingOutcome::Landed,
-            format!("Landed on {target} as {commit:.10}.{}", left.unwrap_or_default()),
-        )
-        .commit(commit.to_owned())
-        .into()
+        let detail = format!("Landed on {target} as {commit:.10}.{}", left_behind(checkout));
+        finished(LandingOutcome::Landed, detail).commit(commit.to_owned()).into()
     };
     let hindered = |outcome, what: String, mut files: Vec<String>| {
         files.truncate(MAX_FILES);
@@ -108,7 +113,12 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
         // If the files have changed since the commit was made, the proof was of something else.
         (Some(it), Some(None)) if checkout.holds(&it.commit)? => {
             if landing.onto.is_some() {
-                let detail = format!("Committed on {} as {:.10}.", checkout.branch, it.commit);
+                let detail = format!(
+                    "Committed on {} as {:.10}.{}",
+                    checkout.branch,
+                    it.commit,
+                    left_behind(checkout)
+                );
                 return Ok(finished(LandingOutcome::Committed, detail).commit(it.commit.clone()).into());
             }
             match checkout.advance(target, &it.base, &it.commit)? {

@@ -210,6 +210,11 @@ impl Checkout {
         self.ignored().into_iter().filter(|it| !it.ends_with('/') && !copied.contains(it)).collect()
     }
 
+    /// The new credential files that git does not ignore. They do not land either.
+    pub fn credentials(&self) -> Vec<String> {
+        self.new_credentials(&self.on_files(&self.own_folder()), &self.reference()).unwrap_or_default()
+    }
+
     /// Moves the target from one commit to a later one, with its files if it is checked out.
     pub fn advance(&self, target: &str, base: &str, commit: &str) -> Result<Moved, Error> {
         let moved = match self.checked_out(target)? {

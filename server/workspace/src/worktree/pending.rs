@@ -1,6 +1,7 @@
 //! What a worktree's next commit would hold, for whoever is to review it or write its message.
 
 use std::io::{BufRead, Read};
+use std::path::Path;
 
 use super::{Checkout, Error};
 
@@ -51,8 +52,14 @@ impl Checkout {
         Ok((files, git.exchange(&arguments, &[], read)?.succeeded(&arguments)?))
     }
 
-    /// What a merge with `base` would commit. If that `squashes`, it is all of the work.
-    pub fn pending(&self, base: &str, squashes: bool) -> Result<Pending, Error> {
+    /// What a merge with `base` would commit. If that `squashes`, it is all of the work. The diff leaves out the files that
+    /// `is_hidden` picks.
+    pub fn pending(
+        &self,
+        base: &str,
+        squashes: bool,
+        is_hidden: impl Fn(&Path) -> bool,
+    ) -> Result<Pending, Error> {
         let git = self.bare();
         let snapshot = self.snapshot()?;
         let merging = self.merging();
@@ -67,8 +74,12 @@ impl Checkout {
             None if squashes => git.run(&["merge-base", base, &snapshot.tip])?,
             None => snapshot.tip.clone(),
         };
-        let arguments =
-            ["diff-tree", "-p", "--stat", "--no-ext-diff", "--no-textconv", &since, &snapshot.tree];
+        let names = git.names(&["diff-tree", "-r", "-z", "--name-only", &since, &snapshot.tree])?;
+        let hidden = names.iter().filter(|name| is_hidden(&self.path.join(name)));
+        let hidden: Vec<_> = hidden.map(|name| format!(":(top,exclude,literal){name}")).collect();
+        let mut arguments =
+            vec!["diff-tree", "-p", "--stat", "--no-ext-diff", "--no-textconv", &since, &snapshot.tree, "--"];
+        arguments.extend(hidden.iter().map(String::as_str));
         let read_start = |output: &mut dyn BufRead| {
             let mut start = Vec::new();
             output.take(MAX_DIFF_BYTES).read_to_end(&mut start)?;
