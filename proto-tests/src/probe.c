@@ -4,15 +4,24 @@
  *   probe connect TARGET...  prints "reached" or "blocked" for each loopback port or Unix socket
  *   probe serve PORT         says "served" to every client
  *   probe own                connects to a listener of its own, and writes through a pseudo-terminal
+ *   probe label PATH         sets an attribute of a file to its first line of input
  *   probe hold MIB           fills that much memory, and waits
+ *   probe old PROGRAM...     runs a program as on a kernel that can't intercept system calls
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 static struct sockaddr_in loopback(int port) {
@@ -51,6 +60,19 @@ static int has_terminal(void) {
     return write(open(ptsname(master), O_RDWR | O_NOCTTY), "x", 1) == 1 && read(master, &letter, 1) == 1 && letter == 'x';
 }
 
+static int forbid_listeners(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_seccomp, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {.len = sizeof steps / sizeof *steps, .filter = steps};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
+}
+
 int main(int count, char **words) {
     int number = count > 2 ? atoi(words[2]) : 0;
     if (!strcmp(words[1], "landlock")) {
@@ -70,6 +92,11 @@ int main(int count, char **words) {
     } else if (!strcmp(words[1], "own")) {
         listen_on(&number);
         printf("port %d, terminal %d\n", reaches_port(number), has_terminal());
+    } else if (!strcmp(words[1], "label")) {
+        char line[200] = "";
+        return !fgets(line, sizeof line, stdin) || setxattr(words[2], "user.label", line, strlen(line), 0);
+    } else if (!strcmp(words[1], "old")) {
+        return forbid_listeners() || execv(words[2], words + 2);
     } else {
         volatile char *memory = malloc((size_t)number << 20);
         for (size_t at = 0; at < (size_t)number << 20; at += 4096) memory[at] = 1;

@@ -44,6 +44,12 @@ pub fn build_probe(folder: &std::path::Path) -> std::path::PathBuf {
     program
 }
 
+/// Starts a world's daemon as on a kernel that can't intercept system calls.
+pub fn start_without_interception(world: &World) {
+    let (probe, coder) = (build_probe(&world.root), world.program("coder"));
+    sh(world, &format!("{} old {} status", probe.display(), coder.display()));
+}
+
 /// One sandbox, for one user.
 #[derive(Clone, Copy, Debug)]
 pub struct Case {

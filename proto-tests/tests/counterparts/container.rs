@@ -5,7 +5,7 @@ use coderd_proto_tests::*;
 /// Of the image: a few programs, and their libraries.
 const BUILD: &str = r#"set -e
 mkdir -p ../image/etc; echo in-the-image > ../image/etc/mark
-for program in $(which bash cat curl mv rm sleep touch); do echo $program; ldd $program "$0" | grep -o '/[^ :]*lib[^ :]*'; done | sort -u |
+for program in $(which bash cat curl mv rev rm sleep touch); do echo $program; ldd $program "$0" | grep -o '/[^ :]*lib[^ :]*'; done | sort -u |
     xargs cp --parents --dereference --target-directory ../image
 tar -C ../image -c . | podman import --quiet --change 'ENV PATH=/usr/bin:/bin' - localhost/test"#;
 
@@ -49,6 +49,19 @@ fn a_container_has_the_workspace_and_the_proxy_and_little_else() {
     assert!(!world.work.join("made").exists());
     world.settings("sandbox.container.image = 'localhost/missing'");
     assert_has!(world.coder(&["run", "--sandbox", "container", "Go"]).exits(5).stderr, "localhost/missing");
+}
+
+#[test]
+fn a_credential_that_is_saved_during_a_command_is_hidden_and_its_own_key_is_not() {
+    const SCRIPT: &str =
+        "echo made > test.key; touch began; until [ -e saved ]; do sleep 0.02; done; rev .env test.key";
+    let world = contained(&[&format!("bash -c \"$(cat <<< '{SCRIPT}')\"")], "");
+    let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+    eventually("it has begun", || world.work.join("began").exists());
+    sandboxes::sh(&world, "echo drawkcab > .env; touch saved");
+    run.wait().exits(0);
+    let result = &world.last_results()[0];
+    assert!(result.contains("edam") && !result.contains("backward"), "{result}");
 }
 
 #[test]

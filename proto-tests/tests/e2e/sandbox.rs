@@ -5,6 +5,7 @@ mod first_reader;
 mod meanwhile;
 mod planted;
 mod secrets;
+mod uncovered;
 mod weaker;
 
 use coderd_proto_tests::sandboxes::*;

@@ -77,7 +77,7 @@ pub async fn build_config(
         .iter()
         .flat_map(|it| SETTINGS_FILES.map(|name| it.join(".claude").join(name)))
         .collect();
-    let withheld_folder = setup.sandbox_dir.join("withheld");
+    let withheld_folder = setup.state_dir.join("withheld");
     let own_sources = [setup.places.settings_file(), crate::withheld::list_in(&withheld_folder)];
     let sources = [&own_sources[..], &users_claude[..], &projects_claude, &nested_claude].concat();
     let mut version = Version::now(configs, sources).await;
@@ -164,9 +164,9 @@ pub async fn build_config(
     let file = setup.places.settings_file();
     let root = origin.clone();
     let worktree = inputs.worktree.clone();
-    let (folder, roots) = (withheld_folder.clone(), inputs.roots.clone());
-    let Withheld { hidden: withheld, replaced } = unblock(move || Withheld::under(&folder, &roots)).await;
-    version.files.extend(Version::now(configs, [&withheld[..], &replaced].concat()).await.files);
+    let (folder, roots) = (withheld_folder.clone(), policy.layout.roots.clone());
+    let Withheld { hidden: withheld, gone } = unblock(move || Withheld::under(&folder, &roots)).await;
+    version.files.extend(Version::now(configs, [&withheld[..], &gone].concat()).await.files);
     let secret_files = withheld.clone();
     let gather = move || {
         surroundings.resolve_policy_paths(&mut policy);

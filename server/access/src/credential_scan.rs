@@ -5,8 +5,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use coderd_exec::Sighting;
-use coderd_policy::{Policy, is_credential_name};
+use coderd_exec::{Look, Sighting};
+use coderd_policy::Policy;
 use coderd_workspace::{Interest, Reads, Watch, in_parallel};
 
 use crate::files::BULK;
@@ -23,7 +23,7 @@ const MIN_REST: Duration = Duration::from_millis(250);
 
 pub(crate) struct CredentialScan {
     pub(crate) watch: Watch,
-    /// Present where a file can be hidden from a command that is running.
+    /// Present where a sandbox may have a lookout.
     pub(crate) reads: Option<Reads>,
     /// The folders outside the workspace that commands are shown.
     pub(crate) elsewhere: Vec<PathBuf>,
@@ -43,6 +43,8 @@ pub(crate) struct CredentialScan {
     whole_scans: u32,
     /// When the next such update is worth its time.
     rested_at: Instant,
+    /// Whatever was saved before this time has been found.
+    updated_at: SystemTime,
     /// Whether it has looked in every folder.
     pub(crate) is_whole: bool,
     tracked: BTreeSet<PathBuf>,
@@ -62,8 +64,9 @@ impl CredentialScan {
     /// `elsewhere` are further folders that commands are shown. Blocks.
     pub(crate) fn new(policy: &Policy, elsewhere: &[PathBuf], follows_reads: bool) -> Self {
         let mut credential_scan = Self {
+            updated_at: SystemTime::now(),
             watch: Watch::new(&policy.layout.roots[0], Interest::Names),
-            reads: if follows_reads { Reads::of(&policy.layout.roots[0], is_credential_name) } else { None },
+            reads: if follows_reads { Reads::of(&policy.layout.roots[0]) } else { None },
             elsewhere: elsewhere.to_vec(),
             hidden: BTreeSet::new(),
             protected: BTreeSet::new(),
@@ -134,25 +137,22 @@ impl CredentialScan {
         }
     }
 
-    /// Brings it up to date for a running command. Where that takes a whole scan, it rests for a while after each, and meanwhile
-    /// learns of a credential file when that is read. Blocks.
-    pub(crate) fn keep_up(&mut self, policy: &Policy) -> Sighting {
-        let time = self.reads.as_ref().map_or_else(SystemTime::now, Reads::now);
+    /// Brings it up to date for a running command. Where that takes a whole scan, quick looks rest for a while after each. Blocks.
+    pub(crate) fn keep_up(&mut self, policy: &Policy, look: Look) -> Sighting {
         let began = Instant::now();
-        let mut paths = Vec::new();
-        if self.whole_scans < 2 || began >= self.rested_at {
+        let is_current = look == Look::Thorough || self.whole_scans < 2 || began >= self.rested_at;
+        if is_current {
             self.update(policy);
             self.rested_at = began + MIN_REST.max(10 * began.elapsed());
-        } else if let Some(reads) = &self.reads {
-            paths.extend(reads.notable());
         }
         // The supervisor looks for a token in each `.npmrc`.
         let settings = self.settings_files.iter().filter(|path| path.ends_with(".npmrc"));
-        paths.extend(self.hidden.iter().chain(settings).cloned());
-        Sighting { paths, time }
+        let paths = self.hidden.iter().chain(settings).cloned().collect();
+        Sighting { paths, time: self.updated_at, is_current }
     }
 
     fn update(&mut self, policy: &Policy) {
+        self.updated_at = self.reads.as_ref().map_or_else(SystemTime::now, Reads::now);
         let reported = self.watch.drain();
         let is_reported = reported.is_some();
         self.whole_scans = if is_reported { 0 } else { self.whole_scans.saturating_add(1) };

@@ -17,6 +17,11 @@ pub(crate) fn text_of(path: &Path) -> Option<String> {
     Some(Text::decode(&load(&resolve(path).ok()?).ok()?)?.content)
 }
 
+/// Whether a file has in it what commands find in a hidden one. Blocks.
+pub(crate) fn is_copied_notice(path: &Path) -> bool {
+    text_of(path).is_some_and(|text| coderd_exec::has_stand_in(&text))
+}
+
 /// An absolute pattern as the path that it starts with, and the rest.
 pub(crate) fn split_pattern(pattern: &str) -> (PathBuf, String) {
     let unescaped = |part: &str| {

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::{Entry, os, stand_in_text};
+use coderd_exec::{Entry, Profile, os, stand_in_text};
+use coderd_workspace::git::RuleFiles;
+use gix_index::hash::Kind;
 
 use crate::tracked::Repository;
 
@@ -79,9 +81,12 @@ pub(crate) fn remove_redirection(workspace: &Path) -> bool {
 }
 
 /// Settings with which git ignores hidden files that it does not track, and takes those that it does for
-/// unchanged. They are written to `folder`, and hold for this repository alone.
+/// unchanged. They are written to `folder`, and hold for this repository alone. `first_rules` are further rules of what to
+/// ignore, which any other overrides.
 pub(crate) fn overlook(
     hidden: &[PathBuf],
+    first_rules: &str,
+    profile: &Profile,
     repository: &Repository,
     folder: &Path,
     moved_git_dir: Option<PathBuf>,
@@ -91,7 +96,7 @@ pub(crate) fn overlook(
         hidden.iter().filter_map(|path| path.strip_prefix(workspace).ok()?.to_str()).map(pattern).collect();
     let listed = folder.join("hidden");
     // A session can outlast an upgrade.
-    let list = format!("{}\n{}", env!("CARGO_PKG_VERSION"), patterns.join("\n"));
+    let list = format!("{}\n{first_rules}{}", env!("CARGO_PKG_VERSION"), patterns.join("\n"));
     if read(&listed).as_ref() != Some(&list) {
         os::private_dir(folder)?;
         let mut config = write_filters(folder)? + "[core]\n";
@@ -102,11 +107,12 @@ pub(crate) fn overlook(
         let names: BTreeSet<_> =
             patterns.iter().filter_map(|it| it.rsplit('/').next()).filter(|it| *it != "**").collect();
         let copies: String = names.iter().map(|name| format!("**/{name}* filter=coderd-copy\n")).collect();
-        for (setting, name, before, after) in
-            [("excludesFile", "ignore", "", &ignored), ("attributesFile", "attributes", &*copies, &filtered)]
-        {
-            let users = users_own(setting, name, repository).unwrap_or_default();
-            os::replace_private(&folder.join(name), format!("{before}{users}{after}").as_bytes())?;
+        let [users_ignored, users_attributes] = users_rules(repository, profile);
+        for (setting, name, text) in [
+            ("excludesFile", "ignore", format!("{first_rules}{users_ignored}{ignored}")),
+            ("attributesFile", "attributes", copies + &users_attributes + &filtered),
+        ] {
+            os::replace_private(&folder.join(name), text.as_bytes())?;
             config += &format!("{setting} = {:?}\n", folder.join(name));
         }
         os::replace_private(&folder.join("config"), config.as_bytes())?;
@@ -115,6 +121,29 @@ pub(crate) fn overlook(
     let git = moved_git_dir.or_else(|| own_folder(workspace));
     let git = glob::Pattern::escape(&git.unwrap_or_else(|| workspace.join(".git")).to_string_lossy());
     Ok((format!("includeIf.gitdir:{git}.path"), folder.join("config").to_string_lossy().into_owned()))
+}
+
+/// Where git would store a copy of the stand-in of any of these files. No filter could catch one under every name, but a command
+/// can be kept from making these.
+pub(crate) fn stand_in_objects(hidden: &[Entry], workspace: &Path) -> Vec<PathBuf> {
+    // A shorter one may be all that a real file has in it.
+    let sizes: BTreeSet<u64> =
+        hidden.iter().filter_map(|entry| entry.size).filter(|size| *size > 4).collect();
+    if sizes.is_empty() {
+        return Vec::new();
+    }
+    let folder = folder_elsewhere(workspace).unwrap_or_else(|| workspace.join(".git")).join("objects");
+    let mut objects = Vec::new();
+    for text in sizes.into_iter().map(|size| stand_in_text(Some(size))) {
+        for kind in [Kind::Sha1, Kind::Sha256] {
+            let mut hasher = gix_index::hash::hasher(kind);
+            hasher.update(format!("blob {}\0", text.len()).as_bytes());
+            hasher.update(&text);
+            let name = hasher.try_finalize().map(|id| id.to_string()).unwrap_or_default();
+            objects.extend(name.split_at_checked(2).map(|(start, rest)| folder.join(start).join(rest)));
+        }
+    }
+    objects
 }
 
 /// Writes the filters' scripts to a folder, and gives their settings.
@@ -140,16 +169,16 @@ fn pattern(relative: &str) -> String {
     )
 }
 
-/// The user's own global file, which ours takes the place of.
-fn users_own(setting: &str, name: &str, repository: &Repository) -> Option<String> {
-    let chosen = repository
-        .git()
-        .run(&["config", "--global", "--path", &format!("core.{setting}")])
-        .map(PathBuf::from);
-    let env = &repository.env;
-    let config = env
-        .get("XDG_CONFIG_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(Path::new(env.get("HOME")?).join(".config")))?;
-    read(&chosen.unwrap_or_else(|_| config.join("git").join(name)).canonicalize().ok()?)
+/// The texts of the files of ignore rules and of attributes that ours take the place of. A command may have written the
+/// repository's settings, so a file that those name is taken only if commands are shown it.
+fn users_rules(repository: &Repository, profile: &Profile) -> [String; 2] {
+    let global = RuleFiles::global(&repository.env);
+    let own = RuleFiles::at(&repository.workspace, &repository.env);
+    let text = |own: Option<PathBuf>, global: Option<PathBuf>| {
+        let own = own.and_then(|path| path.canonicalize().ok());
+        let is_shown = |path: &PathBuf| profile.readable.iter().any(|entry| path.starts_with(&entry.path));
+        let open = own.filter(|path| is_shown(path) && !profile.hides(path));
+        read(&open.or_else(|| global?.canonicalize().ok())?)
+    };
+    [text(own.ignore, global.ignore), text(own.attributes, global.attributes)].map(Option::unwrap_or_default)
 }

@@ -24,6 +24,13 @@ pub(crate) struct GitSettings {
     pub(crate) signs_with_ssh: bool,
 }
 
+/// Whether a path says that it is a file of git's rules. A command may have written a repository's settings, so those can't have
+/// just any file shown.
+fn names_rules(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default().to_lowercase();
+    ["ignore", "exclude", "attributes"].iter().any(|word| name.contains(word))
+}
+
 impl GitSettings {
     pub(crate) fn of(workspace: &Path, home: &Path, env: &BTreeMap<String, String>) -> Self {
         let mut this = Self::default();
@@ -49,7 +56,7 @@ impl GitSettings {
                         this.included.push(included.clone());
                     }
                     unread.push((included, is_users && !is_inside));
-                } else if is_users && is_absolute && PLACES.contains(&name.as_str()) {
+                } else if is_absolute && PLACES.contains(&name.as_str()) && (is_users || names_rules(value)) {
                     this.named_by_user.push(from(home));
                 }
                 if name == "hookspath" && from(workspace) != workspace {

@@ -5,15 +5,56 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use coderd_config::{Rule, RuleKind};
-use coderd_exec::{Hiding, HidingRules, Profile};
-use coderd_policy::{Layout, Policy};
+use coderd_exec::{Hiding, HidingRules, NamePattern, Profile, SandboxBackend};
+use coderd_policy::{Layout, Policy, credential_ignore_rules, credential_patterns, glob_as_regex};
 
 use crate::files::BULK;
 use crate::settings_files::SettingsFile;
 
+/// What a sandbox needs in order to know such files. `elsewhere` are further folders that it shows.
+pub(crate) fn for_profile(policy: &Policy, profile: &Profile, elsewhere: &[PathBuf]) -> io::Result<Hiding> {
+    let layout = &policy.layout;
+    let mut hiding = Hiding {
+        rules: write_rules(policy)?,
+        searched: [&layout.roots[..], elsewhere].concat(),
+        exceptions: Vec::new(),
+        names: Vec::new(),
+        shown: Vec::new(),
+    };
+    if profile.backend == SandboxBackend::Seatbelt {
+        let patterns = credential_patterns().into_iter();
+        hiding.names = patterns.map(|(matching, unless)| NamePattern { matching, unless }).collect();
+        let unsearched = hiding.searched.iter().flat_map(|top| {
+            let top = glob::Pattern::escape(&top.to_string_lossy());
+            BULK.iter().chain(&[".git"]).map(move |name| format!("{top}/**/{name}"))
+        });
+        hiding.shown = opened(policy).chain(unsearched).map(|pattern| glob_as_regex(&pattern)).collect();
+        let toolchains = layout.toolchains.iter().filter(|path| !elsewhere.contains(path));
+        hiding.exceptions =
+            layout.fixtures.iter().chain(toolchains).cloned().chain(profile.own_folders()).collect();
+    }
+    Ok(hiding)
+}
+
+/// Rules with which git ignores the credential files that it does not track, but for those that the user has opened.
+pub(crate) fn ignore_rules(policy: &Policy) -> String {
+    let root = glob::Pattern::escape(&policy.layout.roots[0].to_string_lossy());
+    let mut rules = credential_ignore_rules();
+    for pattern in opened(policy) {
+        rules.extend(pattern.strip_prefix(&root).map(|rest| format!("!{rest}\n!{rest}/**")));
+    }
+    rules.join("\n") + "\n"
+}
+
+/// Absolute patterns for the credential files that the user has opened.
+fn opened(policy: &Policy) -> impl Iterator<Item = String> {
+    let holes = policy.allow_read.iter().map(|rule| rule.pattern.as_str());
+    holes.chain(policy.allowed(RuleKind::Credential)).map(|pattern| policy.layout.anchor(pattern))
+}
+
 /// Writes the part of a policy that says what is hidden. The rest is left out, so that a new grant of a host or a command
 /// needs no new sandbox.
-pub(crate) fn write_rules(policy: &Policy) -> io::Result<String> {
+fn write_rules(policy: &Policy) -> io::Result<String> {
     let on_reading = |rules: &[Rule]| -> Vec<Rule> {
         rules.iter().filter(|it| matches!(it.kind, RuleKind::Read | RuleKind::Credential)).cloned().collect()
     };
@@ -35,7 +76,7 @@ pub(crate) fn write_rules(policy: &Policy) -> io::Result<String> {
 }
 
 /// The credential files that a person is likeliest to add: at the top of the workspace, and in the parts of the home that commands
-/// are shown. Under Seatbelt a wider rule would keep a test from the keys that it makes. Blocks.
+/// are shown. Blocks.
 pub(crate) fn awaited(policy: &Policy, profile: &Profile) -> Vec<PathBuf> {
     const NAMES: &[&str] =
         &[".env", ".env.local", ".env.development", ".env.production", ".envrc", ".dev.vars"];

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use coderd_config::{Rule, RuleKind, matches_any, registries};
-use coderd_exec::{Entry, Guarded, Hiding, Login, Profile, SandboxBackend, os};
+use coderd_exec::{Entry, Guarded, Login, Profile, SandboxBackend, os};
 use coderd_policy::{HOME_CONTROLS, PROJECT_CONTROLS};
 use coderd_protocol::event::{Mode, SandboxKind};
 
@@ -100,10 +100,8 @@ impl ProfileBuilder<'_> {
             // What has appeared between commands is not the next one's doing.
             credential_scan.take_news(&self.config.policy);
         }
-        let follows_reads = matches!(backend, SandboxBackend::Bubblewrap { .. }) && backend.can_intercept();
-        let credential_scan = credential_scan.get_or_insert_with(|| {
-            CredentialScan::new(&self.config.policy, &self.shown_elsewhere(), follows_reads)
-        });
+        let credential_scan = credential_scan
+            .get_or_insert_with(|| CredentialScan::new(&self.config.policy, &self.shown_elsewhere(), true));
         let may_write = self.config.may_write(mode);
         let mut profile =
             Profile::bare(backend, layout.temp.clone(), self.config.inputs.folder.join("stand-ins"));
@@ -114,11 +112,11 @@ impl ProfileBuilder<'_> {
             self.add_writable(&mut profile, &places, git_folder, credential_scan)?;
         }
         let gap = self.add_hidden(&mut profile, credential_scan);
-        if profile.backend.can_intercept() {
-            let searched = [&layout.roots[..], &credential_scan.elsewhere].concat();
-            let rules = hiding::write_rules(&self.config.policy)?;
-            profile.hiding = Some(Hiding { rules, searched, exceptions: Vec::new() });
+        if profile.backend != SandboxBackend::Job {
+            profile.hiding =
+                Some(hiding::for_profile(&self.config.policy, &profile, &credential_scan.elsewhere)?);
         }
+        profile.has_lookout = self.wants_lookout(&profile.backend, mode, credential_scan);
         profile.awaited = hiding::awaited(&self.config.policy, &profile);
 
         let mut sandbox = Sandbox::new(profile.clone());
@@ -153,6 +151,23 @@ impl ProfileBuilder<'_> {
 
         sandbox.profile = Arc::new(profile);
         Ok(BuiltProfile { sandbox, hides_credentials, gap })
+    }
+
+    /// Whether commands must be kept from the credential files that appear while they run.
+    fn wants_lookout(&self, backend: &SandboxBackend, mode: Mode, credential_scan: &CredentialScan) -> bool {
+        // A file that is left out of the profile, and can't be covered, would halt every command.
+        let knows_all = credential_scan.hidden.len() <= MAX_HIDDEN;
+        match backend {
+            SandboxBackend::Bubblewrap { .. } => true,
+            SandboxBackend::Container(_) => knows_all,
+            SandboxBackend::Landlock(_) => {
+                let is_accepted = mode == Mode::Full
+                    || self.config.settings.sandbox.kind != SandboxKind::Auto
+                    || self.config.policy.allowed(RuleKind::Sandbox).any(|it| it == "landlock");
+                knows_all && !(is_accepted && self.config.may_write(mode))
+            }
+            _ => false,
+        }
     }
 
     fn add_limits(&self, profile: &mut Profile) {
@@ -379,7 +394,9 @@ impl ProfileBuilder<'_> {
         }
         let paths = profile.hidden.iter().chain(&profile.protected).map(|entry| entry.path.clone());
         let paths: Vec<_> = paths.filter(|path| repository.holds(path)).collect();
-        if !paths.is_empty() && repository.workspace.join(".git").exists() {
+        // Nothing would keep a git that is running from staging a credential file that is saved just then.
+        let ignores_by_name = profile.has_lookout && !profile.backend.can_refuse_changes();
+        if (ignores_by_name || !paths.is_empty()) && repository.workspace.join(".git").exists() {
             let tracked = credential_scan.tracked(repository, paths);
             let mut overlooked = Vec::new();
             for entry in profile.hidden.iter_mut().filter(|entry| can_hide && repository.holds(&entry.path)) {
@@ -393,8 +410,23 @@ impl ProfileBuilder<'_> {
                 }
                 overlooked.push(entry.path.clone());
             }
-            if !overlooked.is_empty() {
-                sandbox.git.push(git::overlook(&overlooked, repository, &folder, moved_git_dir)?);
+            if ignores_by_name || !overlooked.is_empty() {
+                let names =
+                    if ignores_by_name { hiding::ignore_rules(&self.config.policy) } else { String::new() };
+                sandbox.git.push(git::overlook(
+                    &overlooked,
+                    &names,
+                    profile,
+                    repository,
+                    &folder,
+                    moved_git_dir,
+                )?);
+            }
+            if profile.backend.can_refuse_changes() {
+                let objects = git::stand_in_objects(&profile.hidden, &repository.workspace);
+                profile
+                    .guarded
+                    .extend(objects.into_iter().map(|path| Guarded { path, git_may_update: false }));
             }
             if profile.backend.can_intercept() {
                 let is_tracked = |entry: &mut Entry| has_any_under(tracked, &entry.path);

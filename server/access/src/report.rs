@@ -44,7 +44,8 @@ pub fn report(
     };
     let is_landlock = kind == SandboxKind::Landlock;
     let is_bubblewrap = kind == SandboxKind::Bubblewrap;
-    let covers_new_files = is_bubblewrap && backend.is_some_and(SandboxBackend::can_intercept);
+    let covers_new_files = kind == SandboxKind::Seatbelt
+        || sandbox_status.sandbox.as_ref().is_some_and(|sandbox| sandbox.profile.has_lookout);
     let is_sandboxed = matches!(sandbox_status.containment, Containment::Enforced { .. });
     let or_none = |found: (Level, String), otherwise: &str| {
         if is_sandboxed { found } else { (Level::None, otherwise.to_owned()) }

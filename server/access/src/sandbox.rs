@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use coderd_exec::{Lookout, Profile, SandboxBackend, Shell, Sighting};
+use coderd_exec::{Look, Lookout, Profile, SandboxBackend, Shell, Sighting};
 use coderd_policy::Containment;
 use coderd_protocol::event::{Mode, SandboxKind};
 use coderd_protocol::{Problem, ProblemKind};
@@ -15,7 +15,7 @@ use coderd_tools::unblock;
 
 use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
-use crate::files::text_of;
+use crate::files::is_copied_notice;
 use crate::hiding::is_searched;
 use crate::launchers::{launched, unavailable};
 use crate::profile::{BuiltProfile, MAX_REMARKS, ProfileBuilder};
@@ -28,6 +28,10 @@ use parking_lot::Mutex;
 use std::io;
 use std::sync::OnceLock;
 use tokio::sync::OnceCell;
+
+/// How many of a command's changed files are searched for a notice.
+const MAX_SEARCHED: usize = 1000;
+const COPIED_NOTICE: &str = "has only a copy of the notice that stands for a hidden file, and nothing of that file. Tell the user to copy the real one";
 
 /// The best backend that works, and why each better one does not.
 struct Choice {
@@ -186,7 +190,7 @@ impl SessionSandbox {
                 Ok(built) => built,
             },
         };
-        if built.sandbox.profile.needs_lookout() {
+        if built.sandbox.profile.has_lookout {
             built.sandbox.lookout = Some(self.clone());
         }
         let containment = match backend {
@@ -243,8 +247,8 @@ impl SessionSandbox {
             let news = credential_scan.take_news(&self.config.policy);
             remarks.extend(self.restoration.lock().disarm(&news.repositories, repository));
             for path in &news.hidden {
-                let what = if text_of(path).is_some_and(|text| coderd_exec::is_stand_in(&text)) {
-                    "is only a copy of the notice that stands for a hidden file. Tell the user to copy the real one"
+                let what = if is_copied_notice(path) {
+                    COPIED_NOTICE
                 } else {
                     "is hidden from you now, as a credential or by a rule"
                 };
@@ -259,6 +263,17 @@ impl SessionSandbox {
         }
         remarks.truncate(MAX_REMARKS);
         (remarks, warnings)
+    }
+
+    /// Remarks for the model on those of a command's changed files that are copies of a stand-in, under an ordinary name. Blocks.
+    pub fn copied_notices<'p>(&self, changed: impl Iterator<Item = &'p Path>) -> Vec<String> {
+        let hidden = self.credential_scan.lock().as_ref().map(|it| it.hidden.clone()).unwrap_or_default();
+        if hidden.is_empty() {
+            return Vec::new();
+        }
+        let copies =
+            changed.take(MAX_SEARCHED).filter(|path| !hidden.contains(*path) && is_copied_notice(path));
+        copies.take(MAX_REMARKS).map(|path| format!("{} {COPIED_NOTICE}.", path.display())).collect()
     }
 
     /// The values that the credential files have now, and any that they had when this was asked before. Blocks.
@@ -343,16 +358,27 @@ impl SessionSandbox {
 }
 
 impl Lookout for SessionSandbox {
-    fn look(&self) -> Sighting {
+    fn look(&self, look: Look) -> Sighting {
         match &mut *self.credential_scan.lock() {
-            Some(credential_scan) => credential_scan.keep_up(&self.config.policy),
-            None => Sighting { paths: Vec::new(), time: SystemTime::now() },
+            Some(credential_scan) => credential_scan.keep_up(&self.config.policy, look),
+            None => Sighting { paths: Vec::new(), time: SystemTime::now(), is_current: true },
         }
     }
 
     fn is_unread(&self, path: &Path, since: SystemTime) -> bool {
         let reads = self.credential_scan.lock().as_ref().and_then(|it| it.reads.clone());
         reads.is_some_and(|reads| reads.is_unread(path, since))
+    }
+
+    fn is_committed(&self, path: &Path) -> bool {
+        let repository = &self.config.surroundings.repository;
+        let Some(name) = path.strip_prefix(&repository.workspace).ok().and_then(Path::to_str) else {
+            return false;
+        };
+        let reads = self.credential_scan.lock().as_ref().and_then(|it| it.reads.clone());
+        let load = || coderd_workspace::load(path);
+        let contents = reads.map_or_else(load, |reads| reads.excuse(path, load));
+        contents.is_ok_and(|it| repository.git().has_committed(name, &it, &["--all"]))
     }
 
     fn withheld_folder(&self) -> PathBuf {

@@ -16,6 +16,8 @@ mod calls;
 #[cfg(target_os = "linux")]
 mod concealment;
 #[cfg(target_os = "linux")]
+mod informant;
+#[cfg(target_os = "linux")]
 mod inquiry;
 #[cfg(target_os = "linux")]
 mod kernel;
@@ -34,8 +36,10 @@ use serde::{Deserialize, Serialize};
 #[cfg(target_os = "linux")]
 pub(crate) use self::{
     broker::Broker,
-    inquiry::{Inquiry, Question},
+    informant::Informant,
+    inquiry::{Inquiry, Owner},
     server::Interceptor,
+    written::has_changed_since,
 };
 
 /// The commands with which git brings files to what a commit has.

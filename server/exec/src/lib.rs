@@ -7,6 +7,7 @@
 mod bash;
 mod blocking;
 mod excerpt;
+mod held;
 mod intercept;
 pub mod keeper;
 mod links;
@@ -32,14 +33,14 @@ pub use bash::{ShellState, find_bash};
 pub use blocking::unblock;
 pub use excerpt::Excerpt;
 pub use intercept::{Answer, GIT_UPDATES, Intent, OnIntent, Reply};
-pub use lookout::{Lookout, Sighting};
+pub use lookout::{Look, Lookout, Sighting};
 pub use mounts::Mounts;
 pub use network::{Admission, Egress, Errand, GH_HOST, Login, PolicyProxy, SIGNER_HOST};
 pub use pipe::{Head, read_head};
 pub use sandbox::launcher::{Mapping, Opened, READY};
 pub use sandbox::{
-    Caches, Container, Entry, Guarded, Hiding, HidingRules, Launcher, Profile, ReadHiding, Relocation,
-    SandboxBackend, Substitute, is_stand_in, move_paths, stand_in_text,
+    Caches, Container, Entry, Guarded, Hiding, HidingRules, Launcher, NamePattern, Profile, ReadHiding,
+    Relocation, SandboxBackend, Substitute, has_stand_in, move_paths, stand_in_text,
 };
 pub use shell::{
     Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,

@@ -141,10 +141,10 @@ impl Links {
                 Some(network) => network,
                 None => Network::open(side).await?,
             };
-            if let Some(sentry) = &sentry {
-                network.checkpoint.add(sentry.clone());
-            }
             self.network.insert(network).pass_in(&profile.ports).await?;
+        }
+        if let Some((sentry, network)) = sentry.clone().zip(self.network.as_ref()) {
+            network.checkpoint.add(sentry);
         }
         Ok(Link { site, orders, arrivals: sender, env, jobs: Vec::new(), guards, sentry, is_outdated: false })
     }

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 use std::process::Child;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use crate::lookout::{Halt, Sentry};
+use crate::held::HeldOutput;
+use crate::lookout::{Halt, Look, Sentry};
 use crate::shell::Jobs;
 use crate::spool::{Spool, Writer};
 use crate::wire::{self, Order, Report};
@@ -40,11 +42,20 @@ pub(crate) struct Answers {
 
 impl Answers {
     fn send(&self, order: &Order) {
-        if let Some(orders) = self.orders.upgrade()
-            && let Ok(line) = wire::line(order)
-        {
-            self.runtime.spawn(async move { orders.lock().await.write_all(&line).await });
-        }
+        self.send_after(Duration::ZERO, order);
+    }
+
+    fn send_after(&self, pause: Duration, order: &Order) {
+        let Ok(line) = wire::line(order) else { return };
+        let orders = self.orders.clone();
+        self.runtime.spawn(async move {
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+            if let Some(orders) = orders.upgrade() {
+                let _ = orders.lock().await.write_all(&line).await;
+            }
+        });
     }
 
     fn reply_to(&self, id: u64, call: u64) -> Reply {
@@ -100,25 +111,38 @@ impl Listener {
     /// Runs until the reports end, or the sandbox is halted.
     fn listen(&mut self, mut reports: impl BufRead, answers: &Answers) -> io::Result<Option<Halt>> {
         let mut buffer = Vec::new();
+        let mut held = HeldOutput::default();
         loop {
             buffer.clear();
             if reports.by_ref().take(16 << 20).read_until(b'\n', &mut buffer)? == 0 {
                 return Ok(None);
             }
-            if let Some(Err(halt)) = self.sentry.as_deref().map(Sentry::check) {
-                return Ok(Some(halt));
-            }
+            let report: Report = serde_json::from_slice(&buffer)?;
+            let look = match report {
+                Report::Output { .. } if !held.is_full() => Look::Quick,
+                Report::Intends { .. } => Look::Quick,
+                Report::Waits { look, .. } => look,
+                _ => Look::Thorough,
+            };
+            let began = Instant::now();
+            let is_clear = match self.sentry.as_ref().map_or(Ok(true), |sentry| sentry.check(look)) {
+                Ok(is_clear) => is_clear,
+                Err(halt) => return Ok(Some(halt)),
+            };
             self.admit();
-            match serde_json::from_slice(&buffer)? {
+            if is_clear {
+                for (id, bytes) in held.release(began.elapsed()) {
+                    self.pass_on(id, &bytes);
+                }
+            }
+            match report {
                 Report::Output { id, bytes } => {
                     buffer.clear();
                     reports.by_ref().take(bytes.min(1 << 20) as u64).read_to_end(&mut buffer)?;
-                    if let Some(follower) = self.followers.get_mut(&id) {
-                        follower.take_in(&buffer, false);
-                        let printed = follower.writer.written();
-                        self.jobs.send_modify(|jobs| {
-                            jobs.entry(id).and_modify(|job| job.printed = printed);
-                        });
+                    if is_clear {
+                        self.pass_on(id, &buffer);
+                    } else if let Some(pause) = held.keep(id, &buffer) {
+                        answers.send_after(pause, &Order::Echo);
                     }
                 }
                 Report::Exited { id, status, state, lingers } => {
@@ -132,11 +156,21 @@ impl Listener {
                         None => reply(Answer::Refuse),
                     }
                 }
-                Report::Starts { id, call } => answers.reply_to(id, call)(Answer::Proceed),
+                Report::Waits { id, call, .. } => answers.reply_to(id, call)(Answer::Proceed),
+                Report::Echo => {}
                 Report::Failed { id, error } => self.finish(id, Ending::Failed(error)),
                 Report::Gone { id } => self.retire(id),
             }
         }
+    }
+
+    fn pass_on(&mut self, id: u64, output: &[u8]) {
+        let Some(follower) = self.followers.get_mut(&id) else { return };
+        follower.take_in(output, false);
+        let printed = follower.writer.written();
+        self.jobs.send_modify(|jobs| {
+            jobs.entry(id).and_modify(|job| job.printed = printed);
+        });
     }
 
     fn admit(&mut self) {

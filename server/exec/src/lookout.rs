@@ -9,6 +9,8 @@
 //! 2. It asks whether anybody has read one since it was saved. The kernel reports a read before the reader gets the bytes.
 //! 3. If so, or if that can't be known, it halts the sandbox, unless every process there was asleep. What was held is dropped, and
 //!    what was being written is withheld.
+//!
+//! Where no mount can be added, as under Landlock, such a file always halts the sandbox.
 
 #[cfg(target_os = "linux")]
 mod cover;
@@ -27,6 +29,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use self::sentry::Sentry;
 use crate::shell::Jobs;
 use crate::unblock;
@@ -39,9 +43,11 @@ const REST: Duration = Duration::from_millis(1);
 /// Knows the hidden files of a workspace.
 pub trait Lookout: Send + Sync {
     /// What may have to be hidden now. Blocks.
-    fn look(&self) -> Sighting;
+    fn look(&self, look: Look) -> Sighting;
     /// Whether a file is known to have been saved since the time of a sighting, and not to have been read afterwards. Blocks.
     fn is_unread(&self, path: &Path, since: SystemTime) -> bool;
+    /// Whether a file has just what some branch has committed, which commands can read anyway. It counts as no read. Blocks.
+    fn is_committed(&self, path: &Path) -> bool;
     /// A descriptor that becomes readable when the workspace changes, if there is one. Blocks.
     fn changes(&self) -> Option<std::fs::File>;
     /// A folder that neither commands nor file tools can read, for files that may have a secret in them.
@@ -52,12 +58,23 @@ pub trait Lookout: Send + Sync {
     fn on_halt(&self, why: &str);
 }
 
+/// How hard a [`Lookout`] looks. The two differ only where changes are not reported, as on a network drive.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Look {
+    /// It may give what it saw earlier.
+    Quick,
+    /// It scans the whole workspace if it must.
+    Thorough,
+}
+
 /// What a [`Lookout`] has seen.
 pub struct Sighting {
     /// The paths that may have to be hidden.
     pub paths: Vec<PathBuf>,
     /// Whatever was saved before this time is among them.
     pub time: SystemTime,
+    /// Whether that is the time of this look, rather than of an earlier one.
+    pub is_current: bool,
 }
 
 /// Why every command of a sandbox was killed, in words for the model and the user.
@@ -72,7 +89,7 @@ pub(crate) async fn keep_checking(sentry: Arc<Sentry>, lookout: Arc<dyn Lookout>
             let _ = tokio::time::timeout(POLL, changes.next()).await;
             let sentry = sentry.clone();
             // Whoever reads the supervisor's reports learns of a halt by its own check.
-            let _ = unblock(move || sentry.check()).await;
+            let _ = unblock(move || sentry.check(Look::Quick)).await;
             tokio::time::sleep(REST).await;
         }
     };

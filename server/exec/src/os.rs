@@ -167,26 +167,7 @@ pub(crate) fn volunteer_for_oom_kill() {
 pub fn is_open(path: &Path, for_writing: bool) -> Option<bool> {
     std::cfg_select! {
         target_os = "linux" => {
-            use std::os::fd::AsRawFd;
-
-            use rustix::fs::{Mode, OFlags};
-
-            const F_SETSIG: libc::c_int = 10;
-            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let file = rustix::fs::open(path, flags, Mode::empty()).ok()?;
-            // The kernel grants a lease only on a file that nobody else has open, in any container, even by a mapping.
-            let lease = if for_writing { libc::F_RDLCK } else { libc::F_WRLCK };
-            #[allow(unsafe_code)]
-            // SAFETY: the descriptor is open, and these commands take integers. If someone opens the file in the instant
-            // before it is closed, the kernel sends the signal that is chosen here, which is ignored.
-            let status = unsafe {
-                libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGWINCH);
-                libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, lease)
-            };
-            if status == 0 {
-                return Some(false);
-            }
-            (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(true)
+            is_open_at(path, rustix::fs::OFlags::NOFOLLOW, for_writing)
         }
         windows => {
             use std::os::windows::fs::OpenOptionsExt;
@@ -205,6 +186,31 @@ pub fn is_open(path: &Path, for_writing: bool) -> Option<bool> {
             Some(accesses.any(|access| !for_writing || access != b"ar"))
         }
     }
+}
+
+/// The same, for a path that is opened with some more flags.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_open_at(path: &Path, flags: rustix::fs::OFlags, for_writing: bool) -> Option<bool> {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{Mode, OFlags};
+
+    const F_SETSIG: libc::c_int = 10;
+    let flags = flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::open(path, flags, Mode::empty()).ok()?;
+    // The kernel grants a lease only on a file that nobody else has open, in any container, even by a mapping.
+    let lease = if for_writing { libc::F_RDLCK } else { libc::F_WRLCK };
+    #[allow(unsafe_code)]
+    // SAFETY: the descriptor is open, and these commands take integers. If someone opens the file in the instant
+    // before it is closed, the kernel sends the signal that is chosen here, which is ignored.
+    let status = unsafe {
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGWINCH);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, lease)
+    };
+    if status == 0 {
+        return Some(false);
+    }
+    (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(true)
 }
 
 /// How many descriptors have a file open only for reading, among the processes that this one may look at. It is 0 where there is

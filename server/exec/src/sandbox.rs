@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use caches::Caches;
-pub use hiding::{Hiding, HidingRules, ReadHiding};
+pub use hiding::{Hiding, HidingRules, NamePattern, ReadHiding};
 pub use launcher::Launcher;
 pub use places::{Relocation, Substitute, move_paths};
 use serde::{Deserialize, Serialize};
@@ -79,6 +79,11 @@ impl SandboxBackend {
         matches!(self, Self::Bubblewrap { .. } | Self::Landlock(_)) && crate::intercept::is_available()
     }
 
+    /// Whether its supervisor can stop them so, although perhaps not for undo. Blocks the first time.
+    pub fn can_refuse_changes(&self) -> bool {
+        self.can_intercept() || (matches!(self, Self::Container(_)) && crate::intercept::is_available())
+    }
+
     /// Whether their connections go through the proxy.
     pub fn has_proxy(&self) -> bool {
         !matches!(self, Self::Job | Self::Launched(_))
@@ -124,6 +129,11 @@ impl Entry {
             created => created.ok(),
         };
         Some(Self { path: path.to_owned(), born, is_dir: metadata.is_dir(), size: None, inode })
+    }
+
+    /// Its number on its drive. It is 0 on Windows.
+    pub fn inode(&self) -> u64 {
+        self.inode
     }
 }
 
@@ -179,10 +189,12 @@ pub struct Profile {
     pub hidden: Vec<Entry>,
     /// What may not be read, even if that costs the right to create files beside it.
     pub sealed: Vec<Entry>,
-    /// What else may not be read, if it appears. The backend must be one that can intercept system calls.
+    /// What else may not be read, if it appears.
     pub hiding: Option<Hiding>,
     /// The likeliest such files, which are looked for even where no watch tells of them. Seatbelt refuses them by their paths.
     pub awaited: Vec<PathBuf>,
+    /// Whether a [`crate::Lookout`] watches for such files, which needs Linux and `hiding`.
+    pub has_lookout: bool,
     /// Sockets outside that may be connected to.
     pub sockets: Vec<Entry>,
     /// Ports of the machine's loopback that may be connected to.
@@ -202,11 +214,6 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Whether its commands must be given a [`crate::Lookout`].
-    pub fn needs_lookout(&self) -> bool {
-        matches!(self.backend, SandboxBackend::Bubblewrap { .. }) && self.hiding.is_some()
-    }
-
     /// A profile in which only `temp` is writable.
     pub fn bare(backend: SandboxBackend, temp: PathBuf, private: PathBuf) -> Self {
         Self {
@@ -224,6 +231,7 @@ impl Profile {
             sealed: Default::default(),
             hiding: None,
             awaited: Vec::new(),
+            has_lookout: false,
             sockets: Default::default(),
             ports: Default::default(),
             temp,
@@ -261,10 +269,14 @@ impl Profile {
         }
     }
 
+    /// The temporary folder, and that of the caches.
+    pub fn own_folders(&self) -> impl Iterator<Item = PathBuf> {
+        [self.temp.clone()].into_iter().chain(self.caches.as_ref().map(Caches::writable))
+    }
+
     /// Every folder that commands may write, by its path outside.
     pub(crate) fn writable_paths(&self) -> Vec<PathBuf> {
-        let own = [self.temp.clone()].into_iter().chain(self.caches.as_ref().map(Caches::writable));
-        self.writable.iter().map(|entry| entry.path.clone()).chain(own).collect()
+        self.writable.iter().map(|entry| entry.path.clone()).chain(self.own_folders()).collect()
     }
 }
 
@@ -278,9 +290,10 @@ pub fn stand_in_text(size: Option<u64>) -> Vec<u8> {
     NOTICE.bytes().chain(std::iter::repeat(b'\n')).take(size).collect()
 }
 
-/// Whether a text is what commands find in a hidden file.
-pub fn is_stand_in(text: &str) -> bool {
-    text.len() > 1 && NOTICE.starts_with(text.trim_end()) && text.starts_with('#')
+/// Whether a text is what commands find in a hidden file, or has a line that starts like that.
+pub fn has_stand_in(text: &str) -> bool {
+    let is_cut_short = text.len() > 4 && text.starts_with("# H") && NOTICE.starts_with(text.trim_end());
+    is_cut_short || text.lines().any(|line| line.starts_with("# Hidden by the sand"))
 }
 
 /// What a supervisor is told before any order, and does to itself before it starts a command.
@@ -300,12 +313,6 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// Whether files that appear later can be [hidden](crate::lookout) too.
-    #[cfg(target_os = "linux")]
-    pub(crate) fn has_sentry(&self) -> bool {
-        self.can_intercept && self.profile.needs_lookout()
-    }
-
     /// Enters the sandbox, and gives the words that go before each command.
     pub(crate) fn enter(&self) -> io::Result<Vec<String>> {
         match &self.profile.backend {

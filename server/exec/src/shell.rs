@@ -84,7 +84,7 @@ pub struct Confinement {
     pub expose: Option<u16>,
     /// Hears of each change to a file before it happens. The backend must be one that can intercept.
     pub on_intent: Option<OnIntent>,
-    /// Finds the hidden files that appear while it runs. It must be present if the profile [needs](Profile::needs_lookout) one.
+    /// Finds the hidden files that appear while it runs. It must be present if the profile [has](Profile::has_lookout) one.
     pub lookout: Option<Arc<dyn Lookout>>,
 }
 

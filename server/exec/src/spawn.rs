@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
+#[cfg(target_os = "linux")]
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Arc;
@@ -34,9 +36,9 @@ pub(crate) struct Spawned {
     pub(crate) env: Vec<(String, String)>,
     /// To be held until it has exited.
     pub(crate) lock: Option<std::fs::File>,
-    /// Present if its sandbox is made of mounts.
+    /// Present if its sandbox is made of mounts, or has a sentry.
     pub(crate) guards: Option<Arc<Guards>>,
-    /// Present if more can be added.
+    /// Present if its profile has a lookout.
     pub(crate) sentry: Option<Arc<Sentry>>,
 }
 
@@ -58,7 +60,7 @@ impl From<Opened> for Spawned {
 pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Result<Spawned> {
     let Some(site) = site else { return start(direct(program), tag, None, Stdio::null()) };
     let Site { profile, proxy, exposed, .. } = site.clone();
-    profile.writable_paths().iter().skip(profile.writable.len()).try_for_each(|own| os::private_dir(own))?;
+    profile.own_folders().try_for_each(|own| os::private_dir(&own))?;
     #[cfg_attr(not(target_os = "linux"), expect(unused_mut, reason = "only Linux has mounts"))]
     let mut setup = Setup {
         can_intercept: profile.backend.can_intercept(),
@@ -79,6 +81,10 @@ pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Resul
         #[cfg(target_os = "linux")]
         SandboxBackend::Container(container) => {
             (in_container(container, program, tag, site, &mut setup)?, Path::new("/tmp"))
+        }
+        #[cfg(target_os = "linux")]
+        SandboxBackend::Landlock(_) if site.profile.has_lookout => {
+            (in_landlock(program, tag, &setup)?, site.profile.temp.as_path())
         }
         SandboxBackend::Launched(launcher) => {
             return launcher.open(&[supervisor::FLAG, tag], &setup, &site.profile.private).map(Spawned::from);
@@ -120,7 +126,7 @@ fn in_bubblewrap(
     setup: &mut Setup,
     with_overlays: bool,
 ) -> io::Result<Spawned> {
-    use crate::network::inside::{Inside, questions_of};
+    use crate::network::inside::Inside;
 
     let joined = if let Some(Side::Inside(inside)) = &site.side { Some(inside.clone()) } else { None };
     let namespace = joined.as_ref().map(|inside| inside.namespace.try_clone()).transpose()?;
@@ -128,14 +134,9 @@ fn in_bubblewrap(
     let wrapped = crate::sandbox::bubblewrap::wrap(bwrap, program, &site.profile, namespace, with_overlays)?;
     setup.mounts = wrapped.mounts;
     setup.overlays = wrapped.overlays;
-    let (channel, theirs) = std::os::unix::net::UnixStream::pair()?;
-    let started = start(wrapped.command, tag, Some(setup), std::os::fd::OwnedFd::from(theirs).into());
-    let spawned = started.map_err(|error| explain(error, &channel))?;
+    let (spawned, channel) = start_with_socket(wrapped.command, tag, setup)?;
     let guards = Arc::new(Guards::new(&channel, setup, host_mounts)?);
-    let mut sentry = None;
-    if setup.has_sentry() {
-        sentry = Some(Sentry::new(&guards, setup, questions_of(&channel)?)?);
-    }
+    let sentry = sentry_inside(&guards, setup, &channel)?;
     let inside = match joined {
         Some(inside) => {
             inside.renew(channel);
@@ -167,11 +168,41 @@ fn in_container(
         &site.profile.private,
     )?;
     let channel = wrapped.channel()?;
+    let guards = Arc::new(Guards::new(&channel, setup, host_mounts)?);
     Ok(Spawned {
-        guards: Some(Guards::new(&channel, setup, host_mounts)?.into()),
+        sentry: sentry_inside(&guards, setup, &channel)?,
+        guards: Some(guards),
         side: Side::Inside(crate::network::inside::Inside::new(channel)?.into()),
         ..opened.into()
     })
+}
+
+#[cfg(target_os = "linux")]
+fn in_landlock(program: &Path, tag: &str, setup: &Setup) -> io::Result<Spawned> {
+    let (spawned, questions) = start_with_socket(direct(program), tag, setup)?;
+    let guards = Arc::new(Guards::without_mounts()?);
+    Ok(Spawned { sentry: Some(Sentry::new(&guards, setup, questions)?), guards: Some(guards), ..spawned })
+}
+
+/// The sentry of a sandbox that hands out its descriptors over `channel`.
+#[cfg(target_os = "linux")]
+fn sentry_inside(
+    guards: &Arc<Guards>,
+    setup: &Setup,
+    channel: &UnixStream,
+) -> io::Result<Option<Arc<Sentry>>> {
+    if !setup.profile.has_lookout {
+        return Ok(None);
+    }
+    Sentry::new(guards, setup, crate::network::inside::questions_of(channel)?).map(Some)
+}
+
+/// Starts a supervisor whose standard error is a socket, and gives the other end too.
+#[cfg(target_os = "linux")]
+fn start_with_socket(command: Command, tag: &str, setup: &Setup) -> io::Result<(Spawned, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let started = start(command, tag, Some(setup), std::os::fd::OwnedFd::from(theirs).into());
+    Ok((started.map_err(|error| explain(error, &ours))?, ours))
 }
 
 fn start(mut command: Command, tag: &str, setup: Option<&Setup>, errors: Stdio) -> io::Result<Spawned> {

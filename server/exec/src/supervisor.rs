@@ -12,6 +12,8 @@ mod terminal;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufRead, Write};
+#[cfg(target_os = "linux")]
+use std::os::unix::net::UnixStream;
 use std::pin::pin;
 use std::process::Stdio;
 use std::rc::Rc;
@@ -29,7 +31,7 @@ use self::platform::{Keeper, Tree};
 use self::temp::TempLimit;
 pub use self::temp::size_of;
 #[cfg(target_os = "linux")]
-use crate::intercept::{Broker, Interceptor};
+use crate::intercept::{Broker, Informant, Interceptor};
 use crate::sandbox::launcher::Surroundings;
 use crate::sandbox::{ReadHiding, Setup};
 use crate::wire::{Order, Report, Reports, Run};
@@ -73,7 +75,11 @@ fn settle(
 ) -> io::Result<Terms> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let Some(setup) = serde_json::from_str::<Option<Setup>>(&line)? else { return Ok(Terms::default()) };
+    let Some(mut setup) = serde_json::from_str::<Option<Setup>>(&line)? else { return Ok(Terms::default()) };
+    if let crate::SandboxBackend::Container(_) = setup.profile.backend {
+        // Only a trial inside can tell. Undo does not rely on it there, but the sentry learns which files commands make.
+        setup.can_intercept = crate::intercept::is_available();
+    }
     let backend = &setup.profile.backend;
     let mut surroundings = Surroundings::default();
     if let Some(launcher) = backend.launcher() {
@@ -89,9 +95,9 @@ fn settle(
         .then(|| {
             let channel = match backend {
                 crate::SandboxBackend::Container(_) => {
-                    std::os::unix::net::UnixStream::connect(crate::sandbox::container::CHANNEL)?
+                    UnixStream::connect(crate::sandbox::container::CHANNEL)?
                 }
-                _ => std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?.into(),
+                _ => error_socket()?,
             };
             io::Result::Ok((std::fs::File::open("/proc/self/ns/net")?, channel))
         })
@@ -107,18 +113,13 @@ fn settle(
     let opener = matches!(backend, crate::SandboxBackend::Landlock(_)).then(terminal::Opener::start);
     let wrapper = setup.enter()?;
     #[cfg(target_os = "linux")]
-    let interceptor = if can_intercept {
-        let rules = setup.profile.hiding.clone().map(read_hiding).transpose()?;
-        Some(Interceptor::new(&setup, rules, broker, reports.clone()))
-    } else {
-        None
-    };
+    let informant =
+        setup.profile.hiding.clone().map(read_hiding).transpose()?.map(|it| Informant::new(&setup, it));
     #[cfg(target_os = "linux")]
-    if let Some((namespace, channel)) = network {
-        let asked = interceptor.as_ref().filter(|_| setup.has_sentry());
-        let questions = asked.map(Interceptor::serve_sentry).transpose()?;
-        std::thread::spawn(move || crate::network::inside::serve(&namespace, questions, channel));
-    }
+    let interceptor =
+        can_intercept.then(|| Interceptor::new(&setup, informant.clone(), broker, reports.clone()));
+    #[cfg(target_os = "linux")]
+    serve_daemon(network, informant.filter(|_| setup.profile.has_lookout))?;
     platform::raw_stdout()?.write_all(READY.as_bytes())?;
     let temp = match backend {
         crate::SandboxBackend::Launched(_) => None,
@@ -137,6 +138,31 @@ fn settle(
         #[cfg(target_os = "linux")]
         interceptor,
     })
+}
+
+/// Starts the threads that answer the daemon. `network` is the sandbox's own, with the socket over which it is handed out. Where
+/// there is none, standard error is the sentry's socket.
+#[cfg(target_os = "linux")]
+fn serve_daemon(
+    network: Option<(std::fs::File, UnixStream)>,
+    informant: Option<Arc<Informant>>,
+) -> io::Result<()> {
+    let Some((namespace, channel)) = network else {
+        return informant.map_or(Ok(()), |it| it.serve(error_socket()?));
+    };
+    let mut questions = None;
+    if let Some(informant) = informant {
+        let (ours, theirs) = UnixStream::pair()?;
+        informant.serve(ours)?;
+        questions = Some(theirs);
+    }
+    let serve = move || crate::network::inside::serve(&namespace, questions, channel);
+    std::thread::Builder::new().spawn(serve).map(drop)
+}
+
+#[cfg(target_os = "linux")]
+fn error_socket() -> io::Result<UnixStream> {
+    Ok(std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?.into())
 }
 
 /// Runs until standard input ends. `env` is its own, which commands get only behind a launcher.
@@ -202,6 +228,7 @@ pub fn run(tag: &str, env: BTreeMap<String, String>, read_hiding: ReadHiding) ->
                         kill.notify_one();
                     }
                 }
+                Some(Order::Echo) => reports.send(&Report::Echo, &[]),
                 Some(Order::Answer { .. }) => {}
                 None => break,
             }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, Intent, ShellState};
+use crate::{Answer, Intent, Look, ShellState};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
@@ -19,12 +19,14 @@ pub(crate) enum Order {
         id: u64,
         text: String,
     },
-    /// Answers a `Report::Intends` or a `Report::Starts`.
+    /// Answers a `Report::Intends` or a `Report::Waits`.
     Answer {
         id: u64,
         call: u64,
         answer: Answer,
     },
+    /// Asks for a `Report::Echo`, which wakes the thread that reads reports.
+    Echo,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,8 +60,10 @@ pub(crate) enum Report {
     Exited { id: u64, status: Status, state: Option<ShellState>, lingers: bool },
     /// A system call of the command waits for an `Order::Answer`.
     Intends { id: u64, call: u64, intent: Intent },
-    /// A process of the command waits for one before it starts a program.
-    Starts { id: u64, call: u64 },
+    /// So does one that must not go on before the sandbox has been checked, such as the start of a program.
+    Waits { id: u64, call: u64, look: Look },
+    /// Answers an `Order::Echo`.
+    Echo,
     /// The last process that a lingering command started has exited.
     Gone { id: u64 },
     /// Bash could not be started.

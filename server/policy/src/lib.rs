@@ -4,6 +4,7 @@
 //! compose by intersection: only the user's own settings and a person's grants ever allow anything.
 
 mod commands;
+mod credential_names;
 pub mod gh;
 mod hosts;
 mod judge;
@@ -17,11 +18,11 @@ use std::path::Path;
 use coderd_config::claude::Restrictions;
 use coderd_config::{Rule, RuleKind, Settings};
 use coderd_protocol::event::{Decider, Mode, PermissionSet, Ruling, Verdict};
-pub use hosts::{is_private, matches as host_matches, subject as host_subject};
-pub use paths::{
-    Borrowed, HOME_CONTROLS, HOME_CREDENTIALS, Layout, PROJECT_CONTROLS, from_git_bash, is_credential_name,
-    is_key_name, tidy,
+pub use credential_names::{
+    credential_ignore_rules, credential_patterns, glob_as_regex, is_credential_name, is_key_name,
 };
+pub use hosts::{is_private, matches as host_matches, subject as host_subject};
+pub use paths::{Borrowed, HOME_CONTROLS, HOME_CREDENTIALS, Layout, PROJECT_CONTROLS, from_git_bash, tidy};
 pub use script::{Effect, Script, is_interpreter, may_move_refs_back};
 use serde::{Deserialize, Serialize};
 

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
+use crate::is_credential_name;
+
 /// Credentials under a home folder.
 #[rustfmt::skip]
 pub const HOME_CREDENTIALS: &[&str] = &[
@@ -27,43 +29,6 @@ pub const HOME_CONTROLS: &[&str] = &[
 ];
 /// At the root of a workspace, the files of coderd's own that need trust.
 pub const PROJECT_CONTROLS: &[&str] = &[".coderd", ".mcp.json", ".claude", ".agents"];
-
-const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "defaults", "tpl"];
-const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
-#[rustfmt::skip]
-const SETTINGS_NAMES: &[&str] = &[
-    ".envrc", ".flaskenv", ".secrets", ".dev.vars", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".s3cfg", ".vault_pass", ".vault-token",
-    "credentials.json", "secrets.json", "secrets.toml", "secrets.yml", "secrets.yaml", "service-account.json",
-    "serviceaccountkey.json", "local.settings.json",
-];
-const SETTINGS_PREFIXES: &[&str] =
-    &[".env.", ".env-", ".env_", ".env~", ".envrc.", ".dev.vars.", "client_secret_"];
-const SETTINGS_ENDINGS: &[&str] =
-    &[".env", ".tfstate", ".tfvars", ".tfvars.json", "-credentials.json", "_credentials.json"];
-const KEY_EXTENSIONS: &[&str] = &["key", "p12", "pfx", "jks", "keystore", "ppk"];
-/// Words in the name of a `.pem` file that holds only certificates.
-const PUBLIC: &[&str] = &["cert", "crt", "chain", "bundle", "pub", "crl", "root", "ca.", "ca-", "ca_"];
-
-/// Whether a file of this name holds credentials, wherever it is.
-pub fn is_credential_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let is_settings = SETTINGS_NAMES.contains(&name.as_str())
-        || (SETTINGS_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-            && (name.starts_with('.') || name.ends_with(".json")))
-        || (name.contains(".tfstate.") && name.ends_with(".backup"))
-        || SETTINGS_ENDINGS.iter().any(|ending| name.ends_with(ending));
-    (is_settings || is_key_name(&name)) && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
-}
-
-/// Whether a name in lower case is that of a private key.
-pub fn is_key_name(name: &str) -> bool {
-    match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
-        "pem" => {
-            name.contains("key") && !name.contains("pub") || !PUBLIC.iter().any(|word| name.contains(word))
-        }
-        extension => KEY_NAMES.contains(&name) || KEY_EXTENSIONS.contains(&extension),
-    }
-}
 
 /// Whether a rule's pattern is for all of something that git or a build needs. Such a rule of Claude Code's only saves it tokens.
 pub(crate) fn is_needed_by_tools(pattern: &str) -> bool {

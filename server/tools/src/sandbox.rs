@@ -26,7 +26,7 @@ pub trait GuardedRepository: Send + Sync {
 pub struct Sandbox {
     /// What commands may touch.
     pub profile: Arc<Profile>,
-    /// Present if a hidden file that appears can be covered while a command runs.
+    /// Present if a command is kept from a hidden file that appears while it runs.
     pub lookout: Option<Arc<dyn Lookout>>,
     /// Variables that they get, or don't.
     pub env: BTreeMap<String, Option<String>>,

@@ -3,7 +3,7 @@
 #[cfg(target_os = "linux")]
 mod inotify;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
@@ -19,15 +19,15 @@ use self::inotify as system;
 pub struct Reads(Arc<Mutex<system::Queue>>);
 
 impl Reads {
-    /// One for a workspace. `None` if the system will not say. `is_notable` picks the names for [`Self::notable`].
-    pub fn of(workspace: &Path, is_notable: fn(&str) -> bool) -> Option<Self> {
+    /// One for a workspace. `None` if the system will not say.
+    pub fn of(workspace: &Path) -> Option<Self> {
         static BY_WORKSPACE: Mutex<BTreeMap<PathBuf, Weak<Mutex<system::Queue>>>> =
             Mutex::new(BTreeMap::new());
         let mut all = BY_WORKSPACE.lock();
         all.retain(|_, queue| queue.strong_count() > 0);
         let queue = match all.get(workspace).and_then(Weak::upgrade) {
             Some(queue) => queue,
-            None => Arc::new(Mutex::new(system::Queue::new(is_notable)?)),
+            None => Arc::new(Mutex::new(system::Queue::new()?)),
         };
         all.insert(workspace.to_owned(), Arc::downgrade(&queue));
         Some(Self(queue))
@@ -50,11 +50,6 @@ impl Reads {
         queue.is_unread(path, since)
     }
 
-    /// The files with notable names that had been read by the last [`Self::now`], whether or not a save was seen.
-    pub fn notable(&self) -> BTreeSet<PathBuf> {
-        self.0.lock().notable()
-    }
-
     /// Runs something that reads a file once, and does not count that read.
     pub fn excuse<T>(&self, path: &Path, read: impl FnOnce() -> T) -> T {
         let mut queue = self.0.lock();
@@ -67,12 +62,12 @@ impl Reads {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
-    use super::{BTreeSet, Path, PathBuf, SystemTime};
+    use super::{Path, SystemTime};
 
     pub(super) enum Queue {}
 
     impl Queue {
-        pub(super) fn new(_is_notable: fn(&str) -> bool) -> Option<Self> {
+        pub(super) fn new() -> Option<Self> {
             None
         }
 
@@ -85,10 +80,6 @@ mod system {
         }
 
         pub(super) fn is_unread(&mut self, _path: &Path, _since: SystemTime) -> bool {
-            match *self {}
-        }
-
-        pub(super) fn notable(&self) -> BTreeSet<PathBuf> {
             match *self {}
         }
     }
@@ -132,7 +123,7 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let [path, draft, other] = [".env", "draft", "other"].map(|name| folder.path().join(name));
             fs::write(&path, "A=0").unwrap();
-            let reads = Reads::of(folder.path(), |_| false).unwrap();
+            let reads = Reads::of(folder.path()).unwrap();
             reads.add(folder.path());
             let (mut since, mut is_saved, mut is_read) = (reads.now(), false, false);
             for step in steps {
@@ -160,20 +151,19 @@ mod tests {
     fn only_one_read_is_excused() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join(".env");
-        let reads = Reads::of(folder.path(), |name| name == ".env").unwrap();
+        let reads = Reads::of(folder.path()).unwrap();
         reads.add(folder.path());
         let since = reads.now();
         fs::write(&path, "A=1").unwrap();
         reads.excuse(&path, || [fs::read(&path).unwrap(), fs::read(&path).unwrap()]);
         assert!(!reads.is_unread(&path, since));
-        assert_eq!(reads.notable(), [path].into());
     }
 
     #[test]
     fn nothing_is_promised_of_a_file_that_is_older_than_its_watch_or_once_events_are_lost() {
         let folder = tempfile::tempdir().unwrap();
         let [path, other] = [".env", "other"].map(|name| folder.path().join(name));
-        let reads = Reads::of(folder.path(), |_| false).unwrap();
+        let reads = Reads::of(folder.path()).unwrap();
         let since = reads.now();
         fs::write(&path, "A=0").unwrap();
         reads.add(folder.path());

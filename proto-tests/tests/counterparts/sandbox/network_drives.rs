@@ -48,6 +48,24 @@ fn a_credential_that_another_machine_adds_is_hidden_from_the_next_command() {
 }
 
 #[test]
+fn a_credential_that_another_machine_adds_in_a_new_folder_during_a_command_does_not_get_out() {
+    const SPIN: &str = "echo printed; touch began; until read -r line < new/.env; do :; done 2>/dev/null
+        rev new/.env | tee copy; until [ -e ended ]; do :; done";
+    let script = [shell(&sandboxes::blind(SPIN)), shell("cat copy"), say("Done.")];
+    let world = World::within("/opt".as_ref(), Api::Chat, Model::by_position(script));
+    let drive = Drive::at(&world.work);
+    let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+    eventually("it has begun", || world.work.join("began").exists());
+    eventually("its output has come", || !world.state_files_with("printed\n").is_empty());
+    std::fs::create_dir(drive.server.path().join("new")).unwrap();
+    drive.write_on_server("new/.env", "drawkcab\n");
+    run.wait();
+    let results = world.last_results().concat();
+    assert_has!(results, "printed", "new/.env was saved");
+    assert!(!results.contains("backward"), "{results}");
+}
+
+#[test]
 fn a_search_finds_an_edit_that_keeps_the_size_and_the_only_time() {
     let world = World::within("/opt".as_ref(), Api::Chat, Model::in_order([]));
     let _drive = Drive::at(&world.work.join("share"));

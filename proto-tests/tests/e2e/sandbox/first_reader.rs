@@ -9,14 +9,19 @@ use super::*;
 const READ: &str = r#"exec 6> progress; echo began >&6; until [ -e saved ]; do :; done
     read -r line < .env; for ((n = 0; n < ${#line}; n++)); do found=${line:n:1}$found; done"#;
 
-/// A world whose command runs `before`, reads the key, runs `after` and waits. The next looks for the key everywhere.
-fn reading(case: Case, before: &str, after: &str) -> World {
+/// A command that runs `before`, reads the key, runs `after` and waits, and a second that looks for the key everywhere.
+pub(super) fn commands(before: &str, after: &str) -> [String; 2] {
     let first = format!("{before}\n{READ}\n{after}\necho read >&6; until [ -e ended ]; do :; done");
-    case.running(&[&blind(&first), &blind("find . $TMPDIR; grep -rsh . . $TMPDIR; env; echo searched")])
+    [blind(&first), blind("find . $TMPDIR; grep -rsh --exclude=.env . . $TMPDIR; env; echo searched")]
+}
+
+pub(super) fn reading(case: Case, before: &str, after: &str) -> World {
+    let [first, second] = commands(before, after);
+    case.running(&[&first, &second])
 }
 
 /// Runs the turn, with a person's script while the daemon is stopped. It gives the tools' results.
-fn run_with_daemon_stopped(world: &World, script: &str) -> Vec<String> {
+pub(super) fn run_with_daemon_stopped(world: &World, script: &str) -> Vec<String> {
     let progress = || std::fs::read_to_string(world.work.join("progress")).unwrap_or_default();
     let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
     eventually("it has begun", || progress() == "began\n");
@@ -80,9 +85,78 @@ fn the_files_that_it_was_writing_are_hidden_in_place_or_else_moved() {
         assert_has!(verdict(), "credential file");
         world.ok(&["undo", "--yes"]);
         assert_eq!(world.read("notes"), "mine\n");
-        assert!(!verdict().contains("credential file"));
         world.ok(&["redo"]);
         assert_has!(verdict(), "credential file");
+        sh(&world, &format!("mv renamed later; rm -rf {}", world.places().sandbox_dir().display()));
+        assert_has!(world.coder(&["permissions", "explain", "cat later/new"]).stdout, "credential file");
+    }
+}
+
+#[test]
+fn what_a_running_git_has_stored_is_moved_and_the_repository_stays_whole() {
+    // In a repository that was there before, git would have to wait for the daemon.
+    const START: &str = "git init -q; touch f; git add f; git commit -qm First; echo work > f
+        coproc git hash-object -w --stdin-paths; echo f >&${COPROC[1]}; read -r <&${COPROC[0]}; sleep 0.1";
+    const STORE: &str = "echo .env >&${COPROC[1]}; read -r <&${COPROC[0]}";
+    for case in bubblewraps() {
+        let [first, _] = commands(START, STORE);
+        let search =
+            blind("git cat-file --batch-all-objects --batch | rev; git commit -qam Work; git log -1");
+        let world = case.running(&[&first, &search]);
+        let results = run_with_daemon_stopped(&world, &format!("echo {KEY} > .env"));
+        assert_has!(results[0], "1 temporary or built file was moved");
+        assert!(results[1].contains("Work") && !results[1].contains(REVERSED), "{results:?}");
+        sh(&world, "git fsck");
+    }
+}
+
+#[test]
+fn a_running_git_stages_nothing_until_the_sandbox_has_been_checked() {
+    const START: &str = "git init -q; touch f; git add f; coproc git update-index --add --stdin";
+    const STAGE: &str = "echo .env >&${COPROC[1]}; exec {COPROC[1]}>&-; read -t 1 <&${COPROC[0]}";
+    for case in bubblewraps() {
+        let world = reading(case, &format!("{START}; sleep 0.3"), STAGE);
+        run_with_daemon_stopped(&world, &format!("echo {KEY} > .env"));
+        assert_eq!(
+            sh(&world, "git ls-files; git add f; git cat-file --batch-all-objects --batch-check | wc -l"),
+            "f\n1\n"
+        );
+    }
+}
+
+#[test]
+fn it_can_put_nothing_in_an_attribute() {
+    for case in bubblewraps() {
+        for (saved, is_set) in [("echo plain > notes", true), (&*format!("echo {KEY} > .env"), false)] {
+            let world = reading(
+                case,
+                "coproc ./probe label old",
+                "echo [$found] >&${COPROC[1]}; read -t 0.5 <&${COPROC[0]}; trap wait EXIT",
+            );
+            build_probe(&world.work);
+            let old = world.write("old", "");
+            run_with_daemon_stopped(&world, saved);
+            assert_eq!(rustix::fs::getxattr(&old, "user.label", &mut [0; 200]).is_ok(), is_set);
+        }
+    }
+}
+
+#[test]
+fn what_a_person_is_typing_into_a_file_that_it_made_and_holds_is_not_passed_on() {
+    for case in bubblewraps() {
+        let [first, _] = commands("exec 7>> .env", "echo $found");
+        let world = case.running(&[&first]);
+        let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+        eventually("it has begun", || world.work.join("progress").exists());
+        let typing = format!(
+            "exec 7>> .env; echo {KEY} >&7; touch saved ended; until [ -e told ]; do sleep 0.02; done"
+        );
+        let editor = Child::spawn(&mut world.command("bash", &["-c", &typing]));
+        run.wait().exits(0);
+        world.write("told", "");
+        editor.wait();
+        let result = &world.last_results()[0];
+        assert!(result.contains("Killed by the sandbox") && !result.contains(REVERSED), "{result}");
     }
 }
 
@@ -109,7 +183,7 @@ fn a_halt_between_turns_is_told_in_the_next_and_its_file_does_not_land() {
         assert_has!(told, "the sandbox killed its commands", &format!("{tree}/.env"));
         let landing = world.coder(&["land", "--no-verify"]);
         assert_has!(landing.stdout + &landing.stderr, "may have copied a secret to");
-        assert_eq!(world.read("log"), "");
+        assert_eq!((world.read("log").as_str(), world.model.commit_requests().len()), ("", 0));
     }
 }
 

@@ -161,6 +161,48 @@ fn git_commits_no_stand_in_for_a_hidden_file() {
 }
 
 #[test]
+fn a_copy_of_a_stand_in_is_pointed_out_and_is_not_committed_under_any_name() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for format in ["sha1", "sha256"] {
+            let world = case.running(&[
+                &blind("cp .env settings.txt; git add -A && git commit -qm Wrong"),
+                &blind("rm settings.txt; cp .env f; git commit -qam Wrong"),
+                &blind("cat .env >> log; echo X=1 >> log; echo '# Notes' > f; git commit -qam Work"),
+            ]);
+            sh(
+                &world,
+                &format!("git init -q --object-format={format}; touch f; git add f; git commit -qm First"),
+            );
+            world.write(".env", "TOKEN=made-up-value-0123456789\n");
+            let results = world.results();
+            assert_has!(
+                results[0],
+                "Git may not store that file",
+                "settings.txt has only a copy of the notice"
+            );
+            assert_has!(results[1], "/f has only a copy of the notice");
+            assert_has!(results[2], "/log has only a copy of the notice");
+            assert_eq!(sh(&world, "git log --format=%s; git fsck"), "Work\nFirst\n", "{results:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_repositorys_own_file_of_ignore_rules_still_holds_but_shows_no_hidden_file() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world =
+            case.running(&[&blind("git status --short; cat $(git config core.attributesFile) | rev")]);
+        sh(
+            &world,
+            "git init -q; echo draft > ~/work.gitignore; touch draft new; echo drawkcab > .env
+            git config core.excludesFile '~/work.gitignore'; git config core.attributesFile .env",
+        );
+        let result = &world.results()[0];
+        assert!(result.starts_with("?? new\n") && !result.contains("backward"), "{result}");
+    }
+}
+
+#[test]
 fn a_server_whose_script_has_changed_is_not_started() {
     let world = World::on(Api::Chat, Model::by_position([say("Done.")]));
     world.write("server.sh", "exit\n");

@@ -4,12 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-fn landlocks() -> impl Iterator<Item = Case> {
+pub(super) fn landlocks() -> impl Iterator<Item = Case> {
     cases().filter(|case| !case.is_bubblewrap())
 }
 
 /// A world in which `auto` has to fall back.
-fn fallen_back(case: Case, commands: &[&str]) -> World {
+pub(super) fn fallen_back(case: Case, commands: &[&str]) -> World {
     let world = case.running(commands);
     let blocked = world
         .write("../bwrap", "#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2; exit 1\n");

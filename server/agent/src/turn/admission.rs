@@ -260,8 +260,13 @@ impl Admitted {
         let Some(recording) = recording else { return acted };
         recording.follow(job);
         let read = move || {
-            let remarks = sandbox.map(|sandbox| sandbox.after_command()).unwrap_or_default();
-            (remarks, Ended { recorded: recording.read(goes_on), recording, goes_on })
+            let (mut remarks, warnings) = sandbox.as_ref().map(|it| it.after_command()).unwrap_or_default();
+            let recorded = recording.read(goes_on);
+            if let Some(sandbox) = sandbox {
+                let changes = recorded.events.iter().flat_map(|event| &event.changes);
+                remarks.extend(sandbox.copied_notices(changes.map(|change| change.path.as_ref())));
+            }
+            ((remarks, warnings), Ended { recorded, recording, goes_on })
         };
         let ((remarks, warnings), ended) = unblock(read).await;
         acted.warnings = warnings;

@@ -12,6 +12,9 @@ use super::kernel::{Stopped, read_memory};
 pub(super) const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC | libc::O_CREAT;
 /// The calls that start a program.
 pub(super) const STARTS: &[libc::c_long] = &[libc::SYS_execve, libc::SYS_execveat];
+/// The calls that set an extended attribute, each with the position of the attribute's name. The last is `setxattrat`.
+pub(super) const ANNOTATIONS: &[(libc::c_long, usize)] =
+    &[(libc::SYS_setxattr, 1), (libc::SYS_lsetxattr, 1), (libc::SYS_fsetxattr, 1), (463, 3)];
 /// The same on every architecture. The `libc` crate does not name it for all of them.
 const SYS_FCHMODAT2: libc::c_long = 452;
 /// The kernel follows no more links than this in one path.
@@ -114,6 +117,12 @@ pub(super) fn intent_of(call: &Stopped) -> Option<Intent> {
         Err(Failure::Hopeless) => None,
         Err(Failure::Unreadable) => Some(Intent::Unknown),
     }
+}
+
+/// Whether a call may set an attribute that holds any text. Tools set the others, for permissions, on every file that they copy.
+pub(super) fn annotates(call: &Stopped) -> bool {
+    let Some((_, name)) = ANNOTATIONS.iter().find(|(number, _)| *number == call.number) else { return false };
+    !text_at(call, *name).is_ok_and(|name| name.as_os_str().as_bytes().starts_with(b"system."))
 }
 
 /// Whether a call that creates a file also leaves it open.

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use super::Intent;
+use super::inquiry::Owner;
 use super::own_files::OwnFiles;
 use crate::sandbox::{HidingRules, Relocation};
 
@@ -20,13 +21,19 @@ impl Concealment {
         Self { rules, relocation, own: OwnFiles::default() }
     }
 
-    /// Whether there is a hidden file at a path that is not a command's own.
-    pub(super) fn is_anothers(&self, path: &Path) -> bool {
-        self.is_hidden(path) && path.symlink_metadata().is_ok() && !self.own.contains(path)
+    pub(super) fn owner(&self, path: &Path) -> Owner {
+        if !self.is_hidden(path) || path.symlink_metadata().is_err() {
+            Owner::Nobody
+        } else if self.own.contains(path) {
+            Owner::Commands
+        } else {
+            Owner::Another
+        }
     }
 
-    pub(super) fn is_own(&self, path: &Path) -> bool {
-        self.own.contains(path)
+    /// Whether there is a hidden file at a path that is not a command's own.
+    pub(super) fn is_anothers(&self, path: &Path) -> bool {
+        self.owner(path) == Owner::Another
     }
 
     /// Whether a change would overwrite, remove or give another name to such a file.

@@ -1,32 +1,40 @@
-//! What a [sentry](crate::lookout) asks a supervisor, over a socket of its own. It waits for each answer, which is a list of paths
-//! as commands see them. A path is sent as bytes, since it need not be text.
+//! What a [sentry](crate::lookout) asks a supervisor, over a socket of its own. It waits for each answer. Paths are as commands see
+//! them, and are sent as bytes, since they need not be text.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::wire;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Each is described at the method of [`Inquiry`] that asks it.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Question {
-    /// Which of these are hidden, and not the commands' own?
-    Anothers(Vec<OsString>),
-    /// Is this one the commands' own? If so, it is the answer.
-    Own(OsString),
-    /// Forget the files that were no longer being written when this was last said.
+pub(super) enum Question {
+    Owners(Vec<OsString>),
     Forget,
-    /// Kill every command. Which files were they writing?
-    Halt,
+    Halt(SystemTime),
 }
 
-/// The daemon's end.
+/// Whose hidden file is at a path.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Owner {
+    /// There is none.
+    Nobody,
+    /// The sandbox's commands have made it.
+    Commands,
+    /// Somebody else has saved it, or may have.
+    Another,
+}
+
+/// The daemon's end. Each method blocks.
 pub(crate) struct Inquiry(Mutex<BufReader<UnixStream>>);
 
 impl Inquiry {
@@ -35,25 +43,29 @@ impl Inquiry {
         Ok(Self(Mutex::new(BufReader::new(socket))))
     }
 
-    /// Blocks.
-    pub(crate) fn ask(&self, question: &Question) -> io::Result<Vec<PathBuf>> {
+    /// One owner for each path.
+    pub(crate) fn owners<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) -> io::Result<Vec<Owner>> {
+        self.ask(&Question::Owners(paths.into_iter().map(OsString::from).collect()))
+    }
+
+    /// Has the supervisor forget the files that were no longer being written when this was last called.
+    pub(crate) fn forget(&self) -> io::Result<()> {
+        self.ask(&Question::Forget)
+    }
+
+    /// Has every command killed. It gives, in order, the files that they may have written since a time.
+    pub(crate) fn halt(&self, since: SystemTime) -> io::Result<Vec<PathBuf>> {
+        let paths: Vec<OsString> = self.ask(&Question::Halt(since))?;
+        Ok(paths.into_iter().map(PathBuf::from).collect())
+    }
+
+    fn ask<T: DeserializeOwned>(&self, question: &Question) -> io::Result<T> {
         let mut socket = self.0.lock();
         socket.get_ref().write_all(&wire::line(question)?)?;
         let mut line = String::new();
         if socket.read_line(&mut line)? == 0 {
             return Err(io::Error::other("its supervisor died"));
         }
-        let paths: Vec<OsString> = serde_json::from_str(&line)?;
-        Ok(paths.into_iter().map(PathBuf::from).collect())
+        Ok(serde_json::from_str(&line)?)
     }
-}
-
-/// The supervisor's end. It runs until the daemon stops asking.
-pub(super) fn serve(mut socket: &UnixStream, answer: impl Fn(Question) -> Vec<PathBuf>) -> io::Result<()> {
-    for line in BufReader::new(socket).lines() {
-        let paths = answer(serde_json::from_str(&line?)?);
-        let paths: Vec<_> = paths.into_iter().map(PathBuf::into_os_string).collect();
-        socket.write_all(&wire::line(&paths)?)?;
-    }
-    Ok(())
 }

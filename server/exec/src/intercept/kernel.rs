@@ -10,7 +10,7 @@ use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use super::calls::{CALLS, Form, STARTS, WRITING_FLAGS};
+use super::calls::{ANNOTATIONS, CALLS, Form, STARTS, WRITING_FLAGS};
 
 /// On x86-64 each call has a second number, for the x32 ABI, which differs in this bit.
 const X32_BIT: u32 = 0x4000_0000;
@@ -75,6 +75,9 @@ pub(super) fn program(has_broker: bool) -> Vec<sock_filter> {
         for number in STARTS {
             program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
         }
+    }
+    for (number, _) in ANNOTATIONS {
+        program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
     }
     for (number, form) in CALLS {
         if let Form::Open { flags, .. } = form {

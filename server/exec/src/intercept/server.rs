@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,11 +14,11 @@ use rustix::io::Errno;
 
 use super::barrier::Barrier;
 use super::calls::{self, STARTS};
-use super::concealment::Concealment;
 use super::kernel::{self, Listener, Stopped};
-use super::written::Written;
-use super::{Answer, Broker, Intent, Question, inquiry};
-use crate::sandbox::{HidingRules, Relocation, Setup};
+use super::written::is_in_repository;
+use super::{Answer, Broker, Informant, Intent};
+use crate::Look;
+use crate::sandbox::{Relocation, Setup};
 use crate::wire::{Report, Reports, Run};
 
 /// Serves all the commands of one supervisor.
@@ -29,9 +28,8 @@ pub(crate) struct Interceptor {
     /// The places in those where commands see other files, whose changes are not the workspace's.
     substituted: HashSet<PathBuf>,
     barrier: Barrier,
-    concealment: Option<Concealment>,
-    /// Present if the sandbox has a [sentry](crate::lookout).
-    written: Option<Written>,
+    /// Present if files are hidden by rules.
+    informant: Option<Arc<Informant>>,
     relocation: Option<Relocation>,
     broker: Option<Broker>,
     reports: Arc<Reports>,
@@ -68,12 +66,14 @@ struct Change {
     is_open: bool,
     /// The process that makes it.
     pid: u32,
+    /// The objects of git's for whose check it has waited.
+    checked: Option<Vec<PathBuf>>,
 }
 
 impl Interceptor {
     pub(crate) fn new(
         setup: &Setup,
-        rules: Option<Box<dyn HidingRules>>,
+        informant: Option<Arc<Informant>>,
         broker: Option<Broker>,
         reports: Arc<Reports>,
     ) -> Arc<Self> {
@@ -86,8 +86,7 @@ impl Interceptor {
             substituted: substituted.cloned().collect(),
             watched,
             barrier: Barrier::of(setup),
-            concealment: rules.map(|rules| Concealment::new(rules, profile.relocation.clone())),
-            written: setup.has_sentry().then(Written::default),
+            informant,
             relocation: profile.relocation.clone(),
             broker,
             reports,
@@ -143,8 +142,10 @@ impl Interceptor {
                 continue;
             }
             let (id, is_reported) = job.run.get().copied().unwrap_or_default();
-            if STARTS.contains(&call.number) && job.has_begun.swap(true, Ordering::Relaxed) {
-                self.reports.send(&Report::Starts { id, call: call.id }, &[]);
+            let starts_program = STARTS.contains(&call.number) && job.has_begun.swap(true, Ordering::Relaxed);
+            if starts_program || calls::annotates(&call) {
+                let look = if starts_program { Look::Quick } else { Look::Thorough };
+                self.reports.send(&Report::Waits { look, id, call: call.id }, &[]);
                 continue;
             }
             let Some(seen) = calls::intent_of(&call) else {
@@ -155,14 +156,14 @@ impl Interceptor {
             if let Some(relocation) = &self.relocation {
                 intent = intent.map(|it| it.with_paths(|path| relocation.outside(path)));
             }
-            let change = Change { intent: seen, is_open: calls::opens(&call), pid: call.pid };
+            let change = Change { intent: seen, is_open: calls::opens(&call), pid: call.pid, checked: None };
             match (self.refusal(&call, &change, intent.as_ref()), intent) {
                 (Some(errno), _) => listener.finish(call.id, Err(errno)),
                 (None, Some(intent)) if is_reported && self.matters(&intent, job) => {
                     job.waiting.lock().insert(call.id, change);
                     self.reports.send(&Report::Intends { id, call: call.id, intent }, &[]);
                 }
-                (None, _) => self.let_change(&change, call.id, listener),
+                (None, _) => self.let_change(change, call.id, job, listener),
             }
         }
         let mut spare = self.spare.lock();
@@ -176,7 +177,7 @@ impl Interceptor {
         if let Some(errno) = outside.and_then(|intent| self.barrier.refusal(intent, call.pid)) {
             return Some(errno);
         }
-        let concealment = self.concealment.as_ref()?;
+        let concealment = &self.informant.as_ref()?.concealment;
         if concealment.links_across(&change.intent) {
             // On this error, a tool makes a copy instead.
             return Some(Errno::XDEV);
@@ -191,22 +192,32 @@ impl Interceptor {
         is_refused.then_some(Errno::ACCESS)
     }
 
-    fn let_change(&self, change: &Change, call: u64, listener: &Listener) {
-        if let Some(concealment) = &self.concealment {
-            concealment.expect(&change.intent, change.is_open);
-        }
-        match &self.written {
-            Some(written) if self.is_gits_own(change) => written.note_gits(&change.intent),
+    fn let_change(&self, mut change: Change, call: u64, job: &Job, listener: &Listener) {
+        let Some(Informant { concealment, written, .. }) = self.informant.as_deref() else {
+            return listener.release(call);
+        };
+        match written {
+            Some(written) if self.is_gits_own(&change) => {
+                if let Some(objects) = &change.checked {
+                    written.note_as_checked(objects);
+                } else if let objects @ [_, ..] = &written.objects_used_by(&change.intent)[..] {
+                    change.checked = Some(objects.to_vec());
+                    job.waiting.lock().insert(call, change);
+                    let (id, _) = job.run.get().copied().unwrap_or_default();
+                    return self.reports.send(&Report::Waits { id, call, look: Look::Thorough }, &[]);
+                }
+                written.note_gits(&change.intent);
+            }
             Some(written) => written.note(&change.intent),
             None => {}
         }
+        concealment.expect(&change.intent, change.is_open);
         listener.release(call);
     }
 
     /// Whether git is changing its repository.
     fn is_gits_own(&self, change: &Change) -> bool {
-        let is_in_repository = |path: &&Path| path.iter().any(|name| name == ".git");
-        change.intent.paths().iter().any(is_in_repository) && self.barrier.is_git(change.pid)
+        change.intent.paths().into_iter().any(is_in_repository) && self.barrier.is_git(change.pid)
     }
 
     fn matters(&self, intent: &Intent, job: &Job) -> bool {
@@ -220,39 +231,6 @@ impl Interceptor {
         paths.is_empty() || (paths.iter().any(is_watched) && !paths.iter().any(is_substituted))
     }
 
-    /// Starts the thread that answers the sandbox's sentry, and gives the sentry's end of the socket.
-    pub(crate) fn serve_sentry(self: &Arc<Self>) -> io::Result<UnixStream> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let interceptor = self.clone();
-        std::thread::Builder::new().spawn(move || {
-            inquiry::serve(&ours, |question| interceptor.tell_sentry(question).unwrap_or_default())
-        })?;
-        Ok(theirs)
-    }
-
-    fn tell_sentry(&self, question: Question) -> Option<Vec<PathBuf>> {
-        let (concealment, written) = (self.concealment.as_ref()?, self.written.as_ref()?);
-        Some(match question {
-            Question::Anothers(paths) => {
-                paths.into_iter().map(PathBuf::from).filter(|path| concealment.is_anothers(path)).collect()
-            }
-            Question::Own(path) => {
-                [PathBuf::from(path)].into_iter().filter(|path| concealment.is_own(path)).collect()
-            }
-            Question::Forget => {
-                written.forget();
-                Vec::new()
-            }
-            Question::Halt => {
-                let own = std::process::id().cast_signed();
-                crate::table::kill_all(|table| table.family(|process| process.parent == own));
-                written.remove_gits_locks();
-                // A person may have saved a credential over one of them.
-                written.paths().into_iter().filter(|path| !concealment.is_anothers(path)).collect()
-            }
-        })
-    }
-
     /// Lets a stopped call go on, or fail.
     pub(crate) fn answer(&self, id: u64, call: u64, answer: Answer) {
         let Some(job) = self.jobs.lock().get(&id).and_then(Weak::upgrade) else { return };
@@ -263,7 +241,7 @@ impl Interceptor {
         }
         match change {
             _ if answer == Answer::Refuse => listener.finish(call, Err(Errno::ACCESS)),
-            Some(change) => self.let_change(&change, call, listener),
+            Some(change) => self.let_change(change, call, &job, listener),
             None => listener.release(call),
         }
     }

@@ -1,19 +1,24 @@
 //! The files that commands have been writing lately. If one of them has read a secret, these are where it may have put that.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::Metadata;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
 use super::Intent;
+use crate::Relocation;
 
 /// Every path here is as commands see it.
 #[derive(Default)]
 pub(super) struct Written {
     periods: Mutex<Periods>,
-    /// The lock files that git has made in a repository, and has yet to remove.
-    locks: Mutex<BTreeSet<PathBuf>>,
+    /// The locks and temporary files that git has made in a repository, and has yet to remove.
+    scratch: Mutex<BTreeSet<PathBuf>>,
+    /// The objects that git has stored, and that no index or ref can have come to name yet.
+    loose_ends: Mutex<BTreeSet<PathBuf>>,
 }
 
 #[derive(Default)]
@@ -43,22 +48,45 @@ impl Written {
         }
     }
 
-    /// Notes a change that git makes to a repository. That would be broken if such a file were withheld.
+    /// Notes a change that git makes to a repository. That would be broken if a file that it uses were withheld.
     pub(super) fn note_gits(&self, intent: &Intent) {
         match intent {
-            Intent::Create(path) if path.extension().is_some_and(|it| it == "lock") => {
-                self.locks.lock().insert(path.clone());
+            Intent::Create(path) if is_scratch(path) => {
+                self.scratch.lock().insert(path.clone());
             }
             Intent::Remove(path) | Intent::Rename { from: path, .. } => {
-                self.locks.lock().remove(path);
+                self.scratch.lock().remove(path);
             }
             _ => {}
         }
+        if let Intent::Link { to, .. } | Intent::Rename { to, .. } = intent
+            && is_object(to)
+            && !to.exists()
+        {
+            self.loose_ends.lock().insert(to.clone());
+        }
     }
 
-    /// Removes the locks of a git that has been killed, which would stop the next.
-    pub(super) fn remove_gits_locks(&self) {
-        for path in std::mem::take(&mut *self.locks.lock()) {
+    /// The objects that a change of git's may put to use, as a new index or ref does. It must wait until they are known to have no
+    /// secret in them.
+    pub(super) fn objects_used_by(&self, intent: &Intent) -> Vec<PathBuf> {
+        let is_harmless = |path: &&Path| is_object(path) || is_scratch(path);
+        if intent.paths().iter().all(is_harmless) {
+            return Vec::new();
+        }
+        self.loose_ends.lock().iter().cloned().collect()
+    }
+
+    pub(super) fn note_as_checked(&self, objects: &[PathBuf]) {
+        let mut loose_ends = self.loose_ends.lock();
+        for path in objects {
+            loose_ends.remove(path);
+        }
+    }
+
+    /// Removes what a git that has been killed would have. Its locks would stop the next.
+    pub(super) fn remove_gits_scratch(&self) {
+        for path in std::mem::take(&mut *self.scratch.lock()) {
             let _ = std::fs::remove_file(path);
         }
     }
@@ -72,11 +100,29 @@ impl Written {
         }
     }
 
-    /// Those of this period and the one before, in order.
+    /// Those of this period and the one before, and git's objects that are not in use, in order.
     pub(super) fn paths(&self) -> Vec<PathBuf> {
         let periods = self.periods.lock();
-        periods.current.union(&periods.previous).cloned().collect()
+        let mut paths = self.loose_ends.lock().clone();
+        paths.extend(periods.current.union(&periods.previous).cloned());
+        paths.into_iter().collect()
     }
+}
+
+/// Whether a path is in a git folder, as commands see it.
+pub(super) fn is_in_repository(path: &Path) -> bool {
+    path.iter().any(|name| name == ".git") || path.starts_with(Relocation::REPOSITORY)
+}
+
+/// For a path in a git folder, whether it is among the objects.
+fn is_object(path: &Path) -> bool {
+    let in_repository = path.iter().rev().take_while(|name| *name != ".git");
+    in_repository.skip(1).any(|name| name == "objects") && !path.iter().any(|name| name == "refs")
+}
+
+fn is_scratch(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.ends_with(b".lock") || (is_object(path) && name.starts_with(b"tmp_"))
 }
 
 /// The files that the sandbox's processes have open for writing. The link of such a descriptor is itself writable.
@@ -88,6 +134,13 @@ pub(super) fn open_for_writing() -> BTreeSet<PathBuf> {
         .filter_map(|it| it.path().read_link().ok())
         .filter(|path| path.is_absolute() && path.is_file())
         .collect()
+}
+
+/// A file's clock ticks more slowly than the system's, and on some drives only every two seconds.
+pub(crate) fn has_changed_since(metadata: &Metadata, since: SystemTime) -> bool {
+    let changed = Duration::new(metadata.ctime().try_into().unwrap_or(0), metadata.ctime_nsec() as u32);
+    let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(10) };
+    SystemTime::UNIX_EPOCH + changed + tick >= since
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //! their `/`.
 
 use std::collections::BTreeSet;
-use std::fs::{File, Metadata};
+use std::fs::{DirEntry, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
 
 use super::made::Maker;
-use crate::intercept::{Inquiry, Question};
+use crate::intercept::{Inquiry, Owner};
 use crate::sandbox::Setup;
+use crate::table::{self, Table};
 
 /// The paths that one sandbox must hide, besides those that turn up later.
 pub(super) struct Exposure {
@@ -20,6 +21,8 @@ pub(super) struct Exposure {
     mounted: BTreeSet<PathBuf>,
     /// What is to be hidden if it comes to exist.
     awaited: Vec<PathBuf>,
+    /// The real paths of what was hidden at the start without a mount. Landlock hides it, or else policy has allowed for it.
+    known: BTreeSet<PathBuf>,
     pub(super) maker: Maker,
 }
 
@@ -45,7 +48,26 @@ impl Exposed {
         exposed_at(root, path).is_some_and(|other| self.is(&other.metadata))
     }
 
-    fn is(&self, other: &Metadata) -> bool {
+    /// Whether a process that is no command has it open for writing. The link of such a descriptor is itself writable.
+    fn has_writer_outside(&self) -> bool {
+        if !self.metadata.is_file()
+            || crate::os::is_open_at(&path_to(&self.found), OFlags::empty(), true) == Some(false)
+        {
+            return false;
+        }
+        let writes = |descriptor: &DirEntry| {
+            descriptor.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+                && descriptor.path().metadata().is_ok_and(|it| self.is(&it))
+        };
+        Table::read().0.iter().any(|process| {
+            let descriptors = std::fs::read_dir(format!("/proc/{}/fd", process.pid));
+            descriptors.into_iter().flatten().flatten().any(|it| writes(&it))
+                && process.marker().is_none()
+                && !table::is_supervised(process.pid)
+        })
+    }
+
+    pub(super) fn is(&self, other: &Metadata) -> bool {
         (self.metadata.dev(), self.metadata.ino()) == (other.dev(), other.ino())
     }
 }
@@ -57,7 +79,9 @@ impl Exposure {
         // A kernel that does not tell mounts from files would have each one covered again and again.
         mounted.retain(|path| exposed_at(root, path).is_none());
         let awaited = profile.awaited.iter().map(|path| profile.inside(path)).collect();
-        Self { mounted, awaited, maker: Maker::new() }
+        let unmounted = profile.hidden.iter().chain(&profile.sealed).filter(|_| mounts.is_empty());
+        let known = unmounted.map(|entry| entry.path.clone()).collect();
+        Self { mounted, awaited, known, maker: Maker::new() }
     }
 
     /// What must be covered. The supervisor is asked only if commands can see one of `hidden`, which they may have made.
@@ -68,20 +92,41 @@ impl Exposure {
         supervisor: &Inquiry,
     ) -> io::Result<Vec<Exposed>> {
         let paths: BTreeSet<_> = self.mounted.iter().chain(&self.awaited).chain(hidden).collect();
-        let seen = paths.into_iter().filter_map(|path| exposed_at(root, path));
-        let (mut exposed, mut new): (Vec<_>, Vec<_>) = seen.partition(|it| self.mounted.contains(&it.path));
-        if !new.is_empty() {
-            let paths = new.iter().map(|it| it.path.clone().into_os_string()).collect();
-            let anothers = supervisor.ask(&Question::Anothers(paths))?;
-            let left: Vec<_> = new.extract_if(.., |it| !anothers.contains(&it.path)).collect();
-            for file in left.iter().filter(|it| Maker::of(it).is_none()) {
-                if !supervisor.ask(&Question::Own(file.path.clone().into()))?.is_empty() {
-                    self.maker.record(file);
+        let seen =
+            paths.into_iter().filter_map(|path| exposed_at(root, path)).filter(|it| !self.is_known(it));
+        let (mut exposed, new): (Vec<_>, Vec<_>) = seen.partition(|it| self.mounted.contains(&it.path));
+        if new.is_empty() {
+            return Ok(exposed);
+        }
+        let owners = supervisor.owners(new.iter().map(|it| it.path.as_path()))?;
+        for (file, mut owner) in new.into_iter().zip(owners) {
+            if owner == Owner::Commands && Maker::of(&file).is_none() {
+                owner = owner_of(&file, &file.path, supervisor)?;
+                if owner == Owner::Commands {
+                    self.maker.record(&file);
                 }
             }
+            if owner == Owner::Another {
+                exposed.push(file);
+            }
         }
-        exposed.append(&mut new);
         Ok(exposed)
+    }
+
+    fn is_known(&self, file: &Exposed) -> bool {
+        !self.known.is_empty()
+            && path_to(&file.found).read_link().is_ok_and(|real| self.known.contains(&real))
+    }
+}
+
+/// Whose a file is that a supervisor's commands see at `path`.
+pub(super) fn owner_of(file: &Exposed, path: &Path, supervisor: &Inquiry) -> io::Result<Owner> {
+    let ask = || Ok(supervisor.owners([path])?.pop().unwrap_or(Owner::Another));
+    match ask()? {
+        // The supervisor learns of a person's save only when that ends, which may be during the search for a writer.
+        Owner::Commands if file.has_writer_outside() => Ok(Owner::Another),
+        Owner::Commands => ask(),
+        owner => Ok(owner),
     }
 }
 

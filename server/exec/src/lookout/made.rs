@@ -41,6 +41,9 @@ impl Version {
 pub(super) struct Maker(u64);
 
 impl Maker {
+    /// Stands for none, but for the repository, from which a file has been checked out or copied.
+    pub(super) const GIT: Self = Self(u64::MAX);
+
     pub(super) fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))

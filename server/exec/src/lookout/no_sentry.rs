@@ -1,8 +1,8 @@
-//! Only Linux has sandboxes that can be given more mounts.
+//! Only sandboxes on Linux have a sentry.
 
 use std::sync::Arc;
 
-use super::{Halt, Lookout};
+use super::{Halt, Look, Lookout};
 
 pub(crate) enum Sentry {}
 
@@ -15,7 +15,7 @@ impl Sentry {
         match *self {}
     }
 
-    pub(crate) fn check(&self) -> Result<(), Halt> {
+    pub(crate) fn check(&self, _look: Look) -> Result<bool, Halt> {
         match *self {}
     }
 

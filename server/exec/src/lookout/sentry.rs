@@ -10,12 +10,12 @@ use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::exposure::{Exposed, Exposure, is_held_open};
+use super::exposure::{Exposed, Exposure, is_held_open, owner_of};
 use super::made::Maker;
 use super::slumber::Slumber;
 use super::withholding::Withholding;
-use super::{Halt, Lookout, POLL};
-use crate::intercept::{Inquiry, Question};
+use super::{Halt, Look, Lookout, POLL};
+use crate::intercept::{Inquiry, Owner};
 use crate::sandbox::guards::Guards;
 use crate::sandbox::{Relocation, Setup};
 
@@ -29,6 +29,8 @@ pub(crate) struct Sentry {
     supervisor: Inquiry,
     exposure: Exposure,
     relocation: Option<Relocation>,
+    /// Whether the supervisor is sure to know the files that commands make, and to refuse a write to one that is covered.
+    is_intercepted: bool,
     /// Locked for the whole of a check, so that no second one passes between a mount and its verdict.
     duty: Mutex<Duty>,
     halt: OnceLock<Halt>,
@@ -41,10 +43,26 @@ struct Duty {
     lookouts: BTreeMap<u64, Arc<dyn Lookout>>,
     /// No command had read a hidden file by this time.
     clear_at: SystemTime,
+    /// When the check began that found this.
+    cleared_at: Instant,
     /// From before that time, if no process was awake then.
     slumber: Option<Slumber>,
+    /// A later sample, which takes that one's place at the next check that is clear.
+    next_slumber: Option<Slumber>,
     /// When that was taken, and the supervisor was told to forget the files that are no longer being written.
     sampled_at: Instant,
+}
+
+/// What a check has found.
+enum Finding {
+    /// No command has read a hidden file.
+    Clear,
+    /// None had at an earlier time, and the lookout has not looked since.
+    Stale,
+    /// This file has been covered too late.
+    Read(PathBuf),
+    /// These could not be covered.
+    Uncovered(Vec<PathBuf>),
 }
 
 impl Sentry {
@@ -53,7 +71,9 @@ impl Sentry {
         let duty = Duty {
             lookouts: BTreeMap::new(),
             clear_at: SystemTime::now(),
+            cleared_at: Instant::now(),
             slumber: None,
+            next_slumber: None,
             sampled_at: Instant::now(),
         };
         let sentry = Arc::new(Self {
@@ -61,6 +81,7 @@ impl Sentry {
             guards: Arc::downgrade(guards),
             exposure: Exposure::new(guards.root(), setup),
             relocation: setup.profile.relocation.clone(),
+            is_intercepted: setup.profile.backend.can_intercept(),
             duty: Mutex::new(duty),
             halt: OnceLock::new(),
             is_halting: false.into(),
@@ -77,13 +98,16 @@ impl Sentry {
         if duty.lookouts.is_empty()
             && let Some(guards) = self.guards.upgrade()
         {
-            let sighting = lookout.look();
+            let sighting = lookout.look(Look::Quick);
             duty.clear_at = sighting.time;
             // If this fails, so does the job's first check.
-            let _ = self.cover(&guards, &sighting.paths);
+            if let Ok(exposed) = self.exposed(&guards, &*lookout, &sighting.paths) {
+                self.cover(&guards, &exposed);
+            }
         }
         // The job could start, read and end between two samples that are alike.
         duty.slumber = None;
+        duty.next_slumber = None;
         duty.sampled_at = Instant::now();
         duty.lookouts.insert(job, lookout);
     }
@@ -93,31 +117,52 @@ impl Sentry {
         self.duty.lock().lookouts.remove(&job);
     }
 
-    /// Whether all that commands have done until now may be passed on. Once it has failed, it always fails.
-    pub(crate) fn check(&self) -> Result<(), Halt> {
+    /// Whether all that commands have done until now may be passed on. Only a quick look can leave that open. An error says that
+    /// it never may, and every later check gives the same.
+    pub(crate) fn check(&self, look: Look) -> Result<bool, Halt> {
+        let asked_at = Instant::now();
         let mut duty = self.duty.lock();
         if let Some(halt) = self.halt.get() {
             return Err(halt.clone());
         }
-        let Some(lookout) = duty.lookouts.values().next_back().cloned() else { return Ok(()) };
+        let Some(lookout) = duty.lookouts.values().next_back().cloned() else { return Ok(true) };
+        if duty.cleared_at > asked_at {
+            return Ok(true);
+        }
         let Some(guards) = self.guards.upgrade() else { return Err(Halt("it was closed.".to_owned())) };
-        let cause = match self.find_read(&guards, &mut duty, &*lookout) {
-            Ok(None) => return Ok(()),
-            Ok(Some(path)) => {
-                format!("{} was saved, and may have been read before it could be hidden", path.display())
+        let (cause, uncovered) = match self.find(&guards, &mut duty, &*lookout, look) {
+            Ok(Finding::Clear) => return Ok(true),
+            Ok(Finding::Stale) => return Ok(false),
+            Ok(Finding::Read(path)) => (
+                format!("{} was saved, and may have been read before it could be hidden", path.display()),
+                None,
+            ),
+            Ok(Finding::Uncovered(paths)) => {
+                let cause = format!(
+                    "{} was saved, and this sandbox can't hide it from a running command",
+                    paths[0].display()
+                );
+                (cause, Some(paths))
             }
-            Err(error) => format!("it could not keep the hidden files from a running command ({error})"),
+            Err(error) => {
+                (format!("it could not keep the hidden files from a running command ({error})"), None)
+            }
         };
         self.is_halting.store(true, Ordering::SeqCst);
         guards.outdate();
         // A supervisor that does not answer is killed with its commands, by whoever reads its reports.
-        let written = self.supervisor.ask(&Question::Halt).unwrap_or_default();
+        let written = self.supervisor.halt(duty.clear_at).unwrap_or_default();
         let mut withholding = Withholding::new(guards.root(), &*lookout, duty.clear_at);
-        // They are sorted, so what is in a folder is taken before the folder.
-        for path in written.iter().rev() {
-            withholding.take(path, &self.outside(path));
+        if !uncovered.is_some_and(|paths| paths.iter().all(|path| lookout.is_unread(path, duty.clear_at))) {
+            // They are sorted, so what is in a folder is taken before the folder.
+            for path in written.iter().rev() {
+                withholding.take(path, &self.outside(path));
+            }
         }
-        let words = format!("{cause}. The last output is left out.{}", withholding.describe());
+        let mut words = format!("{cause}. The last output is left out.{}", withholding.describe());
+        if !crate::intercept::is_available() {
+            words += " On this system a file that a command makes counts too, so keys for tests belong in $TMPDIR.";
+        }
         lookout.on_halt(&words);
         Err(self.halt.get_or_init(|| Halt(words)).clone())
     }
@@ -132,48 +177,91 @@ impl Sentry {
         self.guards.strong_count() == 0
     }
 
-    /// Covers what is exposed, and gives a path that a command may have read first.
-    fn find_read(
+    /// Covers what is exposed, and says whether that was in time.
+    fn find(
         &self,
         guards: &Guards,
         duty: &mut Duty,
         lookout: &dyn Lookout,
-    ) -> io::Result<Option<PathBuf>> {
-        let mut new_sample = None;
-        if duty.sampled_at.elapsed() >= POLL {
-            self.supervisor.ask(&Question::Forget)?;
-            new_sample = Some(Slumber::of(guards.root()));
+        look: Look,
+    ) -> io::Result<Finding> {
+        // What has been written since the last clear check must not be forgotten.
+        if duty.sampled_at.elapsed() >= POLL && duty.cleared_at >= duty.sampled_at {
+            self.supervisor.forget()?;
+            duty.next_slumber = Slumber::of(guards);
             duty.sampled_at = Instant::now();
         }
-        let sighting = lookout.look();
-        for exposed in self.cover(guards, &sighting.paths)? {
-            let real = self.outside(&exposed.path);
-            let has_slept = || duty.slumber.is_some() && duty.slumber == Slumber::of(guards.root());
-            let is_safe =
-                || !exposed.has_contents() || lookout.is_unread(&real, duty.clear_at) || has_slept();
+        let began = Instant::now();
+        let sighting = lookout.look(look);
+        let exposed = self.exposed(guards, lookout, &sighting.paths)?;
+        let is_covered = self.cover(guards, &exposed);
+        let mut uncovered = Vec::new();
+        for file in exposed {
+            let real = self.outside(&file.path);
+            let is_secret = || !self.is_made_elsewhere(&file, &real) && !self.is_committed(&file, lookout);
+            if !is_covered {
+                if file.has_contents() && is_secret() {
+                    uncovered.push(real);
+                }
+                continue;
+            }
+            let has_slept = || duty.slumber.is_some() && duty.slumber == Slumber::of(guards);
+            let is_safe = || !file.has_contents() || lookout.is_unread(&real, duty.clear_at) || has_slept();
             // In this order, a reader is found even if it closes the file between two of the questions.
-            if (is_held_open(guards.root(), &exposed) || !is_safe())
-                && !self.is_made_elsewhere(&exposed, &real)
-            {
-                return Ok(Some(real));
+            if (is_held_open(guards.root(), &file) || !is_safe()) && is_secret() {
+                return Ok(Finding::Read(real));
             }
         }
-        duty.clear_at = sighting.time;
-        if let Some(sample) = new_sample {
-            duty.slumber = sample;
+        if !uncovered.is_empty() {
+            return Ok(Finding::Uncovered(uncovered));
+        } else if !sighting.is_current {
+            return Ok(Finding::Stale);
         }
-        Ok(None)
+        duty.clear_at = sighting.time;
+        duty.cleared_at = began;
+        duty.slumber.clone_from(&duty.next_slumber);
+        Ok(Finding::Clear)
     }
 
-    /// `hidden` are real paths. It gives what it has covered.
-    fn cover(&self, guards: &Guards, hidden: &[PathBuf]) -> io::Result<Vec<Exposed>> {
+    /// `hidden` are real paths.
+    fn exposed(
+        &self,
+        guards: &Guards,
+        lookout: &dyn Lookout,
+        hidden: &[PathBuf],
+    ) -> io::Result<Vec<Exposed>> {
         let hidden: Vec<_> = hidden.iter().map(|path| self.inside(path)).collect();
-        let exposed = self.exposure.find(guards.root(), &hidden, &self.supervisor)?;
-        if !exposed.is_empty() {
-            guards.outdate();
-            super::cover::cover(guards.namespace()?, exposed.iter().map(|it| it.path.as_path()))?;
+        let mut exposed = self.exposure.find(guards.root(), &hidden, &self.supervisor)?;
+        if !crate::intercept::is_available() {
+            // A command may be copying a template, or checking out a fixture.
+            exposed.retain(|it| {
+                !it.metadata.is_file() || (it.has_contents() && !self.is_committed(it, lookout))
+            });
         }
         Ok(exposed)
+    }
+
+    /// Git is asked only once about a file that is.
+    fn is_committed(&self, file: &Exposed, lookout: &dyn Lookout) -> bool {
+        if Maker::of(file) == Some(Maker::GIT) {
+            return true;
+        }
+        let real = self.outside(&file.path);
+        let is_committed = lookout.is_committed(&real) && real.metadata().is_ok_and(|it| file.is(&it));
+        if is_committed {
+            Maker::GIT.record(file);
+        }
+        is_committed
+    }
+
+    /// Says whether it could. Landlock has no mounts, and those of a container may be root's.
+    fn cover(&self, guards: &Guards, exposed: &[Exposed]) -> bool {
+        if exposed.is_empty() {
+            return true;
+        }
+        guards.outdate();
+        let paths = exposed.iter().map(|it| it.path.as_path());
+        guards.namespace().is_some_and(|it| super::cover::cover(it, paths, !self.is_intercepted).is_ok())
     }
 
     /// Whether a file is the work of a command in another sandbox, such as a key for a test, and so no secret of the user's. This
@@ -188,7 +276,7 @@ impl Sentry {
     fn has_made(&self, exposed: &Exposed, real: &Path) -> bool {
         let path = self.inside(real);
         self.guards.upgrade().is_some_and(|guards| exposed.is_at(guards.root(), &path))
-            && self.supervisor.ask(&Question::Own(path.into())).is_ok_and(|own| !own.is_empty())
+            && owner_of(exposed, &path, &self.supervisor).is_ok_and(|owner| owner == Owner::Commands)
     }
 
     fn inside(&self, path: &Path) -> PathBuf {

@@ -1,20 +1,21 @@
 //! Whether a sandbox's processes have slept through a stretch of time, and so have read nothing in it.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::exposure::path_to;
+use crate::sandbox::guards::Guards;
 
 /// The threads of a sandbox in which none was running, each with how often it had left a processor. If two are equal, no thread
 /// ran in between: it would still be running, have left a processor again, or have gone.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Slumber(Vec<(PathBuf, Vec<u64>)>);
 
 impl Slumber {
-    /// `None` if a thread is awake. `root` is the sandbox's `/`. Blocks.
-    pub(super) fn of(root: &File) -> Option<Self> {
+    /// `None` if a thread is awake, or the sandbox has no `/proc` of its own. Blocks.
+    pub(super) fn of(guards: &Guards) -> Option<Self> {
+        guards.namespace()?;
         let mut threads = Vec::new();
-        for process in path_to(root).join("proc").read_dir().ok()?.flatten() {
+        for process in path_to(guards.root()).join("proc").read_dir().ok()?.flatten() {
             let pid = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok());
             // The first process is the supervisor.
             if pid.is_some_and(|pid| pid > 1) {

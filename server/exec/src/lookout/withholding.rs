@@ -5,12 +5,13 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::Lookout;
 use super::exposure::path_to;
+use crate::intercept::has_changed_since;
 
 /// The withholding of one halt.
 pub(super) struct Withholding<'a> {
@@ -111,11 +112,4 @@ fn move_out(source: &Path, metadata: &Metadata, target: &Path) -> io::Result<()>
         copy.sync_all()?;
     }
     std::fs::remove_file(source)
-}
-
-/// A file's clock ticks more slowly than the system's, and on some drives only every two seconds.
-fn has_changed_since(metadata: &Metadata, since: SystemTime) -> bool {
-    let changed = Duration::new(metadata.ctime().try_into().unwrap_or(0), metadata.ctime_nsec() as u32);
-    let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(10) };
-    SystemTime::UNIX_EPOCH + changed + tick >= since
 }

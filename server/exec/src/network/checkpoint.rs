@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::lookout::Sentry;
+use crate::lookout::{Look, Sentry};
 
 /// Each read costs one check, so a large upload is read in large pieces.
 const PIECE_BYTES: usize = 64 << 10;
@@ -32,7 +32,9 @@ impl Checkpoint {
     pub(super) async fn pass(&self) -> io::Result<()> {
         let sentries = self.0.lock().clone();
         for sentry in sentries {
-            crate::unblock(move || sentry.check()).await.map_err(|halt| io::Error::other(halt.0))?;
+            crate::unblock(move || sentry.check(Look::Thorough))
+                .await
+                .map_err(|halt| io::Error::other(halt.0))?;
         }
         Ok(())
     }

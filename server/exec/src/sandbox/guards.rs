@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::Mounts;
 
-/// What is needed to check one sandbox's mounts. Only Linux has such sandboxes.
+/// What is needed to check one sandbox's mounts, and to look into it. Only Linux has such sandboxes.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) struct Guards {
     /// The sandbox's `/`.
     root: File,
-    /// Its mount namespace.
-    namespace: File,
+    /// Its mount namespace, unless it shares the machine's.
+    namespace: Option<File>,
     /// Whether it has been given mounts that a new sandbox would not have, or has been halted.
     is_outdated: AtomicBool,
     /// The mounts that hide and protect files, from its root.
@@ -48,7 +48,21 @@ impl Guards {
             }
         }
         let shown = profile.writable.iter().chain(&profile.readable).map(|entry| entry.path.clone());
+        let namespace = Some(namespace);
         Ok(Self { root, namespace, is_outdated: false.into(), paths, shown: shown.collect(), host_mounts })
+    }
+
+    /// Those of a sandbox that has no mounts of its own.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn without_mounts() -> std::io::Result<Self> {
+        Ok(Self {
+            root: File::open("/")?,
+            namespace: None,
+            is_outdated: false.into(),
+            paths: Vec::new(),
+            shown: Vec::new(),
+            host_mounts: Mounts::now(),
+        })
     }
 
     #[cfg(target_os = "linux")]
@@ -57,8 +71,8 @@ impl Guards {
     }
 
     #[cfg(target_os = "linux")]
-    pub(crate) fn namespace(&self) -> std::io::Result<std::os::fd::OwnedFd> {
-        Ok(self.namespace.try_clone()?.into())
+    pub(crate) fn namespace(&self) -> Option<&File> {
+        self.namespace.as_ref()
     }
 
     /// Has the next command get a new sandbox.

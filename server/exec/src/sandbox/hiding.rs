@@ -15,6 +15,19 @@ pub struct Hiding {
     pub searched: Vec<PathBuf>,
     /// What is shown whatever the rules say.
     pub exceptions: Vec<PathBuf>,
+    /// The names that are hidden under those folders, for Seatbelt, which can't call back.
+    pub names: Vec<NamePattern>,
+    /// Regular expressions for the paths at which it hides none of them.
+    pub shown: Vec<String>,
+}
+
+/// Regular expressions for the paths of some files, in the syntax that Seatbelt shares with POSIX.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamePattern {
+    /// Each of their paths matches this.
+    pub matching: String,
+    /// None matches any of these.
+    pub unless: Vec<String>,
 }
 
 /// Makes the rules ready for use.

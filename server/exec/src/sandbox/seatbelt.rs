@@ -1,9 +1,10 @@
-//! A profile as a Seatbelt policy, in which the last rule that matches wins.
+//! A profile as a Seatbelt policy, in which the last rule that matches wins. A rule that names an operation outranks any that
+//! has only a wildcard for it, so `file-read-data` is named wherever it is allowed again.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Profile, Setup};
+use super::{Hiding, Profile, Setup};
 
 /// What every program needs.
 const BASE: &str = include_str!("seatbelt.sbpl");
@@ -56,15 +57,37 @@ fn quote(path: &Path) -> String {
     format!("\"{}\"", path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\""))
 }
 
+/// Rules against reading any file with a credential's name, so that they hold for one that is saved later.
+fn hide_by_name(hiding: &Hiding) -> Vec<String> {
+    let regex = |pattern: &String| format!("(regex #\"{pattern}\")");
+    let under = |path: &PathBuf| format!("(subpath {})", quote(path));
+    let unless = |filter: String| format!(" (require-not {filter})");
+    let names = hiding.names.iter().map(|pattern| {
+        let exceptions: String = pattern.unless.iter().map(regex).map(unless).collect();
+        format!(" (require-all {}{exceptions})", regex(&pattern.matching))
+    });
+    let names: String = names.collect();
+    let mut rules = Vec::new();
+    for folder in hiding.searched.iter().filter(|_| !names.is_empty()) {
+        let exceptions = hiding.exceptions.iter().filter(|path| path.starts_with(folder)).map(under);
+        let exceptions: String = exceptions.chain(hiding.shown.iter().map(regex)).map(unless).collect();
+        let place = under(folder);
+        rules.push(format!(
+            "(deny file-read-data (require-all {place} (vnode-type REGULAR-FILE){exceptions} (require-any{names})))"
+        ));
+    }
+    rules
+}
+
 pub(super) fn policy(setup: &Setup, neighbours: &Neighbours) -> String {
     let profile = &setup.profile;
     let writable = profile.writable_paths();
     let mut rules: Vec<(&Path, &str)> = writable
         .iter()
-        .map(|path| (&**path, "allow file-read* file-write* network-bind network-outbound"))
+        .map(|path| (&**path, "allow file-read* file-read-data file-write* network-bind network-outbound"))
         .collect();
     for (entries, rule) in [
-        (&profile.readable, "allow file-read*"),
+        (&profile.readable, "allow file-read* file-read-data"),
         (&profile.sockets, "allow network-outbound"),
         (&profile.protected, "deny file-write*"),
         (&profile.hidden, "deny file-read-data file-write* network-outbound"),
@@ -82,6 +105,7 @@ pub(super) fn policy(setup: &Setup, neighbours: &Neighbours) -> String {
     policy.extend(
         profile.awaited.iter().map(|path| format!("(deny file-read-data (literal {}))", quote(path))),
     );
+    policy.extend(profile.hiding.iter().flat_map(hide_by_name));
     // Renaming a folder would take a file out from under its rule.
     let above = rules
         .iter()
@@ -108,7 +132,7 @@ pub(super) fn policy(setup: &Setup, neighbours: &Neighbours) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Entry, SandboxBackend};
+    use super::super::{Entry, NamePattern, SandboxBackend};
     use super::*;
 
     fn bare() -> Profile {
@@ -134,15 +158,34 @@ mod tests {
         profile.hidden = vec![entry("/w/a/\")(allow default")];
         profile.readable = vec![entry("/w/b")];
         profile.awaited = vec!["/w/.env".into()];
-        let expected = r#"(allow file-read* file-write* network-bind network-outbound (subpath "/w"))
+        let expected = r#"(allow file-read* file-read-data file-write* network-bind network-outbound (subpath "/w"))
 (deny file-read-data file-write* network-outbound (subpath "/w/a/\")(allow default"))
-(allow file-read* (subpath "/w/b"))
+(allow file-read* file-read-data (subpath "/w/b"))
 (deny file-read-data (literal "/w/.env"))
 (deny file-write-unlink (literal "/w"))
 (deny file-write-unlink (literal "/w/a"))
 (allow network-bind network-inbound (local ip "localhost:*"))
 (allow network-outbound (remote ip "localhost:7"))"#;
         assert_eq!(rules(profile, &Neighbours::default()), expected);
+    }
+
+    #[test]
+    fn a_credential_that_is_saved_later_is_refused_by_its_name() {
+        let hiding = Hiding {
+            rules: String::new(),
+            searched: vec!["/w/a\"b".into()],
+            exceptions: vec!["/w/a\"b/fixture.key".into(), "/elsewhere".into()],
+            names: vec![NamePattern { matching: "[.]key$".into(), unless: vec!["example".into()] }],
+            shown: vec!["/target/".into()],
+        };
+        let expected = concat!(
+            r#"(deny file-read-data (require-all (subpath "/w/a\"b") (vnode-type REGULAR-FILE)"#,
+            r#" (require-not (subpath "/w/a\"b/fixture.key"))"#,
+            r#" (require-not (regex #"/target/"))"#,
+            r#" (require-any (require-all (regex #"[.]key$") (require-not (regex #"example"))))))"#,
+        );
+        let rules = rules(Profile { hiding: Some(hiding), ..bare() }, &Neighbours::default());
+        assert_eq!(rules.lines().rfind(|rule| rule.contains("file-read-data")), Some(expected));
     }
 
     #[test]

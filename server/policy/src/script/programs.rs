@@ -172,7 +172,7 @@ impl Reader<'_> {
         }
         for place in &mut places {
             // The name of a credential file is no secret.
-            if place.text.rsplit('/').next().is_some_and(crate::paths::is_credential_name) {
+            if place.text.rsplit('/').next().is_some_and(crate::is_credential_name) {
                 place.text =
                     place.text.rsplit_once('/').map_or(".".to_owned(), |(folder, _)| format!("{folder}/"));
                 place.form = if place.text.contains(['*', '?', '[']) { place.form } else { Form::Literal };

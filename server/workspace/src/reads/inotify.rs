@@ -1,6 +1,6 @@
 //! Saves and reads, from Linux's events. An event has no time of its own, so it gets that at which it is taken from the queue.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -18,7 +18,6 @@ const WATCHED: WatchFlags = WatchFlags::from_bits_retain(SAVING.bits() | READING
     .union(WatchFlags::ONLYDIR);
 /// Past this many saved files in a folder, they are all forgotten.
 const MAX_SAVED: usize = 1024;
-const MAX_NOTABLE: usize = 64;
 /// Something may be reading as fast as the queue is emptied.
 const MAX_EVENTS: usize = 1 << 18;
 
@@ -27,7 +26,6 @@ pub(super) struct Queue {
     descriptor: Option<OwnedFd>,
     /// By the kernel's number for each.
     folders: HashMap<i32, Folder>,
-    is_notable: fn(&str) -> bool,
     /// The time of the latest events. It only ever grows, even if the clock is set back.
     time: SystemTime,
     /// When events were last lost.
@@ -41,7 +39,6 @@ struct Folder {
     /// Every save and read after this time is known.
     known_from: SystemTime,
     saved: HashMap<OsString, Saved>,
-    notable: BTreeSet<OsString>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,13 +51,12 @@ struct Saved {
 }
 
 impl Queue {
-    pub(super) fn new(is_notable: fn(&str) -> bool) -> Option<Self> {
+    pub(super) fn new() -> Option<Self> {
         let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
         let time = SystemTime::now();
         Some(Self {
             descriptor: Some(descriptor),
             folders: HashMap::new(),
-            is_notable,
             time,
             lost_at: time,
             leaving: None,
@@ -75,8 +71,7 @@ impl Queue {
     fn watch(&mut self, folder: &Path) -> Option<&Folder> {
         let number = inotify::add_watch(self.descriptor.as_ref()?, folder, WATCHED).ok()?;
         let known_from = self.tick();
-        let new =
-            || Folder { path: PathBuf::new(), known_from, saved: HashMap::new(), notable: BTreeSet::new() };
+        let new = || Folder { path: PathBuf::new(), known_from, saved: HashMap::new() };
         let known = self.folders.entry(number).or_insert_with(new);
         folder.clone_into(&mut known.path);
         Some(known)
@@ -114,7 +109,7 @@ impl Queue {
             } else if uncounted.contains(kind) && excused.is_some_and(|path| path == folder.path.join(name)) {
                 uncounted.remove(kind);
             } else if kind.intersects(READING) {
-                folder.note_read(name, self.is_notable);
+                folder.note_read(name);
             }
         }
         self.lost_at = time;
@@ -130,10 +125,6 @@ impl Queue {
         let Some(saved) = folder.saved.get(name) else { return false };
         let is_all_known = lost_at <= since && (folder.known_from <= since || saved.arrival > Some(since));
         is_all_known && saved.time > since && saved.read_save.is_none_or(|it| it <= since)
-    }
-
-    pub(super) fn notable(&self) -> BTreeSet<PathBuf> {
-        self.folders.values().flat_map(|it| it.notable.iter().map(|name| it.path.join(name))).collect()
     }
 
     fn tick(&mut self) -> SystemTime {
@@ -161,12 +152,9 @@ impl Folder {
         self.saved.insert(name.to_owned(), Saved { time, arrival, read_save });
     }
 
-    fn note_read(&mut self, name: &OsStr, is_notable: fn(&str) -> bool) {
+    fn note_read(&mut self, name: &OsStr) {
         if let Some(saved) = self.saved.get_mut(name) {
             saved.read_save = Some(saved.time);
-        }
-        if self.notable.len() < MAX_NOTABLE && name.to_str().is_some_and(is_notable) {
-            self.notable.insert(name.to_owned());
         }
     }
 }

@@ -1,0 +1,158 @@
+//! The names of files that hold credentials.
+
+const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "defaults", "tpl"];
+const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
+#[rustfmt::skip]
+const SETTINGS_NAMES: &[&str] = &[
+    ".envrc", ".flaskenv", ".secrets", ".dev.vars", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".s3cfg", ".vault_pass", ".vault-token",
+    "credentials.json", "secrets.json", "secrets.toml", "secrets.yml", "secrets.yaml", "service-account.json",
+    "serviceaccountkey.json", "local.settings.json",
+];
+const SETTINGS_PREFIXES: &[&str] =
+    &[".env.", ".env-", ".env_", ".env~", ".envrc.", ".dev.vars.", "client_secret_"];
+const SETTINGS_ENDINGS: &[&str] =
+    &[".env", ".tfstate", ".tfvars", ".tfvars.json", "-credentials.json", "_credentials.json"];
+const KEY_EXTENSIONS: &[&str] = &["key", "p12", "pfx", "jks", "keystore", "ppk"];
+/// Words in the name of a `.pem` file that holds only certificates.
+const PUBLIC: &[&str] = &["cert", "crt", "chain", "bundle", "pub", "crl", "root", "ca.", "ca-", "ca_"];
+
+/// Whether a file of this name holds credentials, wherever it is.
+pub fn is_credential_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let is_settings = SETTINGS_NAMES.contains(&name.as_str())
+        || (SETTINGS_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            && (name.starts_with('.') || name.ends_with(".json")))
+        || (name.contains(".tfstate.") && name.ends_with(".backup"))
+        || SETTINGS_ENDINGS.iter().any(|ending| name.ends_with(ending));
+    (is_settings || is_key_name(&name)) && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
+}
+
+/// Whether a name in lower case is that of a private key.
+pub fn is_key_name(name: &str) -> bool {
+    match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
+        "pem" => {
+            name.contains("key") && !name.contains("pub") || !PUBLIC.iter().any(|word| name.contains(word))
+        }
+        extension => KEY_NAMES.contains(&name) || KEY_EXTENSIONS.contains(&extension),
+    }
+}
+
+/// Rules with which git ignores nearly all such files, and no others.
+pub fn credential_ignore_rules() -> Vec<String> {
+    let mut rules = vec!["*.pem".to_owned()];
+    rules.extend(PUBLIC.iter().map(|word| format!("!*{word}*")));
+    rules.extend(SETTINGS_NAMES.iter().chain(KEY_NAMES).map(|name| (*name).to_owned()));
+    rules
+        .extend(SETTINGS_PREFIXES.iter().filter(|it| it.starts_with('.')).map(|prefix| format!("{prefix}*")));
+    rules.extend(SETTINGS_ENDINGS.iter().map(|ending| format!("*{ending}")));
+    rules.extend(KEY_EXTENSIONS.iter().map(|extension| format!("*.{extension}")));
+    rules.extend(TEMPLATES.iter().map(|word| format!("!*{word}*")));
+    rules.push("!*/".to_owned());
+    rules
+}
+
+/// The same as [`is_credential_name`], for a sandbox that takes only regular expressions. A path is a credential's if it matches
+/// the first of some pair, and none of that pair's others.
+pub fn credential_patterns() -> Vec<(String, Vec<String>)> {
+    let named = |start: &str, words: &[&str], end: &str| format!("/{start}{}{end}$", any_of(words));
+    let containing = |words: &[&str]| named("[^/]*", words, "[^/]*");
+    let (dotted, for_json): (Vec<_>, Vec<_>) = SETTINGS_PREFIXES.iter().partition(|it| it.starts_with('.'));
+    let pem = format!("[^/]*{}", any_of(&[".pem"]));
+    let patterns = [
+        (named("", &[SETTINGS_NAMES, KEY_NAMES].concat(), ""), None),
+        (named("", &dotted, "[^/]*"), None),
+        (named("", &for_json, &format!("[^/]*{}", any_of(&[".json"]))), None),
+        (named("[^/]*", &[".tfstate"], &format!("([.][^/]*)?{}", any_of(&[".backup"]))), None),
+        (named("[^/]*", SETTINGS_ENDINGS, ""), None),
+        (named("[^/]*[.]", KEY_EXTENSIONS, ""), None),
+        (named("[^/]*", &["key"], &pem), Some(containing(&["pub"]))),
+        (format!("/{pem}$"), Some(containing(PUBLIC))),
+    ];
+    let template = named("([^/]*[._-])?", TEMPLATES, "([._-][^/]*)?");
+    let with_template = |(matching, unless): (String, Option<String>)| {
+        (matching, unless.into_iter().chain([template.clone()]).collect())
+    };
+    patterns.into_iter().map(with_template).collect()
+}
+
+/// A regular expression, in the same syntax, for the paths at or under those that an absolute glob names in either case.
+pub fn glob_as_regex(glob: &str) -> String {
+    let mut regex = "^".to_owned();
+    let mut rest = glob;
+    while let Some(first) = rest.chars().next() {
+        let class_end = rest.match_indices(']').map(|(at, _)| at).find(|at| *at > 1).filter(|_| first == '[');
+        let (piece, length) = match first {
+            '*' if rest.starts_with("**/") => ("(.*/)?".to_owned(), 3),
+            '*' => ("[^/]*".to_owned(), 1),
+            '?' => ("[^/]".to_owned(), 1),
+            // A class is taken for any one character.
+            _ if let Some(end) = class_end => ("[^/]".to_owned(), end + 1),
+            _ => (in_either_case(first), first.len_utf8()),
+        };
+        regex += &piece;
+        rest = rest.split_at(length).1;
+    }
+    regex + "(/|$)"
+}
+
+/// A pattern for any of some words.
+fn any_of(words: &[&str]) -> String {
+    let words: Vec<String> = words.iter().map(|word| word.chars().map(in_either_case).collect()).collect();
+    format!("({})", words.join("|"))
+}
+
+/// A pattern for one character. It has no backslash or quote, whose meaning in a sandbox's policy is unsure.
+fn in_either_case(character: char) -> String {
+    match character {
+        'a'..='z' | 'A'..='Z' => {
+            format!("[{}{}]", character.to_ascii_lowercase(), character.to_ascii_uppercase())
+        }
+        '"' | '\\' | '^' | '[' | ']' => "[^/]".to_owned(),
+        '.' | '$' | '(' | ')' | '{' | '}' | '+' | '|' => format!("[{character}]"),
+        _ => character.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regex::Regex;
+
+    use super::*;
+
+    #[test]
+    fn a_glob_names_the_same_paths_as_a_regular_expression() {
+        let regex = Regex::new(&glob_as_regex("/w (é)/[[]a[]]/**/.env.t*")).unwrap();
+        let paths = ["[a]/.env.test", "[a]/b/.ENV.T/c", "[a]/xenv.test", "[a]/b.env.test", "a/.env.test"];
+        assert_eq!(
+            paths.map(|path| regex.is_match(&format!("/w (é)/{path}"))),
+            [true, true, false, false, false]
+        );
+    }
+
+    #[test]
+    fn the_patterns_pick_out_the_same_names() {
+        let compile = |pattern: &String| Regex::new(pattern).unwrap();
+        let patterns: Vec<(Regex, Vec<Regex>)> = credential_patterns()
+            .iter()
+            .map(|(it, unless)| (compile(it), unless.iter().map(compile).collect()))
+            .collect();
+        let others =
+            ["", "a", "Key", "key-pub", ".", "-", ".PEM", ".key", ".json", ".backup", ".example", "sample"];
+        let words =
+            [SETTINGS_NAMES, SETTINGS_PREFIXES, SETTINGS_ENDINGS, KEY_NAMES, KEY_EXTENSIONS, PUBLIC, &others]
+                .concat();
+        let mut counts = [0, 0];
+        for word in words {
+            for name in others.iter().flat_map(|before| others.map(|after| format!("{before}{word}{after}")))
+            {
+                let path = format!("/example/.env.d/{name}");
+                let is_picked = patterns
+                    .iter()
+                    .any(|(it, unless)| it.is_match(&path) && !unless.iter().any(|it| it.is_match(&path)));
+                assert_eq!(is_picked, is_credential_name(&name), "{name}");
+                counts[usize::from(is_picked)] += 1;
+            }
+        }
+        assert!(counts.iter().all(|count| *count > 1000), "{counts:?}");
+    }
+}
