@@ -112,3 +112,14 @@ fn without_interception_a_command_can_use_what_is_committed_and_git_adds_no_cred
         assert!(result.starts_with("fixture\nA=1\n.env.sample\ncert.pem\ngranted.env\n"), "{result}");
     }
 }
+
+#[test]
+fn without_interception_a_check_can_make_and_use_a_credential_file() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&["touch fixed"]);
+        world.write("check", "set -e; echo A=1 > .env; sleep 0.4; . ./.env; rm .env; test -e fixed");
+        start_without_interception(&world);
+        let ran = world.coder(&["run", "--mode", "full", "--check", "sh check", "Go"]);
+        assert_has!(ran.stderr, "sh check: passes");
+    }
+}

@@ -17,7 +17,7 @@ use super::withholding::Withholding;
 use super::{Halt, Look, Lookout, POLL};
 use crate::intercept::{Inquiry, Owner};
 use crate::sandbox::guards::Guards;
-use crate::sandbox::{Relocation, Setup};
+use crate::sandbox::{Relocation, Setup, Substitute};
 
 /// Every sentry of this daemon, since several sandboxes may share a workspace.
 static ALL: Mutex<Vec<Weak<Sentry>>> = Mutex::new(Vec::new());
@@ -29,6 +29,7 @@ pub(crate) struct Sentry {
     supervisor: Inquiry,
     exposure: Exposure,
     relocation: Option<Relocation>,
+    substitutes: BTreeMap<PathBuf, Substitute>,
     /// Whether the supervisor is sure to know the files that commands make, and to refuse a write to one that is covered.
     is_intercepted: bool,
     /// Locked for the whole of a check, so that no second one passes between a mount and its verdict.
@@ -81,6 +82,7 @@ impl Sentry {
             guards: Arc::downgrade(guards),
             exposure: Exposure::new(guards.root(), setup),
             relocation: setup.profile.relocation.clone(),
+            substitutes: setup.profile.substitutes.clone(),
             is_intercepted: setup.profile.backend.can_intercept(),
             duty: Mutex::new(duty),
             halt: OnceLock::new(),
@@ -233,12 +235,25 @@ impl Sentry {
         let hidden: Vec<_> = hidden.iter().map(|path| self.inside(path)).collect();
         let mut exposed = self.exposure.find(guards.root(), &hidden, &self.supervisor)?;
         if !crate::intercept::is_available() {
-            // A command may be copying a template, or checking out a fixture.
-            exposed.retain(|it| {
-                !it.metadata.is_file() || (it.has_contents() && !self.is_committed(it, lookout))
-            });
+            // The supervisor can't tell, but a command may be copying a template, checking out a fixture or running in a proof.
+            let is_harmless = |file: &Exposed| {
+                !file.has_contents() || self.is_only_in_view(file) || self.is_committed(file, lookout)
+            };
+            exposed.retain(|file| !(file.metadata.is_file() && is_harmless(file)));
         }
         Ok(exposed)
+    }
+
+    /// Whether a file is in a folder that takes commands' writes in the workspace's place, and not in the workspace.
+    fn is_only_in_view(&self, file: &Exposed) -> bool {
+        let real = self.outside(&file.path);
+        let has_it = |(place, substitute): (&PathBuf, &Substitute)| match substitute {
+            Substitute::Overlay { upper: own, .. } | Substitute::Writable(own) => {
+                real.strip_prefix(place).is_ok_and(|rest| own.join(rest).exists())
+            }
+            Substitute::ReadOnly(_) => false,
+        };
+        !real.exists() && self.substitutes.iter().any(has_it)
     }
 
     /// Git is asked only once about a file that is.
