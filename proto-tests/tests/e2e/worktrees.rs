@@ -296,13 +296,31 @@ fn a_new_credential_file_does_not_land_and_none_reaches_the_model_that_writes_th
         committed(world, &[("old/test.key", "fixture\n"), ("prod.env", "TOKEN=first-made-up-value\n")]);
     let id = apart(&world, "@a");
     let tree = "cd $(git worktree list | sed -n '2s/ .*//p')";
-    sandboxes::sh(&world, &format!("{tree}; mv old new; echo HOST=inner | tee .env >> prod.env"));
+    sandboxes::sh(&world, &format!("{tree}; mv old new; echo edited >> new/test.key; echo HOST=inner | tee .env $'caf\\351.key' >> prod.env
+            echo //registry.test/:_authToken=made-up-value > .npmrc"));
     let landing = world.coder(&["land", &id, "--no-verify"]).exits(0);
-    assert_has!(landing.stdout + &landing.stderr, "Credential files did not land: .env");
+    assert_has!(landing.stdout + &landing.stderr, "Credential files did not land: .env, .npmrc, caf");
     assert_eq!(world.git(&["ls-files"]), "new/test.key\nnotes\nprod.env\n");
     let sent = world.model.commit_requests().remove(0).raw;
     assert!(sent.contains("+work") && !sent.contains("inner"), "{sent}");
     assert_has!(world.coder(&["sessions", "delete", &id]).stderr, "--discard");
+}
+
+#[test]
+fn a_landing_is_not_proven_with_a_credential_file_and_commits_no_notice() {
+    let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &[("first", "")]);
+    let id = apart(&world, "@a");
+    let in_tree = |script: &str| {
+        sandboxes::sh(&world, &format!("cd $(git worktree list | sed -n '2s/ .*//p'); {script}"))
+    };
+    in_tree("echo A=1 > .env.test; printf '# Hidden by the' > copy");
+    assert_has!(
+        world.coder(&["land", &id, "--no-verify"]).exits(1).stderr,
+        "copy is only a copy of the notice"
+    );
+    in_tree("rm copy");
+    world.coder(&["land", &id, "--check", "test -e notes && ls -A | grep -q env.test"]).exits(1);
+    world.coder(&["land", &id, "--check", "test -e notes"]).exits(0);
 }
 
 #[test]

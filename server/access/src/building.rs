@@ -165,7 +165,11 @@ pub async fn build_config(
     let root = origin.clone();
     let worktree = inputs.worktree.clone();
     let (folder, roots) = (withheld_folder.clone(), policy.layout.roots.clone());
-    let Withheld { hidden: withheld, gone } = unblock(move || Withheld::under(&folder, &roots)).await;
+    let repository = surroundings.repository.clone();
+    let is_committed =
+        move |path: &Path| coderd_workspace::load(path).is_ok_and(|it| repository.has_committed(path, &it));
+    let Withheld { hidden: withheld, gone } =
+        unblock(move || Withheld::under(&folder, &roots, is_committed)).await;
     version.files.extend(Version::now(configs, [&withheld[..], &gone].concat()).await.files);
     let secret_files = withheld.clone();
     let gather = move || {

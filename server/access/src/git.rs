@@ -16,6 +16,17 @@ const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "
 const FILTERS: &[(&str, &str)] =
     &[("coderd", include_str!("git/as_staged.sh")), ("coderd-copy", include_str!("git/unless_copied.sh"))];
 
+/// Settings with which git waits for the sandbox to be checked before it stages or commits, where nothing else makes it wait.
+/// Git runs its file monitor before it trusts the index, and the proxy answers nothing until it has checked. The monitor then
+/// fails, so git looks at every file as usual.
+pub(crate) const AWAITING_CHECK: [(&str, &str); 2] = [
+    (
+        "core.fsmonitor",
+        r#"bash -c 'exec 2>&- 3<>"/dev/tcp/127.0.0.1/${CODERD_PROXY##*:}"; printf "\r\n\r\n" >&3; read -r <&3; exit 1'"#,
+    ),
+    ("core.fsmonitorHookVersion", "2"),
+];
+
 pub(crate) fn read(path: &Path) -> Option<String> {
     String::from_utf8(coderd_workspace::load(path).ok()?).ok()
 }

@@ -395,8 +395,11 @@ impl ProfileBuilder<'_> {
         let paths = profile.hidden.iter().chain(&profile.protected).map(|entry| entry.path.clone());
         let paths: Vec<_> = paths.filter(|path| repository.holds(path)).collect();
         // Nothing would keep a git that is running from staging a credential file that is saved just then.
-        let ignores_by_name = profile.has_lookout && !profile.backend.can_refuse_changes();
-        if (ignores_by_name || !paths.is_empty()) && repository.workspace.join(".git").exists() {
+        let is_git_unchecked = profile.has_lookout && !profile.backend.can_refuse_changes();
+        if is_git_unchecked {
+            sandbox.git.extend(git::AWAITING_CHECK.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        }
+        if (is_git_unchecked || !paths.is_empty()) && repository.workspace.join(".git").exists() {
             let tracked = credential_scan.tracked(repository, paths);
             let mut overlooked = Vec::new();
             for entry in profile.hidden.iter_mut().filter(|entry| can_hide && repository.holds(&entry.path)) {
@@ -410,9 +413,9 @@ impl ProfileBuilder<'_> {
                 }
                 overlooked.push(entry.path.clone());
             }
-            if ignores_by_name || !overlooked.is_empty() {
+            if is_git_unchecked || !overlooked.is_empty() {
                 let names =
-                    if ignores_by_name { hiding::ignore_rules(&self.config.policy) } else { String::new() };
+                    if is_git_unchecked { hiding::ignore_rules(&self.config.policy) } else { String::new() };
                 sandbox.git.push(git::overlook(
                     &overlooked,
                     &names,

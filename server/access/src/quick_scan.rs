@@ -104,6 +104,12 @@ pub(crate) fn mixed_files(workspace: &Path) -> impl Iterator<Item = PathBuf> {
     MIXED_FILES.iter().map(|name| workspace.join(name))
 }
 
+/// Whether a file is a credential's by its name, or is an `.npmrc` with a token. Blocks.
+pub fn is_credential_file(path: &Path) -> bool {
+    is_credential(path)
+        || (path.ends_with(".npmrc") && SettingsFile::read(path, None).is_some_and(|it| it.has_secrets()))
+}
+
 /// The secret values in a credential file, a mixed one, or a tool's settings. Blocks.
 pub(crate) fn secrets_at(path: &Path) -> Vec<String> {
     let Some(text) = text_of(path) else { return Vec::new() };

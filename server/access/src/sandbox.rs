@@ -31,7 +31,7 @@ use tokio::sync::OnceCell;
 
 /// How many of a command's changed files are searched for a notice.
 const MAX_SEARCHED: usize = 1000;
-const COPIED_NOTICE: &str = "has only a copy of the notice that stands for a hidden file, and nothing of that file. Tell the user to copy the real one";
+const COPIED_NOTICE: &str = "has in it the notice that stands for a hidden file. If that file was to be copied, tell the user to copy it";
 
 /// The best backend that works, and why each better one does not.
 struct Choice {
@@ -371,14 +371,10 @@ impl Lookout for SessionSandbox {
     }
 
     fn is_committed(&self, path: &Path) -> bool {
-        let repository = &self.config.surroundings.repository;
-        let Some(name) = path.strip_prefix(&repository.workspace).ok().and_then(Path::to_str) else {
-            return false;
-        };
         let reads = self.credential_scan.lock().as_ref().and_then(|it| it.reads.clone());
         let load = || coderd_workspace::load(path);
         let contents = reads.map_or_else(load, |reads| reads.excuse(path, load));
-        contents.is_ok_and(|it| repository.git().has_committed(name, &it, &["--all"]))
+        contents.is_ok_and(|it| self.config.surroundings.repository.has_committed(path, &it))
     }
 
     fn withheld_folder(&self) -> PathBuf {

@@ -34,6 +34,12 @@ impl Repository {
         Git::at(&self.workspace, &self.env).within(PATIENCE)
     }
 
+    /// Whether some branch has committed just these contents, which are those of a file at `path`.
+    pub(crate) fn has_committed(&self, path: &Path, contents: &[u8]) -> bool {
+        let name = path.strip_prefix(&self.workspace).ok().and_then(Path::to_str);
+        name.is_some_and(|name| self.git().has_committed(name, contents, &["--all"]))
+    }
+
     /// The files that git lists at or under some paths. `None` if it fails.
     fn list(&self, command: &[&str], paths: &[PathBuf], skipped: usize) -> Option<BTreeSet<PathBuf>> {
         let names = paths.iter().filter_map(|path| path.strip_prefix(&self.workspace).ok()?.to_str());

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use coderd_policy::is_credential_name;
 use coderd_protocol::event::{SessionCreated, Worktree};
 use coderd_protocol::{Env, Problem, ProblemKind, SessionId, SessionSummary};
 use coderd_workspace::worktree::Checkout;
@@ -32,7 +31,7 @@ pub fn checkout(session: &SessionSummary, env: &Env) -> Option<Checkout> {
         repository: it.repository.clone().into(),
         branch: it.branch.clone(),
         env,
-        is_credential_name,
+        is_credential: coderd_access::is_credential_file,
     })
 }
 
@@ -93,7 +92,13 @@ pub async fn branch_off(
             Making::begin(&path, &source).map_err(|error| storage_problem("make a worktree", &error))?;
         let refusal = |error| ProblemKind::InvalidParams.because(format!("can't make a worktree: {error}"));
         let repository = Checkout::repository_of(source.as_ref(), &env).map_err(refusal)?;
-        let checkout = Checkout { path, repository, branch: branch(&id), env, is_credential_name };
+        let checkout = Checkout {
+            path,
+            repository,
+            branch: branch(&id),
+            env,
+            is_credential: coderd_access::is_credential_file,
+        };
         let is_hidden = |path: &Path| policy.hides(path, false);
         let origin =
             checkout.create(source.as_ref(), base.as_deref(), &copied, &is_hidden).map_err(refusal)?;
@@ -164,7 +169,13 @@ pub(crate) async fn remove_if_orphaned(setup: &Setup, entry: PathBuf) -> Result<
                 None => coderd_access::git::folder_elsewhere(&path),
             };
             if let Some(repository) = repository {
-                let checkout = Checkout { path, repository, branch: branch(&id), env, is_credential_name };
+                let checkout = Checkout {
+                    path,
+                    repository,
+                    branch: branch(&id),
+                    env,
+                    is_credential: coderd_access::is_credential_file,
+                };
                 // One that a crash cut short has seen no work. Any other may have lost its session with the store.
                 if source.is_some() || !checkout.has_unlanded_work("")? {
                     checkout.remove()?;

@@ -31,7 +31,7 @@ pub(crate) async fn run(mut job: Job) {
             .because("it hit a defect in coderd")
             .advise("Please report this, with the output of `coder daemon logs`."))
     };
-    let stage = match taken.unwrap_or_else(defect) {
+    let mut stage = match taken.unwrap_or_else(defect) {
         _ if job.cancel.is_cancelled() => None,
         Ok(stage) => {
             job.item.tries.stalls = 0;
@@ -39,6 +39,11 @@ pub(crate) async fn run(mut job: Job) {
         }
         Err(problem) => Some(stalled(&mut job.item, &problem)),
     };
+    if let Some(Stage::Delivered { remark } | Stage::Ready { remark }) = &mut stage
+        && let Some(left) = worktree::credentials_left(&job).await
+    {
+        *remark = if remark.is_empty() { left } else { format!("{remark}. {left}") };
+    }
     if let Some(Stage::Delivered { remark }) = &stage
         && let Err(problem) = pull::tell_session(&job, remark).await
     {

@@ -18,6 +18,8 @@ mod cover;
 mod exposure;
 #[cfg(target_os = "linux")]
 mod made;
+#[cfg(target_os = "linux")]
+mod origin;
 #[cfg_attr(not(target_os = "linux"), path = "lookout/no_sentry.rs")]
 mod sentry;
 #[cfg(target_os = "linux")]

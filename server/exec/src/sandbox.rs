@@ -290,10 +290,14 @@ pub fn stand_in_text(size: Option<u64>) -> Vec<u8> {
     NOTICE.bytes().chain(std::iter::repeat(b'\n')).take(size).collect()
 }
 
-/// Whether a text is what commands find in a hidden file, or has a line that starts like that.
+/// Whether some bytes are exactly what commands find in a hidden file. Fewer than five could be anything.
+pub fn is_stand_in(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"# Hid") && bytes == stand_in_text(Some(bytes.len() as u64))
+}
+
+/// Whether a text is that, or has a line that starts like it.
 pub fn has_stand_in(text: &str) -> bool {
-    let is_cut_short = text.len() > 4 && text.starts_with("# H") && NOTICE.starts_with(text.trim_end());
-    is_cut_short || text.lines().any(|line| line.starts_with("# Hidden by the sand"))
+    is_stand_in(text.as_bytes()) || text.lines().any(|line| line.starts_with("# Hidden by the sand"))
 }
 
 /// What a supervisor is told before any order, and does to itself before it starts a command.

@@ -131,9 +131,11 @@ impl View {
         for hidden in &self.hidden {
             let Ok(relative) = hidden.strip_prefix(&self.root) else { continue };
             let Some(metadata) = hidden.symlink_metadata().ok().filter(|it| it.is_file()) else { continue };
-            if removed.iter().any(|it| relative.starts_with(it))
-                || self.linked.iter().any(|it| hidden.starts_with(it))
-            {
+            if self.linked.iter().any(|it| hidden.starts_with(it)) {
+                continue;
+            }
+            self.replaced.push(hidden.clone());
+            if removed.iter().any(|it| relative.starts_with(it)) {
                 continue;
             }
             let path = self.make_folders(relative)?;
@@ -145,7 +147,6 @@ impl View {
                 #[cfg(target_os = "linux")]
                 overlay::mark_deleted(&path)?;
             }
-            self.replaced.push(hidden.clone());
         }
         Ok(())
     }

@@ -34,8 +34,8 @@ pub struct Checkout {
     pub branch: String,
     /// The environment for git.
     pub env: BTreeMap<String, String>,
-    /// Picks the names of credential files. A new one is never committed here.
-    pub is_credential_name: fn(&str) -> bool,
+    /// Picks credential files. A new one is never committed here.
+    pub is_credential: fn(&Path) -> bool,
 }
 
 /// Where a new worktree starts from.
@@ -59,6 +59,20 @@ struct Snapshot {
     credentials: Vec<String>,
     /// Holds an index of the files.
     folder: tempfile::TempDir,
+}
+
+/// The pathspec that leaves out a file which git has listed. Any part of its name that is not text is matched by a wildcard.
+fn excluding(name: &str) -> String {
+    let as_pattern = |it: char| match it {
+        char::REPLACEMENT_CHARACTER => "*".to_owned(),
+        '*' | '?' | '[' | '\\' => format!("\\{it}"),
+        _ => it.to_string(),
+    };
+    if name.contains(char::REPLACEMENT_CHARACTER) {
+        format!(":(top,exclude){}", name.chars().map(as_pattern).collect::<String>())
+    } else {
+        format!(":(top,exclude,literal){name}")
+    }
 }
 
 /// The places in a repository that git writes when it commits in a worktree.
@@ -245,8 +259,7 @@ impl Checkout {
         // Git would run `status` in a submodule, under settings that a command may have written.
         let nested = git.nested()?;
         let credentials = self.new_credentials(&git, &tip)?;
-        let skipped: Vec<_> =
-            nested.iter().chain(&credentials).map(|path| format!(":(exclude,literal){path}")).collect();
+        let skipped: Vec<_> = nested.iter().chain(&credentials).map(|name| excluding(name)).collect();
         git.run(
             &["add", "--all", "--", "."]
                 .into_iter()
@@ -267,16 +280,21 @@ impl Checkout {
         Ok(Snapshot { tip, nested: git.nested()?, credentials, tree: git.run(&["write-tree"])?, folder })
     }
 
-    /// The credential files that git neither has in its index nor ignores, and that the worktree was not given. One that has only
-    /// been moved or merged in is not new.
+    /// The credential files that git neither has in its index nor ignores, and that the worktree was not given. One that has been
+    /// moved, copied or merged in is not new.
     fn new_credentials(&self, git: &Git<'_>, tip: &str) -> Result<Vec<String>, Error> {
         let (merging, copied) = (self.merging(), self.copied());
         let commits: Vec<_> = [tip].into_iter().chain(merging.as_deref()).collect();
         let mut names = git.names(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+        names.retain(|name| (self.is_credential)(&self.path.join(name)) && !copied.contains(name));
+        if names.is_empty() {
+            return Ok(names);
+        }
+        let deleted = git.names(&["ls-files", "-z", "--deleted"])?;
         names.retain(|name| {
-            name.rsplit('/').next().is_some_and(self.is_credential_name)
-                && !copied.contains(name)
-                && !crate::load(&self.path.join(name)).is_ok_and(|it| git.has_committed(name, &it, &commits))
+            let path = self.path.join(name);
+            !deleted.iter().any(|it| Path::new(it).file_name() == path.file_name())
+                && !crate::load(&path).is_ok_and(|it| git.has_committed(name, &it, &commits))
         });
         Ok(names)
     }

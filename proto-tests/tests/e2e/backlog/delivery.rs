@@ -73,6 +73,16 @@ fn work_that_is_sent_back_gains_a_commit_and_a_rejected_items_work_never_lands_u
 }
 
 #[test]
+fn a_credential_file_that_stays_in_the_worktree_is_named() {
+    let world = night::world();
+    let id = add(&world, &request("a", &[]), &[]);
+    run(&world, &[]);
+    sandboxes::sh(&world, "cd $(git worktree list | sed -n '2s/ .*//p'); echo A=1 > .env");
+    world.ok(&["backlog", "accept", &id]);
+    assert_has!(becomes(&world, &id, "delivered")["reason"], "Landed on main", "stay in its worktree: .env");
+}
+
+#[test]
 fn on_an_unknown_site_only_the_items_own_branch_is_pushed_and_a_refusal_loses_nothing() {
     let world = night::world();
     let id = add(&world, &request("a", &[]), &[]);

@@ -167,7 +167,7 @@ fn a_copy_of_a_stand_in_is_pointed_out_and_is_not_committed_under_any_name() {
             let world = case.running(&[
                 &blind("cp .env settings.txt; git add -A && git commit -qm Wrong"),
                 &blind("rm settings.txt; cp .env f; git commit -qam Wrong"),
-                &blind("cat .env >> log; echo X=1 >> log; echo '# Notes' > f; git commit -qam Work"),
+                &blind("cat .env >> log; echo X=1 >> log; echo '# Hi' > f; git commit -qam Work"),
             ]);
             sh(
                 &world,
@@ -175,13 +175,10 @@ fn a_copy_of_a_stand_in_is_pointed_out_and_is_not_committed_under_any_name() {
             );
             world.write(".env", "TOKEN=made-up-value-0123456789\n");
             let results = world.results();
-            assert_has!(
-                results[0],
-                "Git may not store that file",
-                "settings.txt has only a copy of the notice"
-            );
-            assert_has!(results[1], "/f has only a copy of the notice");
-            assert_has!(results[2], "/log has only a copy of the notice");
+            assert_has!(results[0], "Git may not store that file", "settings.txt has in it the notice");
+            assert_has!(results[1], "/f has in it the notice");
+            assert!(!results[2].contains("/f has"), "{}", results[2]);
+            assert_has!(results[2], "/log has in it the notice");
             assert_eq!(sh(&world, "git log --format=%s; git fsck"), "Work\nFirst\n", "{results:#?}");
         }
     }

@@ -123,3 +123,18 @@ fn without_interception_a_check_can_make_and_use_a_credential_file() {
         assert_has!(ran.stderr, "sh check: passes");
     }
 }
+
+#[test]
+fn without_interception_git_stores_nothing_until_the_sandbox_has_been_checked() {
+    for case in bubblewraps() {
+        let world =
+            reading(case, "git commit -qam Second", "echo $found > f; git commit -qam Third & sleep 1");
+        sh(&world, "git init -q; touch f; git add f; git commit -qm First; echo work > f");
+        start_without_interception(&world);
+        run_with_daemon_stopped(&world, &format!("echo {KEY} > .env"));
+        let stored =
+            sh(&world, "git log --format=%s; git cat-file --batch-all-objects --batch | tr -cd '[:print:]'");
+        assert!(stored.starts_with("Second\nFirst\n") && !stored.contains(REVERSED), "{stored}");
+        sh(&world, "git commit -qam Mine");
+    }
+}

@@ -41,7 +41,7 @@ pub(super) async fn land(turn: &mut Turn, resources: &TurnResources) -> Result<(
         && let Some(path) = session.config().await?.withheld_files().next()
     {
         let detail = format!(
-            "A command may have copied a secret to {}. Look at the file, then delete it or grant it as a credential.",
+            "A command may have copied a secret to {}. Look at the file, then delete it, restore it from git, or grant it as a credential.",
             path.display()
         );
         return turn.append_one(LandingFinished::new(LandingOutcome::Refused, detail)).await;
@@ -144,11 +144,12 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
     };
     Ok(match checkout.merge(&merging)? {
         Merged::Ready { base, commit } => LandingPrepared::new(base, commit).into(),
-        Merged::Nothing(tip) => {
-            finished(LandingOutcome::Nothing, format!("{target} has all of this work already."))
-                .commit(tip)
-                .into()
-        }
+        Merged::Nothing(tip) => finished(
+            LandingOutcome::Nothing,
+            format!("{target} has all of this work already.{}", left_behind(checkout)),
+        )
+        .commit(tip)
+        .into(),
         Merged::Conflict(files) => {
             hindered(LandingOutcome::Conflict, format!("the work conflicts with {target} in"), files)
         }

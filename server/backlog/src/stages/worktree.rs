@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use coderd_agent::validation::invalid;
+use coderd_agent::worktrees;
 use coderd_protocol::api::{CreateSession, Delivery, UpdateSession};
-use coderd_protocol::{Problem, SessionSummary};
+use coderd_protocol::{Problem, SessionSummary, text};
+use coderd_tools::unblock;
 use coderd_workspace::git::commits;
 
 use crate::desk;
@@ -17,6 +19,14 @@ pub(super) async fn session(job: &Job) -> Result<Option<SessionSummary>, Problem
     let Some(summary) = job.host.services.setup.store.sessions().summary(id).await? else { return Ok(None) };
     let is_own = summary.worktree.is_some() && summary.project() == job.desk.project;
     Ok(if is_own && Path::new(&summary.workspace).exists() { Some(summary) } else { None })
+}
+
+/// A sentence that names the new credential files in the item's worktree, if it has any. They are in none of its commits.
+pub(super) async fn credentials_left(job: &Job) -> Option<String> {
+    let checkout = worktrees::checkout(&session(job).await.ok()??, &job.desk.env_for(&job.item.id))?;
+    let names = unblock(move || checkout.credentials()).await.join(", ");
+    (!names.is_empty())
+        .then(|| format!("Credential files stay in its worktree: {}", text::one_line(&names, 200)))
 }
 
 /// Makes the sessions of a fresh attempt, as far as they are missing.

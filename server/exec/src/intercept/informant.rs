@@ -97,7 +97,7 @@ impl Informant {
         paths
     }
 
-    /// It leaves out git's own files. Git is told to ignore credentials instead.
+    /// It leaves out git's own files. Git is told instead to ignore credentials, and to wait for a check.
     fn changed_since(&self, since: SystemTime) -> Vec<PathBuf> {
         let is_read_only = |path: &Path| rustix::fs::access(path, Access::WRITE_OK) == Err(Errno::ROFS);
         let walk =

@@ -77,6 +77,7 @@ impl Checkout {
         };
         let snapshot = self.snapshot()?;
         self.check_nested(&snapshot, &base)?;
+        self.check_notices(&snapshot)?;
         if let open @ [_, ..] = &self.unresolved(&snapshot, &base)?[..] {
             return Ok(Merged::Conflict(open.to_vec()));
         }
@@ -167,6 +168,21 @@ impl Checkout {
             }
         }
         Ok(())
+    }
+
+    /// Fails if a file that is yet to be committed is a copy of what a sandbox shows for a hidden one.
+    fn check_notices(&self, snapshot: &Snapshot) -> Result<(), Error> {
+        let changed =
+            self.bare().names(&["diff-tree", "-r", "-z", "--name-only", &snapshot.tip, &snapshot.tree])?;
+        let is_notice =
+            |name: &&String| crate::load(&self.path.join(name)).is_ok_and(|it| coderd_exec::is_stand_in(&it));
+        match changed.iter().find(is_notice) {
+            Some(name) => Err(Error(format!(
+                "{} is only a copy of the notice that stands for a hidden file. Put it right, or delete it",
+                self.path.join(name).display()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The files that have gained the markers of a conflict.

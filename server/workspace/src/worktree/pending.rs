@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read};
 use std::path::Path;
 
-use super::{Checkout, Error};
+use super::{Checkout, Error, excluding};
 
 const MAX_DIFF_BYTES: u64 = 48 << 10;
 const MAX_PATCH_BYTES: u64 = 8 << 20;
@@ -76,7 +76,7 @@ impl Checkout {
         };
         let names = git.names(&["diff-tree", "-r", "-z", "--name-only", &since, &snapshot.tree])?;
         let hidden = names.iter().filter(|name| is_hidden(&self.path.join(name)));
-        let hidden: Vec<_> = hidden.map(|name| format!(":(top,exclude,literal){name}")).collect();
+        let hidden: Vec<_> = hidden.map(|name| excluding(name)).collect();
         let mut arguments =
             vec!["diff-tree", "-p", "--stat", "--no-ext-diff", "--no-textconv", &since, &snapshot.tree, "--"];
         arguments.extend(hidden.iter().map(String::as_str));
