@@ -14,7 +14,8 @@ pub const FILE: &str = "guard.json";
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub(crate) struct Baseline {
-    /// The packages outside the workspace that its manifests named. `None` until they have been read.
+    /// The packages outside the workspace that its manifests named, and the files of rules that its repository did.
+    /// `None` until they have been read.
     pub(crate) dependencies: Option<BTreeSet<PathBuf>>,
     /// The credential files that were part of the project, from the top of the workspace. `None` until the first call.
     pub(crate) fixtures: Option<BTreeSet<PathBuf>>,

@@ -244,8 +244,14 @@ async fn look_around(
     let look = move || {
         let mut surroundings = Surroundings::of(&roots, &project, homes, caches, env);
         let baseline = Baseline::update(baseline.as_deref(), |baseline| {
-            let named =
-                || dependencies::named_by(&surroundings.quick_scan.manifests, &roots[0], surroundings.home());
+            let named = || {
+                let manifests = &surroundings.quick_scan.manifests;
+                let mut named = dependencies::named_by(manifests, &roots[0], surroundings.home());
+                if surroundings.git.names_rule_files {
+                    named.extend(surroundings.repository.rule_files_outside());
+                }
+                named
+            };
             baseline.dependencies.get_or_insert_with(named);
             baseline.safeguards.extend(safeguards);
         })?;

@@ -10,6 +10,8 @@ use crate::git;
 /// The settings that name a file or a folder which git reads.
 const PLACES: &[&str] =
     &["excludesfile", "attributesfile", "template", "templatedir", "hookspath", "allowedsignersfile"];
+/// Those of them that a repository's own settings may have shown to commands.
+pub(crate) const RULE_FILES: &[&str] = &["excludesfile", "attributesfile"];
 const MAX_FILES: usize = 32;
 
 #[derive(Default)]
@@ -17,18 +19,13 @@ pub(crate) struct GitSettings {
     /// The user's own files of settings, and the other places that those name.
     pub(crate) files_of_user: Vec<PathBuf>,
     pub(crate) named_by_user: Vec<PathBuf>,
+    /// Whether the repository's own settings may name a file of ignore rules or of attributes.
+    pub(crate) names_rule_files: bool,
     /// The folders from which hooks may be run instead of the repository's own.
     pub(crate) hook_folders: Vec<PathBuf>,
     /// The files in the workspace that any of them includes.
     pub(crate) included: Vec<PathBuf>,
     pub(crate) signs_with_ssh: bool,
-}
-
-/// Whether a path says that it is a file of git's rules. A command may have written a repository's settings, so those can't have
-/// just any file shown.
-fn names_rules(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or_default().to_lowercase();
-    ["ignore", "exclude", "attributes"].iter().any(|word| name.contains(word))
 }
 
 impl GitSettings {
@@ -56,9 +53,10 @@ impl GitSettings {
                         this.included.push(included.clone());
                     }
                     unread.push((included, is_users && !is_inside));
-                } else if is_absolute && PLACES.contains(&name.as_str()) && (is_users || names_rules(value)) {
+                } else if is_users && is_absolute && PLACES.contains(&name.as_str()) {
                     this.named_by_user.push(from(home));
                 }
+                this.names_rule_files |= !is_users && RULE_FILES.contains(&name.as_str());
                 if name == "hookspath" && from(workspace) != workspace {
                     this.hook_folders.push(from(workspace));
                 }

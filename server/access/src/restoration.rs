@@ -9,6 +9,7 @@ use coderd_workspace::git::runs_program;
 use coderd_workspace::{Replacement, load, replace_entry};
 
 use crate::git;
+use crate::git_settings::RULE_FILES;
 use crate::tracked::Repository;
 
 const MAX_HELD_FILES: usize = 2000;
@@ -161,6 +162,19 @@ impl Restoration {
                         "The sandbox removed {key} from {}, since git would run it outside.",
                         file.display()
                     ));
+                }
+                // A later session would show such a file to its commands.
+                for name in RULE_FILES {
+                    let (file, key) = (file.to_string_lossy(), format!("core.{name}"));
+                    if repository
+                        .git()
+                        .run(&["config", "--file", &file, "--unset-all", &key, r"^[/~%:]|\.\."])
+                        .is_ok()
+                    {
+                        remarks.push(format!(
+                            "The sandbox removed {key} from {file}, since it names a file outside."
+                        ));
+                    }
                 }
                 *harmless = load(file).unwrap_or_default();
             }

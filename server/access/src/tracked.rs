@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use coderd_config::{Masker, secrets_in};
-use coderd_exec::{Guarded, Profile, os};
+use coderd_exec::{Guarded, Profile, os, programs};
 use coderd_tools::GuardedRepository;
-use coderd_workspace::git::Git;
+use coderd_workspace::git::{Git, RuleFiles};
 
 use crate::files::text_of;
 
@@ -32,6 +32,15 @@ pub(crate) struct Repository {
 impl Repository {
     pub(crate) fn git(&self) -> Git<'_> {
         Git::at(&self.workspace, &self.env).within(PATIENCE)
+    }
+
+    /// The files of ignore rules and of attributes that git reads outside the workspace. One that a command may have made a link
+    /// of is left out.
+    pub(crate) fn rule_files_outside(&self) -> Vec<PathBuf> {
+        let RuleFiles { ignore, attributes } = RuleFiles::at(&self.workspace, &self.env);
+        let named = ignore.into_iter().chain(attributes).map(|path| coderd_policy::tidy(&path));
+        let outside = named.filter(|path| !path.starts_with(&self.workspace) && !programs::is_writable(path));
+        outside.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_file()).collect()
     }
 
     /// Whether some branch has committed just these contents, which are those of a file at `path`.

@@ -191,11 +191,21 @@ fn a_repositorys_own_file_of_ignore_rules_still_holds_but_shows_no_hidden_file()
             case.running(&[&blind("git status --short; cat $(git config core.attributesFile) | rev")]);
         sh(
             &world,
-            "git init -q; echo draft > ~/work.gitignore; touch draft new; echo drawkcab > .env
-            git config core.excludesFile '~/work.gitignore'; git config core.attributesFile .env",
+            "git init -q; echo draft > ~/rules; touch draft new; echo drawkcab > .env
+            git config core.excludesFile '~/rules'; git config core.attributesFile .env",
         );
         let result = &world.results()[0];
         assert!(result.starts_with("?? new\n") && !result.contains("backward"), "{result}");
+    }
+}
+
+#[test]
+fn a_repository_that_a_command_makes_can_name_no_file_of_the_home_for_its_rules() {
+    for case in kinds() {
+        let plant = blind("git init -q; git config core.excludesFile '~/diary'");
+        let planter = case.running(&[&plant]);
+        assert_has!(planter.results()[0], "removed core.excludesfile");
+        assert!(!planter.read(".git/config").contains("diary"));
     }
 }
 
