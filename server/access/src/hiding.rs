@@ -9,7 +9,7 @@ use coderd_exec::{Hiding, HidingRules, NamePattern, Profile, SandboxBackend};
 use coderd_policy::{Layout, Policy, credential_ignore_rules, credential_patterns, glob_as_regex};
 
 use crate::files::BULK;
-use crate::settings_files::SettingsFile;
+use crate::quick_scan::has_token;
 
 /// What a sandbox needs in order to know such files. `elsewhere` are further folders that it shows.
 pub(crate) fn for_profile(policy: &Policy, profile: &Profile, elsewhere: &[PathBuf]) -> io::Result<Hiding> {
@@ -136,6 +136,5 @@ pub(crate) fn is_searched(folder: &Path, tops: &[PathBuf]) -> bool {
 
 /// Whether an `.npmrc` has a token that policy does not know of. Blocks.
 pub(crate) fn has_unknown_token(path: &Path, policy: &Policy) -> bool {
-    !policy.layout.secret_files.iter().any(|known| known == path)
-        && SettingsFile::read(path, None).is_some_and(|it| it.has_secrets())
+    !policy.layout.secret_files.iter().any(|known| known == path) && has_token(path)
 }

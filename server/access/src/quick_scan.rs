@@ -106,8 +106,12 @@ pub(crate) fn mixed_files(workspace: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// Whether a file is a credential's by its name, or is an `.npmrc` with a token. Blocks.
 pub fn is_credential_file(path: &Path) -> bool {
-    is_credential(path)
-        || (path.ends_with(".npmrc") && SettingsFile::read(path, None).is_some_and(|it| it.has_secrets()))
+    is_credential(path) || (path.ends_with(".npmrc") && has_token(path))
+}
+
+/// Whether a tool's settings file has a secret in it. Blocks.
+pub(crate) fn has_token(path: &Path) -> bool {
+    SettingsFile::read(path, None).is_some_and(|it| it.has_secrets())
 }
 
 /// The secret values in a credential file, a mixed one, or a tool's settings. Blocks.

@@ -1,5 +1,6 @@
 //! Sessions' own worktrees: making one for a session, and removing it with that session.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -26,13 +27,16 @@ pub(crate) fn own(session: &SessionSummary) -> Option<&Worktree> {
 pub fn checkout(session: &SessionSummary, env: &Env) -> Option<Checkout> {
     let it = session.worktree.as_ref()?;
     let env = variables::for_commands(env);
-    Some(Checkout {
-        path: session.workspace.clone().into(),
-        repository: it.repository.clone().into(),
-        branch: it.branch.clone(),
-        env,
-        is_credential: coderd_access::is_credential_file,
-    })
+    Some(checkout_at(session.workspace.clone().into(), it.repository.clone().into(), it.branch.clone(), env))
+}
+
+fn checkout_at(
+    path: PathBuf,
+    repository: PathBuf,
+    branch: String,
+    env: BTreeMap<String, String>,
+) -> Checkout {
+    Checkout { path, repository, branch, env, is_credential: coderd_access::is_credential_file }
 }
 
 /// A locked note beside a worktree that has no session yet. If a crash leaves the note, it says which repository to tidy.
@@ -92,13 +96,7 @@ pub async fn branch_off(
             Making::begin(&path, &source).map_err(|error| storage_problem("make a worktree", &error))?;
         let refusal = |error| ProblemKind::InvalidParams.because(format!("can't make a worktree: {error}"));
         let repository = Checkout::repository_of(source.as_ref(), &env).map_err(refusal)?;
-        let checkout = Checkout {
-            path,
-            repository,
-            branch: branch(&id),
-            env,
-            is_credential: coderd_access::is_credential_file,
-        };
+        let checkout = checkout_at(path, repository, branch(&id), env);
         let is_hidden = |path: &Path| policy.hides(path, false);
         let origin =
             checkout.create(source.as_ref(), base.as_deref(), &copied, &is_hidden).map_err(refusal)?;
@@ -169,13 +167,7 @@ pub(crate) async fn remove_if_orphaned(setup: &Setup, entry: PathBuf) -> Result<
                 None => coderd_access::git::folder_elsewhere(&path),
             };
             if let Some(repository) = repository {
-                let checkout = Checkout {
-                    path,
-                    repository,
-                    branch: branch(&id),
-                    env,
-                    is_credential: coderd_access::is_credential_file,
-                };
+                let checkout = checkout_at(path, repository, branch(&id), env);
                 // One that a crash cut short has seen no work. Any other may have lost its session with the store.
                 if source.is_some() || !checkout.has_unlanded_work("")? {
                     checkout.remove()?;

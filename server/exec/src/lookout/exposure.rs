@@ -79,8 +79,10 @@ impl Exposure {
         // A kernel that does not tell mounts from files would have each one covered again and again.
         mounted.retain(|path| exposed_at(root, path).is_none());
         let awaited = profile.awaited.iter().map(|path| profile.inside(path)).collect();
-        let unmounted = profile.hidden.iter().chain(&profile.sealed).filter(|_| mounts.is_empty());
-        let known = unmounted.map(|entry| entry.path.clone()).collect();
+        let mut known = BTreeSet::new();
+        if mounts.is_empty() {
+            known.extend(profile.hidden.iter().chain(&profile.sealed).map(|entry| entry.path.clone()));
+        }
         Self { mounted, awaited, known, maker: Maker::new() }
     }
 

@@ -59,6 +59,9 @@ fn quote(path: &Path) -> String {
 
 /// Rules against reading any file with a credential's name, so that they hold for one that is saved later.
 fn hide_by_name(hiding: &Hiding) -> Vec<String> {
+    if hiding.names.is_empty() {
+        return Vec::new();
+    }
     let regex = |pattern: &String| format!("(regex #\"{pattern}\")");
     let under = |path: &PathBuf| format!("(subpath {})", quote(path));
     let unless = |filter: String| format!(" (require-not {filter})");
@@ -68,7 +71,7 @@ fn hide_by_name(hiding: &Hiding) -> Vec<String> {
     });
     let names: String = names.collect();
     let mut rules = Vec::new();
-    for folder in hiding.searched.iter().filter(|_| !names.is_empty()) {
+    for folder in &hiding.searched {
         let exceptions = hiding.exceptions.iter().filter(|path| path.starts_with(folder)).map(under);
         let exceptions: String = exceptions.chain(hiding.shown.iter().map(regex)).map(unless).collect();
         let place = under(folder);
