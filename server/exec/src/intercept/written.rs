@@ -116,8 +116,9 @@ pub(super) fn is_in_repository(path: &Path) -> bool {
 
 /// For a path in a git folder, whether it is among the objects.
 fn is_object(path: &Path) -> bool {
-    let in_repository = path.iter().rev().take_while(|name| *name != ".git");
-    in_repository.skip(1).any(|name| name == "objects") && !path.iter().any(|name| name == "refs")
+    let folders: Vec<_> = path.iter().rev().take_while(|name| *name != ".git").skip(1).collect();
+    let has = |name: &str| folders.iter().any(|it| *it == name);
+    has("objects") && !has("refs")
 }
 
 fn is_scratch(path: &Path) -> bool {
@@ -146,6 +147,12 @@ pub(crate) fn has_changed_since(metadata: &Metadata, since: SystemTime) -> bool 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_object_is_known_whatever_the_folders_above_its_repository_are_called() {
+        let paths = ["/refs/.git/objects/ab/cd", "/objects/.git/index", "/w/.git/refs/heads/objects/a"];
+        assert_eq!(paths.map(|path| is_object(path.as_ref())), [true, false, false]);
+    }
 
     #[test]
     fn a_written_file_is_followed_through_renames_and_an_unwritten_one_is_not() {
