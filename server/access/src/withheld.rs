@@ -1,26 +1,38 @@
 //! Files that a halted command may have copied a secret to, and that were left where they are. Each counts as a credential file
-//! until it is deleted or restored from git, although it is edited or renamed. Everything here blocks.
+//! until it is deleted or restored from git, although it is edited, renamed, or moved away and back. Everything here blocks.
 
+mod marks;
+
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use coderd_exec::{Entry, os};
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
+use self::marks::Marks;
 use crate::hiding::is_searched;
+
+/// How long the workspace is searched for a file that has left it. Each search looks at every file's times.
+const SEARCH_PERIOD: Duration = Duration::from_hours(30 * 24);
+/// Some drives round a file's times by this much.
+const TICK: Duration = Duration::from_secs(2);
 
 /// One line of the list. The last for a path is the one that holds.
 #[derive(Clone, Serialize, Deserialize)]
 struct Listed {
     path: PathBuf,
-    identity: Identity,
-    /// Of its contents at the halt, which `coder redo` puts in a new file. It is `None` if the file is too large.
-    hash: Option<String>,
-    /// Whether it has been found deleted or restored since.
-    is_gone: bool,
+    /// It is `None` once that very file has been given its committed contents.
+    identity: Option<Identity>,
+    /// Of its contents at the halt.
+    marks: Marks,
+    /// When those were written.
+    written: SystemTime,
+    /// When it was found to be no longer at its path.
+    left: Option<SystemTime>,
 }
 
 /// What tells a file under another name.
@@ -38,28 +50,35 @@ impl Identity {
 }
 
 impl Listed {
-    /// Where it has been moved to under some roots.
-    fn new_place(&self, roots: &[PathBuf]) -> Option<PathBuf> {
-        let walk =
-            |root: &PathBuf| WalkDir::new(root).into_iter().filter_entry(|it| is_searched(it.path(), roots));
-        let files = roots.iter().flat_map(walk).flatten().filter(|entry| entry.file_type().is_file());
-        files
-            .map(walkdir::DirEntry::into_path)
-            .find(|path| Identity::at(path).as_ref() == Some(&self.identity))
+    /// Whether a file is this one or was made from it. One that was written after this had left needs all of its marks, since a
+    /// command that is run again writes much the same.
+    fn is(
+        &self,
+        identity: Option<&Identity>,
+        modified: SystemTime,
+        marks: &LazyCell<Marks, impl FnOnce() -> Marks>,
+    ) -> bool {
+        if identity.is_some() && identity == self.identity.as_ref() {
+            true
+        } else if modified + TICK < self.written {
+            false
+        } else if self.left.is_some_and(|left| modified > left) {
+            self.marks.are_all_in(marks)
+        } else {
+            self.marks.are_half_in(marks)
+        }
     }
 
     /// Where it is under a root, if that is its project and has been renamed.
     fn place_under(&self, root: &Path) -> Option<PathBuf> {
+        self.identity.as_ref()?;
         let ends = self.path.ancestors().skip(1).filter_map(|folder| self.path.strip_prefix(folder).ok());
-        ends.map(|end| root.join(end)).find(|path| Identity::at(path).as_ref() == Some(&self.identity))
+        ends.map(|end| root.join(end)).find(|path| Identity::at(path) == self.identity)
     }
 
-    /// Lists it as the file that is at a path now.
-    fn follow_to(&self, path: &Path, folder: &Path) {
-        if let Some(identity) = Identity::at(path) {
-            let _ = Self { path: path.to_owned(), identity, hash: self.hash.clone(), is_gone: false }
-                .append_to(folder);
-        }
+    /// The same, as the file that is at a path now.
+    fn moved_to(&self, path: &Path) -> Self {
+        Self { path: path.to_owned(), identity: Identity::at(path), left: None, ..self.clone() }
     }
 
     fn append_to(&self, folder: &Path) -> io::Result<()> {
@@ -71,8 +90,12 @@ impl Listed {
     }
 }
 
-fn hash_at(path: &Path) -> Option<String> {
-    Some(coderd_workspace::hash(&coderd_workspace::load(path).ok()?))
+/// Which of some listed files, if any, the file at a path is or was made from.
+fn origin_of<'l>(path: &Path, listed: &[&'l Listed]) -> Option<&'l Listed> {
+    let modified = path.symlink_metadata().ok().filter(|it| it.is_file())?.modified().ok()?;
+    let identity = Identity::at(path);
+    let marks = LazyCell::new(|| Marks::found_in(path));
+    listed.iter().copied().find(|file| file.is(identity.as_ref(), modified, &marks))
 }
 
 /// The list, in the folder for withheld files.
@@ -82,8 +105,15 @@ pub(crate) fn list_in(folder: &Path) -> PathBuf {
 
 /// Adds a file to the list.
 pub(crate) fn add(folder: &Path, path: &Path) -> io::Result<()> {
-    let identity = Identity::at(path).ok_or(io::ErrorKind::NotFound)?;
-    Listed { path: path.to_owned(), identity, hash: hash_at(path), is_gone: false }.append_to(folder)
+    let written = path.metadata()?.modified()?;
+    Listed {
+        path: path.to_owned(),
+        identity: Identity::at(path),
+        marks: Marks::of(path),
+        written,
+        left: None,
+    }
+    .append_to(folder)
 }
 
 /// The listed files under some roots.
@@ -102,36 +132,58 @@ impl Withheld {
         let listed = text.lines().filter_map(|line| serde_json::from_str::<Listed>(line).ok());
         let latest: BTreeMap<_, _> = listed.map(|it| (it.path.clone(), it)).collect();
         let mut withheld = Self::default();
+        let mut missing = Vec::new();
+        let note = |file: Listed| drop(file.append_to(folder));
         for (path, file) in &latest {
-            let now = Identity::at(path);
-            let is_unchanged = !file.is_gone && now.as_ref() == Some(&file.identity);
-            let is_in_roots = roots.iter().any(|root| path.starts_with(root));
-            let mut moved = None;
-            if !file.is_gone && !is_unchanged {
-                moved = if is_in_roots { file.new_place(roots) } else { file.place_under(&roots[0]) };
+            if !roots.iter().any(|root| path.starts_with(root)) {
+                let is_away = file.left.is_none() && Identity::at(path) != file.identity;
+                if is_away && let Some(moved) = file.place_under(&roots[0]) {
+                    note(Listed { left: Some(SystemTime::now()), ..file.clone() });
+                    note(file.moved_to(&moved));
+                    withheld.hidden.push(moved);
+                }
+                continue;
             }
-            let is_back = || file.hash.is_some() && hash_at(path) == file.hash;
-            // A new file at its path counts too, since that is how editors save.
-            let is_there =
-                is_in_roots && now.is_some() && (!file.is_gone || is_back()) && !is_committed(path);
-            if is_there {
-                if !is_unchanged {
-                    file.follow_to(path, folder);
+            let now = Identity::at(path);
+            // Until it has left, any new file at its path counts, since that is how editors save.
+            let is_there = now.is_some() && (file.left.is_none() || origin_of(path, &[file]).is_some());
+            let is_same = now.is_some() && now == file.identity;
+            if is_there && !is_committed(path) {
+                if !is_same || file.left.is_some() {
+                    note(file.moved_to(path));
                 }
                 withheld.hidden.push(path.clone());
-            } else if is_in_roots || moved.is_some() {
-                if !file.is_gone {
-                    let _ = Listed { is_gone: true, ..file.clone() }.append_to(folder);
+            } else {
+                if file.left.is_none() {
+                    let identity = if is_same { None } else { file.identity.clone() };
+                    note(Listed { identity, left: Some(SystemTime::now()), ..file.clone() });
                 }
                 withheld.gone.push(path.clone());
             }
-            if let Some(moved) = moved {
-                file.follow_to(&moved, folder);
-                withheld.hidden.push(moved);
+            let is_given_up = file.left.is_some_and(|left| left.elapsed().is_ok_and(|it| it > SEARCH_PERIOD));
+            if !is_same && !is_given_up {
+                missing.push(file);
+            }
+        }
+        if !missing.is_empty() {
+            for path in files_under(roots) {
+                if !withheld.hidden.contains(&path)
+                    && let Some(file) = origin_of(&path, &missing)
+                    && !is_committed(&path)
+                {
+                    note(file.moved_to(&path));
+                    withheld.hidden.push(path);
+                }
             }
         }
         withheld
     }
+}
+
+fn files_under(roots: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    let walk =
+        |root: &PathBuf| WalkDir::new(root).into_iter().filter_entry(|it| is_searched(it.path(), roots));
+    roots.iter().flat_map(walk).flatten().filter(|entry| entry.file_type().is_file()).map(DirEntry::into_path)
 }
 
 #[cfg(test)]
@@ -141,32 +193,77 @@ mod tests {
 
     use super::*;
 
-    fn hidden(state: &Path, root: &Path) -> Vec<PathBuf> {
-        let is_committed = |path: &Path| fs::read(path).is_ok_and(|it| it == b"committed");
-        Withheld::under(state, &[root.to_owned()], is_committed).hidden
+    const TEXT: &str = "the first line\nthe second line\nthe secret line\n";
+
+    struct Project {
+        folder: tempfile::TempDir,
+    }
+
+    impl Project {
+        fn with_withheld(contents: &str) -> Self {
+            let project = Self { folder: tempfile::tempdir().unwrap() };
+            fs::create_dir(project.path("root")).unwrap();
+            fs::write(project.path("root/notes"), contents).unwrap();
+            add(&project.path("state"), &project.path("root/notes")).unwrap();
+            project
+        }
+
+        fn path(&self, name: &str) -> PathBuf {
+            self.folder.path().canonicalize().unwrap().join(name)
+        }
+
+        /// The names of the files that are hidden in `root` after a script has run there.
+        fn after(&self, root: &str, script: &str) -> String {
+            let root = self.path(root);
+            let ran = std::process::Command::new("sh").args(["-ec", script]).current_dir(&root).status();
+            assert!(ran.unwrap().success(), "{script}");
+            let is_committed = |path: &Path| fs::read(path).is_ok_and(|it| it == b"committed\n");
+            let hidden = Withheld::under(&self.path("state"), &[root], is_committed).hidden;
+            let mut names: Vec<_> =
+                hidden.iter().map(|it| it.file_name().unwrap().to_str().unwrap()).collect();
+            names.sort();
+            names.join(" ")
+        }
     }
 
     #[test]
-    fn a_file_is_withheld_through_edits_and_renames_until_it_is_deleted_or_restored() {
-        let folder = tempfile::tempdir().unwrap();
-        let [state, first, root] =
-            ["state", "first", "root"].map(|it| folder.path().canonicalize().unwrap().join(it));
-        let [notes, draft, moved] = ["notes", "draft", "moved"].map(|name| root.join(name));
-        fs::create_dir(&first).and_then(|()| fs::write(first.join("notes"), "secret")).unwrap();
-        add(&state, &first.join("notes")).unwrap();
-        fs::rename(&first, &root).unwrap();
-        assert_eq!(hidden(&state, &root), [&*notes]);
-        fs::write(&draft, "secret, and more").and_then(|()| fs::rename(&draft, &notes)).unwrap();
-        assert_eq!(hidden(&state, &root), [&*notes]);
-        fs::rename(&notes, &moved).unwrap();
-        assert_eq!([hidden(&state, &root), hidden(&state, &root)], [[&*moved], [&*moved]]);
-        fs::remove_file(&moved).unwrap();
-        assert!(hidden(&state, &root).is_empty());
-        fs::write(&notes, "other").and_then(|()| fs::write(&moved, "secret")).unwrap();
-        assert_eq!(hidden(&state, &root), [&*moved]);
-        fs::write(&moved, "committed").unwrap();
-        assert!(hidden(&state, &root).is_empty());
-        fs::write(&moved, "committed, and more").unwrap();
-        assert!(hidden(&state, &root).is_empty());
+    fn a_file_is_withheld_through_edits_and_moves_until_it_is_deleted_or_restored() {
+        let project = Project::with_withheld(TEXT);
+        for (script, hidden) in [
+            ("echo 'something else' > other", "notes"),
+            ("sed s/first/top/ notes > draft; mv draft notes", "notes"),
+            ("mv notes moved", "moved"),
+            ("sed 's/$/\r/' moved > edited; rm moved", "edited"),
+            ("mkdir target; mv edited target", ""),
+            ("mv target/edited back", "back"),
+            ("cp -p back ../away; rm back", ""),
+            ("cp -p ../away copied", "copied"),
+            ("echo committed > copied", ""),
+            ("echo more >> copied", ""),
+        ] {
+            assert_eq!([project.after("root", script), project.after("root", "")], [hidden; 2], "{script}");
+        }
+    }
+
+    #[test]
+    fn a_later_file_is_withheld_only_if_it_has_all_that_the_deleted_one_had() {
+        let one_long_line = "x".repeat(20_000);
+        let many_lines: String = (0..5000).map(|n| format!("line number {n}\n")).collect();
+        for text in [TEXT, "a\nb\n", &one_long_line, &(many_lines + TEXT)] {
+            let project = Project::with_withheld(text);
+            assert_eq!(project.after("root", "mv notes .."), "");
+            assert_eq!(project.after("root", "sleep 0.02; sed '$d' ../notes > notes"), "");
+            assert_eq!(project.after("root", "cat ../notes > again"), "again");
+        }
+    }
+
+    #[test]
+    fn a_file_is_withheld_in_a_project_that_has_been_renamed() {
+        let project = Project::with_withheld(TEXT);
+        fs::rename(project.path("root"), project.path("renamed")).unwrap();
+        assert_eq!(
+            [project.after("renamed", ""), project.after("renamed", "mv notes moved")],
+            ["notes", "moved"]
+        );
     }
 }

@@ -89,6 +89,25 @@ fn the_files_that_it_was_writing_are_hidden_in_place_or_else_moved() {
         assert_has!(verdict(), "credential file");
         sh(&world, &format!("mv renamed later; rm -rf {}", world.places().sandbox_dir().display()));
         assert_has!(world.coder(&["permissions", "explain", "cat later/new"]).stdout, "credential file");
+        sh(&world, "mv notes draft; sed -i '1i edited' draft");
+        assert_has!(world.coder(&["permissions", "explain", "cat draft"]).stdout, "credential file");
+    }
+}
+
+#[test]
+fn a_file_that_it_was_writing_is_still_hidden_when_it_comes_back_as_another() {
+    for case in bubblewraps() {
+        let [first, search] = commands("exec 7>> notes", "echo $found >&7");
+        let script = [shell(&first), say("Done."), say("Done."), shell(&search), say("Done.")];
+        let world = case.world(Model::by_position(script));
+        run_with_daemon_stopped(&world, &format!("echo {KEY} > .env"));
+        sh(&world, "sed '1i My own heading' notes > ../away; rm notes");
+        world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Wait"]);
+        sh(&world, "cp ../away back");
+        world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Search"]);
+        let found = world.last_results().pop().unwrap();
+        assert!(found.contains("./back") && !found.contains(REVERSED), "{found}");
+        assert_has!(world.read("back"), REVERSED);
     }
 }
 
