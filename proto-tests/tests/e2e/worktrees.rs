@@ -289,36 +289,73 @@ fn neither_what_a_check_writes_nor_a_copied_file_lands() {
     world.ok(&["sessions", "delete", &id]);
 }
 
+fn in_worktree(world: &World, script: &str) -> String {
+    sandboxes::sh(world, &format!("cd $(git worktree list | sed -n '2s/ .*//p'); {script}"))
+}
+
 #[test]
-fn a_new_credential_file_does_not_land_and_none_reaches_the_model_that_writes_the_message() {
-    let world = cast([("@a", vec![shell("echo work > notes")])]);
-    let world =
-        committed(world, &[("old/test.key", "fixture\n"), ("prod.env", "TOKEN=first-made-up-value\n")]);
+fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
+    let files = [
+        ("old/test.key", "fixture\n"),
+        ("old/.env.ci", "MODE=ci\n"),
+        ("old/dev.env", "MODE=dev\n"),
+        (".env.test", "MODE=test\n"),
+        ("prod.env", "TOKEN=first-made-up-value\n"),
+        ("site.env", "MODE=site\n"),
+    ];
+    let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &files);
     let id = apart(&world, "@a");
-    let tree = "cd $(git worktree list | sed -n '2s/ .*//p')";
-    sandboxes::sh(&world, &format!("{tree}; mv old new; echo edited >> new/test.key; echo HOST=inner | tee .env $'caf\\351.key' >> prod.env
-            echo //registry.test/:_authToken=made-up-value > .npmrc"));
+    in_worktree(
+        &world,
+        r"mv old new; echo PORT=1 | tee -a .env.test >> new/.env.ci; echo HOST=inner | tee .env $'caf\351.key' >> prod.env
+        echo API_KEY=inner-made-up-value | tee -a site.env >> new/dev.env; echo //registry.test/:_authToken=inner-value > .npmrc",
+    );
+    world.write("later", "");
+    world.git(&["add", "later"]);
+    world.git(&["commit", "-m", "Later"]);
     let landing = world.coder(&["land", &id, "--no-verify"]).exits(0);
-    assert_has!(landing.stdout + &landing.stderr, "Credential files did not land: .env, .npmrc, caf");
-    assert_eq!(world.git(&["ls-files"]), "new/test.key\nnotes\nprod.env\n");
+    assert_has!(
+        landing.stdout + &landing.stderr,
+        "Credential files did not land: .env, .npmrc, caf",
+        "new/dev.env, prod.env, site.env."
+    );
+    assert_eq!(
+        world.git(&["ls-files"]),
+        ".env.test\nlater\nnew/.env.ci\nnew/test.key\nnotes\nprod.env\nsite.env\n"
+    );
+    assert_eq!(
+        [world.read(".env.test"), world.read("new/.env.ci")],
+        ["MODE=test\nPORT=1\n", "MODE=ci\nPORT=1\n"]
+    );
+    let stored = sandboxes::sh(&world, "git cat-file --batch-all-objects --batch | tr -cd '[:print:]'");
+    assert!(!stored.contains("inner"), "{stored}");
+    assert_has!(in_worktree(&world, "cat prod.env site.env"), "HOST=inner", "API_KEY=inner");
     let sent = world.model.commit_requests().remove(0).raw;
     assert!(sent.contains("+work") && !sent.contains("inner"), "{sent}");
     assert_has!(world.coder(&["sessions", "delete", &id]).stderr, "--discard");
 }
 
 #[test]
+fn a_secret_that_stays_behind_is_neither_checked_nor_overwritten_by_the_targets_change() {
+    let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &[("site.env", "MODE=site\n")]);
+    let id = apart(&world, "@a");
+    in_worktree(&world, "echo API_KEY=made-up-value-0123 >> site.env");
+    let failed = world.coder(&["land", &id, "--check", "grep -q API_KEY site.env"]).exits(1);
+    assert_has!(failed.stderr, "credential files: site.env");
+    world.write("site.env", "MODE=site\nPORT=1\n");
+    world.git(&["commit", "-am", "Port"]);
+    assert_has!(world.coder(&["land", &id, "--no-verify"]).exits(1).stderr, "the target has changed it too");
+    assert_has!(in_worktree(&world, "cat site.env; git checkout -q site.env"), "API_KEY");
+    world.coder(&["land", &id, "--check", "test -e notes && grep -q PORT site.env"]).exits(0);
+}
+
+#[test]
 fn a_landing_is_not_proven_with_a_credential_file_and_commits_no_notice() {
     let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &[("first", "")]);
     let id = apart(&world, "@a");
-    let in_tree = |script: &str| {
-        sandboxes::sh(&world, &format!("cd $(git worktree list | sed -n '2s/ .*//p'); {script}"))
-    };
-    in_tree("echo A=1 > .env.test; printf '# Hidden by the' > copy");
-    assert_has!(
-        world.coder(&["land", &id, "--no-verify"]).exits(1).stderr,
-        "copy is only a copy of the notice"
-    );
-    in_tree("rm copy");
+    in_worktree(&world, r"echo A=1 > .env.test; printf '#>Hidden by the\nB=2\n' > copy");
+    assert_has!(world.coder(&["land", &id, "--no-verify"]).exits(1).stderr, "copy has in it the notice");
+    in_worktree(&world, "rm copy");
     world.coder(&["land", &id, "--check", "test -e notes && ls -A | grep -q env.test"]).exits(1);
     world.coder(&["land", &id, "--check", "test -e notes"]).exits(0);
 }

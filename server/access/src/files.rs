@@ -19,7 +19,7 @@ pub(crate) fn text_of(path: &Path) -> Option<String> {
 
 /// Whether a file has in it what commands find in a hidden one. Blocks.
 pub(crate) fn is_copied_notice(path: &Path) -> bool {
-    text_of(path).is_some_and(|text| coderd_exec::has_stand_in(&text))
+    text_of(path).is_some_and(|text| coderd_exec::has_notice(text.as_bytes()))
 }
 
 /// An absolute pattern as the path that it starts with, and the rest.

@@ -1,13 +1,11 @@
 //! Git in the sandbox: which of its files decide what the host runs, and keeping it from committing stand-ins.
 //! Everything here blocks.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::{Entry, Profile, os, stand_in_text};
+use coderd_exec::{Entry, Profile, notice_lines, os};
 use coderd_workspace::git::RuleFiles;
-use gix_index::hash::Kind;
 
 use crate::tracked::Repository;
 
@@ -92,11 +90,13 @@ pub(crate) fn remove_redirection(workspace: &Path) -> bool {
 }
 
 /// Settings with which git ignores hidden files that it does not track, and takes those that it does for
-/// unchanged. They are written to `folder`, and hold for this repository alone. `first_rules` are further rules of what to
-/// ignore, which any other overrides.
+/// unchanged. They are written to `folder`, and hold for this repository alone.
+///
+/// `new_credentials` is given where the supervisor can't refuse what git does. It has rules by which git ignores those, and which
+/// any other overrides. Git then also looks for the notice in each file that it stages.
 pub(crate) fn overlook(
     hidden: &[PathBuf],
-    first_rules: &str,
+    new_credentials: Option<&str>,
     profile: &Profile,
     repository: &Repository,
     folder: &Path,
@@ -105,6 +105,7 @@ pub(crate) fn overlook(
     let workspace = &repository.workspace;
     let patterns: Vec<_> =
         hidden.iter().filter_map(|path| path.strip_prefix(workspace).ok()?.to_str()).map(pattern).collect();
+    let first_rules = new_credentials.unwrap_or_default();
     let listed = folder.join("hidden");
     // A session can outlast an upgrade.
     let list = format!("{}\n{first_rules}{}", env!("CARGO_PKG_VERSION"), patterns.join("\n"));
@@ -113,15 +114,13 @@ pub(crate) fn overlook(
         let mut config = write_filters(folder)? + "[core]\n";
         let ignored: String = patterns.iter().map(|pattern| format!("\n{pattern}")).collect();
         let filtered: String = patterns.iter().map(|pattern| format!("\n{pattern} filter=coderd")).collect();
-        // A copied folder has stand-ins under the same names, and a copied file is often named like `.env.example`.
-        // These lines come first, so that any other wins.
-        let names: BTreeSet<_> =
-            patterns.iter().filter_map(|it| it.rsplit('/').next()).filter(|it| *it != "**").collect();
-        let copies: String = names.iter().map(|name| format!("**/{name}* filter=coderd-copy\n")).collect();
+        // It comes first, so that any other filter wins.
+        let copies =
+            if new_credentials.is_some() && !hidden.is_empty() { "* filter=coderd-copy\n" } else { "" };
         let [users_ignored, users_attributes] = users_rules(repository, profile);
         for (setting, name, text) in [
             ("excludesFile", "ignore", format!("{first_rules}{users_ignored}{ignored}")),
-            ("attributesFile", "attributes", copies + &users_attributes + &filtered),
+            ("attributesFile", "attributes", format!("{copies}{users_attributes}{filtered}")),
         ] {
             os::replace_private(&folder.join(name), text.as_bytes())?;
             config += &format!("{setting} = {:?}\n", folder.join(name));
@@ -134,32 +133,9 @@ pub(crate) fn overlook(
     Ok((format!("includeIf.gitdir:{git}.path"), folder.join("config").to_string_lossy().into_owned()))
 }
 
-/// Where git would store a copy of the stand-in of any of these files. No filter could catch one under every name, but a command
-/// can be kept from making these.
-pub(crate) fn stand_in_objects(hidden: &[Entry], workspace: &Path) -> Vec<PathBuf> {
-    // A shorter one may be all that a real file has in it.
-    let sizes: BTreeSet<u64> =
-        hidden.iter().filter_map(|entry| entry.size).filter(|size| *size > 4).collect();
-    if sizes.is_empty() {
-        return Vec::new();
-    }
-    let folder = folder_elsewhere(workspace).unwrap_or_else(|| workspace.join(".git")).join("objects");
-    let mut objects = Vec::new();
-    for text in sizes.into_iter().map(|size| stand_in_text(Some(size))) {
-        for kind in [Kind::Sha1, Kind::Sha256] {
-            let mut hasher = gix_index::hash::hasher(kind);
-            hasher.update(format!("blob {}\0", text.len()).as_bytes());
-            hasher.update(&text);
-            let name = hasher.try_finalize().map(|id| id.to_string()).unwrap_or_default();
-            objects.extend(name.split_at_checked(2).map(|(start, rest)| folder.join(start).join(rest)));
-        }
-    }
-    objects
-}
-
 /// Writes the filters' scripts to a folder, and gives their settings.
 fn write_filters(folder: &Path) -> io::Result<String> {
-    os::replace_private(&folder.join("notice"), &stand_in_text(None))?;
+    os::replace_private(&folder.join("notice"), notice_lines().collect::<Vec<_>>().join("\n").as_bytes())?;
     let mut config = String::new();
     for (name, script) in FILTERS {
         let path = folder.join(name);

@@ -46,7 +46,7 @@ pub use configs::Configs;
 pub use hiding::read_hiding;
 pub use inventory::inventory;
 pub use launchers::select_filesystem;
-pub use quick_scan::is_credential_file;
+pub use quick_scan::{is_credential_file, may_have_secret};
 pub use report::report;
 pub use safeguards::Safeguard;
 pub use sandbox::{SandboxStatus, SessionSandbox};

@@ -1,5 +1,7 @@
 //! From policy, and the files as they are now, to what the sandbox enforces for the next command.
 
+mod for_git;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -16,8 +18,7 @@ use crate::credential_scan::{CredentialScan, MAX_FOLDERS};
 
 use crate::config::SessionConfig;
 use crate::files::split_pattern;
-use crate::tracked::{blank_copy, has_any_under};
-use crate::{git, hiding, signing, worktree};
+use crate::{git, hiding, worktree};
 
 /// Each is a mount, and bubblewrap's time to start grows with their square.
 const MAX_HIDDEN: usize = 300;
@@ -370,75 +371,6 @@ impl ProfileBuilder<'_> {
             .into_iter()
             .map(|it| Login { prefix: it.prefix, authorization: it.authorization })
             .collect();
-        Ok(())
-    }
-
-    /// Keeps git working among hidden and protected files, and lets it sign.
-    fn add_git(
-        &self,
-        profile: &mut Profile,
-        sandbox: &mut Sandbox,
-        credential_scan: &mut CredentialScan,
-        can_hide: bool,
-        moved_git_dir: Option<PathBuf>,
-    ) -> io::Result<()> {
-        let repository = &self.config.surroundings.repository;
-        let folder = self.config.inputs.folder.join("git");
-        // Git would go on tidying up in the background after a commit, and in a worktree it can't write all that it needs.
-        sandbox.git.push(("gc.auto".to_owned(), "0".to_owned()));
-        sandbox.git.push(("maintenance.auto".to_owned(), "false".to_owned()));
-        if self.config.surroundings.git.signs_with_ssh && profile.backend.has_proxy() {
-            let helper = signing::write_helper(&folder)?;
-            sandbox.git.push(("gpg.ssh.program".to_owned(), helper.display().to_string()));
-            sandbox.signer = Some(signing::signer(repository.clone(), profile.private.clone()));
-        }
-        let paths = profile.hidden.iter().chain(&profile.protected).map(|entry| entry.path.clone());
-        let paths: Vec<_> = paths.filter(|path| repository.holds(path)).collect();
-        // Nothing would keep a git that is running from staging a credential file that is saved just then.
-        let is_git_unchecked = profile.has_lookout && !profile.backend.can_refuse_changes();
-        if is_git_unchecked {
-            sandbox.git.extend(git::AWAITING_CHECK.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        }
-        if (is_git_unchecked || !paths.is_empty()) && repository.workspace.join(".git").exists() {
-            let tracked = credential_scan.tracked(repository, paths);
-            let mut overlooked = Vec::new();
-            for entry in profile.hidden.iter_mut().filter(|entry| can_hide && repository.holds(&entry.path)) {
-                if !entry.is_dir {
-                    entry.size = entry.path.metadata().ok().map(|metadata| metadata.len());
-                } else if has_any_under(tracked, &entry.path) {
-                    profile
-                        .stand_ins
-                        .insert(entry.path.clone(), blank_copy(&entry.path, tracked, &profile.private)?);
-                    overlooked.push(entry.path.join("**"));
-                }
-                overlooked.push(entry.path.clone());
-            }
-            if is_git_unchecked || !overlooked.is_empty() {
-                let names =
-                    if is_git_unchecked { hiding::ignore_rules(&self.config.policy) } else { String::new() };
-                sandbox.git.push(git::overlook(
-                    &overlooked,
-                    &names,
-                    profile,
-                    repository,
-                    &folder,
-                    moved_git_dir,
-                )?);
-            }
-            if profile.backend.can_refuse_changes() {
-                let objects = git::stand_in_objects(&profile.hidden, &repository.workspace);
-                profile
-                    .guarded
-                    .extend(objects.into_iter().map(|path| Guarded { path, git_may_update: false }));
-            }
-            if profile.backend.can_intercept() {
-                let is_tracked = |entry: &mut Entry| has_any_under(tracked, &entry.path);
-                let moved = profile.protected.extract_if(.., is_tracked);
-                profile.guarded.extend(moved.map(|entry| Guarded { path: entry.path, git_may_update: true }));
-            }
-            sandbox.repository = Some(Arc::new(repository.clone()));
-        }
-        profile.readable.extend(Entry::at(&folder));
         Ok(())
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 
+use coderd_config::{Masker, secrets_in};
 use coderd_workspace::resolve;
 
 use crate::dependencies::is_manifest;
@@ -95,7 +96,7 @@ impl QuickScan {
     }
 }
 
-fn is_key(path: &Path) -> bool {
+pub(crate) fn is_key(path: &Path) -> bool {
     coderd_policy::is_key_name(&path.file_name().unwrap_or_default().to_string_lossy().to_lowercase())
 }
 
@@ -109,6 +110,11 @@ pub fn is_credential_file(path: &Path) -> bool {
     is_credential(path) || (path.ends_with(".npmrc") && has_token(path))
 }
 
+/// Whether a credential file is a key, or is anything but settings with no secret among them. Blocks.
+pub fn may_have_secret(path: &Path) -> bool {
+    is_key(path) || text_of(path).is_none_or(|text| !Masker::new(secrets_in(&text)).is_empty())
+}
+
 /// Whether a tool's settings file has a secret in it. Blocks.
 pub(crate) fn has_token(path: &Path) -> bool {
     SettingsFile::read(path, None).is_some_and(|it| it.has_secrets())
@@ -118,7 +124,7 @@ pub(crate) fn has_token(path: &Path) -> bool {
 pub(crate) fn secrets_at(path: &Path) -> Vec<String> {
     let Some(text) = text_of(path) else { return Vec::new() };
     if MIXED_FILES.iter().any(|name| path.ends_with(name)) {
-        let mut secrets = coderd_config::secrets_in(&text);
+        let mut secrets = secrets_in(&text);
         secrets.retain(|secret| secret.len() >= 8 && !secret.contains(" -"));
         return secrets;
     }
@@ -134,7 +140,7 @@ pub(crate) fn is_credential(path: &Path) -> bool {
 /// The secret values in a credential file's text.
 fn secrets_of(path: &Path, text: &str) -> Vec<String> {
     if !is_key(path) {
-        return coderd_config::secrets_in(text);
+        return secrets_in(text);
     }
     // A key in several lines is known by its shape.
     let is_one_word = text.trim().lines().count() == 1 && !text.trim().contains(' ');

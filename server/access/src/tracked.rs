@@ -6,12 +6,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use coderd_config::{Masker, secrets_in};
 use coderd_exec::{Guarded, Profile, os, programs};
 use coderd_tools::GuardedRepository;
 use coderd_workspace::git::{Git, RuleFiles};
 
-use crate::files::text_of;
+use crate::quick_scan::{is_credential, is_key, may_have_secret};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Between them these fit every name of a credential file.
@@ -91,12 +90,7 @@ impl Repository {
         let mut candidates = Vec::new();
         for name in self.git().names(&[&["ls-files", "-z", "--"], CANDIDATES].concat()).unwrap_or_default() {
             let path = self.workspace.join(name);
-            let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-            let has_no_secret =
-                || text_of(&path).is_some_and(|text| Masker::new(secrets_in(&text)).is_empty());
-            if coderd_policy::is_credential_name(&name)
-                && (coderd_policy::is_key_name(&name) || has_no_secret())
-            {
+            if is_credential(&path) && (is_key(&path) || !may_have_secret(&path)) {
                 candidates.push(path);
             }
         }

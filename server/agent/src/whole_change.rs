@@ -168,8 +168,8 @@ impl Reader {
         change
     }
 
-    /// What a worktree would have if it held only what lands: its ignored files and submodules as they were given to it, and no
-    /// new credential file.
+    /// What a worktree would have if it held only what lands: its ignored files and submodules as they were given to it, and its
+    /// credential files as they are committed.
     fn left_behind(
         &self,
         checkout: &Checkout,
@@ -181,7 +181,7 @@ impl Reader {
         originals.retain(|path, _| ignored.iter().any(|it| Path::new(path).starts_with(it)));
         originals
             .extend(checkout.submodule_edits(commit)?.into_iter().map(|(path, it)| (path, contents_of(it))));
-        originals.extend(checkout.credentials().into_iter().map(|name| (name, Some(None))));
+        originals.extend(committed(&checkout.bare(), commit, checkout.credentials())?);
         let is_borrowed = |name: &String| {
             self.config.policy.layout.borrowed.iter().any(|it| it.path == checkout.path.join(name))
         };

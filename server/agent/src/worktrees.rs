@@ -36,7 +36,14 @@ fn checkout_at(
     branch: String,
     env: BTreeMap<String, String>,
 ) -> Checkout {
-    Checkout { path, repository, branch, env, is_credential: coderd_access::is_credential_file }
+    Checkout {
+        path,
+        repository,
+        branch,
+        env,
+        is_credential: coderd_access::is_credential_file,
+        may_have_secret: coderd_access::may_have_secret,
+    }
 }
 
 /// A locked note beside a worktree that has no session yet. If a crash leaves the note, it says which repository to tidy.

@@ -22,6 +22,8 @@ mod inquiry;
 #[cfg(target_os = "linux")]
 mod kernel;
 #[cfg(target_os = "linux")]
+mod objects;
+#[cfg(target_os = "linux")]
 mod own_files;
 #[cfg(target_os = "linux")]
 mod server;

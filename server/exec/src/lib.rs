@@ -40,7 +40,7 @@ pub use pipe::{Head, read_head};
 pub use sandbox::launcher::{Mapping, Opened, READY};
 pub use sandbox::{
     Caches, Container, Entry, Guarded, Hiding, HidingRules, Launcher, NamePattern, Profile, ReadHiding,
-    Relocation, SandboxBackend, Substitute, has_stand_in, is_stand_in, move_paths, stand_in_text,
+    Relocation, SandboxBackend, Substitute, has_notice, move_paths, notice_lines, stand_in_text,
 };
 pub use shell::{
     Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,

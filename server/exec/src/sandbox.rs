@@ -13,6 +13,7 @@ mod landlock;
 pub(crate) mod launcher;
 #[cfg(target_os = "linux")]
 mod mounts;
+mod notice;
 mod places;
 pub(crate) mod seatbelt;
 #[cfg(target_os = "linux")]
@@ -26,6 +27,7 @@ use std::time::SystemTime;
 pub use caches::Caches;
 pub use hiding::{Hiding, HidingRules, NamePattern, ReadHiding};
 pub use launcher::Launcher;
+pub use notice::{has_notice, notice_lines, stand_in_text};
 pub use places::{Relocation, Substitute, move_paths};
 use serde::{Deserialize, Serialize};
 
@@ -278,26 +280,6 @@ impl Profile {
     pub(crate) fn writable_paths(&self) -> Vec<PathBuf> {
         self.writable.iter().map(|entry| entry.path.clone()).chain(self.own_folders()).collect()
     }
-}
-
-/// What commands find in a hidden file, cut or filled with line breaks to its size.
-const NOTICE: &str = "# Hidden by the sandbox. Only the user can open this file to commands.\n";
-
-/// What commands find in a hidden file. At the file's own size, git can be told that nothing has changed.
-pub fn stand_in_text(size: Option<u64>) -> Vec<u8> {
-    const MAX_BYTES: u64 = 1 << 20;
-    let size = size.map_or(NOTICE.len(), |size| size.min(MAX_BYTES) as usize);
-    NOTICE.bytes().chain(std::iter::repeat(b'\n')).take(size).collect()
-}
-
-/// Whether some bytes are exactly what commands find in a hidden file. Fewer than five could be anything.
-pub fn is_stand_in(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"# Hid") && bytes == stand_in_text(Some(bytes.len() as u64))
-}
-
-/// Whether a text is that, or has a line that starts like it.
-pub fn has_stand_in(text: &str) -> bool {
-    is_stand_in(text.as_bytes()) || text.lines().any(|line| line.starts_with("# Hidden by the sand"))
 }
 
 /// What a supervisor is told before any order, and does to itself before it starts a command.

@@ -2,6 +2,7 @@
 //!
 //! Commands can write its `HEAD`, its index and its branch, so none of those is believed or followed. Everything blocks.
 
+mod credentials;
 mod generated;
 mod land;
 mod pending;
@@ -36,6 +37,8 @@ pub struct Checkout {
     pub env: BTreeMap<String, String>,
     /// Picks credential files. A new one is never committed here.
     pub is_credential: fn(&Path) -> bool,
+    /// Picks those among them whose changes are never committed either.
+    pub may_have_secret: fn(&Path) -> bool,
 }
 
 /// Where a new worktree starts from.
@@ -55,23 +58,28 @@ struct Snapshot {
     tree: String,
     /// The folders that are repositories of their own, of which the tree names only a commit.
     nested: Vec<String>,
-    /// The new credential files, which the tree lacks.
+    /// The credential files that the tree lacks, or has without their changes.
     credentials: Vec<String>,
     /// Holds an index of the files.
     folder: tempfile::TempDir,
 }
 
-/// The pathspec that leaves out a file which git has listed. Any part of its name that is not text is matched by a wildcard.
+/// The pathspec that leaves out a file which git has listed.
 fn excluding(name: &str) -> String {
+    pathspec("top,exclude", name)
+}
+
+/// A pathspec for a file that git has listed. Any part of its name that is not text is matched by a wildcard.
+fn pathspec(magic: &str, name: &str) -> String {
     let as_pattern = |it: char| match it {
         char::REPLACEMENT_CHARACTER => "*".to_owned(),
         '*' | '?' | '[' | '\\' => format!("\\{it}"),
         _ => it.to_string(),
     };
     if name.contains(char::REPLACEMENT_CHARACTER) {
-        format!(":(top,exclude){}", name.chars().map(as_pattern).collect::<String>())
+        format!(":({magic}){}", name.chars().map(as_pattern).collect::<String>())
     } else {
-        format!(":(top,exclude,literal){name}")
+        format!(":({magic},literal){name}")
     }
 }
 
@@ -258,7 +266,7 @@ impl Checkout {
         git.run(&["read-tree", &tip])?;
         // Git would run `status` in a submodule, under settings that a command may have written.
         let nested = git.nested()?;
-        let credentials = self.new_credentials(&git, &tip)?;
+        let credentials = self.uncommitted_credentials(&git, &tip)?;
         let skipped: Vec<_> = nested.iter().chain(&credentials).map(|name| excluding(name)).collect();
         git.run(
             &["add", "--all", "--", "."]
@@ -278,25 +286,6 @@ impl Checkout {
             }
         }
         Ok(Snapshot { tip, nested: git.nested()?, credentials, tree: git.run(&["write-tree"])?, folder })
-    }
-
-    /// The credential files that git neither has in its index nor ignores, and that the worktree was not given. One that has been
-    /// moved, copied or merged in is not new.
-    fn new_credentials(&self, git: &Git<'_>, tip: &str) -> Result<Vec<String>, Error> {
-        let (merging, copied) = (self.merging(), self.copied());
-        let commits: Vec<_> = [tip].into_iter().chain(merging.as_deref()).collect();
-        let mut names = git.names(&["ls-files", "-z", "--others", "--exclude-standard"])?;
-        names.retain(|name| (self.is_credential)(&self.path.join(name)) && !copied.contains(name));
-        if names.is_empty() {
-            return Ok(names);
-        }
-        let deleted = git.names(&["ls-files", "-z", "--deleted"])?;
-        names.retain(|name| {
-            let path = self.path.join(name);
-            !deleted.iter().any(|it| Path::new(it).file_name() == path.file_name())
-                && !crate::load(&path).is_ok_and(|it| git.has_committed(name, &it, &commits))
-        });
-        Ok(names)
     }
 
     /// Makes a commit the branch's, and a snapshot's index the worktree's.

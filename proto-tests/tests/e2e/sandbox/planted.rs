@@ -147,9 +147,9 @@ fn git_commits_no_stand_in_for_a_hidden_file() {
             ),
         );
         let results = world.results();
-        assert_has!(results[0], "copy/.env is only a copy of the notice");
+        assert_has!(results[0], "Git may not store that file", "copy/.env");
         assert_has!(results[1], "my app/.env is hidden, so only the user can stage it");
-        assert_has!(results[2], ".env.example is only a copy of the notice");
+        assert_has!(results[2], "Git may not store that file", ".env.example");
         assert!(!results[3].contains("fatal") && !results[3].contains("Exit code"), "{}", results[3]);
         assert_has!(results[4], "later.env is hidden", "':!later.env'");
         let committed = sh(
@@ -163,24 +163,41 @@ fn git_commits_no_stand_in_for_a_hidden_file() {
 #[test]
 fn a_copy_of_a_stand_in_is_pointed_out_and_is_not_committed_under_any_name() {
     for case in kinds().filter(|case| case.is_bubblewrap()) {
-        for format in ["sha1", "sha256"] {
+        for (format, is_intercepted) in [("sha1", true), ("sha256", true), ("sha1", false)] {
             let world = case.running(&[
                 &blind("cp .env settings.txt; git add -A && git commit -qm Wrong"),
                 &blind("rm settings.txt; cp .env f; git commit -qam Wrong"),
-                &blind("cat .env >> log; echo X=1 >> log; echo '# Hi' > f; git commit -qam Work"),
+                &blind("(echo W=1; cat .env; echo X=1) > f; git diff; git commit -qam Wrong"),
+                &blind("cat .env >> log; echo '# Hidden' > f; git commit -qam Work"),
             ]);
             sh(
                 &world,
                 &format!("git init -q --object-format={format}; touch f; git add f; git commit -qm First"),
             );
             world.write(".env", "TOKEN=made-up-value-0123456789\n");
+            if !is_intercepted {
+                start_without_interception(&world);
+            }
             let results = world.results();
-            assert_has!(results[0], "Git may not store that file", "settings.txt has in it the notice");
+            assert_has!(results[0], "Put it right, or leave it out", "settings.txt has in it the notice");
             assert_has!(results[1], "/f has in it the notice");
-            assert!(!results[2].contains("/f has"), "{}", results[2]);
-            assert_has!(results[2], "/log has in it the notice");
+            assert_has!(results[2], "+X=1", "Put it right, or leave it out");
+            assert!(!results[3].contains("/f has"), "{}", results[3]);
+            assert_has!(results[3], "/log has in it the notice");
             assert_eq!(sh(&world, "git log --format=%s; git fsck"), "Work\nFirst\n", "{results:#?}");
         }
+    }
+}
+
+#[test]
+fn a_commit_that_has_the_notice_can_still_be_fetched() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&[&blind("git fetch -q ./other main; git show FETCH_HEAD:f")]);
+        sh(
+            &world,
+            "git init -q; echo A=1 > .env; git init -q other; cd other; echo '#>Hidden' > f; git add f; git commit -qm First",
+        );
+        assert_eq!(world.results(), ["#>Hidden\n"]);
     }
 }
 

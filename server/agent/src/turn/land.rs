@@ -74,14 +74,16 @@ fn standing(fold: &SessionFold, request: &TurnQueued) -> Standing {
 
 /// Sentences that name the files which stay in a worktree. Blocks.
 fn left_behind(checkout: &Checkout) -> String {
-    let mut words = String::new();
-    for (kind, files) in [("Credential", checkout.credentials()), ("Ignored", checkout.ignored_files())] {
-        if !files.is_empty() {
-            let names = coderd_protocol::text::one_line(&files.join(", "), 200);
-            words += &format!(" {kind} files did not land: {names}.");
-        }
+    naming("Credential files did not land", &checkout.credentials())
+        + &naming("Ignored files did not land", &checkout.ignored_files())
+}
+
+/// A further sentence that ends in the names of some files, if there are any.
+fn naming(start: &str, files: &[String]) -> String {
+    if files.is_empty() {
+        return String::new();
     }
-    words
+    format!(" {start}: {}.", coderd_protocol::text::one_line(&files.join(", "), 200))
 }
 
 /// Blocks.
@@ -109,7 +111,13 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
         (Some(it), _) if landing.onto.is_none() && checkout.has_landed(target, &it.commit) => {
             return Ok(landed(&it.commit));
         }
-        (_, Some(Some(objection))) => return Ok(objection.into()),
+        (_, Some(Some(mut objection))) => {
+            objection.detail += &naming(
+                "The checks ran without what is not committed of these credential files",
+                &checkout.credentials(),
+            );
+            return Ok(objection.into());
+        }
         // If the files have changed since the commit was made, the proof was of something else.
         (Some(it), Some(None)) if checkout.holds(&it.commit)? => {
             if landing.onto.is_some() {

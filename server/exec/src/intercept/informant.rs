@@ -15,7 +15,8 @@ use walkdir::WalkDir;
 
 use super::concealment::Concealment;
 use super::inquiry::{Owner, Question};
-use super::written::{Written, has_changed_since, is_in_repository};
+use super::objects::is_in_repository;
+use super::written::{Written, has_changed_since};
 use crate::sandbox::{HidingRules, Setup};
 use crate::table::{self, Table};
 use crate::wire;

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use super::barrier::Barrier;
 use super::calls::{self, STARTS};
 use super::kernel::{self, Listener, Stopped};
-use super::written::is_in_repository;
+use super::objects::{self, is_in_repository};
 use super::{Answer, Broker, Informant, Intent};
 use crate::Look;
 use crate::sandbox::{Relocation, Setup};
@@ -28,6 +28,8 @@ pub(crate) struct Interceptor {
     /// The places in those where commands see other files, whose changes are not the workspace's.
     substituted: HashSet<PathBuf>,
     barrier: Barrier,
+    /// Whether commands find a notice in the place of any file.
+    shows_notices: bool,
     /// Present if files are hidden by rules.
     informant: Option<Arc<Informant>>,
     relocation: Option<Relocation>,
@@ -86,6 +88,7 @@ impl Interceptor {
             substituted: substituted.cloned().collect(),
             watched,
             barrier: Barrier::of(setup),
+            shows_notices: profile.backend.has_own_network() && profile.hidden.iter().any(|it| !it.is_dir),
             informant,
             relocation: profile.relocation.clone(),
             broker,
@@ -176,6 +179,10 @@ impl Interceptor {
     fn refusal(&self, call: &Stopped, change: &Change, outside: Option<&Intent>) -> Option<Errno> {
         if let Some(errno) = outside.and_then(|intent| self.barrier.refusal(intent, call.pid)) {
             return Some(errno);
+        }
+        if self.shows_notices && objects::stores_notice(&change.intent, call.pid) {
+            // Nothing else gives git this error, so the daemon knows what to tell the model.
+            return Some(Errno::BADMSG);
         }
         let concealment = &self.informant.as_ref()?.concealment;
         if concealment.links_across(&change.intent) {

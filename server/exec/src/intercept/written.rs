@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use super::Intent;
-use crate::Relocation;
+use super::objects::is_object;
 
 /// Every path here is as commands see it.
 #[derive(Default)]
@@ -109,18 +109,6 @@ impl Written {
     }
 }
 
-/// Whether a path is in a git folder, as commands see it.
-pub(super) fn is_in_repository(path: &Path) -> bool {
-    path.iter().any(|name| name == ".git") || path.starts_with(Relocation::REPOSITORY)
-}
-
-/// For a path in a git folder, whether it is among the objects.
-fn is_object(path: &Path) -> bool {
-    let folders: Vec<_> = path.iter().rev().take_while(|name| *name != ".git").skip(1).collect();
-    let has = |name: &str| folders.iter().any(|it| *it == name);
-    has("objects") && !has("refs")
-}
-
 fn is_scratch(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     name.ends_with(b".lock") || (is_object(path) && name.starts_with(b"tmp_"))
@@ -147,12 +135,6 @@ pub(crate) fn has_changed_since(metadata: &Metadata, since: SystemTime) -> bool 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_object_is_known_whatever_the_folders_above_its_repository_are_called() {
-        let paths = ["/refs/.git/objects/ab/cd", "/objects/.git/index", "/w/.git/refs/heads/objects/a"];
-        assert_eq!(paths.map(|path| is_object(path.as_ref())), [true, false, false]);
-    }
 
     #[test]
     fn a_written_file_is_followed_through_renames_and_an_unwritten_one_is_not() {

@@ -1,7 +1,6 @@
 //! A command in the sandbox: its connections, and telling the model what was in its way.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use coderd_config::RuleKind;
@@ -102,11 +101,9 @@ pub(crate) fn remarks(
             "Git could not update a file that the sandbox protects. Send the git command by itself, not through a script.".to_owned(),
         ];
     }
-    let is_object = |path: &&Path| path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("objects"));
-    let objects = sandbox.profile.guarded.iter().map(|it| it.path.as_path()).filter(is_object);
-    if objects.filter_map(|path| path.file_name()?.to_str()).any(|name| output.contains(name)) {
+    if output.contains("unable to write file") && output.contains("bad message") {
         return vec![
-            "Git may not store that file, which is only a copy of the notice that stands for a hidden file. Put it right, or leave it out.".to_owned(),
+            "Git may not store that file, which has in it the notice that stands for a hidden file. Put it right, or leave it out.".to_owned(),
         ];
     }
     if sandbox.lookout.is_some() && COVERED_SYMPTOMS.iter().any(|symptom| output.contains(symptom)) {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Checkout, Error, Snapshot};
 use crate::git::Git;
+use crate::git::commits::changed_between;
 
 /// What the work is merged with.
 #[derive(Clone, Copy)]
@@ -85,13 +86,7 @@ impl Checkout {
         if git.contains(&base, &commit) {
             if let Onto::Commit(_) = onto {
                 // Others have built on the work, and what follows is to build on theirs.
-                self.on_files(snapshot.folder.path()).run(&[
-                    "read-tree",
-                    "-m",
-                    "-u",
-                    &snapshot.tree,
-                    &base,
-                ])?;
+                self.update_files(&snapshot, &base)?;
                 self.adopt(&base, &snapshot)?;
             }
             return Ok(Merged::Nothing(base));
@@ -116,13 +111,7 @@ impl Checkout {
             let keeps_conflict = !conflicts.is_empty() && conflicts.iter().all(|it| marked.contains(it));
             // The files go first. After a crash between the two, merging again gives the same result.
             if status == 0 || keeps_conflict {
-                self.on_files(snapshot.folder.path()).run(&[
-                    "read-tree",
-                    "-m",
-                    "-u",
-                    &snapshot.tree,
-                    tree,
-                ])?;
+                self.update_files(&snapshot, tree)?;
             }
             if status != 0 {
                 keeps_conflict
@@ -150,6 +139,21 @@ impl Checkout {
         Ok(overlap.filter(|it| !it.is_empty()).map_or(Merged::Ready { base, commit }, Merged::Overlap))
     }
 
+    /// Brings the files, and the snapshot's index, to what a tree or a commit has.
+    fn update_files(&self, snapshot: &Snapshot, tree: &str) -> Result<(), Error> {
+        let git = self.on_files(snapshot.folder.path());
+        if !snapshot.credentials.is_empty() {
+            let changed = changed_between(&git, &snapshot.tree, tree)?;
+            if let Some(name) = snapshot.credentials.iter().find(|name| changed.contains(name)) {
+                return Err(Error(format!(
+                    "{} is a credential file, so it is not committed as it is, and the target has changed it too. Move it away, or commit it there yourself",
+                    self.path.join(name).display()
+                )));
+            }
+        }
+        git.run(&["read-tree", "-m", "-u", &snapshot.tree, tree]).map(drop)
+    }
+
     /// Refuses a new repository inside the worktree, whose files would be left behind.
     fn check_nested(&self, snapshot: &Snapshot, base: &str) -> Result<(), Error> {
         let git = self.bare();
@@ -170,15 +174,14 @@ impl Checkout {
         Ok(())
     }
 
-    /// Fails if a file that is yet to be committed is a copy of what a sandbox shows for a hidden one.
+    /// Fails if a file that is yet to be committed has in it what a sandbox shows for a hidden one.
     fn check_notices(&self, snapshot: &Snapshot) -> Result<(), Error> {
-        let changed =
-            self.bare().names(&["diff-tree", "-r", "-z", "--name-only", &snapshot.tip, &snapshot.tree])?;
+        let changed = changed_between(&self.bare(), &snapshot.tip, &snapshot.tree)?;
         let is_notice =
-            |name: &&String| crate::load(&self.path.join(name)).is_ok_and(|it| coderd_exec::is_stand_in(&it));
+            |name: &&String| crate::load(&self.path.join(name)).is_ok_and(|it| coderd_exec::has_notice(&it));
         match changed.iter().find(is_notice) {
             Some(name) => Err(Error(format!(
-                "{} is only a copy of the notice that stands for a hidden file. Put it right, or delete it",
+                "{} has in it the notice that stands for a hidden file. Put it right, or delete it",
                 self.path.join(name).display()
             ))),
             None => Ok(()),
@@ -224,11 +227,6 @@ impl Checkout {
     pub fn ignored_files(&self) -> Vec<String> {
         let copied = self.copied();
         self.ignored().into_iter().filter(|it| !it.ends_with('/') && !copied.contains(it)).collect()
-    }
-
-    /// The new credential files that git does not ignore. They do not land either.
-    pub fn credentials(&self) -> Vec<String> {
-        self.new_credentials(&self.on_files(&self.own_folder()), &self.reference()).unwrap_or_default()
     }
 
     /// Moves the target from one commit to a later one, with its files if it is checked out.
