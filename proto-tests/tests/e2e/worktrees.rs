@@ -302,6 +302,9 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
         (".env.test", "MODE=test\n"),
         ("prod.env", "TOKEN=first-made-up-value\n"),
         ("site.env", "MODE=site\n"),
+        ("first.env", "MODE=first\n"),
+        ("signing.env", "MODE=signing\n"),
+        ("credentials.json", "{}\n"),
     ];
     let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &files);
     let id = apart(&world, "@a");
@@ -310,6 +313,11 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
         r"mv old new; echo PORT=1 | tee -a .env.test >> new/.env.ci; echo HOST=inner | tee .env $'caf\351.key' >> prod.env
         echo API_KEY=inner-made-up-value | tee -a site.env >> new/dev.env; echo //registry.test/:_authToken=inner-value > .npmrc",
     );
+    in_worktree(
+        &world,
+        r#"mv first.env second.env; echo PORT=1 >> second.env; echo '{"port": 1, "password": "inner-value"}' > credentials.json
+        printf 'SIGNING="-----BEGIN PRIVATE KEY-----\ninner%060d\n-----END PRIVATE KEY-----"\n' 1 >> signing.env"#,
+    );
     world.write("later", "");
     world.git(&["add", "later"]);
     world.git(&["commit", "-m", "Later"]);
@@ -317,11 +325,11 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
     assert_has!(
         landing.stdout + &landing.stderr,
         "Credential files did not land: .env, .npmrc, caf",
-        "new/dev.env, prod.env, site.env."
+        "credentials.json, new/dev.env, old/dev.env, prod.env, signing.env, site.env."
     );
     assert_eq!(
         world.git(&["ls-files"]),
-        ".env.test\nlater\nnew/.env.ci\nnew/test.key\nnotes\nprod.env\nsite.env\n"
+        ".env.test\ncredentials.json\nlater\nnew/.env.ci\nnew/test.key\nnotes\nold/dev.env\nprod.env\nsecond.env\nsigning.env\nsite.env\n"
     );
     assert_eq!(
         [world.read(".env.test"), world.read("new/.env.ci")],
@@ -350,10 +358,29 @@ fn a_secret_that_stays_behind_is_neither_checked_nor_overwritten_by_the_targets_
 }
 
 #[test]
+fn a_secret_is_not_committed_with_a_merge_that_changes_its_file() {
+    let files = [("site.env", "MODE=site\n"), ("notes", "first\n")];
+    let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &files);
+    let id = apart(&world, "@a");
+    world.write("site.env", "MODE=site\nPORT=1\n");
+    world.write("notes", "theirs\n");
+    world.git(&["commit", "-am", "Port"]);
+    in_worktree(
+        &world,
+        "export EMAIL=t@example.test; git commit -qam Work; git merge main || true
+        echo both > notes; git add notes; echo API_KEY=made-up-value-0123 >> site.env",
+    );
+    assert_has!(world.coder(&["land", &id, "--no-verify"]).exits(1).stderr, "the target has changed it too");
+    in_worktree(&world, "git checkout -q site.env");
+    world.coder(&["land", &id, "--no-verify"]).exits(0);
+    assert_eq!([world.read("notes"), world.read("site.env")], ["both\n", "MODE=site\nPORT=1\n"]);
+}
+
+#[test]
 fn a_landing_is_not_proven_with_a_credential_file_and_commits_no_notice() {
     let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &[("first", "")]);
     let id = apart(&world, "@a");
-    in_worktree(&world, r"echo A=1 > .env.test; printf '#>Hidden by the\nB=2\n' > copy");
+    in_worktree(&world, r"echo A=1 > .env.test; printf 'export #>%s by the\nB=2\n' Hidden > copy");
     assert_has!(world.coder(&["land", &id, "--no-verify"]).exits(1).stderr, "copy has in it the notice");
     in_worktree(&world, "rm copy");
     world.coder(&["land", &id, "--check", "test -e notes && ls -A | grep -q env.test"]).exits(1);

@@ -21,7 +21,7 @@ use crate::project::{ProjectFile, TrustedProject};
 use crate::safeguards::{InForce, Safeguard};
 use crate::surroundings::Surroundings;
 use crate::withheld::Withheld;
-use crate::{dependencies, personas, project, subfolders, variables};
+use crate::{dependencies, fixtures, personas, project, subfolders, variables};
 
 use coderd_store::storage_problem;
 use coderd_tools::unblock;
@@ -152,10 +152,12 @@ pub async fn build_config(
     let active_agents = personas::apply_agents(&inputs.agents, &agent_set, &mut settings, &mut layers)?;
 
     let mut policy = base_policy(configs, &inputs, &settings, layers, env).await?;
-    let in_workspace = |names: &std::collections::BTreeSet<PathBuf>| {
-        names.iter().map(|it| policy.layout.roots[0].join(it)).collect()
-    };
-    policy.layout.fixtures = baseline.fixtures.as_ref().map(in_workspace).unwrap_or_default();
+    if let Some(names) = baseline.fixtures.as_ref().filter(|names| !names.is_empty()) {
+        let paths = names.iter().map(|name| policy.layout.roots[0].join(name)).collect();
+        version.files.extend(Version::now(configs, paths).await.files);
+        let (baseline, repository) = (baseline.clone(), surroundings.repository.clone());
+        policy.layout.fixtures = unblock(move || fixtures::still_open(&baseline, &repository)).await;
+    }
     let settings = Arc::new(settings);
     let mut safeguards = std::mem::take(&mut trusted_project.safeguards);
     let untrusted = std::mem::take(&mut trusted_project.untrusted);
@@ -164,14 +166,16 @@ pub async fn build_config(
     let file = setup.places.settings_file();
     let root = origin.clone();
     let worktree = inputs.worktree.clone();
-    let (folder, roots) = (withheld_folder.clone(), policy.layout.roots.clone());
+    let withheld = Withheld { folder: withheld_folder, roots: policy.layout.roots.clone() };
     let repository = surroundings.repository.clone();
     let is_committed =
         move |path: &Path| coderd_workspace::load(path).is_ok_and(|it| repository.has_committed(path, &it));
-    let Withheld { hidden: withheld, gone } =
-        unblock(move || Withheld::under(&folder, &roots, is_committed)).await;
-    version.files.extend(Version::now(configs, [&withheld[..], &gone].concat()).await.files);
-    let secret_files = withheld.clone();
+    let sought = withheld.clone();
+    let withheld_places = unblock(move || sought.find(is_committed)).await;
+    let secret_files = withheld_places.hidden.clone();
+    version
+        .files
+        .extend(Version::now(configs, [&secret_files[..], &withheld_places.gone].concat()).await.files);
     let gather = move || {
         surroundings.resolve_policy_paths(&mut policy);
         policy.layout.secret_files.extend(secret_files);
@@ -219,8 +223,8 @@ pub async fn build_config(
         variable_files: Arc::new(surroundings.quick_scan.variables.clone()),
         surroundings,
         baseline: earlier.baseline,
-        withheld_folder,
         withheld,
+        withheld_places,
         halts: configs.halts.clone(),
         knows_fixtures: baseline.fixtures.is_some().into(),
         path: setup.service_env.get("PATH").unwrap_or_default().to_owned(),

@@ -15,9 +15,10 @@ use coderd_protocol::{Problem, SessionSummary};
 use crate::baseline::Baseline;
 use crate::configs::Configs;
 use crate::extensions::Extensions;
-use crate::personas;
 use crate::project::ProjectFile;
 use crate::surroundings::Surroundings;
+use crate::withheld::{Places, Withheld};
+use crate::{fixtures, personas};
 use coderd_store::storage_problem;
 use coderd_tools::unblock;
 
@@ -95,10 +96,10 @@ pub struct SessionConfig {
     pub(crate) knows_fixtures: AtomicBool,
     /// The daemon's own `PATH`, where `bwrap` is looked for.
     pub(crate) path: String,
-    /// Where a file is moved that a command may have copied a secret to.
-    pub(crate) withheld_folder: PathBuf,
-    /// Such files that were left in the workspace.
-    pub(crate) withheld: Vec<PathBuf>,
+    /// The files that a halted command may have copied a secret to.
+    pub(crate) withheld: Withheld,
+    /// Where those were when this was built.
+    pub(crate) withheld_places: Places,
     pub(crate) halts: crate::configs::Halts,
 }
 
@@ -143,7 +144,7 @@ impl SessionConfig {
 
     /// The files that a halted command may have copied a secret to, unless the user has opened them since.
     pub fn withheld_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.withheld.iter().filter(|path| self.policy.hides(path, false))
+        self.withheld_places.hidden.iter().filter(|path| self.policy.hides(path, false))
     }
 
     /// The warnings for the halts in this workspace that the user has not been told of.
@@ -240,6 +241,20 @@ impl SessionConfig {
         self.version == Version::now(configs, files).await
     }
 
+    /// Hears which files a call has changed. The session wrote what is in them, so that is no secret from it. Blocks.
+    pub fn note_changed(&self, paths: &[&Path]) {
+        let changed = paths.iter().filter(|path| self.policy.layout.fixtures.contains(**path));
+        let seen: Vec<String> = changed.flat_map(|path| fixtures::secret_hashes(path)).collect();
+        if !seen.is_empty() {
+            // If this fails, the file is hidden.
+            let _ =
+                Baseline::update(self.baseline.as_deref(), |baseline| baseline.seen_in_fixtures.extend(seen));
+        }
+        if !self.withheld_places.hidden.is_empty() || !self.withheld_places.gone.is_empty() {
+            self.withheld.note_harmless(paths.iter().map(PathBuf::from));
+        }
+    }
+
     /// The first time, asks git which credential files are only the project's test fixtures, and has the session remember
     /// them. It says whether any were found, in which case the configuration must be built again.
     pub async fn learn_fixtures(&self) -> Result<bool, Problem> {
@@ -248,11 +263,8 @@ impl SessionConfig {
         }
         let file = self.baseline.clone();
         let repository = self.surroundings.repository.clone();
-        let note = move || {
-            Baseline::update(file.as_deref(), |baseline| {
-                baseline.fixtures.get_or_insert_with(|| repository.fixtures());
-            })
-        };
+        let note =
+            move || Baseline::update(file.as_deref(), |baseline| fixtures::learn(baseline, &repository));
         let baseline =
             unblock(note).await.map_err(|error| storage_problem("note what guards the session", &error))?;
         Ok(baseline.fixtures.is_some_and(|fixtures| !fixtures.is_empty()))

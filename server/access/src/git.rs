@@ -4,7 +4,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::{Entry, Profile, notice_lines, os};
+use coderd_exec::{Entry, NOTICE_START, Profile, os};
 use coderd_workspace::git::RuleFiles;
 
 use crate::tracked::Repository;
@@ -135,7 +135,7 @@ pub(crate) fn overlook(
 
 /// Writes the filters' scripts to a folder, and gives their settings.
 fn write_filters(folder: &Path) -> io::Result<String> {
-    os::replace_private(&folder.join("notice"), notice_lines().collect::<Vec<_>>().join("\n").as_bytes())?;
+    os::replace_private(&folder.join("notice"), NOTICE_START.as_bytes())?;
     let mut config = String::new();
     for (name, script) in FILTERS {
         let path = folder.join(name);

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 
-use coderd_config::{Masker, secrets_in};
+use coderd_config::secrets_in;
 use coderd_workspace::resolve;
 
 use crate::dependencies::is_manifest;
@@ -108,11 +108,6 @@ pub(crate) fn mixed_files(workspace: &Path) -> impl Iterator<Item = PathBuf> {
 /// Whether a file is a credential's by its name, or is an `.npmrc` with a token. Blocks.
 pub fn is_credential_file(path: &Path) -> bool {
     is_credential(path) || (path.ends_with(".npmrc") && has_token(path))
-}
-
-/// Whether a credential file is a key, or is anything but settings with no secret among them. Blocks.
-pub fn may_have_secret(path: &Path) -> bool {
-    is_key(path) || text_of(path).is_none_or(|text| !Masker::new(secrets_in(&text)).is_empty())
 }
 
 /// Whether a tool's settings file has a secret in it. Blocks.

@@ -16,13 +16,13 @@ use coderd_tools::unblock;
 use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
 use crate::files::is_copied_notice;
+use crate::git;
 use crate::hiding::is_searched;
 use crate::launchers::{launched, unavailable};
 use crate::profile::{BuiltProfile, MAX_REMARKS, ProfileBuilder};
 use crate::quick_scan::{is_credential, mixed_files};
 use crate::restoration::Restoration;
 use crate::secret_files::SecretFiles;
-use crate::{git, withheld};
 use coderd_exec::Entry;
 use parking_lot::Mutex;
 use std::io;
@@ -266,13 +266,15 @@ impl SessionSandbox {
     }
 
     /// Remarks for the model on those of a command's changed files that are copies of a stand-in, under an ordinary name. Blocks.
-    pub fn copied_notices<'p>(&self, changed: impl Iterator<Item = &'p Path>) -> Vec<String> {
+    pub fn copied_notices(&self, changed: &[&Path]) -> Vec<String> {
         let hidden = self.credential_scan.lock().as_ref().map(|it| it.hidden.clone()).unwrap_or_default();
         if hidden.is_empty() {
             return Vec::new();
         }
-        let copies =
-            changed.take(MAX_SEARCHED).filter(|path| !hidden.contains(*path) && is_copied_notice(path));
+        let copies = changed
+            .iter()
+            .take(MAX_SEARCHED)
+            .filter(|path| !hidden.contains(**path) && is_copied_notice(path));
         copies.take(MAX_REMARKS).map(|path| format!("{} {COPIED_NOTICE}.", path.display())).collect()
     }
 
@@ -378,15 +380,16 @@ impl Lookout for SessionSandbox {
     }
 
     fn withheld_folder(&self) -> PathBuf {
-        self.config.withheld_folder.clone()
+        self.config.withheld.folder.clone()
     }
 
     fn hide_in_place(&self, path: &Path) -> bool {
         path.parent().is_some_and(|folder| is_searched(folder, &self.config.policy.layout.roots))
-            && withheld::add(&self.config.withheld_folder, path).is_ok()
+            && self.config.withheld.add(path).is_ok()
     }
 
-    fn on_halt(&self, why: &str) {
+    fn on_halt(&self, why: &str, since: SystemTime) {
+        self.config.withheld.mark(since, |path| self.config.surroundings.repository.committed_contents(path));
         let warning = ProblemKind::Settings
             .because(format!("the sandbox killed its commands: {}", why.trim_end_matches('.')));
         self.config.halts.lock().push((self.config.inputs.roots[0].clone(), warning));

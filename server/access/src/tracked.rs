@@ -10,16 +10,7 @@ use coderd_exec::{Guarded, Profile, os, programs};
 use coderd_tools::GuardedRepository;
 use coderd_workspace::git::{Git, RuleFiles};
 
-use crate::quick_scan::{is_credential, is_key, may_have_secret};
-
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Between them these fit every name of a credential file.
-#[rustfmt::skip]
-const CANDIDATES: &[&str] = &[
-    "*.key", "*.pem", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.ppk", "*id_*sa", "*id_ed25519", "*.env*", "*.tfvars*",
-    "*secrets.*", "*credentials.json",
-];
-const MAX_FIXTURES: usize = 1000;
 
 /// A workspace's repository.
 #[derive(Clone)]
@@ -66,7 +57,7 @@ impl Repository {
     }
 
     /// Those of some paths that hold nothing but what the latest commit has, which any command could get from git.
-    fn committed(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+    pub(crate) fn committed(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
         let status = [
             "status",
             "--porcelain",
@@ -81,25 +72,12 @@ impl Repository {
         paths.iter().filter(is_committed).cloned().collect()
     }
 
-    /// The committed files that are named like credentials and are part of the project: keys, which are for its tests, and
-    /// settings with no secret in them. They are given from the top of the workspace.
-    pub(crate) fn fixtures(&self) -> BTreeSet<PathBuf> {
-        if !self.workspace.join(".git").exists() {
-            return BTreeSet::new();
-        }
-        let mut candidates = Vec::new();
-        for name in self.git().names(&[&["ls-files", "-z", "--"], CANDIDATES].concat()).unwrap_or_default() {
-            let path = self.workspace.join(name);
-            if is_credential(&path) && (is_key(&path) || !may_have_secret(&path)) {
-                candidates.push(path);
-            }
-        }
-        candidates.truncate(MAX_FIXTURES);
-        let committed = self.committed(&candidates);
-        committed
-            .iter()
-            .filter_map(|path| Some(path.strip_prefix(&self.workspace).ok()?.to_owned()))
-            .collect()
+    /// What the latest commit has at a path, or nothing.
+    pub(crate) fn committed_contents(&self, path: &Path) -> Vec<u8> {
+        let Ok(name) = path.strip_prefix(&self.workspace) else { return Vec::new() };
+        self.git()
+            .bytes(&["cat-file", "blob", &format!("HEAD:./{}", name.display())], &[])
+            .unwrap_or_default()
     }
 
     /// Whether a path is among its files, rather than git's own.

@@ -60,10 +60,19 @@ const HARMLESS_ENDINGS: &[&str] =
     &["_HOME", "_DIR", "_ROOT", "_FILE", "_CA_BUNDLE", "_BASE_URL", "_VERSION", "_ENV"];
 
 /// A name and its value in the common formats of settings: `.env`, INI, TOML, YAML, JSON and Terraform's.
-static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"([A-Za-z_][A-Za-z0-9_.-]*)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^ \t\n{\[][^\n]*)"#)
-        .expect("it is valid")
+static SETTING: LazyLock<Regex> = LazyLock::new(|| setting(r"[^\n]*"));
+/// The same, on a line that has several. There a value without quotes ends at a comma or a brace.
+static INLINE_SETTING: LazyLock<Regex> = LazyLock::new(|| setting(r"[^\n,}]*"));
+/// The start of such a line, which is a table in braces or a part of one.
+static INLINE_TABLE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"^[^=:]*(?:[=:][ \t\[]*)?\{|^[ \t]*"[^"]*"[ \t]*:[^"]*,[ \t]*""#).expect("it is valid")
 });
+
+/// `rest` matches a value without quotes, after its first character.
+fn setting(rest: &str) -> Regex {
+    let start = r#"([A-Za-z_][A-Za-z0-9_.-]*)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^ \t\n{\[]"#;
+    Regex::new(&format!("{start}{rest})")).expect("it is valid")
+}
 
 /// A password in a URL, unless it is a port with a path after it; in one of Go's connection strings; and in one of Oracle's.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
@@ -175,7 +184,8 @@ pub fn settings_in(text: &str) -> Vec<(&str, &str)> {
         }
         // In an `.npmrc`, the registry that a setting is for comes before its name.
         let line = line.strip_prefix("//").and_then(|rest| rest.split_once(":_")).map_or(line, |it| it.1);
-        for found in SETTING.captures_iter(line) {
+        let is_inline = line.contains(',') && INLINE_TABLE.is_match(line);
+        for found in (if is_inline { &INLINE_SETTING } else { &SETTING }).captures_iter(line) {
             let (_, [name, value]) = found.extract();
             let is_quoted = value.len() > 1 && value.starts_with(['"', '\'']) && value.ends_with(['"', '\'']);
             let value = if is_quoted { value } else { value.split(" #").next().unwrap_or_default().trim() };
@@ -211,6 +221,9 @@ mod tests {
             ("PASSWORD=\"abc #def\" # mine\r\nexport TOKEN=ghi # note\nPORT=1", &["abc #def", "ghi"][..]),
             ("registry=http://r.test/\n//r.test:81/npm/:_authToken=abc\n//r.test/:_password=${X}", &["abc"]),
             (r#"{"installed": {"client_id": "me", "client_secret": "abc"}}"#, &["abc"]),
+            (r#"{"port": 5432, "ssl": true, "password": "abc"}"#, &["abc"]),
+            ("  \"port\": 1, \"token\": \"abc\",\ndb = { port = 1, password = 'def' }", &["abc", "def"]),
+            ("db: {port: 1, password: abc}\nPASSWORD=d,e{f}", &["abc", "d,e{f}"]),
             ("db_password = \"abc\"\nregion = \"north\"", &["abc"]),
             ("npmAuthToken: abc\nnpmAlwaysAuth: true", &["abc"]),
             (

@@ -41,7 +41,6 @@ pub(crate) use self::{
     informant::Informant,
     inquiry::{Inquiry, Owner},
     server::Interceptor,
-    written::has_changed_since,
 };
 
 /// The commands with which git brings files to what a commit has.

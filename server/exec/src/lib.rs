@@ -39,8 +39,8 @@ pub use network::{Admission, Egress, Errand, GH_HOST, Login, PolicyProxy, SIGNER
 pub use pipe::{Head, read_head};
 pub use sandbox::launcher::{Mapping, Opened, READY};
 pub use sandbox::{
-    Caches, Container, Entry, Guarded, Hiding, HidingRules, Launcher, NamePattern, Profile, ReadHiding,
-    Relocation, SandboxBackend, Substitute, has_notice, move_paths, notice_lines, stand_in_text,
+    Caches, Container, Entry, Guarded, Hiding, HidingRules, Launcher, NOTICE_START, NamePattern, Profile,
+    ReadHiding, Relocation, SandboxBackend, Substitute, has_notice, move_paths, stand_in_text,
 };
 pub use shell::{
     Confinement, Ending, Filter, Finished, Job, Launch, MAX_COMMAND_BYTES, OnOutput, Running, Shell,

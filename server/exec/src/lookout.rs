@@ -56,8 +56,9 @@ pub trait Lookout: Send + Sync {
     fn withheld_folder(&self) -> PathBuf;
     /// Has a file count as a credential file from now on, and says whether it could. Blocks.
     fn hide_in_place(&self, path: &Path) -> bool;
-    /// Hears why the sandbox was halted, which the user must be told.
-    fn on_halt(&self, why: &str);
+    /// Hears why the sandbox was halted, which the user must be told. The files that it has written since a time have been withheld.
+    /// Blocks.
+    fn on_halt(&self, why: &str, since: SystemTime);
 }
 
 /// How hard a [`Lookout`] looks. The two differ only where changes are not reported, as on a network drive.

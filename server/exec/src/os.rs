@@ -1,8 +1,9 @@
 //! What a daemon needs of the operating system: owner-only files, a life of its own, and signals.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{DirBuilder, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 /// Creates a folder, and any missing above it, that only its owner can enter.
 pub fn private_dir(path: &Path) -> io::Result<()> {
@@ -213,17 +214,46 @@ pub(crate) fn is_open_at(path: &Path, flags: rustix::fs::OFlags, for_writing: bo
     (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(true)
 }
 
-/// How many descriptors have a file open only for reading, among the processes that this one may look at. It is 0 where there is
-/// no /proc. Blocks, for some milliseconds.
-pub fn count_readers(path: &Path) -> u64 {
-    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    // A sandbox may show the file in another folder. The link's own mode is that of the descriptor.
-    let is_reader = |link: &std::path::PathBuf| {
-        link.read_link().is_ok_and(|target| target.file_name() == path.file_name())
-            && link.symlink_metadata().is_ok_and(|it| it.permissions().readonly())
+/// Whether a file may have changed since a time. Its clock ticks more slowly than the system's, and on some drives only every two
+/// seconds.
+pub fn has_changed_since(metadata: &Metadata, since: SystemTime) -> bool {
+    #[cfg(unix)]
+    let changed = {
+        use std::os::unix::fs::MetadataExt;
+        Duration::new(metadata.ctime().try_into().unwrap_or(0), metadata.ctime_nsec() as u32)
     };
-    let processes = entries(Path::new("/proc")).filter(|process| !process.is_symlink());
-    processes.flat_map(|process| entries(&process.join("fd"))).filter(is_reader).count() as u64
+    #[cfg(not(unix))]
+    let changed =
+        metadata.modified().unwrap_or(since).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(10) };
+    SystemTime::UNIX_EPOCH + changed + tick >= since
+}
+
+/// The links to what a process has open, given its folder in /proc. Each link's own mode is that of the descriptor. Blocks.
+pub(crate) fn descriptors_of(process: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    process.join("fd").read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Those of every process that this one may look at. There are none where there is no /proc. Blocks, for some milliseconds.
+pub(crate) fn all_descriptors() -> impl Iterator<Item = PathBuf> {
+    let entries = Path::new("/proc").read_dir().into_iter().flatten().flatten();
+    let processes = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    processes.flat_map(|process| descriptors_of(&process.path()))
+}
+
+/// Whether such a link is to something that is open for writing. It is `None` if that has been closed.
+pub(crate) fn is_for_writing(descriptor: &Path) -> Option<bool> {
+    Some(!descriptor.symlink_metadata().ok()?.permissions().readonly())
+}
+
+/// How many descriptors have a file open only for reading. Blocks, for some milliseconds.
+pub fn count_readers(path: &Path) -> u64 {
+    // A sandbox may show the file in another folder.
+    let is_reader = |link: &PathBuf| {
+        link.read_link().is_ok_and(|target| target.file_name() == path.file_name())
+            && is_for_writing(link) == Some(false)
+    };
+    all_descriptors().filter(is_reader).count() as u64
 }
 
 /// Moves a process with one thread into a namespace, by way of the user namespace that owns it if need be.

@@ -27,7 +27,7 @@ use std::time::SystemTime;
 pub use caches::Caches;
 pub use hiding::{Hiding, HidingRules, NamePattern, ReadHiding};
 pub use launcher::Launcher;
-pub use notice::{has_notice, notice_lines, stand_in_text};
+pub use notice::{NOTICE_START, has_notice, stand_in_text};
 pub use places::{Relocation, Substitute, move_paths};
 use serde::{Deserialize, Serialize};
 

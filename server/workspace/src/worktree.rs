@@ -325,6 +325,14 @@ impl Checkout {
         let commit = match self.merging() {
             None if self.is_committed(snapshot)? => snapshot.tip.clone(),
             other => {
+                if let Some(other) = &other {
+                    // To leave a file out of a merge would revert the other side's change to it.
+                    self.check_credentials(
+                        snapshot,
+                        &self.bare().run(&["merge-base", &snapshot.tip, other])?,
+                        other,
+                    )?;
+                }
                 let parents: Vec<_> = [snapshot.tip.as_str()].into_iter().chain(other.as_deref()).collect();
                 self.bare().commit(&snapshot.tree, &parents, message)?
             }

@@ -60,6 +60,31 @@ fn what_it_prints_is_dropped_and_the_next_command_runs() {
 }
 
 #[test]
+fn what_a_language_server_has_read_is_dropped_too() {
+    for case in bubblewraps() {
+        let ask = call("lsp", json!({"action": "definition", "path": "a.py", "name": "price"}));
+        let world = case.world(Model::by_position([ask, say("Done.")]));
+        case.configure(&world, "lsp.servers.python = 'bash server'");
+        world.write("a.py", "price = 1\n");
+        let read = READ.replace("progress", "$TMPDIR/progress");
+        world.write("server", format!("{read}; echo $found >&2; echo read >&6"));
+        let folder = world.places().sandbox_dir().to_owned();
+        let progress =
+            || sh(&world, &format!("find {} -name progress -exec cat {{}} + || true", folder.display()));
+        let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
+        eventually("it has begun", || progress() == "began\n");
+        let daemon = world.daemon();
+        process::signal(daemon, Signal::STOP);
+        sh(&world, &format!("echo {KEY} > .env; touch saved"));
+        eventually("it has read the file", || progress().ends_with("read\n"));
+        process::signal(daemon, Signal::CONT);
+        run.wait().exits(0);
+        let result = &world.last_results()[0];
+        assert!(result.contains("it ended") && !result.contains(REVERSED), "{result}");
+    }
+}
+
+#[test]
 fn the_files_that_it_was_writing_are_hidden_in_place_or_else_moved() {
     // The pause lets the sandbox forget the one that is closed.
     const OPEN: &str = "mkdir folder; exec 7>> notes 8> .git/mine; echo agent > earlier; sleep 1
@@ -97,16 +122,18 @@ fn the_files_that_it_was_writing_are_hidden_in_place_or_else_moved() {
 #[test]
 fn a_file_that_it_was_writing_is_still_hidden_when_it_comes_back_as_another() {
     for case in bubblewraps() {
-        let [first, search] = commands("exec 7>> notes", "echo $found >&7");
-        let script = [shell(&first), say("Done."), say("Done."), shell(&search), say("Done.")];
-        let world = case.world(Model::by_position(script));
+        const START: &str = "printf 'the server has started\\nit is listening now\\n'";
+        let [first, search] = commands(&format!("exec 7>> notes; {START} >&7"), "echo $found >&7");
+        let again = blind(&format!("{START} > notes"));
+        let turns = [first, again, search].into_iter().flat_map(|command| [shell(&command), say("Done.")]);
+        let world = case.world(Model::by_position(turns));
         run_with_daemon_stopped(&world, &format!("echo {KEY} > .env"));
         sh(&world, "sed '1i My own heading' notes > ../away; rm notes");
-        world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Wait"]);
+        world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Again"]);
         sh(&world, "cp ../away back");
         world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Search"]);
         let found = world.last_results().pop().unwrap();
-        assert!(found.contains("./back") && !found.contains(REVERSED), "{found}");
+        assert!(found.contains("it is listening now") && !found.contains(REVERSED), "{found}");
         assert_has!(world.read("back"), REVERSED);
     }
 }

@@ -167,7 +167,9 @@ fn a_copy_of_a_stand_in_is_pointed_out_and_is_not_committed_under_any_name() {
             let world = case.running(&[
                 &blind("cp .env settings.txt; git add -A && git commit -qm Wrong"),
                 &blind("rm settings.txt; cp .env f; git commit -qam Wrong"),
-                &blind("(echo W=1; cat .env; echo X=1) > f; git diff; git commit -qam Wrong"),
+                &blind(
+                    "(echo W=1; sed 's/.*/export &=/' .env; echo X=1) > f; git diff; git commit -qam Wrong",
+                ),
                 &blind("cat .env >> log; echo '# Hidden' > f; git commit -qam Work"),
             ]);
             sh(
@@ -181,7 +183,7 @@ fn a_copy_of_a_stand_in_is_pointed_out_and_is_not_committed_under_any_name() {
             let results = world.results();
             assert_has!(results[0], "Put it right, or leave it out", "settings.txt has in it the notice");
             assert_has!(results[1], "/f has in it the notice");
-            assert_has!(results[2], "+X=1", "Put it right, or leave it out");
+            assert_has!(results[2], "+W=1", "Put it right, or leave it out");
             assert!(!results[3].contains("/f has"), "{}", results[3]);
             assert_has!(results[3], "/log has in it the notice");
             assert_eq!(sh(&world, "git log --format=%s; git fsck"), "Work\nFirst\n", "{results:#?}");
@@ -195,9 +197,9 @@ fn a_commit_that_has_the_notice_can_still_be_fetched() {
         let world = case.running(&[&blind("git fetch -q ./other main; git show FETCH_HEAD:f")]);
         sh(
             &world,
-            "git init -q; echo A=1 > .env; git init -q other; cd other; echo '#>Hidden' > f; git add f; git commit -qm First",
+            "git init -q; echo A=1 > .env; git init -q other; cd other; echo '#>'Hidden > f; git add f; git commit -qm First",
         );
-        assert_eq!(world.results(), ["#>Hidden\n"]);
+        assert_eq!(world.results(), [["#>", "Hidden\n"].concat()]);
     }
 }
 

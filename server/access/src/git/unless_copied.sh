@@ -1,9 +1,9 @@
 #!/bin/sh
-# Git's filter for an ordinary file, whose path is $1. It passes the file as it is, but stages none that has gained a line of the
-# notice. Those lines are in a file beside this script.
+# Git's filter for an ordinary file, whose path is $1. It passes the file as it is, but stages none that has gained the notice,
+# whose start is in a file beside this script.
 
 has_notice() {
-    grep -qsxFf "${0%/*}/notice" -- "$@"
+    grep -qsIFf "${0%/*}/notice" -- "$@"
 }
 
 # Git locks the index before it stages a file. A command that only looks, such as `git diff`, must not fail.

@@ -1,63 +1,93 @@
 //! Knowing a file by its contents, after an editor or a move has made a new file of it. Everything here blocks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-/// How much of a file's end is marked, since that is where a command most likely wrote last.
-const MARKED_BYTES: u64 = 8 << 10;
-/// How much of another file's end is searched for those marks.
-const SEARCHED_BYTES: u64 = 1 << 20;
-/// Shorter lines are the same in many files.
-const MIN_LINE_BYTES: usize = 8;
+/// How much of a file is looked at. It is the end, since that is where a command most likely wrote last.
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_MARKS: usize = 2000;
+const MIN_WORD_BYTES: usize = 8;
+/// Two files can have less than this in common by chance.
+const MIN_SHARED_BYTES: usize = 12;
 
-/// The hashes of a file's last lines.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Marks(BTreeSet<String>);
+/// The lines and the long words of a text. Each is there as its hash, with its length.
+#[derive(Default)]
+pub(super) struct Pieces {
+    lengths: BTreeMap<String, usize>,
+    /// How many bytes they were found in.
+    pub(super) size: u64,
+}
 
-impl Marks {
-    /// The few by which a file is to be known. One that has no line to mark is known by its whole end.
-    pub(super) fn of(path: &Path) -> Self {
-        let end = end_of(path, MARKED_BYTES).unwrap_or_default();
-        // The first line may be cut.
-        let cut = usize::from(end.len() as u64 == MARKED_BYTES);
-        let mut marks: BTreeSet<String> = lines(&end).skip(cut).map(mark).collect();
-        if marks.is_empty() && !end.is_empty() {
-            marks.insert(mark(&end));
-        }
-        Self(marks)
+impl Pieces {
+    pub(super) fn of(text: &[u8]) -> Self {
+        let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+        let words = text.split(|byte| byte.is_ascii_whitespace() || b"\0\"',;<>(){}[]".contains(byte));
+        let pieces = lines.chain(words.filter(|word| word.len() >= MIN_WORD_BYTES));
+        let lengths = pieces.map(|piece| (format!("{:.16}", coderd_workspace::hash(piece)), piece.len()));
+        Self { lengths: lengths.collect(), size: text.len() as u64 }
     }
 
-    /// Those of a file that may have been made from such a one.
-    pub(super) fn found_in(path: &Path) -> Self {
-        let end = end_of(path, SEARCHED_BYTES).unwrap_or_default();
-        let whole_end = &end[end.len().saturating_sub(MARKED_BYTES as usize)..];
-        Self(lines(&end).chain([whole_end]).map(mark).collect())
-    }
-
-    pub(super) fn are_all_in(&self, found: &Self) -> bool {
-        !self.0.is_empty() && self.0.is_subset(&found.0)
-    }
-
-    pub(super) fn are_half_in(&self, found: &Self) -> bool {
-        !self.0.is_empty() && 2 * self.0.intersection(&found.0).count() >= self.0.len()
+    /// There are none in a file that can't be read.
+    pub(super) fn at(path: &Path) -> Self {
+        Self::of(&end_of(path).unwrap_or_default())
     }
 }
 
-fn end_of(path: &Path, length: u64) -> io::Result<Vec<u8>> {
+fn end_of(path: &Path) -> io::Result<Vec<u8>> {
     let mut file = coderd_workspace::open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(length)))?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_BYTES)))?;
     let mut end = Vec::new();
-    file.take(length).read_to_end(&mut end)?;
+    file.take(MAX_BYTES).read_to_end(&mut end)?;
     Ok(end)
 }
 
-fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| line.len() >= MIN_LINE_BYTES)
+/// The pieces of a file that may be the secret. One that is found where the secret can't be is cleared.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Marks {
+    hashes: BTreeSet<String>,
+    /// Whether the secret, if it is in the file, must be among them.
+    are_all: bool,
 }
 
-fn mark(bytes: &[u8]) -> String {
-    format!("{:.16}", coderd_workspace::hash(bytes))
+impl Marks {
+    pub(super) fn at(path: &Path) -> Self {
+        let pieces = Pieces::at(path);
+        Self { are_all: (1..MAX_BYTES).contains(&pieces.size), hashes: pieces.lengths.into_keys().collect() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.hashes.is_empty()
+    }
+
+    /// Drops those that a text without the secret has too, and says whether there were any.
+    pub(super) fn clear(&mut self, harmless: &Pieces) -> bool {
+        harmless.lengths.keys().filter(|hash| self.hashes.remove(*hash)).count() > 0
+    }
+
+    /// Keeps few enough to be stored.
+    pub(super) fn thin_out(&mut self) {
+        while self.hashes.len() > MAX_MARKS {
+            self.hashes.pop_last();
+            self.are_all = false;
+        }
+    }
+
+    /// Whether a new version of their file may still have the secret.
+    pub(super) fn may_remain_in(&self, pieces: &Pieces) -> bool {
+        !self.are_all || pieces.size == MAX_BYTES || !self.lengths_in(pieces).is_empty()
+    }
+
+    /// Whether another file has half of them, or is half made of them.
+    pub(super) fn fit(&self, pieces: &Pieces) -> bool {
+        let shared = self.lengths_in(pieces);
+        shared.iter().sum::<usize>() >= MIN_SHARED_BYTES
+            && 2 * shared.len() >= self.hashes.len().min(pieces.lengths.len())
+    }
+
+    fn lengths_in(&self, pieces: &Pieces) -> Vec<usize> {
+        self.hashes.iter().filter_map(|hash| pieces.lengths.get(hash).copied()).collect()
+    }
 }

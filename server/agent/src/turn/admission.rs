@@ -1,5 +1,6 @@
 //! From a plan to the events that start it, refuse it or ask about it; and the act itself, on the record.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -196,6 +197,7 @@ impl Admitted {
         mut handle: Handle,
         readied: Option<Readied>,
         shell: Arc<Shell>,
+        config: Arc<SessionConfig>,
         sandbox: Option<Arc<SessionSandbox>>,
         after: Option<(Arc<Hooks>, HookInput)>,
     ) -> Acted {
@@ -262,9 +264,11 @@ impl Admitted {
         let read = move || {
             let (mut remarks, warnings) = sandbox.as_ref().map(|it| it.after_command()).unwrap_or_default();
             let recorded = recording.read(goes_on);
+            let changes = recorded.events.iter().flat_map(|event| &event.changes);
+            let changed: Vec<&Path> = changes.map(|change| change.path.as_ref()).collect();
+            config.note_changed(&changed);
             if let Some(sandbox) = sandbox {
-                let changes = recorded.events.iter().flat_map(|event| &event.changes);
-                remarks.extend(sandbox.copied_notices(changes.map(|change| change.path.as_ref())));
+                remarks.extend(sandbox.copied_notices(&changed));
             }
             ((remarks, warnings), Ended { recorded, recording, goes_on })
         };

@@ -209,6 +209,7 @@ pub(super) async fn run_calls(
             handle,
             recorder.clone(),
             context.backend.shell.clone(),
+            sandbox.config.clone(),
             if is_sandboxed { Some(sandbox.clone()) } else { None },
             after,
         )

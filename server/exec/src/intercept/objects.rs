@@ -1,7 +1,7 @@
 //! The objects that git stores, and keeping a copy of a hidden file's notice out of them.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use flate2::read::ZlibDecoder;
@@ -9,9 +9,6 @@ use flate2::read::ZlibDecoder;
 use super::Intent;
 use crate::Relocation;
 use crate::sandbox::has_notice;
-
-/// How much of an object is searched.
-const MAX_BYTES: u64 = 16 << 20;
 
 /// Whether a path is in a git folder, as commands see it.
 pub(super) fn is_in_repository(path: &Path) -> bool {
@@ -26,25 +23,22 @@ pub(super) fn is_object(path: &Path) -> bool {
 }
 
 /// Whether a change would store a file that has the notice in it. Git writes each object under a temporary name, and then gives it
-/// its real one. `pid` is the process that has asked.
+/// its real one. So does Git LFS, which does not compress it. `pid` is the process that has asked.
 pub(super) fn stores_notice(intent: &Intent, pid: u32) -> bool {
-    let (Intent::Link { from, .. } | Intent::Rename { from, .. }) = intent else { return false };
-    let is_temporary = from.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tmp_obj_"));
-    is_temporary
-        && is_in_repository(from)
-        && blob_at(from).is_some_and(|contents| has_notice(&contents))
-        && !is_fetching(pid)
-}
-
-/// The start of a file's contents, if that is what an object holds.
-fn blob_at(path: &Path) -> Option<Vec<u8>> {
-    if !path.is_file() {
-        return None;
+    let (Intent::Link { from, to } | Intent::Rename { from, to, .. }) = intent else { return false };
+    let is_gits = from.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tmp_obj_"));
+    let is_large = from.parent().is_some_and(|folder| folder.ends_with("lfs/tmp"));
+    if !(is_gits || is_large) || !is_in_repository(to) || !is_object(to) || !from.is_file() {
+        return false;
     }
-    let mut object = Vec::new();
-    ZlibDecoder::new(File::open(path).ok()?).take(MAX_BYTES).read_to_end(&mut object).ok()?;
-    let header_end = object.iter().position(|byte| *byte == 0)?;
-    object.starts_with(b"blob ").then(|| object.split_off(header_end + 1))
+    let Ok(file) = File::open(from) else { return false };
+    if is_large {
+        return has_notice(file);
+    }
+    let mut object = BufReader::new(ZlibDecoder::new(file));
+    let is_blob = object.fill_buf().is_ok_and(|start| start.starts_with(b"blob "));
+    // The contents follow a header.
+    is_blob && object.skip_until(0).is_ok() && has_notice(object) && !is_fetching(pid)
 }
 
 /// What comes from another repository has been committed already.

@@ -1,15 +1,13 @@
 //! The files that commands have been writing lately. If one of them has read a secret, these are where it may have put that.
 
 use std::collections::BTreeSet;
-use std::fs::Metadata;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
 use super::Intent;
 use super::objects::is_object;
+use crate::os;
 
 /// Every path here is as commands see it.
 #[derive(Default)]
@@ -114,22 +112,13 @@ fn is_scratch(path: &Path) -> bool {
     name.ends_with(b".lock") || (is_object(path) && name.starts_with(b"tmp_"))
 }
 
-/// The files that the sandbox's processes have open for writing. The link of such a descriptor is itself writable.
+/// The files that the sandbox's processes have open for writing.
 pub(super) fn open_for_writing() -> BTreeSet<PathBuf> {
-    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
-    let descriptors = entries(Path::new("/proc")).flat_map(|process| entries(&process.path().join("fd")));
-    let writing = descriptors.filter(|it| it.metadata().is_ok_and(|it| it.permissions().mode() & 0o200 != 0));
-    writing
-        .filter_map(|it| it.path().read_link().ok())
+    os::all_descriptors()
+        .filter(|link| os::is_for_writing(link) == Some(true))
+        .filter_map(|link| link.read_link().ok())
         .filter(|path| path.is_absolute() && path.is_file())
         .collect()
-}
-
-/// A file's clock ticks more slowly than the system's, and on some drives only every two seconds.
-pub(crate) fn has_changed_since(metadata: &Metadata, since: SystemTime) -> bool {
-    let changed = Duration::new(metadata.ctime().try_into().unwrap_or(0), metadata.ctime_nsec() as u32);
-    let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(10) };
-    SystemTime::UNIX_EPOCH + changed + tick >= since
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //! their `/`.
 
 use std::collections::BTreeSet;
-use std::fs::{DirEntry, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -12,6 +12,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags, StatxAt
 
 use super::made::Maker;
 use crate::intercept::{Inquiry, Owner};
+use crate::os;
 use crate::sandbox::Setup;
 use crate::table::{self, Table};
 
@@ -51,17 +52,15 @@ impl Exposed {
     /// Whether a process that is no command has it open for writing. The link of such a descriptor is itself writable.
     fn has_writer_outside(&self) -> bool {
         if !self.metadata.is_file()
-            || crate::os::is_open_at(&path_to(&self.found), OFlags::empty(), true) == Some(false)
+            || os::is_open_at(&path_to(&self.found), OFlags::empty(), true) == Some(false)
         {
             return false;
         }
-        let writes = |descriptor: &DirEntry| {
-            descriptor.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
-                && descriptor.path().metadata().is_ok_and(|it| self.is(&it))
+        let writes = |link: PathBuf| {
+            os::is_for_writing(&link) == Some(true) && link.metadata().is_ok_and(|it| self.is(&it))
         };
         Table::read().0.iter().any(|process| {
-            let descriptors = std::fs::read_dir(format!("/proc/{}/fd", process.pid));
-            descriptors.into_iter().flatten().flatten().any(|it| writes(&it))
+            os::descriptors_of(format!("/proc/{}", process.pid).as_ref()).any(writes)
                 && process.marker().is_none()
                 && !table::is_supervised(process.pid)
         })
@@ -157,9 +156,9 @@ pub(super) fn is_held_open(root: &File, exposed: &Exposed) -> bool {
     let is_its_map = |line: &str| line.split_whitespace().nth(4) == Some(&inode) && line.contains(&*name);
     let processes = path_to(root).join("proc").read_dir().into_iter().flatten().flatten();
     processes.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).any(|process| {
-        let mut descriptors = process.path().join("fd").read_dir().into_iter().flatten().flatten();
         let maps = || std::fs::read(process.path().join("maps")).unwrap_or_default();
-        descriptors.any(|it| is_it(&it.path())) || String::from_utf8_lossy(&maps()).lines().any(is_its_map)
+        os::descriptors_of(&process.path()).any(|link| is_it(&link))
+            || String::from_utf8_lossy(&maps()).lines().any(is_its_map)
     })
 }
 

@@ -150,7 +150,7 @@ impl Sentry {
         if !crate::intercept::is_available() {
             words += " On this system a file that a command makes counts too, so keys for tests belong in $TMPDIR.";
         }
-        lookout.on_halt(&words);
+        lookout.on_halt(&words, duty.clear_at);
         Err(self.halt.get_or_init(|| Halt(words)).clone())
     }
 

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::Lookout;
 use super::exposure::path_to;
-use crate::intercept::has_changed_since;
+use crate::os::has_changed_since;
 
 /// The withholding of one halt.
 pub(super) struct Withholding<'a> {

@@ -101,7 +101,7 @@ pub(crate) fn remarks(
             "Git could not update a file that the sandbox protects. Send the git command by itself, not through a script.".to_owned(),
         ];
     }
-    if output.contains("unable to write file") && output.contains("bad message") {
+    if output.contains("objects/") && output.contains(": bad message") {
         return vec![
             "Git may not store that file, which has in it the notice that stands for a hidden file. Put it right, or leave it out.".to_owned(),
         ];

@@ -141,17 +141,8 @@ impl Checkout {
 
     /// Brings the files, and the snapshot's index, to what a tree or a commit has.
     fn update_files(&self, snapshot: &Snapshot, tree: &str) -> Result<(), Error> {
-        let git = self.on_files(snapshot.folder.path());
-        if !snapshot.credentials.is_empty() {
-            let changed = changed_between(&git, &snapshot.tree, tree)?;
-            if let Some(name) = snapshot.credentials.iter().find(|name| changed.contains(name)) {
-                return Err(Error(format!(
-                    "{} is a credential file, so it is not committed as it is, and the target has changed it too. Move it away, or commit it there yourself",
-                    self.path.join(name).display()
-                )));
-            }
-        }
-        git.run(&["read-tree", "-m", "-u", &snapshot.tree, tree]).map(drop)
+        self.check_credentials(snapshot, &snapshot.tree, tree)?;
+        self.on_files(snapshot.folder.path()).run(&["read-tree", "-m", "-u", &snapshot.tree, tree]).map(drop)
     }
 
     /// Refuses a new repository inside the worktree, whose files would be left behind.
@@ -178,7 +169,7 @@ impl Checkout {
     fn check_notices(&self, snapshot: &Snapshot) -> Result<(), Error> {
         let changed = changed_between(&self.bare(), &snapshot.tip, &snapshot.tree)?;
         let is_notice =
-            |name: &&String| crate::load(&self.path.join(name)).is_ok_and(|it| coderd_exec::has_notice(&it));
+            |name: &&String| crate::open(&self.path.join(name)).is_ok_and(coderd_exec::has_notice);
         match changed.iter().find(is_notice) {
             Some(name) => Err(Error(format!(
                 "{} has in it the notice that stands for a hidden file. Put it right, or delete it",
