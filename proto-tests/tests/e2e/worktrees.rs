@@ -302,6 +302,7 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
         (".env.test", "MODE=test\n"),
         ("prod.env", "TOKEN=first-made-up-value\n"),
         ("site.env", "MODE=site\n"),
+        ("conf.ini", "MODE=conf\n"),
         ("first.env", "MODE=first\n"),
         ("signing.env", "MODE=signing\n"),
         ("credentials.json", "{}\n"),
@@ -315,7 +316,7 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
     );
     in_worktree(
         &world,
-        r#"mv first.env second.env; echo PORT=1 >> second.env; echo '{"port": 1, "password": "inner-value"}' > credentials.json
+        r#"mv conf.ini app.env; echo PORT=1 >> app.env; mv first.env second.env; echo PORT=1 >> second.env; echo '{"port": 1, "password": "inner-value"}' > credentials.json
         printf 'SIGNING="-----BEGIN PRIVATE KEY-----\ninner%060d\n-----END PRIVATE KEY-----"\n' 1 >> signing.env"#,
     );
     world.write("later", "");
@@ -324,12 +325,12 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
     let landing = world.coder(&["land", &id, "--no-verify"]).exits(0);
     assert_has!(
         landing.stdout + &landing.stderr,
-        "Credential files did not land: .env, .npmrc, caf",
-        "credentials.json, new/dev.env, old/dev.env, prod.env, signing.env, site.env."
+        "Credential files did not land: .env, .npmrc, app.env, caf",
+        "conf.ini, credentials.json, new/dev.env, old/dev.env, prod.env, signing.env, site.env."
     );
     assert_eq!(
         world.git(&["ls-files"]),
-        ".env.test\ncredentials.json\nlater\nnew/.env.ci\nnew/test.key\nnotes\nold/dev.env\nprod.env\nsecond.env\nsigning.env\nsite.env\n"
+        ".env.test\nconf.ini\ncredentials.json\nlater\nnew/.env.ci\nnew/test.key\nnotes\nold/dev.env\nprod.env\nsecond.env\nsigning.env\nsite.env\n"
     );
     assert_eq!(
         [world.read(".env.test"), world.read("new/.env.ci")],
@@ -380,7 +381,10 @@ fn a_secret_is_not_committed_with_a_merge_that_changes_its_file() {
 fn a_landing_is_not_proven_with_a_credential_file_and_commits_no_notice() {
     let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &[("first", "")]);
     let id = apart(&world, "@a");
-    in_worktree(&world, r"echo A=1 > .env.test; printf 'export #>%s by the\nB=2\n' Hidden > copy");
+    in_worktree(
+        &world,
+        r"echo A=1 > .env.test; printf 'export #>%s by the\nB=2\n' Hidden > copy; git add copy; EMAIL=t@example.test git commit -qm Copy",
+    );
     assert_has!(world.coder(&["land", &id, "--no-verify"]).exits(1).stderr, "copy has in it the notice");
     in_worktree(&world, "rm copy");
     world.coder(&["land", &id, "--check", "test -e notes && ls -A | grep -q env.test"]).exits(1);

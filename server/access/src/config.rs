@@ -241,18 +241,24 @@ impl SessionConfig {
         self.version == Version::now(configs, files).await
     }
 
-    /// Hears which files a call has changed. The session wrote what is in them, so that is no secret from it. Blocks.
-    pub fn note_changed(&self, paths: &[&Path]) {
+    /// Hears of files that a call is known to have changed, so that what it wrote is not hidden from the session. `command` is its
+    /// text, unless it was a file tool's. Blocks.
+    pub fn note_written(&self, paths: &[&Path], command: Option<&str>) {
         let changed = paths.iter().filter(|path| self.policy.layout.fixtures.contains(**path));
-        let seen: Vec<String> = changed.flat_map(|path| fixtures::secret_hashes(path)).collect();
+        let seen: Vec<String> = changed.flat_map(|path| fixtures::written_by(command, path)).collect();
         if !seen.is_empty() {
             // If this fails, the file is hidden.
             let _ =
                 Baseline::update(self.baseline.as_deref(), |baseline| baseline.seen_in_fixtures.extend(seen));
         }
-        if !self.withheld_places.hidden.is_empty() || !self.withheld_places.gone.is_empty() {
+        if !self.withheld_places.hidden.is_empty() || self.seeks_withheld() {
             self.withheld.note_harmless(paths.iter().map(PathBuf::from));
         }
+    }
+
+    /// Whether a withheld file has left its path, so that another may be taken for it.
+    pub fn seeks_withheld(&self) -> bool {
+        !self.withheld_places.gone.is_empty()
     }
 
     /// The first time, asks git which credential files are only the project's test fixtures, and has the session remember

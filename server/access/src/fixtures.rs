@@ -49,12 +49,19 @@ pub(crate) fn still_open(baseline: &Baseline, repository: &Repository) -> BTreeS
 }
 
 /// The hash of each secret in a credential file, or else of the whole file.
-pub(crate) fn secret_hashes(path: &Path) -> Vec<String> {
+fn secret_hashes(path: &Path) -> Vec<String> {
+    written_by(None, path)
+}
+
+/// Those of them that a call has written. Somebody may add a value while a command runs, so only the values in its text count.
+pub(crate) fn written_by(command: Option<&str>, path: &Path) -> Vec<String> {
     if path.is_symlink() {
         return Vec::new();
     }
+    let is_written = |value: &&String| command.is_none_or(|text| text.contains(*value));
     match secret_settings(path) {
-        Some(values) => values.iter().map(|value| hash(value.as_bytes())).collect(),
+        Some(values) => values.iter().filter(is_written).map(|value| hash(value.as_bytes())).collect(),
+        None if command.is_some() && !is_key(path) => Vec::new(),
         None => load(path).iter().map(|contents| hash(contents)).collect(),
     }
 }

@@ -266,15 +266,13 @@ impl SessionSandbox {
     }
 
     /// Remarks for the model on those of a command's changed files that are copies of a stand-in, under an ordinary name. Blocks.
-    pub fn copied_notices(&self, changed: &[&Path]) -> Vec<String> {
+    pub fn copied_notices<'p>(&self, changed: impl Iterator<Item = &'p Path>) -> Vec<String> {
         let hidden = self.credential_scan.lock().as_ref().map(|it| it.hidden.clone()).unwrap_or_default();
         if hidden.is_empty() {
             return Vec::new();
         }
-        let copies = changed
-            .iter()
-            .take(MAX_SEARCHED)
-            .filter(|path| !hidden.contains(**path) && is_copied_notice(path));
+        let copies =
+            changed.take(MAX_SEARCHED).filter(|path| !hidden.contains(*path) && is_copied_notice(path));
         copies.take(MAX_REMARKS).map(|path| format!("{} {COPIED_NOTICE}.", path.display())).collect()
     }
 

@@ -50,8 +50,15 @@ impl Withheld {
     /// Adds a file to the list.
     pub(crate) fn add(&self, path: &Path) -> io::Result<()> {
         let written = path.metadata()?.modified()?;
-        Listed { path: path.to_owned(), identity: Identity::at(path), marks: None, written, left: None }
-            .append_to(&self.folder)
+        Listed {
+            path: path.to_owned(),
+            identity: Identity::at(path),
+            marks: None,
+            written,
+            left: None,
+            is_given_up: false,
+        }
+        .append_to(&self.folder)
     }
 
     /// Marks the files of a halt, once all have been added. Each is known by what is neither in the version of it that `committed`
@@ -66,7 +73,9 @@ impl Withheld {
         let is_older = |path: &PathBuf| path.metadata().is_ok_and(|it| !has_changed_since(&it, since));
         clear_marks(&mut unmarked, &listed, self.files().filter(is_older));
         for mut file in unmarked {
-            file.marks.iter_mut().for_each(Marks::thin_out);
+            if let Some(marks) = &mut file.marks {
+                marks.thin_out(&file.path);
+            }
             self.note(&file);
         }
     }
@@ -75,7 +84,7 @@ impl Withheld {
     /// passes for the withheld file.
     pub(crate) fn note_harmless(&self, paths: impl Iterator<Item = PathBuf>) {
         let listed = self.listed();
-        let mut sought: Vec<Listed> = listed.iter().filter(|file| !is_given_up(file)).cloned().collect();
+        let mut sought: Vec<Listed> = listed.clone();
         for nth in clear_marks(&mut sought, &listed, paths) {
             self.note(&sought[nth]);
         }
@@ -89,8 +98,8 @@ impl Withheld {
         let mut missing = Vec::new();
         for file in &listed {
             let is_same = file.is_at(&file.path);
-            if is_at_its_path(file) && !is_committed(&file.path) {
-                if !is_same || file.left.is_some() {
+            if file.left.is_none() && is_at_its_path(file) && !is_committed(&file.path) {
+                if !is_same {
                     self.note(&file.moved_to(&file.path));
                 }
                 places.hidden.push(file.path.clone());
@@ -101,22 +110,38 @@ impl Withheld {
                 }
                 places.gone.push(file.path.clone());
             }
-            if !is_same && !is_given_up(file) {
+            if !is_same || file.left.is_some() {
                 missing.push(file);
             }
         }
         if !missing.is_empty() {
-            for path in self.files() {
-                if !places.hidden.contains(&path)
-                    && let Some(file) = origin_of(&path, &missing)
-                    && !is_committed(&path)
-                {
-                    self.note(&file.moved_to(&path));
-                    places.hidden.push(path);
-                }
-            }
+            self.search(&missing, &mut places.hidden, is_committed);
         }
         places
+    }
+
+    /// Adds to `hidden` the files that are among some missing ones, or were made from them. The second kind is not listed, since it may
+    /// yet turn out to be harmless.
+    fn search(&self, missing: &[&Listed], hidden: &mut Vec<PathBuf>, is_committed: impl Fn(&Path) -> bool) {
+        let mut found = BTreeSet::new();
+        for path in self.files() {
+            if !hidden.contains(&path)
+                && let Some(file) = origin_of(&path, missing)
+                && !is_committed(&path)
+            {
+                if file.is_at(&path) {
+                    self.note(&file.moved_to(&path));
+                }
+                found.insert(&file.path);
+                hidden.push(path);
+            }
+        }
+        let is_long_ago = |time: SystemTime| time.elapsed().is_ok_and(|it| it > SEARCH_PERIOD);
+        for file in
+            missing.iter().filter(|file| file.left.is_some_and(is_long_ago) && !found.contains(&file.path))
+        {
+            self.note(&Listed { is_given_up: true, ..(*file).clone() });
+        }
     }
 
     /// Lists the files anew that are in the workspace under its old name.
@@ -154,15 +179,8 @@ impl Withheld {
     }
 }
 
-fn is_given_up(file: &Listed) -> bool {
-    file.left.is_some_and(|left| left.elapsed().is_ok_and(|it| it > SEARCH_PERIOD))
-}
-
 /// Whether what is at a listed file's path is that file, or a version of it that may still have the secret.
 fn is_at_its_path(file: &Listed) -> bool {
-    if file.left.is_some() {
-        return origin_of(&file.path, &[file]).is_some();
-    }
     // Editors save by putting a new file in the place of the old.
     let may_remain = || file.marks.as_ref().is_none_or(|marks| marks.may_remain_in(&Pieces::at(&file.path)));
     file.is_at(&file.path) || (file.path.is_file() && may_remain())

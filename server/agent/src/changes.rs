@@ -18,8 +18,14 @@ pub(crate) async fn record_jobs(session: &LoadedSession) -> Result<(), Problem> 
     let running = session.machine().shell.jobs();
     let is_alive = |job: &Recording| running.get(&job.job()).is_some_and(|it| it.alive);
     let jobs: Vec<_> = known.iter().map(|job| (job.clone(), is_alive(job))).collect();
+    let config = session.latest_config();
     let read = move || {
         let recorded: Vec<_> = jobs.iter().map(|(job, goes_on)| job.read(*goes_on)).collect();
+        if let Some(config) = config {
+            for ((job, _), recorded) in jobs.iter().zip(&recorded) {
+                job.tell_written(recorded, &config);
+            }
+        }
         (jobs, recorded)
     };
     let (jobs, recorded) = unblock(read).await;

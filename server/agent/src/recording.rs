@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use coderd_access::SessionConfig;
 use coderd_exec::{Answer, Intent, Reply};
 use coderd_history::{Changes, Declared, Gap, Interception, Observer, Owner, Scrutiny, Sources};
 use coderd_protocol::event::{Access, Attribution, WorkspaceChanged};
@@ -46,6 +47,14 @@ impl Call {
             is_users_own: true,
             is_for_hooks: false,
         }
+    }
+
+    /// The text of the command that it runs, if it runs one.
+    fn command(&self) -> Option<&str> {
+        self.accesses.iter().rev().find_map(|access| match access {
+            Access::Process { command, .. } => Some(command.as_str()),
+            _ => None,
+        })
     }
 }
 
@@ -91,6 +100,11 @@ impl Recorded {
             batch.durability = batch.durability.max(Durability::BufferedWithReserve);
         }
     }
+}
+
+/// The files that an event names, but for git's own.
+pub(crate) fn changed_files(event: &WorkspaceChanged) -> impl Iterator<Item = &Path> {
+    event.all_changes().filter(|change| change.git_dir.is_none()).map(|change| change.path.as_ref())
 }
 
 impl Recording {
@@ -249,13 +263,11 @@ impl Recording {
         }
         let mut changes_git = false;
         let mut rewrites_refs = false;
-        let mut text = None;
         for access in &self.call.accesses {
             match access {
                 // All that a command does to a folder that it names is not known.
                 Access::FileWrite { path } if !Path::new(path).is_dir() => paths.push(path.into()),
                 Access::FileDelete { path } => paths.push(path.into()),
-                Access::Process { command, .. } => text = Some(command.clone()),
                 Access::Vcs { command, .. } => {
                     changes_git = true;
                     rewrites_refs |= coderd_policy::may_move_refs_back(command);
@@ -268,7 +280,7 @@ impl Recording {
         let is_for_hooks = self.call.is_for_hooks || state.observes_hooks_alone;
         let declared = Declared {
             paths,
-            command: if is_for_hooks { None } else { text },
+            command: if is_for_hooks { None } else { self.call.command().map(str::to_owned) },
             is_for_hooks,
             changes_git,
             rewrites_refs,
@@ -325,6 +337,14 @@ impl Recording {
             recorded.tree = self.recorder.hash_if_unedited(self.first_sources.as_ref());
         }
         recorded
+    }
+
+    /// Tells a configuration of the files that the call has surely changed itself.
+    pub(crate) fn tell_written(&self, recorded: &Recorded, config: &SessionConfig) {
+        let own = recorded.events.iter().filter(|event| event.attribution != Attribution::Ambiguous);
+        let paths: Vec<&Path> = own.flat_map(changed_files).collect();
+        let command = (self.call.method != Method::Declared).then(|| self.call.command().unwrap_or_default());
+        config.note_written(&paths, command);
     }
 
     /// To be called once the log has what was read. If it fails, that is recognised later as logged already.

@@ -125,11 +125,23 @@ fn a_file_that_it_was_writing_is_still_hidden_when_it_comes_back_as_another() {
         const START: &str = "printf 'the server has started\\nit is listening now\\n'";
         let [first, search] = commands(&format!("exec 7>> notes; {START} >&7"), "echo $found >&7");
         let again = blind(&format!("{START} > notes"));
-        let turns = [first, again, search].into_iter().flat_map(|command| [shell(&command), say("Done.")]);
+        let job = call("shell", json!({"command": format!("sleep 1; {again}"), "background": true}));
+        let wait = shell(&blind("until [ -e notes ]; do sleep 0.05; done; sleep 0.2"));
+        let turns = [
+            shell(&first),
+            say("Done."),
+            job,
+            wait,
+            shell("cat notes"),
+            say("Done."),
+            shell(&search),
+            say("Done."),
+        ];
         let world = case.world(Model::by_position(turns));
         run_with_daemon_stopped(&world, &format!("echo {KEY} > .env"));
         sh(&world, "sed '1i My own heading' notes > ../away; rm notes");
         world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Again"]);
+        assert_has!(world.last_results().pop().unwrap(), "it is listening now");
         sh(&world, "cp ../away back");
         world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Search"]);
         let found = world.last_results().pop().unwrap();

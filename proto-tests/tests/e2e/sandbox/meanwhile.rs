@@ -27,6 +27,22 @@ fn run_around(world: &World, script: &str) -> String {
 }
 
 #[test]
+fn a_secret_that_is_added_to_a_fixture_is_not_taken_for_the_commands_own() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for is_intercepted in [true, false] {
+            let add = blind(&format!("echo TOKEN=its-own-0123456789 >> .env.test; {WAIT}"));
+            let world = case.running(&[&add, &blind("rev .env.test")]);
+            sh(&world, "git init -q; echo MODE=test > .env.test; git add .; git commit -qm First");
+            if !is_intercepted {
+                start_without_interception(&world);
+            }
+            let output = run_around(&world, &format!("echo {KEY} >> .env.test"));
+            assert!(output.contains("xobdnas eht yb") && !output.contains(REVERSED), "{output}");
+        }
+    }
+}
+
+#[test]
 fn a_credential_that_is_made_or_replaced_can_be_read_in_no_way() {
     const WAYS: &str = "for file in .env deep/er/.env.local deep/id_rsa; do
         rev $file; rev < $PWD/deep/../$file; rev /proc/self/cwd/$file; rev <> $file

@@ -23,6 +23,8 @@ pub(super) struct Listed {
     pub(super) written: SystemTime,
     /// When it was found to be no longer at its path.
     pub(super) left: Option<SystemTime>,
+    /// Whether it has been gone for so long that it is forgotten.
+    pub(super) is_given_up: bool,
 }
 
 /// What tells a file under another name.
@@ -69,5 +71,5 @@ pub(super) fn read(folder: &Path) -> Vec<Listed> {
     let text = std::fs::read_to_string(list_in(folder)).unwrap_or_default();
     let listed = text.lines().filter_map(|line| serde_json::from_str::<Listed>(line).ok());
     let latest: BTreeMap<PathBuf, Listed> = listed.map(|it| (it.path.clone(), it)).collect();
-    latest.into_values().collect()
+    latest.into_values().filter(|file| !file.is_given_up).collect()
 }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// How much of a file is looked at. It is the end, since that is where a command most likely wrote last.
 const MAX_BYTES: u64 = 1 << 20;
+/// How much of it is marked, if all of it would give too many marks.
+const LAST_BYTES: u64 = 32 << 10;
 const MAX_MARKS: usize = 2000;
 const MIN_WORD_BYTES: usize = 8;
 /// Two files can have less than this in common by chance.
@@ -32,15 +34,15 @@ impl Pieces {
 
     /// There are none in a file that can't be read.
     pub(super) fn at(path: &Path) -> Self {
-        Self::of(&end_of(path).unwrap_or_default())
+        Self::of(&end_of(path, MAX_BYTES).unwrap_or_default())
     }
 }
 
-fn end_of(path: &Path) -> io::Result<Vec<u8>> {
+fn end_of(path: &Path, length: u64) -> io::Result<Vec<u8>> {
     let mut file = coderd_workspace::open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_BYTES)))?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(length)))?;
     let mut end = Vec::new();
-    file.take(MAX_BYTES).read_to_end(&mut end)?;
+    file.take(length).read_to_end(&mut end)?;
     Ok(end)
 }
 
@@ -67,10 +69,11 @@ impl Marks {
         harmless.lengths.keys().filter(|hash| self.hashes.remove(*hash)).count() > 0
     }
 
-    /// Keeps few enough to be stored.
-    pub(super) fn thin_out(&mut self) {
-        while self.hashes.len() > MAX_MARKS {
-            self.hashes.pop_last();
+    /// Keeps few enough to be stored. `path` is their file's.
+    pub(super) fn thin_out(&mut self, path: &Path) {
+        if self.hashes.len() > MAX_MARKS {
+            let last = Pieces::of(&end_of(path, LAST_BYTES).unwrap_or_default());
+            self.hashes.retain(|hash| last.lengths.contains_key(hash));
             self.are_all = false;
         }
     }

@@ -72,7 +72,7 @@ fn a_file_is_withheld_through_edits_and_moves_until_it_is_deleted_or_restored() 
 
 #[test]
 fn what_is_left_of_a_trimmed_file_is_withheld() {
-    let many_lines: String = (0..50).map(|n| format!("request number {n}\n")).collect();
+    let many_lines: String = (0..9000).map(|n| format!("request number {n}\n")).collect();
     let project = Project::with_withheld(&(many_lines + LOG));
     assert_eq!(project.after("root", "tail -n 1 notes > last; rm notes"), "last");
     let project = Project::with_withheld("first\nz9\nq4\n");
@@ -90,9 +90,21 @@ fn a_file_that_has_nothing_of_the_halts_is_not_withheld() {
 fn what_a_session_writes_again_is_not_taken_for_the_withheld_file() {
     let project = Project::with_withheld(LOG);
     assert_eq!(project.after("root", "mv notes .."), "");
-    project.run("root", "sed '$d' ../notes > notes");
+    assert_eq!(project.after("root", "sed '$d' ../notes > notes"), "notes");
     project.withheld("root").note_harmless([project.path("root/notes")].into_iter());
     assert_eq!([project.after("root", ""), project.after("root", "cat ../notes > again")], ["", "again"]);
+}
+
+#[test]
+fn a_file_is_forgotten_only_once_it_has_long_been_gone_and_is_not_found() {
+    let project = Project::with_withheld(LOG);
+    assert_eq!(project.after("root", "mv notes .."), "");
+    let withheld = project.withheld("root");
+    withheld
+        .note(&Listed { left: Some(SystemTime::now() - 2 * SEARCH_PERIOD), ..withheld.listed().remove(0) });
+    assert_eq!([project.after("root", "cat ../notes > back"), project.after("root", "")], ["back"; 2]);
+    assert_eq!(project.after("root", "rm back"), "");
+    assert!(withheld.listed().is_empty());
 }
 
 #[test]

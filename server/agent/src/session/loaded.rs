@@ -204,6 +204,11 @@ impl LoadedSession {
         Ok(self.sandbox().await?.config.clone())
     }
 
+    /// The one that was built last, if there is one.
+    pub(crate) fn latest_config(&self) -> Option<Arc<SessionConfig>> {
+        Some(self.config.latest()?.config.clone())
+    }
+
     /// The sandbox for its configuration as things stand.
     pub(crate) async fn sandbox(&self) -> Result<Arc<SessionSandbox>, Problem> {
         let look = |fold: &SessionFold| {

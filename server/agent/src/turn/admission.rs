@@ -1,6 +1,5 @@
 //! From a plan to the events that start it, refuse it or ask about it; and the act itself, on the record.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -21,7 +20,7 @@ use crate::approval::{self, Request};
 use crate::batch::Batch;
 use crate::outcomes::finish;
 use crate::recorder::{Method, Recorder};
-use crate::recording::{Call, Recorded, Recording};
+use crate::recording::{Call, Recorded, Recording, changed_files};
 use coderd_access::{SessionConfig, SessionSandbox};
 use coderd_engine::SessionFold;
 use coderd_hooks::{HookInput, HookOutput, Hooks};
@@ -264,11 +263,9 @@ impl Admitted {
         let read = move || {
             let (mut remarks, warnings) = sandbox.as_ref().map(|it| it.after_command()).unwrap_or_default();
             let recorded = recording.read(goes_on);
-            let changes = recorded.events.iter().flat_map(|event| &event.changes);
-            let changed: Vec<&Path> = changes.map(|change| change.path.as_ref()).collect();
-            config.note_changed(&changed);
+            recording.tell_written(&recorded, &config);
             if let Some(sandbox) = sandbox {
-                remarks.extend(sandbox.copied_notices(&changed));
+                remarks.extend(sandbox.copied_notices(recorded.events.iter().flat_map(changed_files)));
             }
             ((remarks, warnings), Ended { recorded, recording, goes_on })
         };

@@ -41,6 +41,10 @@ pub(super) async fn run_calls(
     count: usize,
 ) -> Result<(), Problem> {
     let session = turn.session.clone();
+    if session.latest_config().is_some_and(|config| config.seeks_withheld()) {
+        // Until then, what a job has written may be taken for that file.
+        changes::record_jobs(&session).await?;
+    }
     let sandbox = session.sandbox_for_call().await?;
     let config = sandbox.config.clone();
     let look = |fold: &SessionFold| {

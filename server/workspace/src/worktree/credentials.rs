@@ -1,11 +1,14 @@
 //! The credential files whose contents stay in a worktree when its work is committed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::{Checkout, Error, Snapshot, pathspec};
 use crate::git::Git;
-use crate::git::commits::changed_between;
+use crate::git::commits::{Committed, changed_between, files_at};
+
+/// How much is read of the deleted files, to find the one that a credential file was moved from.
+const MAX_DELETED_BYTES: u64 = 16 << 20;
 
 impl Checkout {
     /// The credential files that git does not ignore, and that do not land as they are.
@@ -24,9 +27,13 @@ impl Checkout {
         added.retain(is_credential);
         let mut tracked = git.names(&["ls-files", "-z"])?;
         tracked.retain(is_credential);
-        let deleted = listed_as(git, "--deleted", &tracked)?;
-        let mut changed = listed_as(git, "--modified", &tracked)?;
+        let mut changed = changed_among(git, &tracked)?;
+        if added.is_empty() && changed.is_empty() {
+            return Ok(Vec::new());
+        }
+        let deleted = git.names(&["ls-files", "-z", "--deleted"])?;
         changed.retain(|name| !deleted.contains(name));
+        let deleted = files_at(git, tip, &deleted, MAX_DELETED_BYTES)?;
 
         let commits: Vec<_> = [tip].into_iter().chain(merging.as_deref()).collect();
         let mut staying = BTreeSet::new();
@@ -39,9 +46,10 @@ impl Checkout {
             let old_name = if changed.contains(name) {
                 Some(name)
             } else {
-                moved_from(git, name, &contents.unwrap_or_default(), &deleted)
+                moved_from(name, &contents.unwrap_or_default(), &deleted)
             };
-            if old_name.is_none() || (!path.is_symlink() && (self.may_have_secret)(&path)) {
+            let was_credential = old_name.is_some_and(|old_name| tracked.contains(old_name));
+            if !was_credential || (!path.is_symlink() && (self.may_have_secret)(&path)) {
                 staying.extend([name].into_iter().chain(old_name).cloned());
             }
         }
@@ -65,27 +73,32 @@ impl Checkout {
 }
 
 /// The deleted file that a new one was moved from. It had the same name, or else half of its lines are in the new one.
-fn moved_from<'d>(git: &Git<'_>, name: &str, contents: &[u8], deleted: &'d [String]) -> Option<&'d String> {
-    let text = String::from_utf8_lossy(contents);
-    let lines: BTreeSet<&str> = text.lines().collect();
+fn moved_from<'d>(
+    name: &str,
+    contents: &[u8],
+    deleted: &'d BTreeMap<String, Committed>,
+) -> Option<&'d String> {
+    let new_lines = lines_of(contents);
     let is_much_the_same = |old_name: &&String| {
-        let old = git.run(&["cat-file", "blob", &format!(":0:{old_name}")]).unwrap_or_default();
-        !old.is_empty() && 2 * old.lines().filter(|line| lines.contains(line)).count() >= old.lines().count()
+        let Some(Committed::Blob { bytes, .. }) = deleted.get(*old_name) else { return false };
+        let old_lines = lines_of(bytes);
+        !old_lines.is_empty() && 2 * old_lines.intersection(&new_lines).count() >= old_lines.len()
     };
     let has_same_name = |old_name: &&String| Path::new(old_name).file_name() == Path::new(name).file_name();
-    deleted.iter().find(has_same_name).or_else(|| deleted.iter().find(is_much_the_same))
+    deleted.keys().find(has_same_name).or_else(|| deleted.keys().find(is_much_the_same))
 }
 
-/// Those of some tracked files that `git ls-files` lists with an option.
-fn listed_as(git: &Git<'_>, option: &str, names: &[String]) -> Result<Vec<String>, Error> {
+fn lines_of(contents: &[u8]) -> BTreeSet<&[u8]> {
+    contents.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).collect()
+}
+
+/// Those of some tracked files that have been changed or deleted.
+fn changed_among(git: &Git<'_>, names: &[String]) -> Result<Vec<String>, Error> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
     let specs: Vec<_> = names.iter().map(|name| pathspec("top", name)).collect();
-    git.names(
-        &["ls-files", "-z", option, "--"]
-            .into_iter()
-            .chain(specs.iter().map(String::as_str))
-            .collect::<Vec<_>>(),
-    )
+    let mut arguments = vec!["ls-files", "-z", "--modified", "--"];
+    arguments.extend(specs.iter().map(String::as_str));
+    git.names(&arguments)
 }

@@ -78,7 +78,7 @@ impl Checkout {
         };
         let snapshot = self.snapshot()?;
         self.check_nested(&snapshot, &base)?;
-        self.check_notices(&snapshot)?;
+        self.check_notices(&snapshot, &base)?;
         if let open @ [_, ..] = &self.unresolved(&snapshot, &base)?[..] {
             return Ok(Merged::Conflict(open.to_vec()));
         }
@@ -165,9 +165,10 @@ impl Checkout {
         Ok(())
     }
 
-    /// Fails if a file that is yet to be committed has in it what a sandbox shows for a hidden one.
-    fn check_notices(&self, snapshot: &Snapshot) -> Result<(), Error> {
-        let changed = changed_between(&self.bare(), &snapshot.tip, &snapshot.tree)?;
+    /// Fails if a file that the work brings to `base` has in it what a sandbox shows for a hidden one.
+    fn check_notices(&self, snapshot: &Snapshot, base: &str) -> Result<(), Error> {
+        let since = self.shared_with(base).unwrap_or_else(|| snapshot.tip.clone());
+        let changed = changed_between(&self.bare(), &since, &snapshot.tree)?;
         let is_notice =
             |name: &&String| crate::open(&self.path.join(name)).is_ok_and(coderd_exec::has_notice);
         match changed.iter().find(is_notice) {
