@@ -140,7 +140,7 @@ impl ProfileBuilder<'_> {
             moved_git_dir = worktree::relocate(&mut profile, layout, own, repository)?;
             sandbox.git.extend_from_slice(self.identity.get_or_init(|| worktree::identity(repository)));
         }
-        self.add_git(&mut profile, &mut sandbox, credential_scan, can_hide, moved_git_dir)?;
+        for_git::add(self.config, &mut profile, &mut sandbox, credential_scan, can_hide, moved_git_dir)?;
         for name in env.keys().filter(|name| matches_any(&self.config.settings.sandbox.deny_env, name)) {
             sandbox.env.insert(name.clone(), None);
         }

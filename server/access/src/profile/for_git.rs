@@ -8,62 +8,60 @@ use std::sync::Arc;
 use coderd_exec::{Entry, Guarded, Profile};
 use coderd_tools::Sandbox;
 
-use super::ProfileBuilder;
+use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
 use crate::tracked::{Repository, blank_copy, has_any_under};
 use crate::{git, hiding, signing};
 
-impl ProfileBuilder<'_> {
-    pub(super) fn add_git(
-        &self,
-        profile: &mut Profile,
-        sandbox: &mut Sandbox,
-        credential_scan: &mut CredentialScan,
-        can_hide: bool,
-        moved_git_dir: Option<PathBuf>,
-    ) -> io::Result<()> {
-        let repository = &self.config.surroundings.repository;
-        let folder = self.config.inputs.folder.join("git");
-        // Git would go on tidying up in the background after a commit, and in a worktree it can't write all that it needs.
-        sandbox.git.push(("gc.auto".to_owned(), "0".to_owned()));
-        sandbox.git.push(("maintenance.auto".to_owned(), "false".to_owned()));
-        if self.config.surroundings.git.signs_with_ssh && profile.backend.has_proxy() {
-            let helper = signing::write_helper(&folder)?;
-            sandbox.git.push(("gpg.ssh.program".to_owned(), helper.display().to_string()));
-            sandbox.signer = Some(signing::signer(repository.clone(), profile.private.clone()));
-        }
-        let paths = profile.hidden.iter().chain(&profile.protected).map(|entry| entry.path.clone());
-        let paths: Vec<_> = paths.filter(|path| repository.holds(path)).collect();
-        // Nothing would keep a git that is running from staging a credential file that is saved just then.
-        let is_git_unchecked = profile.has_lookout && !profile.backend.can_refuse_changes();
-        if is_git_unchecked {
-            sandbox.git.extend(git::AWAITING_CHECK.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        }
-        if (is_git_unchecked || !paths.is_empty()) && repository.workspace.join(".git").exists() {
-            let tracked = credential_scan.tracked(repository, paths);
-            let overlooked =
-                if can_hide { shape_stand_ins(profile, repository, tracked)? } else { Vec::new() };
-            if is_git_unchecked || !overlooked.is_empty() {
-                let rules = is_git_unchecked.then(|| hiding::ignore_rules(&self.config.policy));
-                sandbox.git.push(git::overlook(
-                    &overlooked,
-                    rules.as_deref(),
-                    profile,
-                    repository,
-                    &folder,
-                    moved_git_dir,
-                )?);
-            }
-            if profile.backend.can_intercept() {
-                let is_tracked = |entry: &mut Entry| has_any_under(tracked, &entry.path);
-                let moved = profile.protected.extract_if(.., is_tracked);
-                profile.guarded.extend(moved.map(|entry| Guarded { path: entry.path, git_may_update: true }));
-            }
-            sandbox.repository = Some(Arc::new(repository.clone()));
-        }
-        profile.readable.extend(Entry::at(&folder));
-        Ok(())
+/// `can_hide` says whether the backend can hide a file in the workspace. Blocks.
+pub(super) fn add(
+    config: &SessionConfig,
+    profile: &mut Profile,
+    sandbox: &mut Sandbox,
+    credential_scan: &mut CredentialScan,
+    can_hide: bool,
+    moved_git_dir: Option<PathBuf>,
+) -> io::Result<()> {
+    let repository = &config.surroundings.repository;
+    let folder = config.inputs.folder.join("git");
+    // Git would go on tidying up in the background after a commit, and in a worktree it can't write all that it needs.
+    sandbox.git.push(("gc.auto".to_owned(), "0".to_owned()));
+    sandbox.git.push(("maintenance.auto".to_owned(), "false".to_owned()));
+    if config.surroundings.git.signs_with_ssh && profile.backend.has_proxy() {
+        let helper = signing::write_helper(&folder)?;
+        sandbox.git.push(("gpg.ssh.program".to_owned(), helper.display().to_string()));
+        sandbox.signer = Some(signing::signer(repository.clone(), profile.private.clone()));
     }
+    let paths = profile.hidden.iter().chain(&profile.protected).map(|entry| entry.path.clone());
+    let paths: Vec<_> = paths.filter(|path| repository.holds(path)).collect();
+    // Nothing would keep a git that is running from staging a credential file that is saved just then.
+    let is_git_unchecked = profile.has_lookout && !profile.backend.can_refuse_changes();
+    if is_git_unchecked {
+        sandbox.git.extend(git::AWAITING_CHECK.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    }
+    if (is_git_unchecked || !paths.is_empty()) && repository.workspace.join(".git").exists() {
+        let tracked = credential_scan.tracked(repository, paths);
+        let overlooked = if can_hide { shape_stand_ins(profile, repository, tracked)? } else { Vec::new() };
+        if is_git_unchecked || !overlooked.is_empty() {
+            let rules = is_git_unchecked.then(|| hiding::ignore_rules(&config.policy));
+            sandbox.git.push(git::overlook(
+                &overlooked,
+                rules.as_deref(),
+                profile,
+                repository,
+                &folder,
+                moved_git_dir,
+            )?);
+        }
+        if profile.backend.can_intercept() {
+            let is_tracked = |entry: &mut Entry| has_any_under(tracked, &entry.path);
+            let moved = profile.protected.extract_if(.., is_tracked);
+            profile.guarded.extend(moved.map(|entry| Guarded { path: entry.path, git_may_update: true }));
+        }
+        sandbox.repository = Some(Arc::new(repository.clone()));
+    }
+    profile.readable.extend(Entry::at(&folder));
+    Ok(())
 }
 
 /// Gives what stands in for the repository's hidden files and folders the sizes that git expects. It returns the paths that git
