@@ -181,6 +181,9 @@ impl Expected {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+    use std::process::{Child, Command, Stdio};
+
     use proptest::prelude::*;
 
     use super::*;
@@ -197,6 +200,19 @@ mod tests {
         proptest::collection::vec((proptest::bool::weighted(0.8), save), 1..8)
     }
 
+    /// Has another process open a file. If this one did, any program that another test starts would hold it open for a moment too.
+    fn open(path: &Path) -> Child {
+        let mut writer = Command::new("sh");
+        writer.args(["-c", "exec 3>\"$0\"; echo; read -r _; echo A=1 >&3"]).arg(path);
+        let mut writer = writer.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        writer.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        writer
+    }
+
+    fn write_and_close(mut writer: Child) {
+        assert!(writer.wait().unwrap().success());
+    }
+
     #[test]
     fn a_close_that_is_never_reported_does_not_let_a_persons_write_pass() {
         let folder = tempfile::tempdir().unwrap();
@@ -204,15 +220,14 @@ mod tests {
         let own = OwnFiles::default();
         own.expect_arrival(&path, true);
         own.expect_arrival(&path, true);
-        let mut held = std::fs::File::create(&path).unwrap();
+        let held = open(&path);
         let settle =
             |calls| own.0.get().unwrap().as_ref().unwrap().settle(Instant::now() + CALL_TIME * calls);
         settle(1);
-        std::io::Write::write_all(&mut held, b"A=1").unwrap();
-        drop(held);
+        write_and_close(held);
         settle(2);
         assert!(own.contains(&path));
-        std::fs::write(&path, "A=2").unwrap();
+        write_and_close(open(&path));
         assert!(!own.contains(&path));
     }
 
@@ -236,10 +251,10 @@ mod tests {
                     continue;
                 }
                 if let Save::ByRename = save {
-                    std::fs::write(&draft, "A=1").unwrap();
+                    write_and_close(open(&draft));
                     std::fs::rename(&draft, &path).unwrap();
                 } else {
-                    std::fs::write(&path, "A=1").unwrap();
+                    write_and_close(open(&path));
                 }
                 prop_assert_eq!(own.contains(&path), is_command);
             }
