@@ -26,22 +26,24 @@ pub(crate) struct Baseline {
 }
 
 impl Baseline {
+    /// What is in a file, or else nothing.
+    pub(crate) fn read(file: Option<&Path>) -> Self {
+        let bytes = file.and_then(|file| std::fs::read(file).ok());
+        bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    }
+
     /// Adds to what is in a file, and gives the whole. With no file, nothing is remembered.
     pub(crate) fn update(file: Option<&Path>, add: impl FnOnce(&mut Self)) -> io::Result<Self> {
         // Subagents share their parent's.
         static ALONE: Mutex<()> = Mutex::new(());
-        let read = || {
-            let bytes = file.and_then(|file| std::fs::read(file).ok());
-            bytes.and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok()).unwrap_or_default()
-        };
-        let before = read();
+        let before = Self::read(file);
         let mut baseline = before.clone();
         add(&mut baseline);
         if baseline != before
             && let Some(file) = file
         {
             let _alone = ALONE.lock();
-            let latest = read();
+            let latest = Self::read(Some(file));
             baseline.dependencies = latest.dependencies.or(baseline.dependencies);
             baseline.fixtures = latest.fixtures.or(baseline.fixtures);
             baseline.seen_in_fixtures.extend(latest.seen_in_fixtures);

@@ -107,14 +107,22 @@ pub struct SessionConfig {
 #[derive(PartialEq)]
 pub(crate) struct Version {
     pub(crate) consent_changes: u64,
-    pub(crate) files: Vec<(PathBuf, Option<(SystemTime, u64)>)>,
+    pub(crate) files: Vec<(PathBuf, Stamp)>,
+}
+
+/// The time and size of a file, if it is there.
+pub(crate) type Stamp = Option<(SystemTime, u64)>;
+
+/// Blocks.
+pub(crate) fn stamp_of(path: &Path) -> Stamp {
+    path.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len())))
 }
 
 impl Version {
     pub(crate) async fn now(configs: &Configs, files: Vec<PathBuf>) -> Self {
         let consent_changes = configs.consent_changes();
         let stamped = |path: PathBuf| {
-            let stamp = path.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len())));
+            let stamp = stamp_of(&path);
             (path, stamp)
         };
         Self { consent_changes, files: unblock(move || files.into_iter().map(stamped).collect()).await }

@@ -85,6 +85,7 @@ impl CredentialScan {
         credential_scan.repositories = credential_scan.scan(policy, policy.layout.roots.iter().cloned());
         credential_scan.scan(policy, elsewhere.iter().cloned());
         credential_scan.follow_reads(policy.layout.credentials.iter().filter_map(|path| path.parent()));
+        credential_scan.follow_reads(policy.layout.fixtures.iter().filter_map(|path| path.parent()));
         credential_scan.hide_tokens(policy);
         credential_scan.note_as_told();
         credential_scan

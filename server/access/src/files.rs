@@ -14,7 +14,15 @@ pub(crate) const BULK: &[&str] =
 /// A small file's text. Blocks.
 pub(crate) fn text_of(path: &Path) -> Option<String> {
     path.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= MAX_FILE_BYTES)?;
-    Some(Text::decode(&load(&resolve(path).ok()?).ok()?)?.content)
+    text_in(&load(&resolve(path).ok()?).ok()?)
+}
+
+/// The same, for a file's contents.
+pub(crate) fn text_in(contents: &[u8]) -> Option<String> {
+    if contents.len() as u64 > MAX_FILE_BYTES {
+        return None;
+    }
+    Some(Text::decode(contents)?.content)
 }
 
 /// Whether a file has in it what commands find in a hidden one. Blocks.

@@ -8,7 +8,7 @@ use coderd_config::{Masker, secrets_in};
 use coderd_workspace::{hash, load};
 
 use crate::baseline::Baseline;
-use crate::files::text_of;
+use crate::files::{text_in, text_of};
 use crate::quick_scan::{is_credential, is_key};
 use crate::tracked::Repository;
 
@@ -50,33 +50,37 @@ pub(crate) fn still_open(baseline: &Baseline, repository: &Repository) -> BTreeS
 
 /// The hash of each secret in a credential file, or else of the whole file.
 fn secret_hashes(path: &Path) -> Vec<String> {
-    written_by(None, path)
+    if path.is_symlink() {
+        return Vec::new();
+    }
+    load(path).map(|contents| secret_hashes_in(path, &contents)).unwrap_or_default()
+}
+
+/// The same, for some contents of that file.
+pub(crate) fn secret_hashes_in(path: &Path, contents: &[u8]) -> Vec<String> {
+    match text_in(contents).and_then(|text| secret_settings(path, &text)) {
+        Some(values) => values.iter().map(|value| hash(value.as_bytes())).collect(),
+        None => vec![hash(contents)],
+    }
 }
 
 /// Those of them that a call has written. Somebody may add a value while a command runs, so only the values in its text count.
 pub(crate) fn written_by(command: Option<&str>, path: &Path) -> Vec<String> {
-    if path.is_symlink() {
-        return Vec::new();
-    }
-    let is_written = |value: &&String| command.is_none_or(|text| text.contains(*value));
-    match secret_settings(path) {
-        Some(values) => values.iter().filter(is_written).map(|value| hash(value.as_bytes())).collect(),
-        None if command.is_some() && !is_key(path) => Vec::new(),
-        None => load(path).iter().map(|contents| hash(contents)).collect(),
-    }
+    let Some(command) = command.filter(|_| !is_key(path)) else { return secret_hashes(path) };
+    let values = text_of(path).and_then(|text| secret_settings(path, &text)).unwrap_or_default();
+    values.iter().filter(|value| command.contains(*value)).map(|value| hash(value.as_bytes())).collect()
 }
 
 /// Whether a credential file is anything but settings with no secret among them.
 pub fn may_have_secret(path: &Path) -> bool {
-    secret_settings(path).is_none_or(|values| !values.is_empty())
+    text_of(path).and_then(|text| secret_settings(path, &text)).is_none_or(|values| !values.is_empty())
 }
 
 /// The secret values of a file of settings. It is `None` for a key, and for any other file with a secret that is no setting's value.
-fn secret_settings(path: &Path) -> Option<Vec<String>> {
+fn secret_settings(path: &Path, text: &str) -> Option<Vec<String>> {
     if is_key(path) {
         return None;
     }
-    let text = text_of(path)?;
-    let masker = Masker::new(secrets_in(&text));
-    (masker.mask(&text) == masker.mask_known(&text)).then(|| masker.values().to_vec())
+    let masker = Masker::new(secrets_in(text));
+    (masker.mask(text) == masker.mask_known(text)).then(|| masker.values().to_vec())
 }

@@ -10,6 +10,7 @@ use coderd_policy::{Layout, Policy, credential_ignore_rules, credential_patterns
 
 use crate::files::BULK;
 use crate::quick_scan::has_token;
+use crate::tracked::has_any_under;
 
 /// What a sandbox needs in order to know such files. `elsewhere` are further folders that it shows.
 pub(crate) fn for_profile(policy: &Policy, profile: &Profile, elsewhere: &[PathBuf]) -> io::Result<Hiding> {
@@ -120,7 +121,11 @@ impl HidingRules for Rules {
     }
 
     fn may_hide(&self, path: &Path) -> bool {
-        path.ends_with(".npmrc") || self.hides(path, false)
+        path.ends_with(".npmrc") || self.policy.layout.fixtures.contains(path) || self.hides(path, false)
+    }
+
+    fn has_fixture(&self, path: &Path) -> bool {
+        has_any_under(&self.policy.layout.fixtures, path)
     }
 
     fn searches(&self, folder: &Path) -> bool {

@@ -13,6 +13,7 @@ mod credential_scan;
 mod dependencies;
 pub mod extensions;
 mod files;
+mod fixture_watch;
 mod fixtures;
 pub mod git;
 mod git_settings;

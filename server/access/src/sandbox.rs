@@ -16,6 +16,7 @@ use coderd_tools::unblock;
 use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
 use crate::files::is_copied_notice;
+use crate::fixture_watch::FixtureWatch;
 use crate::git;
 use crate::hiding::is_searched;
 use crate::launchers::{launched, unavailable};
@@ -101,6 +102,7 @@ pub struct SessionSandbox {
     pub config: Arc<SessionConfig>,
     choice: OnceCell<Choice>,
     credential_scan: Mutex<Option<CredentialScan>>,
+    fixture_watch: Mutex<FixtureWatch>,
     secret_files: Mutex<SecretFiles>,
     restoration: Mutex<Restoration>,
     toolchains: OnceLock<Vec<Entry>>,
@@ -111,6 +113,7 @@ impl SessionSandbox {
     /// Nothing is started yet.
     pub fn new(config: SessionConfig) -> Arc<Self> {
         Arc::new(Self {
+            fixture_watch: Mutex::new(FixtureWatch::new(&config)),
             config: Arc::new(config),
             choice: OnceCell::new(),
             credential_scan: Mutex::default(),
@@ -359,10 +362,12 @@ impl SessionSandbox {
 
 impl Lookout for SessionSandbox {
     fn look(&self, look: Look) -> Sighting {
-        match &mut *self.credential_scan.lock() {
-            Some(credential_scan) => credential_scan.keep_up(&self.config.policy, look),
-            None => Sighting { paths: Vec::new(), time: SystemTime::now(), is_current: true },
-        }
+        let (mut sighting, reads) = match &mut *self.credential_scan.lock() {
+            Some(scan) => (scan.keep_up(&self.config.policy, look), scan.reads.clone()),
+            None => (Sighting { paths: Vec::new(), time: SystemTime::now(), is_current: true }, None),
+        };
+        sighting.paths.extend(self.fixture_watch.lock().look(&self.config, reads.as_ref()).iter().cloned());
+        sighting
     }
 
     fn is_unread(&self, path: &Path, since: SystemTime) -> bool {

@@ -3,10 +3,10 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use coderd_workspace::Reads;
 
+use crate::config::{Stamp, stamp_of};
 use crate::quick_scan::{MAX_SECRETS, secrets_at};
 
 /// Each is looked at whenever a command prints.
@@ -15,7 +15,7 @@ const MAX_FILES: usize = 400;
 #[derive(Default)]
 pub(crate) struct SecretFiles {
     /// The time and size of each file when it was last read.
-    stamps: HashMap<PathBuf, (Option<SystemTime>, u64)>,
+    stamps: HashMap<PathBuf, Stamp>,
     /// All that they have been seen to hold.
     pub(crate) secrets: Vec<String>,
 }
@@ -24,9 +24,8 @@ impl SecretFiles {
     /// Reads those that are new, or have changed. `reads` is told that the reader is no command. Blocks.
     pub(crate) fn read(&mut self, paths: impl Iterator<Item = PathBuf>, reads: Option<&Reads>) {
         for path in paths.take(MAX_FILES) {
-            let Ok(metadata) = path.metadata() else { continue };
-            let stamp = (metadata.modified().ok(), metadata.len());
-            if self.stamps.insert(path.clone(), stamp) == Some(stamp) {
+            let stamp = stamp_of(&path);
+            if stamp.is_none() || self.stamps.insert(path.clone(), stamp) == Some(stamp) {
                 continue;
             }
             let secrets = match reads {

@@ -39,6 +39,7 @@ mod read;
 mod registry;
 mod remote;
 mod sandbox;
+mod saved;
 mod schema;
 mod search;
 mod shell;
@@ -73,6 +74,7 @@ pub use registry::{
 };
 pub use remote::{FLAG as FILES_FLAG, serve as serve_files};
 pub use sandbox::{GuardedRepository, Sandbox};
+pub use saved::saved_by_tools;
 pub use shell::check::{CheckCommand, CheckOutput, CheckRun, plan_check};
 pub use shell::confine::configure_git;
 pub use shell::output::cut_off;

@@ -284,6 +284,27 @@ fn files_that_are_no_secret_of_the_users_halt_nothing() {
 }
 
 #[test]
+fn a_job_goes_on_reading_a_fixture_to_which_the_model_adds_a_value() {
+    const FOLLOWS: &str =
+        "touch busy; until [[ $(< .env) == *$'A=2\\n'*TOKEN*TOKEN* ]]; do :; done; rev .env > job";
+    for case in bubblewraps() {
+        let replies = [
+            call("shell", json!({"command": blind(FOLLOWS), "background": true})),
+            shell(&blind("until [ -e busy ]; do :; done")),
+            call("read", json!({"path": ".env"})),
+            call("edit", json!({"path": ".env", "old": "A=1", "new": "A=2\nTOKEN=tide-0123456789"})),
+            shell(&blind(
+                "echo OTHER_TOKEN=dnammoc-0123456789 >> .env; until [ -s job ]; do sleep 0.02; done; cat job",
+            )),
+            say("Done."),
+        ];
+        let world = case.world(Model::by_position(replies));
+        sh(&world, "git init -q; echo A=1 > .env; git add .; git commit -qm First");
+        assert_has!(world.results()[4], "-edit", "-command");
+    }
+}
+
+#[test]
 fn what_it_sends_reaches_no_host() {
     for case in bubblewraps() {
         for (saved, replies) in [("true", 3), (&*format!("echo {KEY} > .env"), 0)] {

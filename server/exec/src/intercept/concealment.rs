@@ -21,8 +21,9 @@ impl Concealment {
         Self { rules, relocation, own: OwnFiles::default() }
     }
 
+    /// Whose file is at a path that the daemon may have to hide. It asks about a fixture only if that has a new secret.
     pub(super) fn owner(&self, path: &Path) -> Owner {
-        if !self.is_hidden(path) || path.symlink_metadata().is_err() {
+        if !(self.is_hidden(path) || self.has_fixture(path)) || path.symlink_metadata().is_err() {
             Owner::Nobody
         } else if self.own.contains(path) {
             Owner::Commands
@@ -33,7 +34,16 @@ impl Concealment {
 
     /// Whether there is a hidden file at a path that is not a command's own.
     pub(super) fn is_anothers(&self, path: &Path) -> bool {
-        self.owner(path) == Owner::Another
+        self.is_hidden(path) && self.owner(path) == Owner::Another
+    }
+
+    /// Whether a change would make a fixture a command's own, with any secret that somebody has just added.
+    pub(super) fn takes_fixture(&self, intent: &Intent) -> bool {
+        matches!(intent, Intent::Overwrite(_) | Intent::Rename { .. })
+            && intent
+                .paths()
+                .into_iter()
+                .any(|path| self.has_fixture(path) && self.owner(path) == Owner::Another)
     }
 
     /// Whether a change would overwrite, remove or give another name to such a file.
@@ -49,7 +59,8 @@ impl Concealment {
     /// Whether a change would give one file both a hidden name and an ordinary one, by which a secret that a person types into
     /// it later could be read.
     pub(super) fn links_across(&self, intent: &Intent) -> bool {
-        matches!(intent, Intent::Link { from, to } if self.is_hidden(from) != self.is_hidden(to))
+        let Intent::Link { from, to } = intent else { return false };
+        self.is_hidden(from) != self.is_hidden(to) || self.has_fixture(from) || self.has_fixture(to)
     }
 
     /// Whether moving a folder would take one to where it is not hidden.
@@ -102,6 +113,10 @@ impl Concealment {
 
     fn may_hide(&self, path: &Path) -> bool {
         self.rules.may_hide(&self.outside(path))
+    }
+
+    fn has_fixture(&self, path: &Path) -> bool {
+        self.rules.has_fixture(&self.outside(path))
     }
 
     fn is_hidden(&self, path: &Path) -> bool {

@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use walkdir::WalkDir;
 
 use super::concealment::Concealment;
-use super::inquiry::{Owner, Question};
+use super::inquiry::Question;
 use super::objects::is_in_repository;
 use super::written::Written;
 use crate::os::has_changed_since;
@@ -76,7 +76,7 @@ impl Informant {
             Question::Halt(since) => {
                 let mut paths = self.halt(since);
                 // A person may have saved a credential over one of them.
-                paths.retain(|path| self.concealment.owner(path) != Owner::Another);
+                paths.retain(|path| !self.concealment.is_anothers(path));
                 wire::line(&paths.into_iter().map(OsString::from).collect::<Vec<_>>())
             }
         }

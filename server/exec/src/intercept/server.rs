@@ -70,6 +70,8 @@ struct Change {
     pid: u32,
     /// The objects of git's for whose check it has waited.
     checked: Option<Vec<PathBuf>>,
+    /// Whether it has waited for the daemon to look for a new secret in a fixture.
+    has_waited_for_fixture: bool,
 }
 
 impl Interceptor {
@@ -159,7 +161,13 @@ impl Interceptor {
             if let Some(relocation) = &self.relocation {
                 intent = intent.map(|it| it.with_paths(|path| relocation.outside(path)));
             }
-            let change = Change { intent: seen, is_open: calls::opens(&call), pid: call.pid, checked: None };
+            let change = Change {
+                intent: seen,
+                is_open: calls::opens(&call),
+                pid: call.pid,
+                checked: None,
+                has_waited_for_fixture: false,
+            };
             match (self.refusal(&call, &change, intent.as_ref()), intent) {
                 (Some(errno), _) => listener.finish(call.id, Err(errno)),
                 (None, Some(intent)) if is_reported && self.matters(&intent, job) => {
@@ -192,9 +200,8 @@ impl Interceptor {
         let mut is_refused = concealment.refuses(&change.intent);
         if let Intent::Overwrite(path) = &change.intent {
             // The name may be a credential's although it links to an ordinary one. That then has the null device over it.
-            let is_covered = !path.starts_with("/dev") && path.exists() && !path.is_file();
-            is_refused |=
-                is_covered || calls::entry_opened_by(call).is_some_and(|it| concealment.is_anothers(&it));
+            is_refused |= is_covered(path)
+                || calls::entry_opened_by(call).is_some_and(|it| concealment.is_anothers(&it));
         }
         is_refused.then_some(Errno::ACCESS)
     }
@@ -203,15 +210,27 @@ impl Interceptor {
         let Some(Informant { concealment, written, .. }) = self.informant.as_deref() else {
             return listener.release(call);
         };
+        let wait_for_check = |change: Change, look: Look| {
+            job.waiting.lock().insert(call, change);
+            let (id, _) = job.run.get().copied().unwrap_or_default();
+            self.reports.send(&Report::Waits { id, call, look }, &[]);
+        };
+        if written.is_some() && !change.has_waited_for_fixture && concealment.takes_fixture(&change.intent) {
+            change.has_waited_for_fixture = true;
+            return wait_for_check(change, Look::Quick);
+        }
+        if change.has_waited_for_fixture
+            && matches!(&change.intent, Intent::Overwrite(path) if is_covered(path))
+        {
+            return listener.finish(call, Err(Errno::ACCESS));
+        }
         match written {
             Some(written) if self.is_gits_own(&change) => {
                 if let Some(objects) = &change.checked {
                     written.note_as_checked(objects);
                 } else if let objects @ [_, ..] = &written.objects_used_by(&change.intent)[..] {
                     change.checked = Some(objects.to_vec());
-                    job.waiting.lock().insert(call, change);
-                    let (id, _) = job.run.get().copied().unwrap_or_default();
-                    return self.reports.send(&Report::Waits { id, call, look: Look::Thorough }, &[]);
+                    return wait_for_check(change, Look::Thorough);
                 }
                 written.note_gits(&change.intent);
             }
@@ -252,4 +271,9 @@ impl Interceptor {
             None => listener.release(call),
         }
     }
+}
+
+/// Whether a file has the null device mounted over it.
+fn is_covered(path: &Path) -> bool {
+    !path.starts_with("/dev") && path.exists() && !path.is_file()
 }

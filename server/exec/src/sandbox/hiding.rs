@@ -39,6 +39,9 @@ pub trait HidingRules: Send + Sync {
     fn hides(&self, path: &Path, is_dir: bool) -> bool;
     /// Whether they would be kept from a file at a path, if it had a secret in it.
     fn may_hide(&self, path: &Path) -> bool;
+    /// Whether there is a fixture at or under a path. That is a file which commands can read until somebody else puts a secret in it.
+    /// Only the daemon knows when that is.
+    fn has_fixture(&self, path: &Path) -> bool;
     /// Whether a file in a folder may be hidden for its name.
     fn searches(&self, folder: &Path) -> bool;
 }
