@@ -2,6 +2,7 @@
 
 mod barriers;
 mod first_reader;
+mod fixtures;
 mod meanwhile;
 mod planted;
 mod secrets;

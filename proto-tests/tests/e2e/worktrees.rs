@@ -306,6 +306,7 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
         ("first.env", "MODE=first\n"),
         ("signing.env", "MODE=signing\n"),
         ("credentials.json", "{}\n"),
+        ("vendor.env", "MODE=vendor\n"),
     ];
     let world = committed(cast([("@a", vec![shell("echo work > notes")])]), &files);
     let id = apart(&world, "@a");
@@ -317,7 +318,8 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
     in_worktree(
         &world,
         r#"mv conf.ini app.env; echo PORT=1 >> app.env; mv first.env second.env; echo PORT=1 >> second.env; echo '{"port": 1, "password": "inner-value"}' > credentials.json
-        printf 'SIGNING="-----BEGIN PRIVATE KEY-----\ninner%060d\n-----END PRIVATE KEY-----"\n' 1 >> signing.env"#,
+        printf 'SIGNING="-----BEGIN PRIVATE KEY-----\ninner%060d\n-----END PRIVATE KEY-----"\n' 1 >> signing.env
+        echo OPENAI=inner4fJq81LmZx07TbWc93Kd >> vendor.env"#,
     );
     world.write("later", "");
     world.git(&["add", "later"]);
@@ -326,11 +328,11 @@ fn no_new_secret_lands_and_none_reaches_the_model_that_writes_the_message() {
     assert_has!(
         landing.stdout + &landing.stderr,
         "Credential files did not land: .env, .npmrc, app.env, caf",
-        "conf.ini, credentials.json, new/dev.env, old/dev.env, prod.env, signing.env, site.env."
+        "conf.ini, credentials.json, new/dev.env, old/dev.env, prod.env, signing.env, site.env, vendor.env."
     );
     assert_eq!(
         world.git(&["ls-files"]),
-        ".env.test\nconf.ini\ncredentials.json\nlater\nnew/.env.ci\nnew/test.key\nnotes\nold/dev.env\nprod.env\nsecond.env\nsigning.env\nsite.env\n"
+        ".env.test\nconf.ini\ncredentials.json\nlater\nnew/.env.ci\nnew/test.key\nnotes\nold/dev.env\nprod.env\nsecond.env\nsigning.env\nsite.env\nvendor.env\n"
     );
     assert_eq!(
         [world.read(".env.test"), world.read("new/.env.ci")],

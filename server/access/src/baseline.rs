@@ -19,15 +19,13 @@ pub(crate) struct Baseline {
     pub(crate) dependencies: Option<BTreeSet<PathBuf>>,
     /// The credential files that were part of the project, from the top of the workspace. `None` until the first call.
     pub(crate) fixtures: Option<BTreeSet<PathBuf>>,
-    /// The hashes of what looks secret in those, as far as it was committed or the session has written it.
-    pub(crate) seen_in_fixtures: BTreeSet<String>,
     /// Each as it is stored for the workspace.
     pub(crate) safeguards: BTreeSet<String>,
 }
 
 impl Baseline {
     /// What is in a file, or else nothing.
-    pub(crate) fn read(file: Option<&Path>) -> Self {
+    fn read(file: Option<&Path>) -> Self {
         let bytes = file.and_then(|file| std::fs::read(file).ok());
         bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }
@@ -46,7 +44,6 @@ impl Baseline {
             let latest = Self::read(Some(file));
             baseline.dependencies = latest.dependencies.or(baseline.dependencies);
             baseline.fixtures = latest.fixtures.or(baseline.fixtures);
-            baseline.seen_in_fixtures.extend(latest.seen_in_fixtures);
             baseline.safeguards.extend(latest.safeguards);
             os::private_dir(&file.with_file_name(""))?;
             os::replace_private(file, &serde_json::to_vec(&baseline)?)?;

@@ -17,11 +17,12 @@ use crate::baseline::Baseline;
 use crate::config::{ConfigInputs, SessionConfig, Version};
 use crate::configs::Configs;
 use crate::extensions::{self, Extensions};
+use crate::fixtures::Fixtures;
 use crate::project::{ProjectFile, TrustedProject};
 use crate::safeguards::{InForce, Safeguard};
 use crate::surroundings::Surroundings;
 use crate::withheld::Withheld;
-use crate::{dependencies, fixtures, personas, project, subfolders, variables};
+use crate::{dependencies, personas, project, subfolders, variables};
 
 use coderd_store::storage_problem;
 use coderd_tools::unblock;
@@ -152,11 +153,13 @@ pub async fn build_config(
     let active_agents = personas::apply_agents(&inputs.agents, &agent_set, &mut settings, &mut layers)?;
 
     let mut policy = base_policy(configs, &inputs, &settings, layers, env).await?;
+    let fixtures =
+        Fixtures { repository: surroundings.repository.clone(), record: setup.fixtures_of(&origin) };
     if let Some(names) = baseline.fixtures.as_ref().filter(|names| !names.is_empty()) {
-        let paths = names.iter().map(|name| policy.layout.roots[0].join(name)).collect();
-        version.files.extend(Version::now(configs, paths).await.files);
-        let (baseline, repository) = (baseline.clone(), surroundings.repository.clone());
-        policy.layout.fixtures = unblock(move || fixtures::still_open(&baseline, &repository)).await;
+        let paths: Vec<_> = names.iter().map(|name| policy.layout.roots[0].join(name)).collect();
+        version.files.extend(Version::now(configs, paths.clone()).await.files);
+        let fixtures = fixtures.clone();
+        policy.layout.fixtures = unblock(move || fixtures.still_open(&paths)).await;
     }
     let settings = Arc::new(settings);
     let mut safeguards = std::mem::take(&mut trusted_project.safeguards);
@@ -226,6 +229,7 @@ pub async fn build_config(
         withheld,
         withheld_places,
         halts: configs.halts.clone(),
+        fixtures,
         knows_fixtures: baseline.fixtures.is_some().into(),
         path: setup.service_env.get("PATH").unwrap_or_default().to_owned(),
     })

@@ -15,10 +15,11 @@ use coderd_protocol::{Problem, SessionSummary};
 use crate::baseline::Baseline;
 use crate::configs::Configs;
 use crate::extensions::Extensions;
+use crate::fixtures::Fixtures;
+use crate::personas;
 use crate::project::ProjectFile;
 use crate::surroundings::Surroundings;
 use crate::withheld::{Places, Withheld};
-use crate::{fixtures, personas};
 use coderd_store::storage_problem;
 use coderd_tools::unblock;
 
@@ -93,6 +94,7 @@ pub struct SessionConfig {
     pub(crate) surroundings: Surroundings,
     /// The file that holds what the session remembers.
     pub(crate) baseline: Option<PathBuf>,
+    pub(crate) fixtures: Fixtures,
     pub(crate) knows_fixtures: AtomicBool,
     /// The daemon's own `PATH`, where `bwrap` is looked for.
     pub(crate) path: String,
@@ -249,16 +251,22 @@ impl SessionConfig {
         self.version == Version::now(configs, files).await
     }
 
-    /// Hears of files that a call is known to have changed, so that what it wrote is not hidden from the session. `command` is its
-    /// text, unless it was a file tool's. Blocks.
-    pub fn note_written(&self, paths: &[&Path], command: Option<&str>) {
-        let changed = paths.iter().filter(|path| self.policy.layout.fixtures.contains(**path));
-        let seen: Vec<String> = changed.flat_map(|path| fixtures::written_by(command, path)).collect();
-        if !seen.is_empty() {
-            // If this fails, the file is hidden.
-            let _ =
-                Baseline::update(self.baseline.as_deref(), |baseline| baseline.seen_in_fixtures.extend(seen));
+    /// Hears of files that have changed during a call, so that no fixture is hidden for what the call wrote. `command` is its text,
+    /// and `could_read_all` says that it made the changes itself with nothing hidden from it. Blocks.
+    pub fn note_changed<'p>(
+        &self,
+        paths: impl Iterator<Item = &'p Path>,
+        command: &str,
+        could_read_all: bool,
+    ) {
+        let changed: Vec<&Path> = paths.filter(|path| self.policy.layout.fixtures.contains(*path)).collect();
+        if !changed.is_empty() {
+            self.fixtures.note_changed(&changed, command, could_read_all);
         }
+    }
+
+    /// Hears of files that a call has surely changed itself, so that none is taken for a withheld one. Blocks.
+    pub fn note_written(&self, paths: &[&Path]) {
         if !self.withheld_places.hidden.is_empty() || self.seeks_withheld() {
             self.withheld.note_harmless(paths.iter().map(PathBuf::from));
         }
@@ -276,9 +284,12 @@ impl SessionConfig {
             return Ok(false);
         }
         let file = self.baseline.clone();
-        let repository = self.surroundings.repository.clone();
-        let note =
-            move || Baseline::update(file.as_deref(), |baseline| fixtures::learn(baseline, &repository));
+        let fixtures = self.fixtures.clone();
+        let note = move || {
+            Baseline::update(file.as_deref(), |baseline| {
+                baseline.fixtures.get_or_insert_with(|| fixtures.learn());
+            })
+        };
         let baseline =
             unblock(note).await.map_err(|error| storage_problem("note what guards the session", &error))?;
         Ok(baseline.fixtures.is_some_and(|fixtures| !fixtures.is_empty()))

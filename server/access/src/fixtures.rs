@@ -1,14 +1,20 @@
 //! Committed files that are named like credentials, but are part of the project: keys, which are for its tests, and settings with no
 //! secret in them. Such a file is open to a session until somebody else puts a secret in it. Everything here blocks.
 
+mod edition;
+mod record;
+mod watch;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use coderd_config::{Masker, secrets_in};
-use coderd_workspace::{hash, load};
+use coderd_workspace::git::commits::{Committed, files_at};
+use coderd_workspace::{Reads, load};
 
-use crate::baseline::Baseline;
-use crate::files::{text_in, text_of};
+pub use self::edition::may_bring_secret;
+use self::edition::{Edition, may_have_secret};
+use self::record::Record;
+pub(crate) use self::watch::FixtureWatch;
 use crate::quick_scan::{is_credential, is_key};
 use crate::tracked::Repository;
 
@@ -19,68 +25,136 @@ const CANDIDATES: &[&str] = &[
     "*secrets.*", "*credentials.json",
 ];
 const MAX_FIXTURES: usize = 1000;
+const MAX_COMMITTED_BYTES: u64 = 16 << 20;
 
-/// Notes the fixtures that a workspace has now, unless that has been done.
-pub(crate) fn learn(baseline: &mut Baseline, repository: &Repository) {
-    if baseline.fixtures.is_some() {
-        return;
-    }
-    let workspace = &repository.workspace;
-    let mut candidates = Vec::new();
-    if workspace.join(".git").exists() {
-        let names = repository.git().names(&[&["ls-files", "-z", "--"], CANDIDATES].concat());
+/// Tells the secrets in a workspace's fixtures that are the user's from those that are not.
+#[derive(Clone)]
+pub(crate) struct Fixtures {
+    pub(crate) repository: Repository,
+    /// The file that holds the project's [`Record`].
+    pub(crate) record: PathBuf,
+}
+
+/// A file to be judged, and the fixture whose contents it has or is about to give. Mostly they are the same.
+#[derive(Clone, Copy)]
+struct Candidate<'p> {
+    path: &'p Path,
+    fixture: &'p Path,
+}
+
+impl Fixtures {
+    /// The names of those that the workspace has now. One that differs from the latest commit must be as an agent left it.
+    pub(crate) fn learn(&self) -> BTreeSet<PathBuf> {
+        let workspace = &self.repository.workspace;
+        if !workspace.join(".git").exists() {
+            return BTreeSet::new();
+        }
+        let names = self.repository.git().names(&[&["ls-files", "-z", "--"], CANDIDATES].concat());
         let paths = names.unwrap_or_default().into_iter().map(|name| workspace.join(name));
-        let is_fixture = |path: &PathBuf| is_credential(path) && (is_key(path) || !may_have_secret(path));
-        candidates.extend(paths.filter(is_fixture).take(MAX_FIXTURES));
+        let mut record = Record::read(&self.record);
+        let mut fixtures = Vec::new();
+        let mut unknown = Vec::new();
+        for path in paths.filter(|path| is_credential(path)).take(MAX_FIXTURES) {
+            let bytes = read(&path);
+            if bytes
+                .as_ref()
+                .is_some_and(|it| record.has(&self.name_of(&path), &Edition::of(&path, it).whole))
+            {
+                fixtures.push(path);
+            } else if is_key(&path) || !may_have_secret(&path) {
+                unknown.push((path, bytes));
+            }
+        }
+        let paths: Vec<_> = unknown.iter().map(|(path, _)| path.clone()).collect();
+        let committed = BTreeSet::from_iter(self.repository.committed(&paths));
+        // A file that was saved while git was asked is left out.
+        for (path, bytes) in unknown {
+            if committed.contains(&path) && read(&path) == bytes {
+                record.add(&self.name_of(&path), Edition::of(&path, &bytes.unwrap_or_default()).hashes());
+                fixtures.push(path);
+            }
+        }
+        record.save();
+        fixtures.iter().map(|path| self.name_of(path).into()).collect()
     }
-    let committed = repository.committed(&candidates);
-    baseline.seen_in_fixtures.extend(committed.iter().flat_map(|path| secret_hashes(path)));
-    let names = committed.iter().filter_map(|path| Some(path.strip_prefix(workspace).ok()?.to_owned()));
-    baseline.fixtures = Some(names.collect());
+
+    /// Those of some fixtures that have no secret of the user's in them.
+    pub(crate) fn still_open(&self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
+        let candidates: Vec<_> = paths.iter().map(|path| Candidate { path, fixture: path }).collect();
+        let closed = self.with_users_secrets(&candidates);
+        paths.iter().filter(|path| !closed.contains(path.as_path())).cloned().collect()
+    }
+
+    /// Hears of fixtures that have changed during a call. Somebody else may have saved one too, so of a command's changes only the
+    /// values in its text count, unless `could_read_all` says that nothing was hidden from it.
+    pub(crate) fn note_changed(&self, paths: &[&Path], command: &str, could_read_all: bool) {
+        let mut record = Record::read(&self.record);
+        for path in paths {
+            let Some(bytes) = read(path) else { continue };
+            let edition = Edition::of(path, &bytes);
+            if could_read_all || coderd_tools::saved_by_tools(path).contains(&bytes) {
+                record.add(&self.name_of(path), edition.hashes());
+            } else {
+                record.add(&self.name_of(path), edition.spelled_out_in(command));
+            }
+        }
+        record.save();
+    }
+
+    /// Those with a secret that no agent has written, and that none can get from git.
+    fn with_users_secrets<'p>(&self, candidates: &[Candidate<'p>]) -> BTreeSet<&'p Path> {
+        let mut record = Record::read(&self.record);
+        let mut doubtful = Vec::new();
+        for &Candidate { path, fixture } in candidates {
+            let Some(bytes) = read(path) else { continue };
+            let name = self.name_of(fixture);
+            let edition = Edition::of(fixture, &bytes);
+            if record.has(&name, &edition.whole) {
+                continue;
+            }
+            if coderd_exec::is_commands_own(path) {
+                // A command may be writing it still, and is then judged again.
+                if read(path).as_ref() == Some(&bytes) {
+                    record.add(&name, edition.hashes());
+                }
+                continue;
+            }
+            let mut unknown = edition.secret_hashes();
+            unknown.retain(|hash| !record.has(&name, hash));
+            for saved in coderd_tools::saved_by_tools(fixture) {
+                unknown = &unknown - &Edition::of(fixture, &saved).secret_hashes();
+            }
+            if !unknown.is_empty() {
+                doubtful.push((Candidate { path, fixture }, bytes, unknown));
+            }
+        }
+        record.save();
+
+        let names: Vec<String> = doubtful.iter().map(|(it, ..)| self.name_of(it.fixture)).collect();
+        let latest =
+            files_at(&self.repository.git(), "HEAD", &names, MAX_COMMITTED_BYTES).unwrap_or_default();
+        let mut closed = BTreeSet::new();
+        for ((Candidate { path, fixture }, bytes, unknown), name) in doubtful.into_iter().zip(names) {
+            let is_in_latest = matches!(latest.get(&name), Some(Committed::Blob { bytes, .. })
+                if unknown.is_subset(&Edition::of(fixture, bytes).secret_hashes()));
+            if !is_in_latest && !self.repository.has_committed(fixture, &bytes) {
+                closed.insert(path);
+            }
+        }
+        closed
+    }
+
+    /// A path as git names it.
+    fn name_of(&self, path: &Path) -> String {
+        let name = path.strip_prefix(&self.repository.workspace).unwrap_or(path);
+        name.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+    }
 }
 
-/// Those that have no secret in them but what the session has seen or written itself, or can get from git.
-pub(crate) fn still_open(baseline: &Baseline, repository: &Repository) -> BTreeSet<PathBuf> {
-    let paths = baseline.fixtures.iter().flatten().map(|name| repository.workspace.join(name));
-    let is_seen =
-        |path: &PathBuf| secret_hashes(path).iter().all(|it| baseline.seen_in_fixtures.contains(it));
-    let (open, changed): (Vec<PathBuf>, Vec<PathBuf>) = paths.partition(is_seen);
-    open.into_iter().chain(repository.committed(&changed)).collect()
-}
-
-/// The hash of each secret in a credential file, or else of the whole file.
-fn secret_hashes(path: &Path) -> Vec<String> {
+/// A file's contents, which are `None` for a link. No sandbox takes this for a command's read.
+fn read(path: &Path) -> Option<Vec<u8>> {
     if path.is_symlink() {
-        return Vec::new();
-    }
-    load(path).map(|contents| secret_hashes_in(path, &contents)).unwrap_or_default()
-}
-
-/// The same, for some contents of that file.
-pub(crate) fn secret_hashes_in(path: &Path, contents: &[u8]) -> Vec<String> {
-    match text_in(contents).and_then(|text| secret_settings(path, &text)) {
-        Some(values) => values.iter().map(|value| hash(value.as_bytes())).collect(),
-        None => vec![hash(contents)],
-    }
-}
-
-/// Those of them that a call has written. Somebody may add a value while a command runs, so only the values in its text count.
-pub(crate) fn written_by(command: Option<&str>, path: &Path) -> Vec<String> {
-    let Some(command) = command.filter(|_| !is_key(path)) else { return secret_hashes(path) };
-    let values = text_of(path).and_then(|text| secret_settings(path, &text)).unwrap_or_default();
-    values.iter().filter(|value| command.contains(*value)).map(|value| hash(value.as_bytes())).collect()
-}
-
-/// Whether a credential file is anything but settings with no secret among them.
-pub fn may_have_secret(path: &Path) -> bool {
-    text_of(path).and_then(|text| secret_settings(path, &text)).is_none_or(|values| !values.is_empty())
-}
-
-/// The secret values of a file of settings. It is `None` for a key, and for any other file with a secret that is no setting's value.
-fn secret_settings(path: &Path, text: &str) -> Option<Vec<String>> {
-    if is_key(path) {
         return None;
     }
-    let masker = Masker::new(secrets_in(text));
-    (masker.mask(text) == masker.mask_known(text)).then(|| masker.values().to_vec())
+    Reads::excuse_anywhere(path, || load(path).ok())
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 
 use coderd_config::secrets_in;
-use coderd_workspace::resolve;
+use coderd_workspace::{Reads, resolve};
 
 use crate::dependencies::is_manifest;
 use crate::files::{BULK, text_of};
@@ -80,7 +80,7 @@ impl QuickScan {
     }
 
     fn read_credentials(&mut self, path: PathBuf) {
-        let Some(text) = text_of(&path) else { return };
+        let Some(text) = Reads::excuse_anywhere(&path, || text_of(&path)) else { return };
         if path.is_symlink() {
             self.linked.extend(resolve(&path));
         }

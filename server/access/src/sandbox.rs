@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use coderd_exec::{Look, Lookout, Profile, SandboxBackend, Shell, Sighting};
@@ -16,7 +17,7 @@ use coderd_tools::unblock;
 use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
 use crate::files::is_copied_notice;
-use crate::fixture_watch::FixtureWatch;
+use crate::fixtures::FixtureWatch;
 use crate::git;
 use crate::hiding::is_searched;
 use crate::launchers::{launched, unavailable};
@@ -103,6 +104,8 @@ pub struct SessionSandbox {
     choice: OnceCell<Choice>,
     credential_scan: Mutex<Option<CredentialScan>>,
     fixture_watch: Mutex<FixtureWatch>,
+    /// Whether the latest command could read every credential file in the workspace.
+    shows_credentials: AtomicBool,
     secret_files: Mutex<SecretFiles>,
     restoration: Mutex<Restoration>,
     toolchains: OnceLock<Vec<Entry>>,
@@ -117,6 +120,7 @@ impl SessionSandbox {
             config: Arc::new(config),
             choice: OnceCell::new(),
             credential_scan: Mutex::default(),
+            shows_credentials: false.into(),
             secret_files: Mutex::default(),
             restoration: Mutex::default(),
             toolchains: OnceLock::new(),
@@ -196,6 +200,8 @@ impl SessionSandbox {
         if built.sandbox.profile.has_lookout {
             built.sandbox.lookout = Some(self.clone());
         }
+        let is_landlock = matches!(backend, SandboxBackend::Landlock(_));
+        self.shows_credentials.store(is_landlock && built.sandbox.lookout.is_none(), Ordering::Relaxed);
         let containment = match backend {
             SandboxBackend::Job => {
                 Containment::Missing("a job object holds neither files nor the network".to_owned())
@@ -214,6 +220,11 @@ impl SessionSandbox {
             failures: failures.clone(),
             gap: built.gap,
         })
+    }
+
+    /// Whether the latest command could read every credential file in the workspace, as under a Landlock that the user has accepted.
+    pub fn shows_credentials(&self) -> bool {
+        self.shows_credentials.load(Ordering::Relaxed)
     }
 
     /// Fails if a backend was named and can't start.
@@ -362,11 +373,11 @@ impl SessionSandbox {
 
 impl Lookout for SessionSandbox {
     fn look(&self, look: Look) -> Sighting {
-        let (mut sighting, reads) = match &mut *self.credential_scan.lock() {
-            Some(scan) => (scan.keep_up(&self.config.policy, look), scan.reads.clone()),
-            None => (Sighting { paths: Vec::new(), time: SystemTime::now(), is_current: true }, None),
+        let mut sighting = match &mut *self.credential_scan.lock() {
+            Some(scan) => scan.keep_up(&self.config.policy, look),
+            None => Sighting { paths: Vec::new(), time: SystemTime::now(), is_current: true },
         };
-        sighting.paths.extend(self.fixture_watch.lock().look(&self.config, reads.as_ref()).iter().cloned());
+        self.fixture_watch.lock().correct(&self.config, &mut sighting.paths);
         sighting
     }
 

@@ -78,6 +78,11 @@ impl Setup {
         self.sandbox_dir.join("projects").join(format!("{:.16}", coderd_store::digest(project.as_bytes())))
     }
 
+    /// The file that says what a project's fixtures have held.
+    pub(crate) fn fixtures_of(&self, project: &str) -> PathBuf {
+        self.state_dir.join("fixtures").join(format!("{:.16}.json", coderd_store::digest(project.as_bytes())))
+    }
+
     /// The values of a client's secrets, and of the daemon's own keys.
     pub fn secrets(&self, client: &Env) -> Vec<String> {
         let of_client = client.iter().filter(|(name, value)| is_secret(name, value)).map(|(_, value)| value);

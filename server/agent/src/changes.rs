@@ -23,7 +23,7 @@ pub(crate) async fn record_jobs(session: &LoadedSession) -> Result<(), Problem> 
         let recorded: Vec<_> = jobs.iter().map(|(job, goes_on)| job.read(*goes_on)).collect();
         if let Some(config) = config {
             for ((job, _), recorded) in jobs.iter().zip(&recorded) {
-                job.tell_written(recorded, &config);
+                job.tell_written(recorded, &config, false);
             }
         }
         (jobs, recorded)

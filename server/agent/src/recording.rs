@@ -339,12 +339,18 @@ impl Recording {
         recorded
     }
 
-    /// Tells a configuration of the files that the call has surely changed itself.
-    pub(crate) fn tell_written(&self, recorded: &Recorded, config: &SessionConfig) {
+    /// Tells a configuration of the files that have changed. `shows_credentials` says that none was hidden from the call.
+    pub(crate) fn tell_written(&self, recorded: &Recorded, config: &SessionConfig, shows_credentials: bool) {
+        for event in &recorded.events {
+            let could_read_all = shows_credentials && event.attribution == Attribution::Observed;
+            config.note_changed(
+                changed_files(event),
+                self.call.command().unwrap_or_default(),
+                could_read_all,
+            );
+        }
         let own = recorded.events.iter().filter(|event| event.attribution != Attribution::Ambiguous);
-        let paths: Vec<&Path> = own.flat_map(changed_files).collect();
-        let command = (self.call.method != Method::Declared).then(|| self.call.command().unwrap_or_default());
-        config.note_written(&paths, command);
+        config.note_written(&own.flat_map(changed_files).collect::<Vec<_>>());
     }
 
     /// To be called once the log has what was read. If it fails, that is recognised later as logged already.

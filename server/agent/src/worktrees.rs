@@ -42,7 +42,7 @@ fn checkout_at(
         branch,
         env,
         is_credential: coderd_access::is_credential_file,
-        may_have_secret: coderd_access::may_have_secret,
+        may_bring_secret: coderd_access::may_bring_secret,
     }
 }
 

@@ -58,7 +58,7 @@ pub use permissions::{Permissions, Sandbox};
 pub use project::Project;
 pub use providers::{Api, Auth, ProviderSettings, fill_header};
 pub use rule::{Rule, RuleKind};
-pub use secrets::{is_harmless, is_secret, secrets_in, settings_in};
+pub use secrets::{is_harmless, is_secret, random_values_in, secrets_in, settings_in};
 pub use settings::{CheckSettings, Limits, Notify, Requests, Settings, Timeouts, Verify};
 pub use team::TeamSettings;
 pub use tool_names::ClaudeNames;

@@ -32,6 +32,9 @@ const KINDS_OF_KEY: &[&str] =
 const SESSIONS: &[&str] = &["BW_SESSION", "OP_SESSION"];
 /// Build tools put these variables into pages that anyone can read.
 const PUBLISHED: &[&str] = &["NEXT_PUBLIC_", "EXPO_PUBLIC_", "NUXT_PUBLIC_"];
+/// A name that ends in one of these words is that of a user, a database or the like.
+const NAMING: &[&str] =
+    &["USER", "USERNAME", "LOGIN", "NAME", "DB", "DATABASE", "SCHEMA", "HOST", "HOSTNAME"];
 /// With these, a plain address is itself the secret.
 const SECRET_ADDRESSES: &[&str] = &["WEBHOOK", "DSN", "SECRET"];
 
@@ -175,7 +178,8 @@ pub(crate) fn passwords_in(value: &str) -> Vec<&str> {
 /// The settings in a file's text. Unlike a loader, it expands nothing and gets past a broken line.
 pub fn settings_in(text: &str) -> Vec<(&str, &str)> {
     let mut settings = Vec::new();
-    for line in text.lines() {
+    let mut lines = text.lines().peekable();
+    while let Some(line) = lines.next() {
         // Yarn 1 has no sign between a name and its value.
         if let Some((name, value)) = line.strip_prefix('"').and_then(|rest| rest.split_once("\" \"")) {
             settings
@@ -187,6 +191,11 @@ pub fn settings_in(text: &str) -> Vec<(&str, &str)> {
         let is_inline = line.contains(',') && INLINE_TABLE.is_match(line);
         for found in (if is_inline { &INLINE_SETTING } else { &SETTING }).captures_iter(line) {
             let (_, [name, value]) = found.extract();
+            if matches!(value.trim_end(), "\"" | "'") {
+                let first_line = lines.peek().unwrap_or(&"").trim();
+                settings.push((name, first_line.trim_end_matches(['"', '\''])));
+                continue;
+            }
             let is_quoted = value.len() > 1 && value.starts_with(['"', '\'']) && value.ends_with(['"', '\'']);
             let value = if is_quoted { value } else { value.split(" #").next().unwrap_or_default().trim() };
             settings.push((name, value.trim_matches(['"', '\''])));
@@ -195,12 +204,39 @@ pub fn settings_in(text: &str) -> Vec<(&str, &str)> {
     settings
 }
 
-/// The secret values in a file's text. One that is also the name of a user or a database there is no secret.
+/// The secret values in a file's text. One that is also the name of a user or a database there is no secret, nor is a short word
+/// that any other setting has.
 pub fn secrets_in(text: &str) -> Vec<String> {
     let (secret, plain): (Vec<_>, Vec<_>) =
         settings_in(text).into_iter().partition(|(name, value)| is_secret(name, value));
-    let is_kept = |value: &&str| !value.starts_with("${") && plain.iter().all(|(_, other)| other != value);
+    let is_name = |value: &str| {
+        let is_word = value.len() < 12 && value.bytes().all(|it| it.is_ascii_lowercase());
+        let names = |name: &str| {
+            NAMING.contains(&in_capitals(name).rsplit(['_', '-', '.']).next().unwrap_or_default())
+        };
+        plain.iter().any(|(name, other)| *other == value && !looks_random(value) && (is_word || names(name)))
+    };
+    let is_kept = |value: &&str| !value.starts_with("${") && !is_name(value);
     secret.into_iter().map(|(_, value)| value).filter(is_kept).map(str::to_owned).collect()
+}
+
+/// The values in a file's text that look as if a machine had drawn them, under whatever name. Such a value may be a secret or an id.
+pub fn random_values_in(text: &str) -> Vec<String> {
+    let is_published = |name: &str| PUBLISHED.iter().any(|prefix| name.starts_with(prefix));
+    let random =
+        settings_in(text).into_iter().filter(|(name, value)| looks_random(value) && !is_published(name));
+    random.map(|(_, value)| value.to_owned()).collect()
+}
+
+fn looks_random(value: &str) -> bool {
+    let is_long_hex = value.len() >= 32 && value.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
+    let is_one_word = !value.starts_with('/')
+        && value.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/=_-".contains(&it));
+    let mut runs = value.split(|it: char| !it.is_ascii_alphanumeric());
+    let is_mixed = |run: &str| {
+        run.len() >= 12 && run.contains(|it: char| it.is_ascii_digit()) && run.contains(char::is_alphabetic)
+    };
+    is_long_hex || (value.len() >= 20 && is_one_word && runs.any(is_mixed))
 }
 
 #[cfg(test)]
@@ -235,9 +271,28 @@ mod tests {
                 &[],
             ),
             ("DB_USER=shop\nDB_PW=shop\nAUTH_URL=http://localhost:3000", &[]),
+            ("POSTGRES_DB=shop_2\nDB_PW=shop_2\nSERVICE=queue\nQUEUE_PW=queue", &[]),
+            ("DB_PASSWORD=Hunter-2\nMYSQL_ROOT=Hunter-2", &["Hunter-2"]),
+            ("API_KEY=4fJq81LmZx07TbWc93Kd\nAPI_USER=4fJq81LmZx07TbWc93Kd", &["4fJq81LmZx07TbWc93Kd"]),
+            ("SIGNING_KEY=\"\r\n  abc\r\ndef\"\r\nTOKEN='\nghi'", &["abc", "ghi"]),
         ] {
             assert_eq!(secrets_in(text), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn a_drawn_value_is_told_from_a_name_or_a_path() {
+        const DRAWN: &[&str] =
+            &["4fJq81LmZx07TbWc93Kd", "x9/Qm+Zr7Lk2PwA81bTc4w==", "0f8fad5b-d9cb-469f-a165-70867728950e"];
+        let plain = [
+            "Meta-Llama-3-8B-Instruct",
+            "/var/lib/postgresql15data/main",
+            "https://a1b2c3d4e5f6g7.example.test",
+            "claude-sonnet-4-5-20250929",
+            "a_rather_long_name_for_a_queue",
+        ];
+        let text: String = DRAWN.iter().chain(&plain).map(|value| format!("THING={value}\n")).collect();
+        assert_eq!(random_values_in(&(text + "NEXT_PUBLIC_MAP=4fJq81LmZx07TbWc93Kd")), DRAWN);
     }
 
     #[test]

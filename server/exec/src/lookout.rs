@@ -80,6 +80,14 @@ pub struct Sighting {
     pub is_current: bool,
 }
 
+/// Whether the commands of some running sandbox have written a hidden file or a fixture, and nobody else has saved it since. Blocks.
+pub fn is_commands_own(_path: &Path) -> bool {
+    std::cfg_select! {
+        target_os = "linux" => { origin::is_commands_own(_path) }
+        _ => { false }
+    }
+}
+
 /// Why every command of a sandbox was killed, in words for the model and the user.
 #[derive(Clone)]
 pub(crate) struct Halt(pub(crate) String);

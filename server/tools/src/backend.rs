@@ -140,7 +140,6 @@ impl Machine {
 
     pub(crate) fn save(&self, path: &Path, bytes: &[u8], expected: Option<&str>) -> Result<(), SaveError> {
         let Some(remote) = self.remote() else {
-            crate::saved::note(path, bytes);
             return coderd_workspace::save(path, bytes, expected);
         };
         let is_saved: bool = remote.ask(path, Op::Save(Bytes(bytes.into()), expected.map(str::to_owned)))?;

@@ -47,6 +47,9 @@ impl Rewrite {
     fn write(&self, backend: &Machine) -> Result<(), Failure> {
         let path = &self.target.path;
         let expected = self.before.as_deref().map(hash);
+        if let Some(bytes) = &self.after {
+            crate::saved::note(&self.target, bytes);
+        }
         let written = match (&self.after, self.mode) {
             (Some(bytes), None) => backend.save(path, bytes, expected.as_deref()),
             (Some(bytes), Some(mode)) if self.before.is_some() => backend

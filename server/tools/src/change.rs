@@ -103,6 +103,7 @@ pub(crate) fn plan(
     let backend = context.backend.clone();
     let accesses = target.write_access();
     let mut action = Action::blocking(target.shown.clone(), accesses, move |_| {
+        crate::saved::note(&target, &bytes);
         match if is_same { Ok(()) } else { backend.save(&target.path, &bytes, expected.as_deref()) } {
             Ok(()) => Ok(outcome),
             Err(SaveError::Changed) => Err(changed(&target)),

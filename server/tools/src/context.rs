@@ -77,6 +77,8 @@ pub(crate) struct Target {
     pub(crate) shown: String,
     /// Its own name, if that is a link that is denied, wherever it leads.
     denied_link: Option<String>,
+    /// Whether it is named like a credential file, but is open as a part of the project.
+    pub(crate) is_fixture: bool,
 }
 
 impl Target {
@@ -173,7 +175,8 @@ impl Context {
 
     /// A path that is known to lead through no link.
     pub(crate) fn target(&self, path: PathBuf) -> Target {
-        Target { shown: self.show(&path), path, denied_link: None }
+        let is_fixture = self.policy.layout.fixtures.contains(&path);
+        Target { shown: self.show(&path), path, denied_link: None, is_fixture }
     }
 
     pub(crate) fn home(&self) -> &Path {
@@ -209,9 +212,8 @@ impl Context {
             .link_at(path)
             .filter(|link| self.policy.hides(link, false) || self.policy.protects(link));
         Ok(Target {
-            shown: self.show(&resolved),
-            path: resolved,
             denied_link: link.map(|link| link.to_string_lossy().into_owned()),
+            ..self.target(resolved)
         })
     }
 

@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 #[cfg(target_os = "linux")]
 use self::inotify as system;
 
+static BY_WORKSPACE: Mutex<BTreeMap<PathBuf, Weak<Mutex<system::Queue>>>> = Mutex::new(BTreeMap::new());
+
 /// Follows the files in the folders that it is given. All of one workspace's share the kernel's queue, which is apart from that
 /// of a [`crate::Watch`] because a search fills it.
 #[derive(Clone)]
@@ -21,8 +23,6 @@ pub struct Reads(Arc<Mutex<system::Queue>>);
 impl Reads {
     /// One for a workspace. `None` if the system will not say.
     pub fn of(workspace: &Path) -> Option<Self> {
-        static BY_WORKSPACE: Mutex<BTreeMap<PathBuf, Weak<Mutex<system::Queue>>>> =
-            Mutex::new(BTreeMap::new());
         let mut all = BY_WORKSPACE.lock();
         all.retain(|_, queue| queue.strong_count() > 0);
         let queue = match all.get(workspace).and_then(Weak::upgrade) {
@@ -57,6 +57,15 @@ impl Reads {
         let result = read();
         queue.catch_up(Some(path));
         result
+    }
+
+    /// The same for whoever follows the workspace that the file is in, if anybody does.
+    pub fn excuse_anywhere<T>(path: &Path, read: impl FnOnce() -> T) -> T {
+        let queue = path.ancestors().find_map(|folder| BY_WORKSPACE.lock().get(folder)?.upgrade());
+        match queue {
+            Some(queue) => Self(queue).excuse(path, read),
+            None => read(),
+        }
     }
 }
 
@@ -137,7 +146,7 @@ mod tests {
                         fs::rename(&draft, &path).unwrap();
                     }
                     Step::Read => is_read |= fs::read(&path).is_ok() && is_saved,
-                    Step::ExcusedRead => drop(reads.excuse(&path, || fs::read(&path).unwrap())),
+                    Step::ExcusedRead => drop(Reads::excuse_anywhere(&path, || fs::read(&path).unwrap())),
                     Step::ReadAnother => drop(fs::write(&other, "text").and_then(|()| fs::read(&other)).unwrap()),
                     Step::TakeTime => (since, is_saved, is_read) = (reads.now(), false, false),
                 }

@@ -37,8 +37,8 @@ pub struct Checkout {
     pub env: BTreeMap<String, String>,
     /// Picks credential files. A new one is never committed here.
     pub is_credential: fn(&Path) -> bool,
-    /// Picks those among them whose changes are never committed either.
-    pub may_have_secret: fn(&Path) -> bool,
+    /// Picks those among them whose changes are never committed either. It is given their old contents too.
+    pub may_bring_secret: fn(&Path, &[u8]) -> bool,
 }
 
 /// Where a new worktree starts from.

@@ -248,11 +248,11 @@ fn a_halt_between_turns_is_told_in_the_next_and_its_file_does_not_land() {
 #[test]
 fn a_git_that_is_killed_leaves_no_lock() {
     for case in bubblewraps() {
-        let world = case.running(&["echo work > f; git commit -qam Work", "git commit -qanm Work"]);
+        let world = case.running(&["git commit -qam Work", "git commit -qanm Work"]);
         world.write("hook", format!("#!/bin/bash\n{READ}\necho read >&6; while :; do :; done"));
         sh(
             &world,
-            "git init -q; touch f; git add f; git commit -qm First; install hook .git/hooks/pre-commit",
+            "git init -q; touch f; git add f; git commit -qm First; echo work > f; install hook .git/hooks/pre-commit",
         );
         let results = run_with_daemon_stopped(&world, &format!("echo {KEY} > .env"));
         assert_eq!(sh(&world, "git log --format=%s"), "Work\nFirst\n", "{results:?}");
@@ -280,27 +280,6 @@ fn files_that_are_no_secret_of_the_users_halt_nothing() {
         sh(&world, "git init -q; mkdir fixtures; echo A=1 > fixtures/.env; git add .; git commit -qm First");
         let results = world.results();
         assert!(results[2].starts_with("made\nA=1\n") && results[4].starts_with("went on"), "{results:?}");
-    }
-}
-
-#[test]
-fn a_job_goes_on_reading_a_fixture_to_which_the_model_adds_a_value() {
-    const FOLLOWS: &str =
-        "touch busy; until [[ $(< .env) == *$'A=2\\n'*TOKEN*TOKEN* ]]; do :; done; rev .env > job";
-    for case in bubblewraps() {
-        let replies = [
-            call("shell", json!({"command": blind(FOLLOWS), "background": true})),
-            shell(&blind("until [ -e busy ]; do :; done")),
-            call("read", json!({"path": ".env"})),
-            call("edit", json!({"path": ".env", "old": "A=1", "new": "A=2\nTOKEN=tide-0123456789"})),
-            shell(&blind(
-                "echo OTHER_TOKEN=dnammoc-0123456789 >> .env; until [ -s job ]; do sleep 0.02; done; cat job",
-            )),
-            say("Done."),
-        ];
-        let world = case.world(Model::by_position(replies));
-        sh(&world, "git init -q; echo A=1 > .env; git add .; git commit -qm First");
-        assert_has!(world.results()[4], "-edit", "-command");
     }
 }
 

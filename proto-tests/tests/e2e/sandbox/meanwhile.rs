@@ -5,7 +5,7 @@ use super::*;
 pub(super) const KEY: &str = "API_KEY=saved-meanwhile-0123456789";
 /// `rev` gets a value past masking, so it is the sandbox that is tested.
 pub(super) const REVERSED: &str = "elihwnaem-devas";
-const WAIT: &str = "touch began; until [ -e saved ]; do sleep 0.02; done";
+pub(super) const WAIT: &str = "touch began; until [ -e saved ]; do sleep 0.02; done";
 
 /// Only bubblewrap can hide a file in the workspace.
 pub(super) fn bubblewraps() -> impl Iterator<Item = Case> {
@@ -13,101 +13,17 @@ pub(super) fn bubblewraps() -> impl Iterator<Item = Case> {
 }
 
 /// A world whose one command runs `before`, waits for the person, and runs `after`.
-fn waiting(case: Case, before: &str, after: &str) -> World {
+pub(super) fn waiting(case: Case, before: &str, after: &str) -> World {
     case.running(&[&blind(&format!("{before}\n{WAIT}\n{after}\ntrue"))])
 }
 
 /// Runs the turn, with a person's script in the middle of its command. It gives that command's output.
-fn run_around(world: &World, script: &str) -> String {
+pub(super) fn run_around(world: &World, script: &str) -> String {
     let run = world.spawn(&["run", "--mode", "full", "--no-verify", "Go"]);
     eventually("it has begun", || world.work.join("began").exists());
     sh(world, &format!("{script}; touch saved"));
     run.wait().exits(0);
     world.last_results().concat()
-}
-
-const FIXTURES: &str =
-    "git init -q; mkdir keys; echo MODE=test > .env.test; echo fixture > keys/test.key; touch notes
-    git add .; git commit -qm First";
-
-#[test]
-fn a_secret_that_is_added_to_a_fixture_is_not_taken_for_the_commands_own() {
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
-        for is_intercepted in [true, false] {
-            let add = blind(&format!("echo TOKEN=its-own-0123456789 >> .env.test; {WAIT}; rev .env.test"));
-            let world = case.running(&[&add, &blind("rev .env.test")]);
-            sh(&world, FIXTURES);
-            if !is_intercepted {
-                start_without_interception(&world);
-            }
-            let output = run_around(&world, &format!("echo {KEY} >> .env.test"));
-            assert!(output.contains("xobdnas eht yb") && !output.contains(REVERSED), "{output}");
-        }
-    }
-}
-
-#[test]
-fn a_secret_that_is_added_to_a_fixture_is_kept_from_the_running_command_and_from_git() {
-    const AFTER: &str =
-        "rev .env.test keys/test.key linked; echo more > notes; git commit -qam Work; echo went on";
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
-        for is_intercepted in [true, false] {
-            let world = if is_intercepted {
-                waiting(case, "ln .env.test linked", AFTER)
-            } else {
-                // No program waits for the check here, so one that read too early would be killed.
-                waiting(
-                    case,
-                    "",
-                    &format!("until [ -c .env.test ] && [ -c keys/test.key ]; do :; done; {AFTER}"),
-                )
-            };
-            sh(&world, FIXTURES);
-            if !is_intercepted {
-                start_without_interception(&world);
-            }
-            let saves = format!("echo {KEY} >> .env.test; echo {KEY} > draft; mv draft keys/test.key");
-            let output = run_around(&world, &saves);
-            assert!(output.contains("went on") && !output.contains(REVERSED), "{output}");
-            assert_eq!(sh(&world, "git show HEAD:.env.test HEAD:keys/test.key"), "MODE=test\nfixture\n");
-            assert_eq!(world.read(".env.test"), format!("MODE=test\n{KEY}\n"));
-        }
-    }
-}
-
-#[test]
-fn a_running_program_can_neither_read_such_a_secret_nor_make_the_fixture_its_own() {
-    // These are all built into bash, so no program starts.
-    const READ: &str = "while read -r line; do echo ${line//-/ }; done < .env.test";
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
-        for change in [":", "echo A=1 >> .env.test"] {
-            let script = format!("echo > began; until [ -e saved ]; do :; done; {change}; {READ}");
-            let world = case.running(&[&blind(&script)]);
-            sh(&world, FIXTURES);
-            let output = run_around(&world, &format!("echo {KEY} >> .env.test"));
-            assert!(!output.contains("saved meanwhile"), "{output}");
-            assert_eq!(world.read(".env.test"), format!("MODE=test\n{KEY}\n"));
-        }
-    }
-}
-
-#[test]
-fn a_fixture_stays_open_to_a_running_command_through_changes_that_bring_no_secret_of_the_users() {
-    const ITS_OWN: &str = "head -c 18 /dev/urandom | base64 > keys/test.key; cp keys/test.key own";
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
-        let world = waiting(
-            case,
-            "",
-            &format!("cat .env.test keys/test.key; {ITS_OWN}; cmp own keys/test.key && echo same"),
-        );
-        sh(&world, FIXTURES);
-        sh(
-            &world,
-            "git switch -qc other; echo other key > keys/test.key; git commit -qam Other; git switch -q -",
-        );
-        let output = run_around(&world, "echo PORT=1 >> .env.test; git restore --source other keys");
-        assert_has!(output, "PORT=1", "other key", "same");
-    }
 }
 
 #[test]

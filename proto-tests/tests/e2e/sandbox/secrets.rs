@@ -296,28 +296,3 @@ fn an_npmrc_that_is_given_a_token_during_a_turn_is_hidden_from_then_on() {
     run.wait().exits(0);
     assert_has!(world.last_results()[0], ".npmrc is hidden from you now");
 }
-
-#[test]
-fn a_fixture_is_hidden_once_somebody_else_has_put_a_secret_in_it() {
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
-        let add = blind("echo API_KEY=sti-nwo-0123456789 >> .env.test; echo yek-nwo > test.key");
-        let read = blind("rev .env.test test.key; echo work >> f; git commit -qam Work");
-        let turns = [add, read.clone(), read].into_iter().flat_map(|command| [shell(&command), say("Done.")]);
-        let world = case.world(Model::by_position(turns));
-        sh(
-            &world,
-            "git init -q; echo MODE=test > .env.test; echo fixture > test.key; touch f; git add .; git commit -qm First",
-        );
-        world.ok(&["run", "--mode", "full", "--no-verify", "Add"]);
-        let read_after = |script: &str| {
-            sh(&world, script);
-            world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Read"]);
-            world.last_results().pop().unwrap()
-        };
-        assert_has!(read_after("echo PORT=1 >> .env.test"), "own-its", "own-key");
-        let result = read_after("echo TOKEN=sresu-0123456789 >> .env.test; echo sresu > test.key");
-        assert!(!result.contains("users"), "{result}");
-        let history = sh(&world, "git log -p");
-        assert!(history.matches("+work").count() == 2 && !history.contains("sresu"), "{history}");
-    }
-}

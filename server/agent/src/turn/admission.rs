@@ -258,12 +258,16 @@ impl Admitted {
             }
             acted.hooked = hooks.follow_up(hook_input, &mut acted.outcome, &cancel).await;
         }
-        let Some(recording) = recording else { return acted };
+        let Some(recording) = recording else {
+            acted.warnings = config.take_halts();
+            return acted;
+        };
         recording.follow(job);
         let read = move || {
             let (mut remarks, warnings) = sandbox.as_ref().map(|it| it.after_command()).unwrap_or_default();
             let recorded = recording.read(goes_on);
-            recording.tell_written(&recorded, &config);
+            let shows_credentials = sandbox.as_ref().is_none_or(|it| it.shows_credentials());
+            recording.tell_written(&recorded, &config, shows_credentials);
             if let Some(sandbox) = sandbox {
                 remarks.extend(sandbox.copied_notices(recorded.events.iter().flat_map(changed_files)));
             }

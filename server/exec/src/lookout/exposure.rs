@@ -44,11 +44,6 @@ impl Exposed {
         self.metadata.is_file() && !self.found.metadata().is_ok_and(|it| it.len() == 0)
     }
 
-    /// Whether another sandbox has the same file at a path.
-    pub(super) fn is_at(&self, root: &File, path: &Path) -> bool {
-        exposed_at(root, path).is_some_and(|other| self.is(&other.metadata))
-    }
-
     /// Whether a process that is no command has it open for writing. The link of such a descriptor is itself writable.
     fn has_writer_outside(&self) -> bool {
         if !self.metadata.is_file()
@@ -133,7 +128,7 @@ pub(super) fn owner_of(file: &Exposed, path: &Path, supervisor: &Inquiry) -> io:
 
 /// `None` if there is nothing to see at a path. A file that a person has mounted there is exposed, unless it is read-only like
 /// the sandbox's own stand-ins.
-fn exposed_at(root: &File, path: &Path) -> Option<Exposed> {
+pub(super) fn exposed_at(root: &File, path: &Path) -> Option<Exposed> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let found =
         File::from(rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?);

@@ -1,6 +1,7 @@
 //! Where a hidden file came from, which tells whether it may be a secret of the user's. Everything here blocks.
 
 use std::collections::BTreeMap;
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Lookout;
-use super::exposure::{Exposed, Exposure, owner_of};
+use super::exposure::{Exposed, Exposure, exposed_at, owner_of};
 use super::made::Maker;
 use crate::intercept::{Inquiry, Owner};
 use crate::sandbox::guards::Guards;
@@ -91,16 +92,17 @@ impl Origins {
     /// Whether a file is the work of a command in another sandbox, such as a key for a test, and so no secret of the user's. This
     /// sandbox's own record does not count, since its supervisor has since found the file to be somebody else's.
     pub(super) fn is_made_elsewhere(&self, exposed: &Exposed, real: &Path) -> bool {
-        let all = ALL.lock().clone();
         // In this order, the file is known even if it is renamed or removed between the two questions.
-        all.iter().filter_map(Weak::upgrade).any(|other| other.has_made(exposed, real))
+        has_any_made(&exposed.metadata, real)
             || Maker::of(exposed).is_some_and(|maker| maker != self.exposure.maker)
     }
 
-    fn has_made(&self, exposed: &Exposed, real: &Path) -> bool {
+    fn has_made(&self, file: &Metadata, real: &Path) -> bool {
         let path = self.inside(real);
-        self.guards.upgrade().is_some_and(|guards| exposed.is_at(guards.root(), &path))
-            && owner_of(exposed, &path, &self.supervisor).is_ok_and(|owner| owner == Owner::Commands)
+        let seen = self.guards.upgrade().and_then(|guards| exposed_at(guards.root(), &path));
+        seen.is_some_and(|seen| {
+            seen.is(file) && owner_of(&seen, &path, &self.supervisor).is_ok_and(|it| it == Owner::Commands)
+        })
     }
 
     fn inside(&self, path: &Path) -> PathBuf {
@@ -110,4 +112,14 @@ impl Origins {
     pub(super) fn outside(&self, path: &Path) -> PathBuf {
         self.relocation.as_ref().map_or_else(|| path.to_owned(), |it| it.outside(path))
     }
+}
+
+pub(super) fn is_commands_own(real: &Path) -> bool {
+    real.metadata().is_ok_and(|file| has_any_made(&file, real))
+}
+
+/// Whether the commands of any sandbox have made a file, which is still at its real path.
+fn has_any_made(file: &Metadata, real: &Path) -> bool {
+    let all = ALL.lock().clone();
+    all.iter().filter_map(Weak::upgrade).any(|origins| origins.has_made(file, real))
 }

@@ -7,8 +7,8 @@ use super::{Checkout, Error, Snapshot, pathspec};
 use crate::git::Git;
 use crate::git::commits::{Committed, changed_between, files_at};
 
-/// How much is read of the deleted files, to find the one that a credential file was moved from.
-const MAX_DELETED_BYTES: u64 = 16 << 20;
+/// How much is read of the old contents of the deleted files, and of the changed ones.
+const MAX_OLD_BYTES: u64 = 16 << 20;
 
 impl Checkout {
     /// The credential files that git does not ignore, and that do not land as they are.
@@ -33,7 +33,8 @@ impl Checkout {
         }
         let deleted = git.names(&["ls-files", "-z", "--deleted"])?;
         changed.retain(|name| !deleted.contains(name));
-        let deleted = files_at(git, tip, &deleted, MAX_DELETED_BYTES)?;
+        let deleted = files_at(git, tip, &deleted, MAX_OLD_BYTES)?;
+        let before_change = files_at(git, tip, &changed, MAX_OLD_BYTES)?;
 
         let commits: Vec<_> = [tip].into_iter().chain(merging.as_deref()).collect();
         let mut staying = BTreeSet::new();
@@ -49,7 +50,11 @@ impl Checkout {
                 moved_from(name, &contents.unwrap_or_default(), &deleted)
             };
             let was_credential = old_name.is_some_and(|old_name| tracked.contains(old_name));
-            if !was_credential || (!path.is_symlink() && (self.may_have_secret)(&path)) {
+            let before = match old_name.and_then(|it| before_change.get(it).or(deleted.get(it))) {
+                Some(Committed::Blob { bytes, .. }) => &bytes[..],
+                _ => &[],
+            };
+            if !was_credential || (!path.is_symlink() && (self.may_bring_secret)(&path, before)) {
                 staying.extend([name].into_iter().chain(old_name).cloned());
             }
         }
