@@ -21,9 +21,11 @@ use crate::tracked::Repository;
 /// Between them these fit every name of a credential file.
 #[rustfmt::skip]
 const CANDIDATES: &[&str] = &[
-    "*.key", "*.pem", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.ppk", "*id_*sa", "*id_ed25519", "*.env*", "*.tfvars*",
-    "*secrets.*", "*credentials.json",
+    "*.key*", "*.pem*", "*.p12*", "*.pfx*", "*.jks*", "*.ppk*", "*id_*sa*", "*id_ed25519*", "*.env*", "*.tfvars*", "*secrets.*",
+    "*credentials.json*",
 ];
+/// The commits whose values git puts in a file. In a conflict it has those of two.
+const SIDES: &[&str] = &["HEAD", "MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD"];
 const MAX_FIXTURES: usize = 1000;
 const MAX_COMMITTED_BYTES: u64 = 16 << 20;
 
@@ -40,6 +42,14 @@ pub(crate) struct Fixtures {
 struct Candidate<'p> {
     path: &'p Path,
     fixture: &'p Path,
+}
+
+/// One with secrets that no agent is known to have written.
+struct Doubt<'p> {
+    candidate: Candidate<'p>,
+    bytes: Vec<u8>,
+    /// Their hashes.
+    unknown: BTreeSet<String>,
 }
 
 impl Fixtures {
@@ -104,7 +114,7 @@ impl Fixtures {
     /// Those with a secret that no agent has written, and that none can get from git.
     fn with_users_secrets<'p>(&self, candidates: &[Candidate<'p>]) -> BTreeSet<&'p Path> {
         let mut record = Record::read(&self.record);
-        let mut doubtful = Vec::new();
+        let mut doubts = Vec::new();
         for &Candidate { path, fixture } in candidates {
             let Some(bytes) = read(path) else { continue };
             let name = self.name_of(fixture);
@@ -125,23 +135,29 @@ impl Fixtures {
                 unknown = &unknown - &Edition::of(fixture, &saved).secret_hashes();
             }
             if !unknown.is_empty() {
-                doubtful.push((Candidate { path, fixture }, bytes, unknown));
+                doubts.push(Doubt { candidate: Candidate { path, fixture }, bytes, unknown });
             }
         }
         record.save();
+        self.clear_by_git(&mut doubts);
+        doubts.iter().map(|it| it.candidate.path).collect()
+    }
 
-        let names: Vec<String> = doubtful.iter().map(|(it, ..)| self.name_of(it.fixture)).collect();
-        let latest =
-            files_at(&self.repository.git(), "HEAD", &names, MAX_COMMITTED_BYTES).unwrap_or_default();
-        let mut closed = BTreeSet::new();
-        for ((Candidate { path, fixture }, bytes, unknown), name) in doubtful.into_iter().zip(names) {
-            let is_in_latest = matches!(latest.get(&name), Some(Committed::Blob { bytes, .. })
-                if unknown.is_subset(&Edition::of(fixture, bytes).secret_hashes()));
-            if !is_in_latest && !self.repository.has_committed(fixture, &bytes) {
-                closed.insert(path);
+    /// Takes out those whose secrets are committed.
+    fn clear_by_git(&self, doubts: &mut Vec<Doubt<'_>>) {
+        for side in SIDES {
+            let names: Vec<String> = doubts.iter().map(|it| self.name_of(it.candidate.fixture)).collect();
+            let files =
+                files_at(&self.repository.git(), side, &names, MAX_COMMITTED_BYTES).unwrap_or_default();
+            for (doubt, name) in doubts.iter_mut().zip(names) {
+                if let Some(Committed::Blob { bytes, .. }) = files.get(&name) {
+                    doubt.unknown =
+                        &doubt.unknown - &Edition::of(doubt.candidate.fixture, bytes).secret_hashes();
+                }
             }
+            doubts.retain(|it| !it.unknown.is_empty());
         }
-        closed
+        doubts.retain(|it| !self.repository.has_committed(it.candidate.fixture, &it.bytes));
     }
 
     /// A path as git names it.

@@ -11,6 +11,8 @@ use coderd_tools::GuardedRepository;
 use coderd_workspace::git::{Git, RuleFiles};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Other refs, such as the stash, have work that nobody chose to commit.
+const BRANCHES: &[&str] = &["--branches", "--remotes", "--tags", "HEAD"];
 
 /// A workspace's repository.
 #[derive(Clone)]
@@ -36,7 +38,7 @@ impl Repository {
     /// Whether some branch has committed just these contents, which are those of a file at `path`.
     pub(crate) fn has_committed(&self, path: &Path, contents: &[u8]) -> bool {
         let name = path.strip_prefix(&self.workspace).ok().and_then(Path::to_str);
-        name.is_some_and(|name| self.git().has_committed(name, contents, &["--all"]))
+        name.is_some_and(|name| self.git().has_committed(name, contents, BRANCHES))
     }
 
     /// The files that git lists at or under some paths. `None` if it fails.

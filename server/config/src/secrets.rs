@@ -71,6 +71,13 @@ static INLINE_TABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"^[^=:]*(?:[=:][ \t\[]*)?\{|^[ \t]*"[^"]*"[ \t]*:[^"]*,[ \t]*""#).expect("it is valid")
 });
 
+/// A line with a setting whose value starts on a later one.
+static OPENING: LazyLock<Regex> = LazyLock::new(|| {
+    let name = r#"^\s*(?:export\s+)?["']?([A-Za-z_][A-Za-z0-9_.-]*)["']?\s*[=:]\s*"#;
+    let opening = r#"(?:"""|'''|["'`]|[|>][-+]?|<<-?\w+|\\)\\?\s*$"#;
+    Regex::new(&format!("{name}{opening}")).expect("it is valid")
+});
+
 /// `rest` matches a value without quotes, after its first character.
 fn setting(rest: &str) -> Regex {
     let start = r#"([A-Za-z_][A-Za-z0-9_.-]*)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^ \t\n{\[]"#;
@@ -178,7 +185,7 @@ pub(crate) fn passwords_in(value: &str) -> Vec<&str> {
 /// The settings in a file's text. Unlike a loader, it expands nothing and gets past a broken line.
 pub fn settings_in(text: &str) -> Vec<(&str, &str)> {
     let mut settings = Vec::new();
-    let mut lines = text.lines().peekable();
+    let mut lines = text.lines();
     while let Some(line) = lines.next() {
         // Yarn 1 has no sign between a name and its value.
         if let Some((name, value)) = line.strip_prefix('"').and_then(|rest| rest.split_once("\" \"")) {
@@ -186,19 +193,23 @@ pub fn settings_in(text: &str) -> Vec<(&str, &str)> {
                 .push((name.rsplit(':').next().unwrap_or_default(), value.trim_end().trim_end_matches('"')));
             continue;
         }
+        if let Some(found) = OPENING.captures(line) {
+            let (_, [name]) = found.extract();
+            let first_line = lines.clone().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+            settings.push((name, first_line.trim_end_matches(['"', '\'', '`', '\\'])));
+            continue;
+        }
         // In an `.npmrc`, the registry that a setting is for comes before its name.
         let line = line.strip_prefix("//").and_then(|rest| rest.split_once(":_")).map_or(line, |it| it.1);
         let is_inline = line.contains(',') && INLINE_TABLE.is_match(line);
         for found in (if is_inline { &INLINE_SETTING } else { &SETTING }).captures_iter(line) {
             let (_, [name, value]) = found.extract();
-            if matches!(value.trim_end(), "\"" | "'") {
-                let first_line = lines.peek().unwrap_or(&"").trim();
-                settings.push((name, first_line.trim_end_matches(['"', '\''])));
-                continue;
-            }
             let is_quoted = value.len() > 1 && value.starts_with(['"', '\'']) && value.ends_with(['"', '\'']);
             let value = if is_quoted { value } else { value.split(" #").next().unwrap_or_default().trim() };
-            settings.push((name, value.trim_matches(['"', '\''])));
+            let value = value.trim_matches(['"', '\'', '`']);
+            // In `${NAME:-value}`, the value serves unless the variable is set.
+            let fallback = value.strip_prefix("${").and_then(|it| it.strip_suffix('}')?.split_once(":-"));
+            settings.push((name, fallback.map_or(value, |(_, value)| value)));
         }
     }
     settings
@@ -220,23 +231,26 @@ pub fn secrets_in(text: &str) -> Vec<String> {
     secret.into_iter().map(|(_, value)| value).filter(is_kept).map(str::to_owned).collect()
 }
 
-/// The values in a file's text that look as if a machine had drawn them, under whatever name. Such a value may be a secret or an id.
+/// The words in a file's text that look as if a machine had drawn them, wherever they stand. Such a word may be a secret or an id.
 pub fn random_values_in(text: &str) -> Vec<String> {
-    let is_published = |name: &str| PUBLISHED.iter().any(|prefix| name.starts_with(prefix));
-    let random =
-        settings_in(text).into_iter().filter(|(name, value)| looks_random(value) && !is_published(name));
-    random.map(|(_, value)| value.to_owned()).collect()
+    let lines = text.lines().filter(|line| !PUBLISHED.iter().any(|prefix| line.starts_with(prefix)));
+    let words =
+        lines.flat_map(|line| line.split(|it: char| !it.is_ascii_alphanumeric() && !"+/_-".contains(it)));
+    words.filter(|word| looks_random(word)).map(str::to_owned).collect()
 }
 
 fn looks_random(value: &str) -> bool {
-    let is_long_hex = value.len() >= 32 && value.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
-    let is_one_word = !value.starts_with('/')
-        && value.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/=_-".contains(&it));
+    let is_long_hex = value.bytes().filter(u8::is_ascii_hexdigit).count() >= 32
+        && value.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
+    // The names in a path may be long, and have a version in them.
+    let least = if value.starts_with('/') { 20 } else { 12 };
     let mut runs = value.split(|it: char| !it.is_ascii_alphanumeric());
     let is_mixed = |run: &str| {
-        run.len() >= 12 && run.contains(|it: char| it.is_ascii_digit()) && run.contains(char::is_alphabetic)
+        run.len() >= least
+            && run.contains(|it: char| it.is_ascii_digit())
+            && run.contains(char::is_alphabetic)
     };
-    is_long_hex || (value.len() >= 20 && is_one_word && runs.any(is_mixed))
+    is_long_hex || (value.len() >= 20 && runs.any(is_mixed))
 }
 
 #[cfg(test)]
@@ -272,6 +286,11 @@ mod tests {
             ),
             ("DB_USER=shop\nDB_PW=shop\nAUTH_URL=http://localhost:3000", &[]),
             ("POSTGRES_DB=shop_2\nDB_PW=shop_2\nSERVICE=queue\nQUEUE_PW=queue", &[]),
+            (
+                "A_KEY=`\nabc`\nB_KEY=\"\"\"\n\ndef\nC_KEY=\"\\\nghi\nd_key: |\n  jkl",
+                &["abc", "def", "ghi", "jkl"],
+            ),
+            ("A_KEY=${A_KEY:-abc}\nB_KEY=${B_KEY:-}\nC_KEY=`def`\nD_KEY=\"\"\nghi", &["abc", "def"]),
             ("DB_PASSWORD=Hunter-2\nMYSQL_ROOT=Hunter-2", &["Hunter-2"]),
             ("API_KEY=4fJq81LmZx07TbWc93Kd\nAPI_USER=4fJq81LmZx07TbWc93Kd", &["4fJq81LmZx07TbWc93Kd"]),
             ("SIGNING_KEY=\"\r\n  abc\r\ndef\"\r\nTOKEN='\nghi'", &["abc", "ghi"]),
@@ -283,7 +302,7 @@ mod tests {
     #[test]
     fn a_drawn_value_is_told_from_a_name_or_a_path() {
         const DRAWN: &[&str] =
-            &["4fJq81LmZx07TbWc93Kd", "x9/Qm+Zr7Lk2PwA81bTc4w==", "0f8fad5b-d9cb-469f-a165-70867728950e"];
+            &["4fJq81LmZx07TbWc93Kd", "x9/Qm+Zr7Lk2PwA81bTc4w", "0f8fad5b-d9cb-469f-a165-70867728950e"];
         let plain = [
             "Meta-Llama-3-8B-Instruct",
             "/var/lib/postgresql15data/main",
@@ -293,6 +312,12 @@ mod tests {
         ];
         let text: String = DRAWN.iter().chain(&plain).map(|value| format!("THING={value}\n")).collect();
         assert_eq!(random_values_in(&(text + "NEXT_PUBLIC_MAP=4fJq81LmZx07TbWc93Kd")), DRAWN);
+        for form in
+            ["A=sk.@.x", "A=7123:@", "A=abc8Q~@", "A=https://h.test/v2/@", "A=@,b", "A=${B:-@}", "# @"]
+        {
+            let found = random_values_in(&form.replace('@', DRAWN[0]));
+            assert!(found.len() == 1 && found[0].ends_with(DRAWN[0]), "{form}");
+        }
     }
 
     #[test]

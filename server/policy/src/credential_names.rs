@@ -16,19 +16,37 @@ const KEY_EXTENSIONS: &[&str] = &["key", "p12", "pfx", "jks", "keystore", "ppk"]
 /// Words in the name of a `.pem` file that holds only certificates.
 const PUBLIC: &[&str] = &["cert", "crt", "chain", "bundle", "pub", "crl", "root", "ca.", "ca-", "ca_"];
 
+/// What editors and people add to a name, for a draft or an old version. Some editors also put a `#` or a `.` before it.
+const COPY_ENDINGS: &[&str] =
+    &["~", "#", ".tmp", ".bak", ".old", ".orig", ".save", ".swp", ".swo", "___jb_tmp___", "___jb_old___"];
+
 /// Whether a file of this name holds credentials, wherever it is.
 pub fn is_credential_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let is_settings = SETTINGS_NAMES.contains(&name.as_str())
+    let is_template = || name.split(['.', '-', '_', '~', '#']).any(|word| TEMPLATES.contains(&word));
+    with_originals(&name).any(|name| names_settings(name) || names_key(name)) && !is_template()
+}
+
+/// Whether a name in lower case is that of a private key, or of a copy of one.
+pub fn is_key_name(name: &str) -> bool {
+    with_originals(name).any(names_key)
+}
+
+/// A name, and those of the files that it may be a copy of.
+fn with_originals(name: &str) -> impl Iterator<Item = &str> {
+    let stem = COPY_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending));
+    [Some(name), stem, stem.and_then(|it| it.strip_prefix(['#', '.']))].into_iter().flatten()
+}
+
+fn names_settings(name: &str) -> bool {
+    SETTINGS_NAMES.contains(&name)
         || (SETTINGS_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             && (name.starts_with('.') || name.ends_with(".json")))
         || (name.contains(".tfstate.") && name.ends_with(".backup"))
-        || SETTINGS_ENDINGS.iter().any(|ending| name.ends_with(ending));
-    (is_settings || is_key_name(&name)) && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
+        || SETTINGS_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
-/// Whether a name in lower case is that of a private key.
-pub fn is_key_name(name: &str) -> bool {
+fn names_key(name: &str) -> bool {
     match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
         "pem" => {
             name.contains("key") && !name.contains("pub") || !PUBLIC.iter().any(|word| name.contains(word))
@@ -39,13 +57,19 @@ pub fn is_key_name(name: &str) -> bool {
 
 /// Rules with which git ignores nearly all such files, and no others.
 pub fn credential_ignore_rules() -> Vec<String> {
-    let mut rules = vec!["*.pem".to_owned()];
+    let with_copies = |rule: String| {
+        let copies = COPY_ENDINGS.iter().map(|ending| format!("{rule}{ending}"));
+        copies.chain([format!("\\#{rule}#"), rule.clone()]).collect::<Vec<_>>()
+    };
+    let mut rules = with_copies("*.pem".to_owned());
     rules.extend(PUBLIC.iter().map(|word| format!("!*{word}*")));
-    rules.extend(SETTINGS_NAMES.iter().chain(KEY_NAMES).map(|name| (*name).to_owned()));
-    rules
-        .extend(SETTINGS_PREFIXES.iter().filter(|it| it.starts_with('.')).map(|prefix| format!("{prefix}*")));
-    rules.extend(SETTINGS_ENDINGS.iter().map(|ending| format!("*{ending}")));
-    rules.extend(KEY_EXTENSIONS.iter().map(|extension| format!("*.{extension}")));
+    let names = SETTINGS_NAMES.iter().chain(KEY_NAMES).map(|name| (*name).to_owned());
+    let endings = SETTINGS_ENDINGS.iter().map(|ending| format!("*{ending}"));
+    let extensions = KEY_EXTENSIONS.iter().map(|extension| format!("*.{extension}"));
+    rules.extend(names.chain(endings).chain(extensions).flat_map(with_copies));
+    for prefix in SETTINGS_PREFIXES.iter().filter(|it| it.starts_with('.')) {
+        rules.extend([format!("{prefix}*"), format!("\\#{prefix}*#")]);
+    }
     rules.extend(TEMPLATES.iter().map(|word| format!("!*{word}*")));
     rules.push("!*/".to_owned());
     rules
@@ -54,25 +78,29 @@ pub fn credential_ignore_rules() -> Vec<String> {
 /// The same as [`is_credential_name`], for a sandbox that takes only regular expressions. A path is a credential's if it matches
 /// the first of some pair, and none of that pair's others.
 pub fn credential_patterns() -> Vec<(String, Vec<String>)> {
-    let named = |start: &str, words: &[&str], end: &str| format!("/{start}{}{end}$", any_of(words));
-    let containing = |words: &[&str]| named("[^/]*", words, "[^/]*");
+    let named = |start: &str, words: &[&str], end: &str| format!("{start}{}{end}", any_of(words));
+    let containing = |words: &[&str]| named("/[^/]*", words, "[^/]*$");
     let (dotted, for_json): (Vec<_>, Vec<_>) = SETTINGS_PREFIXES.iter().partition(|it| it.starts_with('.'));
     let pem = format!("[^/]*{}", any_of(&[".pem"]));
-    let patterns = [
-        (named("", &[SETTINGS_NAMES, KEY_NAMES].concat(), ""), None),
+    let mut names = vec![
         (named("", &dotted, "[^/]*"), None),
         (named("", &for_json, &format!("[^/]*{}", any_of(&[".json"]))), None),
         (named("[^/]*", &[".tfstate"], &format!("([.][^/]*)?{}", any_of(&[".backup"]))), None),
         (named("[^/]*", SETTINGS_ENDINGS, ""), None),
         (named("[^/]*[.]", KEY_EXTENSIONS, ""), None),
         (named("[^/]*", &["key"], &pem), Some(containing(&["pub"]))),
-        (format!("/{pem}$"), Some(containing(PUBLIC))),
+        (pem, Some(containing(PUBLIC))),
     ];
-    let template = named("([^/]*[._-])?", TEMPLATES, "([._-][^/]*)?");
-    let with_template = |(matching, unless): (String, Option<String>)| {
-        (matching, unless.into_iter().chain([template.clone()]).collect())
-    };
-    patterns.into_iter().map(with_template).collect()
+    // In pieces, so that no pattern is very long.
+    names.extend([SETTINGS_NAMES, KEY_NAMES].concat().chunks(12).map(|words| (any_of(words), None)));
+    let template = named("/([^/]*[._~#-])?", TEMPLATES, "([._~#-][^/]*)?$");
+    let mut patterns = Vec::new();
+    for (name, unless) in names {
+        let unless: Vec<String> = unless.into_iter().chain([template.clone()]).collect();
+        patterns.push((format!("/{name}$"), unless.clone()));
+        patterns.push((format!("/[#.]?{name}{}$", any_of(COPY_ENDINGS)), unless));
+    }
+    patterns
 }
 
 /// A regular expression, in the same syntax, for the paths at or under those that an absolute glob names in either case.
@@ -130,14 +158,29 @@ mod tests {
     }
 
     #[test]
+    fn a_draft_or_an_old_version_counts_as_its_original_does() {
+        for name in
+            ["tls.key~", "tls.key___jb_tmp___", "#.env#", ".id_rsa.swp", "secrets.toml.bak", "key.pem.old"]
+        {
+            assert!(is_credential_name(name), "{name}");
+        }
+        for name in [".env.example~", "#.env.sample#", "cert.pem.bak", "key.rs~", "notes.tmp", "#"] {
+            assert!(!is_credential_name(name), "{name}");
+        }
+    }
+
+    #[test]
     fn the_patterns_pick_out_the_same_names() {
         let compile = |pattern: &String| Regex::new(pattern).unwrap();
         let patterns: Vec<(Regex, Vec<Regex>)> = credential_patterns()
             .iter()
             .map(|(it, unless)| (compile(it), unless.iter().map(compile).collect()))
             .collect();
-        let others =
-            ["", "a", "Key", "key-pub", ".", "-", ".PEM", ".key", ".json", ".backup", ".example", "sample"];
+        #[rustfmt::skip]
+        let others = [
+            "", "a", "Key", "key-pub", ".", "-", ".PEM", ".key", ".json", ".backup", ".example", "sample", "#", "~", ".pem.swp",
+            ".example~",
+        ];
         let words =
             [SETTINGS_NAMES, SETTINGS_PREFIXES, SETTINGS_ENDINGS, KEY_NAMES, KEY_EXTENSIONS, PUBLIC, &others]
                 .concat();

@@ -221,12 +221,48 @@ fn the_values_of_the_latest_commit_are_no_secret_in_a_file_that_differs_from_it(
     }
 }
 
+#[test]
+fn a_stash_is_no_commit_and_both_sides_of_a_conflict_are() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = waiting(case, "", "rev .env.test; echo went on");
+        sh(&world, FIXTURES);
+        let output =
+            run_around(&world, &format!("echo {KEY} >> .env.test; git stash -q; git stash apply -q"));
+        assert!(!output.contains(REVERSED), "{output}");
+
+        let turn = || [shell(&blind("rev .env.test")), say("Done.")];
+        let world = case.world(Model::by_position(turn().into_iter().chain(turn())));
+        sh(&world, FIXTURES);
+        world.ok(&["run", "--mode", "full", "--no-verify", "Go"]);
+        sh(
+            &world,
+            &format!("git switch -qc other; echo {KEY} >> .env.test; git commit -qam Other; git switch -q -"),
+        );
+        sh(&world, "echo PORT=1 >> .env.test; git commit -qam Port; ! git merge -q other");
+        world.ok(&["run", "--continue", "--mode", "full", "--no-verify", "Go"]);
+        assert_has!(world.last_results()[1], REVERSED, ">>>>>>>");
+    }
+}
+
+#[test]
+fn an_editors_copy_of_a_credential_file_is_neither_read_nor_added() {
+    const COPIES: &str = "keys/test.key~ keys/test.key___jb_tmp___ '#.env#' .id_rsa.swp";
+    for case in bubblewraps() {
+        let world =
+            case.running(&[&blind(&format!("rev {COPIES}; echo more > notes; git add -A; echo went on"))]);
+        sh(&world, &format!("{FIXTURES}; echo {KEY} | tee {COPIES}"));
+        let output = world.results().concat();
+        assert!(output.contains("went on") && !output.contains(REVERSED), "{output}");
+        assert_eq!(sh(&world, "git diff --cached --name-only"), "notes\n");
+    }
+}
+
 /// It reads each file that is named like a fixture again and again, as a server that watches them does.
 const WATCHES: &str = "echo > began; until [ -e saved ]; do cat .env.test* keys/*; done 2>/dev/null | sort -u | rev; echo went on";
 
 #[test]
 fn an_editors_save_halts_nothing_if_it_brings_no_secret() {
-    const SAVES: &str = "for draft in .env.test.tmp .env.test___jb_tmp___ .env.test~; do
+    const SAVES: &str = "for draft in .env.test.tmp .env.test___jb_tmp___ .env.test~ '#.env.test#'; do
             cat .env.test > $draft; echo PORT=1 >> $draft; sleep 0.3; mv $draft .env.test
         done; : > keys/test.key; sleep 0.3; echo fixture > keys/test.key";
     let worlds = bubblewraps().map(|case| case.running(&[&blind(WATCHES)]));
