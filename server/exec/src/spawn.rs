@@ -14,6 +14,9 @@ use crate::sandbox::Setup;
 use crate::sandbox::guards::Guards;
 use crate::{Opened, Profile, READY, SandboxBackend, os, supervisor, wire};
 
+#[cfg(target_os = "linux")]
+const MAX_ATTEMPTS: usize = 4;
+
 /// What a sandboxed supervisor is started with.
 #[derive(Clone)]
 pub(crate) struct Site {
@@ -73,8 +76,16 @@ pub(crate) fn spawn(program: &Path, tag: &str, site: Option<&Site>) -> io::Resul
     let (mut spawned, temp) = match &site.profile.backend {
         #[cfg(target_os = "linux")]
         SandboxBackend::Bubblewrap { program: bwrap, .. } => {
-            let mut attempt =
-                |with_overlays| in_bubblewrap(bwrap, program, tag, site, &mut setup, with_overlays);
+            let mut attempt = |with_overlays| {
+                // Another program can remove its socket just before that is covered.
+                for _ in 1..MAX_ATTEMPTS {
+                    let started = in_bubblewrap(bwrap, program, tag, site, &mut setup, with_overlays);
+                    if started.is_ok() || setup.mounts.iter().all(|(entry, _)| entry.path.exists()) {
+                        return started;
+                    }
+                }
+                in_bubblewrap(bwrap, program, tag, site, &mut setup, with_overlays)
+            };
             // Overlays need a recent bubblewrap and kernel, and a file system that can hold them.
             (attempt(true).or_else(|_| attempt(false))?, Path::new("/tmp"))
         }

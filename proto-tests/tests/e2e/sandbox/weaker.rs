@@ -30,6 +30,25 @@ fn a_run_says_once_that_it_fell_back_and_the_report_says_why() {
 }
 
 #[test]
+fn a_socket_that_goes_while_bubblewrap_starts_is_no_reason_to_fall_back() {
+    const REMOVES_ONE: &str = r#"#!/bin/sh
+        for socket in "${0%/*}"/*.sock; do
+            case "$*" in *"/${socket##*/}"*) rm "$socket"; break ;; esac
+        done
+        exec bwrap "$@""#;
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = fallen_back(case, &["touch made"]);
+        let wrapper = world.write("../bwrap", REMOVES_ONE);
+        world.settings(&format!("sandbox.bubblewrap = {wrapper:?}\nsandbox.landlock_abi = 4"));
+        let sockets = ["a.sock", "b.sock"].map(|name| world.root.join(name));
+        let _listeners = sockets.each_ref().map(|path| std::os::unix::net::UnixListener::bind(path).unwrap());
+        world.ok(&["run", "--mode", "auto", "--no-verify", "Go"]);
+        assert!(sockets.iter().all(|path| !path.exists()) && world.work.join("made").exists());
+        assert_has!(world.ok(&["status"]), "sandbox bubblewrap");
+    }
+}
+
+#[test]
 fn the_doctor_prints_the_commands_that_give_the_full_sandbox() {
     let world = World::new([]);
     world.settings(&format!("sandbox.bubblewrap = '{}/absent'", world.root.display()));
