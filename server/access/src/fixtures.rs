@@ -9,21 +9,16 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use coderd_workspace::git::commits::{Committed, files_at};
-use coderd_workspace::{Reads, load};
+use coderd_workspace::{Reads, hash, load};
 
 pub use self::edition::may_bring_secret;
 use self::edition::{Edition, may_have_secret};
 use self::record::Record;
 pub(crate) use self::watch::FixtureWatch;
+use crate::files::{text_in, text_of};
 use crate::quick_scan::{is_credential, is_key};
 use crate::tracked::Repository;
 
-/// Between them these fit every name of a credential file.
-#[rustfmt::skip]
-const CANDIDATES: &[&str] = &[
-    "*.key*", "*.pem*", "*.p12*", "*.pfx*", "*.jks*", "*.ppk*", "*id_*sa*", "*id_ed25519*", "*.env*", "*.tfvars*", "*secrets.*",
-    "*credentials.json*",
-];
 /// The commits whose values git puts in a file. In a conflict it has those of two.
 const SIDES: &[&str] = &["HEAD", "MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD"];
 const MAX_FIXTURES: usize = 1000;
@@ -53,39 +48,43 @@ struct Doubt<'p> {
 }
 
 impl Fixtures {
-    /// The names of those that the workspace has now. One that differs from the latest commit must be as an agent left it.
+    /// The names of those that the latest commit has, or that an agent has written. Some may have a secret of the user's by now.
     pub(crate) fn learn(&self) -> BTreeSet<PathBuf> {
         let workspace = &self.repository.workspace;
         if !workspace.join(".git").exists() {
             return BTreeSet::new();
         }
-        let names = self.repository.git().names(&[&["ls-files", "-z", "--"], CANDIDATES].concat());
-        let paths = names.unwrap_or_default().into_iter().map(|name| workspace.join(name));
+        let git = self.repository.git();
+        let tracked = git.names(&["ls-files", "-z"]).unwrap_or_default();
+        let names = tracked.into_iter().filter(|name| is_credential(name.as_ref())).take(MAX_FIXTURES);
         let mut record = Record::read(&self.record);
-        let mut fixtures = Vec::new();
-        let mut unknown = Vec::new();
-        for path in paths.filter(|path| is_credential(path)).take(MAX_FIXTURES) {
-            let bytes = read(&path);
-            if bytes
-                .as_ref()
-                .is_some_and(|it| record.has(&self.name_of(&path), &Edition::of(&path, it).whole))
-            {
-                fixtures.push(path);
-            } else if is_key(&path) || !may_have_secret(&path) {
-                unknown.push((path, bytes));
-            }
-        }
-        let paths: Vec<_> = unknown.iter().map(|(path, _)| path.clone()).collect();
-        let committed = BTreeSet::from_iter(self.repository.committed(&paths));
-        // A file that was saved while git was asked is left out.
-        for (path, bytes) in unknown {
-            if committed.contains(&path) && read(&path) == bytes {
-                record.add(&self.name_of(&path), Edition::of(&path, &bytes.unwrap_or_default()).hashes());
-                fixtures.push(path);
-            }
+        let is_recorded =
+            |name: &String| read(&workspace.join(name)).is_some_and(|it| record.has(name, &hash(&it)));
+        let (mut fixtures, unknown): (Vec<_>, Vec<_>) = names.partition(is_recorded);
+        for (name, committed) in files_at(&git, "HEAD", &unknown, MAX_COMMITTED_BYTES).unwrap_or_default() {
+            let path = workspace.join(&name);
+            let is_fixture = match committed {
+                Committed::Blob { bytes, .. } if let Ok(target) = path.read_link() => {
+                    target.as_os_str().as_encoded_bytes() == bytes
+                        && (is_key(&path) || !may_have_secret(&path, text_of(&path)))
+                }
+                Committed::Blob { bytes, .. } => {
+                    let edition = Edition::of(&path, &bytes);
+                    let is_fixture = is_key(&path)
+                        || record.has(&name, &edition.whole)
+                        || !may_have_secret(&path, text_in(&bytes));
+                    if is_fixture {
+                        record.add(&name, edition.hashes());
+                    }
+                    is_fixture
+                }
+                // Such as a key that LFS stores.
+                Committed::Other => is_key(&path) && !path.is_symlink(),
+            };
+            fixtures.extend(is_fixture.then_some(name));
         }
         record.save();
-        fixtures.iter().map(|path| self.name_of(path).into()).collect()
+        fixtures.into_iter().map(PathBuf::from).collect()
     }
 
     /// Those of some fixtures that have no secret of the user's in them.
@@ -129,8 +128,7 @@ impl Fixtures {
                 }
                 continue;
             }
-            let mut unknown = edition.secret_hashes();
-            unknown.retain(|hash| !record.has(&name, hash));
+            let mut unknown = record.unknown(&name, edition.secret_hashes());
             for saved in coderd_tools::saved_by_tools(fixture) {
                 unknown = &unknown - &Edition::of(fixture, &saved).secret_hashes();
             }

@@ -11,8 +11,11 @@ use crate::tracked::Repository;
 
 const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
 /// Each filter's name, and its script.
-const FILTERS: &[(&str, &str)] =
-    &[("coderd", include_str!("git/as_staged.sh")), ("coderd-copy", include_str!("git/unless_copied.sh"))];
+const FILTERS: &[(&str, &str)] = &[
+    ("coderd", include_str!("git/as_staged.sh")),
+    ("coderd-copy", include_str!("git/unless_copied.sh")),
+    ("coderd-stash", include_str!("git/unless_stashed.sh")),
+];
 
 /// Settings with which git waits for the sandbox to be checked before it stages or commits, where nothing else makes it wait.
 /// Git runs its file monitor before it trusts the index, and the proxy answers nothing until it has checked. The monitor then
@@ -90,12 +93,13 @@ pub(crate) fn remove_redirection(workspace: &Path) -> bool {
 }
 
 /// Settings with which git ignores hidden files that it does not track, and takes those that it does for
-/// unchanged. They are written to `folder`, and hold for this repository alone.
+/// unchanged. It stashes no file that is `unchangeable`. They are written to `folder`, and hold for this repository alone.
 ///
 /// `new_credentials` is given where the supervisor can't refuse what git does. It has rules by which git ignores those, and which
 /// any other overrides. Git then also looks for the notice in each file that it stages.
 pub(crate) fn overlook(
     hidden: &[PathBuf],
+    unchangeable: &[PathBuf],
     new_credentials: Option<&str>,
     profile: &Profile,
     repository: &Repository,
@@ -103,12 +107,19 @@ pub(crate) fn overlook(
     moved_git_dir: Option<PathBuf>,
 ) -> io::Result<(String, String)> {
     let workspace = &repository.workspace;
-    let patterns: Vec<_> =
-        hidden.iter().filter_map(|path| path.strip_prefix(workspace).ok()?.to_str()).map(pattern).collect();
+    let [patterns, unstashed] = [hidden, unchangeable].map(|paths| {
+        paths
+            .iter()
+            .filter_map(|path| path.strip_prefix(workspace).ok()?.to_str())
+            .map(pattern)
+            .collect::<Vec<_>>()
+    });
+    let unstashed: String =
+        unstashed.iter().map(|pattern| format!("\n{pattern} filter=coderd-stash")).collect();
     let first_rules = new_credentials.unwrap_or_default();
     let listed = folder.join("hidden");
     // A session can outlast an upgrade.
-    let list = format!("{}\n{first_rules}{}", env!("CARGO_PKG_VERSION"), patterns.join("\n"));
+    let list = format!("{}\n{first_rules}{}{unstashed}", env!("CARGO_PKG_VERSION"), patterns.join("\n"));
     if read(&listed).as_ref() != Some(&list) {
         os::private_dir(folder)?;
         let mut config = write_filters(folder)? + "[core]\n";
@@ -120,7 +131,7 @@ pub(crate) fn overlook(
         let [users_ignored, users_attributes] = users_rules(repository, profile);
         for (setting, name, text) in [
             ("excludesFile", "ignore", format!("{first_rules}{users_ignored}{ignored}")),
-            ("attributesFile", "attributes", format!("{copies}{users_attributes}{filtered}")),
+            ("attributesFile", "attributes", format!("{copies}{users_attributes}{unstashed}{filtered}")),
         ] {
             os::replace_private(&folder.join(name), text.as_bytes())?;
             config += &format!("{setting} = {:?}\n", folder.join(name));
@@ -141,7 +152,7 @@ fn write_filters(folder: &Path) -> io::Result<String> {
         let path = folder.join(name);
         os::replace_private(&path, script.as_bytes())?;
         let quoted = shlex::try_quote(&path.to_string_lossy()).map_err(io::Error::other)?.replace('%', "%%");
-        let clean = format!("sh {quoted} %f");
+        let clean = format!("exec sh {quoted} %f");
         config += &format!("[filter {name:?}]\nclean = {clean:?}\nsmudge = cat\nrequired = true\n");
     }
     Ok(config)

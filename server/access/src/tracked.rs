@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use coderd_exec::{Guarded, Profile, os, programs};
+use coderd_exec::{Entry, Guarded, Profile, os, programs};
 use coderd_tools::GuardedRepository;
 use coderd_workspace::git::{Git, RuleFiles};
 
@@ -35,10 +35,13 @@ impl Repository {
         outside.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_file()).collect()
     }
 
-    /// Whether some branch has committed just these contents, which are those of a file at `path`.
+    /// Whether some branch has committed just these contents, unencrypted, which are those of a file at `path`.
     pub(crate) fn has_committed(&self, path: &Path, contents: &[u8]) -> bool {
         let name = path.strip_prefix(&self.workspace).ok().and_then(Path::to_str);
-        name.is_some_and(|name| self.git().has_committed(name, contents, BRANCHES))
+        let git = self.git();
+        name.is_some_and(|name| {
+            git.has_committed(name, contents, BRANCHES) && git.has_in_clear(name, contents)
+        })
     }
 
     /// The files that git lists at or under some paths. `None` if it fails.
@@ -110,10 +113,10 @@ impl GuardedRepository for Repository {
         opened
     }
 
-    fn changed_hidden(&self, profile: &Profile) -> Vec<PathBuf> {
-        let hidden: Vec<_> = profile.hidden.iter().map(|entry| entry.path.clone()).collect();
-        let changed =
-            self.list(&["diff", "--name-only", "--no-renames", "--no-ext-diff", "HEAD"], &hidden, 0);
+    fn changed(&self, entries: &[Entry]) -> Vec<PathBuf> {
+        let paths: Vec<_> =
+            entries.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it)).collect();
+        let changed = self.list(&["diff", "--name-only", "--no-renames", "--no-ext-diff", "HEAD"], &paths, 0);
         changed.into_iter().flatten().collect()
     }
 

@@ -38,6 +38,10 @@ pub struct Masker {
     known: Vec<String>,
 }
 
+pub(crate) fn is_placeholder(value: &str) -> bool {
+    PLACEHOLDERS.iter().any(|it| value.eq_ignore_ascii_case(it))
+}
+
 /// Whether a text has a token of a well-known shape.
 pub(crate) fn has_token(text: &str) -> bool {
     text.len() >= 20 && !token_places(text.as_bytes()).is_empty()
@@ -52,10 +56,7 @@ impl Masker {
             let lines = value.trim().lines().filter(|line| line.len() >= 8 || *line == value.trim());
             known.extend(lines.map(str::to_owned));
         }
-        known.retain(|value| {
-            let is_placeholder = PLACEHOLDERS.iter().any(|it| value.eq_ignore_ascii_case(it));
-            value.len() >= MIN_BYTES && !is_placeholder && !is_path(value)
-        });
+        known.retain(|value| value.len() >= MIN_BYTES && !is_placeholder(value) && !is_path(value));
         known.sort();
         known.dedup();
         Self { known }

@@ -8,12 +8,12 @@ use regex::Regex;
 #[rustfmt::skip]
 const SECRET_WORDS: &[&str] = &[
     "KEY", "KEYS", "PASS", "PASSPHRASE", "PASSCODE", "PW", "PWD", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "DSN", "WEBHOOK",
-    "CREDS", "SALT", "SK", "SSHPASS", "DBPASS", "DBPW", "KEYPASS", "STOREPASS",
+    "CREDS", "SALT", "SK", "SSHPASS", "DBPASS", "DBPW", "KEYPASS", "STOREPASS", "MNEMONIC",
 ];
 /// A name with a word that ends in one of these holds a secret too, such as `PGPASSWORD`.
 #[rustfmt::skip]
 const SECRET_ENDINGS: &[&str] = &[
-    "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "APIKEY", "CREDENTIAL", "CREDENTIALS", "ACCESSKEY", "ACCOUNTKEY", "SMTPPASS",
+    "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWORDS", "PASSWD", "APIKEY", "CREDENTIAL", "CREDENTIALS", "ACCESSKEY", "ACCOUNTKEY", "SMTPPASS",
     "PRIVATEKEY", "SECRETKEY", "AUTHIDENT",
 ];
 /// A name that ends in one of these words only points at a secret, or describes it.
@@ -31,7 +31,7 @@ const KINDS_OF_KEY: &[&str] =
 /// Password managers keep an open session in these.
 const SESSIONS: &[&str] = &["BW_SESSION", "OP_SESSION"];
 /// Build tools put these variables into pages that anyone can read.
-const PUBLISHED: &[&str] = &["NEXT_PUBLIC_", "EXPO_PUBLIC_", "NUXT_PUBLIC_"];
+pub(crate) const PUBLISHED: &[&str] = &["NEXT_PUBLIC_", "EXPO_PUBLIC_", "NUXT_PUBLIC_"];
 /// A name that ends in one of these words is that of a user, a database or the like.
 const NAMING: &[&str] =
     &["USER", "USERNAME", "LOGIN", "NAME", "DB", "DATABASE", "SCHEMA", "HOST", "HOSTNAME"];
@@ -84,10 +84,11 @@ fn setting(rest: &str) -> Regex {
     Regex::new(&format!("{start}{rest})")).expect("it is valid")
 }
 
-/// A password in a URL, unless it is a port with a path after it; in one of Go's connection strings; and in one of Oracle's.
+/// A password in a URL, unless it is a port with a path after it; in one whose user is an email address; in one of Go's connection strings; and in one of Oracle's.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
         r"://[^/:@ ]*:([^/ ]+|[0-9]*[^0-9/ ][^ ]*)@",
+        r"://[^/:@ ]+@[^/:@ ]+:([^/ ]+)@",
         r"^[^/:@ ]+:([^ ]+)@(?:tcp|unix)\(",
         r"jdbc:oracle:[a-z]+:[^/@ ]+/([^@ ]+)@",
     ];
@@ -117,7 +118,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
 }
 
 /// A name in capitals, with `_` between the words of one such as `signingKey`.
-fn in_capitals(name: &str) -> String {
+pub(crate) fn in_capitals(name: &str) -> String {
     let mut capitals = String::new();
     let mut follows_small = false;
     for letter in name.chars() {
@@ -131,7 +132,7 @@ fn in_capitals(name: &str) -> String {
 }
 
 /// `name` is in capitals.
-fn has_secret_name(name: &str) -> bool {
+pub(crate) fn has_secret_name(name: &str) -> bool {
     let words =
         || name.split(['_', '-', '.']).map(|word| word.trim_end_matches(|it: char| it.is_ascii_digit()));
     let is_secret_word = |word: &str| {
@@ -144,7 +145,7 @@ fn has_secret_name(name: &str) -> bool {
     (is_secret && !points_elsewhere) || SESSIONS.iter().any(|start| name.starts_with(start))
 }
 
-fn is_switch(value: &str) -> bool {
+pub(crate) fn is_switch(value: &str) -> bool {
     ["", "0", "1", "true", "false", "yes", "no", "on", "off", "null"]
         .iter()
         .any(|it| value.eq_ignore_ascii_case(it))
@@ -178,8 +179,15 @@ pub(crate) fn passwords_in(value: &str) -> Vec<&str> {
     {
         found.extend(value.rsplit(' ').next());
     }
-    found.retain(|password| !password.is_empty() && !password.starts_with('$'));
+    found.retain(|password| !password.is_empty() && !is_variable(password));
     found
+}
+
+/// Whether a value stands for one that a shell would fill in.
+fn is_variable(value: &str) -> bool {
+    let Some(name) = value.strip_prefix('$') else { return false };
+    let mut letters = name.trim_end_matches(['"', '\'']).chars();
+    name.starts_with(['{', '(']) || letters.all(|it| it.is_ascii_alphanumeric() || it == '_')
 }
 
 /// The settings in a file's text. Unlike a loader, it expands nothing and gets past a broken line.
@@ -351,6 +359,8 @@ mod tests {
             "root:pw@tcp(db)/app",
             "jdbc:oracle:thin:scott/pw@db",
             "postgres://app:a/b@db/app",
+            "postgres://app:$a-b@db/app",
+            "smtp://me@corp.test:pw@mail.test:587",
             "AccountName=a;AccountKey=b==",
             "https://h/?sig=b",
         ] {
@@ -361,6 +371,8 @@ mod tests {
             ("REMOTE", "ssh://git@localhost:22/repo"),
             ("AUTH_URL", "http://localhost:3000"),
             ("USE_AUTH", "true"),
+            ("STORE_AT", "postgres://app:$DB_PW@db/app"),
+            ("SOURCE", "git+ssh://git@host.test:org/repo@v1"),
             ("PACKAGE", "http://registry.test:4873/@scope/name"),
         ] {
             assert!(!is_secret(name, value), "{name}");

@@ -5,41 +5,67 @@ const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 #[rustfmt::skip]
 const SETTINGS_NAMES: &[&str] = &[
     ".envrc", ".flaskenv", ".secrets", ".dev.vars", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".s3cfg", ".vault_pass", ".vault-token",
-    "credentials.json", "secrets.json", "secrets.toml", "secrets.yml", "secrets.yaml", "service-account.json",
-    "serviceaccountkey.json", "local.settings.json",
+];
+/// Names in two parts. A copy may be marked between them, as in `credentials (1).json`.
+#[rustfmt::skip]
+const SETTINGS_DOCUMENTS: &[(&str, &str)] = &[
+    ("credentials", ".json"), ("secrets", ".json"), ("secrets", ".toml"), ("secrets", ".yml"), ("secrets", ".yaml"),
+    ("service-account", ".json"), ("serviceaccountkey", ".json"), ("local.settings", ".json"),
 ];
 const SETTINGS_PREFIXES: &[&str] =
-    &[".env.", ".env-", ".env_", ".env~", ".envrc.", ".dev.vars.", "client_secret_"];
+    &[".env.", ".env-", ".env_", ".env~", ".env ", ".envrc.", ".dev.vars.", "client_secret_"];
 const SETTINGS_ENDINGS: &[&str] =
     &[".env", ".tfstate", ".tfvars", ".tfvars.json", "-credentials.json", "_credentials.json"];
 const KEY_EXTENSIONS: &[&str] = &["key", "p12", "pfx", "jks", "keystore", "ppk"];
 /// Words in the name of a `.pem` file that holds only certificates.
 const PUBLIC: &[&str] = &["cert", "crt", "chain", "bundle", "pub", "crl", "root", "ca.", "ca-", "ca_"];
 
-/// What editors and people add to a name, for a draft or an old version. Some editors also put a `#` or a `.` before it.
-const COPY_ENDINGS: &[&str] =
-    &["~", "#", ".tmp", ".bak", ".old", ".orig", ".save", ".swp", ".swo", "___jb_tmp___", "___jb_old___"];
+/// Builds need this file, so it is judged by its contents. Nothing needs a copy of it.
+const NPMRC: &str = ".npmrc";
+
+/// Editors and people mark a draft or an old version by adding any run of these words and characters to a name. Some editors also
+/// put a `#` or a `.` before it.
+const COPY_WORDS: &[&str] =
+    &["bak", "backup", "old", "orig", "save", "copy", "tmp", "swp", "swo", "swn", "un", "kate", "jb"];
+const COPY_CHARACTERS: &str = "0123456789 ._~#()-";
+/// The marks of the drafts that appear while a file is saved, as git's wildcards.
+const DRAFT_ENDINGS: &[&str] = &["~", ".tmp", ".bak", "___jb_*"];
 
 /// Whether a file of this name holds credentials, wherever it is.
 pub fn is_credential_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let is_template = || name.split(['.', '-', '_', '~', '#']).any(|word| TEMPLATES.contains(&word));
-    with_originals(&name).any(|name| names_settings(name) || names_key(name)) && !is_template()
+    let is_template = || name.split(['.', '-', '_', '~', '#', ' ']).any(|word| TEMPLATES.contains(&word));
+    let is_named = names_settings(&name)
+        || names_key(&name)
+        || originals(&name).any(|name| name == NPMRC || names_settings(name) || names_key(name));
+    is_named && !is_template()
 }
 
 /// Whether a name in lower case is that of a private key, or of a copy of one.
 pub fn is_key_name(name: &str) -> bool {
-    with_originals(name).any(names_key)
+    names_key(name) || originals(name).any(names_key)
 }
 
-/// A name, and those of the files that it may be a copy of.
-fn with_originals(name: &str) -> impl Iterator<Item = &str> {
-    let stem = COPY_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending));
-    [Some(name), stem, stem.and_then(|it| it.strip_prefix(['#', '.']))].into_iter().flatten()
+/// The names of the files that one may be a copy of.
+fn originals(name: &str) -> impl Iterator<Item = &str> {
+    with_marks_removed(name).skip(1).flat_map(|it| [Some(it), it.strip_prefix(['#', '.'])]).flatten()
+}
+
+/// A name, and what is left of it as one mark of a copy after another is taken from its end.
+fn with_marks_removed(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| {
+        let without_character = name.strip_suffix(|it| COPY_CHARACTERS.contains(it));
+        without_character.or_else(|| COPY_WORDS.iter().find_map(|word| name.strip_suffix(word)))
+    })
 }
 
 fn names_settings(name: &str) -> bool {
+    let is_document = |(stem, extension): &(&str, &str)| {
+        name.starts_with(stem)
+            && name.strip_suffix(extension).is_some_and(|rest| with_marks_removed(rest).any(|it| it == *stem))
+    };
     SETTINGS_NAMES.contains(&name)
+        || SETTINGS_DOCUMENTS.iter().any(is_document)
         || (SETTINGS_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             && (name.starts_with('.') || name.ends_with(".json")))
         || (name.contains(".tfstate.") && name.ends_with(".backup"))
@@ -58,15 +84,16 @@ fn names_key(name: &str) -> bool {
 /// Rules with which git ignores nearly all such files, and no others.
 pub fn credential_ignore_rules() -> Vec<String> {
     let with_copies = |rule: String| {
-        let copies = COPY_ENDINGS.iter().map(|ending| format!("{rule}{ending}"));
+        let copies = DRAFT_ENDINGS.iter().map(|ending| format!("{rule}{ending}"));
         copies.chain([format!("\\#{rule}#"), rule.clone()]).collect::<Vec<_>>()
     };
     let mut rules = with_copies("*.pem".to_owned());
     rules.extend(PUBLIC.iter().map(|word| format!("!*{word}*")));
     let names = SETTINGS_NAMES.iter().chain(KEY_NAMES).map(|name| (*name).to_owned());
+    let documents = SETTINGS_DOCUMENTS.iter().map(|(stem, extension)| format!("{stem}{extension}"));
     let endings = SETTINGS_ENDINGS.iter().map(|ending| format!("*{ending}"));
     let extensions = KEY_EXTENSIONS.iter().map(|extension| format!("*.{extension}"));
-    rules.extend(names.chain(endings).chain(extensions).flat_map(with_copies));
+    rules.extend(names.chain(documents).chain(endings).chain(extensions).flat_map(with_copies));
     for prefix in SETTINGS_PREFIXES.iter().filter(|it| it.starts_with('.')) {
         rules.extend([format!("{prefix}*"), format!("\\#{prefix}*#")]);
     }
@@ -82,7 +109,9 @@ pub fn credential_patterns() -> Vec<(String, Vec<String>)> {
     let containing = |words: &[&str]| named("/[^/]*", words, "[^/]*$");
     let (dotted, for_json): (Vec<_>, Vec<_>) = SETTINGS_PREFIXES.iter().partition(|it| it.starts_with('.'));
     let pem = format!("[^/]*{}", any_of(&[".pem"]));
+    let mark = format!("([{COPY_CHARACTERS}]|{})", any_of(COPY_WORDS));
     let mut names = vec![
+        (any_of(&[SETTINGS_NAMES, KEY_NAMES].concat()), None),
         (named("", &dotted, "[^/]*"), None),
         (named("", &for_json, &format!("[^/]*{}", any_of(&[".json"]))), None),
         (named("[^/]*", &[".tfstate"], &format!("([.][^/]*)?{}", any_of(&[".backup"]))), None),
@@ -91,14 +120,16 @@ pub fn credential_patterns() -> Vec<(String, Vec<String>)> {
         (named("[^/]*", &["key"], &pem), Some(containing(&["pub"]))),
         (pem, Some(containing(PUBLIC))),
     ];
-    // In pieces, so that no pattern is very long.
-    names.extend([SETTINGS_NAMES, KEY_NAMES].concat().chunks(12).map(|words| (any_of(words), None)));
-    let template = named("/([^/]*[._~#-])?", TEMPLATES, "([._~#-][^/]*)?$");
-    let mut patterns = Vec::new();
+    for (stem, extension) in SETTINGS_DOCUMENTS {
+        names.push((format!("{}{mark}*{}", any_of(&[stem]), any_of(&[extension])), None));
+    }
+    let template = named("/([^/]*[._~# -])?", TEMPLATES, "([._~# -][^/]*)?$");
+    let copy_of = |name: &str| format!("/[#.]?{name}{mark}+$");
+    let mut patterns = vec![(copy_of(&any_of(&[NPMRC])), Vec::new())];
     for (name, unless) in names {
         let unless: Vec<String> = unless.into_iter().chain([template.clone()]).collect();
         patterns.push((format!("/{name}$"), unless.clone()));
-        patterns.push((format!("/[#.]?{name}{}$", any_of(COPY_ENDINGS)), unless));
+        patterns.push((copy_of(&name), unless));
     }
     patterns
 }
@@ -159,12 +190,14 @@ mod tests {
 
     #[test]
     fn a_draft_or_an_old_version_counts_as_its_original_does() {
-        for name in
-            ["tls.key~", "tls.key___jb_tmp___", "#.env#", ".id_rsa.swp", "secrets.toml.bak", "key.pem.old"]
-        {
+        let copies = "tls.key~|tls.key___jb_tmp___|#.env#|.id_rsa.swp|secrets.toml.bak|key.pem.old|.env copy|.env (1)|.npmrc~|\
+            terraform.tfvars.backup|.tls.key.un~|tls.key.~1~|id_ed25519.bak2|.secrets.toml.kate-swp|credentials (1).json|a.p12.1";
+        for name in copies.split('|') {
             assert!(is_credential_name(name), "{name}");
         }
-        for name in [".env.example~", "#.env.sample#", "cert.pem.bak", "key.rs~", "notes.tmp", "#"] {
+        let others = ".env.example~|#.env.sample#|.env.example copy|cert.pem.bak|key.rs~|notes.tmp|#|.npmrc|env.py.bak|a.key.ts|\
+            secrets-schema.json|id_rsa.pub.bak";
+        for name in others.split('|') {
             assert!(!is_credential_name(name), "{name}");
         }
     }
@@ -179,11 +212,20 @@ mod tests {
         #[rustfmt::skip]
         let others = [
             "", "a", "Key", "key-pub", ".", "-", ".PEM", ".key", ".json", ".backup", ".example", "sample", "#", "~", ".pem.swp",
-            ".example~",
+            ".example~", " (1).json", " copy",
         ];
-        let words =
-            [SETTINGS_NAMES, SETTINGS_PREFIXES, SETTINGS_ENDINGS, KEY_NAMES, KEY_EXTENSIONS, PUBLIC, &others]
-                .concat();
+        let stems = [NPMRC, "secrets", "credentials.json"];
+        let words = [
+            &stems,
+            SETTINGS_NAMES,
+            SETTINGS_PREFIXES,
+            SETTINGS_ENDINGS,
+            KEY_NAMES,
+            KEY_EXTENSIONS,
+            PUBLIC,
+            &others,
+        ]
+        .concat();
         let mut counts = [0, 0];
         for word in words {
             for name in others.iter().flat_map(|before| others.map(|after| format!("{before}{word}{after}")))
@@ -196,6 +238,11 @@ mod tests {
                 counts[usize::from(is_picked)] += 1;
             }
         }
+        let longest = credential_patterns().iter().map(|(pattern, _)| pattern.len()).max();
+        assert!(
+            longest < Some(1000),
+            "a sandbox's policy may have no room for {longest:?} bytes in a string"
+        );
         assert!(counts.iter().all(|count| *count > 1000), "{counts:?}");
     }
 }

@@ -160,6 +160,11 @@ impl Script {
             .collect()
     }
 
+    /// Whether it runs git with some word among the arguments.
+    pub fn gives_git(&self, word: &str) -> bool {
+        self.parts.iter().any(|part| part.program() == "git" && part.words.iter().any(|it| it.text == word))
+    }
+
     /// The commands of git's that it runs, such as `push`.
     pub fn git_commands(&self) -> impl Iterator<Item = &str> {
         self.parts

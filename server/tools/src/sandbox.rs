@@ -15,8 +15,8 @@ const MAX_HIDDEN: usize = 100;
 pub trait GuardedRepository: Send + Sync {
     /// The profile for a command that has git bring files to what a commit has. No mount is in its way where none is needed.
     fn open_to_git(&self, profile: &Profile) -> Profile;
-    /// The hidden files that git tracks, and that have changes which are not committed.
-    fn changed_hidden(&self, profile: &Profile) -> Vec<PathBuf>;
+    /// The files at or under some entries that git tracks, and that have changes which are not committed.
+    fn changed(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// The files that commands can't remove, and that git neither tracks nor ignores.
     fn untracked(&self, profile: &Profile) -> Vec<PathBuf>;
 }

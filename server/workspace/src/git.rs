@@ -179,6 +179,17 @@ impl<'a> Git<'a> {
         self.run(&["cat-file", "-e", blob]).is_ok() && self.run(&listing).is_ok_and(|all| all.contains(blob))
     }
 
+    /// Whether git has a file's contents in a form that anyone can read, and not as a filter has encrypted them.
+    pub fn has_in_clear(&self, name: &str, contents: &[u8]) -> bool {
+        let blob = self.bytes(&["hash-object", "--stdin", "--path", name], contents);
+        let stored = blob.and_then(|blob| self.bytes(&["cat-file", "blob", text(&blob).trim()], &[]));
+        let is_kept = |byte: &&u8| **byte != b'\r';
+        stored.is_ok_and(|stored| {
+            stored.starts_with(commits::LARGE_FILE_POINTER)
+                || stored.iter().filter(is_kept).eq(contents.iter().filter(is_kept))
+        })
+    }
+
     /// Its output for some input, provided that it succeeds.
     pub fn bytes(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, Error> {
         self.exchange(arguments, input, read_all)?.succeeded(arguments)

@@ -154,6 +154,7 @@ fn a_secret_is_known_however_it_is_written_down() {
         "DB_PASSWORD=saved-meanwhile-1\\nMYSQL_ROOT=saved-meanwhile-1",
         "SIGNING_KEY=\"\\nsaved-meanwhile\\n\"",
         "OPENAI=saved-meanwhile-4fJq81LmZx07TbWc93Kd",
+        "ARGUMENTS=--password saved-meanwhile",
     ];
     for case in kinds().filter(|case| case.is_bubblewrap()) {
         for added in ADDED {
@@ -166,13 +167,13 @@ fn a_secret_is_known_however_it_is_written_down() {
 }
 
 #[test]
-fn what_an_agent_has_written_is_open_to_later_sessions_until_a_person_changes_it() {
+fn what_an_agent_has_written_is_open_to_later_sessions_until_a_person_adds_a_secret() {
     const DRAWS: &str = "echo TOKEN=$(head -c 18 /dev/urandom | base64) >> .env.test; head -c 18 /dev/urandom | base64 > keys/test.key";
     for case in kinds().filter(|case| case.is_bubblewrap()) {
         let edit = json!({"path": "site.env", "old": "A=1", "new": "TOKEN=its-own-0123456789"});
         let first = [shell(&blind(DRAWS)), call("read", json!({"path": "site.env"})), call("edit", edit)];
         let read = || [shell(&blind("cat .env.test keys/test.key site.env > seen")), say("Done.")];
-        let world = case.world(Model::in_order(first.into_iter().chain((0..4).flat_map(|_| read()))));
+        let world = case.world(Model::in_order(first.into_iter().chain((0..5).flat_map(|_| read()))));
         sh(&world, &format!("echo A=1 > site.env; {FIXTURES}"));
         let sees_all_after = |script: &str| {
             sh(&world, script);
@@ -181,7 +182,8 @@ fn what_an_agent_has_written_is_open_to_later_sessions_until_a_person_changes_it
             world.read("seen") == sh(&world, "cat .env.test keys/test.key site.env")
         };
         assert!(sees_all_after("true") && sees_all_after("true") && sees_all_after("git commit -qam Work"));
-        assert!(!sees_all_after("echo OTHER=mine >> site.env"));
+        assert!(sees_all_after("echo PORT=1 >> site.env"));
+        assert!(!sees_all_after("echo OTHER=hunter2 >> site.env"));
     }
 }
 
@@ -245,8 +247,40 @@ fn a_stash_is_no_commit_and_both_sides_of_a_conflict_are() {
 }
 
 #[test]
+fn a_new_session_reads_a_fixture_of_any_name_that_is_in_conflict_or_plainly_changed() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&["cat .env.test .flaskenv .dev.vars"]);
+        sh(&world, &format!("echo APP=shop | tee .flaskenv .dev.vars; {FIXTURES}"));
+        sh(&world, "git switch -qc other; echo A=x!y >> .env.test; git commit -qam Other; git switch -q -");
+        sh(
+            &world,
+            "echo A=2 >> .env.test; git commit -qam Two; ! git merge -q other; echo DEBUG=1 >> .flaskenv",
+        );
+        assert_has!(world.results()[0], "A=2\n=======\nA=x!y", "APP=shop\nDEBUG=1\nAPP=shop");
+    }
+}
+
+#[test]
+fn a_file_that_is_committed_only_in_encrypted_form_is_no_fixture() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&[&blind("rev live.key .env; echo went on")]);
+        sh(
+            &world,
+            &format!(
+                "git init -q; git config filter.crypt.clean base64; git config filter.crypt.smudge 'base64 -d'
+                printf '*.key filter=crypt\n.env filter=crypt\n' > .gitattributes
+                echo {KEY} | tee live.key .env; git add .; git commit -qm First"
+            ),
+        );
+        let output = world.results().concat();
+        assert!(output.contains("went on") && !output.contains(REVERSED), "{output}");
+    }
+}
+
+#[test]
 fn an_editors_copy_of_a_credential_file_is_neither_read_nor_added() {
-    const COPIES: &str = "keys/test.key~ keys/test.key___jb_tmp___ '#.env#' .id_rsa.swp";
+    const COPIES: &str =
+        "keys/test.key~ keys/test.key___jb_tmp___ '#.env#' .id_rsa.swp .npmrc.bak 'credentials (1).json'";
     for case in bubblewraps() {
         let world =
             case.running(&[&blind(&format!("rev {COPIES}; echo more > notes; git add -A; echo went on"))]);

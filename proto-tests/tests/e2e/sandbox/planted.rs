@@ -128,6 +128,40 @@ fn a_stash_that_would_stop_half_way_is_refused_with_one_that_works() {
 }
 
 #[test]
+fn an_automatic_stash_never_takes_the_users_work_out_of_the_tree() {
+    const REPOSITORY: &str = "git init -q; mkdir .claude; echo {} > .claude/settings.json; echo old > f
+        echo 'password = \"first-value\"' > app.tfvars; git add .; git commit -qm First
+        git switch -qc up; touch theirs; git add .; git commit -qm Theirs; git switch -q -; git branch -qu up
+        git commit -qm Mine --allow-empty; git config pull.rebase true; git config rebase.autoStash true
+        git config alias.up 'pull --autostash'; echo work > f";
+    for case in kinds() {
+        for change in ["true", "echo 'size = 4' >> app.tfvars"] {
+            let world =
+                case.running(&[&blind("git pull"), "git up", "git -C . merge --autostash up", "git pull"]);
+            sh(&world, &format!("{REPOSITORY}; {change}"));
+            world.coder(&["run", "--mode", "auto", "--no-verify", "Go"]);
+            let left = sh(&world, "cat f; ls .git | grep -i -e autostash -e rebase- || :; git stash list");
+            assert_eq!(left, "work\n", "{change}: {:#?}", world.last_results());
+        }
+        // Without interception, git can't change a protected file either.
+        if case.is_bubblewrap() {
+            let world = case.running(&["git up", "git pull --autostash"]);
+            sh(
+                &world,
+                &format!(
+                    "{REPOSITORY}; git rm -q app.tfvars; git commit -qm Gone; echo >> .claude/settings.json"
+                ),
+            );
+            start_without_interception(&world);
+            world.coder(&["run", "--mode", "auto", "--no-verify", "Go"]);
+            assert_has!(world.last_results()[0], "can't be stashed", ":!/.claude/settings.json");
+            assert_has!(world.last_results()[1], "Not run", ":!/.claude/settings.json");
+            assert_eq!(world.read("f"), "work\n");
+        }
+    }
+}
+
+#[test]
 fn git_commits_no_stand_in_for_a_hidden_file() {
     for case in kinds().filter(|case| case.is_bubblewrap()) {
         let world = case.running(&[

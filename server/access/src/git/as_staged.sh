@@ -8,6 +8,13 @@ is_staged() {
     ! git diff --cached --quiet --ita-invisible-in-index -- ":(literal)$1"
 }
 
+# An automatic stash would stop half way at this file, with the work in neither the tree nor the stash. Reading joins git's words.
+read -r caller 2>/dev/null <"/proc/$PPID/cmdline"
+case $caller in *stashcreateautostash)
+    printf "%s is hidden, so git can't stash by itself. Nothing has changed. Run 'git stash', and then leave out --autostash.\n" "$1" >&2
+    exit 1
+    ;;
+esac
 if is_staged "$1"; then
     exec git cat-file blob ":$1"
 fi

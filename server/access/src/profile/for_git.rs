@@ -42,10 +42,12 @@ pub(super) fn add(
     if (is_git_unchecked || !paths.is_empty()) && repository.workspace.join(".git").exists() {
         let tracked = credential_scan.tracked(repository, paths);
         let overlooked = if can_hide { shape_stand_ins(profile, repository, tracked)? } else { Vec::new() };
-        if is_git_unchecked || !overlooked.is_empty() {
+        let unchangeable = unchangeable(profile, tracked, can_hide);
+        if is_git_unchecked || !overlooked.is_empty() || !unchangeable.is_empty() {
             let rules = is_git_unchecked.then(|| hiding::ignore_rules(&config.policy));
             sandbox.git.push(git::overlook(
                 &overlooked,
+                &unchangeable,
                 rules.as_deref(),
                 profile,
                 repository,
@@ -62,6 +64,14 @@ pub(super) fn add(
     }
     profile.readable.extend(Entry::at(&folder));
     Ok(())
+}
+
+/// The tracked files that git can read, and can't take the user's changes out of.
+fn unchangeable(profile: &Profile, tracked: &BTreeSet<PathBuf>, can_hide: bool) -> Vec<PathBuf> {
+    let hidden = profile.hidden.iter().filter(|_| !can_hide);
+    let protected = profile.protected.iter().filter(|_| !profile.backend.can_intercept());
+    let entries: Vec<_> = hidden.chain(protected).filter(|_| profile.backend.has_proxy()).collect();
+    tracked.iter().filter(|path| entries.iter().any(|it| path.starts_with(&it.path))).cloned().collect()
 }
 
 /// Gives what stands in for the repository's hidden files and folders the sizes that git expects. It returns the paths that git

@@ -26,6 +26,9 @@ const SYMPTOMS: &[&str] = &[
     "connection refused", "econnrefused", "couldn't connect", "failed to connect", "could not read username",
 ];
 
+/// The settings with which git stashes work by itself. That would stop half way at a hidden file that has changes.
+const AUTOSTASH: [&str; 3] = ["merge.autoStash", "pull.autoStash", "rebase.autoStash"];
+
 impl Sandbox {
     pub(crate) fn confinement(
         &self,
@@ -50,6 +53,9 @@ pub(crate) fn for_command(script: &Script, accesses: &[Access], context: &Contex
         && script.git_commands().any(|command| GIT_UPDATES.contains(&command))
     {
         sandbox.profile = Arc::new(repository.open_to_git(&sandbox.profile));
+        if !repository.changed(&sandbox.profile.hidden).is_empty() {
+            sandbox.git.extend(AUTOSTASH.map(|key| (key.to_owned(), "false".to_owned())));
+        }
     }
     for grant in
         context.situation.grants.iter().filter(|it| matches!(it.kind, RuleKind::Read | RuleKind::Credential))
@@ -98,7 +104,7 @@ pub(crate) fn remarks(
     }
     if output.contains("unable to unlink") && output.contains("device or resource busy") {
         return vec![
-            "Git could not update a file that the sandbox protects. Send the git command by itself, not through a script.".to_owned(),
+            "Git could not update a file that the sandbox protects. If a script or an alias ran git, send the git command itself. Otherwise the file has changes of the user's, so leave it out or tell the user.".to_owned(),
         ];
     }
     if output.contains("objects/") && output.contains(": bad message") {

@@ -17,6 +17,21 @@ fn names(paths: &[PathBuf], context: &Context) -> Vec<String> {
 /// Refuses a stash that would stop half way, with the work taken out of the tree, at a file that it may not change.
 pub(super) fn check_stash(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
     let Some(repository) = &sandbox.repository else { return Ok(()) };
+    let changed = || repository.changed(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
+    let refuse = |blocked: &[PathBuf], advice: &str| {
+        if blocked.is_empty() {
+            return Ok(());
+        }
+        let left_out: String = names(blocked, context).iter().map(|name| format!(" ':!/{name}'")).collect();
+        let message = format!(
+            "Not run: the stash would stop half way, at files of the user's that the sandbox guards. \
+             {advice} them out, by ending `git stash push` with: -- :/{left_out}"
+        );
+        Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+    };
+    if script.gives_git("--autostash") {
+        refuse(&changed(), "Do without --autostash. Stash first and leave")?;
+    }
     for words in script.git_arguments("stash") {
         let saves = words.first().is_none_or(|word| word.starts_with('-') || ["push", "save"].contains(word));
         if !saves || words.contains(&"--") {
@@ -26,19 +41,11 @@ pub(super) fn check_stash(script: &Script, sandbox: &Sandbox, context: &Context)
             let is_short = word.starts_with('-') && !word.starts_with("--");
             ["--include-untracked", "--all"].contains(word) || (is_short && word.contains(['u', 'a']))
         });
-        let mut blocked = repository.changed_hidden(&sandbox.profile);
+        let mut blocked = changed();
         if takes_untracked {
             blocked.extend(repository.untracked(&sandbox.profile));
         }
-        if !blocked.is_empty() {
-            let left_out: String =
-                names(&blocked, context).iter().map(|name| format!(" ':!/{name}'")).collect();
-            let message = format!(
-                "Not run: the stash would stop half way, at files of the user's that the sandbox guards. \
-                 Leave them out, by ending `git stash push` with: -- :/{left_out}"
-            );
-            return Err(Failure::new(ToolErrorCode::InvalidArguments, message));
-        }
+        refuse(&blocked, "Leave")?;
     }
     Ok(())
 }
@@ -50,7 +57,7 @@ pub(super) fn unseen_changes(script: &Script, sandbox: &Sandbox, context: &Conte
     {
         return None;
     }
-    let changed = names(&sandbox.repository.as_ref()?.changed_hidden(&sandbox.profile), context);
+    let changed = names(&sandbox.repository.as_ref()?.changed(&sandbox.profile.hidden), context);
     if changed.is_empty() {
         return None;
     }

@@ -7,7 +7,7 @@ use super::{Error, Git};
 
 /// With more paths than this, it is quicker to list a whole commit.
 const MAX_NAMED: usize = 200;
-const LARGE_FILE_POINTER: &[u8] = b"version https://git-lfs";
+pub(super) const LARGE_FILE_POINTER: &[u8] = b"version https://git-lfs";
 
 /// What a commit has at a path.
 pub enum Committed {
