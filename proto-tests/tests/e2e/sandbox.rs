@@ -1,6 +1,7 @@
 //! Real processes in each Linux sandbox that starts here. They touch only files and listeners that they have made.
 
 mod barriers;
+mod encrypted;
 mod first_reader;
 mod fixtures;
 mod meanwhile;

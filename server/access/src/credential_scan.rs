@@ -12,7 +12,7 @@ use coderd_workspace::{Interest, Reads, Watch, in_parallel};
 use crate::files::BULK;
 use crate::hiding::has_unknown_token;
 use crate::quick_scan::SETTINGS_FILES;
-use crate::tracked::Repository;
+use crate::tracked::{Repository, Tracking};
 
 pub(crate) const MAX_FOLDERS: usize = 30_000;
 
@@ -47,7 +47,7 @@ pub(crate) struct CredentialScan {
     updated_at: SystemTime,
     /// Whether it has looked in every folder.
     pub(crate) is_whole: bool,
-    tracked: BTreeSet<PathBuf>,
+    tracked: Tracking,
     /// The paths that git was asked about, and the time of its index then.
     tracked_for: Option<(Vec<PathBuf>, Option<SystemTime>)>,
 }
@@ -79,7 +79,7 @@ impl CredentialScan {
             whole_scans: 0,
             rested_at: Instant::now(),
             is_whole: true,
-            tracked: BTreeSet::new(),
+            tracked: Tracking::default(),
             tracked_for: None,
         };
         credential_scan.repositories = credential_scan.scan(policy, policy.layout.roots.iter().cloned());
@@ -92,12 +92,12 @@ impl CredentialScan {
     }
 
     /// The files that git tracks at or under some paths. Git is asked again only if those or its index have changed. Blocks.
-    pub(crate) fn tracked(&mut self, repository: &Repository, paths: Vec<PathBuf>) -> &BTreeSet<PathBuf> {
+    pub(crate) fn tracked(&mut self, repository: &Repository, paths: Vec<PathBuf>) -> &Tracking {
         let git_dir = super::git::own_folder(&repository.workspace)
             .unwrap_or_else(|| repository.workspace.join(".git"));
         let question = (paths, git_dir.join("index").metadata().and_then(|it| it.modified()).ok());
         if self.tracked_for.as_ref() != Some(&question) {
-            self.tracked = repository.tracked(&question.0);
+            self.tracked = repository.tracking(&question.0);
             self.tracked_for = Some(question);
         }
         &self.tracked

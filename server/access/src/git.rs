@@ -1,6 +1,7 @@
 //! Git in the sandbox: which of its files decide what the host runs, and keeping it from committing stand-ins.
 //! Everything here blocks.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -124,7 +125,8 @@ pub(crate) fn overlook(
         os::private_dir(folder)?;
         let mut config = write_filters(folder)? + "[core]\n";
         let ignored: String = patterns.iter().map(|pattern| format!("\n{pattern}")).collect();
-        let filtered: String = patterns.iter().map(|pattern| format!("\n{pattern} filter=coderd")).collect();
+        let filtered: String =
+            patterns.iter().map(|pattern| format!("\n{pattern} filter=coderd coderd-hidden")).collect();
         // It comes first, so that any other filter wins.
         let copies =
             if new_credentials.is_some() && !hidden.is_empty() { "* filter=coderd-copy\n" } else { "" };
@@ -144,6 +146,26 @@ pub(crate) fn overlook(
     Ok((format!("includeIf.gitdir:{git}.path"), folder.join("config").to_string_lossy().into_owned()))
 }
 
+/// Settings with which a repository's own filters, which outrank ours, leave each stand-in to ours. Git-crypt's would otherwise
+/// store the notice in place of the secret. `folder` is the one that [`overlook`] has written to.
+pub(crate) fn around_filters(
+    filters: &BTreeMap<String, String>,
+    folder: &Path,
+) -> io::Result<Vec<(String, String)>> {
+    let ours = running(&folder.join("coderd"))?;
+    let is_stand_in = "[ ! -w %f ] && git check-attr coderd-hidden -- %f | grep -q ': set$'";
+    let around = |(name, theirs): (&String, &String)| {
+        (format!("filter.{name}.clean"), format!("if {is_stand_in}; then {ours}; fi; {theirs}"))
+    };
+    Ok(filters.iter().map(around).collect())
+}
+
+/// The command with which git runs one of our filters.
+fn running(script: &Path) -> io::Result<String> {
+    let quoted = shlex::try_quote(&script.to_string_lossy()).map_err(io::Error::other)?.replace('%', "%%");
+    Ok(format!("exec sh {quoted} %f"))
+}
+
 /// Writes the filters' scripts to a folder, and gives their settings.
 fn write_filters(folder: &Path) -> io::Result<String> {
     os::replace_private(&folder.join("notice"), NOTICE_START.as_bytes())?;
@@ -151,8 +173,7 @@ fn write_filters(folder: &Path) -> io::Result<String> {
     for (name, script) in FILTERS {
         let path = folder.join(name);
         os::replace_private(&path, script.as_bytes())?;
-        let quoted = shlex::try_quote(&path.to_string_lossy()).map_err(io::Error::other)?.replace('%', "%%");
-        let clean = format!("exec sh {quoted} %f");
+        let clean = running(&path)?;
         config += &format!("[filter {name:?}]\nclean = {clean:?}\nsmudge = cat\nrequired = true\n");
     }
     Ok(config)

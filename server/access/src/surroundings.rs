@@ -134,8 +134,9 @@ impl Surroundings {
         for home in &self.homes {
             layout.credentials.extend(HOME_CREDENTIALS.iter().map(|name| home.join(name)));
         }
-        layout.secret_files =
-            [with_secrets(&self.quick_scan.settings_files), self.quick_scan.linked.clone()].concat();
+        layout.secret_files = with_secrets(&self.quick_scan.settings_files);
+        let linked = self.quick_scan.linked.iter().filter(|path| !layout.fixtures.contains(*path));
+        layout.secret_files.extend(linked.cloned());
         layout.hook_folders = self.git.hook_folders.iter().chain(&self.git.included).cloned().collect();
         layout.toolchains =
             self.view.shown.iter().chain(self.caches.of_host()).chain(&self.dependencies).cloned().collect();

@@ -9,10 +9,23 @@ use std::time::Duration;
 use coderd_exec::{Entry, Guarded, Profile, os, programs};
 use coderd_tools::GuardedRepository;
 use coderd_workspace::git::{Git, RuleFiles};
+use coderd_workspace::load;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Other refs, such as the stash, have work that nobody chose to commit.
 const BRANCHES: &[&str] = &["--branches", "--remotes", "--tags", "HEAD"];
+
+/// The values of a file's `filter` attribute with which git's own copy is as readable as the file.
+const NO_FILTER: &[&str] = &["unspecified", "unset", "set", "lfs"];
+
+/// What git knows of some hidden and protected files.
+#[derive(Default)]
+pub(crate) struct Tracking {
+    /// Those that it tracks.
+    pub(crate) files: BTreeSet<PathBuf>,
+    /// The repository's own filters for any of them: the command that cleans a file, by the filter's name.
+    pub(crate) filters: BTreeMap<String, String>,
+}
 
 /// A workspace's repository.
 #[derive(Clone)]
@@ -44,20 +57,60 @@ impl Repository {
         })
     }
 
-    /// The files that git lists at or under some paths. `None` if it fails.
-    fn list(&self, command: &[&str], paths: &[PathBuf], skipped: usize) -> Option<BTreeSet<PathBuf>> {
+    /// What git lists for the files at or under some paths. `None` if it fails.
+    fn lines(&self, command: &[&str], paths: &[PathBuf]) -> Option<Vec<String>> {
         let names = paths.iter().filter_map(|path| path.strip_prefix(&self.workspace).ok()?.to_str());
         let specs: Vec<_> = names.map(|name| format!(":(literal){name}")).collect();
         if specs.is_empty() || !self.workspace.join(".git").exists() {
-            return Some(BTreeSet::new());
+            return Some(Vec::new());
         }
         let arguments: Vec<_> =
             command.iter().copied().chain(["-z", "--"]).chain(specs.iter().map(String::as_str)).collect();
-        let lines = self.git().names(&arguments).ok()?;
+        self.git().names(&arguments).ok()
+    }
+
+    /// The files in those lines, each of which starts with some other bytes.
+    fn list(&self, command: &[&str], paths: &[PathBuf], skipped: usize) -> Option<BTreeSet<PathBuf>> {
+        let lines = self.lines(command, paths)?;
         Some(lines.iter().filter_map(|line| Some(self.workspace.join(line.get(skipped..)?))).collect())
     }
 
-    pub(crate) fn tracked(&self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
+    /// The files with changes that the user has told git to overlook. `tags` has the letters by which `git ls-files -v` marks them.
+    fn overlooked_changes(&self, paths: &[PathBuf], tags: &str) -> Vec<PathBuf> {
+        let lines = self.lines(&["ls-files", "-v"], paths).unwrap_or_default();
+        let marked =
+            lines.iter().filter_map(|line| line.split_once(' ')).filter(|(tag, _)| tags.contains(tag));
+        let has_changes = |path: &PathBuf| load(path).is_ok_and(|it| it != self.committed_contents(path));
+        marked.map(|(_, name)| self.workspace.join(name)).filter(has_changes).collect()
+    }
+
+    /// The filter that the repository has for each of some files, such as git-crypt's. Any file that has none, or LFS, is left out.
+    fn filters_of(&self, files: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, String> {
+        let names = files.iter().filter_map(|path| path.strip_prefix(&self.workspace).ok()?.to_str());
+        let input: String = names.flat_map(|name| [name, "\0"]).collect();
+        if input.is_empty() {
+            return BTreeMap::new();
+        }
+        let output = self.git().bytes(&["check-attr", "-z", "--stdin", "filter"], input.as_bytes());
+        let output = String::from_utf8_lossy(&output.unwrap_or_default()).into_owned();
+        let fields: Vec<_> = output.split('\0').collect();
+        let filtered = fields.as_chunks().0.iter().filter(|[_, _, filter]| !NO_FILTER.contains(filter));
+        filtered.map(|[name, _, filter]| (self.workspace.join(name), (*filter).to_owned())).collect()
+    }
+
+    /// What git knows of the files at or under some paths.
+    pub(crate) fn tracking(&self, paths: &[PathBuf]) -> Tracking {
+        let files = self.tracked(paths);
+        let filters = self.filters_of(&files.iter().chain(paths).cloned().collect());
+        let with_command = |name: String| {
+            let command = self.git().run(&["config", "--get", &format!("filter.{name}.clean")]);
+            (name, command.unwrap_or_else(|_| "cat".to_owned()))
+        };
+        let filters = BTreeSet::from_iter(filters.into_values()).into_iter().map(with_command).collect();
+        Tracking { files, filters }
+    }
+
+    fn tracked(&self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
         self.list(&["ls-files"], paths, 0).unwrap_or_default()
     }
 
@@ -71,7 +124,8 @@ impl Repository {
             "--untracked-files=all",
             "--ignore-submodules",
         ];
-        let Some(changed) = self.list(&status, paths, "?? ".len()) else { return Vec::new() };
+        let Some(mut changed) = self.list(&status, paths, "?? ".len()) else { return Vec::new() };
+        changed.extend(self.overlooked_changes(paths, "hsS"));
         let tracked = self.tracked(paths);
         let is_committed = |path: &&PathBuf| has_any_under(&tracked, path) && !has_any_under(&changed, path);
         paths.iter().filter(is_committed).cloned().collect()
@@ -117,7 +171,18 @@ impl GuardedRepository for Repository {
         let paths: Vec<_> =
             entries.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it)).collect();
         let changed = self.list(&["diff", "--name-only", "--no-renames", "--no-ext-diff", "HEAD"], &paths, 0);
-        changed.into_iter().flatten().collect()
+        // Git does change a file that it is only to assume unchanged.
+        changed.into_iter().flatten().chain(self.overlooked_changes(&paths, "h")).collect()
+    }
+
+    fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf> {
+        let paths: Vec<_> =
+            entries.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it)).collect();
+        self.filters_of(&self.tracked(&paths)).into_keys().collect()
+    }
+
+    fn alias(&self, name: &str) -> Option<String> {
+        self.git().run(&["config", "--get", &format!("alias.{name}")]).ok()
     }
 
     fn untracked(&self, profile: &Profile) -> Vec<PathBuf> {

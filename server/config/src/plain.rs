@@ -24,6 +24,18 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
         .expect("it is valid")
 });
 
+/// Values with more in them than words and numbers: a wildcard, an email address, a locale, an amount, and a name in camel case.
+static COMMON_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
+    let shapes = [
+        r"\*",
+        r"[a-z.+-]{1,30}@[a-z.-]{1,30}\.[a-z]{2,10}",
+        r"[a-z]{2}_[A-Z]{2}\.(?i:utf-?8)",
+        r"[0-9]{1,6}(?i:ms|[smhd]|[kmg]i?b?)",
+        r"(?:[A-Z][a-z]{1,10}){2,3}",
+    ];
+    Regex::new(&format!("^(?:{})$", shapes.join("|"))).expect("it is valid")
+});
+
 /// The words of each value or line in a file's text that is not plainly harmless.
 pub fn doubtful_words_in(text: &str) -> Vec<String> {
     let mut words = Vec::new();
@@ -45,10 +57,14 @@ fn is_plain(name: &str, value: &str) -> bool {
     if is_switch(value) || is_placeholder(value) || PUBLISHED.iter().any(|prefix| name.starts_with(prefix)) {
         return true;
     }
+    if COMMON_SHAPE.is_match(value) {
+        return !is_secret(name, value);
+    }
     let passwords = passwords_in(value);
     let has_public_login = !passwords.is_empty() && passwords.into_iter().all(is_placeholder);
     let value = if has_public_login { value.replacen('@', " ", 1) } else { value.to_owned() };
-    let words: Vec<&str> = value.split(|it| PUNCTUATION.contains(it)).filter(|it| !it.is_empty()).collect();
+    let is_between_words = |it| PUNCTUATION.contains(it) || ("?&=+".contains(it) && value.contains("://"));
+    let words: Vec<&str> = value.split(is_between_words).filter(|it| !it.is_empty()).collect();
     let has = |is_kind: fn(&u8) -> bool| value.bytes().any(|it| is_kind(&it));
     let is_like_a_password =
         has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_digit);
@@ -79,6 +95,7 @@ mod tests {
     fn everyday_settings_are_plain() {
         let text = "DEBUG=1\r\nexport PORT = 3000 # mine\n\n# For the tests\nLOG_LEVEL=INFO\nAPP_NAME=\"My Shop\"\nAUTH_ENABLED=true
             TOKEN_TTL=60\nAPI_URL=http://127.0.0.1:8080/v1\nDB_PASSWORD=postgres\nDB=postgres://app:postgres@localhost/app_test
+            DB=postgresql+psycopg://localhost/app?sslmode=disable\nFROM=me@example.com\nLANG=en_US.UTF-8\nWAIT=5000ms\nCORS=*\nAPP=MyShop
             #S3_BUCKET=uploads\nMAX_TOKENS=4096\nAPI_KEY=\nNEXT_PUBLIC_MAP=4fJq81LmZx07\n{\n  \"IsEncrypted\": false,\n  zones: [a, b]\n}
 <<<<<<< HEAD\n=======\n>>>>>>> 1a2b3c4 (Add a key)";
         assert_eq!(doubtful_words_in(text), [""; 0]);
@@ -98,6 +115,8 @@ mod tests {
             "A=https://%@git.test",
             "https://me:%@git.test",
             "A=${B:=%}",
+            "A=https://maps.test/?key=%",
+            "DB_PASSWORD=%@home.town",
             "A=--user me --password %",
             "A=Server=x; Password = %;",
             "A=env=dev,api-key=%",

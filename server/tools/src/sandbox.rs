@@ -17,6 +17,10 @@ pub trait GuardedRepository: Send + Sync {
     fn open_to_git(&self, profile: &Profile) -> Profile;
     /// The files at or under some entries that git tracks, and that have changes which are not committed.
     fn changed(&self, entries: &[Entry]) -> Vec<PathBuf>;
+    /// The files at or under some entries that git tracks through a filter, and so may have only in encrypted form.
+    fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf>;
+    /// What one of git's aliases stands for.
+    fn alias(&self, name: &str) -> Option<String>;
     /// The files that commands can't remove, and that git neither tracks nor ignores.
     fn untracked(&self, profile: &Profile) -> Vec<PathBuf>;
 }

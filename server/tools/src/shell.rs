@@ -259,11 +259,10 @@ impl Job {
         }
         asked.retain(|access| !accesses.contains(access));
         accesses.extend(asked);
-        let sandbox = if is_outside { None } else { confine::for_command(&script, &accesses, context) };
+        let mut sandbox = if is_outside { None } else { confine::for_command(&accesses, context) };
         let mut unseen_changes = None;
-        if let Some(sandbox) = &sandbox {
-            git::check_stash(&script, sandbox, context)?;
-            unseen_changes = git::unseen_changes(&script, sandbox, context);
+        if let Some(sandbox) = &mut sandbox {
+            unseen_changes = git::prepare(&call.command, &script, sandbox, context)?;
         }
         let expose = call
             .expose

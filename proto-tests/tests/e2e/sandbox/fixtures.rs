@@ -249,31 +249,14 @@ fn a_stash_is_no_commit_and_both_sides_of_a_conflict_are() {
 #[test]
 fn a_new_session_reads_a_fixture_of_any_name_that_is_in_conflict_or_plainly_changed() {
     for case in kinds().filter(|case| case.is_bubblewrap()) {
-        let world = case.running(&["cat .env.test .flaskenv .dev.vars"]);
-        sh(&world, &format!("echo APP=shop | tee .flaskenv .dev.vars; {FIXTURES}"));
+        let world = case.running(&["cat .env.test .flaskenv .env"]);
+        sh(&world, &format!("echo APP=shop | tee .flaskenv .dev.vars; ln -s .dev.vars .env; {FIXTURES}"));
         sh(&world, "git switch -qc other; echo A=x!y >> .env.test; git commit -qam Other; git switch -q -");
         sh(
             &world,
             "echo A=2 >> .env.test; git commit -qam Two; ! git merge -q other; echo DEBUG=1 >> .flaskenv",
         );
         assert_has!(world.results()[0], "A=2\n=======\nA=x!y", "APP=shop\nDEBUG=1\nAPP=shop");
-    }
-}
-
-#[test]
-fn a_file_that_is_committed_only_in_encrypted_form_is_no_fixture() {
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
-        let world = case.running(&[&blind("rev live.key .env; echo went on")]);
-        sh(
-            &world,
-            &format!(
-                "git init -q; git config filter.crypt.clean base64; git config filter.crypt.smudge 'base64 -d'
-                printf '*.key filter=crypt\n.env filter=crypt\n' > .gitattributes
-                echo {KEY} | tee live.key .env; git add .; git commit -qm First"
-            ),
-        );
-        let output = world.results().concat();
-        assert!(output.contains("went on") && !output.contains(REVERSED), "{output}");
     }
 }
 

@@ -133,19 +133,24 @@ fn an_automatic_stash_never_takes_the_users_work_out_of_the_tree() {
         echo 'password = \"first-value\"' > app.tfvars; git add .; git commit -qm First
         git switch -qc up; touch theirs; git add .; git commit -qm Theirs; git switch -q -; git branch -qu up
         git commit -qm Mine --allow-empty; git config pull.rebase true; git config rebase.autoStash true
-        git config alias.up 'pull --autostash'; echo work > f";
+        git config alias.up 'pull --autostash'; echo work > f
+        touch -d yesterday f app.tfvars; git status";
     for case in kinds() {
         for change in ["true", "echo 'size = 4' >> app.tfvars"] {
-            let world =
-                case.running(&[&blind("git pull"), "git up", "git -C . merge --autostash up", "git pull"]);
+            let scripts = ["git pull", "git -C . merge --autostash up"].map(blind);
+            let stash =
+                if case.is_bubblewrap() { blind("git stash && git stash pop") } else { "true".to_owned() };
+            let world = case.running(&[&scripts[0], &scripts[1], &stash, "git up", "git pull"]);
             sh(&world, &format!("{REPOSITORY}; {change}"));
             world.coder(&["run", "--mode", "auto", "--no-verify", "Go"]);
             let left = sh(&world, "cat f; ls .git | grep -i -e autostash -e rebase- || :; git stash list");
             assert_eq!(left, "work\n", "{change}: {:#?}", world.last_results());
+            assert_eq!(world.last_results()[3].contains("Not run"), change != "true");
+            assert_eq!(world.work.join("theirs").exists(), change == "true");
         }
         // Without interception, git can't change a protected file either.
         if case.is_bubblewrap() {
-            let world = case.running(&["git up", "git pull --autostash"]);
+            let world = case.running(&[&blind("git up"), "git pull --autostash"]);
             sh(
                 &world,
                 &format!(

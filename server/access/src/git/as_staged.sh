@@ -8,13 +8,22 @@ is_staged() {
     ! git diff --cached --quiet --ita-invisible-in-index -- ":(literal)$1"
 }
 
-# An automatic stash would stop half way at this file, with the work in neither the tree nor the stash. Reading joins git's words.
-read -r caller 2>/dev/null <"/proc/$PPID/cmdline"
-case $caller in *stashcreateautostash)
-    printf "%s is hidden, so git can't stash by itself. Nothing has changed. Run 'git stash', and then leave out --autostash.\n" "$1" >&2
-    exit 1
-    ;;
-esac
+# A stash would stop half way at a stand-in, with the work taken out of the tree. One that names its paths does not.
+if [ ! -w "$1" ]; then
+    # A stash has another process fill an index, whose name ends in the stash's own process id.
+    case $GIT_INDEX_FILE in
+    *.stash.*) git=${GIT_INDEX_FILE##*.} ;;
+    *) git=$PPID ;;
+    esac
+    caller=$(tr '\0' ' ' 2>/dev/null <"/proc/$git/cmdline")
+    case ${caller#* } in
+    *" -- "*) ;;
+    "stash " | "stash -"* | "stash push "* | "stash save "* | "stash create autostash ")
+        printf "%s is hidden, so nothing was stashed. Send 'git stash' by itself, and not through a script.\n" "$1" >&2
+        exit 1
+        ;;
+    esac
+fi
 if is_staged "$1"; then
     exec git cat-file blob ":$1"
 fi

@@ -10,7 +10,7 @@ use coderd_tools::Sandbox;
 
 use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
-use crate::tracked::{Repository, blank_copy, has_any_under};
+use crate::tracked::{Repository, Tracking, blank_copy, has_any_under};
 use crate::{git, hiding, signing};
 
 /// `can_hide` says whether the backend can hide a file in the workspace. Blocks.
@@ -40,7 +40,7 @@ pub(super) fn add(
         sandbox.git.extend(git::AWAITING_CHECK.map(|(key, value)| (key.to_owned(), value.to_owned())));
     }
     if (is_git_unchecked || !paths.is_empty()) && repository.workspace.join(".git").exists() {
-        let tracked = credential_scan.tracked(repository, paths);
+        let Tracking { files: tracked, filters } = credential_scan.tracked(repository, paths);
         let overlooked = if can_hide { shape_stand_ins(profile, repository, tracked)? } else { Vec::new() };
         let unchangeable = unchangeable(profile, tracked, can_hide);
         if is_git_unchecked || !overlooked.is_empty() || !unchangeable.is_empty() {
@@ -54,6 +54,9 @@ pub(super) fn add(
                 &folder,
                 moved_git_dir,
             )?);
+        }
+        if profile.backend.has_own_network() && !overlooked.is_empty() {
+            sandbox.git.extend(git::around_filters(filters, &folder)?);
         }
         if profile.backend.can_intercept() {
             let is_tracked = |entry: &mut Entry| has_any_under(tracked, &entry.path);

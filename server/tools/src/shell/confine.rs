@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coderd_config::RuleKind;
-use coderd_exec::{Confinement, GIT_UPDATES};
-use coderd_policy::Script;
+use coderd_exec::Confinement;
 use coderd_protocol::event::Access;
 
 use crate::traffic::NetworkAccess;
@@ -26,9 +25,6 @@ const SYMPTOMS: &[&str] = &[
     "connection refused", "econnrefused", "couldn't connect", "failed to connect", "could not read username",
 ];
 
-/// The settings with which git stashes work by itself. That would stop half way at a hidden file that has changes.
-const AUTOSTASH: [&str; 3] = ["merge.autoStash", "pull.autoStash", "rebase.autoStash"];
-
 impl Sandbox {
     pub(crate) fn confinement(
         &self,
@@ -47,16 +43,8 @@ impl Sandbox {
 }
 
 /// The session's sandbox, as it is for one command once its accesses have been allowed. Blocks.
-pub(crate) fn for_command(script: &Script, accesses: &[Access], context: &Context) -> Option<Sandbox> {
+pub(crate) fn for_command(accesses: &[Access], context: &Context) -> Option<Sandbox> {
     let mut sandbox = context.sandbox.clone()?;
-    if let Some(repository) = &sandbox.repository
-        && script.git_commands().any(|command| GIT_UPDATES.contains(&command))
-    {
-        sandbox.profile = Arc::new(repository.open_to_git(&sandbox.profile));
-        if !repository.changed(&sandbox.profile.hidden).is_empty() {
-            sandbox.git.extend(AUTOSTASH.map(|key| (key.to_owned(), "false".to_owned())));
-        }
-    }
     for grant in
         context.situation.grants.iter().filter(|it| matches!(it.kind, RuleKind::Read | RuleKind::Credential))
     {
@@ -102,9 +90,14 @@ pub(crate) fn remarks(
             "In this worktree git can move only the branch that it is on, which was made for this work. Commit on that: the user lands it.".to_owned(),
         ];
     }
+    if output.contains("unable to unlink") && output.contains("created autostash: ") {
+        return vec![
+            "Git's automatic stash stopped at a file that the sandbox protects. The uncommitted work is now only in the commit after \"Created autostash\". Keep it with `git stash store COMMIT` before anything else, and tell the user.".to_owned(),
+        ];
+    }
     if output.contains("unable to unlink") && output.contains("device or resource busy") {
         return vec![
-            "Git could not update a file that the sandbox protects. If a script or an alias ran git, send the git command itself. Otherwise the file has changes of the user's, so leave it out or tell the user.".to_owned(),
+            "Git could not update a file that the sandbox protects. If a script ran git, send the git command itself. Otherwise the file has changes of the user's, so leave it out or tell the user.".to_owned(),
         ];
     }
     if output.contains("objects/") && output.contains(": bad message") {

@@ -1,13 +1,78 @@
-//! What the model must know of git among hidden and protected files. Everything here blocks.
+//! Lets git work among hidden and protected files, and tells the model where it can't. Everything here blocks.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use coderd_exec::{GIT_UPDATES, SandboxBackend};
 use coderd_policy::Script;
 use coderd_protocol::event::ToolErrorCode;
 
-use crate::{Context, Failure, Sandbox};
+use crate::{Context, Failure, GuardedRepository, Sandbox};
 
 const MAX_NAMED: usize = 10;
+/// No alias can have one of these names, so git need not be asked.
+const COMMONEST: &[&str] = &["status", "diff", "log", "show", "add", "commit", "grep", "branch"];
+/// The settings with which git stashes work by itself. That would stop half way at a hidden file that has changes.
+const AUTOSTASH: [&str; 3] = ["merge.autoStash", "pull.autoStash", "rebase.autoStash"];
+
+/// Fits a sandbox to what a command has git do, or refuses the command. It gives what the model is to be told afterwards.
+pub(super) fn prepare(
+    command: &str,
+    script: &Script,
+    sandbox: &mut Sandbox,
+    context: &Context,
+) -> Result<Option<String>, Failure> {
+    let Some(repository) = sandbox.repository.clone() else { return Ok(None) };
+    let expanded = with_aliases(command, script, &*repository, context);
+    let script = expanded.as_ref().unwrap_or(script);
+    if script.git_commands().any(|command| GIT_UPDATES.contains(&command)) {
+        check_encrypted(script, sandbox, context)?;
+        sandbox.profile = Arc::new(repository.open_to_git(&sandbox.profile));
+        if !repository.changed(&sandbox.profile.hidden).is_empty() {
+            sandbox.git.extend(AUTOSTASH.map(|key| (key.to_owned(), "false".to_owned())));
+        }
+    }
+    check_stash(script, sandbox, context)?;
+    Ok(unseen_changes(script, sandbox, context))
+}
+
+/// A command, followed by what each alias of git's in it stands for. `None` if it has none.
+fn with_aliases(
+    command: &str,
+    script: &Script,
+    repository: &dyn GuardedRepository,
+    context: &Context,
+) -> Option<Script> {
+    let mut added = String::new();
+    for name in script.git_commands().filter(|it| !COMMONEST.contains(it) && !GIT_UPDATES.contains(it)) {
+        let Some(alias) = repository.alias(name) else { continue };
+        let start = alias.strip_prefix('!').map_or_else(|| format!("git {alias}"), str::to_owned);
+        for words in script.git_arguments(name) {
+            added += &format!("\n{start} {}", shlex::try_join(words).unwrap_or_default());
+        }
+    }
+    let (cwd, home) = (&context.shell.cwd, &context.policy.layout.home);
+    (!added.is_empty()).then(|| Script::parse(&format!("{command}{added}"), cwd.as_ref(), home))
+}
+
+/// Refuses to show the files that git stores encrypted to a command that runs any program but git.
+fn check_encrypted(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
+    let Some(repository) = &sandbox.repository else { return Ok(()) };
+    let is_git_alone = script.programs().all(|it| ["git", "cd", "echo"].contains(&it))
+        && !["--exec", "-x", "run"].iter().any(|word| script.gives_git(word));
+    if is_git_alone || matches!(sandbox.profile.backend, SandboxBackend::Landlock(_)) {
+        return Ok(());
+    }
+    let encrypted = names(&repository.encrypted(&sandbox.profile.hidden), context);
+    if encrypted.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "Not run: to update files, git must see {}, which no other program may. Send the git command by itself.",
+        encrypted.join(", ")
+    );
+    Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+}
 
 fn names(paths: &[PathBuf], context: &Context) -> Vec<String> {
     let name = |path: &PathBuf| path.strip_prefix(context.root()).unwrap_or(path).display().to_string();
@@ -15,7 +80,7 @@ fn names(paths: &[PathBuf], context: &Context) -> Vec<String> {
 }
 
 /// Refuses a stash that would stop half way, with the work taken out of the tree, at a file that it may not change.
-pub(super) fn check_stash(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
+fn check_stash(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
     let Some(repository) = &sandbox.repository else { return Ok(()) };
     let changed = || repository.changed(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
     let refuse = |blocked: &[PathBuf], advice: &str| {
@@ -51,7 +116,7 @@ pub(super) fn check_stash(script: &Script, sandbox: &Sandbox, context: &Context)
 }
 
 /// Says which of the user's changes git does not see, if a command would have shown or committed them.
-pub(super) fn unseen_changes(script: &Script, sandbox: &Sandbox, context: &Context) -> Option<String> {
+fn unseen_changes(script: &Script, sandbox: &Sandbox, context: &Context) -> Option<String> {
     if !sandbox.profile.backend.has_own_network()
         || !script.git_commands().any(|it| ["add", "commit", "diff"].contains(&it))
     {

@@ -1,0 +1,62 @@
+//! Tracked credential files that git calls clean, although it does not have what is in them.
+
+use super::meanwhile::{KEY, REVERSED, bubblewraps};
+use super::*;
+
+/// The filter is set up as git-crypt's is, and leaves nothing of a file that can be recognised.
+fn encrypt(world: &World) {
+    sh(
+        world,
+        &format!(
+            "git init -q; git config filter.crypt.clean base64; git config filter.crypt.smudge 'base64 -d'
+            git config filter.crypt.required true; printf '%s filter=crypt\\n' '*.key' .env plans > .gitattributes
+            echo {KEY} | tee live.key .env; echo old | tee f plans; git add .; git commit -qm First"
+        ),
+    );
+}
+
+#[test]
+fn an_encrypted_file_is_no_fixture_and_a_commit_leaves_it_as_it_is() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for is_intercepted in [true, false] {
+            let work = "rev live.key .env; echo new | tee f plans; git add -A; git commit -qm Work";
+            let world = case.running(&[&blind(work)]);
+            encrypt(&world);
+            if !is_intercepted {
+                start_without_interception(&world);
+            }
+            let output = world.results().concat();
+            assert!(!output.contains(REVERSED), "{output}");
+            let committed = "git status --short; git diff --name-only HEAD~; git show HEAD:plans | base64 -d";
+            assert_eq!(sh(&world, committed), "f\nplans\nnew\n", "{output}");
+        }
+    }
+}
+
+#[test]
+fn git_updates_an_encrypted_file_that_no_other_program_sees() {
+    for case in bubblewraps() {
+        let world =
+            case.running(&[&format!("git switch -qc fix && {}", blind("rev .env")), "git switch -q other"]);
+        encrypt(&world);
+        sh(&world, "git switch -qc other; echo PORT=1 >> .env; git commit -qam Port; git switch -q -");
+        assert_has!(world.results()[0], "Not run", ".env, live.key");
+        assert_eq!(sh(&world, "git status --short; cat .env"), format!("{KEY}\nPORT=1\n"));
+    }
+}
+
+#[test]
+fn a_change_that_git_is_told_to_overlook_is_neither_shown_nor_stashed_away() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for flag in ["--skip-worktree", "--assume-unchanged"] {
+            let read = format!("git switch -qc fix && {}", blind("rev .env; echo went on"));
+            let world = case.running(&[&read, "git stash", "git stash pop"]);
+            sh(&world, "git init -q; echo API_KEY= > .env; touch f; git add .; git commit -qm First");
+            sh(&world, &format!("git update-index {flag} .env; echo {KEY} > .env; echo work > f"));
+            let output = world.results().concat();
+            assert!(output.contains("went on") && !output.contains(REVERSED), "{output}");
+            assert!(!output.contains("unable to unlink"), "{output}");
+            assert_eq!(sh(&world, "cat .env f"), format!("{KEY}\nwork\n"));
+        }
+    }
+}
