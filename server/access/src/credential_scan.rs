@@ -1,6 +1,6 @@
 //! Finds the files in a workspace that a sandbox must hide or protect, and keeps up with new ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -47,10 +47,12 @@ pub(crate) struct CredentialScan {
     updated_at: SystemTime,
     /// Whether it has looked in every folder.
     pub(crate) is_whole: bool,
-    tracked: Tracking,
-    /// The paths that git was asked about, and the time of its index then.
-    tracked_for: Option<(Vec<PathBuf>, Option<SystemTime>)>,
+    /// What git last said in each repository, and to which question.
+    tracked: BTreeMap<PathBuf, (Question, Tracking)>,
 }
+
+/// The paths that git was asked about, and the time of its index then.
+type Question = (Vec<PathBuf>, Option<SystemTime>);
 
 /// What has appeared in a workspace.
 pub(crate) struct News {
@@ -79,8 +81,7 @@ impl CredentialScan {
             whole_scans: 0,
             rested_at: Instant::now(),
             is_whole: true,
-            tracked: Tracking::default(),
-            tracked_for: None,
+            tracked: BTreeMap::new(),
         };
         credential_scan.repositories = credential_scan.scan(policy, policy.layout.roots.iter().cloned());
         credential_scan.scan(policy, elsewhere.iter().cloned());
@@ -96,11 +97,12 @@ impl CredentialScan {
         let git_dir = super::git::own_folder(&repository.workspace)
             .unwrap_or_else(|| repository.workspace.join(".git"));
         let question = (paths, git_dir.join("index").metadata().and_then(|it| it.modified()).ok());
-        if self.tracked_for.as_ref() != Some(&question) {
-            self.tracked = repository.tracking(&question.0);
-            self.tracked_for = Some(question);
+        let top = &repository.workspace;
+        if self.tracked.get(top).is_none_or(|(asked, _)| *asked != question) {
+            let tracking = repository.tracking(&question.0);
+            self.tracked.insert(top.clone(), (question, tracking));
         }
-        &self.tracked
+        &self.tracked[top].1
     }
 
     /// Brings it up to date, and says what has appeared since this was last asked. Blocks.

@@ -25,6 +25,7 @@ pub mod project;
 mod quick_scan;
 mod remedy;
 mod report;
+mod repositories;
 mod restoration;
 mod safeguards;
 mod sandbox;

@@ -58,7 +58,7 @@ impl Surroundings {
         Self {
             view: HomeView::of(home, roots, &env, &git),
             caches: Caches::find(caches, workspace, home, &env),
-            repository: Repository { workspace: workspace.clone(), env },
+            repository: Repository { workspace: workspace.clone(), env, is_inner: false },
             dependencies: BTreeSet::new(),
             homes,
             quick_scan,

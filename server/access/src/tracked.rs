@@ -6,37 +6,48 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use coderd_exec::{Entry, Guarded, Profile, os, programs};
-use coderd_tools::GuardedRepository;
+use coderd_exec::{os, programs};
 use coderd_workspace::git::{Git, RuleFiles};
 use coderd_workspace::load;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Other refs, such as the stash, have work that nobody chose to commit.
 const BRANCHES: &[&str] = &["--branches", "--remotes", "--tags", "HEAD"];
-
-/// The values of a file's `filter` attribute with which git's own copy is as readable as the file.
-const NO_FILTER: &[&str] = &["unspecified", "unset", "set", "lfs"];
+/// The refs that git has while it is part of the way through a merge or the like.
+const IN_PROGRESS: &[&str] = &["MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
+/// The values of a file's attribute that name no driver.
+const NO_DRIVER: &[&str] = &["unspecified", "unset", "set"];
+/// The filter of Git LFS, which hides nothing.
+const LFS: &str = "lfs";
+const DIFF: &[&str] = &["diff", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules"];
 
 /// What git knows of some hidden and protected files.
-#[derive(Default)]
 pub(crate) struct Tracking {
     /// Those that it tracks.
     pub(crate) files: BTreeSet<PathBuf>,
-    /// The repository's own filters for any of them: the command that cleans a file, by the filter's name.
-    pub(crate) filters: BTreeMap<String, String>,
+    /// Those of them that LFS stores.
+    pub(crate) large: Vec<PathBuf>,
+    /// Those that the repository has another filter for, such as git-crypt's.
+    pub(crate) filtered: BTreeSet<PathBuf>,
+    /// The command with which each of those filters cleans a file, by the filter's name.
+    pub(crate) cleaners: BTreeMap<String, String>,
+    /// Likewise, the commands that turn those files into text for a diff.
+    pub(crate) converters: BTreeMap<String, String>,
 }
 
-/// A workspace's repository.
+/// A workspace's repository, or one inside it.
 #[derive(Clone)]
 pub(crate) struct Repository {
     pub(crate) workspace: PathBuf,
     pub(crate) env: BTreeMap<String, String>,
+    /// Whether it is a submodule, or some other that a command may have made.
+    pub(crate) is_inner: bool,
 }
 
 impl Repository {
     pub(crate) fn git(&self) -> Git<'_> {
-        Git::at(&self.workspace, &self.env).within(PATIENCE)
+        let git = Git::at(&self.workspace, &self.env).within(PATIENCE);
+        if self.is_inner { git.distrusting() } else { git }
     }
 
     /// The files of ignore rules and of attributes that git reads outside the workspace. One that a command may have made a link
@@ -80,41 +91,78 @@ impl Repository {
         let lines = self.lines(&["ls-files", "-v"], paths).unwrap_or_default();
         let marked =
             lines.iter().filter_map(|line| line.split_once(' ')).filter(|(tag, _)| tags.contains(tag));
-        let has_changes = |path: &PathBuf| load(path).is_ok_and(|it| it != self.committed_contents(path));
+        let with_unix_lines = |bytes: Vec<u8>| bytes.into_iter().filter(|byte| *byte != b'\r');
+        let has_changes = |path: &PathBuf| {
+            load(path).is_ok_and(|it| with_unix_lines(it).ne(with_unix_lines(self.committed_contents(path))))
+        };
         marked.map(|(_, name)| self.workspace.join(name)).filter(has_changes).collect()
     }
 
-    /// The filter that the repository has for each of some files, such as git-crypt's. Any file that has none, or LFS, is left out.
-    fn filters_of(&self, files: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, String> {
+    /// The driver that an attribute names for each of some files. A file with none is left out.
+    fn drivers(&self, attribute: &str, files: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, String> {
         let names = files.iter().filter_map(|path| path.strip_prefix(&self.workspace).ok()?.to_str());
         let input: String = names.flat_map(|name| [name, "\0"]).collect();
         if input.is_empty() {
             return BTreeMap::new();
         }
-        let output = self.git().bytes(&["check-attr", "-z", "--stdin", "filter"], input.as_bytes());
+        let output = self.git().bytes(&["check-attr", "-z", "--stdin", attribute], input.as_bytes());
         let output = String::from_utf8_lossy(&output.unwrap_or_default()).into_owned();
         let fields: Vec<_> = output.split('\0').collect();
-        let filtered = fields.as_chunks().0.iter().filter(|[_, _, filter]| !NO_FILTER.contains(filter));
-        filtered.map(|[name, _, filter]| (self.workspace.join(name), (*filter).to_owned())).collect()
+        let named = fields.as_chunks().0.iter().filter(|[_, _, driver]| !NO_DRIVER.contains(driver));
+        named.map(|[name, _, driver]| (self.workspace.join(name), (*driver).to_owned())).collect()
+    }
+
+    /// The value of one of its settings.
+    pub(crate) fn setting(&self, key: &str) -> Option<String> {
+        self.git().run(&["config", "--get", key]).ok()
     }
 
     /// What git knows of the files at or under some paths.
     pub(crate) fn tracking(&self, paths: &[PathBuf]) -> Tracking {
         let files = self.tracked(paths);
-        let filters = self.filters_of(&files.iter().chain(paths).cloned().collect());
-        let with_command = |name: String| {
-            let command = self.git().run(&["config", "--get", &format!("filter.{name}.clean")]);
-            (name, command.unwrap_or_else(|_| "cat".to_owned()))
-        };
-        let filters = BTreeSet::from_iter(filters.into_values()).into_iter().map(with_command).collect();
-        Tracking { files, filters }
+        let mut filters = self.drivers("filter", &files.iter().chain(paths).cloned().collect());
+        let large = filters.extract_if(.., |_, name| name == LFS).map(|(path, _)| path);
+        let large = large.filter(|path| files.contains(path)).collect();
+        let (filtered, filters): (BTreeSet<_>, BTreeSet<_>) = filters.into_iter().unzip();
+        let mut cleaners = BTreeMap::new();
+        for name in filters {
+            let command = self.setting(&format!("filter.{name}.clean"));
+            cleaners.insert(name, command.unwrap_or_else(|| "cat".to_owned()));
+        }
+        let mut converters = BTreeMap::new();
+        for name in BTreeSet::from_iter(self.drivers("diff", &filtered).into_values()) {
+            converters.extend(self.setting(&format!("diff.{name}.textconv")).map(|command| (name, command)));
+        }
+        Tracking { files, large, filtered, cleaners, converters }
+    }
+
+    /// The tracked files at or under some paths that go through a filter other than LFS.
+    pub(crate) fn filtered(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let filters = self.drivers("filter", &self.tracked(paths));
+        filters.into_iter().filter(|(_, name)| name != LFS).map(|(path, _)| path).collect()
+    }
+
+    /// The files at or under some paths that `git diff` names when it is given a word.
+    pub(crate) fn differing(&self, word: &str, paths: &[PathBuf]) -> Option<BTreeSet<PathBuf>> {
+        self.list(&[DIFF, &[word]].concat(), paths, 0)
+    }
+
+    /// The tracked files at or under some paths that have changes which a stash would take out.
+    pub(crate) fn changed(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let changed = self.differing("HEAD", paths).into_iter().flatten();
+        changed.chain(self.overlooked_changes(paths, "h")).collect()
+    }
+
+    /// The files at or under some paths that git neither tracks nor ignores.
+    pub(crate) fn untracked(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        self.list(&["ls-files", "--others", "--exclude-standard"], paths, 0).into_iter().flatten().collect()
     }
 
     fn tracked(&self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
         self.list(&["ls-files"], paths, 0).unwrap_or_default()
     }
 
-    /// Those of some paths that hold nothing but what the latest commit has, which any command could get from git.
+    /// Those of some paths that hold nothing but what the latest commit has, or what an unfinished merge has written, which any command could get from git.
     pub(crate) fn committed(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
         let status = [
             "status",
@@ -125,8 +173,15 @@ impl Repository {
             "--ignore-submodules",
         ];
         let Some(mut changed) = self.list(&status, paths, "?? ".len()) else { return Vec::new() };
-        changed.extend(self.overlooked_changes(paths, "hsS"));
         let tracked = self.tracked(paths);
+        let is_merging = || IN_PROGRESS.iter().any(|name| self.git().find_commit(name).is_ok());
+        if !changed.is_disjoint(&tracked)
+            && is_merging()
+            && let Some(edited) = self.differing("AUTO_MERGE", paths)
+        {
+            changed.retain(|path| edited.contains(path) || !tracked.contains(path));
+        }
+        changed.extend(self.overlooked_changes(paths, "hsS"));
         let is_committed = |path: &&PathBuf| has_any_under(&tracked, path) && !has_any_under(&changed, path);
         paths.iter().filter(is_committed).cloned().collect()
     }
@@ -143,57 +198,6 @@ impl Repository {
     pub(crate) fn holds(&self, path: &Path) -> bool {
         path.strip_prefix(&self.workspace)
             .is_ok_and(|rest| rest.iter().next().is_some() && rest.iter().all(|part| part != ".git"))
-    }
-}
-
-impl GuardedRepository for Repository {
-    fn open_to_git(&self, profile: &Profile) -> Profile {
-        let mut opened = profile.clone();
-        let hidden: Vec<_> =
-            profile.hidden.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it)).collect();
-        let shown = self.committed(&hidden);
-        for path in &shown {
-            opened.reveal(path);
-        }
-        let protected = profile.protected.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it));
-        let mut protected: Vec<_> = protected.collect();
-        if profile.backend.can_intercept() {
-            let paths = protected.iter().chain(&shown);
-            opened.guarded.extend(paths.map(|path| Guarded { path: path.clone(), git_may_update: true }));
-        } else {
-            protected = self.committed(&protected);
-        }
-        opened.protected.retain(|entry| !protected.contains(&entry.path));
-        opened
-    }
-
-    fn changed(&self, entries: &[Entry]) -> Vec<PathBuf> {
-        let paths: Vec<_> =
-            entries.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it)).collect();
-        let changed = self.list(&["diff", "--name-only", "--no-renames", "--no-ext-diff", "HEAD"], &paths, 0);
-        // Git does change a file that it is only to assume unchanged.
-        changed.into_iter().flatten().chain(self.overlooked_changes(&paths, "h")).collect()
-    }
-
-    fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf> {
-        let paths: Vec<_> =
-            entries.iter().map(|entry| entry.path.clone()).filter(|it| self.holds(it)).collect();
-        self.filters_of(&self.tracked(&paths)).into_keys().collect()
-    }
-
-    fn alias(&self, name: &str) -> Option<String> {
-        self.git().run(&["config", "--get", &format!("alias.{name}")]).ok()
-    }
-
-    fn untracked(&self, profile: &Profile) -> Vec<PathBuf> {
-        let mut paths: Vec<_> = profile.protected.iter().map(|entry| entry.path.clone()).collect();
-        paths.extend(profile.guarded.iter().map(|guarded| guarded.path.clone()));
-        // Where there are mounts, git is told to ignore hidden files.
-        if !profile.backend.has_own_network() {
-            paths.extend(profile.hidden.iter().map(|entry| entry.path.clone()));
-        }
-        paths.retain(|path| self.holds(path));
-        self.list(&["ls-files", "--others", "--exclude-standard"], &paths, 0).into_iter().flatten().collect()
     }
 }
 

@@ -17,6 +17,8 @@ pub trait GuardedRepository: Send + Sync {
     fn open_to_git(&self, profile: &Profile) -> Profile;
     /// The files at or under some entries that git tracks, and that have changes which are not committed.
     fn changed(&self, entries: &[Entry]) -> Vec<PathBuf>;
+    /// Those of the same whose changes are staged, or in conflict.
+    fn staged(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// The files at or under some entries that git tracks through a filter, and so may have only in encrypted form.
     fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// What one of git's aliases stands for.

@@ -34,7 +34,7 @@ const SETTINGS: &[&str] = &[
 #[rustfmt::skip]
 const FILTERING: &[&str] = &[
     "worktree", "add", "status", "merge", "merge-tree", "read-tree", "checkout", "checkout-index", "reset", "update-index",
-    "diff-files", "hash-object",
+    "diff", "diff-files", "hash-object",
 ];
 /// The variables of git's own that say who the user is and where their settings are. Any other could point it elsewhere.
 const KEPT: &[&str] = &["GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_"];
@@ -85,12 +85,13 @@ pub struct Git<'a> {
     env: &'a BTreeMap<String, String>,
     own: Vec<(&'static str, std::ffi::OsString)>,
     patience: Duration,
+    trusts_own_settings: bool,
 }
 
 impl<'a> Git<'a> {
     /// `env` is the user's. No program is taken from a folder of its `PATH` that a session could write.
     pub fn at(folder: &'a Path, env: &'a BTreeMap<String, String>) -> Self {
-        Self { folder, env, own: Vec::new(), patience: Duration::MAX }
+        Self { folder, env, own: Vec::new(), patience: Duration::MAX, trusts_own_settings: true }
     }
 
     /// The same, with one more variable.
@@ -104,6 +105,12 @@ impl<'a> Git<'a> {
     #[must_use]
     pub fn within(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// The same, for a repository whose own settings a command may have written. It runs none of the filters that those name.
+    #[must_use]
+    pub fn distrusting(self) -> Self {
+        Self { trusts_own_settings: false, ..self }
     }
 
     /// Gives git some input, and its output to `read`. If the daemon dies meanwhile, git finishes what it has begun.

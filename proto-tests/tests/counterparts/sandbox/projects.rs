@@ -190,6 +190,26 @@ fn git_commits_in_a_worktree_with_lfs_or_a_reftable() {
 }
 
 #[test]
+fn git_passes_over_a_hidden_file_that_lfs_stores_and_still_updates_it() {
+    const REPOSITORY: &str = "git init -q; git lfs install; git lfs track '*.tfstate'; echo first > a.tfstate; touch f
+        git add .; git commit -qm First; git switch -qc other; echo second > a.tfstate; git commit -qam Second; git switch -q -";
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for is_intercepted in [true, false] {
+            let mut world =
+                case.running(&["echo work > f; git add -A && git commit -qm Work", "git merge -q other"]);
+            world.env.set("PATH", std::env::var("PATH").unwrap());
+            sh(&world, REPOSITORY);
+            if !is_intercepted {
+                start_without_interception(&world);
+            }
+            let results = world.results();
+            let state = sh(&world, "git status --short; git show --format= --name-only HEAD~; cat a.tfstate");
+            assert_eq!(state, "f\nsecond\n", "{results:?}");
+        }
+    }
+}
+
+#[test]
 fn a_proof_outlasts_the_touching_of_a_file_that_git_converts_but_not_new_line_endings() {
     let world = World::doing([shell("touch fixed")]);
     world.write(".gitattributes", "*.csv text eol=crlf\n*.sh text\n");

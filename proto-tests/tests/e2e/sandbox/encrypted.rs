@@ -3,16 +3,55 @@
 use super::meanwhile::{KEY, REVERSED, bubblewraps};
 use super::*;
 
-/// The filter is set up as git-crypt's is, and leaves nothing of a file that can be recognised.
-fn encrypt(world: &World) {
+/// Makes a repository in a folder. Its filter is set up as git-crypt's is, and leaves nothing of a file that can be recognised.
+fn encrypt(world: &World, folder: &str) {
     sh(
         world,
         &format!(
-            "git init -q; git config filter.crypt.clean base64; git config filter.crypt.smudge 'base64 -d'
-            git config filter.crypt.required true; printf '%s filter=crypt\\n' '*.key' .env plans > .gitattributes
+            "git init -q {folder}; cd {folder}; git config filter.crypt.clean base64; git config filter.crypt.smudge 'base64 -d'
+            git config filter.crypt.required true; git config diff.crypt.textconv rev
+            printf '%s filter=crypt diff=crypt\\n' '*.key' .env plans > .gitattributes
             echo {KEY} | tee live.key .env; echo old | tee f plans; git add .; git commit -qm First"
         ),
     );
+}
+
+#[test]
+fn a_repository_inside_the_workspace_is_treated_as_its_own_is() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for outer in ["true", "git init -q; git submodule add -q ./api; git submodule absorbgitdirs"] {
+            let work = "cd api; echo new | tee f plans; git add -A; git commit -qm Work; git status --short; git log -p";
+            let world = case.running(&[&blind(work)]);
+            encrypt(&world, "api");
+            sh(&world, &format!("{outer}; echo {KEY} > api/untracked.env"));
+            let output = world.results().concat();
+            assert!(
+                output.contains("+wen") && !output.contains(REVERSED) && !output.contains(" M "),
+                "{output}"
+            );
+            let committed = "cd api; git diff --name-only HEAD~; git show HEAD:plans | base64 -d";
+            assert_eq!(sh(&world, committed), "f\nplans\nnew\n", "{output}");
+        }
+    }
+}
+
+#[test]
+fn the_daemon_runs_no_filter_that_a_command_may_have_chosen() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for (folder, filter) in [("api", "sh ~/filter"), (".", "sh ./filter")] {
+            let world = case.running(&["git stash"]);
+            encrypt(&world, folder);
+            let script = format!("touch {}/sprung; base64", world.root.display());
+            world.write("filter", &script);
+            world.write_in_home("filter", &script);
+            sh(
+                &world,
+                &format!("cd {folder}; git config filter.crypt.clean '{filter}'; touch -d tomorrow .env"),
+            );
+            world.results();
+            assert!(!world.root.join("sprung").exists(), "{folder}");
+        }
+    }
 }
 
 #[test]
@@ -21,7 +60,7 @@ fn an_encrypted_file_is_no_fixture_and_a_commit_leaves_it_as_it_is() {
         for is_intercepted in [true, false] {
             let work = "rev live.key .env; echo new | tee f plans; git add -A; git commit -qm Work";
             let world = case.running(&[&blind(work)]);
-            encrypt(&world);
+            encrypt(&world, ".");
             if !is_intercepted {
                 start_without_interception(&world);
             }
@@ -38,7 +77,7 @@ fn git_updates_an_encrypted_file_that_no_other_program_sees() {
     for case in bubblewraps() {
         let world =
             case.running(&[&format!("git switch -qc fix && {}", blind("rev .env")), "git switch -q other"]);
-        encrypt(&world);
+        encrypt(&world, ".");
         sh(&world, "git switch -qc other; echo PORT=1 >> .env; git commit -qam Port; git switch -q -");
         assert_has!(world.results()[0], "Not run", ".env, live.key");
         assert_eq!(sh(&world, "git status --short; cat .env"), format!("{KEY}\nPORT=1\n"));

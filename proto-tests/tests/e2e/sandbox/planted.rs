@@ -167,6 +167,21 @@ fn an_automatic_stash_never_takes_the_users_work_out_of_the_tree() {
 }
 
 #[test]
+fn a_merge_that_has_changed_a_hidden_file_is_aborted_whole_or_not_at_all() {
+    const MERGING: &str = "git init -q; echo A_KEY=first-value > prod.env; echo old > f; git add .; git commit -qm First
+        git switch -qc other; echo B_KEY=their-value >> prod.env; echo theirs > f; git commit -qam Theirs; git switch -q -
+        echo C_KEY=our-own-value >> prod.env; git commit -qam Ours; git merge other || true";
+    for case in kinds() {
+        for (edit, status) in [("true", ""), ("echo D_KEY=by-the-user > prod.env", "M  f\nUU prod.env\n")] {
+            let world = case.running(&["git merge --abort"]);
+            sh(&world, &format!("{MERGING}; {edit}"));
+            let results = world.results();
+            assert_eq!(sh(&world, "git status --short"), status, "{results:?}");
+        }
+    }
+}
+
+#[test]
 fn git_commits_no_stand_in_for_a_hidden_file() {
     for case in kinds().filter(|case| case.is_bubblewrap()) {
         let world = case.running(&[

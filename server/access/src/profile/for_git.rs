@@ -10,7 +10,9 @@ use coderd_tools::Sandbox;
 
 use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
-use crate::tracked::{Repository, Tracking, blank_copy, has_any_under};
+use crate::git::Overlooking;
+use crate::repositories::Repositories;
+use crate::tracked::{blank_copy, has_any_under};
 use crate::{git, hiding, signing};
 
 /// `can_hide` says whether the backend can hide a file in the workspace. Blocks.
@@ -32,38 +34,51 @@ pub(super) fn add(
         sandbox.git.push(("gpg.ssh.program".to_owned(), helper.display().to_string()));
         sandbox.signer = Some(signing::signer(repository.clone(), profile.private.clone()));
     }
-    let paths = profile.hidden.iter().chain(&profile.protected).map(|entry| entry.path.clone());
-    let paths: Vec<_> = paths.filter(|path| repository.holds(path)).collect();
     // Nothing would keep a git that is running from staging a credential file that is saved just then.
     let is_git_unchecked = profile.has_lookout && !profile.backend.can_refuse_changes();
     if is_git_unchecked {
         sandbox.git.extend(git::AWAITING_CHECK.map(|(key, value)| (key.to_owned(), value.to_owned())));
     }
-    if (is_git_unchecked || !paths.is_empty()) && repository.workspace.join(".git").exists() {
-        let Tracking { files: tracked, filters } = credential_scan.tracked(repository, paths);
-        let overlooked = if can_hide { shape_stand_ins(profile, repository, tracked)? } else { Vec::new() };
-        let unchangeable = unchangeable(profile, tracked, can_hide);
-        if is_git_unchecked || !overlooked.is_empty() || !unchangeable.is_empty() {
-            let rules = is_git_unchecked.then(|| hiding::ignore_rules(&config.policy));
-            sandbox.git.push(git::overlook(
-                &overlooked,
-                &unchangeable,
-                rules.as_deref(),
-                profile,
-                repository,
-                &folder,
-                moved_git_dir,
-            )?);
+    let all = Repositories::new(repository, &credential_scan.repositories);
+    let mut guarded = Vec::new();
+    for (repository, paths) in all.divide(profile.hidden.iter().chain(&profile.protected).map(|it| &it.path))
+    {
+        if paths.is_empty() && (repository.is_inner || !is_git_unchecked) {
+            continue;
         }
-        if profile.backend.has_own_network() && !overlooked.is_empty() {
-            sandbox.git.extend(git::around_filters(filters, &folder)?);
+        let tracking = credential_scan.tracked(repository, paths.clone());
+        let tracked = &tracking.files;
+        let overlooking = Overlooking {
+            repository,
+            tracking,
+            hidden: if can_hide { shape_stand_ins(profile, &paths, tracked)? } else { Vec::new() },
+            unchangeable: unchangeable(profile, tracked, can_hide),
+            new_credentials: is_git_unchecked.then(|| hiding::ignore_rules(&config.policy)),
+        };
+        if !overlooking.is_empty() {
+            let top = &repository.workspace;
+            let git_dir = git::own_folder(top).unwrap_or_else(|| top.join(".git"));
+            let (folder, inside) = if repository.is_inner {
+                let name = format!("{:.16}", coderd_workspace::hash(top.as_os_str().as_encoded_bytes()));
+                (folder.join(name), profile.inside(&git_dir))
+            } else {
+                (folder.clone(), moved_git_dir.clone().unwrap_or_else(|| git_dir.clone()))
+            };
+            sandbox.git.push(overlooking.write(&folder, &inside, profile)?);
+            overlooking.outrank_lfs(&folder, &git_dir, profile)?;
         }
         if profile.backend.can_intercept() {
             let is_tracked = |entry: &mut Entry| has_any_under(tracked, &entry.path);
             let moved = profile.protected.extract_if(.., is_tracked);
             profile.guarded.extend(moved.map(|entry| Guarded { path: entry.path, git_may_update: true }));
         }
-        sandbox.repository = Some(Arc::new(repository.clone()));
+        // Each is asked again whenever git updates files, which is of little use if it tracks none of these.
+        if !repository.is_inner || !tracked.is_empty() {
+            guarded.push(repository.clone());
+        }
+    }
+    if !guarded.is_empty() {
+        sandbox.repository = Some(Arc::new(Repositories(guarded)));
     }
     profile.readable.extend(Entry::at(&folder));
     Ok(())
@@ -77,15 +92,15 @@ fn unchangeable(profile: &Profile, tracked: &BTreeSet<PathBuf>, can_hide: bool) 
     tracked.iter().filter(|path| entries.iter().any(|it| path.starts_with(&it.path))).cloned().collect()
 }
 
-/// Gives what stands in for the repository's hidden files and folders the sizes that git expects. It returns the paths that git
+/// Gives what stands in for the hidden files and folders among `paths` the sizes that git expects. It returns the paths that git
 /// must overlook.
 fn shape_stand_ins(
     profile: &mut Profile,
-    repository: &Repository,
+    paths: &[PathBuf],
     tracked: &BTreeSet<PathBuf>,
 ) -> io::Result<Vec<PathBuf>> {
     let mut overlooked = Vec::new();
-    for entry in profile.hidden.iter_mut().filter(|entry| repository.holds(&entry.path)) {
+    for entry in profile.hidden.iter_mut().filter(|entry| paths.contains(&entry.path)) {
         if !entry.is_dir {
             entry.size = entry.path.metadata().ok().map(|metadata| metadata.len());
         } else if has_any_under(tracked, &entry.path) {

@@ -1,6 +1,6 @@
 //! Lets git work among hidden and protected files, and tells the model where it can't. Everything here blocks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coderd_exec::{GIT_UPDATES, SandboxBackend};
@@ -25,15 +25,22 @@ pub(super) fn prepare(
     let Some(repository) = sandbox.repository.clone() else { return Ok(None) };
     let expanded = with_aliases(command, script, &*repository, context);
     let script = expanded.as_ref().unwrap_or(script);
-    if script.git_commands().any(|command| GIT_UPDATES.contains(&command)) {
+    if updates_files(script) {
         check_encrypted(script, sandbox, context)?;
         sandbox.profile = Arc::new(repository.open_to_git(&sandbox.profile));
         if !repository.changed(&sandbox.profile.hidden).is_empty() {
             sandbox.git.extend(AUTOSTASH.map(|key| (key.to_owned(), "false".to_owned())));
         }
     }
-    check_stash(script, sandbox, context)?;
+    check_stash(script, sandbox)?;
+    check_abort(script, sandbox, context)?;
     Ok(unseen_changes(script, sandbox, context))
+}
+
+fn updates_files(script: &Script) -> bool {
+    let only_looks =
+        script.git_arguments("stash").iter().all(|words| matches!(words[..], ["list" | "show", ..]));
+    script.git_commands().any(|it| GIT_UPDATES.contains(&it) && (it != "stash" || !only_looks))
 }
 
 /// A command, followed by what each alias of git's in it stands for. `None` if it has none.
@@ -58,7 +65,10 @@ fn with_aliases(
 /// Refuses to show the files that git stores encrypted to a command that runs any program but git.
 fn check_encrypted(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
     let Some(repository) = &sandbox.repository else { return Ok(()) };
+    // A commit and a push often have hooks that run the project's code.
+    let runs_hooks = script.git_commands().any(|it| ["commit", "push"].contains(&it));
     let is_git_alone = script.programs().all(|it| ["git", "cd", "echo"].contains(&it))
+        && !runs_hooks
         && !["--exec", "-x", "run"].iter().any(|word| script.gives_git(word));
     if is_git_alone || matches!(sandbox.profile.backend, SandboxBackend::Landlock(_)) {
         return Ok(());
@@ -79,15 +89,37 @@ fn names(paths: &[PathBuf], context: &Context) -> Vec<String> {
     paths.iter().take(MAX_NAMED).map(name).collect()
 }
 
+/// Refuses to abort a merge or the like if that would stop half way, at a file that the user has changed since.
+fn check_abort(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
+    let Some(repository) = sandbox.repository.as_ref().filter(|_| script.gives_git("--abort")) else {
+        return Ok(());
+    };
+    let blocked = repository.staged(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
+    if blocked.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "Not run: git would stop half way at {}, which the sandbox guards. Ask the user to abort.",
+        names(&blocked, context).join(", ")
+    );
+    Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+}
+
+/// The pathspec that leaves out a file, in whichever repository has it.
+fn excluding(path: &Path) -> Option<String> {
+    let top = path.ancestors().find(|folder| folder.join(".git").exists())?;
+    Some(format!(" ':!/{}'", path.strip_prefix(top).ok()?.display()))
+}
+
 /// Refuses a stash that would stop half way, with the work taken out of the tree, at a file that it may not change.
-fn check_stash(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
+fn check_stash(script: &Script, sandbox: &Sandbox) -> Result<(), Failure> {
     let Some(repository) = &sandbox.repository else { return Ok(()) };
     let changed = || repository.changed(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
     let refuse = |blocked: &[PathBuf], advice: &str| {
         if blocked.is_empty() {
             return Ok(());
         }
-        let left_out: String = names(blocked, context).iter().map(|name| format!(" ':!/{name}'")).collect();
+        let left_out: String = blocked.iter().take(MAX_NAMED).filter_map(|path| excluding(path)).collect();
         let message = format!(
             "Not run: the stash would stop half way, at files of the user's that the sandbox guards. \
              {advice} them out, by ending `git stash push` with: -- :/{left_out}"

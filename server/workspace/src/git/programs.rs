@@ -56,8 +56,9 @@ impl Git<'_> {
             let is_own = file.ends_with("config") && file.with_file_name("HEAD").exists();
             let is_included = origin.starts_with("file:") && !is_own && programs::is_writable(&file);
             let leads_elsewhere = key.starts_with("remote.") || key.starts_with("http.");
+            let is_distrusted = is_included || (is_own && !self.trusts_own_settings);
             let runs_writable =
-                runs_program(key, command) && (is_included || names_writable_file(command, self.folder));
+                runs_program(key, command) && (is_distrusted || names_writable_file(command, self.folder));
             if runs_writable || (is_included && leads_elsewhere) {
                 keys.push(key.to_owned());
             }
