@@ -1,7 +1,8 @@
 //! A workspace's repository together with those inside it, such as submodules. Each tracks its own hidden and protected files.
 //! Everything here blocks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use coderd_exec::{Entry, Guarded, Profile};
 use coderd_tools::GuardedRepository;
@@ -48,11 +49,23 @@ impl Repositories {
 }
 
 impl GuardedRepository for Repositories {
+    fn around(&self, folders: &[PathBuf]) -> Arc<dyn GuardedRepository> {
+        let top_of =
+            |folder: &'_ PathBuf| folder.ancestors().find(|it| it.join(".git").exists()).map(Path::to_owned);
+        let tops: Vec<PathBuf> = folders.iter().filter_map(top_of).collect();
+        Arc::new(Self(self.0.iter().filter(|it| tops.contains(&it.workspace)).cloned().collect()))
+    }
+
     fn open_to_git(&self, profile: &Profile) -> Profile {
         let mut opened = profile.clone();
         let shown = self.ask(&profile.hidden, Repository::committed);
         for path in &shown {
             opened.reveal(path);
+        }
+        // At another size, git sees that a file has changes, and so does not begin to replace it.
+        let edited = self.ask(&opened.hidden, |repository, paths| repository.differing(&[], paths));
+        for entry in opened.hidden.iter_mut().filter(|entry| edited.contains(&entry.path)) {
+            entry.size = entry.size.map(|size| size + 1);
         }
         let protected = if profile.backend.can_intercept() {
             let protected = self.ask(&profile.protected, |_, paths| paths.to_vec());
@@ -71,9 +84,7 @@ impl GuardedRepository for Repositories {
     }
 
     fn staged(&self, entries: &[Entry]) -> Vec<PathBuf> {
-        self.ask(entries, |repository, paths| {
-            repository.differing("--cached", paths).into_iter().flatten().collect()
-        })
+        self.ask(entries, |repository, paths| repository.differing(&["--cached"], paths))
     }
 
     fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf> {

@@ -142,15 +142,15 @@ impl Repository {
         filters.into_iter().filter(|(_, name)| name != LFS).map(|(path, _)| path).collect()
     }
 
-    /// The files at or under some paths that `git diff` names when it is given a word.
-    pub(crate) fn differing(&self, word: &str, paths: &[PathBuf]) -> Option<BTreeSet<PathBuf>> {
-        self.list(&[DIFF, &[word]].concat(), paths, 0)
+    /// The files at or under some paths that `git diff` names when it is given some words. If it fails, as it does at a filter
+    /// that may not be run, any file with a filter may differ.
+    pub(crate) fn differing(&self, words: &[&str], paths: &[PathBuf]) -> Vec<PathBuf> {
+        self.list(&[DIFF, words].concat(), paths, 0).map_or_else(|| self.filtered(paths), Vec::from_iter)
     }
 
     /// The tracked files at or under some paths that have changes which a stash would take out.
     pub(crate) fn changed(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
-        let changed = self.differing("HEAD", paths).into_iter().flatten();
-        changed.chain(self.overlooked_changes(paths, "h")).collect()
+        [self.differing(&["HEAD"], paths), self.overlooked_changes(paths, "h")].concat()
     }
 
     /// The files at or under some paths that git neither tracks nor ignores.
@@ -177,7 +177,7 @@ impl Repository {
         let is_merging = || IN_PROGRESS.iter().any(|name| self.git().find_commit(name).is_ok());
         if !changed.is_disjoint(&tracked)
             && is_merging()
-            && let Some(edited) = self.differing("AUTO_MERGE", paths)
+            && let Some(edited) = self.list(&[DIFF, &["AUTO_MERGE"]].concat(), paths, 0)
         {
             changed.retain(|path| edited.contains(path) || !tracked.contains(path));
         }

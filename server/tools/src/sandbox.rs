@@ -13,6 +13,8 @@ const MAX_HIDDEN: usize = 100;
 
 /// What git knows of the files that a profile hides or protects. Each method blocks.
 pub trait GuardedRepository: Send + Sync {
+    /// The same, for only the repositories that git uses when it runs in some folders.
+    fn around(&self, folders: &[PathBuf]) -> Arc<dyn GuardedRepository>;
     /// The profile for a command that has git bring files to what a commit has. No mount is in its way where none is needed.
     fn open_to_git(&self, profile: &Profile) -> Profile;
     /// The files at or under some entries that git tracks, and that have changes which are not committed.

@@ -107,7 +107,7 @@ impl<'a> Git<'a> {
         Self { patience, ..self }
     }
 
-    /// The same, for a repository whose own settings a command may have written. It runs none of the filters that those name.
+    /// The same, for a repository whose own settings a command may have written. Of the filters that those name, it runs only LFS and git-crypt.
     #[must_use]
     pub fn distrusting(self) -> Self {
         Self { trusts_own_settings: false, ..self }

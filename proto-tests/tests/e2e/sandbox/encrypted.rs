@@ -36,6 +36,32 @@ fn a_repository_inside_the_workspace_is_treated_as_its_own_is() {
 }
 
 #[test]
+fn an_encrypted_file_is_in_the_way_of_no_other_repository() {
+    for case in bubblewraps() {
+        let world = case.running(&["cd web && git switch -qc fix && touch made"]);
+        encrypt(&world, "api");
+        sh(&world, "git init -q web; git -C web commit -qm First --allow-empty");
+        let results = world.results();
+        assert!(world.work.join("web/made").exists(), "{results:?}");
+    }
+}
+
+#[test]
+fn git_does_not_begin_a_switch_that_would_stop_at_a_hidden_file() {
+    const OTHER: &str = "git switch -qc other; echo PORT=1 >> .env; git commit -qam Port; git switch -q -";
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        // The first keeps the file's size. In the second, the daemon can't tell whether the file has changed.
+        for (folder, change) in [(".", "sed -i s/saved/SAVED/ .env"), ("api", "touch -d tomorrow .env")] {
+            let world = case.running(&[&format!("git -C {folder} switch other")]);
+            encrypt(&world, folder);
+            sh(&world, &format!("cd {folder}; {OTHER}; {change}"));
+            assert_has!(world.results()[0], "would be overwritten");
+            assert_eq!(sh(&world, &format!("git -C {folder} branch --show-current")), "main\n");
+        }
+    }
+}
+
+#[test]
 fn the_daemon_runs_no_filter_that_a_command_may_have_chosen() {
     for case in kinds().filter(|case| case.is_bubblewrap()) {
         for (folder, filter) in [("api", "sh ~/filter"), (".", "sh ./filter")] {

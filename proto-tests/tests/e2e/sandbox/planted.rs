@@ -178,6 +178,10 @@ fn a_merge_that_has_changed_a_hidden_file_is_aborted_whole_or_not_at_all() {
             let results = world.results();
             assert_eq!(sh(&world, "git status --short"), status, "{results:?}");
         }
+        let world = case.running(&["git rebase --abort"]);
+        let stopped = "git merge --abort; git reset -q --hard HEAD~; echo ours > f; git commit -qam Ours; git rebase other || true";
+        sh(&world, &format!("{MERGING}; {stopped}; echo D_KEY=by-the-user >> prod.env"));
+        assert_has!(world.results()[0], "Not run", "prod.env");
     }
 }
 

@@ -90,7 +90,7 @@ pub(crate) fn remarks(
             "In this worktree git can move only the branch that it is on, which was made for this work. Commit on that: the user lands it.".to_owned(),
         ];
     }
-    if output.contains("unable to unlink") && output.contains("created autostash: ") {
+    if output.contains("could not reset --hard") && output.contains("created autostash: ") {
         return vec![
             "Git's automatic stash stopped at a file that the sandbox protects. The uncommitted work is now only in the commit after \"Created autostash\". Keep it with `git stash store COMMIT` before anything else, and tell the user.".to_owned(),
         ];

@@ -25,6 +25,11 @@ pub(super) fn prepare(
     let Some(repository) = sandbox.repository.clone() else { return Ok(None) };
     let expanded = with_aliases(command, script, &*repository, context);
     let script = expanded.as_ref().unwrap_or(script);
+    let repository = match git_folders(script, context) {
+        Some(folders) => repository.around(&folders),
+        None => repository,
+    };
+    sandbox.repository = Some(repository.clone());
     if updates_files(script) {
         check_encrypted(script, sandbox, context)?;
         sandbox.profile = Arc::new(repository.open_to_git(&sandbox.profile));
@@ -35,6 +40,21 @@ pub(super) fn prepare(
     check_stash(script, sandbox)?;
     check_abort(script, sandbox, context)?;
     Ok(unseen_changes(script, sandbox, context))
+}
+
+/// The folders that a command runs git in, unless its text leaves that in doubt.
+fn git_folders(script: &Script, context: &Context) -> Option<Vec<PathBuf>> {
+    let mut folders = Vec::new();
+    for (words, cwd) in &script.commands {
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
+        let folder = match words[..] {
+            ["git", "-C", folder, command, ..] if !command.starts_with('-') => cwd.join(folder),
+            ["git", command, ..] if !command.starts_with('-') => cwd.clone(),
+            _ => continue,
+        };
+        folders.push(context.outside_view(&folder).canonicalize().ok()?);
+    }
+    (folders.len() == script.git_commands().count()).then_some(folders)
 }
 
 fn updates_files(script: &Script) -> bool {
@@ -94,7 +114,10 @@ fn check_abort(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<
     let Some(repository) = sandbox.repository.as_ref().filter(|_| script.gives_git("--abort")) else {
         return Ok(());
     };
-    let blocked = repository.staged(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
+    let guarded = [&sandbox.profile.hidden[..], &sandbox.profile.protected].concat();
+    // Any other abort leaves alone the changes that are not staged.
+    let is_rebase = script.git_commands().any(|it| it == "rebase");
+    let blocked = if is_rebase { repository.changed(&guarded) } else { repository.staged(&guarded) };
     if blocked.is_empty() {
         return Ok(());
     }

@@ -21,6 +21,9 @@ const NAMES: &[&str] = &[
 /// Git LFS writes these itself.
 const LFS: &[&str] = &["git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process"];
 
+/// Git-crypt writes these itself. They run no code of the repository's.
+const GIT_CRYPT: &[&str] = &["\"git-crypt\" clean", "\"git-crypt\" smudge"];
+
 /// Whether a setting can make git run a program. `key` is as git lists it.
 pub fn runs_program(key: &str, value: &str) -> bool {
     let section = key.split('.').next().unwrap_or_default();
@@ -56,7 +59,8 @@ impl Git<'_> {
             let is_own = file.ends_with("config") && file.with_file_name("HEAD").exists();
             let is_included = origin.starts_with("file:") && !is_own && programs::is_writable(&file);
             let leads_elsewhere = key.starts_with("remote.") || key.starts_with("http.");
-            let is_distrusted = is_included || (is_own && !self.trusts_own_settings);
+            let is_distrusted =
+                is_included || (is_own && !self.trusts_own_settings && !GIT_CRYPT.contains(&command));
             let runs_writable =
                 runs_program(key, command) && (is_distrusted || names_writable_file(command, self.folder));
             if runs_writable || (is_included && leads_elsewhere) {
