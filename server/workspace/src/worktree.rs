@@ -321,10 +321,26 @@ impl Checkout {
         Ok(self.bare().run(&["rev-parse", &format!("{}^{{tree}}", snapshot.tip)])? == snapshot.tree)
     }
 
+    /// Fails if git has put the files on a commit that lacks some of the branch's. To commit them would revert those.
+    fn check_head(&self, snapshot: &Snapshot) -> Result<(), Error> {
+        let git = self.bare();
+        let name = self.path.file_name().unwrap_or_default().display();
+        match git.commit_of(&format!("worktrees/{name}/HEAD")) {
+            Some(head) if !git.contains(&head, &snapshot.tip) => Err(Error(format!(
+                "the worktree has left its branch for {head:.10}, so its files would revert other commits. \
+                 Finish any rebase or bisect in {}, and run `git switch {}` there",
+                self.path.display(),
+                self.branch
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn commit_snapshot(&self, snapshot: &Snapshot, message: &str) -> Result<String, Error> {
         let commit = match self.merging() {
             None if self.is_committed(snapshot)? => snapshot.tip.clone(),
             other => {
+                self.check_head(snapshot)?;
                 if let Some(other) = &other {
                     // To leave a file out of a merge would revert the other side's change to it.
                     self.check_credentials(

@@ -76,6 +76,7 @@ fn standing(fold: &SessionFold, request: &TurnQueued) -> Standing {
 fn left_behind(checkout: &Checkout) -> String {
     naming("Credential files did not land", &checkout.credentials())
         + &naming("Ignored files did not land", &checkout.ignored_files())
+        + &naming("Changes in submodules did not land", &checkout.uncommitted_in_submodules())
 }
 
 /// A further sentence that ends in the names of some files, if there are any.

@@ -221,6 +221,11 @@ impl Checkout {
         self.ignored().into_iter().filter(|it| !it.ends_with('/') && !copied.contains(it)).collect()
     }
 
+    /// The files in its submodules whose changes are not committed.
+    pub fn uncommitted_in_submodules(&self) -> Vec<String> {
+        self.submodule_edits(&self.reference()).unwrap_or_default().into_keys().collect()
+    }
+
     /// Moves the target from one commit to a later one, with its files if it is checked out.
     pub fn advance(&self, target: &str, base: &str, commit: &str) -> Result<Moved, Error> {
         let moved = match self.checked_out(target)? {

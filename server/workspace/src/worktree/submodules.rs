@@ -67,7 +67,8 @@ pub(super) fn edits(checkout: &Checkout, commit: &str) -> Result<BTreeMap<String
         let git = git.with("GIT_INDEX_FILE", index.path().join("index"));
         if git.commit_of(&commit).is_none() {
             return Err(Error(format!(
-                "the project's submodule {path} lacks the commit {commit:.10}. Fetch it there first"
+                "the project's submodule {path} lacks the commit {commit:.10}. Fetch it there first, from {}",
+                folder.display()
             )));
         }
         git.run(&["read-tree", &commit])?;
