@@ -4,6 +4,7 @@ mod barriers;
 mod encrypted;
 mod first_reader;
 mod fixtures;
+mod half_way;
 mod meanwhile;
 mod planted;
 mod secrets;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use coderd_exec::{Entry, Guarded, Profile};
 use coderd_tools::GuardedRepository;
 
-use crate::tracked::Repository;
+use crate::tracked::{DOUBTED_SIZE, Repository};
 
 /// Each comes before those inside it.
 pub(crate) struct Repositories(pub(crate) Vec<Repository>);
@@ -62,10 +62,9 @@ impl GuardedRepository for Repositories {
         for path in &shown {
             opened.reveal(path);
         }
-        // At another size, git sees that a file has changes, and so does not begin to replace it.
         let edited = self.ask(&opened.hidden, |repository, paths| repository.differing(&[], paths));
         for entry in opened.hidden.iter_mut().filter(|entry| edited.contains(&entry.path)) {
-            entry.size = entry.size.map(|size| size + 1);
+            entry.size = entry.size.and(Some(DOUBTED_SIZE));
         }
         let protected = if profile.backend.can_intercept() {
             let protected = self.ask(&profile.protected, |_, paths| paths.to_vec());

@@ -20,12 +20,17 @@ const NO_DRIVER: &[&str] = &["unspecified", "unset", "set"];
 /// The filter of Git LFS, which hides nothing.
 const LFS: &str = "lfs";
 const DIFF: &[&str] = &["diff", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules"];
+/// The size for the stand-in of a file that has changes. Git never trusts its index about an empty file, so it asks our filter
+/// each time.
+pub(crate) const DOUBTED_SIZE: u64 = 0;
 
 /// What git knows of some hidden and protected files.
 pub(crate) struct Tracking {
     /// Those that it tracks.
     pub(crate) files: BTreeSet<PathBuf>,
-    /// Those of them that LFS stores.
+    /// Those of them whose changes are staged.
+    pub(crate) staged: Vec<PathBuf>,
+    /// Those that LFS stores.
     pub(crate) large: Vec<PathBuf>,
     /// Those that the repository has another filter for, such as git-crypt's.
     pub(crate) filtered: BTreeSet<PathBuf>,
@@ -133,7 +138,8 @@ impl Repository {
         for name in BTreeSet::from_iter(self.drivers("diff", &filtered).into_values()) {
             converters.extend(self.setting(&format!("diff.{name}.textconv")).map(|command| (name, command)));
         }
-        Tracking { files, large, filtered, cleaners, converters }
+        let staged = if files.is_empty() { Vec::new() } else { self.differing(&["--cached"], paths) };
+        Tracking { files, staged, large, filtered, cleaners, converters }
     }
 
     /// The tracked files at or under some paths that go through a filter other than LFS.

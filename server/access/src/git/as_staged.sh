@@ -1,5 +1,6 @@
 #!/bin/sh
 # Git's filter for a hidden file, whose path is $1. It gives git what is staged already, so the file counts as unchanged.
+# It also stops what would end half way at a stand-in, which git can't replace.
 
 is_staged() {
     size=$(git cat-file -s ":$1" 2>/dev/null) || return
@@ -8,19 +9,66 @@ is_staged() {
     ! git diff --cached --quiet --ita-invisible-in-index -- ":(literal)$1"
 }
 
-# A stash would stop half way at a stand-in, with the work taken out of the tree. One that names its paths does not.
+# Prints the command and the arguments of the git whose process id is $1, each followed by a space. Git's own options are left out.
+words_of() {
+    tr '\0' '\n' 2>/dev/null <"/proc/$1/cmdline" | {
+        read -r word
+        while read -r word; do
+            case $word in
+            -C | -c | --git-dir | --work-tree) read -r word ;;
+            -*) ;;
+            *) break ;;
+            esac
+        done
+        printf '%s ' "$word"
+        tr '\n' ' '
+    }
+}
+
+parent_of() {
+    sed -n 's/^PPid:[[:space:]]*//p' "/proc/$1/status" 2>/dev/null
+}
+
+# Whether any file but the hidden ones has changes. `git diff` gets the arguments.
+others_differ() {
+    ! env -u GIT_INDEX_FILE git diff --quiet --ignore-submodules "$@" -- :/ ':(exclude,attr:coderd-hidden)'
+}
+
+# Has git take the file for changed, if the daemon has said that it is. The notice is what no commit has.
+# The stand-ins in a hidden folder, which can't be written, have their files' own sizes.
+show_change() {
+    if [ ! -s "$1" ] && [ -w "$(dirname "./$1")" ] && git config coderd.emptyMeansChanged >/dev/null; then
+        exec cat "${0%/*}/notice"
+    fi
+}
+
 if [ ! -w "$1" ]; then
     # A stash has another process fill an index, whose name ends in the stash's own process id.
     case $GIT_INDEX_FILE in
     *.stash.*) git=${GIT_INDEX_FILE##*.} ;;
     *) git=$PPID ;;
     esac
-    caller=$(tr '\0' ' ' 2>/dev/null <"/proc/$git/cmdline")
-    case ${caller#* } in
-    *" -- "*) ;;
+    case $(words_of "$git") in
+    # A stash would stop with the work taken out of the tree. One that names its paths does not.
+    "stash"*" -- "*) ;;
     "stash " | "stash -"* | "stash push "* | "stash save "* | "stash create autostash ")
         printf "%s is hidden, so nothing was stashed. Send 'git stash' by itself, and not through a script.\n" "$1" >&2
         exit 1
+        ;;
+    # A merge that fails resets every file, and then brings back the changes from such a stash.
+    "stash create ")
+        if [ "$git" = "$PPID" ]; then
+            # It is only looking. It would fail if a file that seemed to have changes turned out to have none.
+            show_change "$1"
+        elif words_of "$(parent_of "$git")" | grep -q '^merge ' && { others_differ --cached || others_differ; }; then
+            printf "%s is hidden and has changes, so a merge that failed would lose the other uncommitted work. Nothing was merged. Commit or stash that work first.\n" "$1" >&2
+            exit 1
+        fi
+        ;;
+    # These refuse to begin if they would replace a file that has changes.
+    "switch "* | "checkout "* | "merge "* | "pull "* | "rebase "* | "cherry-pick "* | "revert "* | "am "* | "reset "* | \
+        "stash pop "* | "stash apply "* | "stash branch "*)
+        show_change "$1"
         ;;
     esac
 fi

@@ -12,7 +12,7 @@ use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
 use crate::git::Overlooking;
 use crate::repositories::Repositories;
-use crate::tracked::{blank_copy, has_any_under};
+use crate::tracked::{DOUBTED_SIZE, Tracking, blank_copy, has_any_under};
 use crate::{git, hiding, signing};
 
 /// `can_hide` says whether the backend can hide a file in the workspace. Blocks.
@@ -51,7 +51,7 @@ pub(super) fn add(
         let overlooking = Overlooking {
             repository,
             tracking,
-            hidden: if can_hide { shape_stand_ins(profile, &paths, tracked)? } else { Vec::new() },
+            hidden: if can_hide { shape_stand_ins(profile, &paths, tracking)? } else { Vec::new() },
             unchangeable: unchangeable(profile, tracked, can_hide),
             new_credentials: is_git_unchecked.then(|| hiding::ignore_rules(&config.policy)),
         };
@@ -97,11 +97,14 @@ fn unchangeable(profile: &Profile, tracked: &BTreeSet<PathBuf>, can_hide: bool) 
 fn shape_stand_ins(
     profile: &mut Profile,
     paths: &[PathBuf],
-    tracked: &BTreeSet<PathBuf>,
+    tracking: &Tracking,
 ) -> io::Result<Vec<PathBuf>> {
+    let tracked = &tracking.files;
     let mut overlooked = Vec::new();
     for entry in profile.hidden.iter_mut().filter(|entry| paths.contains(&entry.path)) {
-        if !entry.is_dir {
+        if !entry.is_dir && tracking.staged.contains(&entry.path) {
+            entry.size = Some(DOUBTED_SIZE);
+        } else if !entry.is_dir {
             entry.size = entry.path.metadata().ok().map(|metadata| metadata.len());
         } else if has_any_under(tracked, &entry.path) {
             profile.stand_ins.insert(entry.path.clone(), blank_copy(&entry.path, tracked, &profile.private)?);

@@ -12,8 +12,12 @@ use crate::{Context, Failure, GuardedRepository, Sandbox};
 const MAX_NAMED: usize = 10;
 /// No alias can have one of these names, so git need not be asked.
 const COMMONEST: &[&str] = &["status", "diff", "log", "show", "add", "commit", "grep", "branch"];
+/// With one of these, `git merge` and `git pull` begin no merge that could fail.
+const NEVER_RESETTING: &[&str] = &["--ff-only", "--continue", "--abort", "--quit"];
 /// The settings with which git stashes work by itself. That would stop half way at a hidden file that has changes.
 const AUTOSTASH: [&str; 3] = ["merge.autoStash", "pull.autoStash", "rebase.autoStash"];
+/// The setting that has our filter tell git of the changes to hidden files, so that git does not begin to replace one.
+const SHOWS_CHANGES: &str = "coderd.emptyMeansChanged";
 
 /// Fits a sandbox to what a command has git do, or refuses the command. It gives what the model is to be told afterwards.
 pub(super) fn prepare(
@@ -33,12 +37,14 @@ pub(super) fn prepare(
     if updates_files(script) {
         check_encrypted(script, sandbox, context)?;
         sandbox.profile = Arc::new(repository.open_to_git(&sandbox.profile));
+        sandbox.git.push((SHOWS_CHANGES.to_owned(), "true".to_owned()));
         if !repository.changed(&sandbox.profile.hidden).is_empty() {
             sandbox.git.extend(AUTOSTASH.map(|key| (key.to_owned(), "false".to_owned())));
         }
     }
     check_stash(script, sandbox)?;
     check_abort(script, sandbox, context)?;
+    check_merge(script, sandbox, context)?;
     Ok(unseen_changes(script, sandbox, context))
 }
 
@@ -128,6 +134,24 @@ fn check_abort(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<
     Err(Failure::new(ToolErrorCode::InvalidArguments, message))
 }
 
+/// Refuses a merge while a guarded file has staged changes. Git would reset every file as it gave up, and stop half way at that one.
+fn check_merge(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
+    let Some(repository) = &sandbox.repository else { return Ok(()) };
+    let merges = [script.git_arguments("merge"), script.git_arguments("pull")].concat();
+    if merges.iter().all(|words| words.iter().any(|word| NEVER_RESETTING.contains(word))) {
+        return Ok(());
+    }
+    let staged = repository.staged(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
+    if staged.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "Not run: git can't merge while the user's changes to {} are staged. Pass --ff-only, or ask the user to commit them.",
+        names(&staged, context).join(", ")
+    );
+    Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+}
+
 /// The pathspec that leaves out a file, in whichever repository has it.
 fn excluding(path: &Path) -> Option<String> {
     let top = path.ancestors().find(|folder| folder.join(".git").exists())?;
@@ -151,6 +175,11 @@ fn check_stash(script: &Script, sandbox: &Sandbox) -> Result<(), Failure> {
     };
     if script.gives_git("--autostash") {
         refuse(&changed(), "Do without --autostash. Stash first and leave")?;
+    }
+    let switches = [script.git_arguments("switch"), script.git_arguments("checkout")].concat();
+    let merges = |word: &&str| ["-m", "--merge"].contains(word) || word.starts_with("--conflict");
+    if switches.iter().any(|words| words.iter().any(merges) && !words.contains(&"--")) {
+        refuse(&changed(), "Do without --merge, which works as a stash does. Stash first and leave")?;
     }
     for words in script.git_arguments("stash") {
         let saves = words.first().is_none_or(|word| word.starts_with('-') || ["push", "save"].contains(word));

@@ -1,0 +1,163 @@
+//! Git does not begin what would stop half way at a file that it can't replace.
+
+use super::*;
+
+#[test]
+fn a_stash_that_would_stop_half_way_is_refused_with_one_that_works() {
+    for case in kinds() {
+        let fitting = "git stash push -qu -- :/ ':!/app.tfvars' ':!/.claude/settings.local.json'";
+        let world =
+            case.running(&["git stash -u", fitting, "cat f; git stash pop -q; git commit -qm Work f"]);
+        sh(&world, "git init -q; echo old > f; echo 'password = \"first-value\"' > app.tfvars; git add .; git commit -qm First
+                    echo work > f; echo 'size = 4' >> app.tfvars; mkdir .claude; echo {} > .claude/settings.local.json");
+        world.coder(&["run", "--mode", "auto", "Go"]);
+        let results = world.last_results();
+        assert_has!(results[0], "Not run", fitting.trim_start_matches("git stash push -qu"));
+        assert!(results[2].starts_with("old\n"), "{results:#?}");
+        assert_eq!(results[2].contains("does not see the uncommitted changes"), case.is_bubblewrap());
+        assert_eq!(sh(&world, "git status --short; git show HEAD:f"), " M app.tfvars\n?? .claude/\nwork\n");
+    }
+}
+
+#[test]
+fn an_automatic_stash_never_takes_the_users_work_out_of_the_tree() {
+    const REPOSITORY: &str = "git init -q; mkdir .claude; echo {} > .claude/settings.json; echo old > f
+        echo 'password = \"first-value\"' > app.tfvars; git add .; git commit -qm First
+        git switch -qc up; touch theirs; git add .; git commit -qm Theirs; git switch -q -; git branch -qu up
+        git commit -qm Mine --allow-empty; git config pull.rebase true; git config rebase.autoStash true
+        git config alias.up 'pull --autostash'; echo work > f
+        touch -d yesterday f app.tfvars; git status";
+    for case in kinds() {
+        for change in ["true", "echo 'size = 4' >> app.tfvars"] {
+            let scripts = ["git pull", "git -C . merge --autostash up"].map(blind);
+            let stash =
+                if case.is_bubblewrap() { blind("git stash && git stash pop") } else { "true".to_owned() };
+            let world = case.running(&[&scripts[0], &scripts[1], &stash, "git up", "git pull"]);
+            sh(&world, &format!("{REPOSITORY}; {change}"));
+            world.coder(&["run", "--mode", "auto", "--no-verify", "Go"]);
+            let left = sh(&world, "cat f; ls .git | grep -i -e autostash -e rebase- || :; git stash list");
+            assert_eq!(left, "work\n", "{change}: {:#?}", world.last_results());
+            assert_eq!(world.last_results()[3].contains("Not run"), change != "true");
+            assert_eq!(world.work.join("theirs").exists(), change == "true");
+        }
+        // Without interception, git can't change a protected file either.
+        if case.is_bubblewrap() {
+            let world = case.running(&[&blind("git up"), "git pull --autostash"]);
+            sh(
+                &world,
+                &format!(
+                    "{REPOSITORY}; git rm -q app.tfvars; git commit -qm Gone; echo >> .claude/settings.json"
+                ),
+            );
+            start_without_interception(&world);
+            world.coder(&["run", "--mode", "auto", "--no-verify", "Go"]);
+            assert_has!(world.last_results()[0], "can't be stashed", ":!/.claude/settings.json");
+            assert_has!(world.last_results()[1], "Not run", ":!/.claude/settings.json");
+            assert_eq!(world.read("f"), "work\n");
+        }
+    }
+}
+
+/// The branch `other` changes the hidden file and `shared`. The user has uncommitted work in `f`.
+const DIVERGED: &str =
+    "git init -q; echo A_KEY=first-value > prod.env; echo old | tee f shared; git add .; git commit -qm First
+    git switch -qc plain; touch theirs; git add .; git commit -qm Plain
+    git switch -qc other; echo B_KEY=their-value >> prod.env; echo theirs > shared; git commit -qam Theirs
+    git switch -q main; git commit -qm Mine --allow-empty; git branch -qu other; echo work > f";
+const EDIT: &str = "sed -i s/first/the-users/ prod.env";
+
+#[test]
+fn a_merge_that_git_gives_up_keeps_the_users_work() {
+    let staged = format!("{EDIT}; git add prod.env");
+    let same_size = "sed -i s/first/FIRST/ prod.env";
+    for case in kinds() {
+        for change in ["true", same_size, EDIT, &staged] {
+            let mut commands = ["git merge other", "git pull --no-rebase"].map(String::from).to_vec();
+            if change != "true" {
+                commands.push("git switch --merge other".to_owned());
+            }
+            // Under Landlock, only a command's text shows that a staged file is in the way.
+            if case.is_bubblewrap() || change != staged {
+                commands.extend(
+                    ["git status; git merge other", "git status; git -C . merge plain other"].map(blind),
+                );
+            }
+            let world = case.running(&commands.iter().map(String::as_str).collect::<Vec<_>>());
+            sh(&world, &format!("{DIVERGED}; echo mine > shared; {change}; touch -d yesterday prod.env"));
+            let state = "git status --short; cat f shared prod.env; git log -1 --format=%s";
+            let before = sh(&world, state);
+            world.coder(&["run", "--mode", "auto", "--no-verify", "Go"]);
+            assert_eq!(sh(&world, state), before, "{change}: {:#?}", world.last_results());
+        }
+    }
+}
+
+#[test]
+fn a_merge_goes_past_the_users_change_to_a_hidden_file_once_the_other_work_is_committed() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&["git merge plain", "git commit -qam Work && git merge --no-edit plain"]);
+        sh(&world, &format!("{DIVERGED}; {EDIT}"));
+        let results = world.results();
+        assert_has!(results[0], "Commit or stash that work first");
+        assert_eq!(sh(&world, "git status --short; ls theirs"), " M prod.env\ntheirs\n", "{results:#?}");
+    }
+}
+
+#[test]
+fn staging_does_not_blind_git_to_the_users_change_to_a_hidden_file() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for update in ["switch other", "rebase other", "pull --rebase", "merge other", "cherry-pick other"] {
+            let commit = format!("git add -A && git commit -qm 'No merge yet' && git {update}");
+            let world = case.running(&[&commit, &format!("git {update}")]);
+            sh(&world, &format!("{DIVERGED}; {EDIT}"));
+            world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+            assert_eq!(
+                sh(&world, "git status --short; git log -1 --format=%s; git show HEAD:prod.env"),
+                " M prod.env\nNo merge yet\nA_KEY=first-value\n",
+                "{update}: {:#?}",
+                world.last_results()
+            );
+        }
+    }
+}
+
+#[test]
+fn an_empty_file_in_a_hidden_folder_does_not_stop_a_rebase() {
+    for case in kinds() {
+        let world = case.running(&["git commit -qam Work && git rebase plain"]);
+        case.configure(&world, "sandbox.deny_read = ['private/**']");
+        let folder = "mkdir private; touch private/.gitkeep; git add private; git commit -qm Keep; echo mine > private/notes";
+        sh(&world, &format!("{DIVERGED}; {folder}"));
+        let results = world.results();
+        assert!(world.work.join("theirs").exists(), "{results:#?}");
+    }
+}
+
+#[test]
+fn a_scripts_automatic_stash_is_refused_while_a_hidden_file_has_staged_changes() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&[&blind("git status; git add -u prod.env; git rebase --autostash plain")]);
+        sh(&world, &format!("{DIVERGED}; {EDIT}; touch -d yesterday prod.env; git add prod.env"));
+        assert_has!(world.results()[0], "nothing was stashed");
+        assert_eq!(sh(&world, "git status --short"), " M f\nM  prod.env\n");
+    }
+}
+
+#[test]
+fn a_merge_that_has_changed_a_hidden_file_is_aborted_whole_or_not_at_all() {
+    const MERGING: &str = "git init -q; echo A_KEY=first-value > prod.env; echo old > f; git add .; git commit -qm First
+        git switch -qc other; echo B_KEY=their-value >> prod.env; echo theirs > f; git commit -qam Theirs; git switch -q -
+        echo C_KEY=our-own-value >> prod.env; git commit -qam Ours; git merge other || true";
+    for case in kinds() {
+        for (edit, status) in [("true", ""), ("echo D_KEY=by-the-user > prod.env", "M  f\nUU prod.env\n")] {
+            let world = case.running(&["git merge --abort"]);
+            sh(&world, &format!("{MERGING}; {edit}"));
+            let results = world.results();
+            assert_eq!(sh(&world, "git status --short"), status, "{results:?}");
+        }
+        let world = case.running(&["git rebase --abort"]);
+        let stopped = "git merge --abort; git reset -q --hard HEAD~; echo ours > f; git commit -qam Ours; git rebase other || true";
+        sh(&world, &format!("{MERGING}; {stopped}; echo D_KEY=by-the-user >> prod.env"));
+        assert_has!(world.results()[0], "Not run", "prod.env");
+    }
+}
