@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use coderd_protocol::api::{self, FileAction, Selection, UndoOutcome, UndoReport};
 
-use coderd_protocol::{CallId, Problem, SessionSummary, TurnId};
+use coderd_protocol::{CallId, Problem, ProblemKind, SessionSummary, TurnId};
 
 use crate::console::Tone;
 use crate::exit::Exit;
@@ -54,6 +54,9 @@ struct ReportArgs {
 pub(crate) struct Diff {
     #[command(flatten)]
     selection_args: SelectionArgs,
+    /// For a session in a worktree, show what `coder land` would bring, whoever changed it
+    #[arg(long, conflicts_with_all = ["turn", "call"])]
+    unlanded: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -89,7 +92,13 @@ fn statistics(diff: &api::WorkspaceDiff, root: &str) -> String {
 impl Diff {
     pub(crate) async fn execute(self, invocation: &Invocation) -> Result<(), Problem> {
         let (session, selection) = self.selection_args.resolve(invocation).await?;
-        let diff = invocation.client.call(api::GetDiff::new(session.session_id, selection)).await?;
+        if self.unlanded && session.worktree.is_none() {
+            let reason = "this session has no worktree, so nothing of it lands. Leave out --unlanded";
+            return Err(ProblemKind::InvalidParams.because(reason));
+        }
+        let request =
+            api::GetDiff::new(session.session_id, selection).unlanded(self.unlanded.then_some(true));
+        let diff = invocation.client.call(request).await?;
         if self.json {
             invocation.console.json(&diff)
         } else if self.name_only {

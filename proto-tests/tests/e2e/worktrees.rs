@@ -1,5 +1,6 @@
 //! Worktrees, landing and races.
 
+mod mishaps;
 mod ready;
 
 use coderd_proto_tests::*;
@@ -209,38 +210,6 @@ fn a_repository_inside_a_worktree_is_neither_landed_empty_nor_deleted() {
         "a git repository of its own"
     );
     assert_has!(world.coder(&["sessions", "delete", &id]).stderr, "--discard");
-}
-
-#[test]
-fn files_that_git_has_taken_off_the_branch_do_not_land_and_so_revert_nothing() {
-    for leave in ["git switch -q older", "git checkout -q HEAD~"] {
-        let calls = vec![shell(&format!("{leave}; echo fixed > a.txt"))];
-        let world = committed(cast([("@a", calls)]), &[("a.txt", "a\n")]);
-        world.git(&["branch", "older"]);
-        world.write("b.txt", "mine\n");
-        world.git(&["add", "."]);
-        world.git(&["commit", "-q", "-m", "Mine"]);
-        let (id, start) = (apart(&world, "@a"), head(&world));
-        let back = format!("git switch coder/{id}/work");
-        assert_has!(world.coder(&["land", &id, "--no-verify"]).exits(1).stderr, "has left its branch", &back);
-        assert_eq!(head(&world), start);
-
-        let listing = world.git(&["worktree", "list", "--porcelain"]);
-        let folder = listing.lines().filter_map(|line| line.strip_prefix("worktree ")).next_back().unwrap();
-        world.git(&["-C", folder, "switch", "-q", &format!("coder/{id}/work")]);
-        world.ok(&["land", &id, "--no-verify"]);
-        assert_eq!([world.read("a.txt"), world.read("b.txt")], ["fixed\n", "mine\n"]);
-    }
-}
-
-#[test]
-fn a_landing_names_the_changes_in_a_submodule_which_stay_behind() {
-    let world = committed(cast([("@a", vec![shell("echo new | tee a.txt sub/a.txt")])]), &[("a.txt", "a\n")]);
-    world.git(&["-c", "protocol.file.allow=always", "submodule", "-q", "add", "./", "sub"]);
-    world.git(&["commit", "-q", "-m", "Add a submodule"]);
-    let id = apart(&world, "@a");
-    let landed = world.coder(&["land", &id, "--no-verify"]).exits(0);
-    assert_has!(landed.stderr, "Changes in submodules did not land: sub/a.txt.");
 }
 
 #[test]

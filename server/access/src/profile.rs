@@ -109,6 +109,9 @@ impl ProfileBuilder<'_> {
         self.add_limits(&mut profile);
         let (places, git_folder) = self.places();
         self.add_readable(&mut profile, &places);
+        if self.config.inputs.worktree.is_some() && profile.backend.has_proxy() {
+            profile.without_branches.clone_from(&git_folder);
+        }
         if may_write {
             self.add_writable(&mut profile, &places, git_folder, credential_scan)?;
         }

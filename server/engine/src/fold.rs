@@ -67,6 +67,9 @@ pub struct SessionFold {
     pub earlier_proven: Vec<Arc<TurnEnded>>,
     /// The `seq` at which its work last landed.
     pub landed_seq: u64,
+    /// The `seq` at which its changes were last undone.
+    #[serde(default)]
+    pub undone_seq: u64,
     /// The checks that the user has named for the session.
     pub named_checks: Vec<Check>,
     /// The latest test commands that the model has run.
@@ -119,6 +122,7 @@ impl SessionFold {
             last_proven: None,
             earlier_proven: Vec::new(),
             landed_seq: 0,
+            undone_seq: 0,
             named_checks: Vec::new(),
             models_tests: Vec::new(),
             accepted_tests: Vec::new(),
@@ -268,6 +272,7 @@ impl SessionFold {
             EventData::LandingFinished(it) if it.outcome == LandingOutcome::Landed => {
                 self.landed_seq = event.seq
             }
+            EventData::UndoFinished(finished) if finished.applied => self.undone_seq = event.seq,
             EventData::JobEnded(ended) => drop(self.jobs.remove(&ended.job_id)),
             EventData::ApprovalResolved(resolved) => self.apply_grants(resolved),
             EventData::GrantRevoked(revoked) => {

@@ -50,6 +50,16 @@ pub const GIT_UPDATES: &[&str] = &[
     "merge-recursive", "read-tree", "sparse-checkout",
 ];
 
+/// Whether git's arguments have it switch to a new branch. It updates the files first, and leaves them so if it can't make that.
+pub fn switches_to_new_branch(words: &[&str]) -> bool {
+    let mut words = words.iter().skip_while(|word| !["switch", "checkout"].contains(word));
+    let letters = if words.next() == Some(&"switch") { ['c', 'C', 't'] } else { ['b', 'B', 't'] };
+    words.take_while(|word| **word != "--").any(|word| match word.strip_prefix("--") {
+        Some(name) => ["create", "force-create", "track", "orphan"].iter().any(|it| name.starts_with(it)),
+        None => word.starts_with('-') && word.contains(letters),
+    })
+}
+
 /// What a command is about to do. Each path is absolute, and leads through no link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Intent {

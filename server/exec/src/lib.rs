@@ -32,7 +32,7 @@ mod wire;
 pub use bash::{ShellState, find_bash};
 pub use blocking::unblock;
 pub use excerpt::Excerpt;
-pub use intercept::{Answer, GIT_UPDATES, Intent, OnIntent, Reply};
+pub use intercept::{Answer, GIT_UPDATES, Intent, OnIntent, Reply, switches_to_new_branch};
 pub use lookout::{Look, Lookout, Sighting, is_commands_own};
 pub use mounts::Mounts;
 pub use network::{Admission, Egress, Errand, GH_HOST, Login, PolicyProxy, SIGNER_HOST};

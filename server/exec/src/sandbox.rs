@@ -185,6 +185,8 @@ pub struct Profile {
     pub substitutes: BTreeMap<PathBuf, Substitute>,
     /// Present if the workspace is a worktree that is shown at its project's path. Every other path here is the real one.
     pub relocation: Option<Relocation>,
+    /// The git folder of a worktree in which git can make no branch.
+    pub without_branches: Option<PathBuf>,
     /// Whether commands may make files of their own in the machine's /tmp. It is for Landlock and Seatbelt, which can't give them another.
     pub shares_tmp: bool,
     /// What may not be read, where the backend can see to that.
@@ -228,6 +230,7 @@ impl Profile {
             stand_ins: BTreeMap::new(),
             substitutes: BTreeMap::new(),
             relocation: None,
+            without_branches: None,
             shares_tmp: false,
             hidden: Default::default(),
             sealed: Default::default(),

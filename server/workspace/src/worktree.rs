@@ -1,11 +1,14 @@
 //! A session's own git worktree: making it, committing what is in it, and removing it.
 //!
-//! Commands can write its `HEAD`, its index and its branch, so none of those is believed or followed. Everything blocks.
+//! Commands can write its `HEAD`, its index and its branch, so none of those is followed, or believed about what a file holds. Everything blocks.
 
 mod credentials;
 mod generated;
 mod land;
+mod mishaps;
 mod pending;
+mod reverts;
+mod staged;
 mod submodules;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -102,7 +105,7 @@ pub fn prepare([own, _, branches, logs, large_files]: &[PathBuf; 5], worktree: &
         let _ = fs::create_dir(large_files);
     }
     // To delete these, git would have to lock the list of all branches, which no sandbox lets it.
-    if !["MERGE_MSG", "rebase-merge", "rebase-apply", "sequencer"].iter().any(|it| own.join(it).exists()) {
+    if !["MERGE_MSG", "rebase-merge", "rebase-apply"].iter().any(|it| own.join(it).exists()) {
         let _ = ["CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE"]
             .map(|it| fs::remove_file(own.join(it)));
     }
@@ -263,7 +266,13 @@ impl Checkout {
             .ok_or_else(|| Error(format!("the branch {} is gone", self.branch)))?;
         let folder = tempfile::tempdir_in(&self.repository)?;
         let git = self.on_files(folder.path());
-        git.run(&["read-tree", &tip])?;
+        // The files alone don't show all that a merge brings, such as a submodule's new commit or a file that git would ignore.
+        let start = match self.merging() {
+            Some(other) => self.merge_trees(&tip, &other)?.0,
+            None => tip.clone(),
+        };
+        git.run(&["read-tree", &start])?;
+        self.take_staged(&git)?;
         // Git would run `status` in a submodule, under settings that a command may have written.
         let nested = git.nested()?;
         let credentials = self.uncommitted_credentials(&git, &tip)?;
@@ -278,10 +287,15 @@ impl Checkout {
         let copied = self.copied();
         if !copied.is_empty() {
             for name in git
-                .names(&["diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", &tip])?
+                .names(&["diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", &start])?
                 .iter()
                 .filter(|it| copied.contains(*it))
             {
+                git.run(&["update-index", "--force-remove", "--", name])?;
+            }
+        }
+        for name in git.nested()?.iter().filter(|name| !nested.contains(name)) {
+            if submodules::was_removed(self, name, &tip) {
                 git.run(&["update-index", "--force-remove", "--", name])?;
             }
         }
@@ -294,9 +308,10 @@ impl Checkout {
         // A link there would have git append to whatever it leads to.
         let log = logs.join(Path::new(&self.branch).file_name().unwrap_or_default());
         log.is_symlink().then(|| fs::remove_file(log)).transpose()?;
-        self.bare().run(&["update-ref", "--no-deref", &self.reference(), commit])?;
+        // The index goes first. If a crash left it behind the branch, it would pass for having a revert staged.
         fs::copy(snapshot.folder.path().join("index"), snapshot.folder.path().join("copy"))?;
         fs::rename(snapshot.folder.path().join("copy"), own.join("index"))?;
+        self.bare().run(&["update-ref", "--no-deref", &self.reference(), commit])?;
         let _ = fs::remove_file(own.join("MERGE_HEAD"));
         match self.detached_head() {
             Some(head) => self.bare().run(&["update-ref", "--no-deref", &head, commit]).map(drop),
@@ -317,23 +332,31 @@ impl Checkout {
         self.bare().commit_of(text.lines().next()?)
     }
 
-    fn is_committed(&self, snapshot: &Snapshot) -> Result<bool, Error> {
-        Ok(self.bare().run(&["rev-parse", &format!("{}^{{tree}}", snapshot.tip)])? == snapshot.tree)
+    /// The tree that merging two commits gives. If they conflict, it has the markers, and comes with the files that conflict.
+    fn merge_trees(&self, ours: &str, theirs: &str) -> Result<(String, Option<Vec<String>>), Error> {
+        let arguments = [
+            "merge-tree",
+            "--write-tree",
+            "-z",
+            "--name-only",
+            "--no-messages",
+            "--allow-unrelated-histories",
+            ours,
+            theirs,
+        ];
+        let (status, output, errors) = self.bare().attempt(&arguments)?;
+        let mut parts = output.split('\0').filter(|it| !it.is_empty()).map(str::to_owned);
+        match parts.next() {
+            Some(tree) if status < 2 => Ok((tree, (status == 1).then(|| parts.collect()))),
+            _ => Err(Error(format!(
+                "git merge-tree, which needs git 2.38, failed: {}",
+                errors.lines().next().unwrap_or_default()
+            ))),
+        }
     }
 
-    /// Fails if git has put the files on a commit that lacks some of the branch's. To commit them would revert those.
-    fn check_head(&self, snapshot: &Snapshot) -> Result<(), Error> {
-        let git = self.bare();
-        let name = self.path.file_name().unwrap_or_default().display();
-        match git.commit_of(&format!("worktrees/{name}/HEAD")) {
-            Some(head) if !git.contains(&head, &snapshot.tip) => Err(Error(format!(
-                "the worktree has left its branch for {head:.10}, so its files would revert other commits. \
-                 Finish any rebase or bisect in {}, and run `git switch {}` there",
-                self.path.display(),
-                self.branch
-            ))),
-            _ => Ok(()),
-        }
+    fn is_committed(&self, snapshot: &Snapshot) -> Result<bool, Error> {
+        Ok(self.bare().run(&["rev-parse", &format!("{}^{{tree}}", snapshot.tip)])? == snapshot.tree)
     }
 
     fn commit_snapshot(&self, snapshot: &Snapshot, message: &str) -> Result<String, Error> {
@@ -373,7 +396,7 @@ impl Checkout {
             if !self.is_committed(&snapshot)?
                 || !snapshot.credentials.is_empty()
                 || !snapshot.nested.iter().filter(is_filled).all(|name| submodules::is_as_given(self, name))
-                || !self.submodule_edits(&snapshot.tip)?.is_empty()
+                || !self.uncommitted_in_submodules(base)?.is_empty()
             {
                 return Ok(true);
             }
@@ -400,6 +423,19 @@ impl Checkout {
     /// The files in its submodules that are not as a commit has them, each with what that has there.
     pub fn submodule_edits(&self, commit: &str) -> Result<BTreeMap<String, Option<Committed>>, Error> {
         submodules::edits(self, commit)
+    }
+
+    /// The files in its submodules whose changes are not committed. A merge leaves them as the commit `first` had them, from which the
+    /// worktree was made, and that is no change.
+    pub fn uncommitted_in_submodules(&self, first: &str) -> Result<Vec<String>, Error> {
+        let mut edits = self.submodule_edits(&self.reference())?;
+        if !edits.is_empty()
+            && self.bare().commit_of(first).is_some()
+            && let Ok(since_first) = self.submodule_edits(first)
+        {
+            edits.retain(|name, _| since_first.contains_key(name));
+        }
+        Ok(edits.into_keys().collect())
     }
 
     /// Whether its files are exactly a commit's.

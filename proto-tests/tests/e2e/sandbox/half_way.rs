@@ -161,3 +161,27 @@ fn a_merge_that_has_changed_a_hidden_file_is_aborted_whole_or_not_at_all() {
         assert_has!(world.results()[0], "Not run", "prod.env");
     }
 }
+
+#[test]
+fn a_hard_reset_is_refused_with_a_way_that_leaves_the_hidden_file_alone() {
+    for case in kinds() {
+        let fitting = "git restore --staged --worktree -- :/ ':!/prod.env'";
+        let world =
+            case.running(&["git stash --", "git reset --hard HEAD~", fitting, "git reset --keep HEAD~"]);
+        sh(&world, &format!("{DIVERGED}; {EDIT}"));
+        world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+        assert_has!(world.last_results()[0], "Not run");
+        assert_has!(world.last_results()[1], "Not run", fitting);
+        assert_eq!(sh(&world, "git status --short; git log --format=%s"), " M prod.env\nFirst\n");
+    }
+}
+
+#[test]
+fn a_scripts_merge_goes_past_a_hidden_file_that_has_no_changes() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&[&blind("git merge --no-edit plain")]);
+        sh(&world, DIVERGED);
+        let results = world.results();
+        assert_eq!(sh(&world, "git status --short; ls theirs"), " M f\ntheirs\n", "{results:#?}");
+    }
+}

@@ -50,7 +50,7 @@ if [ ! -w "$1" ]; then
     esac
     case $(words_of "$git") in
     # A stash would stop with the work taken out of the tree. One that names its paths does not.
-    "stash"*" -- "*) ;;
+    "stash"*" -- "?*) ;;
     "stash " | "stash -"* | "stash push "* | "stash save "* | "stash create autostash ")
         printf "%s is hidden, so nothing was stashed. Send 'git stash' by itself, and not through a script.\n" "$1" >&2
         exit 1

@@ -29,6 +29,10 @@ pub(super) fn add(
     // Git would go on tidying up in the background after a commit, and in a worktree it can't write all that it needs.
     sandbox.git.push(("gc.auto".to_owned(), "0".to_owned()));
     sandbox.git.push(("maintenance.auto".to_owned(), "false".to_owned()));
+    if profile.without_branches.is_some() {
+        // For the name of a remote's branch, git would update the files and then fail to make one like it.
+        sandbox.git.push(("checkout.guess".to_owned(), "false".to_owned()));
+    }
     if config.surroundings.git.signs_with_ssh && profile.backend.has_proxy() {
         let helper = signing::write_helper(&folder)?;
         sandbox.git.push(("gpg.ssh.program".to_owned(), helper.display().to_string()));

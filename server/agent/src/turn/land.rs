@@ -19,6 +19,10 @@ const MAX_FILES: usize = 50;
 
 /// What the log says so far.
 struct Standing {
+    /// The commit that the worktree was made from.
+    first: String,
+    /// Whether anything has been undone since the work last landed.
+    has_undone: bool,
     prepared: Option<LandingPrepared>,
     /// If its proof is over: why it may not land, if it may not.
     verdict: Option<Option<LandingFinished>>,
@@ -66,6 +70,8 @@ pub(super) async fn land(turn: &mut Turn, resources: &TurnResources) -> Result<(
 fn standing(fold: &SessionFold, request: &TurnQueued) -> Standing {
     let progress = &fold.turn.landing;
     Standing {
+        first: fold.state.summary.worktree.as_ref().map(|it| it.base.clone()).unwrap_or_default(),
+        has_undone: fold.undone_seq > fold.landed_seq,
         prepared: progress.prepared.clone(),
         verdict: if progress.is_current { Some(landing::objection(fold, request)) } else { None },
         may_try: progress.attempts < MAX_ATTEMPTS,
@@ -73,10 +79,13 @@ fn standing(fold: &SessionFold, request: &TurnQueued) -> Standing {
 }
 
 /// Sentences that name the files which stay in a worktree. Blocks.
-fn left_behind(checkout: &Checkout) -> String {
+fn left_behind(checkout: &Checkout, first: &str) -> String {
     naming("Credential files did not land", &checkout.credentials())
         + &naming("Ignored files did not land", &checkout.ignored_files())
-        + &naming("Changes in submodules did not land", &checkout.uncommitted_in_submodules())
+        + &naming(
+            "Changes in submodules did not land",
+            &checkout.uncommitted_in_submodules(first).unwrap_or_default(),
+        )
 }
 
 /// A further sentence that ends in the names of some files, if there are any.
@@ -93,7 +102,7 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
     let target = &landing.onto.as_ref().map_or(landing.target.clone(), |commit| format!("{commit:.12}"));
     let finished = |outcome, detail: String| LandingFinished::new(outcome, detail);
     let landed = |commit: &str| {
-        let detail = format!("Landed on {target} as {commit:.10}.{}", left_behind(checkout));
+        let detail = format!("Landed on {target} as {commit:.10}.{}", left_behind(checkout, &standing.first));
         finished(LandingOutcome::Landed, detail).commit(commit.to_owned()).into()
     };
     let hindered = |outcome, what: String, mut files: Vec<String>| {
@@ -126,7 +135,7 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
                     "Committed on {} as {:.10}.{}",
                     checkout.branch,
                     it.commit,
-                    left_behind(checkout)
+                    left_behind(checkout, &standing.first)
                 );
                 return Ok(finished(LandingOutcome::Committed, detail).commit(it.commit.clone()).into());
             }
@@ -147,6 +156,8 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
     }
     let merging = Merging {
         onto: landing.onto.as_deref().map_or(Onto::Branch(target), Onto::Commit),
+        first: &standing.first,
+        has_undone: standing.has_undone,
         message: &landing.message,
         keeps_conflict: landing.keeps_conflict,
         squashes: landing.squashes == Some(true),
@@ -155,7 +166,7 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
         Merged::Ready { base, commit } => LandingPrepared::new(base, commit).into(),
         Merged::Nothing(tip) => finished(
             LandingOutcome::Nothing,
-            format!("{target} has all of this work already.{}", left_behind(checkout)),
+            format!("{target} has all of this work already.{}", left_behind(checkout, &standing.first)),
         )
         .commit(tip)
         .into(),

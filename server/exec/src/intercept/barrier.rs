@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::{GIT_UPDATES, Intent};
+use super::{GIT_UPDATES, Intent, switches_to_new_branch};
 use crate::sandbox::{Guarded, SandboxBackend, Setup};
 
 const TMP: &str = "/tmp";
@@ -22,6 +22,8 @@ pub(super) struct Barrier {
     is_alone: bool,
     /// If commands share the machine's /tmp, the folder with an empty file for each name that they have made there.
     made_in_tmp: Option<PathBuf>,
+    /// What git locks before it updates the files of a worktree in which it can make no branch.
+    index_lock: Option<PathBuf>,
 }
 
 impl Barrier {
@@ -43,12 +45,13 @@ impl Barrier {
             }
         }
         let made_in_tmp = if profile.shares_tmp { Some(profile.temp.join(".made-in-tmp")) } else { None };
-        Self { guarded, mounted_over, writable, is_alone, made_in_tmp }
+        let index_lock = profile.without_branches.as_ref().map(|folder| folder.join("index.lock"));
+        Self { guarded, mounted_over, writable, is_alone, made_in_tmp, index_lock }
     }
 
     /// The error with which a change must fail, if it must. `pid` is the process that has asked.
     pub(super) fn refusal(&self, intent: &Intent, pid: u32) -> Option<Errno> {
-        if self.is_guarded(intent, pid) {
+        if self.is_guarded(intent, pid) || self.begins_doomed_switch(intent, pid) {
             return Some(Errno::ACCESS);
         }
         // These are the errors that the mount itself gives.
@@ -93,9 +96,13 @@ impl Barrier {
     }
 
     fn is_git_updating(&self, pid: u32) -> bool {
-        let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-        self.is_git(pid)
-            && String::from_utf8_lossy(&words).split('\0').any(|word| GIT_UPDATES.contains(&word))
+        self.is_git(pid) && command_line(pid).split('\0').any(|word| GIT_UPDATES.contains(&word))
+    }
+
+    /// Whether git is about to update the files for a branch that it will fail to make.
+    fn begins_doomed_switch(&self, intent: &Intent, pid: u32) -> bool {
+        matches!(intent, Intent::Create(path) if Some(path) == self.index_lock.as_ref())
+            && switches_to_new_branch(&command_line(pid).split('\0').collect::<Vec<_>>())
     }
 
     /// Commands may make new things in a shared /tmp, and change only those.
@@ -113,4 +120,9 @@ impl Barrier {
         }
         false
     }
+}
+
+/// A process's arguments, each of which ends in a zero.
+fn command_line(pid: u32) -> String {
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).into_owned()
 }

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use super::{Entry, Profile, SandboxBackend, Setup, Substitute, stand_in_text};
 use crate::os;
@@ -132,7 +133,10 @@ pub(super) fn stand_in(folder: &Path, size: Option<u64>) -> io::Result<PathBuf> 
     let bytes = stand_in_text(size);
     let path = folder.join(format!("stand-in-{}", bytes.len()));
     if !path.metadata().is_ok_and(|metadata| metadata.len() == bytes.len() as u64) {
-        os::private_dir(folder).and_then(|()| os::private_file(&path))?.write_all(&bytes)?;
+        let mut file = os::private_dir(folder).and_then(|()| os::private_file(&path))?;
+        file.write_all(&bytes)?;
+        // Git doubts a file that is as new as its index, and so would take this one for changed.
+        file.set_modified(SystemTime::now() - Duration::from_secs(60))?;
     }
     Ok(path)
 }

@@ -7,6 +7,7 @@ use coderd_config::RuleKind;
 use coderd_exec::Confinement;
 use coderd_protocol::event::Access;
 
+use super::git::ONE_BRANCH;
 use crate::traffic::NetworkAccess;
 use crate::{Context, Sandbox};
 
@@ -82,13 +83,14 @@ pub(crate) fn remarks(
                 .to_owned(),
         ];
     }
-    if output.contains("cannot lock ref 'refs/")
-        && (output.contains("read-only file system") || output.contains("permission denied"))
-        && !output.contains("packed-refs.lock")
-    {
-        return vec![
-            "In this worktree git can move only the branch that it is on, which was made for this work. Commit on that: the user lands it.".to_owned(),
-        ];
+    let is_denied = output.contains("read-only file system") || output.contains("permission denied");
+    let wants_branch = output.contains("cannot lock ref 'refs/") && !output.contains("packed-refs.lock");
+    if is_denied && wants_branch {
+        let check = "If this was a switch, git may have changed the files already. Check `git status`, and put them back.";
+        return vec![format!("{ONE_BRANCH} {check}")];
+    }
+    if is_denied && output.contains("index.lock") && sandbox.profile.without_branches.is_some() {
+        return vec![ONE_BRANCH.to_owned()];
     }
     if output.contains("could not reset --hard") && output.contains("created autostash: ") {
         return vec![

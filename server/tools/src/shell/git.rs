@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::{GIT_UPDATES, SandboxBackend};
+use coderd_exec::{GIT_UPDATES, SandboxBackend, switches_to_new_branch};
 use coderd_policy::Script;
 use coderd_protocol::event::ToolErrorCode;
 
 use crate::{Context, Failure, GuardedRepository, Sandbox};
 
+pub(super) const ONE_BRANCH: &str = "In this worktree git can move only the branch that it is on, which was made for this work. Commit on that: the user lands it.";
 const MAX_NAMED: usize = 10;
 /// No alias can have one of these names, so git need not be asked.
 const COMMONEST: &[&str] = &["status", "diff", "log", "show", "add", "commit", "grep", "branch"];
@@ -26,6 +27,7 @@ pub(super) fn prepare(
     sandbox: &mut Sandbox,
     context: &Context,
 ) -> Result<Option<String>, Failure> {
+    check_new_branch(script, sandbox, context)?;
     let Some(repository) = sandbox.repository.clone() else { return Ok(None) };
     let expanded = with_aliases(command, script, &*repository, context);
     let script = expanded.as_ref().unwrap_or(script);
@@ -45,6 +47,7 @@ pub(super) fn prepare(
     check_stash(script, sandbox)?;
     check_abort(script, sandbox, context)?;
     check_merge(script, sandbox, context)?;
+    check_reset(script, sandbox)?;
     Ok(unseen_changes(script, sandbox, context))
 }
 
@@ -61,6 +64,26 @@ fn git_folders(script: &Script, context: &Context) -> Option<Vec<PathBuf>> {
         folders.push(context.outside_view(&folder).canonicalize().ok()?);
     }
     (folders.len() == script.git_commands().count()).then_some(folders)
+}
+
+/// Refuses a switch to a new branch in a worktree. Git would change the files, and then fail to make the branch.
+fn check_new_branch(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
+    let switches = |command: &str| {
+        script
+            .git_arguments(command)
+            .iter()
+            .any(|words| switches_to_new_branch(&[&[command], &words[..]].concat()))
+    };
+    if sandbox.profile.without_branches.is_none() || !(switches("switch") || switches("checkout")) {
+        return Ok(());
+    }
+    // A repository inside the worktree, or a new one elsewhere, has its own branches.
+    let is_in_worktree =
+        |folder: &PathBuf| folder.ancestors().find(|it| it.join(".git").exists()) == Some(context.root());
+    if !git_folders(script, context).is_some_and(|folders| folders.iter().all(is_in_worktree)) {
+        return Ok(());
+    }
+    Err(Failure::new(ToolErrorCode::InvalidArguments, format!("Not run. {ONE_BRANCH}")))
 }
 
 fn updates_files(script: &Script) -> bool {
@@ -152,6 +175,22 @@ fn check_merge(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<
     Err(Failure::new(ToolErrorCode::InvalidArguments, message))
 }
 
+/// Refuses a hard reset that would stop half way, at a file that the user has changed.
+fn check_reset(script: &Script, sandbox: &Sandbox) -> Result<(), Failure> {
+    let is_hard = script.git_arguments("reset").iter().any(|words| words.contains(&"--hard"));
+    let Some(repository) = sandbox.repository.as_ref().filter(|_| is_hard) else { return Ok(()) };
+    let blocked = repository.changed(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
+    if blocked.is_empty() {
+        return Ok(());
+    }
+    let left_out: String = blocked.iter().take(MAX_NAMED).filter_map(|path| excluding(path)).collect();
+    let message = format!(
+        "Not run: the reset would stop half way, at files of the user's that the sandbox guards. \
+         Move the branch with `git reset --keep`. To discard the other changes, run: git restore --staged --worktree -- :/{left_out}"
+    );
+    Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+}
+
 /// The pathspec that leaves out a file, in whichever repository has it.
 fn excluding(path: &Path) -> Option<String> {
     let top = path.ancestors().find(|folder| folder.join(".git").exists())?;
@@ -183,7 +222,8 @@ fn check_stash(script: &Script, sandbox: &Sandbox) -> Result<(), Failure> {
     }
     for words in script.git_arguments("stash") {
         let saves = words.first().is_none_or(|word| word.starts_with('-') || ["push", "save"].contains(word));
-        if !saves || words.contains(&"--") {
+        let has_paths = words.contains(&"--") && words.last() != Some(&"--");
+        if !saves || has_paths {
             continue;
         }
         let takes_untracked = words.iter().any(|word| {

@@ -19,6 +19,10 @@ pub enum Onto<'a> {
 pub struct Merging<'a> {
     /// What it is merged with.
     pub onto: Onto<'a>,
+    /// The commit that the worktree was made from.
+    pub first: &'a str,
+    /// Whether anything has been undone since the work last landed.
+    pub has_undone: bool,
     /// For what is not committed yet.
     pub message: &'a str,
     /// Whether a conflict is left in the files.
@@ -70,7 +74,7 @@ impl Checkout {
 
     /// Commits the work, and merges the target into it. A conflict changes no file, unless it is to be kept.
     pub fn merge(&self, merging: &Merging<'_>) -> Result<Merged, Error> {
-        let Merging { onto, message, keeps_conflict, squashes } = *merging;
+        let Merging { onto, first, has_undone, message, keeps_conflict, squashes } = *merging;
         let git = self.bare();
         let base = match onto {
             Onto::Branch(target) => self.tip_of(target)?,
@@ -82,6 +86,11 @@ impl Checkout {
         if let open @ [_, ..] = &self.unresolved(&snapshot, &base)?[..] {
             return Ok(Merged::Conflict(open.to_vec()));
         }
+        self.check_finished()?;
+        self.check_merge(&snapshot)?;
+        if let Onto::Branch(target) = onto {
+            self.check_dropped(first, target, &snapshot)?;
+        }
         let mut commit = self.commit_snapshot(&snapshot, message)?;
         if git.contains(&base, &commit) {
             if let Onto::Commit(_) = onto {
@@ -91,29 +100,20 @@ impl Checkout {
             }
             return Ok(Merged::Nothing(base));
         } else if !git.contains(&commit, &base) {
-            let arguments =
-                ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", &commit, &base];
-            let (status, output, errors) = git.attempt(&arguments)?;
-            let mut parts = output.split('\0').filter(|it| !it.is_empty());
-            let failed = || {
-                Error(format!(
-                    "git merge-tree, which needs git 2.38, failed: {}",
-                    errors.lines().next().unwrap_or_default()
-                ))
-            };
-            if status >= 2 {
-                return Err(failed());
+            if git.run(&["merge-base", &commit, &base]).is_err() {
+                return Err(Error(format!("the work shares no commit with {base:.10}")));
             }
-            let tree = parts.next().ok_or_else(failed)?;
-            let conflicts: Vec<_> = parts.map(str::to_owned).collect();
+            let (tree, conflicts) = self.merge_trees(&commit, &base)?;
+            let (tree, is_clean, conflicts) =
+                (tree.as_str(), conflicts.is_none(), conflicts.unwrap_or_default());
             // One that leaves no markers, as in a deleted or a binary file, would pass for resolved.
             let marked = if keeps_conflict { self.marked(&base, tree)? } else { Vec::new() };
             let keeps_conflict = !conflicts.is_empty() && conflicts.iter().all(|it| marked.contains(it));
             // The files go first. After a crash between the two, merging again gives the same result.
-            if status == 0 || keeps_conflict {
+            if is_clean || keeps_conflict {
                 self.update_files(&snapshot, tree)?;
             }
-            if status != 0 {
+            if !is_clean {
                 keeps_conflict
                     .then(|| {
                         self.adopt(&commit, &snapshot)
@@ -129,6 +129,7 @@ impl Checkout {
             )?;
             self.adopt(&commit, &snapshot)?;
         }
+        self.check_reverts(&base, &commit, has_undone)?;
         if squashes && git.run(&["rev-parse", &format!("{commit}^@")])? != base {
             commit = git.commit(&format!("{commit}^{{tree}}"), &[&base], message)?;
             self.adopt(&commit, &snapshot)?;
@@ -194,19 +195,17 @@ impl Checkout {
         ])
     }
 
-    /// What is left of the conflicts of an earlier merge, whoever began it.
+    /// What is left of the conflicts of an earlier merge, cherry-pick or the like, whoever began it.
     fn unresolved(&self, snapshot: &Snapshot, base: &str) -> Result<Vec<String>, Error> {
-        if self.merging().is_none() && self.bare().commit_of(&format!("{}^2", snapshot.tip)).is_none() {
-            return Ok(Vec::new());
-        }
+        // Git leaves a message ready whenever it stops at a conflict.
+        let may_have_markers = self.merging().is_some()
+            || self.own_folder().join("MERGE_MSG").exists()
+            || self.bare().commit_of(&format!("{}^2", snapshot.tip)).is_some();
+        let marked = if may_have_markers { self.marked(base, &snapshot.tree)? } else { Vec::new() };
         let unmerged =
             self.on_files(&self.own_folder()).names(&["ls-files", "-z", "--unmerged"]).unwrap_or_default();
         let unmerged = unmerged.iter().filter_map(|it| Some(it.split_once('\t')?.1.to_owned()));
-        Ok(unmerged
-            .chain(self.marked(base, &snapshot.tree)?)
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect())
+        Ok(unmerged.chain(marked).collect::<std::collections::BTreeSet<_>>().into_iter().collect())
     }
 
     /// The paths that git ignores in it. A folder that is ignored whole ends in `/`.
@@ -219,11 +218,6 @@ impl Checkout {
     pub fn ignored_files(&self) -> Vec<String> {
         let copied = self.copied();
         self.ignored().into_iter().filter(|it| !it.ends_with('/') && !copied.contains(it)).collect()
-    }
-
-    /// The files in its submodules whose changes are not committed.
-    pub fn uncommitted_in_submodules(&self) -> Vec<String> {
-        self.submodule_edits(&self.reference()).unwrap_or_default().into_keys().collect()
     }
 
     /// Moves the target from one commit to a later one, with its files if it is checked out.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Checkout, Error};
+use super::{Checkout, Error, pathspec};
 use crate::git::Git;
 use crate::git::commits::{Committed, files_at};
 
@@ -93,4 +93,12 @@ pub(super) fn is_as_given(checkout: &Checkout, path: &str) -> bool {
         && git_dir.is_dir()
         && !git_dir.join("refs/stash").exists()
         && String::from_utf8_lossy(&log).lines().all(is_ours)
+}
+
+/// Whether a repository in the worktree is only what is left of a submodule that has been removed, since git leaves its folder.
+/// `tip` is the branch's commit. If it still has the submodule, a merge that is under way removes that.
+pub(super) fn was_removed(checkout: &Checkout, path: &str, tip: &str) -> bool {
+    let arguments = ["log", "-1", "--raw", "--format=", tip, "--", &pathspec("top", path)];
+    let last_change = checkout.bare().run(&arguments).unwrap_or_default();
+    last_change.split(' ').take(2).any(|mode| mode.ends_with("160000"))
 }
