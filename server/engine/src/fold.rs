@@ -68,7 +68,6 @@ pub struct SessionFold {
     /// The `seq` at which its work last landed.
     pub landed_seq: u64,
     /// The `seq` at which its changes were last undone.
-    #[serde(default)]
     pub undone_seq: u64,
     /// The checks that the user has named for the session.
     pub named_checks: Vec<Check>,
@@ -272,7 +271,6 @@ impl SessionFold {
             EventData::LandingFinished(it) if it.outcome == LandingOutcome::Landed => {
                 self.landed_seq = event.seq
             }
-            EventData::UndoFinished(finished) if finished.applied => self.undone_seq = event.seq,
             EventData::JobEnded(ended) => drop(self.jobs.remove(&ended.job_id)),
             EventData::ApprovalResolved(resolved) => self.apply_grants(resolved),
             EventData::GrantRevoked(revoked) => {
@@ -285,7 +283,10 @@ impl SessionFold {
                 }
                 self.models_tests.truncate(MAX_MODELS_TESTS);
             }
-            EventData::UndoFinished(finished) if finished.applied => self.apply_undo(),
+            EventData::UndoFinished(finished) if finished.applied => {
+                self.undone_seq = event.seq;
+                self.apply_undo()
+            }
             EventData::InstructionsLoaded(loaded) => {
                 self.late_instructions.extend(loaded.paths.iter().cloned())
             }

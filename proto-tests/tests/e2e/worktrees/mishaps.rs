@@ -202,14 +202,29 @@ fn an_undone_merge_does_not_land_as_a_revert() {
         git(&world, "commit -qam Mine");
         go_on(&world, &id);
         world.ok(&["undo", &id]);
-        // An undo takes a branch back from a rebase, but leaves new commits on it.
-        if update.contains("merge") {
-            assert_has!(land(&world, &id).exits(1).stderr, "others have committed, in a.txt.");
+        assert_eq!(git(&world, &format!("log -1 --format=%s coder/{id}/work")), "Theirs\n");
+        if own == "a.txt" {
+            assert_has!(land(&world, &id).exits(1).stderr, "conflicts with main in: a.txt");
             world.ok(&["redo", &id]);
         }
         land(&world, &id).exits(0);
         assert_eq!(world.read("a.txt"), if own == "a.txt" { "both\n" } else { "mine\n" });
     }
+}
+
+#[test]
+fn an_undone_merge_that_the_branch_has_moved_on_from_does_not_land() {
+    let world = project(&["echo b > b.txt; git add .; git commit -qm B", "git merge --no-edit main"]);
+    let id = begin(&world);
+    world.write("a.txt", "mine\n");
+    git(&world, "commit -qam Mine");
+    go_on(&world, &id);
+    world.write("c.txt", "");
+    git(&world, "add c.txt");
+    git(&world, "commit -qm Later");
+    world.coder(&["land", &id, "--check", "false", "-m", "Work"]).exits(1);
+    world.ok(&["undo", &id]);
+    assert_has!(land(&world, &id).exits(1).stderr, "others have committed, in a.txt.");
 }
 
 #[test]

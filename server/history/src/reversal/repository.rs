@@ -1,5 +1,6 @@
 //! Reversing what happened to a repository. Whatever was deleted comes back, the index is reversed entry by entry, and a ref
-//! goes back if it was deleted or moved other than forward. New commits, objects and repositories stay.
+//! goes back if it was deleted or moved other than forward. New commits, objects and repositories stay, but for a merge in a
+//! session's own worktree.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
@@ -158,6 +159,19 @@ fn reverse_index(member: &Reversed<'_>, contents: &Contents) -> Result<Outcome> 
     ))
 }
 
+/// Whether a session's own branch has moved forward over other branches' commits. If it stayed there while the files went back, a
+/// landing would revert those commits.
+fn takes_in_others(change: &RefChange, keeper: &Keeper) -> bool {
+    let (Some(before), Some(after)) = (&change.before, &change.after) else { return false };
+    if !change.name.starts_with("refs/heads/coder/") {
+        return false;
+    }
+    let git = crate::git::on(change.git_dir.as_ref(), &keeper.git_env);
+    let range = format!("{before}..{after}");
+    let count = |more: &[&str]| git.run(&[&["rev-list", "--count", &range], more].concat()).ok();
+    count(&[]) != count(&["--not", "--exclude=coder/*", "--branches", "--exclude=*/coder/*", "--remotes"])
+}
+
 /// Returns the repositories in which new commits stay.
 fn add_refs<'p>(reversal: &mut Reversal, picked: &'p Picked, keeper: &Keeper) -> BTreeSet<&'p str> {
     let mut by_ref: BTreeMap<_, Vec<Logged<RefChange>>> = BTreeMap::new();
@@ -173,8 +187,9 @@ fn add_refs<'p>(reversal: &mut Reversal, picked: &'p Picked, keeper: &Keeper) ->
         let last = &changes[changes.len() - 1].change;
         let path = first.path();
         let is_new = (first.before.is_none() && first.is_forward) || picked.is_in_new_repository(git_dir);
-        let Some(undone) = changes.iter().map(|it| &it.change).find(|change| !change.is_forward && !is_new)
-        else {
+        let goes_back =
+            |change: &&RefChange| !is_new && (!change.is_forward || takes_in_others(change, keeper));
+        let Some(undone) = changes.iter().map(|it| &it.change).find(goes_back) else {
             if last.after.is_some()
                 && (name == "HEAD" || name.starts_with("refs/heads/"))
                 && changes[0].attribution != Attribution::Exact
