@@ -1,6 +1,6 @@
 //! `coder diff`, `undo`, `redo` and `rewind`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use coderd_protocol::api::{self, FileAction, Selection, UndoOutcome, UndoReport};
@@ -33,10 +33,21 @@ impl SelectionArgs {
     async fn resolve(self, invocation: &Invocation) -> Result<(SessionSummary, Selection), Problem> {
         let selection =
             Selection::new().turn_id(self.turn.map(TurnId::from)).call_id(self.call.map(CallId::from));
-        Ok((
-            invocation.session(self.id.as_deref()).await?,
-            selection.path(self.file.map(|file| invocation.absolute(&file)).transpose()?),
-        ))
+        let session = invocation.session(self.id.as_deref()).await?;
+        let path = self.file.map(|file| invocation.absolute(&file)).transpose()?;
+        let path = path.map(|path| in_workspace(path, &session));
+        Ok((session, selection.path(path)))
+    }
+}
+
+/// For a session in a worktree, a path in the project stands for the same one in the worktree.
+fn in_workspace(path: String, session: &SessionSummary) -> String {
+    let Some(worktree) = &session.worktree else { return path };
+    match Path::new(&path).strip_prefix(&worktree.project) {
+        Ok(rest) if !Path::new(&path).starts_with(&session.workspace) => {
+            Path::new(&session.workspace).join(rest).to_string_lossy().into_owned()
+        }
+        _ => path,
     }
 }
 

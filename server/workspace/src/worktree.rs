@@ -313,10 +313,11 @@ impl Checkout {
         fs::rename(snapshot.folder.path().join("copy"), own.join("index"))?;
         self.bare().run(&["update-ref", "--no-deref", &self.reference(), commit])?;
         let _ = fs::remove_file(own.join("MERGE_HEAD"));
-        match self.detached_head() {
-            Some(head) => self.bare().run(&["update-ref", "--no-deref", &head, commit]).map(drop),
-            None => self.note("HEAD", &format!("ref: {}", self.reference()), snapshot),
+        if self.detached_head().is_none() {
+            return self.note("HEAD", &format!("ref: {}", self.reference()), snapshot);
         }
+        // Given that `HEAD` by its long name from outside, git reports success and leaves it where it is.
+        self.bare().with("GIT_DIR", &own).run(&["update-ref", "--no-deref", "HEAD", commit]).map(drop)
     }
 
     /// Replaces one of the worktree's own files in the repository.

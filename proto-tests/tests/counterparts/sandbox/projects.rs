@@ -171,7 +171,7 @@ fn git_commits_in_a_worktree_with_lfs_or_a_reftable() {
     let starts = ["git init -q; git lfs install; git lfs track '*.bin'", "git init -q --ref-format=reftable"];
     for (case, start) in kinds().flat_map(|case| starts.map(|start| (case, start))) {
         let mut world = case.running(&[
-            "cat old.bin; echo new > new.bin; git add -A && git commit -qm Second && git status --short",
+            "cat old.bin; echo new > new.bin; git add -A && git commit -qm Second && git status --short && touch later",
         ]);
         world.env.set("PATH", std::env::var("PATH").unwrap());
         sh(&world, &format!("{start}; echo old > old.bin; git add .; git commit -qm First"));
@@ -181,9 +181,13 @@ fn git_commits_in_a_worktree_with_lfs_or_a_reftable() {
             "{:?}",
             world.last_results()
         );
-        world.ok(&["land", "--no-verify"]);
+        sh(&world, "git commit -qm Meanwhile --allow-empty");
+        world.ok(&["land", "--no-verify", "-m", "Later"]);
         assert_eq!(
-            sh(&world, "cat new.bin; git status --short; git fsck --no-dangling; git lfs fsck >/dev/null"),
+            sh(
+                &world,
+                "cat new.bin later; git status --short; git fsck --no-dangling; git lfs fsck >/dev/null"
+            ),
             "new\n"
         );
     }

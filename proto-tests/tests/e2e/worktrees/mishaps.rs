@@ -282,3 +282,46 @@ fn a_submodule_that_the_target_has_removed_stays_removed() {
     land(&world, &id).exits(0);
     assert_eq!(git(&world, "ls-tree --name-only main b.txt c.txt sub"), "b.txt\nc.txt\n");
 }
+
+#[test]
+fn a_submodule_that_diffs_ignore_is_not_moved_back_either() {
+    let world = project(&[
+        "echo b > b.txt; git add .; git commit -qm B",
+        "git merge --no-edit main; git update-index sub",
+    ]);
+    git(&world, "config -f .gitmodules submodule.sub.ignore all");
+    git(&world, "config diff.ignoreSubmodules all");
+    git(&world, "commit -qam Ignore");
+    let id = begin(&world);
+    commit_meanwhile(&world);
+    go_on(&world, &id);
+    assert_eq!(world.ok(&["diff", &id, "--unlanded", "--name-only"]), "b.txt\nsub");
+    assert_has!(land(&world, &id).exits(1).stderr, "others have committed, in sub.");
+}
+
+#[test]
+fn a_dropped_commit_that_a_failed_landing_merged_stays_dropped_but_own_work_can_land_again() {
+    let world = project(&["echo b > b.txt", "git rebase --onto main main@{1}"]);
+    let (id, start) = (begin(&world), head(&world));
+    let back = format!("reset -q --hard {}", start.trim());
+    world.write("private", "");
+    git(&world, "add private");
+    git(&world, "commit -qm Private");
+    world.coder(&["land", &id, "--check", "false", "-m", "Work"]).exits(1);
+    git(&world, &back);
+    assert_has!(land(&world, &id).exits(1).stderr, "no longer has the commit");
+    go_on(&world, &id);
+    for _ in 0..2 {
+        land(&world, &id).exits(0);
+        assert_eq!(git(&world, "ls-tree --name-only main b.txt private"), "b.txt\n");
+        git(&world, &back);
+    }
+}
+
+#[test]
+fn a_file_of_a_worktree_is_named_by_its_path_in_the_project() {
+    let world = project(&["echo new | tee b.txt c.txt"]);
+    let id = begin(&world);
+    world.ok(&["undo", &id, "--file", "b.txt"]);
+    assert_eq!(world.ok(&["diff", &id, "--unlanded", "--name-only"]), "c.txt");
+}

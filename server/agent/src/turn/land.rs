@@ -156,7 +156,6 @@ fn step(checkout: &Checkout, landing: &Landing, standing: Standing) -> Result<Ev
     }
     let merging = Merging {
         onto: landing.onto.as_deref().map_or(Onto::Branch(target), Onto::Commit),
-        first: &standing.first,
         has_undone: standing.has_undone,
         message: &landing.message,
         keeps_conflict: landing.keeps_conflict,

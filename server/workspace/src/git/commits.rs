@@ -5,6 +5,9 @@ use std::io::{self, BufRead};
 
 use super::{Error, Git};
 
+/// Has a diff show a submodule's new commit, whatever the settings say.
+pub(crate) const ALL_SUBMODULES: &str = "--ignore-submodules=none";
+
 /// With more paths than this, it is quicker to list a whole commit.
 const MAX_NAMED: usize = 200;
 pub(super) const LARGE_FILE_POINTER: &[u8] = b"version https://git-lfs";
@@ -54,7 +57,7 @@ pub fn merged_tree(git: &Git<'_>, first: &str, second: &str) -> Result<Option<St
 
 /// The paths in which two commits differ.
 pub fn changed_between(git: &Git<'_>, from: &str, to: &str) -> Result<Vec<String>, Error> {
-    git.names(&["diff-tree", "-r", "-z", "--name-only", from, to])
+    git.names(&["diff-tree", "-r", "-z", "--name-only", ALL_SUBMODULES, from, to])
 }
 
 /// The paths in which a checkout's files may differ from a commit, less those that git ignores.

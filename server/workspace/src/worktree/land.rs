@@ -19,8 +19,6 @@ pub enum Onto<'a> {
 pub struct Merging<'a> {
     /// What it is merged with.
     pub onto: Onto<'a>,
-    /// The commit that the worktree was made from.
-    pub first: &'a str,
     /// Whether anything has been undone since the work last landed.
     pub has_undone: bool,
     /// For what is not committed yet.
@@ -74,7 +72,7 @@ impl Checkout {
 
     /// Commits the work, and merges the target into it. A conflict changes no file, unless it is to be kept.
     pub fn merge(&self, merging: &Merging<'_>) -> Result<Merged, Error> {
-        let Merging { onto, first, has_undone, message, keeps_conflict, squashes } = *merging;
+        let Merging { onto, has_undone, message, keeps_conflict, squashes } = *merging;
         let git = self.bare();
         let base = match onto {
             Onto::Branch(target) => self.tip_of(target)?,
@@ -89,7 +87,7 @@ impl Checkout {
         self.check_finished()?;
         self.check_merge(&snapshot)?;
         if let Onto::Branch(target) = onto {
-            self.check_dropped(first, target, &snapshot)?;
+            self.check_dropped(target, &snapshot)?;
         }
         let mut commit = self.commit_snapshot(&snapshot, message)?;
         if git.contains(&base, &commit) {

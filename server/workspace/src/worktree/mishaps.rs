@@ -1,6 +1,8 @@
 //! Knowing when git has left a worktree where nobody means it to land from: half way through something, off its branch, or on
 //! commits that the target has dropped.
 
+use std::collections::HashSet;
+
 use super::{Checkout, Error, Snapshot};
 
 /// What git keeps in a worktree's own folder while it has more commits to apply, and the command that it belongs to.
@@ -40,23 +42,31 @@ impl Checkout {
         )))
     }
 
-    /// Fails if the work would bring back a commit that has been amended or dropped on the target since the worktree was made
-    /// from `first`.
-    pub(super) fn check_dropped(&self, first: &str, target: &str, snapshot: &Snapshot) -> Result<(), Error> {
+    /// Fails if the work would bring back a commit that the target once had, and that has been amended or dropped. The session's
+    /// own work may land again.
+    pub(super) fn check_dropped(&self, target: &str, snapshot: &Snapshot) -> Result<(), Error> {
         let git = self.bare();
         let name = format!("refs/heads/{target}");
-        if git.contains(&name, first) || !git.contains(&snapshot.tip, first) {
+        let brought = git.run(&["rev-list", &snapshot.tip, "--not", &name, "--"])?;
+        let brought: HashSet<&str> = brought.lines().collect();
+        let log_of = |name: &str| git.run(&["log", "-g", "--format=%H %gs", name, "--"]).unwrap_or_default();
+        let (targets_log, own_log) = (log_of(&name), log_of(&self.reference()));
+        let moves = || targets_log.lines().filter_map(|line| line.split_once(' '));
+        let is_own = |commit: &str| {
+            let is_landing = |reason: &str| reason.starts_with("coder land") || reason.contains(&self.branch);
+            own_log.contains(commit) && moves().any(|(to, reason)| to == commit && is_landing(reason))
+        };
+        let Some((former, _)) = moves().find(|(commit, _)| brought.contains(commit) && !is_own(commit))
+        else {
             return Ok(());
-        }
-        let was_there =
-            git.run(&["log", "-g", "--format=%H", &name, "--"]).is_ok_and(|it| it.contains(first));
+        };
         // A commit that has only been rebased is marked with a minus.
-        let commits = git.run(&["cherry", &name, first]).unwrap_or_default();
-        match commits.lines().find_map(|line| line.strip_prefix("+ ")) {
-            Some(dropped) if was_there => Err(Error(format!(
-                "{target} no longer has the commit {dropped:.10}, which the work would bring back. Have the session commit, and run `git rebase --onto {target} {first:.10}`"
+        let commits = git.run(&["cherry", &name, former])?;
+        match commits.lines().filter_map(|line| line.strip_prefix("+ ")).next_back() {
+            Some(dropped) => Err(Error(format!(
+                "{target} no longer has the commit {dropped:.10}, which the work would bring back. Have the session commit, and run `git rebase --onto {target} {former:.10}`"
             ))),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::io::{BufRead, Read};
 use std::path::Path;
 
 use super::{Checkout, Error, excluding};
+use crate::git::commits::ALL_SUBMODULES;
 
 const MAX_DIFF_BYTES: u64 = 48 << 10;
 const MAX_PATCH_BYTES: u64 = 8 << 20;
@@ -36,10 +37,11 @@ impl Checkout {
         let tree = self.snapshot()?.tree;
         let since =
             self.shared_with(target).ok_or_else(|| Error(format!("it shares no commit with {target}")))?;
-        let names = git.names(&["diff-tree", "-r", "-z", "--name-status", &since, &tree])?;
+        let names = git.names(&["diff-tree", "-r", "-z", "--name-status", ALL_SUBMODULES, &since, &tree])?;
         let files = names.as_chunks().0.iter().map(|[letter, name]| (name.clone(), letter.clone())).collect();
         let path = format!(":(literal,top){}", only.unwrap_or_default());
-        let mut arguments = vec!["diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", &since, &tree];
+        let mut arguments =
+            vec!["diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", ALL_SUBMODULES, &since, &tree];
         arguments.extend(only.map(|_| ["--", &path]).into_iter().flatten());
         let read = |output: &mut dyn BufRead| {
             let mut start = Vec::new();

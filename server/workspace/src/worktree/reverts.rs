@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::{Checkout, Error, Snapshot, pathspec};
-use crate::git::commits::changed_between;
+use crate::git::commits::{ALL_SUBMODULES, changed_between};
 
 const MAX_NAMED: usize = 10;
 /// How many of the branch's latest moves are looked at.
@@ -81,10 +81,25 @@ impl Checkout {
     fn submodules_moved_back(&self, base: &str, commit: &str) -> Result<Vec<String>, Error> {
         let git = self.bare();
         let mut names = Vec::new();
-        for [change, name] in git.names(&["diff-tree", "-r", "-z", base, commit])?.as_chunks().0 {
+        for [change, name] in
+            git.names(&["diff-tree", "-r", "-z", ALL_SUBMODULES, base, commit])?.as_chunks().0
+        {
             if let [":160000", "160000", _, new, _] = change.split(' ').collect::<Vec<_>>()[..] {
                 let (object, path) = (format!("--find-object={new}"), pathspec("top", name));
-                if !git.run(&["log", "-1", "--format=%H", &object, base, "--", &path])?.is_empty() {
+                if !git
+                    .run(&[
+                        "log",
+                        "-1",
+                        "--format=%H",
+                        "--no-patch",
+                        ALL_SUBMODULES,
+                        &object,
+                        base,
+                        "--",
+                        &path,
+                    ])?
+                    .is_empty()
+                {
                     names.push(name.clone());
                 }
             }

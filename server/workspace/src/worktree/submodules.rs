@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Checkout, Error, pathspec};
 use crate::git::Git;
-use crate::git::commits::{Committed, files_at};
+use crate::git::commits::{ALL_SUBMODULES, Committed, files_at};
 
 const MAX_EDITED_BYTES: u64 = 64 << 20;
 
@@ -98,7 +98,7 @@ pub(super) fn is_as_given(checkout: &Checkout, path: &str) -> bool {
 /// Whether a repository in the worktree is only what is left of a submodule that has been removed, since git leaves its folder.
 /// `tip` is the branch's commit. If it still has the submodule, a merge that is under way removes that.
 pub(super) fn was_removed(checkout: &Checkout, path: &str, tip: &str) -> bool {
-    let arguments = ["log", "-1", "--raw", "--format=", tip, "--", &pathspec("top", path)];
+    let arguments = ["log", "-1", "--raw", "--format=", ALL_SUBMODULES, tip, "--", &pathspec("top", path)];
     let last_change = checkout.bare().run(&arguments).unwrap_or_default();
     last_change.split(' ').take(2).any(|mode| mode.ends_with("160000"))
 }
