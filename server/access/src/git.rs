@@ -22,6 +22,10 @@ pub(crate) const AWAITING_CHECK: [(&str, &str); 2] = [
     ("core.fsmonitorHookVersion", "2"),
 ];
 
+/// A setting with which every `git stash` fails at once, and prints the value. That includes the one that a merge makes.
+pub(crate) const NO_STASH: (&str, &str) =
+    ("stash.showStat", "The user has staged a file that the sandbox guards, so a stash would stop half way");
+
 pub(crate) fn read(path: &Path) -> Option<String> {
     String::from_utf8(coderd_workspace::load(path).ok()?).ok()
 }

@@ -76,12 +76,8 @@ fn a_merge_that_git_gives_up_keeps_the_users_work() {
             if change != "true" {
                 commands.push("git switch --merge other".to_owned());
             }
-            // Under Landlock, only a command's text shows that a staged file is in the way.
-            if case.is_bubblewrap() || change != staged {
-                commands.extend(
-                    ["git status; git merge other", "git status; git -C . merge plain other"].map(blind),
-                );
-            }
+            commands
+                .extend(["git status; git merge other", "git status; git -C . merge plain other"].map(blind));
             let world = case.running(&commands.iter().map(String::as_str).collect::<Vec<_>>());
             sh(&world, &format!("{DIVERGED}; echo mine > shared; {change}; touch -d yesterday prod.env"));
             let state = "git status --short; cat f shared prod.env; git log -1 --format=%s";
@@ -135,10 +131,11 @@ fn an_empty_file_in_a_hidden_folder_does_not_stop_a_rebase() {
 
 #[test]
 fn a_scripts_automatic_stash_is_refused_while_a_hidden_file_has_staged_changes() {
-    for case in kinds().filter(|case| case.is_bubblewrap()) {
+    for case in kinds() {
         let world = case.running(&[&blind("git status; git add -u prod.env; git rebase --autostash plain")]);
         sh(&world, &format!("{DIVERGED}; {EDIT}; touch -d yesterday prod.env; git add prod.env"));
-        assert_has!(world.results()[0], "nothing was stashed");
+        let refusal = if case.is_bubblewrap() { "nothing was stashed" } else { "would stop half way" };
+        assert_has!(world.results()[0], refusal);
         assert_eq!(sh(&world, "git status --short"), " M f\nM  prod.env\n");
     }
 }
@@ -183,5 +180,15 @@ fn a_scripts_merge_goes_past_a_hidden_file_that_has_no_changes() {
         sh(&world, DIVERGED);
         let results = world.results();
         assert_eq!(sh(&world, "git status --short; ls theirs"), " M f\ntheirs\n", "{results:#?}");
+    }
+}
+
+#[test]
+fn a_stash_that_names_its_paths_works_while_a_hidden_file_has_staged_changes() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&["git stash push -q -- :/ ':!/prod.env'"]);
+        sh(&world, &format!("{DIVERGED}; {EDIT}; git add prod.env"));
+        let results = world.results();
+        assert_eq!(sh(&world, "git status --short"), "M  prod.env\n", "{results:?}");
     }
 }

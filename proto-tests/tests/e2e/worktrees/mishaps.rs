@@ -100,6 +100,7 @@ fn a_merge_that_the_landing_completes_keeps_all_that_the_target_brought() {
 fn work_that_reverts_what_the_target_gained_meanwhile_is_shown_and_refused() {
     for (mishap, names) in [
         ("git reset -q --soft main; git commit -qm Squashed", "long.txt, sub, vendor/patch."),
+        ("git reset -q --soft main; sed -i s/8/eight/ long.txt", "long.txt, sub, vendor/patch."),
         ("git merge --no-commit main; git checkout HEAD long.txt", "long.txt."),
         ("git merge --no-edit main; git commit -qam More", "sub."),
     ] {

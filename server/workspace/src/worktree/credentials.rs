@@ -93,7 +93,7 @@ fn moved_from<'d>(
     deleted.keys().find(has_same_name).or_else(|| deleted.keys().find(is_much_the_same))
 }
 
-fn lines_of(contents: &[u8]) -> BTreeSet<&[u8]> {
+pub(super) fn lines_of(contents: &[u8]) -> BTreeSet<&[u8]> {
     contents.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).collect()
 }
 

@@ -3,22 +3,32 @@
 
 use std::collections::BTreeSet;
 
+use super::credentials::lines_of;
 use super::{Checkout, Error, Snapshot, pathspec};
-use crate::git::commits::{ALL_SUBMODULES, changed_between};
+use crate::git::commits::{ALL_SUBMODULES, Committed, changed_between, files_at};
 
 const MAX_NAMED: usize = 10;
+const MAX_COMPARED_BYTES: u64 = 16 << 20;
 /// How many of the branch's latest moves are looked at.
 const MAX_MOVES: &str = "--max-count=500";
 /// How git's log of a branch names the moves, beside merge commits, that bring other commits' files with them.
 const UPDATES: &[&str] = &["merge ", "pull", "rebase"];
 
+/// A move of the branch that brought the commit `other` into its history.
+struct Intake<'a> {
+    before: &'a str,
+    other: &'a str,
+    after: &'a str,
+}
+
 impl Checkout {
     /// Fails if a merge is under way, and files that it changed without a conflict have been put back.
     pub(super) fn check_merge(&self, snapshot: &Snapshot) -> Result<(), Error> {
         let Some(other) = self.merging() else { return Ok(()) };
-        let mut names = self.lacking(&snapshot.tip, &other, &snapshot.tree)?;
+        let mut names = self.due(&snapshot.tip, &other)?;
+        let edited = self.changed(&snapshot.tip, &snapshot.tree)?;
         let conflicts = self.merge_trees(&snapshot.tip, &other)?.1.unwrap_or_default();
-        names.retain(|name| !conflicts.contains(name));
+        names.retain(|name| !conflicts.contains(name) && !edited.contains(name));
         refuse(names, "Have the session abort its merge, or commit that itself if this is meant")
     }
 
@@ -46,13 +56,7 @@ impl Checkout {
             for other in
                 taken_in.into_iter().filter(|it| !git.contains(before, it) && git.contains(commit, it))
             {
-                let mut lacking = self.lacking(before, other, commit)?;
-                // A conflict may have been settled for the session's side, and the target may have gone back itself.
-                let brought = BTreeSet::from_iter(changed_between(&git, before, after)?);
-                let landing = BTreeSet::from_iter(changed_between(&git, base, commit)?);
-                let is_targets = git.contains(base, other);
-                lacking.retain(|name| brought.contains(name) && (!is_targets || landing.contains(name)));
-                names.extend(lacking);
+                names.extend(self.lost(Intake { before, other, after }, base, commit)?);
             }
         }
         refuse(
@@ -64,16 +68,47 @@ impl Checkout {
         )
     }
 
-    /// The files that a merge of `other` would change in `before`, and that `tree` still has just as `before` did.
-    fn lacking(&self, before: &str, other: &str, tree: &str) -> Result<Vec<String>, Error> {
+    /// The files in which `commit` lacks what an intake was to bring.
+    fn lost(
+        &self,
+        Intake { before, other, after }: Intake<'_>,
+        base: &str,
+        commit: &str,
+    ) -> Result<Vec<String>, Error> {
         let git = self.bare();
         let Ok(shared) = git.run(&["merge-base", before, other]) else { return Ok(Vec::new()) };
-        let set = |from: &str, to: &str| changed_between(&git, from, to).map(BTreeSet::from_iter);
-        let due = set(before, &self.merge_trees(before, other)?.0)?;
-        let made = set(before, tree)?;
-        let mut names = changed_between(&git, &shared, other)?;
-        names.retain(|name| due.contains(name) && !made.contains(name));
-        Ok(names)
+        let mut due = self.due(before, other)?;
+        // A conflict may have been settled for the session's side, and the target may have gone back itself.
+        let (brought, landing) = (self.changed(before, after)?, self.changed(base, commit)?);
+        let is_targets = git.contains(base, other);
+        due.retain(|name| brought.contains(name) && (!is_targets || landing.contains(name)));
+
+        let edited = self.changed(before, commit)?;
+        let mut versions = Vec::new();
+        for version in [&shared, before, other, after, commit] {
+            versions.push(files_at(&git, version, &due, MAX_COMPARED_BYTES)?);
+        }
+        let lacks_lines = |name: &String| {
+            let lines = std::array::from_fn(|nth| match versions[nth].get(name) {
+                Some(Committed::Blob { bytes, .. }) => lines_of(bytes),
+                _ => BTreeSet::new(),
+            });
+            // A file that is gone has been moved or deleted on purpose.
+            matches!(versions[4].get(name), Some(Committed::Blob { .. })) && lacks_most(lines)
+        };
+        due.retain(|name| !edited.contains(name) || lacks_lines(name));
+        Ok(due)
+    }
+
+    /// The files that `other` has changed, and that a merge of it would change in `before`.
+    fn due(&self, before: &str, other: &str) -> Result<Vec<String>, Error> {
+        let Ok(shared) = self.bare().run(&["merge-base", before, other]) else { return Ok(Vec::new()) };
+        let by_merge = self.changed(before, &self.merge_trees(before, other)?.0)?;
+        Ok(self.changed(&shared, other)?.intersection(&by_merge).cloned().collect())
+    }
+
+    fn changed(&self, from: &str, to: &str) -> Result<BTreeSet<String>, Error> {
+        changed_between(&self.bare(), from, to).map(BTreeSet::from_iter)
     }
 
     /// The submodules that `commit` puts back where `base` had them earlier. A merge leaves a submodule's files as they were, so
@@ -86,26 +121,26 @@ impl Checkout {
         {
             if let [":160000", "160000", _, new, _] = change.split(' ').collect::<Vec<_>>()[..] {
                 let (object, path) = (format!("--find-object={new}"), pathspec("top", name));
-                if !git
-                    .run(&[
-                        "log",
-                        "-1",
-                        "--format=%H",
-                        "--no-patch",
-                        ALL_SUBMODULES,
-                        &object,
-                        base,
-                        "--",
-                        &path,
-                    ])?
-                    .is_empty()
-                {
+                let search =
+                    ["log", "-1", "--format=%H", "--no-patch", ALL_SUBMODULES, &object, base, "--", &path];
+                if !git.run(&search)?.is_empty() {
                     names.push(name.clone());
                 }
             }
         }
         Ok(names)
     }
+}
+
+/// Whether a file now lacks most of what an intake did to its lines. It is given the file's lines where the two sides parted, in
+/// the intake's three commits, and now.
+fn lacks_most([shared, before, other, after, now]: [BTreeSet<&[u8]>; 5]) -> bool {
+    let added = other.intersection(&after).filter(|line| !shared.contains(*line) && !before.contains(*line));
+    let removed =
+        shared.intersection(&before).filter(|line| !other.contains(*line) && !after.contains(*line));
+    let kept: Vec<bool> =
+        added.map(|line| now.contains(line)).chain(removed.map(|line| !now.contains(line))).collect();
+    2 * kept.iter().filter(|is_kept| **is_kept).count() < kept.len()
 }
 
 /// Fails if there are any names.
