@@ -30,9 +30,8 @@ fn every_session_message_and_line_of_a_diff_can_be_reached() {
 
         let mut messages = page.goes(&format!("session={long}")).sees("Message 520").texts(".user");
         while messages[0] != "Hello" {
-            page.presses("Earlier messages")
-                .lacks(&format!("text={:?}", messages.last().unwrap()))
-                .has(".user");
+            let last_shown = page.texts(".user").pop().unwrap();
+            page.presses("Earlier messages").lacks(&format!("text={last_shown:?}")).has(".user");
             let mut earlier = page.texts(".user");
             earlier.retain(|it| !messages.contains(it));
             messages.splice(0..0, earlier);
