@@ -20,7 +20,7 @@ pub use pending::Pending;
 
 pub use crate::git::Error;
 use crate::git::Git;
-use crate::git::commits::Committed;
+use crate::git::commits::{self, Committed, Merge};
 
 /// In a worktree's own folder of the repository: the names of the ignored files that it was given.
 const COPIED: &str = "copied";
@@ -58,6 +58,8 @@ pub struct Origin {
 struct Snapshot {
     /// Its branch's commit.
     tip: String,
+    /// What git made of the merge that is under way, if one is.
+    merge: Option<Merge>,
     tree: String,
     /// The folders that are repositories of their own, of which the tree names only a commit.
     nested: Vec<String>,
@@ -267,14 +269,17 @@ impl Checkout {
         let folder = tempfile::tempdir_in(&self.repository)?;
         let git = self.on_files(folder.path());
         // The files alone don't show all that a merge brings, such as a submodule's new commit or a file that git would ignore.
-        let start = match self.merging() {
-            Some(other) => self.merge_trees(&tip, &other)?.0,
-            None => tip.clone(),
+        let merge = match self.merging() {
+            Some(other) => {
+                Some(commits::merge(&self.bare(), &["--allow-unrelated-histories", &tip, &other])?)
+            }
+            None => None,
         };
+        let start = merge.as_ref().map_or(&tip, |it| &it.tree).clone();
         git.run(&["read-tree", &start])?;
-        self.take_staged(&git)?;
         // Git would run `status` in a submodule, under settings that a command may have written.
         let nested = git.nested()?;
+        staged::take(self, &git, &nested)?;
         let credentials = self.uncommitted_credentials(&git, &tip)?;
         let skipped: Vec<_> = nested.iter().chain(&credentials).map(|name| excluding(name)).collect();
         git.run(
@@ -294,12 +299,14 @@ impl Checkout {
                 git.run(&["update-index", "--force-remove", "--", name])?;
             }
         }
-        for name in git.nested()?.iter().filter(|name| !nested.contains(name)) {
-            if submodules::was_removed(self, name, &tip) {
-                git.run(&["update-index", "--force-remove", "--", name])?;
-            }
+        let (left_over, nested): (Vec<_>, Vec<_>) = git
+            .nested()?
+            .into_iter()
+            .partition(|name| !nested.contains(name) && submodules::was_removed(self, name, &tip));
+        for name in &left_over {
+            git.run(&["update-index", "--force-remove", "--", name])?;
         }
-        Ok(Snapshot { tip, nested: git.nested()?, credentials, tree: git.run(&["write-tree"])?, folder })
+        Ok(Snapshot { tip, merge, nested, credentials, tree: git.run(&["write-tree"])?, folder })
     }
 
     /// Makes a commit the branch's, and a snapshot's index the worktree's.
@@ -333,29 +340,6 @@ impl Checkout {
         self.bare().commit_of(text.lines().next()?)
     }
 
-    /// The tree that merging two commits gives. If they conflict, it has the markers, and comes with the files that conflict.
-    fn merge_trees(&self, ours: &str, theirs: &str) -> Result<(String, Option<Vec<String>>), Error> {
-        let arguments = [
-            "merge-tree",
-            "--write-tree",
-            "-z",
-            "--name-only",
-            "--no-messages",
-            "--allow-unrelated-histories",
-            ours,
-            theirs,
-        ];
-        let (status, output, errors) = self.bare().attempt(&arguments)?;
-        let mut parts = output.split('\0').filter(|it| !it.is_empty()).map(str::to_owned);
-        match parts.next() {
-            Some(tree) if status < 2 => Ok((tree, (status == 1).then(|| parts.collect()))),
-            _ => Err(Error(format!(
-                "git merge-tree, which needs git 2.38, failed: {}",
-                errors.lines().next().unwrap_or_default()
-            ))),
-        }
-    }
-
     fn is_committed(&self, snapshot: &Snapshot) -> Result<bool, Error> {
         Ok(self.bare().run(&["rev-parse", &format!("{}^{{tree}}", snapshot.tip)])? == snapshot.tree)
     }
@@ -364,7 +348,7 @@ impl Checkout {
         let commit = match self.merging() {
             None if self.is_committed(snapshot)? => snapshot.tip.clone(),
             other => {
-                self.check_head(snapshot)?;
+                mishaps::check_head(self, snapshot)?;
                 if let Some(other) = &other {
                     // To leave a file out of a merge would revert the other side's change to it.
                     self.check_credentials(

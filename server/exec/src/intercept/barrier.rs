@@ -123,6 +123,6 @@ impl Barrier {
 }
 
 /// A process's arguments, each of which ends in a zero.
-fn command_line(pid: u32) -> String {
+pub(super) fn command_line(pid: u32) -> String {
     String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).into_owned()
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use flate2::read::ZlibDecoder;
 
 use super::Intent;
+use super::barrier::command_line;
 use crate::Relocation;
 use crate::sandbox::has_notice;
 
@@ -43,8 +44,7 @@ pub(super) fn stores_notice(intent: &Intent, pid: u32) -> bool {
 
 /// What comes from another repository has been committed already.
 fn is_fetching(pid: u32) -> bool {
-    let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    words.split(|byte| *byte == 0).any(|word| word == b"unpack-objects")
+    command_line(pid).split('\0').any(|word| word == "unpack-objects")
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::{GIT_UPDATES, SandboxBackend, switches_to_new_branch};
+use coderd_exec::{Entry, GIT_UPDATES, SandboxBackend, switches_to_new_branch};
 use coderd_policy::Script;
 use coderd_protocol::event::ToolErrorCode;
 
@@ -78,12 +78,11 @@ fn check_new_branch(script: &Script, sandbox: &Sandbox, context: &Context) -> Re
         return Ok(());
     }
     // A repository inside the worktree, or a new one elsewhere, has its own branches.
-    let is_in_worktree =
-        |folder: &PathBuf| folder.ancestors().find(|it| it.join(".git").exists()) == Some(context.root());
+    let is_in_worktree = |folder: &PathBuf| top_of(folder) == Some(context.root());
     if !git_folders(script, context).is_some_and(|folders| folders.iter().all(is_in_worktree)) {
         return Ok(());
     }
-    Err(Failure::new(ToolErrorCode::InvalidArguments, format!("Not run. {ONE_BRANCH}")))
+    refusal(format!("Not run. {ONE_BRANCH}"))
 }
 
 fn updates_files(script: &Script) -> bool {
@@ -130,7 +129,7 @@ fn check_encrypted(script: &Script, sandbox: &Sandbox, context: &Context) -> Res
         "Not run: to update files, git must see {}, which no other program may. Send the git command by itself.",
         encrypted.join(", ")
     );
-    Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+    refusal(message)
 }
 
 fn names(paths: &[PathBuf], context: &Context) -> Vec<String> {
@@ -143,7 +142,7 @@ fn check_abort(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<
     let Some(repository) = sandbox.repository.as_ref().filter(|_| script.gives_git("--abort")) else {
         return Ok(());
     };
-    let guarded = [&sandbox.profile.hidden[..], &sandbox.profile.protected].concat();
+    let guarded = guarded(sandbox);
     // Any other abort leaves alone the changes that are not staged.
     let is_rebase = script.git_commands().any(|it| it == "rebase");
     let blocked = if is_rebase { repository.changed(&guarded) } else { repository.staged(&guarded) };
@@ -154,7 +153,7 @@ fn check_abort(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<
         "Not run: git would stop half way at {}, which the sandbox guards. Ask the user to abort.",
         names(&blocked, context).join(", ")
     );
-    Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+    refusal(message)
 }
 
 /// Refuses a merge while a guarded file has staged changes. Git would reset every file as it gave up, and stop half way at that one.
@@ -164,7 +163,7 @@ fn check_merge(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<
     if merges.iter().all(|words| words.iter().any(|word| NEVER_RESETTING.contains(word))) {
         return Ok(());
     }
-    let staged = repository.staged(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
+    let staged = repository.staged(&guarded(sandbox));
     if staged.is_empty() {
         return Ok(());
     }
@@ -172,45 +171,59 @@ fn check_merge(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<
         "Not run: git can't merge while the user's changes to {} are staged. Pass --ff-only, or ask the user to commit them.",
         names(&staged, context).join(", ")
     );
-    Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+    refusal(message)
 }
 
 /// Refuses a hard reset that would stop half way, at a file that the user has changed.
 fn check_reset(script: &Script, sandbox: &Sandbox) -> Result<(), Failure> {
     let is_hard = script.git_arguments("reset").iter().any(|words| words.contains(&"--hard"));
     let Some(repository) = sandbox.repository.as_ref().filter(|_| is_hard) else { return Ok(()) };
-    let blocked = repository.changed(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
+    let blocked = repository.changed(&guarded(sandbox));
     if blocked.is_empty() {
         return Ok(());
     }
-    let left_out: String = blocked.iter().take(MAX_NAMED).filter_map(|path| excluding(path)).collect();
+    let left_out = excluding(&blocked);
     let message = format!(
         "Not run: the reset would stop half way, at files of the user's that the sandbox guards. \
          Move the branch with `git reset --keep`. To discard the other changes, run: git restore --staged --worktree -- :/{left_out}"
     );
+    refusal(message)
+}
+
+fn refusal(message: String) -> Result<(), Failure> {
     Err(Failure::new(ToolErrorCode::InvalidArguments, message))
 }
 
-/// The pathspec that leaves out a file, in whichever repository has it.
-fn excluding(path: &Path) -> Option<String> {
-    let top = path.ancestors().find(|folder| folder.join(".git").exists())?;
-    Some(format!(" ':!/{}'", path.strip_prefix(top).ok()?.display()))
+/// What git can't replace in the sandbox.
+fn guarded(sandbox: &Sandbox) -> Vec<Entry> {
+    [&sandbox.profile.hidden[..], &sandbox.profile.protected].concat()
+}
+
+/// The top folder of the innermost repository that has a path.
+fn top_of(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| folder.join(".git").exists())
+}
+
+/// The pathspecs that leave out some files, each in whichever repository has it.
+fn excluding(paths: &[PathBuf]) -> String {
+    let names = paths.iter().take(MAX_NAMED).filter_map(|path| path.strip_prefix(top_of(path)?).ok());
+    names.map(|name| format!(" ':!/{}'", name.display())).collect()
 }
 
 /// Refuses a stash that would stop half way, with the work taken out of the tree, at a file that it may not change.
 fn check_stash(script: &Script, sandbox: &Sandbox) -> Result<(), Failure> {
     let Some(repository) = &sandbox.repository else { return Ok(()) };
-    let changed = || repository.changed(&[&sandbox.profile.hidden[..], &sandbox.profile.protected].concat());
+    let changed = || repository.changed(&guarded(sandbox));
     let refuse = |blocked: &[PathBuf], advice: &str| {
         if blocked.is_empty() {
             return Ok(());
         }
-        let left_out: String = blocked.iter().take(MAX_NAMED).filter_map(|path| excluding(path)).collect();
+        let left_out = excluding(blocked);
         let message = format!(
             "Not run: the stash would stop half way, at files of the user's that the sandbox guards. \
              {advice} them out, by ending `git stash push` with: -- :/{left_out}"
         );
-        Err(Failure::new(ToolErrorCode::InvalidArguments, message))
+        refusal(message)
     };
     if script.gives_git("--autostash") {
         refuse(&changed(), "Do without --autostash. Stash first and leave")?;

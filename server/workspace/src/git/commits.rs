@@ -46,12 +46,31 @@ pub fn join(git: &Git<'_>, first: &str, second: &str) -> Result<Option<String>, 
 
 /// The tree that merging two commits gives, or `None` if they conflict.
 pub fn merged_tree(git: &Git<'_>, first: &str, second: &str) -> Result<Option<String>, Error> {
-    match git.attempt(&["merge-tree", "--write-tree", "--no-messages", first, second])? {
-        (0, tree, _) => Ok(Some(tree)),
-        (1, output, _) if !output.is_empty() => Ok(None),
-        (_, _, errors) => {
-            Err(Error(format!("git merge-tree failed: {}", errors.lines().next().unwrap_or_default())))
-        }
+    let Merge { tree, is_clean, .. } = merge(git, &[first, second])?;
+    Ok(is_clean.then_some(tree))
+}
+
+/// What merging two commits gives.
+pub(crate) struct Merge {
+    /// It has the markers of any conflict.
+    pub(crate) tree: String,
+    /// Not every conflict is in a file.
+    pub(crate) is_clean: bool,
+    /// The files that conflict.
+    pub(crate) conflicts: Vec<String>,
+}
+
+/// Merges two commits, which `words` has after any options. It touches no file or ref.
+pub(crate) fn merge(git: &Git<'_>, words: &[&str]) -> Result<Merge, Error> {
+    let start = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
+    let (status, output, errors) = git.attempt(&[&start[..], words].concat())?;
+    let mut parts = output.split('\0').filter(|it| !it.is_empty()).map(str::to_owned);
+    match parts.next() {
+        Some(tree) if status < 2 => Ok(Merge { tree, is_clean: status == 0, conflicts: parts.collect() }),
+        _ => Err(Error(format!(
+            "git merge-tree, which needs git 2.38, failed: {}",
+            errors.lines().next().unwrap_or_default()
+        ))),
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Checkout, Error, Snapshot};
+use super::{Checkout, Error, Snapshot, mishaps, reverts};
 use crate::git::Git;
-use crate::git::commits::changed_between;
+use crate::git::commits::{self, Merge, changed_between};
 
 /// What the work is merged with.
 #[derive(Clone, Copy)]
@@ -84,10 +84,10 @@ impl Checkout {
         if let open @ [_, ..] = &self.unresolved(&snapshot, &base)?[..] {
             return Ok(Merged::Conflict(open.to_vec()));
         }
-        self.check_finished()?;
-        self.check_merge(&snapshot)?;
+        mishaps::check_finished(self)?;
+        reverts::check_merge(self, &snapshot)?;
         if let Onto::Branch(target) = onto {
-            self.check_dropped(target, &snapshot)?;
+            mishaps::check_dropped(self, target, &snapshot)?;
         }
         let mut commit = self.commit_snapshot(&snapshot, message)?;
         if git.contains(&base, &commit) {
@@ -101,9 +101,7 @@ impl Checkout {
             if git.run(&["merge-base", &commit, &base]).is_err() {
                 return Err(Error(format!("the work shares no commit with {base:.10}")));
             }
-            let (tree, conflicts) = self.merge_trees(&commit, &base)?;
-            let (tree, is_clean, conflicts) =
-                (tree.as_str(), conflicts.is_none(), conflicts.unwrap_or_default());
+            let Merge { ref tree, is_clean, conflicts } = commits::merge(&git, &[&commit, &base])?;
             // One that leaves no markers, as in a deleted or a binary file, would pass for resolved.
             let marked = if keeps_conflict { self.marked(&base, tree)? } else { Vec::new() };
             let keeps_conflict = !conflicts.is_empty() && conflicts.iter().all(|it| marked.contains(it));
@@ -127,7 +125,7 @@ impl Checkout {
             )?;
             self.adopt(&commit, &snapshot)?;
         }
-        self.check_reverts(&base, &commit, has_undone)?;
+        reverts::check_history(self, &base, &commit, has_undone)?;
         if squashes && git.run(&["rev-parse", &format!("{commit}^@")])? != base {
             commit = git.commit(&format!("{commit}^{{tree}}"), &[&base], message)?;
             self.adopt(&commit, &snapshot)?;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use super::credentials::lines_of;
 use super::{Checkout, Error, Snapshot, pathspec};
-use crate::git::commits::{ALL_SUBMODULES, Committed, changed_between, files_at};
+use crate::git::Git;
+use crate::git::commits::{self, ALL_SUBMODULES, Committed, Merge, changed_between, files_at};
 
 const MAX_NAMED: usize = 10;
 const MAX_COMPARED_BYTES: u64 = 16 << 20;
@@ -21,120 +22,113 @@ struct Intake<'a> {
     after: &'a str,
 }
 
-impl Checkout {
-    /// Fails if a merge is under way, and files that it changed without a conflict have been put back.
-    pub(super) fn check_merge(&self, snapshot: &Snapshot) -> Result<(), Error> {
-        let Some(other) = self.merging() else { return Ok(()) };
-        let mut names = self.due(&snapshot.tip, &other)?;
-        let edited = self.changed(&snapshot.tip, &snapshot.tree)?;
-        let conflicts = self.merge_trees(&snapshot.tip, &other)?.1.unwrap_or_default();
-        names.retain(|name| !conflicts.contains(name) && !edited.contains(name));
-        refuse(names, "Have the session abort its merge, or commit that itself if this is meant")
-    }
-
-    /// Fails if `commit`, which has all of `base` in its history, lacks changes that the branch took in. A soft reset leaves the
-    /// files behind. So does an undo of a merge, which is looked for if the session `has_undone` anything.
-    pub(super) fn check_reverts(&self, base: &str, commit: &str, has_undone: bool) -> Result<(), Error> {
-        let git = self.bare();
-        let moved = self.detached_head().unwrap_or_else(|| self.reference());
-        let log = git
-            .names(&["log", "-g", "-z", MAX_MOVES, "--format=%H%n%P%n%gs", &moved, "--"])
-            .unwrap_or_default();
-        let moves: Vec<Vec<&str>> = log.iter().map(|entry| entry.split('\n').collect()).collect();
-        let mut names = self.submodules_moved_back(base, commit)?;
-        for pair in moves.windows(2) {
-            let (&[after, parents, reason], &[before, ..]) = (&pair[0][..], &pair[1][..]) else { continue };
-            let taken_in = if reason.starts_with("reset") {
-                vec![after]
-            } else if has_undone && parents.contains(' ') {
-                parents.split(' ').collect()
-            } else if has_undone && UPDATES.iter().any(|start| reason.starts_with(start)) {
-                vec![after]
-            } else {
-                continue;
-            };
-            for other in
-                taken_in.into_iter().filter(|it| !git.contains(before, it) && git.contains(commit, it))
-            {
-                names.extend(self.lost(Intake { before, other, after }, base, commit)?);
-            }
-        }
-        refuse(
-            names,
-            &format!(
-                "Have the session bring that back. If this is meant, run `git merge {}` yourself",
-                self.branch
-            ),
-        )
-    }
-
-    /// The files in which `commit` lacks what an intake was to bring.
-    fn lost(
-        &self,
-        Intake { before, other, after }: Intake<'_>,
-        base: &str,
-        commit: &str,
-    ) -> Result<Vec<String>, Error> {
-        let git = self.bare();
-        let Ok(shared) = git.run(&["merge-base", before, other]) else { return Ok(Vec::new()) };
-        let mut due = self.due(before, other)?;
-        // A conflict may have been settled for the session's side, and the target may have gone back itself.
-        let (brought, landing) = (self.changed(before, after)?, self.changed(base, commit)?);
-        let is_targets = git.contains(base, other);
-        due.retain(|name| brought.contains(name) && (!is_targets || landing.contains(name)));
-
-        let edited = self.changed(before, commit)?;
-        let mut versions = Vec::new();
-        for version in [&shared, before, other, after, commit] {
-            versions.push(files_at(&git, version, &due, MAX_COMPARED_BYTES)?);
-        }
-        let lacks_lines = |name: &String| {
-            let lines = std::array::from_fn(|nth| match versions[nth].get(name) {
-                Some(Committed::Blob { bytes, .. }) => lines_of(bytes),
-                _ => BTreeSet::new(),
-            });
-            // A file that is gone has been moved or deleted on purpose.
-            matches!(versions[4].get(name), Some(Committed::Blob { .. })) && lacks_most(lines)
-        };
-        due.retain(|name| !edited.contains(name) || lacks_lines(name));
-        Ok(due)
-    }
-
-    /// The files that `other` has changed, and that a merge of it would change in `before`.
-    fn due(&self, before: &str, other: &str) -> Result<Vec<String>, Error> {
-        let Ok(shared) = self.bare().run(&["merge-base", before, other]) else { return Ok(Vec::new()) };
-        let by_merge = self.changed(before, &self.merge_trees(before, other)?.0)?;
-        Ok(self.changed(&shared, other)?.intersection(&by_merge).cloned().collect())
-    }
-
-    fn changed(&self, from: &str, to: &str) -> Result<BTreeSet<String>, Error> {
-        changed_between(&self.bare(), from, to).map(BTreeSet::from_iter)
-    }
-
-    /// The submodules that `commit` puts back where `base` had them earlier. A merge leaves a submodule's files as they were, so
-    /// the next `git add -A` does that.
-    fn submodules_moved_back(&self, base: &str, commit: &str) -> Result<Vec<String>, Error> {
-        let git = self.bare();
-        let mut names = Vec::new();
-        for [change, name] in
-            git.names(&["diff-tree", "-r", "-z", ALL_SUBMODULES, base, commit])?.as_chunks().0
-        {
-            if let [":160000", "160000", _, new, _] = change.split(' ').collect::<Vec<_>>()[..] {
-                let (object, path) = (format!("--find-object={new}"), pathspec("top", name));
-                let search =
-                    ["log", "-1", "--format=%H", "--no-patch", ALL_SUBMODULES, &object, base, "--", &path];
-                if !git.run(&search)?.is_empty() {
-                    names.push(name.clone());
-                }
-            }
-        }
-        Ok(names)
-    }
+/// Fails if a merge is under way, and files that it changed without a conflict have been put back.
+pub(super) fn check_merge(checkout: &Checkout, snapshot: &Snapshot) -> Result<(), Error> {
+    let (Some(other), Some(merge)) = (checkout.merging(), &snapshot.merge) else { return Ok(()) };
+    let git = checkout.bare();
+    let Ok(shared) = git.run(&["merge-base", &snapshot.tip, &other]) else { return Ok(()) };
+    let mut names = due(&git, &shared, &snapshot.tip, &other, merge)?;
+    let edited = changed(&git, &snapshot.tip, &snapshot.tree)?;
+    names.retain(|name| !merge.conflicts.contains(name) && !edited.contains(name));
+    refuse(names, "Have the session abort its merge, or commit that itself if this is meant")
 }
 
-/// Whether a file now lacks most of what an intake did to its lines. It is given the file's lines where the two sides parted, in
-/// the intake's three commits, and now.
-fn lacks_most([shared, before, other, after, now]: [BTreeSet<&[u8]>; 5]) -> bool {
+/// Fails if `commit`, which has all of `base` in its history, lacks changes that the branch took in. A soft reset leaves the
+/// files behind. So does an undo of a merge, which is looked for if the session `has_undone` anything.
+pub(super) fn check_history(
+    checkout: &Checkout,
+    base: &str,
+    commit: &str,
+    has_undone: bool,
+) -> Result<(), Error> {
+    let git = checkout.bare();
+    let moved = checkout.detached_head().unwrap_or_else(|| checkout.reference());
+    let log =
+        git.names(&["log", "-g", "-z", MAX_MOVES, "--format=%H%n%P%n%gs", &moved, "--"]).unwrap_or_default();
+    let moves: Vec<Vec<&str>> = log.iter().map(|entry| entry.split('\n').collect()).collect();
+    let mut names = submodules_moved_back(&git, base, commit)?;
+    for pair in moves.windows(2) {
+        let (&[after, parents, reason], &[before, ..]) = (&pair[0][..], &pair[1][..]) else { continue };
+        let taken_in = if reason.starts_with("reset") {
+            vec![after]
+        } else if has_undone && parents.contains(' ') {
+            parents.split(' ').collect()
+        } else if has_undone && UPDATES.iter().any(|start| reason.starts_with(start)) {
+            vec![after]
+        } else {
+            continue;
+        };
+        for other in taken_in.into_iter().filter(|it| !git.contains(before, it) && git.contains(commit, it)) {
+            names.extend(lost(&git, Intake { before, other, after }, base, commit)?);
+        }
+    }
+    refuse(
+        names,
+        &format!(
+            "Have the session bring that back. If this is meant, run `git merge {}` yourself",
+            checkout.branch
+        ),
+    )
+}
+
+/// The files in which `commit` lacks what an intake was to bring.
+fn lost(git: &Git<'_>, intake: Intake<'_>, base: &str, commit: &str) -> Result<Vec<String>, Error> {
+    let Intake { before, other, after } = intake;
+    let Ok(shared) = git.run(&["merge-base", before, other]) else { return Ok(Vec::new()) };
+    let mut names = due(git, &shared, before, other, &commits::merge(git, &[before, other])?)?;
+    // A conflict may have been settled for the session's side, and the target may have gone back itself.
+    let brought = changed(git, before, after)?;
+    let landing = changed(git, base, commit)?;
+    let is_targets = git.contains(base, other);
+    names.retain(|name| brought.contains(name) && (!is_targets || landing.contains(name)));
+
+    let edited = changed(git, before, commit)?;
+    let read = |version: &str| files_at(git, version, &names, MAX_COMPARED_BYTES);
+    let now = read(commit)?;
+    let earlier = [read(&shared)?, read(before)?, read(other)?, read(after)?];
+    let lacks_lines = |name: &String| {
+        // A file that is gone has been moved or deleted on purpose.
+        let Some(Committed::Blob { bytes, .. }) = now.get(name) else { return false };
+        let lines = earlier.each_ref().map(|files| match files.get(name) {
+            Some(Committed::Blob { bytes, .. }) => lines_of(bytes),
+            _ => BTreeSet::new(),
+        });
+        lacks_most(&lines_of(bytes), lines)
+    };
+    names.retain(|name| !edited.contains(name) || lacks_lines(name));
+    Ok(names)
+}
+
+/// The files that `other` has changed since `shared`, and that its `merge` changes in `before`.
+fn due(git: &Git<'_>, shared: &str, before: &str, other: &str, merge: &Merge) -> Result<Vec<String>, Error> {
+    let by_merge = changed(git, before, &merge.tree)?;
+    Ok(changed(git, shared, other)?.intersection(&by_merge).cloned().collect())
+}
+
+fn changed(git: &Git<'_>, from: &str, to: &str) -> Result<BTreeSet<String>, Error> {
+    changed_between(git, from, to).map(BTreeSet::from_iter)
+}
+
+/// The submodules that `commit` puts back where `base` had them earlier. A merge leaves a submodule's files as they were, so
+/// the next `git add -A` does that.
+fn submodules_moved_back(git: &Git<'_>, base: &str, commit: &str) -> Result<Vec<String>, Error> {
+    let mut names = Vec::new();
+    for [change, name] in git.names(&["diff-tree", "-r", "-z", ALL_SUBMODULES, base, commit])?.as_chunks().0 {
+        if let [":160000", "160000", _, new, _] = change.split(' ').collect::<Vec<_>>()[..] {
+            let (object, path) = (format!("--find-object={new}"), pathspec("top", name));
+            let search =
+                ["log", "-1", "--format=%H", "--no-patch", ALL_SUBMODULES, &object, base, "--", &path];
+            if !git.run(&search)?.is_empty() {
+                names.push(name.clone());
+            }
+        }
+    }
+    Ok(names)
+}
+
+/// Whether a file now lacks most of what an intake did to its lines. It is also given the file's lines where the two sides parted,
+/// and in the intake's three commits.
+fn lacks_most(now: &BTreeSet<&[u8]>, [shared, before, other, after]: [BTreeSet<&[u8]>; 4]) -> bool {
     let added = other.intersection(&after).filter(|line| !shared.contains(*line) && !before.contains(*line));
     let removed =
         shared.intersection(&before).filter(|line| !other.contains(*line) && !after.contains(*line));

@@ -5,38 +5,36 @@ use std::collections::BTreeMap;
 use super::{Checkout, Error};
 use crate::git::Git;
 
-impl Checkout {
-    /// Copies them to the index of `git`. They are a submodule's new commit, and the end of tracking a file that is now ignored.
-    pub(super) fn take_staged(&self, git: &Git<'_>) -> Result<(), Error> {
-        let entries =
-            self.on_files(&self.own_folder()).names(&["ls-files", "-z", "--stage"]).unwrap_or_default();
-        let staged: BTreeMap<&str, &str> = entries
-            .iter()
-            .filter_map(|entry| entry.split_once('\t'))
-            .map(|(about, name)| (name, about))
-            .collect();
-        // An index that is lost says nothing.
-        if staged.is_empty() {
-            return Ok(());
-        }
-        let mut updates = String::new();
-        for name in git.nested()? {
-            if let Some(about) =
-                staged.get(name.as_str()).filter(|it| it.starts_with("160000 ") && it.ends_with(" 0"))
-            {
-                updates += &format!("{about}\t{name}\0");
-            }
-        }
-        if !updates.is_empty() {
-            git.bytes(&["update-index", "-z", "--index-info"], updates.as_bytes())?;
-        }
-        let ignored = git.names(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])?;
-        let is_untracked =
-            |name: &&String| !staged.contains_key(name.as_str()) && self.path.join(name).exists();
-        let untracked: String = ignored.iter().filter(is_untracked).flat_map(|name| [name, "\0"]).collect();
-        if !untracked.is_empty() {
-            git.bytes(&["update-index", "--force-remove", "-z", "--stdin"], untracked.as_bytes())?;
-        }
-        Ok(())
+/// Copies them to the index of `git`. They are a submodule's new commit, and the end of tracking a file that is now ignored.
+pub(super) fn take(checkout: &Checkout, git: &Git<'_>, submodules: &[String]) -> Result<(), Error> {
+    let entries =
+        checkout.on_files(&checkout.own_folder()).names(&["ls-files", "-z", "--stage"]).unwrap_or_default();
+    let staged: BTreeMap<&str, &str> = entries
+        .iter()
+        .filter_map(|entry| entry.split_once('\t'))
+        .map(|(about, name)| (name, about))
+        .collect();
+    // An index that is lost says nothing.
+    if staged.is_empty() {
+        return Ok(());
     }
+    let mut updates = String::new();
+    for name in submodules {
+        if let Some(about) =
+            staged.get(name.as_str()).filter(|it| it.starts_with("160000 ") && it.ends_with(" 0"))
+        {
+            updates += &format!("{about}\t{name}\0");
+        }
+    }
+    if !updates.is_empty() {
+        git.bytes(&["update-index", "-z", "--index-info"], updates.as_bytes())?;
+    }
+    let ignored = git.names(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])?;
+    let is_untracked =
+        |name: &&String| !staged.contains_key(name.as_str()) && checkout.path.join(name).exists();
+    let untracked: String = ignored.iter().filter(is_untracked).flat_map(|name| [name, "\0"]).collect();
+    if !untracked.is_empty() {
+        git.bytes(&["update-index", "--force-remove", "-z", "--stdin"], untracked.as_bytes())?;
+    }
+    Ok(())
 }
