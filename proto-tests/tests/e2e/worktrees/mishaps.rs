@@ -326,3 +326,15 @@ fn a_file_of_a_worktree_is_named_by_its_path_in_the_project() {
     world.ok(&["undo", &id, "--file", "b.txt"]);
     assert_eq!(world.ok(&["diff", &id, "--unlanded", "--name-only"]), "c.txt");
 }
+
+#[test]
+fn an_ignored_file_that_was_added_by_force_lands_unless_it_is_a_credential() {
+    let world = project(&["sh add.sh"]);
+    let script = "mkdir vendor; cd vendor; touch patch other; echo A_KEY=made-up-value > .env; git add -f patch; git add -f .env";
+    world.write("add.sh", script);
+    git(&world, "add add.sh");
+    git(&world, "commit -qm Script");
+    let id = begin(&world);
+    land(&world, &id).exits(0);
+    assert_eq!(git(&world, "ls-tree -r --name-only main vendor"), "vendor/patch\n");
+}
