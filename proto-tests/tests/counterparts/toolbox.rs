@@ -13,6 +13,23 @@ fn sandboxed(model: Model) -> World {
 }
 
 #[test]
+fn git_works_around_hidden_files_when_python_runs_it() {
+    let code = "import os; os.system('git add -A && git commit -qm Work; git switch other')";
+    let world = sandboxed(Model::in_order([call("python", json!({"code": code})), say("Done.")]));
+    sandboxes::sh(
+        &world,
+        "git init -qb main; git config user.name T; git config user.email t@example.test
+        echo A_KEY=first-value > prod.env; git add .; git commit -qm First
+        git switch -qc other; echo B_KEY=their-value >> prod.env; git commit -qam Theirs; git switch -q main
+        echo C_KEY=the-users-own > .env; touch work",
+    );
+    world.ok(&["run", "--mode", "auto", "--no-verify", "Go"]);
+    assert_has!(world.last_results()[0], "would replace prod.env");
+    let left = sandboxes::sh(&world, "git branch --show-current; git show --format= --name-only");
+    assert_eq!(left, "main\nwork\n");
+}
+
+#[test]
 fn python_keeps_its_state_through_errors_timeouts_and_turns() {
     let python = |code: &str| call("python", json!({"code": code}));
     let world = sandboxed(Model::in_order([

@@ -2,29 +2,35 @@
 //! Everything here blocks.
 
 mod overlooking;
+mod updates;
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::Entry;
+use coderd_exec::{Entry, os};
 
 pub(crate) use self::overlooking::Overlooking;
+pub(crate) use self::updates::Update;
 
 const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
-
-/// Settings with which git waits for the sandbox to be checked before it stages or commits, where nothing else makes it wait.
-/// Git runs its file monitor before it trusts the index, and the proxy answers nothing until it has checked. The monitor then
-/// fails, so git looks at every file as usual.
-pub(crate) const AWAITING_CHECK: [(&str, &str); 2] = [
-    (
-        "core.fsmonitor",
-        r#"bash -c 'exec 2>&- 3<>"/dev/tcp/127.0.0.1/${CODERD_PROXY##*:}"; printf "\r\n\r\n" >&3; read -r <&3; exit 1'"#,
-    ),
-    ("core.fsmonitorHookVersion", "2"),
-];
 
 /// A setting with which every `git stash` fails at once, and prints the value. That includes the one that a merge makes.
 pub(crate) const NO_STASH: (&str, &str) =
     ("stash.showStat", "The user has staged a file that the sandbox guards, so a stash would stop half way");
+
+/// Writes a file monitor for git to a folder, and gives its settings. It is for sandboxes in which no system call can be held.
+pub(crate) fn write_monitor(folder: &Path) -> io::Result<[(String, String); 2]> {
+    let (path, script) = (folder.join("monitor"), include_str!("git/monitor.sh"));
+    if read(&path).as_deref() != Some(script) {
+        os::private_dir(folder)?;
+        os::replace_private(&path, script.as_bytes())?;
+    }
+    let quoted = shlex::try_quote(&path.to_string_lossy()).map_err(io::Error::other)?.into_owned();
+    Ok([
+        ("core.fsmonitor".to_owned(), format!("exec bash {quoted}")),
+        ("core.fsmonitorHookVersion".to_owned(), "2".to_owned()),
+    ])
+}
 
 pub(crate) fn read(path: &Path) -> Option<String> {
     String::from_utf8(coderd_workspace::load(path).ok()?).ok()

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use coderd_exec::{Entry, Guarded, Profile};
 use coderd_tools::GuardedRepository;
+use coderd_workspace::git::top_of;
 
+use crate::git::Update;
 use crate::tracked::{DOUBTED_SIZE, Repository};
 
 /// Each comes before those inside it.
@@ -50,10 +52,8 @@ impl Repositories {
 
 impl GuardedRepository for Repositories {
     fn around(&self, folders: &[PathBuf]) -> Arc<dyn GuardedRepository> {
-        let top_of =
-            |folder: &'_ PathBuf| folder.ancestors().find(|it| it.join(".git").exists()).map(Path::to_owned);
-        let tops: Vec<PathBuf> = folders.iter().filter_map(top_of).collect();
-        Arc::new(Self(self.0.iter().filter(|it| tops.contains(&it.workspace)).cloned().collect()))
+        let tops: Vec<&Path> = folders.iter().filter_map(|folder| top_of(folder)).collect();
+        Arc::new(Self(self.0.iter().filter(|it| tops.contains(&it.workspace.as_path())).cloned().collect()))
     }
 
     fn open_to_git(&self, profile: &Profile) -> Profile {
@@ -84,6 +84,12 @@ impl GuardedRepository for Repositories {
 
     fn staged(&self, entries: &[Entry]) -> Vec<PathBuf> {
         self.ask(entries, |repository, paths| repository.differing(&["--cached"], paths))
+    }
+
+    fn replaced(&self, entries: &[Entry], command: &str, words: &[&str]) -> Vec<PathBuf> {
+        self.ask(entries, |repository, paths| {
+            Vec::from_iter(Update { repository, paths, words }.replaced(command))
+        })
     }
 
     fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf> {

@@ -19,7 +19,8 @@ const IN_PROGRESS: &[&str] = &["MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD", 
 const NO_DRIVER: &[&str] = &["unspecified", "unset", "set"];
 /// The filter of Git LFS, which hides nothing.
 const LFS: &str = "lfs";
-const DIFF: &[&str] = &["diff", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules"];
+pub(crate) const DIFF: &[&str] =
+    &["diff", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules"];
 /// The size for the stand-in of a file that has changes. Git never trusts its index about an empty file, so it asks our filter
 /// each time.
 pub(crate) const DOUBTED_SIZE: u64 = 0;
@@ -86,7 +87,12 @@ impl Repository {
     }
 
     /// The files in those lines, each of which starts with some other bytes.
-    fn list(&self, command: &[&str], paths: &[PathBuf], skipped: usize) -> Option<BTreeSet<PathBuf>> {
+    pub(crate) fn list(
+        &self,
+        command: &[&str],
+        paths: &[PathBuf],
+        skipped: usize,
+    ) -> Option<BTreeSet<PathBuf>> {
         let lines = self.lines(command, paths)?;
         Some(lines.iter().filter_map(|line| Some(self.workspace.join(line.get(skipped..)?))).collect())
     }
@@ -164,7 +170,7 @@ impl Repository {
         self.list(&["ls-files", "--others", "--exclude-standard"], paths, 0).into_iter().flatten().collect()
     }
 
-    fn tracked(&self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
+    pub(crate) fn tracked(&self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
         self.list(&["ls-files"], paths, 0).unwrap_or_default()
     }
 

@@ -43,23 +43,6 @@ pub(crate) use self::{
     server::Interceptor,
 };
 
-/// The commands with which git brings files to what a commit has.
-#[rustfmt::skip]
-pub const GIT_UPDATES: &[&str] = &[
-    "switch", "checkout", "merge", "pull", "rebase", "reset", "restore", "stash", "cherry-pick", "revert", "am", "bisect",
-    "merge-recursive", "read-tree", "sparse-checkout",
-];
-
-/// Whether git's arguments have it switch to a new branch. It updates the files first, and leaves them so if it can't make that.
-pub fn switches_to_new_branch(words: &[&str]) -> bool {
-    let mut words = words.iter().skip_while(|word| !["switch", "checkout"].contains(word));
-    let letters = if words.next() == Some(&"switch") { ['c', 'C', 't'] } else { ['b', 'B', 't'] };
-    words.take_while(|word| **word != "--").any(|word| match word.strip_prefix("--") {
-        Some(name) => ["create", "force-create", "track", "orphan"].iter().any(|it| name.starts_with(it)),
-        None => word.starts_with('-') && word.contains(letters),
-    })
-}
-
 /// What a command is about to do. Each path is absolute, and leads through no link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Intent {

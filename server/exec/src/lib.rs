@@ -7,6 +7,7 @@
 mod bash;
 mod blocking;
 mod excerpt;
+mod git_calls;
 mod held;
 mod intercept;
 pub mod keeper;
@@ -32,7 +33,8 @@ mod wire;
 pub use bash::{ShellState, find_bash};
 pub use blocking::unblock;
 pub use excerpt::Excerpt;
-pub use intercept::{Answer, GIT_UPDATES, Intent, OnIntent, Reply, switches_to_new_branch};
+pub use git_calls::{GIT_UPDATES, GitCall, GitCheck, switches_to_new_branch};
+pub use intercept::{Answer, Intent, OnIntent, Reply};
 pub use lookout::{Look, Lookout, Sighting, is_commands_own};
 pub use mounts::Mounts;
 pub use network::{Admission, Egress, Errand, GH_HOST, Login, PolicyProxy, SIGNER_HOST};

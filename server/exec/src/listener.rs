@@ -15,7 +15,7 @@ use crate::lookout::{Halt, Look, Sentry};
 use crate::shell::Jobs;
 use crate::spool::{Spool, Writer};
 use crate::wire::{self, Order, Report};
-use crate::{Answer, Ending, Filter, Finished, Job, OnIntent, OnOutput, Reply, Status};
+use crate::{Answer, Ending, Filter, Finished, GitCheck, Job, OnIntent, OnOutput, Reply, Status};
 
 /// How many finished jobs stay in the list.
 const FINISHED_JOBS: usize = 32;
@@ -31,6 +31,7 @@ pub(crate) struct Follower {
     spool_error: Option<io::Error>,
     waiter: Option<(oneshot::Sender<Finished>, OnOutput)>,
     on_intent: Option<OnIntent>,
+    git_check: Option<GitCheck>,
 }
 
 /// The way back to the supervisor, for the answers to intercepted calls.
@@ -120,7 +121,7 @@ impl Listener {
             let report: Report = serde_json::from_slice(&buffer)?;
             let look = match report {
                 Report::Output { .. } if !held.is_full() => Look::Quick,
-                Report::Intends { .. } => Look::Quick,
+                Report::Intends { .. } | Report::Updates { .. } => Look::Quick,
                 Report::Waits { look, .. } => look,
                 _ => Look::Thorough,
             };
@@ -155,6 +156,17 @@ impl Listener {
                         // Nothing would keep the file.
                         None => reply(Answer::Refuse),
                     }
+                }
+                Report::Updates { id, call, git } => {
+                    let check = self.followers.get(&id).and_then(|follower| follower.git_check.clone());
+                    let answer = match check.and_then(|check| check(git)) {
+                        Some(objection) => {
+                            self.pass_on(id, format!("{objection}\n").as_bytes());
+                            Answer::Refuse
+                        }
+                        None => Answer::Proceed,
+                    };
+                    answers.reply_to(id, call)(answer);
                 }
                 Report::Waits { id, call, .. } => answers.reply_to(id, call)(Answer::Proceed),
                 Report::Echo => {}
@@ -239,6 +251,7 @@ impl Follower {
         done: oneshot::Sender<Finished>,
         on_output: OnOutput,
         on_intent: Option<OnIntent>,
+        git_check: Option<GitCheck>,
     ) -> Self {
         Self {
             writer,
@@ -247,6 +260,7 @@ impl Follower {
             spool_error: None,
             waiter: Some((done, on_output)),
             on_intent,
+            git_check,
         }
     }
 

@@ -253,6 +253,11 @@ impl Profile {
         self.relocation.as_ref().map_or_else(|| path.to_owned(), |it| it.inside(path))
     }
 
+    /// Where a path that commands see really is.
+    pub fn outside(&self, path: &Path) -> PathBuf {
+        self.relocation.as_ref().map_or_else(|| path.to_owned(), |it| it.outside(path))
+    }
+
     /// Whether commands are kept from reading a path.
     pub fn hides(&self, path: &Path) -> bool {
         let depth = |entries: &mut dyn Iterator<Item = &Entry>| {

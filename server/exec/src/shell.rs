@@ -281,6 +281,7 @@ impl Shell {
             }
         }
         let on_intent = confinement.as_ref().and_then(|it| it.on_intent.clone());
+        let git_check = confinement.as_ref().and_then(|it| it.egress.git_check.clone());
         let lookout = confinement.as_ref().and_then(|it| it.lookout.clone());
         let mut safe_path = None;
         if confinement.is_none() {
@@ -329,7 +330,7 @@ impl Shell {
         };
         let order = wire::line(&Order::Run(run))?;
         let (done, running) = oneshot::channel();
-        let follower = Follower::new(self.spool.writer(id), filter, done, on_output, on_intent);
+        let follower = Follower::new(self.spool.writer(id), filter, done, on_output, on_intent, git_check);
         let guarded = link.sentry.clone().zip(lookout);
         if let Some((sentry, lookout)) = guarded.clone() {
             crate::unblock(move || sentry.admit(id, lookout)).await;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, Intent, Look, ShellState};
+use crate::{Answer, GitCall, Intent, Look, ShellState};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
@@ -19,7 +19,7 @@ pub(crate) enum Order {
         id: u64,
         text: String,
     },
-    /// Answers a `Report::Intends` or a `Report::Waits`.
+    /// Answers a report of a system call that waits.
     Answer {
         id: u64,
         call: u64,
@@ -62,6 +62,8 @@ pub(crate) enum Report {
     Intends { id: u64, call: u64, intent: Intent },
     /// So does one that must not go on before the sandbox has been checked, such as the start of a program.
     Waits { id: u64, call: u64, look: Look },
+    /// So does one with which git locks its index, in order to update files. A refusal ends that git.
+    Updates { id: u64, call: u64, git: GitCall },
     /// Answers an `Order::Echo`.
     Echo,
     /// The last process that a lingering command started has exited.

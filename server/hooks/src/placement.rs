@@ -146,6 +146,7 @@ async fn confine(
     let folder = context.runtime.folder.clone();
     let logins = sandbox.logins.clone();
     let lookout = sandbox.lookout.clone();
+    let git_check = sandbox.git_check(&policy.layout);
     let command = hook.command.clone();
     let rules = policy.clone();
     let add_own = move || {
@@ -168,7 +169,8 @@ async fn confine(
         Box::pin(std::future::ready(answer)) as coderd_exec::Admission
     };
     let egress = Egress::new(uuid::Uuid::new_v4().simple().to_string(), &context.env, gate)
-        .on_behalf(logins, None, None);
+        .on_behalf(logins, None, None)
+        .checking_git(git_check);
     let profile = unblock(add_own).await;
     launch.confinement = Some(Confinement { profile, egress, expose: None, on_intent: None, lookout });
 }

@@ -163,6 +163,7 @@ impl Interpreter {
         launch.confinement = sandbox.map(|it| it.confinement(&gate, None, context));
         launch.fixed = context.withheld_variables(&[]);
         launch.fixed.extend(sandbox.iter().flat_map(|it| it.env.clone()));
+        confine::configure_git(sandbox.map_or(&[], |it| &it.git), &launch.state.env, &mut launch.fixed);
         launch.fixed.insert("CODERD_PYTHON".to_owned(), Some(include_str!("python/driver.py").to_owned()));
         let output = shell.converse(launch).await;
         let mut output = output.map_err(|error| {

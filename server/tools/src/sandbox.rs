@@ -21,6 +21,8 @@ pub trait GuardedRepository: Send + Sync {
     fn changed(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// Those of the same whose changes are staged, or in conflict.
     fn staged(&self, entries: &[Entry]) -> Vec<PathBuf>;
+    /// The files at or under some entries that one of git's commands would replace or delete, given the words after its name.
+    fn replaced(&self, entries: &[Entry], command: &str, words: &[&str]) -> Vec<PathBuf>;
     /// The files at or under some entries that git tracks through a filter, and so may have only in encrypted form.
     fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// What one of git's aliases stands for.

@@ -78,6 +78,11 @@ fn text(output: &[u8]) -> String {
     String::from_utf8_lossy(output).trim_end_matches('\n').to_owned()
 }
 
+/// The top folder of the innermost repository that has a path. Blocks.
+pub fn top_of(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| folder.join(".git").exists())
+}
+
 /// Git, in one folder. Its functions block.
 #[derive(Clone)]
 pub struct Git<'a> {

@@ -55,7 +55,7 @@ fn git_does_not_begin_a_switch_that_would_stop_at_a_hidden_file() {
             let world = case.running(&[&format!("git -C {folder} switch other")]);
             encrypt(&world, folder);
             sh(&world, &format!("cd {folder}; {OTHER}; {change}"));
-            assert_has!(world.results()[0], "would be overwritten");
+            assert_has!(world.results()[0], "would replace", ".env");
             assert_eq!(sh(&world, &format!("git -C {folder} branch --show-current")), "main\n");
         }
     }

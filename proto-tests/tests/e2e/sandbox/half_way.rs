@@ -51,7 +51,7 @@ fn an_automatic_stash_never_takes_the_users_work_out_of_the_tree() {
             );
             start_without_interception(&world);
             world.coder(&["run", "--mode", "auto", "--no-verify", "Go"]);
-            assert_has!(world.last_results()[0], "can't be stashed", ":!/.claude/settings.json");
+            assert_has!(world.last_results()[0], "would stop half way", ":!/.claude/settings.json");
             assert_has!(world.last_results()[1], "Not run", ":!/.claude/settings.json");
             assert_eq!(world.read("f"), "work\n");
         }
@@ -122,9 +122,9 @@ fn an_empty_file_in_a_hidden_folder_does_not_stop_a_rebase() {
     for case in kinds() {
         let world = case.running(&["git commit -qam Work && git rebase plain"]);
         case.configure(&world, "sandbox.deny_read = ['private/**']");
-        let folder = "mkdir private; touch private/.gitkeep; git add private; git commit -qm Keep; echo mine > private/notes";
-        sh(&world, &format!("{DIVERGED}; {folder}"));
+        sh(&world, &format!("mkdir private; touch private/.gitkeep; {DIVERGED}; echo mine > private/notes"));
         let results = world.results();
+        assert_eq!(sh(&world, "git branch --show-current"), "main\n", "{results:#?}");
         assert!(world.work.join("theirs").exists(), "{results:#?}");
     }
 }
@@ -134,8 +134,7 @@ fn a_scripts_automatic_stash_is_refused_while_a_hidden_file_has_staged_changes()
     for case in kinds() {
         let world = case.running(&[&blind("git status; git add -u prod.env; git rebase --autostash plain")]);
         sh(&world, &format!("{DIVERGED}; {EDIT}; touch -d yesterday prod.env; git add prod.env"));
-        let refusal = if case.is_bubblewrap() { "nothing was stashed" } else { "would stop half way" };
-        assert_has!(world.results()[0], refusal);
+        assert_has!(world.results()[0], "would stop half way");
         assert_eq!(sh(&world, "git status --short"), " M f\nM  prod.env\n");
     }
 }
@@ -190,5 +189,81 @@ fn a_stash_that_names_its_paths_works_while_a_hidden_file_has_staged_changes() {
         sh(&world, &format!("{DIVERGED}; {EDIT}; git add prod.env"));
         let results = world.results();
         assert_eq!(sh(&world, "git status --short"), "M  prod.env\n", "{results:?}");
+    }
+}
+
+/// Each sandbox, and bubblewrap again without interception.
+fn every_way(commands: &[&str], set_up: &str) -> Vec<World> {
+    let ways = kinds()
+        .map(|case| (case, true))
+        .chain(kinds().filter(|it| it.is_bubblewrap()).map(|case| (case, false)));
+    let run = |(case, intercepts): (Case, bool)| {
+        let world = case.running(commands);
+        sh(&world, set_up);
+        if !intercepts {
+            start_without_interception(&world);
+        }
+        world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+        world
+    };
+    ways.map(run).collect()
+}
+
+const WHERE_IT_IS: &str = "git status --short --branch; git log -1 --format=%s; ls; ls .git | grep -e lock -e rebase -e PICK -e MERGE_ || :";
+
+#[test]
+fn a_scripts_git_is_stopped_before_it_comes_to_a_hidden_file_that_it_would_replace() {
+    #[rustfmt::skip]
+    let updates = [
+        "switch other", "checkout -f other", "checkout other -- .", "cherry-pick plain other", "merge other", "pull --no-rebase",
+        "rebase other", "pull --rebase", "reset --hard other", "go other",
+    ];
+    let scripts = updates.map(|update| blind(&format!("git status >/dev/null; git {update} || echo Failed")));
+    let set_up = format!("{DIVERGED}; git commit -qam Work; git config alias.go switch");
+    for world in every_way(&scripts.each_ref().map(String::as_str), &set_up) {
+        for result in world.last_results() {
+            assert_has!(result, "would replace prod.env", "send the git command itself", "Failed");
+        }
+        assert_eq!(
+            sh(&world, WHERE_IT_IS),
+            "## main...other [ahead 2, behind 2]\nWork\nf\nprod.env\nshared\n"
+        );
+    }
+}
+
+#[test]
+fn a_scripts_git_goes_wherever_the_hidden_file_stays_as_it_is() {
+    let script = "git switch -q plain && git switch -q - && git rebase -q plain && git reset -q --hard HEAD~ && git checkout other -- shared";
+    for world in
+        every_way(&[&blind(script), "git switch other"], &format!("{DIVERGED}; git commit -qam Work"))
+    {
+        assert_eq!(
+            sh(&world, "git status --short --branch; git log -2 --format=%s main"),
+            "## other\nMine\nPlain\n",
+            "{:#?}",
+            world.last_results()
+        );
+    }
+}
+
+#[test]
+fn git_does_not_begin_to_replace_a_file_with_the_users_work() {
+    let untracked = "git rm -q --cached prod.env; git commit -qm Untrack; echo prod.env > .git/info/exclude";
+    let script = blind("git switch other");
+    for change in ["sed -i s/first/FIRST/ prod.env", untracked] {
+        for world in every_way(&["git switch other", &script], &format!("{DIVERGED}; {change}")) {
+            for result in world.last_results() {
+                assert_has!(result, "would replace prod.env", "tell them");
+            }
+            assert_eq!(sh(&world, "git branch --show-current; cat shared"), "main\nold\n");
+        }
+    }
+}
+
+#[test]
+fn a_scripts_hard_reset_is_stopped_at_the_users_change_to_a_hidden_file() {
+    for world in every_way(&[&blind("git reset --hard")], &format!("{DIVERGED}; {EDIT}")) {
+        assert_has!(world.last_results()[0], "before it changed any file", ":!/prod.env");
+        assert_eq!(world.read("f"), "work\n");
     }
 }

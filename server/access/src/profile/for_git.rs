@@ -40,9 +40,6 @@ pub(super) fn add(
     }
     // Nothing would keep a git that is running from staging a credential file that is saved just then.
     let is_git_unchecked = profile.has_lookout && !profile.backend.can_refuse_changes();
-    if is_git_unchecked {
-        sandbox.git.extend(git::AWAITING_CHECK.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    }
     let all = Repositories::new(repository, &credential_scan.repositories);
     let mut guarded = Vec::new();
     for (repository, paths) in all.divide(profile.hidden.iter().chain(&profile.protected).map(|it| &it.path))
@@ -84,6 +81,12 @@ pub(super) fn add(
         if !repository.is_inner || !tracked.is_empty() {
             guarded.push(repository.clone());
         }
+    }
+    // Without interception, only its file monitor can ask whether git would end half way at one of these files.
+    let is_in_the_way =
+        !guarded.is_empty() && profile.backend.has_proxy() && !profile.backend.can_refuse_changes();
+    if is_git_unchecked || is_in_the_way {
+        sandbox.git.extend(git::write_monitor(&folder)?);
     }
     if !guarded.is_empty() {
         sandbox.repository = Some(Arc::new(Repositories(guarded)));

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::{GIT_UPDATES, Intent, switches_to_new_branch};
+use super::Intent;
 use crate::sandbox::{Guarded, SandboxBackend, Setup};
+use crate::{GitCall, switches_to_new_branch};
 
 const TMP: &str = "/tmp";
 
@@ -85,7 +86,7 @@ impl Barrier {
             };
             is_carried || intent.paths().iter().any(|path| path.starts_with(&guarded.path))
         };
-        let is_refused = |guarded: &Guarded| !(guarded.git_may_update && self.is_git_updating(pid));
+        let is_refused = |guarded: &Guarded| !(guarded.git_may_update && self.updating_git(pid).is_some());
         self.guarded.iter().filter(is_hit).any(is_refused) || self.is_anothers_in_tmp(intent)
     }
 
@@ -95,8 +96,9 @@ impl Barrier {
         program.ends_with("git") && !self.writable.iter().any(|root| program.starts_with(root))
     }
 
-    fn is_git_updating(&self, pid: u32) -> bool {
-        self.is_git(pid) && command_line(pid).split('\0').any(|word| GIT_UPDATES.contains(&word))
+    /// What a process is doing, if it is such a git and brings files to what a commit has.
+    pub(super) fn updating_git(&self, pid: u32) -> Option<GitCall> {
+        if self.is_git(pid) { GitCall::of(pid).filter(GitCall::may_update) } else { None }
     }
 
     /// Whether git is about to update the files for a branch that it will fail to make.

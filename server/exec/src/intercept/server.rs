@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
+use rustix::process::Signal;
 
 use super::barrier::Barrier;
 use super::calls::{self, STARTS};
@@ -58,6 +59,8 @@ struct Job {
     has_begun: AtomicBool,
     /// The changes that wait for the daemon's answer, by their calls. The paths are as the command sees them.
     waiting: Mutex<HashMap<u64, Change>>,
+    /// The calls with which git locks its index, and which wait for the daemon's word that it may go on.
+    locking: Mutex<HashMap<u64, (Stopped, Intent)>>,
     /// The folders that the daemon has said it need not hear of.
     skipped: Mutex<HashSet<PathBuf>>,
 }
@@ -146,7 +149,7 @@ impl Interceptor {
                 broker.pass(call, listener);
                 continue;
             }
-            let (id, is_reported) = job.run.get().copied().unwrap_or_default();
+            let (id, _) = job.run.get().copied().unwrap_or_default();
             let starts_program = STARTS.contains(&call.number) && job.has_begun.swap(true, Ordering::Relaxed);
             if starts_program || calls::annotates(&call) {
                 let look = if starts_program { Look::Quick } else { Look::Thorough };
@@ -157,29 +160,43 @@ impl Interceptor {
                 listener.release(call.id);
                 continue;
             };
-            let mut intent = calls::in_text(seen.clone());
-            if let Some(relocation) = &self.relocation {
-                intent = intent.map(|it| it.with_paths(|path| relocation.outside(path)));
+            if matches!(&seen, Intent::Create(path) if path.ends_with("index.lock"))
+                && let Some(git) = self.barrier.updating_git(call.pid)
+            {
+                let report = Report::Updates { id, call: call.id, git };
+                job.locking.lock().insert(call.id, (call, seen));
+                self.reports.send(&report, &[]);
+                continue;
             }
-            let change = Change {
-                intent: seen,
-                is_open: calls::opens(&call),
-                pid: call.pid,
-                checked: None,
-                has_waited_for_fixture: false,
-            };
-            match (self.refusal(&call, &change, intent.as_ref()), intent) {
-                (Some(errno), _) => listener.finish(call.id, Err(errno)),
-                (None, Some(intent)) if is_reported && self.matters(&intent, job) => {
-                    job.waiting.lock().insert(call.id, change);
-                    self.reports.send(&Report::Intends { id, call: call.id, intent }, &[]);
-                }
-                (None, _) => self.let_change(change, call.id, job, listener),
-            }
+            self.judge(&call, seen, job, listener);
         }
         let mut spare = self.spare.lock();
         if spare.is_none() {
             *spare = self.new_starter().ok();
+        }
+    }
+
+    /// Refuses a change, puts it to the daemon or lets it go on.
+    fn judge(&self, call: &Stopped, seen: Intent, job: &Job, listener: &Listener) {
+        let (id, is_reported) = job.run.get().copied().unwrap_or_default();
+        let mut intent = calls::in_text(seen.clone());
+        if let Some(relocation) = &self.relocation {
+            intent = intent.map(|it| it.with_paths(|path| relocation.outside(path)));
+        }
+        let change = Change {
+            intent: seen,
+            is_open: calls::opens(call),
+            pid: call.pid,
+            checked: None,
+            has_waited_for_fixture: false,
+        };
+        match (self.refusal(call, &change, intent.as_ref()), intent) {
+            (Some(errno), _) => listener.finish(call.id, Err(errno)),
+            (None, Some(intent)) if is_reported && self.matters(&intent, job) => {
+                job.waiting.lock().insert(call.id, change);
+                self.reports.send(&Report::Intends { id, call: call.id, intent }, &[]);
+            }
+            (None, _) => self.let_change(change, call.id, job, listener),
         }
     }
 
@@ -261,6 +278,14 @@ impl Interceptor {
     pub(crate) fn answer(&self, id: u64, call: u64, answer: Answer) {
         let Some(job) = self.jobs.lock().get(&id).and_then(Weak::upgrade) else { return };
         let Some(Some(listener)) = job.listener.get() else { return };
+        let locking = job.locking.lock().remove(&call);
+        if let Some((stopped, seen)) = locking {
+            if answer != Answer::Refuse {
+                return self.judge(&stopped, seen, &job, listener);
+            }
+            // Some of git's commands carry on without the lock, and a merge then resets every file.
+            crate::table::signal(&HashSet::from([stopped.pid.cast_signed()]), Signal::TERM);
+        }
         let change = job.waiting.lock().remove(&call);
         if let Answer::ProceedUnder(folder) = &answer {
             job.skipped.lock().insert(folder.clone());

@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::Checkpoint;
-use crate::Shell;
+use crate::{GitCall, GitCheck, Shell};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -33,6 +33,8 @@ pub type Errand = Arc<dyn Fn(Vec<u8>) -> Result<Vec<u8>, String> + Send + Sync>;
 pub const SIGNER_HOST: &str = "signer.coderd.invalid";
 /// The one under which it takes a call of `gh` that only reads.
 pub const GH_HOST: &str = "gh.coderd.invalid";
+/// The one under which it is asked whether a run of git may go on.
+const GIT_HOST: &str = "git.coderd.invalid";
 const MAX_ERRAND_BYTES: u64 = 1 << 20;
 
 /// The user's password for a registry, which the proxy adds to requests that fetch from it.
@@ -54,6 +56,7 @@ pub struct Egress {
     logins: Arc<[Login]>,
     signer: Option<Errand>,
     gh: Option<Errand>,
+    pub(crate) git_check: Option<GitCheck>,
 }
 
 /// What a proxy does differently when it serves one of the daemon's own tools rather than a command.
@@ -85,6 +88,7 @@ impl Egress {
             logins: Arc::new([]),
             signer: None,
             gh: None,
+            git_check: None,
         }
     }
 
@@ -92,6 +96,12 @@ impl Egress {
     #[must_use]
     pub fn on_behalf(self, logins: Arc<[Login]>, signer: Option<Errand>, gh: Option<Errand>) -> Self {
         Self { logins, signer, gh, ..self }
+    }
+
+    /// The same, with what decides whether each of the command's runs of git may update files.
+    #[must_use]
+    pub fn checking_git(self, git_check: Option<GitCheck>) -> Self {
+        Self { git_check, ..self }
     }
 
     /// The header that a plain request gets. One that could publish something gets none.
@@ -174,6 +184,9 @@ impl Proxy {
                     return self.run_errand(client, early, egress.and_then(|egress| egress.signer)).await;
                 } else if request.host == GH_HOST {
                     return self.run_errand(client, early, egress.and_then(|egress| egress.gh)).await;
+                } else if request.host == GIT_HOST {
+                    let errand = checking_git(egress.and_then(|egress| egress.git_check));
+                    return self.run_errand(client, early, Some(errand)).await;
                 }
                 Self::open(request, egress).await
             }
@@ -315,6 +328,14 @@ impl Proxy {
         };
         client.write_all(&result.unwrap_or_else(String::into_bytes)).await
     }
+}
+
+/// Its result is the objection, or nothing.
+fn checking_git(check: Option<GitCheck>) -> Errand {
+    Arc::new(move |request| {
+        let objection = check.as_ref().and_then(|check| check(GitCall::from_request(request)?));
+        Ok(objection.unwrap_or_default().into_bytes())
+    })
 }
 
 /// A request's head, and the bytes that came after it.

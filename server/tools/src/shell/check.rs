@@ -97,6 +97,8 @@ impl CheckCommand {
         let mut confinement = sandbox.as_ref().map(|it| it.confinement(&gate, None, context));
         if let Some((confinement, profile)) = confinement.as_mut().zip(profile.clone()) {
             confinement.profile = profile;
+            // Its git changes a copy of the repository.
+            confinement.egress = confinement.egress.clone().checking_git(None);
         }
         let filter = context.output_filter();
         let launch = Launch {

@@ -33,9 +33,11 @@ impl Sandbox {
         expose: Option<u16>,
         context: &Context,
     ) -> Confinement {
+        let egress =
+            gate.egress(context).on_behalf(self.logins.clone(), self.signer.clone(), self.gh.clone());
         Confinement {
             profile: self.profile.clone(),
-            egress: gate.egress(context).on_behalf(self.logins.clone(), self.signer.clone(), self.gh.clone()),
+            egress: egress.checking_git(self.git_check(&context.policy.layout)),
             expose,
             on_intent: gate.on_intent(),
             lookout: self.lookout.clone(),

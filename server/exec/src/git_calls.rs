@@ -1,0 +1,82 @@
+//! The runs of git that bring files to what a commit has. The daemon stops one that would end half way, before it begins.
+//!
+//! The supervisor asks when git locks its index. Where that can't be intercepted, git's file monitor asks through the proxy.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+
+/// The commands with which git brings files to what a commit has.
+#[rustfmt::skip]
+pub const GIT_UPDATES: &[&str] = &[
+    "switch", "checkout", "merge", "pull", "rebase", "reset", "restore", "stash", "cherry-pick", "revert", "am", "bisect",
+    "merge-recursive", "read-tree", "sparse-checkout",
+];
+
+/// Says why a run of git must be stopped, if it must. It blocks, and is asked again each time that git reads or locks its index.
+pub type GitCheck = Arc<dyn Fn(GitCall) -> Option<String> + Send + Sync>;
+
+/// One run of git in a sandbox.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GitCall {
+    /// Its process, as commands see it.
+    pub pid: u32,
+    /// Its working directory, as commands see it.
+    pub folder: PathBuf,
+    /// The words after the program's name.
+    pub arguments: Vec<String>,
+}
+
+impl GitCall {
+    /// What the supervisor can see of a process.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn of(pid: u32) -> Option<Self> {
+        let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        let folder = std::fs::read_link(format!("/proc/{pid}/cwd")).ok()?;
+        let arguments =
+            String::from_utf8_lossy(&line).split_terminator('\0').skip(1).map(str::to_owned).collect();
+        Some(Self { pid, folder: folder.to_str()?.into(), arguments })
+    }
+
+    /// Reads what the file monitor sends: the process, the folder and the command line, each word ended by a zero, in base64. Blocks.
+    pub(crate) fn from_request(mut request: Vec<u8>) -> Option<Self> {
+        request.retain(|byte| !byte.is_ascii_whitespace());
+        let text = String::from_utf8_lossy(&STANDARD.decode(request).ok()?).into_owned();
+        let mut words = text.split_terminator('\0');
+        let pid = words.next()?.parse().ok()?;
+        let folder = words.next()?.into();
+        let arguments = match words.next() {
+            Some(_program) => words.map(str::to_owned).collect(),
+            None => arguments_by_ps(pid)?,
+        };
+        Some(Self { pid, folder, arguments })
+    }
+
+    /// Whether any of its words is among [`GIT_UPDATES`].
+    pub fn may_update(&self) -> bool {
+        self.arguments.iter().any(|word| GIT_UPDATES.contains(&word.as_str()))
+    }
+}
+
+/// macOS has no /proc, and Seatbelt does not let a command run `ps`.
+fn arguments_by_ps(pid: u32) -> Option<Vec<String>> {
+    if !cfg!(target_os = "macos") {
+        return None;
+    }
+    let mut ps = std::process::Command::new("/bin/ps");
+    let listing = ps.args(["-ww", "-o", "args=", "-p", &pid.to_string()]).output().ok()?.stdout;
+    Some(String::from_utf8_lossy(&listing).split_whitespace().skip(1).map(str::to_owned).collect())
+}
+
+/// Whether git's arguments have it switch to a new branch. It updates the files first, and leaves them so if it can't make that.
+pub fn switches_to_new_branch(words: &[&str]) -> bool {
+    let mut words = words.iter().skip_while(|word| !["switch", "checkout"].contains(word));
+    let letters = if words.next() == Some(&"switch") { ['c', 'C', 't'] } else { ['b', 'B', 't'] };
+    words.take_while(|word| **word != "--").any(|word| match word.strip_prefix("--") {
+        Some(name) => ["create", "force-create", "track", "orphan"].iter().any(|it| name.starts_with(it)),
+        None => word.starts_with('-') && word.contains(letters),
+    })
+}
