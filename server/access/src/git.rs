@@ -7,7 +7,9 @@ mod updates;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::{Entry, os};
+use coderd_exec::{Entry, WRAPPERS, os};
+use coderd_tools::Sandbox;
+use coderd_workspace::{Replacement, replace_entry};
 
 pub(crate) use self::overlooking::Overlooking;
 pub(crate) use self::updates::Update;
@@ -18,18 +20,22 @@ const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "
 pub(crate) const NO_STASH: (&str, &str) =
     ("stash.showStat", "The user has staged a file that the sandbox guards, so a stash would stop half way");
 
-/// Writes a file monitor for git to a folder, and gives its settings. It is for sandboxes in which no system call can be held.
-pub(crate) fn write_monitor(folder: &Path) -> io::Result<[(String, String); 2]> {
-    let (path, script) = (folder.join("monitor"), include_str!("git/monitor.sh"));
-    if read(&path).as_deref() != Some(script) {
-        os::private_dir(folder)?;
-        os::replace_private(&path, script.as_bytes())?;
+/// Gives a sandbox in which no system call can be held a file monitor for git, and a wrapper. Both are written to a folder.
+pub(crate) fn add_monitor(folder: &Path, sandbox: &mut Sandbox) -> io::Result<()> {
+    let (monitor, wrappers) = (folder.join("monitor"), folder.join("bin"));
+    for (path, script) in
+        [(&monitor, include_str!("git/monitor.sh")), (&wrappers.join("git"), include_str!("git/wrapper.sh"))]
+    {
+        if read(path).as_deref() != Some(script) {
+            os::private_dir(&wrappers)?;
+            replace_entry(path, Replacement::File(script.as_bytes(), 0o700))?;
+        }
     }
-    let quoted = shlex::try_quote(&path.to_string_lossy()).map_err(io::Error::other)?.into_owned();
-    Ok([
-        ("core.fsmonitor".to_owned(), format!("exec bash {quoted}")),
-        ("core.fsmonitorHookVersion".to_owned(), "2".to_owned()),
-    ])
+    let quoted = shlex::try_quote(&monitor.to_string_lossy()).map_err(io::Error::other)?.into_owned();
+    sandbox.git.push(("core.fsmonitor".to_owned(), format!("exec bash {quoted}")));
+    sandbox.git.push(("core.fsmonitorHookVersion".to_owned(), "2".to_owned()));
+    sandbox.env.insert(WRAPPERS.to_owned(), Some(wrappers.to_string_lossy().into_owned()));
+    Ok(())
 }
 
 pub(crate) fn read(path: &Path) -> Option<String> {

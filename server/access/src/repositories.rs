@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::{Entry, Guarded, Profile};
+use coderd_exec::{Entry, GitWords, Guarded, Profile, SandboxBackend};
 use coderd_tools::GuardedRepository;
 use coderd_workspace::git::top_of;
 
@@ -58,6 +58,10 @@ impl GuardedRepository for Repositories {
 
     fn open_to_git(&self, profile: &Profile) -> Profile {
         let mut opened = profile.clone();
+        if matches!(profile.backend, SandboxBackend::Landlock(_)) && !profile.backend.can_intercept() {
+            // Whatever changes among these files is put back afterwards.
+            return opened;
+        }
         let shown = self.ask(&profile.hidden, Repository::committed);
         for path in &shown {
             opened.reveal(path);
@@ -86,10 +90,27 @@ impl GuardedRepository for Repositories {
         self.ask(entries, |repository, paths| repository.differing(&["--cached"], paths))
     }
 
-    fn replaced(&self, entries: &[Entry], command: &str, words: &[&str]) -> Vec<PathBuf> {
+    fn replaced(&self, entries: &[Entry], git: &GitWords, folder: &Path) -> Vec<PathBuf> {
         self.ask(entries, |repository, paths| {
-            Vec::from_iter(Update { repository, paths, words }.replaced(command))
+            Vec::from_iter(Update { repository, paths, git, folder }.replaced())
         })
+    }
+
+    fn entered(&self, profile: &Profile, git: &GitWords, folder: &Path) -> Vec<PathBuf> {
+        let pointers = profile.protected.iter().filter(|entry| !entry.is_dir && entry.path.ends_with(".git"));
+        let submodules: Vec<Entry> = pointers.filter_map(|entry| Entry::at(entry.path.parent()?)).collect();
+        self.ask(&submodules, |repository, paths| {
+            Vec::from_iter(Update { repository, paths, git, folder }.entered())
+        })
+    }
+
+    fn matching(&self, files: &[PathBuf], git: &GitWords, folder: &Path) -> Vec<PathBuf> {
+        let mut matched = Vec::new();
+        for (repository, paths) in self.divide(files.iter()) {
+            let update = Update { repository, paths: &paths, git, folder };
+            matched.extend(update.matching(paths.iter().cloned().collect(), &git.pathspecs, "HEAD"));
+        }
+        matched
     }
 
     fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf> {
@@ -100,11 +121,14 @@ impl GuardedRepository for Repositories {
         self.0.first()?.setting(&format!("alias.{name}"))
     }
 
-    fn untracked(&self, profile: &Profile) -> Vec<PathBuf> {
+    fn untracked(&self, profile: &Profile, with_ignored: bool) -> Vec<PathBuf> {
         // Where there are mounts, git is told to ignore hidden files.
-        let hidden = profile.hidden.iter().filter(|_| !profile.backend.has_own_network());
+        let hidden = profile.hidden.iter().filter(|_| with_ignored || !profile.backend.has_own_network());
         let paths = profile.protected.iter().chain(hidden).map(|entry| &entry.path);
         let shares = self.divide(paths.chain(profile.guarded.iter().map(|guarded| &guarded.path)));
-        shares.into_iter().flat_map(|(repository, paths)| repository.untracked(&paths)).collect()
+        shares
+            .into_iter()
+            .flat_map(|(repository, paths)| repository.untracked(&paths, with_ignored))
+            .collect()
     }
 }

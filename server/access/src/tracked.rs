@@ -19,8 +19,7 @@ const IN_PROGRESS: &[&str] = &["MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD", 
 const NO_DRIVER: &[&str] = &["unspecified", "unset", "set"];
 /// The filter of Git LFS, which hides nothing.
 const LFS: &str = "lfs";
-pub(crate) const DIFF: &[&str] =
-    &["diff", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules"];
+const DIFF: &[&str] = &["diff", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules"];
 /// The size for the stand-in of a file that has changes. Git never trusts its index about an empty file, so it asks our filter
 /// each time.
 pub(crate) const DOUBTED_SIZE: u64 = 0;
@@ -128,6 +127,13 @@ impl Repository {
         self.git().run(&["config", "--get", key]).ok()
     }
 
+    /// Whether a setting is on. The daemon's own git turns some off for itself, which does not count.
+    pub(crate) fn own_switch(&self, key: &str) -> bool {
+        let values =
+            self.git().run(&["config", "--type=bool", "--show-scope", "--get-all", key]).unwrap_or_default();
+        values.lines().rfind(|line| !line.starts_with("command")).is_some_and(|line| line.ends_with("true"))
+    }
+
     /// What git knows of the files at or under some paths.
     pub(crate) fn tracking(&self, paths: &[PathBuf]) -> Tracking {
         let files = self.tracked(paths);
@@ -165,9 +171,10 @@ impl Repository {
         [self.differing(&["HEAD"], paths), self.overlooked_changes(paths, "h")].concat()
     }
 
-    /// The files at or under some paths that git neither tracks nor ignores.
-    pub(crate) fn untracked(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
-        self.list(&["ls-files", "--others", "--exclude-standard"], paths, 0).into_iter().flatten().collect()
+    /// The files at or under some paths that git does not track.
+    pub(crate) fn untracked(&self, paths: &[PathBuf], with_ignored: bool) -> Vec<PathBuf> {
+        let ignoring: &[&str] = if with_ignored { &[] } else { &["--exclude-standard"] };
+        self.list(&[&["ls-files", "--others"], ignoring].concat(), paths, 0).into_iter().flatten().collect()
     }
 
     pub(crate) fn tracked(&self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {

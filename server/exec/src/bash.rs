@@ -67,6 +67,14 @@ pub fn find_bash(path: Option<&str>) -> Option<PathBuf> {
     }
 }
 
+/// The variable that may be fixed to a folder whose programs a command finds before any other.
+pub const WRAPPERS: &str = "CODERD_WRAPPERS";
+
+/// What goes before a command's `PATH`, and is no part of the shell's state.
+fn start_of_path(run: &Run) -> Option<String> {
+    Some(format!("{}:", run.fixed.get(WRAPPERS)?.as_ref()?))
+}
+
 /// `wrapper` is the words that go before bash, if any do.
 pub(crate) fn command(run: &Run, marker: &str, wrapper: &[String]) -> std::io::Result<Command> {
     let path = run.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
@@ -84,6 +92,10 @@ pub(crate) fn command(run: &Run, marker: &str, wrapper: &[String]) -> std::io::R
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
+    }
+    let own_path = run.fixed.get("PATH").map_or_else(|| run.env.get("PATH"), Option::as_ref);
+    if let (Some(start), Some(path)) = (start_of_path(run), own_path) {
+        command.env("PATH", start + path);
     }
     let input = match (run.has_terminal, cfg!(windows)) {
         (false, _) => "",
@@ -146,6 +158,9 @@ pub(crate) fn parse_state(report: &[u8], run: &Run) -> Option<ShellState> {
             room -= value.as_ref().map_or(0, String::len);
             env.extend(value.or_else(|| sent.get(name).cloned()).map(|value| (name.to_owned(), value)));
         }
+    }
+    if let (Some(start), Some(path)) = (start_of_path(run), env.get_mut("PATH")) {
+        *path = path.replace(&start, "");
     }
     for (name, fixed) in &run.fixed {
         // If the command set a variable that was withheld from it, the value is its own and is kept.

@@ -2,12 +2,16 @@
 //!
 //! The supervisor asks when git locks its index. Where that can't be intercepted, git's file monitor asks through the proxy.
 
+mod words;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
+
+pub use self::words::GitWords;
 
 /// The commands with which git brings files to what a commit has.
 #[rustfmt::skip]
@@ -24,7 +28,7 @@ pub type GitCheck = Arc<dyn Fn(GitCall) -> Option<String> + Send + Sync>;
 pub struct GitCall {
     /// Its process, as commands see it.
     pub pid: u32,
-    /// Its working directory, as commands see it.
+    /// The folder that its pathspecs start from, as commands see it.
     pub folder: PathBuf,
     /// The words after the program's name.
     pub arguments: Vec<String>,
@@ -55,9 +59,9 @@ impl GitCall {
         Some(Self { pid, folder, arguments })
     }
 
-    /// Whether any of its words is among [`GIT_UPDATES`].
-    pub fn may_update(&self) -> bool {
-        self.arguments.iter().any(|word| GIT_UPDATES.contains(&word.as_str()))
+    /// Its arguments, divided.
+    pub fn words(&self) -> GitWords {
+        GitWords::parse(self.arguments.iter().map(String::as_str))
     }
 }
 
@@ -69,14 +73,4 @@ fn arguments_by_ps(pid: u32) -> Option<Vec<String>> {
     let mut ps = std::process::Command::new("/bin/ps");
     let listing = ps.args(["-ww", "-o", "args=", "-p", &pid.to_string()]).output().ok()?.stdout;
     Some(String::from_utf8_lossy(&listing).split_whitespace().skip(1).map(str::to_owned).collect())
-}
-
-/// Whether git's arguments have it switch to a new branch. It updates the files first, and leaves them so if it can't make that.
-pub fn switches_to_new_branch(words: &[&str]) -> bool {
-    let mut words = words.iter().skip_while(|word| !["switch", "checkout"].contains(word));
-    let letters = if words.next() == Some(&"switch") { ['c', 'C', 't'] } else { ['b', 'B', 't'] };
-    words.take_while(|word| **word != "--").any(|word| match word.strip_prefix("--") {
-        Some(name) => ["create", "force-create", "track", "orphan"].iter().any(|it| name.starts_with(it)),
-        None => word.starts_with('-') && word.contains(letters),
-    })
 }

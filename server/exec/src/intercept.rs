@@ -16,6 +16,8 @@ mod calls;
 #[cfg(target_os = "linux")]
 mod concealment;
 #[cfg(target_os = "linux")]
+mod gits;
+#[cfg(target_os = "linux")]
 mod informant;
 #[cfg(target_os = "linux")]
 mod inquiry;

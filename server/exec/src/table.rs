@@ -83,16 +83,23 @@ fn stat(pid: &str) -> Option<(Process, bool)> {
     Some((parse(pid, rest, 18, rustix::param::page_size() as u64)?, name.ends_with("(coder-shell")))
 }
 
+/// A process, its parent and so on, each with whether it is a supervisor.
+#[cfg(target_os = "linux")]
+fn lineage(pid: i32) -> impl Iterator<Item = (Process, bool)> {
+    std::iter::successors(stat(&pid.to_string()), |(process, _)| stat(&process.parent.to_string())).take(1000)
+}
+
 /// Whether a process descends from this one through a supervisor.
 #[cfg(target_os = "linux")]
 pub(crate) fn is_supervised(pid: i32) -> bool {
     let own = std::process::id().cast_signed();
-    let ancestors =
-        std::iter::successors(stat(&pid.to_string()), |(process, _)| stat(&process.parent.to_string()));
-    ancestors
-        .take(1000)
-        .skip_while(|(_, is_supervisor)| !is_supervisor)
-        .any(|(process, _)| process.parent == own)
+    lineage(pid).skip_while(|(_, is_supervisor)| !is_supervisor).any(|(process, _)| process.parent == own)
+}
+
+/// The processes between one of a command's and its supervisor.
+#[cfg(target_os = "linux")]
+pub(crate) fn starters_of(pid: i32) -> impl Iterator<Item = i32> {
+    lineage(pid).skip(1).take_while(|(_, is_supervisor)| !is_supervisor).map(|(process, _)| process.pid)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -146,7 +146,7 @@ async fn confine(
     let folder = context.runtime.folder.clone();
     let logins = sandbox.logins.clone();
     let lookout = sandbox.lookout.clone();
-    let git_check = sandbox.git_check(&policy.layout);
+    let git_check = sandbox.git_check(&policy.layout.roots[0]);
     let command = hook.command.clone();
     let rules = policy.clone();
     let add_own = move || {

@@ -216,7 +216,7 @@ fn a_scripts_git_is_stopped_before_it_comes_to_a_hidden_file_that_it_would_repla
     #[rustfmt::skip]
     let updates = [
         "switch other", "checkout -f other", "checkout other -- .", "cherry-pick plain other", "merge other", "pull --no-rebase",
-        "rebase other", "pull --rebase", "reset --hard other", "go other",
+        "rebase other", "pull --rebase", "reset --hard other", "go other", "cherry-pick other^!",
     ];
     let scripts = updates.map(|update| blind(&format!("git status >/dev/null; git {update} || echo Failed")));
     let set_up = format!("{DIVERGED}; git commit -qam Work; git config alias.go switch");
@@ -265,5 +265,101 @@ fn a_scripts_hard_reset_is_stopped_at_the_users_change_to_a_hidden_file() {
     for world in every_way(&[&blind("git reset --hard")], &format!("{DIVERGED}; {EDIT}")) {
         assert_has!(world.last_results()[0], "before it changed any file", ":!/prod.env");
         assert_eq!(world.read("f"), "work\n");
+    }
+}
+
+/// The first and the last of these come before and after the guarded files, in git's order.
+const PATCHED: &str =
+    "git init -q; mkdir .claude; echo {} > .claude/settings.json; echo A_KEY=first-value > prod.env
+    seq 20 | tee -- -first last >/dev/null; ln -s last link; git add .; git commit -qm First";
+
+#[test]
+fn a_patch_that_would_stop_at_a_guarded_file_leaves_every_file_as_it_was() {
+    for change in
+        ["echo >> .claude/settings.json", "echo B_KEY=their-value >> prod.env", "echo Go > .claude/new.md"]
+    {
+        let set_up = format!(
+            "{PATCHED}; {change}; sed -i 1d ./-first last; ln -sf other link; touch ./-new; git add .; git commit -qm Patch
+            git format-patch -1 --stdout > .git/patch; git reset -q --hard HEAD~; chmod 700 .claude; echo work >> last"
+        );
+        let am = blind("git stash -q -- last; git am < .git/patch; git am --quit; git stash pop -q");
+        // With interception, `git am` may update a protected folder that is tracked.
+        let am = if change.contains(".claude") { "git apply -v < .git/patch".to_owned() } else { am };
+        for world in
+            every_way(&["git apply .git/patch", &blind("cat .git/patch | git -C . apply"), &am], &set_up)
+        {
+            let results = world.last_results();
+            for result in &results {
+                assert_has!(result, "None of the patch is applied");
+            }
+            assert_eq!(
+                sh(&world, "git status --short; tail -n 1 last"),
+                " M last\nwork\n",
+                "{change}: {results:#?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_patch_to_ordinary_files_is_applied_from_a_file_or_a_pipe() {
+    let set_up =
+        format!("{PATCHED}; sed -i 1d last; git diff > .git/patch; git checkout -q .; chmod a-w last");
+    let commands = [
+        "git apply .git/patch && git diff | git apply -R && git status && git apply --3way < .git/patch",
+        "echo \"$PATH\"",
+    ];
+    for world in every_way(&commands, &set_up) {
+        assert_eq!(sh(&world, "git status --short"), "M  last\n", "{:#?}", world.last_results());
+        assert!(world.last_results()[1].matches("/git/bin:").count() <= 1);
+    }
+}
+
+#[test]
+fn a_stash_of_some_paths_brings_back_the_users_change_to_a_protected_file_too() {
+    let commands = ["git stash push -- . && git stash pop", &blind("git stash push -- . && git stash pop")];
+    for world in every_way(&commands, &format!("{PATCHED}; echo >> .claude/settings.json; echo work >> last"))
+    {
+        let left = sh(&world, "git status --short; git stash list");
+        assert_eq!(left, " M .claude/settings.json\n M last\n", "{:#?}", world.last_results());
+    }
+}
+
+#[test]
+fn git_reads_its_pathspecs_from_the_folder_that_it_was_started_in() {
+    let commands = [
+        "cd inner; git checkout other -- ..",
+        "git -C inner restore -s other :/",
+        "cd inner; git checkout other -- .",
+    ];
+    let set_up = format!(
+        "mkdir inner; touch inner/file; {DIVERGED}; git switch -q other; echo theirs > inner/file; git commit -qm Inner inner; git switch -q -"
+    );
+    for world in every_way(&commands.map(blind).each_ref().map(String::as_str), &set_up) {
+        assert_eq!(sh(&world, "git status --short"), " M f\nM  inner/file\n", "{:#?}", world.last_results());
+    }
+}
+
+#[test]
+fn a_switch_that_would_go_on_into_a_submodule_is_stopped() {
+    let set_up = "git init -q ../lib; git -C ../lib commit -qm One --allow-empty; git init -q; echo old > f
+        git -c protocol.file.allow=always submodule -q add ../lib lib; git add .; git commit -qm First
+        git switch -qc bump; git -C lib commit -qm Two --allow-empty; echo new > f; git commit -qam Bump
+        git config submodule.recurse true; git switch -q main";
+    for world in every_way(&["git switch bump", "git reset --hard", "git switch -c same"], set_up) {
+        assert_has!(world.last_results()[0], "submodule lib", "--no-recurse-submodules");
+        assert_has!(world.last_results()[1], "submodule lib");
+        assert_eq!(sh(&world, "git status --short --branch"), "## same\n");
+    }
+}
+
+#[test]
+fn git_does_not_switch_a_file_that_landlock_would_put_back() {
+    for case in kinds().filter(|case| !case.is_bubblewrap()) {
+        let world = case.running(&["git switch other"]);
+        sh(&world, DIVERGED);
+        start_without_interception(&world);
+        assert_has!(world.results()[0], "would replace prod.env");
+        assert_eq!(sh(&world, "git status --short --branch"), "## main...other [ahead 1, behind 2]\n M f\n");
     }
 }

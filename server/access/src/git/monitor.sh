@@ -8,7 +8,7 @@ login=$(printf %s "${address%@*}" | base64)
 {
     printf 'POST http://git.coderd.invalid/ HTTP/1.1\r\nProxy-Authorization: Basic %s\r\n\r\n' "$login"
     {
-        printf '%s\0' "$PPID" "$PWD"
+        printf '%s\0' "$PPID" "$PWD/$GIT_PREFIX"
         head -c 100000 "/proc/$PPID/cmdline" 2>/dev/null
     } | base64
     printf '\0'

@@ -1,124 +1,128 @@
-//! Which files a command of git's is going to replace or delete, worked out before it begins. Everything here blocks.
+//! Which files a run of git is going to replace or delete, worked out before it begins. Everything here blocks.
 
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::tracked::{DIFF, Repository};
+use coderd_exec::GitWords;
+
+use crate::tracked::Repository;
 
 type Files = BTreeSet<PathBuf>;
 
+const DIFF: &[&str] = &["diff", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules=dirty"];
 const LOG: &[&str] = &["log", "--format=", "--name-only", "--no-renames", "--full-history"];
-/// The options whose value is the name of a new branch, a message or the like, and so no commit.
-#[rustfmt::skip]
-const NAMING: &[&str] = &["-b", "-B", "-c", "-C", "--create", "--force-create", "--orphan", "--exec", "--message"];
-/// The options whose value, after a `=`, is a commit.
-const POINTING: &[&str] = &["--source=", "--onto="];
-const FORCING: &[&str] = &["-f", "--force", "--discard-changes"];
-/// No command names more commits than this, short of a mistake.
-const MAX_COMMITS: usize = 200;
+const FORCING: &[&str] = &["-f", "--force", "--discard-changes", "--hard", "--reset"];
+/// With none of these, git does not rebase a branch that is on its base already.
+const REPLAYING: &[&str] =
+    &["-i", "--interactive", "-f", "--force-rebase", "--no-ff", "-x", "--exec", "--autosquash", "--signoff"];
 
 /// One run of git, and some paths of interest in its repository.
 pub(crate) struct Update<'a> {
     pub(crate) repository: &'a Repository,
     pub(crate) paths: &'a [PathBuf],
-    /// Those after the command's name.
-    pub(crate) words: &'a [&'a str],
+    pub(crate) git: &'a GitWords,
+    /// Where its pathspecs start from.
+    pub(crate) folder: &'a Path,
 }
 
 impl Update<'_> {
-    /// The files at or under the paths that a command replaces or deletes. A pull and a bisection have another git do that.
-    pub(crate) fn replaced(&self, command: &str) -> Files {
-        if self.paths.is_empty() {
-            return Files::new();
-        }
-        match command {
-            "switch" if self.has(&["--orphan"]) => self.repository.tracked(self.paths),
+    /// The files at or under the paths that it replaces or deletes. A pull and a bisection have another git do that.
+    pub(crate) fn replaced(&self) -> Files {
+        let git = self.git;
+        let operand = git.operands.first().map(String::as_str);
+        match git.command.as_str() {
+            _ if self.paths.is_empty() => Files::new(),
+            "switch" if git.has(&["--orphan"]) => self.repository.tracked(self.paths),
             "switch" | "checkout" => self.by_checkout(),
-            "restore" if self.has(&["-W", "--worktree"]) || !self.has(&["-S", "--staged"]) => {
-                self.by_restore()
+            "restore" if git.has(&["-W", "--worktree"]) || !git.has(&["-S", "--staged"]) => self.by_restore(),
+            "reset" if git.has(&["--hard", "--merge"]) => self.by_reset(operand.unwrap_or("HEAD")),
+            "reset" if git.has(&["--keep"]) => self.by_switch(operand.unwrap_or("HEAD")),
+            "read-tree" if git.has(&["-u"]) => {
+                self.by_reset(git.operands.last().map_or("HEAD", String::as_str))
             }
-            "reset" if self.has(&["--hard", "--merge"]) => self.by_force(&self.commits_or("HEAD")),
-            "reset" if self.has(&["--keep"]) => self.by_switch(&self.commits_or("HEAD")),
-            "read-tree" if self.has(&["-u"]) => {
-                self.commits().last().map(|it| self.unlike_index(it)).unwrap_or_default()
+            "rebase" | "cherry-pick" | "revert" if git.has(&["--continue", "--skip"]) => self.by_rest(),
+            "rebase" if git.has(&["--abort"]) => {
+                self.by_reset(&self.listed("rebase-merge/orig-head").concat())
             }
-            "merge" | "rebase" | "cherry-pick" | "revert" if self.has(&["--continue", "--skip"]) => {
-                self.by_rest()
+            _ if git.has(&["--continue", "--abort", "--quit", "--edit-todo", "--show-current-patch"]) => {
+                Files::new()
             }
-            "rebase" if self.has(&["--abort"]) => self.by_force(&self.listed("rebase-merge/orig-head")),
-            _ if self.has(&["--abort", "--quit", "--edit-todo", "--show-current-patch"]) => Files::new(),
             "merge" => self.by_merge(),
             "rebase" => self.by_rebase(),
-            "cherry-pick" | "revert" => self.by_picks(&self.ranges()),
-            "stash" if matches!(self.words, ["pop" | "apply" | "branch", ..]) => self.by_stash(),
+            // Which commits it will read can't be known.
+            "cherry-pick" | "revert" if git.has(&["--stdin"]) => self.log(&["--all"]),
+            "cherry-pick" | "revert" => self.by_picks(&git.operands),
+            "stash" if matches!(operand, Some("pop" | "apply" | "branch")) => self.by_stash(),
             _ => Files::new(),
         }
     }
 
-    fn has(&self, options: &[&str]) -> bool {
-        let has_letter = |word: &str, option: &str| {
-            option.len() == 2
-                && word.starts_with('-')
-                && !word.starts_with("--")
-                && word.contains(option.trim_start_matches('-'))
-        };
-        let mut words = self.words.iter().take_while(|word| **word != "--");
-        words.any(|word| options.iter().any(|option| word == option || has_letter(word, option)))
-    }
-
-    /// The words before any `--` that may name a commit or a path.
-    fn operands(&self) -> Vec<&str> {
-        let mut operands = Vec::new();
-        let mut words = self.words.iter().copied().take_while(|word| *word != "--");
-        while let Some(word) = words.next() {
-            // Options of one letter can be joined, as in `-qb NAME`.
-            let last_letter =
-                word.chars().last().filter(|_| word.starts_with('-') && !word.starts_with("--"));
-            let option = last_letter.map_or_else(|| word.to_owned(), |letter| format!("-{letter}"));
-            if word == "-" {
-                operands.push("@{-1}");
-            } else if NAMING.contains(&option.as_str()) {
-                words.next();
-            } else if let Some(value) = POINTING.iter().find_map(|option| word.strip_prefix(option)) {
-                operands.push(value);
-            } else if !word.starts_with('-') {
-                operands.push(word);
-            }
+    /// The submodules among the paths whose files it goes on to update.
+    pub(crate) fn entered(&self) -> Files {
+        let git = self.git;
+        let is_set = || self.repository.own_switch("submodule.recurse");
+        let recurses = !self.paths.is_empty()
+            && git.is(&["switch", "checkout", "restore", "reset", "read-tree"])
+            && !git.has(&["--no-recurse-submodules"])
+            && (git.has(&["--recurse-submodules"]) || is_set());
+        match recurses {
+            true if git.has(FORCING) => self.repository.tracked(self.paths),
+            true => self.replaced(),
+            false => Files::new(),
         }
-        operands
     }
 
-    fn commit(&self, name: &str) -> Option<String> {
-        self.repository.git().find_commit(name).ok()
+    /// Those of some files that some pathspecs match, whether or not git tracks them. `commit` may have more of them.
+    pub(crate) fn matching(&self, mut files: Files, pathspecs: &[String], commit: &str) -> Files {
+        if files.is_empty() || self.git.has(&["--pathspec-from-file"]) {
+            return files;
+        }
+        let prefix = self.folder.strip_prefix(&self.repository.workspace).unwrap_or(Path::new(""));
+        let pathspecs: Vec<String> = pathspecs.iter().map(|it| from_top(it, prefix)).collect();
+        let with_tree = format!("--with-tree={commit}");
+        let mut listing = vec!["ls-files", "-z", "--cached", "--others", &with_tree, "--"];
+        listing.extend(pathspecs.iter().map(String::as_str));
+        let names = self.repository.git().names(&listing).unwrap_or_default();
+        files.retain(|file| names.iter().any(|name| self.repository.workspace.join(name) == *file));
+        files
     }
 
-    fn commits(&self) -> Vec<String> {
-        self.operands().into_iter().take(MAX_COMMITS).filter_map(|name| self.commit(name)).collect()
+    /// The commit or the tree that a word names.
+    fn resolve(&self, name: &str) -> Option<String> {
+        let git = self.repository.git();
+        let name = if name == "-" { "@{-1}" } else { name };
+        if let Some((one, other)) = name.split_once("...") {
+            let [one, other] = [one, other].map(|end| if end.is_empty() { "HEAD" } else { end });
+            return git.run(&["merge-base", "--end-of-options", one, other]).ok();
+        }
+        git.run(&["rev-parse", "--verify", "--quiet", "--end-of-options", name]).ok()
     }
 
-    fn commits_or(&self, default: &str) -> Vec<String> {
-        let commits = self.commits();
-        if commits.is_empty() { Vec::from_iter(self.commit(default)) } else { commits }
-    }
-
-    /// The operands that are commits or ranges of them.
-    fn ranges(&self) -> Vec<String> {
-        let is_range = |word: &&str| word.split("..").all(|end| end.is_empty() || self.commit(end).is_some());
-        self.operands().into_iter().take(MAX_COMMITS).filter(is_range).map(str::to_owned).collect()
-    }
-
-    /// The commits in a file that git keeps while it is part of the way through something. A line is a commit, or an order and then one.
+    /// The commits in a file that git keeps while it is part of the way through something. A line is a commit, or an order and
+    /// then one.
     fn listed(&self, name: &str) -> Vec<String> {
         let top = &self.repository.workspace;
         let folder = super::own_folder(top).unwrap_or_else(|| top.join(".git"));
         let text = super::read(&folder.join(name)).unwrap_or_default();
-        let is_commit = |word: &&str| word.len() >= 4 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let orders = text.lines().filter(|line| !line.starts_with(['#', 'd']) || !line.contains(' '));
-        orders.filter_map(|line| line.split(' ').take(2).find(is_commit)).map(str::to_owned).collect()
+        let mut commits = Vec::new();
+        for line in text.lines() {
+            if let [commit]
+            | [
+                "pick" | "p" | "revert" | "reword" | "r" | "edit" | "e" | "squash" | "s" | "fixup" | "f",
+                commit,
+                ..,
+            ] = line.split(' ').collect::<Vec<_>>()[..]
+                && commit.bytes().all(|byte| byte.is_ascii_hexdigit())
+                && !commit.is_empty()
+            {
+                commits.push(commit.to_owned());
+            }
+        }
+        commits
     }
 
     /// What `git diff` names. `None` if it fails, as it does where there is no commit yet.
@@ -134,7 +138,11 @@ impl Update<'_> {
         self.diff(&["--cached", commit]).unwrap_or_default()
     }
 
-    /// Those of the files that are unlike the index in a commit, and that a diff names too.
+    fn unstaged(&self) -> Files {
+        Files::from_iter(self.repository.differing(&[], self.paths))
+    }
+
+    /// The files that are unlike the index in a commit, and that a diff names too.
     fn unlike_index_within(&self, commit: &str, diff: &[&str]) -> Files {
         let files = self.unlike_index(commit);
         if files.is_empty() {
@@ -146,96 +154,102 @@ impl Update<'_> {
         }
     }
 
-    fn by_force(&self, commits: &[String]) -> Files {
-        commits.iter().flat_map(|commit| self.unlike_index(commit)).collect()
+    fn by_reset(&self, name: &str) -> Files {
+        let files = self.resolve(name).map(|commit| self.unlike_index(&commit)).unwrap_or_default();
+        if self.git.has(FORCING) { &files | &self.unstaged() } else { files }
     }
 
     /// A switch carries along a staged file that both commits have alike.
-    fn by_switch(&self, commits: &[String]) -> Files {
-        commits.iter().flat_map(|commit| self.unlike_index_within(commit, &["HEAD", commit])).collect()
+    fn by_switch(&self, name: &str) -> Files {
+        self.resolve(name)
+            .map(|commit| self.unlike_index_within(&commit, &["HEAD", &commit]))
+            .unwrap_or_default()
     }
 
     fn by_checkout(&self) -> Files {
-        let operands = self.operands();
-        let name = operands.first().copied().unwrap_or("HEAD");
+        let git = self.git;
         // The name of a remote's branch is enough to make one like it.
-        let remote = || {
-            let pattern = format!("refs/remotes/*/{name}");
-            let found =
-                self.repository.git().run(&["for-each-ref", "--count=1", "--format=%(objectname)", &pattern]);
-            found.ok().filter(|commit| !commit.is_empty())
+        let remote = |name: &str| {
+            let listing =
+                ["for-each-ref", "--count=1", "--format=%(objectname)", &format!("refs/remotes/*/{name}")];
+            self.repository.git().run(&listing).ok().filter(|commit| !commit.is_empty())
         };
-        let Some(commit) = self.commit(name).or_else(remote) else { return Files::new() };
-        let pathspecs = self.pathspecs(operands.iter().skip(1).copied());
-        if !pathspecs.is_empty() && operands.is_empty() {
-            // The files come from the index.
-            return Files::new();
+        let commit = git.operands.first().and_then(|name| self.resolve(name).or_else(|| remote(name)));
+        let pathspecs = [&git.operands[usize::from(commit.is_some())..], &git.pathspecs].concat();
+        if !pathspecs.is_empty() || git.has(&["--pathspec-from-file"]) {
+            return self.by_paths(commit.as_deref(), &pathspecs, git.has(&["--no-overlay"]));
         }
-        if !pathspecs.is_empty() {
-            // It deletes no file that the commit lacks.
-            return self.among(&pathspecs, &["--diff-filter=a", &commit]);
-        }
-        if self.has(FORCING) { self.by_force(&[commit]) } else { self.by_switch(&[commit]) }
+        let name = commit.as_deref().unwrap_or("HEAD");
+        if git.has(FORCING) { self.by_reset(name) } else { self.by_switch(name) }
     }
 
     fn by_restore(&self) -> Files {
-        let has_source = self.has(&["-s"]) || self.words.iter().any(|word| word.starts_with("--source"));
-        let (commits, others): (Vec<&str>, Vec<&str>) =
-            self.operands().into_iter().partition(|word| has_source && self.commit(word).is_some());
-        match commits.first() {
-            Some(commit) => self.among(&self.pathspecs(others.into_iter()), &[commit]),
-            None => Files::new(),
-        }
+        let git = self.git;
+        let source = git.value(&["-s", "--source"]).or(git.has(&["-S", "--staged"]).then_some("HEAD"));
+        let commit = source.and_then(|name| self.resolve(name));
+        self.by_paths(
+            commit.as_deref(),
+            &[&git.operands[..], &git.pathspecs].concat(),
+            !git.has(&["--overlay"]),
+        )
     }
 
-    /// Some operands, and then the words after `--`.
-    fn pathspecs<'w>(&'w self, operands: impl Iterator<Item = &'w str>) -> Vec<&'w str> {
-        operands.chain(self.words.iter().copied().skip_while(|word| *word != "--").skip(1)).collect()
-    }
-
-    /// The files of interest that some pathspecs match, and that differ from the index. Git has moved to the repository's top by
-    /// now, so the pathspecs are read as from there.
-    fn among(&self, pathspecs: &[&str], diff: &[&str]) -> Files {
-        let diff = [&["--cached"], diff].concat();
-        let mut files = self.diff(&diff).unwrap_or_default();
-        if !files.is_empty() {
-            let names = self
-                .repository
-                .git()
-                .names(&[DIFF, &diff, &["-z", "--"], pathspecs].concat())
-                .unwrap_or_default();
-            files.retain(|file| names.iter().any(|name| self.repository.workspace.join(name) == *file));
+    /// With no commit, the files come from the index. `deletes` says whether those that the commit lacks are deleted.
+    fn by_paths(&self, commit: Option<&str>, pathspecs: &[String], deletes: bool) -> Files {
+        let mut files = self.unstaged();
+        if let Some(commit) = commit {
+            let kinds = if deletes { "--diff-filter=ADMTU" } else { "--diff-filter=DMTU" };
+            files.extend(self.diff(&["--cached", kinds, commit]).unwrap_or_default());
         }
-        files
+        self.matching(files, pathspecs, commit.unwrap_or("HEAD"))
     }
 
     fn by_merge(&self) -> Files {
-        if self.has(&["--strategy=ours"]) || self.words.windows(2).any(|pair| pair == ["-s", "ours"]) {
+        if self.git.value(&["-s", "--strategy"]) == Some("ours") {
             return Files::new();
         }
-        let theirs = |commit: &String| self.unlike_index_within(commit, &[&format!("HEAD...{commit}")]);
-        self.commits_or("@{upstream}").iter().flat_map(theirs).collect()
+        let upstream = ["@{upstream}".to_owned()];
+        let names = if self.git.operands.is_empty() { &upstream[..] } else { &self.git.operands };
+        let commits = names.iter().filter_map(|name| self.resolve(name));
+        commits.flat_map(|commit| self.unlike_index_within(&commit, &[&format!("HEAD...{commit}")])).collect()
     }
 
     /// A rebase switches to the new base, and then picks each commit.
     fn by_rebase(&self) -> Files {
-        let bases = self.commits_or("@{upstream}");
-        let mut files = self.by_switch(&bases);
-        for base in &bases {
-            files.extend(self.log(&[&format!("{base}..HEAD")]));
+        let git = self.git;
+        let operand = |nth: usize| git.operands.get(nth).map(String::as_str);
+        if git.has(&["--root"]) {
+            return self.log(&[&self.resolve(operand(0).unwrap_or("HEAD")).unwrap_or_default()]);
         }
-        if self.has(&["--root"]) {
-            files.extend(self.log(&["HEAD"]));
+        let upstream = self.resolve(operand(0).unwrap_or("@{upstream}"));
+        let (Some(upstream), Some(tip)) = (upstream, self.resolve(operand(1).unwrap_or("HEAD"))) else {
+            return Files::new();
+        };
+        let base =
+            git.value(&["--onto"]).and_then(|name| self.resolve(name)).unwrap_or_else(|| upstream.clone());
+        let picked = format!("{upstream}..{tip}");
+        let is_linear = || {
+            self.repository.git().run(&["rev-list", "--merges", "-1", &picked]).is_ok_and(|it| it.is_empty())
+        };
+        if base == upstream
+            && !git.has(REPLAYING)
+            && self.repository.git().contains(&tip, &base)
+            && is_linear()
+        {
+            return self.by_switch(&tip);
         }
-        files
+        &self.by_switch(&base) | &self.log(&[&picked])
     }
 
-    fn by_picks(&self, ranges: &[String]) -> Files {
-        if ranges.is_empty() {
+    /// Each name is a commit or a range of them.
+    fn by_picks(&self, names: &[String]) -> Files {
+        if names.is_empty() {
             return Files::new();
         }
-        let ranges: Vec<&str> = ranges.iter().map(String::as_str).collect();
-        self.log(&[&["--no-walk", "-m", "--first-parent"], &ranges[..]].concat())
+        // Git cuts a word such as `main^!` in two as it reads it, so some words may be no commit.
+        let mut words = vec!["--ignore-missing", "--no-walk", "-m", "--first-parent"];
+        words.extend(names.iter().map(|name| if name == "-" { "@{-1}" } else { name }));
+        self.log(&words)
     }
 
     /// The list of a cherry-pick or a revert begins with the commit at which it has stopped.
@@ -245,12 +259,29 @@ impl Update<'_> {
         self.by_picks(&commits)
     }
 
+    /// A stash's third parent has its untracked files.
     fn by_stash(&self) -> Files {
-        let skipped = if self.words.first() == Some(&"branch") { 2 } else { 1 };
-        let stash = match self.operands().get(skipped) {
-            Some(number) if number.parse::<u32>().is_ok() => self.commit(&format!("stash@{{{number}}}")),
-            name => self.commit(name.unwrap_or(&"refs/stash")),
+        let operands = &self.git.operands;
+        let stash = match operands.get(if operands[0] == "branch" { 2 } else { 1 }) {
+            Some(number) if number.parse::<u32>().is_ok() => self.resolve(&format!("stash@{{{number}}}")),
+            name => self.resolve(name.map_or("refs/stash", String::as_str)),
         };
-        stash.and_then(|stash| self.diff(&[&format!("{stash}^"), &stash])).unwrap_or_default()
+        let Some(stash) = stash else { return Files::new() };
+        &self.diff(&[&format!("{stash}^"), &stash]).unwrap_or_default()
+            | &self.log(&["--root", &format!("{stash}^3")])
     }
+}
+
+/// A pathspec that was given in a folder, as it must be given at the top of the repository.
+fn from_top(pathspec: &str, folder: &Path) -> String {
+    let magic_bytes = match pathspec.strip_prefix(':') {
+        Some(rest) if rest.starts_with('(') => pathspec.find(')').map_or(0, |end| end + 1),
+        Some(rest) => pathspec.len() - rest.trim_start_matches(['!', '^', '/']).len(),
+        None => 0,
+    };
+    let (magic, path) = pathspec.split_at(magic_bytes);
+    if magic.contains('/') || magic.contains("top") {
+        return pathspec.to_owned();
+    }
+    format!("{magic}{}", folder.join(path).display())
 }

@@ -45,6 +45,8 @@ pub(super) fn add(
     for (repository, paths) in all.divide(profile.hidden.iter().chain(&profile.protected).map(|it| &it.path))
     {
         if paths.is_empty() && (repository.is_inner || !is_git_unchecked) {
+            // Its submodules are in git's way too.
+            guarded.extend((!repository.is_inner && all.0.len() > 1).then(|| repository.clone()));
             continue;
         }
         let tracking = credential_scan.tracked(repository, paths.clone());
@@ -86,7 +88,7 @@ pub(super) fn add(
     let is_in_the_way =
         !guarded.is_empty() && profile.backend.has_proxy() && !profile.backend.can_refuse_changes();
     if is_git_unchecked || is_in_the_way {
-        sandbox.git.extend(git::write_monitor(&folder)?);
+        git::add_monitor(&folder, sandbox)?;
     }
     if !guarded.is_empty() {
         sandbox.repository = Some(Arc::new(Repositories(guarded)));

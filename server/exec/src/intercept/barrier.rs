@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::Intent;
 use crate::sandbox::{Guarded, SandboxBackend, Setup};
-use crate::{GitCall, switches_to_new_branch};
+use crate::{GIT_UPDATES, GitCall, table};
 
 const TMP: &str = "/tmp";
 
@@ -86,7 +86,7 @@ impl Barrier {
             };
             is_carried || intent.paths().iter().any(|path| path.starts_with(&guarded.path))
         };
-        let is_refused = |guarded: &Guarded| !(guarded.git_may_update && self.updating_git(pid).is_some());
+        let is_refused = |guarded: &Guarded| !(guarded.git_may_update && self.is_git_updating(pid));
         self.guarded.iter().filter(is_hit).any(is_refused) || self.is_anothers_in_tmp(intent)
     }
 
@@ -98,13 +98,23 @@ impl Barrier {
 
     /// What a process is doing, if it is such a git and brings files to what a commit has.
     pub(super) fn updating_git(&self, pid: u32) -> Option<GitCall> {
-        if self.is_git(pid) { GitCall::of(pid).filter(GitCall::may_update) } else { None }
+        if self.is_git(pid) { GitCall::of(pid).filter(|call| call.words().is(GIT_UPDATES)) } else { None }
+    }
+
+    /// A stash, and a hook that sets the unstaged changes aside, have another git write the files.
+    fn is_git_updating(&self, pid: u32) -> bool {
+        let is_helping = || {
+            self.is_git(pid)
+                && GitCall::of(pid).is_some_and(|call| call.words().is(&["apply", "checkout-index"]))
+                && table::starters_of(pid.cast_signed()).any(|it| self.is_git(it.cast_unsigned()))
+        };
+        self.updating_git(pid).is_some() || is_helping()
     }
 
     /// Whether git is about to update the files for a branch that it will fail to make.
     fn begins_doomed_switch(&self, intent: &Intent, pid: u32) -> bool {
         matches!(intent, Intent::Create(path) if Some(path) == self.index_lock.as_ref())
-            && switches_to_new_branch(&command_line(pid).split('\0').collect::<Vec<_>>())
+            && GitCall::of(pid).is_some_and(|call| call.words().switches_to_new_branch())
     }
 
     /// Commands may make new things in a shared /tmp, and change only those.
@@ -122,9 +132,4 @@ impl Barrier {
         }
         false
     }
-}
-
-/// A process's arguments, each of which ends in a zero.
-pub(super) fn command_line(pid: u32) -> String {
-    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).into_owned()
 }

@@ -125,6 +125,11 @@ pub(super) fn annotates(call: &Stopped) -> bool {
     !text_at(call, *name).is_ok_and(|name| name.as_os_str().as_bytes().starts_with(b"system."))
 }
 
+/// The program that a call starts, if it names that by a path alone.
+pub(super) fn program_started_by(call: &Stopped) -> Option<PathBuf> {
+    if call.number == libc::SYS_execve { text_at(call, 0).ok() } else { None }
+}
+
 /// Whether a call that creates a file also leaves it open.
 pub(super) fn opens(call: &Stopped) -> bool {
     matches!(form_of(call), Some(Form::Open { .. } | Form::OpenHow | Form::Creat(_)))

@@ -70,11 +70,8 @@ pub(super) fn program(has_broker: bool) -> Vec<sock_filter> {
             pass,
         ]);
     }
-    // Where there is a broker there are no mounts to add.
-    if !has_broker {
-        for number in STARTS {
-            program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
-        }
+    for number in STARTS {
+        program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);
     }
     for (number, _) in ANNOTATIONS {
         program.extend([skip_unless(libc::BPF_JEQ, *number as u32, 1), stop]);

@@ -7,9 +7,8 @@ use std::path::Path;
 use flate2::read::ZlibDecoder;
 
 use super::Intent;
-use super::barrier::command_line;
-use crate::Relocation;
 use crate::sandbox::has_notice;
+use crate::{GitCall, Relocation};
 
 /// Whether a path is in a git folder, as commands see it.
 pub(super) fn is_in_repository(path: &Path) -> bool {
@@ -44,7 +43,7 @@ pub(super) fn stores_notice(intent: &Intent, pid: u32) -> bool {
 
 /// What comes from another repository has been committed already.
 fn is_fetching(pid: u32) -> bool {
-    command_line(pid).split('\0').any(|word| word == "unpack-objects")
+    GitCall::of(pid).is_some_and(|call| call.words().is(&["unpack-objects"]))
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use rustix::process::Signal;
 
 use super::barrier::Barrier;
 use super::calls::{self, STARTS};
+use super::gits::Gits;
 use super::kernel::{self, Listener, Stopped};
 use super::objects::{self, is_in_repository};
 use super::{Answer, Broker, Informant, Intent};
@@ -61,6 +62,7 @@ struct Job {
     waiting: Mutex<HashMap<u64, Change>>,
     /// The calls with which git locks its index, and which wait for the daemon's word that it may go on.
     locking: Mutex<HashMap<u64, (Stopped, Intent)>>,
+    gits: Gits,
     /// The folders that the daemon has said it need not hear of.
     skipped: Mutex<HashSet<PathBuf>>,
 }
@@ -150,7 +152,13 @@ impl Interceptor {
                 continue;
             }
             let (id, _) = job.run.get().copied().unwrap_or_default();
-            let starts_program = STARTS.contains(&call.number) && job.has_begun.swap(true, Ordering::Relaxed);
+            if STARTS.contains(&call.number) {
+                job.gits.note_start(call.pid, calls::program_started_by(&call).as_deref());
+            }
+            // Where there is a broker there are no mounts to add first.
+            let starts_program = STARTS.contains(&call.number)
+                && self.broker.is_none()
+                && job.has_begun.swap(true, Ordering::Relaxed);
             if starts_program || calls::annotates(&call) {
                 let look = if starts_program { Look::Quick } else { Look::Thorough };
                 self.reports.send(&Report::Waits { look, id, call: call.id }, &[]);
@@ -163,7 +171,7 @@ impl Interceptor {
             if matches!(&seen, Intent::Create(path) if path.ends_with("index.lock"))
                 && let Some(git) = self.barrier.updating_git(call.pid)
             {
-                let report = Report::Updates { id, call: call.id, git };
+                let report = Report::Updates { id, call: call.id, git: job.gits.locate(git) };
                 job.locking.lock().insert(call.id, (call, seen));
                 self.reports.send(&report, &[]);
                 continue;
@@ -191,13 +199,23 @@ impl Interceptor {
             has_waited_for_fixture: false,
         };
         match (self.refusal(call, &change, intent.as_ref()), intent) {
-            (Some(errno), _) => listener.finish(call.id, Err(errno)),
+            (Some(errno), _) => self.refuse(&change, call.id, errno, job, listener),
             (None, Some(intent)) if is_reported && self.matters(&intent, job) => {
                 job.waiting.lock().insert(call.id, change);
                 self.reports.send(&Report::Intends { id, call: call.id, intent }, &[]);
             }
             (None, _) => self.let_change(change, call.id, job, listener),
         }
+    }
+
+    /// Fails a call. If git is applying a patch, it is ended and the patch is taken back.
+    fn refuse(&self, change: &Change, call: u64, errno: Errno, job: &Job, listener: &Listener) {
+        if let Some(outcome) = job.gits.take_back_patch(change.pid, &change.intent) {
+            let (id, _) = job.run.get().copied().unwrap_or_default();
+            self.reports.send(&Report::Output { id, bytes: outcome.len() }, outcome.as_bytes());
+            terminate(change.pid);
+        }
+        listener.finish(call, Err(errno));
     }
 
     /// `outside` is the change by its real paths.
@@ -224,6 +242,7 @@ impl Interceptor {
     }
 
     fn let_change(&self, mut change: Change, call: u64, job: &Job, listener: &Listener) {
+        job.gits.note_change(change.pid, &change.intent);
         let Some(Informant { concealment, written, .. }) = self.informant.as_deref() else {
             return listener.release(call);
         };
@@ -284,18 +303,26 @@ impl Interceptor {
                 return self.judge(&stopped, seen, &job, listener);
             }
             // Some of git's commands carry on without the lock, and a merge then resets every file.
-            crate::table::signal(&HashSet::from([stopped.pid.cast_signed()]), Signal::TERM);
+            terminate(stopped.pid);
         }
         let change = job.waiting.lock().remove(&call);
         if let Answer::ProceedUnder(folder) = &answer {
             job.skipped.lock().insert(folder.clone());
         }
         match change {
-            _ if answer == Answer::Refuse => listener.finish(call, Err(Errno::ACCESS)),
+            Some(change) if answer == Answer::Refuse => {
+                self.refuse(&change, call, Errno::ACCESS, &job, listener)
+            }
+            None if answer == Answer::Refuse => listener.finish(call, Err(Errno::ACCESS)),
             Some(change) => self.let_change(change, call, &job, listener),
             None => listener.release(call),
         }
     }
+}
+
+/// On this signal, git removes its locks.
+fn terminate(git: u32) {
+    crate::table::signal(&HashSet::from([git.cast_signed()]), Signal::TERM);
 }
 
 /// Whether a file has the null device mounted over it.

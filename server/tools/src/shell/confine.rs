@@ -37,7 +37,7 @@ impl Sandbox {
             gate.egress(context).on_behalf(self.logins.clone(), self.signer.clone(), self.gh.clone());
         Confinement {
             profile: self.profile.clone(),
-            egress: egress.checking_git(self.git_check(&context.policy.layout)),
+            egress: egress.checking_git(self.git_check(context.root())),
             expose,
             on_intent: gate.on_intent(),
             lookout: self.lookout.clone(),

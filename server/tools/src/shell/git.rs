@@ -5,7 +5,7 @@ mod half_way;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use coderd_exec::{GIT_UPDATES, SandboxBackend, switches_to_new_branch};
+use coderd_exec::{GIT_UPDATES, GitWords, SandboxBackend};
 use coderd_policy::Script;
 use coderd_protocol::event::ToolErrorCode;
 use coderd_workspace::git::top_of;
@@ -44,10 +44,22 @@ pub(super) fn prepare(
             sandbox.git.extend(AUTOSTASH.map(|key| (key.to_owned(), "false".to_owned())));
         }
     }
-    let inspection =
-        Inspection { script, repository: &*repository, profile: &sandbox.profile, root: context.root() };
-    inspection.check().or_else(|why| refusal(format!("Not run: {why}")))?;
+    for git in &runs_of_git(script) {
+        let inspection =
+            Inspection { git, repository: &*repository, profile: &sandbox.profile, root: context.root() };
+        inspection.check().or_else(|why| refusal(format!("Not run: {why}")))?;
+    }
     Ok(unseen_changes(script, &*repository, sandbox, context))
+}
+
+/// The runs of git in a command that may update files.
+fn runs_of_git(script: &Script) -> Vec<GitWords> {
+    let mut runs = Vec::new();
+    for command in GIT_UPDATES {
+        let parse = |words: Vec<&str>| GitWords::parse([*command].into_iter().chain(words));
+        runs.extend(script.git_arguments(command).into_iter().map(parse));
+    }
+    runs
 }
 
 /// The folders that a command runs git in, unless its text leaves that in doubt.
@@ -67,13 +79,9 @@ fn git_folders(script: &Script, context: &Context) -> Option<Vec<PathBuf>> {
 
 /// Refuses a switch to a new branch in a worktree. Git would change the files, and then fail to make the branch.
 fn check_new_branch(script: &Script, sandbox: &Sandbox, context: &Context) -> Result<(), Failure> {
-    let switches = |command: &str| {
-        script
-            .git_arguments(command)
-            .iter()
-            .any(|words| switches_to_new_branch(&[&[command], &words[..]].concat()))
-    };
-    if sandbox.profile.without_branches.is_none() || !(switches("switch") || switches("checkout")) {
+    if sandbox.profile.without_branches.is_none()
+        || !runs_of_git(script).iter().any(GitWords::switches_to_new_branch)
+    {
         return Ok(());
     }
     // A repository inside the worktree, or a new one elsewhere, has its own branches.

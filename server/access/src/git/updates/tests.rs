@@ -7,6 +7,7 @@ use super::*;
 /// Each branch changes the file of its name, and `main` is checked out. `own` is an ignored file, which the branch `adds` has too.
 const HISTORY: &str = "git init -qb main; git config user.name T; git config user.email t@example.test
     change() { echo $RANDOM >> $1.txt; git add -f $1.txt; git commit -qm $1; }
+    mkdir inner; change inner/file
     for name in one two main stashed clash; do change $name; done
     git switch -qc one; change one; git switch -qc two; change two
     git switch -qc clash main; change clash; change one; git switch -qc adds main; change own
@@ -40,11 +41,16 @@ fn the_files_that_are_foretold_are_those_that_git_then_replaces() {
         "merge", "merge -m Merged two", "merge -s ours two", "merge --squash one", "merge HEAD~",
         "rebase", "rebase two", "rebase --onto one HEAD~", "cherry-pick two", "cherry-pick -x main..two", "revert -n HEAD",
         "stash pop", "stash apply -q 1", "stash apply stash@{1}", "stash list",
+        "checkout :/two", "checkout one...two", "checkout --no-overlay HEAD~4 -- .", "cherry-pick two...one", "cherry-pick two^!", "restore -stwo .",
+        "reset --har two", "merge one -m two", "rebase HEAD~2", "rebase -f HEAD~2", "rebase main two", "rebase main~2 two",
+        "-C inner restore -s two ..", "-C inner checkout two -- .", "-C inner checkout two -- :/ :!../one.txt",
     ];
     let after_set_up = [
         ("echo >> stashed.txt; git add stashed.txt", "switch two"),
         ("echo >> stashed.txt; git add stashed.txt", "switch -f two"),
         ("echo >> stashed.txt; git add stashed.txt", "checkout -- ."),
+        ("echo >> one.txt", "switch -f main"),
+        ("echo >> one.txt; echo >> two.txt", "checkout two.txt"),
         (AT_CLASH, "rebase --continue"),
         (AT_CLASH, "rebase --abort"),
         (PICKING, "cherry-pick --continue"),
@@ -65,9 +71,9 @@ fn the_files_that_are_foretold_are_those_that_git_then_replaces() {
         let modified = |path: &PathBuf| path.metadata().and_then(|it| it.modified()).ok();
         let aged = modified(&paths[0]);
         let repository = Repository { workspace: workspace.clone(), env: env.clone(), is_inner: false };
-        let words: Vec<&str> = line.split(' ').collect();
-        let foretold =
-            Update { repository: &repository, paths: &paths, words: &words[1..] }.replaced(words[0]);
+        let git = &GitWords::parse(line.split(' '));
+        let folder = &workspace.join(git.moves.concat());
+        let foretold = Update { repository: &repository, paths: &paths, git, folder }.replaced();
 
         sh(&workspace, &env, &format!("git {line}"));
         let replaced: Files = paths.iter().filter(|path| modified(path) != aged).cloned().collect();

@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::{Entry, GitCall, GitCheck, Profile};
-use coderd_policy::{Layout, Script};
+use coderd_exec::{Entry, GIT_UPDATES, GitCall, GitCheck, GitWords, Profile};
 use coderd_workspace::git::top_of;
 use parking_lot::Mutex;
 
@@ -17,30 +16,29 @@ const MAX_NAMED: usize = 10;
 const NEVER_RESETTING: &[&str] = &["--ff-only", "--continue", "--abort", "--quit"];
 
 impl Sandbox {
-    /// What judges each run of git by one command.
-    pub fn git_check(&self, layout: &Layout) -> Option<GitCheck> {
+    /// What judges each run of git by one command. `root` is the workspace.
+    pub fn git_check(&self, root: &Path) -> Option<GitCheck> {
         let all = self.repository.clone()?;
-        let (profile, root, home) = (self.profile.clone(), layout.roots[0].clone(), layout.home.clone());
+        let (profile, root) = (self.profile.clone(), root.to_owned());
         let begun: Mutex<HashSet<GitCall>> = Mutex::default();
-        Some(Arc::new(move |git: GitCall| {
-            if !git.may_update() || !begun.lock().insert(git.clone()) {
+        Some(Arc::new(move |call: GitCall| {
+            let git = &call.words();
+            if !git.is(GIT_UPDATES) || !begun.lock().insert(call.clone()) {
                 return None;
             }
-            let folder = profile.outside(&git.folder);
-            let words = shlex::try_join(git.arguments.iter().map(String::as_str)).ok()?;
-            let script = &Script::parse(&format!("git {words}"), &folder, &home);
-            let command = script.git_commands().next()?;
-            let inspection =
-                Inspection { script, repository: &*all.around(&[folder]), profile: &profile, root: &root };
-            let why = inspection.check().and_then(|()| inspection.check_replaced(command)).err()?;
-            Some(format!("The sandbox stopped `git {command}` before it changed any file: {why}"))
+            let folder = profile.outside(&call.folder);
+            let repository = &*all.around(std::slice::from_ref(&folder));
+            let why = Inspection { git, repository, profile: &profile, root: &root }
+                .check_running(&folder)
+                .err()?;
+            Some(format!("The sandbox stopped `git {}` before it changed any file: {why}", git.command))
         }))
     }
 }
 
-/// A command, and what is in its way. The error of each check says why it may not run.
+/// A run of git, and what is in its way. The error of each check says why it may not run.
 pub(super) struct Inspection<'a> {
-    pub(super) script: &'a Script,
+    pub(super) git: &'a GitWords,
     pub(super) repository: &'a dyn GuardedRepository,
     pub(super) profile: &'a Profile,
     /// Files are named from here.
@@ -48,12 +46,24 @@ pub(super) struct Inspection<'a> {
 }
 
 impl Inspection<'_> {
-    /// Makes the checks that do not depend on which commits the command names.
+    /// Makes the checks that depend neither on the commits that git names, nor on where it runs.
     pub(super) fn check(&self) -> Result<(), String> {
         self.check_stash()?;
         self.check_abort()?;
         self.check_merge()?;
         self.check_reset()
+    }
+
+    /// Makes all the checks, on a git that has begun in a folder.
+    fn check_running(&self, folder: &Path) -> Result<(), String> {
+        self.check()?;
+        if self.saves_stash() && !self.git.pathspecs.is_empty() {
+            // Such a stash leaves alone a guarded file whose changes are not staged.
+            let taken = [self.repository.staged(&self.guarded()), self.stashed_untracked()].concat();
+            refuse_stash(&self.repository.matching(&taken, self.git, folder), "Leave")?;
+        }
+        self.check_replaced(folder)?;
+        self.check_submodules(folder)
     }
 
     /// What git can't replace in the sandbox.
@@ -65,33 +75,43 @@ impl Inspection<'_> {
         self.repository.changed(&self.guarded())
     }
 
-    /// Refuses to replace a guarded file with another commit's version.
-    fn check_replaced(&self, command: &str) -> Result<(), String> {
-        let replaced =
-            self.repository.replaced(&self.guarded(), command, &self.script.git_arguments(command).concat());
+    fn check_replaced(&self, folder: &Path) -> Result<(), String> {
+        let replaced = self.repository.replaced(&self.guarded(), self.git, folder);
         if replaced.is_empty() {
             return Ok(());
         }
         let opened = self.repository.open_to_git(self.profile);
-        let is_users = |path: &PathBuf| {
+        let stays_guarded = |path: &PathBuf| {
             opened.hidden.iter().chain(&opened.protected).any(|it| path.starts_with(&it.path))
         };
-        let advice = if replaced.iter().any(is_users) {
-            "The user may have work there that is not committed, so tell them"
+        let advice = if replaced.iter().any(stays_guarded) {
+            "The user may have work there that is not committed, so leave it out or tell them"
         } else {
             "Git can do that only if you send the git command itself, and not through a script"
         };
         Err(format!("it would replace {}, which the sandbox guards. {advice}.", names(&replaced, self.root)))
     }
 
+    /// To update a submodule, git rewrites the settings of that, which are protected.
+    fn check_submodules(&self, folder: &Path) -> Result<(), String> {
+        let entered = self.repository.entered(self.profile, self.git, folder);
+        if entered.is_empty() {
+            return Ok(());
+        }
+        Err(format!(
+            "git can't update the submodule {} in the sandbox. Pass --no-recurse-submodules, or send the command with \"unsandboxed\":true.",
+            names(&entered, self.root)
+        ))
+    }
+
     /// Refuses to abort a merge or the like if that would stop at a file that the user has changed since.
     fn check_abort(&self) -> Result<(), String> {
-        if !self.script.gives_git("--abort") {
+        if !self.git.has(&["--abort"]) {
             return Ok(());
         }
         // Any other abort leaves alone the changes that are not staged.
-        let is_rebase = self.script.git_commands().any(|it| it == "rebase");
-        let blocked = if is_rebase { self.changed() } else { self.repository.staged(&self.guarded()) };
+        let blocked =
+            if self.git.is(&["rebase"]) { self.changed() } else { self.repository.staged(&self.guarded()) };
         if blocked.is_empty() {
             return Ok(());
         }
@@ -103,8 +123,7 @@ impl Inspection<'_> {
 
     /// Refuses a merge while a guarded file has staged changes. Git would reset every file as it gave up, and stop at that one.
     fn check_merge(&self) -> Result<(), String> {
-        let merges = [self.script.git_arguments("merge"), self.script.git_arguments("pull")].concat();
-        if merges.iter().all(|words| words.iter().any(|word| NEVER_RESETTING.contains(word))) {
+        if !self.git.is(&["merge", "pull"]) || self.git.has(NEVER_RESETTING) {
             return Ok(());
         }
         let staged = self.repository.staged(&self.guarded());
@@ -119,7 +138,7 @@ impl Inspection<'_> {
 
     /// Refuses a hard reset that would stop at a file that the user has changed.
     fn check_reset(&self) -> Result<(), String> {
-        if !self.script.git_arguments("reset").iter().any(|words| words.contains(&"--hard")) {
+        if !self.git.is(&["reset"]) || !self.git.has(&["--hard"]) {
             return Ok(());
         }
         let blocked = self.changed();
@@ -135,47 +154,50 @@ impl Inspection<'_> {
 
     /// Refuses a stash that would stop with the work taken out of the tree.
     fn check_stash(&self) -> Result<(), String> {
-        let script = self.script;
-        let refuse = |blocked: &[PathBuf], advice: &str| {
-            if blocked.is_empty() {
-                return Ok(());
-            }
-            Err(format!(
-                "the stash would stop half way, at files of the user's that the sandbox guards. \
-                 {advice} them out, by ending `git stash push` with: -- :/{}",
-                excluding(blocked)
-            ))
-        };
-        if script.gives_git("--autostash") {
-            refuse(&self.changed(), "Do without --autostash. Stash first and leave")?;
+        let git = self.git;
+        if git.has(&["--autostash"]) {
+            refuse_stash(&self.changed(), "Do without --autostash. Stash first and leave")?;
         }
-        let switches = [script.git_arguments("switch"), script.git_arguments("checkout")].concat();
-        let merges = |word: &&str| ["-m", "--merge"].contains(word) || word.starts_with("--conflict");
-        if switches.iter().any(|words| words.iter().any(merges) && !words.contains(&"--")) {
-            refuse(
+        if git.is(&["switch", "checkout"])
+            && git.has(&["-m", "--merge", "--conflict"])
+            && git.pathspecs.is_empty()
+        {
+            refuse_stash(
                 &self.changed(),
                 "Do without --merge, which works as a stash does. Stash first and leave",
             )?;
         }
-        for words in script.git_arguments("stash") {
-            let saves =
-                words.first().is_none_or(|word| word.starts_with('-') || ["push", "save"].contains(word));
-            let has_paths = words.contains(&"--") && words.last() != Some(&"--");
-            if !saves || has_paths {
-                continue;
-            }
-            let takes_untracked = words.iter().any(|word| {
-                let is_short = word.starts_with('-') && !word.starts_with("--");
-                ["--include-untracked", "--all"].contains(word) || (is_short && word.contains(['u', 'a']))
-            });
-            let mut blocked = self.changed();
-            if takes_untracked {
-                blocked.extend(self.repository.untracked(self.profile));
-            }
-            refuse(&blocked, "Leave")?;
+        if self.saves_stash() && git.pathspecs.is_empty() {
+            refuse_stash(&[self.changed(), self.stashed_untracked()].concat(), "Leave")?;
         }
         Ok(())
     }
+
+    fn saves_stash(&self) -> bool {
+        self.git.is(&["stash"])
+            && self.git.operands.first().is_none_or(|word| word == "push" || word == "save")
+    }
+
+    /// The guarded files that git does not track, if a stash takes those too.
+    fn stashed_untracked(&self) -> Vec<PathBuf> {
+        let takes_ignored = self.git.has(&["-a", "--all"]);
+        if takes_ignored || self.git.has(&["-u", "--include-untracked"]) {
+            self.repository.untracked(self.profile, takes_ignored)
+        } else {
+            Vec::new()
+        }
+    }
+}
+
+fn refuse_stash(blocked: &[PathBuf], advice: &str) -> Result<(), String> {
+    if blocked.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "the stash would stop half way, at files of the user's that the sandbox guards. \
+         {advice} them out, by ending `git stash push` with: -- :/{}",
+        excluding(blocked)
+    ))
 }
 
 /// The first few of some files, by their paths from a folder.
