@@ -16,10 +16,6 @@ pub(crate) use self::updates::Update;
 
 const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
 
-/// A setting with which every `git stash` fails at once, and prints the value. That includes the one that a merge makes.
-pub(crate) const NO_STASH: (&str, &str) =
-    ("stash.showStat", "The user has staged a file that the sandbox guards, so a stash would stop half way");
-
 /// Gives a sandbox in which no system call can be held a file monitor for git, and a wrapper. Both are written to a folder.
 pub(crate) fn add_monitor(folder: &Path, sandbox: &mut Sandbox) -> io::Result<()> {
     let (monitor, wrappers) = (folder.join("monitor"), folder.join("bin"));

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::{Entry, GitWords, Guarded, Profile, SandboxBackend};
+use coderd_exec::{Entry, GitCall, Guarded, Profile, SandboxBackend};
 use coderd_tools::GuardedRepository;
 use coderd_workspace::git::top_of;
 
@@ -66,7 +66,7 @@ impl GuardedRepository for Repositories {
         for path in &shown {
             opened.reveal(path);
         }
-        let edited = self.ask(&opened.hidden, |repository, paths| repository.differing(&[], paths));
+        let edited = self.ask(&opened.hidden, Repository::unstaged);
         for entry in opened.hidden.iter_mut().filter(|entry| edited.contains(&entry.path)) {
             entry.size = entry.size.and(Some(DOUBTED_SIZE));
         }
@@ -87,28 +87,26 @@ impl GuardedRepository for Repositories {
     }
 
     fn staged(&self, entries: &[Entry]) -> Vec<PathBuf> {
-        self.ask(entries, |repository, paths| repository.differing(&["--cached"], paths))
+        self.ask(entries, Repository::staged)
     }
 
-    fn replaced(&self, entries: &[Entry], git: &GitWords, folder: &Path) -> Vec<PathBuf> {
-        self.ask(entries, |repository, paths| {
-            Vec::from_iter(Update { repository, paths, git, folder }.replaced())
-        })
+    fn replaced(&self, entries: &[Entry], call: &GitCall) -> Vec<PathBuf> {
+        self.ask(entries, |repository, paths| Vec::from_iter(Update::new(repository, paths, call).replaced()))
     }
 
-    fn entered(&self, profile: &Profile, git: &GitWords, folder: &Path) -> Vec<PathBuf> {
+    fn entered(&self, profile: &Profile, call: &GitCall) -> Vec<PathBuf> {
         let pointers = profile.protected.iter().filter(|entry| !entry.is_dir && entry.path.ends_with(".git"));
         let submodules: Vec<Entry> = pointers.filter_map(|entry| Entry::at(entry.path.parent()?)).collect();
         self.ask(&submodules, |repository, paths| {
-            Vec::from_iter(Update { repository, paths, git, folder }.entered())
+            Vec::from_iter(Update::new(repository, paths, call).entered())
         })
     }
 
-    fn matching(&self, files: &[PathBuf], git: &GitWords, folder: &Path) -> Vec<PathBuf> {
+    fn matching(&self, files: &[PathBuf], call: &GitCall) -> Vec<PathBuf> {
         let mut matched = Vec::new();
         for (repository, paths) in self.divide(files.iter()) {
-            let update = Update { repository, paths: &paths, git, folder };
-            matched.extend(update.matching(paths.iter().cloned().collect(), &git.pathspecs, "HEAD"));
+            let update = Update::new(repository, &paths, call);
+            matched.extend(update.matching(paths.iter().cloned().collect(), &call.words().pathspecs, "HEAD"));
         }
         matched
     }

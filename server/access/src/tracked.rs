@@ -150,7 +150,7 @@ impl Repository {
         for name in BTreeSet::from_iter(self.drivers("diff", &filtered).into_values()) {
             converters.extend(self.setting(&format!("diff.{name}.textconv")).map(|command| (name, command)));
         }
-        let staged = if files.is_empty() { Vec::new() } else { self.differing(&["--cached"], paths) };
+        let staged = if files.is_empty() { Vec::new() } else { self.staged(paths) };
         Tracking { files, staged, large, filtered, cleaners, converters }
     }
 
@@ -160,15 +160,26 @@ impl Repository {
         filters.into_iter().filter(|(_, name)| name != LFS).map(|(path, _)| path).collect()
     }
 
-    /// The files at or under some paths that `git diff` names when it is given some words. If it fails, as it does at a filter
-    /// that may not be run, any file with a filter may differ.
-    pub(crate) fn differing(&self, words: &[&str], paths: &[PathBuf]) -> Vec<PathBuf> {
-        self.list(&[DIFF, words].concat(), paths, 0).map_or_else(|| self.filtered(paths), Vec::from_iter)
+    /// The files at or under some paths whose changes are staged, or in conflict.
+    pub(crate) fn staged(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        self.list(&[DIFF, &["--cached"]].concat(), paths, 0)
+            .map_or_else(|| self.filtered(paths), Vec::from_iter)
+    }
+
+    /// The files at or under some paths that differ from the index. If git fails, as it does at a filter that may not be run,
+    /// any file with a filter may differ.
+    pub(crate) fn unstaged(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        // `git diff` would refresh the index, and git in the sandbox would then take each stand-in for touched.
+        let status = ["status", "--porcelain", "--no-renames", "--untracked-files=no", "--ignore-submodules"];
+        let Some(lines) = self.lines(&status, paths) else { return self.filtered(paths) };
+        let edited = lines.iter().filter(|line| line.get(1..2) != Some(" "));
+        edited.filter_map(|line| Some(self.workspace.join(line.get(3..)?))).collect()
     }
 
     /// The tracked files at or under some paths that have changes which a stash would take out.
     pub(crate) fn changed(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
-        [self.differing(&["HEAD"], paths), self.overlooked_changes(paths, "h")].concat()
+        let all = [self.staged(paths), self.unstaged(paths), self.overlooked_changes(paths, "h")].concat();
+        Vec::from_iter(BTreeSet::from_iter(all))
     }
 
     /// The files at or under some paths that git does not track.

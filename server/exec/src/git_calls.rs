@@ -32,6 +32,9 @@ pub struct GitCall {
     pub folder: PathBuf,
     /// The words after the program's name.
     pub arguments: Vec<String>,
+    /// Whether it may go ahead although it would discard the user's changes to a hidden file, which then stay. That is so for a
+    /// hook's git where there are stand-ins, since a hook that sets changes aside could not be run otherwise.
+    pub spares_edits: bool,
 }
 
 impl GitCall {
@@ -42,7 +45,7 @@ impl GitCall {
         let folder = std::fs::read_link(format!("/proc/{pid}/cwd")).ok()?;
         let arguments =
             String::from_utf8_lossy(&line).split_terminator('\0').skip(1).map(str::to_owned).collect();
-        Some(Self { pid, folder: folder.to_str()?.into(), arguments })
+        Some(Self { pid, folder: folder.to_str()?.into(), arguments, spares_edits: false })
     }
 
     /// Reads what the file monitor sends: the process, the folder and the command line, each word ended by a zero, in base64. Blocks.
@@ -56,7 +59,7 @@ impl GitCall {
             Some(_program) => words.map(str::to_owned).collect(),
             None => arguments_by_ps(pid)?,
         };
-        Some(Self { pid, folder, arguments })
+        Some(Self { pid, folder, arguments, spares_edits: false })
     }
 
     /// Its arguments, divided.

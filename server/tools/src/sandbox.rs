@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coderd_exec::{Entry, Errand, GitWords, Login, Lookout, Profile};
+use coderd_exec::{Entry, Errand, GitCall, Login, Lookout, Profile};
 use coderd_policy::Policy;
 
 /// How much of a folder that is shown to one command is searched for credential files.
@@ -21,12 +21,12 @@ pub trait GuardedRepository: Send + Sync {
     fn changed(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// Those of the same whose changes are staged, or in conflict.
     fn staged(&self, entries: &[Entry]) -> Vec<PathBuf>;
-    /// The files at or under some entries that a run of git in a folder would replace or delete.
-    fn replaced(&self, entries: &[Entry], git: &GitWords, folder: &Path) -> Vec<PathBuf>;
+    /// The files at or under some entries that a run of git would replace or delete. Its folder is the real one.
+    fn replaced(&self, entries: &[Entry], call: &GitCall) -> Vec<PathBuf>;
     /// The submodules whose files it would go on to update.
-    fn entered(&self, profile: &Profile, git: &GitWords, folder: &Path) -> Vec<PathBuf>;
+    fn entered(&self, profile: &Profile, call: &GitCall) -> Vec<PathBuf>;
     /// Those of some files that its pathspecs match.
-    fn matching(&self, files: &[PathBuf], git: &GitWords, folder: &Path) -> Vec<PathBuf>;
+    fn matching(&self, files: &[PathBuf], call: &GitCall) -> Vec<PathBuf>;
     /// The files at or under some entries that git tracks through a filter, and so may have only in encrypted form.
     fn encrypted(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// What one of git's aliases stands for.

@@ -132,7 +132,8 @@ fn an_empty_file_in_a_hidden_folder_does_not_stop_a_rebase() {
 #[test]
 fn a_scripts_automatic_stash_is_refused_while_a_hidden_file_has_staged_changes() {
     for case in kinds() {
-        let world = case.running(&[&blind("git status; git add -u prod.env; git rebase --autostash plain")]);
+        let world = case
+            .running(&[&blind("git status; git add -u prod.env; git -c rebase.autoStash=true rebase plain")]);
         sh(&world, &format!("{DIVERGED}; {EDIT}; touch -d yesterday prod.env; git add prod.env"));
         assert_has!(world.results()[0], "would stop half way");
         assert_eq!(sh(&world, "git status --short"), " M f\nM  prod.env\n");
@@ -285,9 +286,14 @@ fn a_patch_that_would_stop_at_a_guarded_file_leaves_every_file_as_it_was() {
         let am = blind("git stash -q -- last; git am < .git/patch; git am --quit; git stash pop -q");
         // With interception, `git am` may update a protected folder that is tracked.
         let am = if change.contains(".claude") { "git apply -v < .git/patch".to_owned() } else { am };
-        for world in
-            every_way(&["git apply .git/patch", &blind("cat .git/patch | git -C . apply"), &am], &set_up)
-        {
+        for world in every_way(
+            &[
+                "git apply --whitespace nowarn --stat --apply .git/patch",
+                &blind("cat .git/patch | git -C . apply"),
+                &am,
+            ],
+            &set_up,
+        ) {
             let results = world.last_results();
             for result in &results {
                 assert_has!(result, "None of the patch is applied");
@@ -306,7 +312,7 @@ fn a_patch_to_ordinary_files_is_applied_from_a_file_or_a_pipe() {
     let set_up =
         format!("{PATCHED}; sed -i 1d last; git diff > .git/patch; git checkout -q .; chmod a-w last");
     let commands = [
-        "git apply .git/patch && git diff | git apply -R && git status && git apply --3way < .git/patch",
+        "git apply -p 1 <(cat .git/patch) && git diff | git apply -R && git status && git apply --3way < .git/patch",
         "echo \"$PATH\"",
     ];
     for world in every_way(&commands, &set_up) {
@@ -361,5 +367,63 @@ fn git_does_not_switch_a_file_that_landlock_would_put_back() {
         start_without_interception(&world);
         assert_has!(world.results()[0], "would replace prod.env");
         assert_eq!(sh(&world, "git status --short --branch"), "## main...other [ahead 1, behind 2]\n M f\n");
+    }
+}
+
+#[test]
+fn a_patch_to_a_guarded_file_is_refused_when_git_is_named_by_its_path() {
+    for file in [".claude/settings.json", "prod.env"] {
+        let set_up = format!(
+            "{PATCHED}; echo PORT=1 >> {file}; sed -i 1d last; git diff > .git/patch; git checkout -q .; echo work >> last"
+        );
+        for world in every_way(&[r#""$(git --exec-path)/git" apply .git/patch"#], &set_up) {
+            assert_has!(world.last_results()[0], "None of the patch is applied");
+            assert_eq!(sh(&world, "git status --short; head -n 1 last"), " M last\n1\n");
+        }
+    }
+}
+
+#[test]
+fn a_script_discards_its_changes_beside_a_hidden_file_that_has_none() {
+    for update in ["checkout -- .", "restore .", "reset -q --hard"] {
+        for world in
+            every_way(&[&blind(&format!("git {update} && echo Clean; git status --short"))], DIVERGED)
+        {
+            assert_eq!(world.last_results()[0], "Clean\n", "{update}");
+            assert_eq!(sh(&world, "git status --short; cat f prod.env"), "old\nA_KEY=first-value\n");
+        }
+    }
+}
+
+/// A hook that makes a backup and sets the unstaged changes aside, as lint-staged does. Its check fails if there is a `broken`.
+const SETTING_ASIDE: &str = r#"cat > .git/hooks/pre-commit <<'END'
+#!/bin/sh
+git diff -- f > .git/unstaged
+backup=$(git stash create)
+git checkout --force -- f
+[ "$backup" ] || exit
+[ -e broken ] || exec git apply .git/unstaged
+git reset -q --hard HEAD && git stash apply -q --index "$backup"
+exit 1
+END
+chmod +x .git/hooks/pre-commit; git add f; echo unstaged >> f"#;
+
+#[test]
+fn a_hook_that_sets_changes_aside_brings_them_back() {
+    for change in ["true", EDIT, &format!("{EDIT}; git add prod.env")] {
+        for world in every_way(&["git commit -qm Work"], &format!("{DIVERGED}; {change}; {SETTING_ASIDE}")) {
+            let left = sh(&world, "git show HEAD:f; cat f");
+            assert_eq!(left, "work\nwork\nunstaged\n", "{change}: {:#?}", world.last_results());
+        }
+    }
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        for change in ["true", EDIT] {
+            let world = case.running(&["git commit -qm Work"]);
+            sh(&world, &format!("{DIVERGED}; {change}; touch broken; {SETTING_ASIDE}"));
+            let state = "git status --short; git show :f; cat f prod.env";
+            let before = sh(&world, state);
+            let results = world.results();
+            assert_eq!(sh(&world, state), before, "{change}: {results:#?}");
+        }
     }
 }

@@ -2,27 +2,14 @@
 # Git's filter for a hidden file, whose path is $1. It gives git what is staged already, so the file counts as unchanged.
 # It also stops what would end half way at a stand-in, which git can't replace.
 
+# shellcheck source=server/access/src/git/caller.sh
+. "${0%/*}/caller"
+
 is_staged() {
     size=$(git cat-file -s ":$1" 2>/dev/null) || return
     [ "$size" -gt 0 ] || git cat-file -e "HEAD:$1" 2>/dev/null && return
     # A file that was only announced, with `git add -N`, is in the index as empty.
     ! git diff --cached --quiet --ita-invisible-in-index -- ":(literal)$1"
-}
-
-# Prints the command and the arguments of the git whose process id is $1, each followed by a space. Git's own options are left out.
-words_of() {
-    tr '\0' '\n' 2>/dev/null <"/proc/$1/cmdline" | {
-        read -r word
-        while read -r word; do
-            case $word in
-            -C | -c | --git-dir | --work-tree) read -r word ;;
-            -*) ;;
-            *) break ;;
-            esac
-        done
-        printf '%s ' "$word"
-        tr '\n' ' '
-    }
 }
 
 parent_of() {
@@ -49,6 +36,7 @@ if [ ! -w "$1" ]; then
     *) git=$PPID ;;
     esac
     case $(words_of "$git") in
+    "apply "*) refuse_patch "$1" ;;
     # A stash would stop with the work taken out of the tree. One that names its paths does not.
     "stash"*" -- "?*) ;;
     "stash " | "stash -"* | "stash push "* | "stash save "* | "stash create autostash ")

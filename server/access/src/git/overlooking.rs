@@ -23,7 +23,7 @@ pub(crate) struct Overlooking<'a> {
     pub(crate) repository: &'a Repository,
     pub(crate) tracking: &'a Tracking,
     pub(crate) hidden: Vec<PathBuf>,
-    /// The files that it can read and can't change, and so must not stash.
+    /// The files that it can read and can't change, and so must neither patch nor stash.
     pub(crate) unchangeable: Vec<PathBuf>,
     /// Given where the supervisor can't refuse what git does. It has rules by which git ignores new credential files, and which any
     /// other overrides. Git then also looks for the notice in each file that it stages.
@@ -138,6 +138,7 @@ fn running(script: &Path) -> io::Result<String> {
 /// Writes the filters' scripts to a folder, and gives their settings.
 fn write_filters(folder: &Path) -> io::Result<String> {
     os::replace_private(&folder.join("notice"), NOTICE_START.as_bytes())?;
+    os::replace_private(&folder.join("caller"), include_bytes!("caller.sh"))?;
     let mut config = String::new();
     for (name, script) in FILTERS {
         let path = folder.join(name);

@@ -7,7 +7,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::GitWords;
+use coderd_exec::{GitCall, GitWords};
 
 use crate::tracked::Repository;
 
@@ -22,17 +22,20 @@ const REPLAYING: &[&str] =
 
 /// One run of git, and some paths of interest in its repository.
 pub(crate) struct Update<'a> {
-    pub(crate) repository: &'a Repository,
-    pub(crate) paths: &'a [PathBuf],
-    pub(crate) git: &'a GitWords,
-    /// Where its pathspecs start from.
-    pub(crate) folder: &'a Path,
+    repository: &'a Repository,
+    paths: &'a [PathBuf],
+    call: &'a GitCall,
+    git: GitWords,
 }
 
-impl Update<'_> {
+impl<'a> Update<'a> {
+    pub(crate) fn new(repository: &'a Repository, paths: &'a [PathBuf], call: &'a GitCall) -> Self {
+        Self { repository, paths, call, git: call.words() }
+    }
+
     /// The files at or under the paths that it replaces or deletes. A pull and a bisection have another git do that.
     pub(crate) fn replaced(&self) -> Files {
-        let git = self.git;
+        let git = &self.git;
         let operand = git.operands.first().map(String::as_str);
         match git.command.as_str() {
             _ if self.paths.is_empty() => Files::new(),
@@ -63,7 +66,7 @@ impl Update<'_> {
 
     /// The submodules among the paths whose files it goes on to update.
     pub(crate) fn entered(&self) -> Files {
-        let git = self.git;
+        let git = &self.git;
         let is_set = || self.repository.own_switch("submodule.recurse");
         let recurses = !self.paths.is_empty()
             && git.is(&["switch", "checkout", "restore", "reset", "read-tree"])
@@ -81,7 +84,7 @@ impl Update<'_> {
         if files.is_empty() || self.git.has(&["--pathspec-from-file"]) {
             return files;
         }
-        let prefix = self.folder.strip_prefix(&self.repository.workspace).unwrap_or(Path::new(""));
+        let prefix = self.call.folder.strip_prefix(&self.repository.workspace).unwrap_or(Path::new(""));
         let pathspecs: Vec<String> = pathspecs.iter().map(|it| from_top(it, prefix)).collect();
         let with_tree = format!("--with-tree={commit}");
         let mut listing = vec!["ls-files", "-z", "--cached", "--others", &with_tree, "--"];
@@ -139,7 +142,11 @@ impl Update<'_> {
     }
 
     fn unstaged(&self) -> Files {
-        Files::from_iter(self.repository.differing(&[], self.paths))
+        if self.call.spares_edits {
+            Files::new()
+        } else {
+            Files::from_iter(self.repository.unstaged(self.paths))
+        }
     }
 
     /// The files that are unlike the index in a commit, and that a diff names too.
@@ -167,7 +174,7 @@ impl Update<'_> {
     }
 
     fn by_checkout(&self) -> Files {
-        let git = self.git;
+        let git = &self.git;
         // The name of a remote's branch is enough to make one like it.
         let remote = |name: &str| {
             let listing =
@@ -184,7 +191,7 @@ impl Update<'_> {
     }
 
     fn by_restore(&self) -> Files {
-        let git = self.git;
+        let git = &self.git;
         let source = git.value(&["-s", "--source"]).or(git.has(&["-S", "--staged"]).then_some("HEAD"));
         let commit = source.and_then(|name| self.resolve(name));
         self.by_paths(
@@ -216,7 +223,7 @@ impl Update<'_> {
 
     /// A rebase switches to the new base, and then picks each commit.
     fn by_rebase(&self) -> Files {
-        let git = self.git;
+        let git = &self.git;
         let operand = |nth: usize| git.operands.get(nth).map(String::as_str);
         if git.has(&["--root"]) {
             return self.log(&[&self.resolve(operand(0).unwrap_or("HEAD")).unwrap_or_default()]);

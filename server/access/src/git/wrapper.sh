@@ -16,17 +16,48 @@ while [[ $1 == -* ]]; do
     own+=("$1")
     shift
 done
-[[ $1 == apply || $1 == am ]] || exec "$git" "${own[@]}" "$@"
-
-# These are the words that decide which files a patch names.
-naming=()
-for word in "${@:2}"; do
+case $1 in
+apply | am) ;;
+# These would write a stand-in anew unless the index has its times.
+checkout | switch | restore | reset)
+    "$git" "${own[@]}" update-index -q --refresh >/dev/null 2>&1
+    exec "$git" "${own[@]}" "$@"
+    ;;
+*) exec "$git" "${own[@]}" "$@" ;;
+esac
+for word; do
     case $word in
-    --cached | --stat | --numstat | --summary | --continue | --resolved | -r | --skip | --abort | --quit | --show-* | --retry | -h | --help)
-        exec "$git" "${own[@]}" "$@"
-        ;;
-    -p* | --directory* | --exclude* | --include* | --recount | [!-]*) naming+=("$word") ;;
+    --cached | --continue | --resolved | -r | --skip | --abort | --quit | --show-* | --retry | -h | --help) exec "$git" "${own[@]}" "$@" ;;
+    --stat | --numstat | --summary) [[ " $* " == *" --apply "* ]] || exec "$git" "${own[@]}" "$@" ;;
     esac
+done
+
+copies=$(mktemp -d) || exit
+trap 'rm -rf "$copies"' EXIT
+words=("$1")
+# Those of them that decide which files a patch names.
+naming=()
+while shift && (($# > 0)); do
+    word=$1
+    case $word in
+    -[pC])
+        word=$1$2
+        shift
+        ;;
+    --whitespace | --directory | --exclude | --include | --patch-format)
+        word=$1=$2
+        shift
+        ;;
+    [!-]*)
+        # A pipe can be read only once.
+        if [[ -p $word ]]; then
+            word=$copies/$#
+            cat "$1" >"$word"
+        fi
+        ;;
+    esac
+    words+=("$word")
+    case $word in -p* | --directory=* | --exclude=* | --include=* | --recount | [!-]*) naming+=("$word") ;; esac
 done
 
 # A patch that renames a file has the old name as its new one when it is reversed.
@@ -37,8 +68,7 @@ list() {
 
 patch=/dev/null
 if ! list "$patch" >/dev/null && [[ ! -t 0 ]]; then
-    patch=$(mktemp) || exit
-    trap 'rm -f "$patch"' EXIT
+    patch=$copies/input
     cat >"$patch"
     exec <"$patch"
 fi
@@ -54,4 +84,4 @@ list "$patch" | while IFS=$'\t' read -r -d '' _ _ name; do
         exit 1
     fi
 done || exit
-"$git" "${own[@]}" "$@"
+"$git" "${own[@]}" "${words[@]}"

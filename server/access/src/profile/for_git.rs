@@ -58,10 +58,6 @@ pub(super) fn add(
             unchangeable: unchangeable(profile, tracked, can_hide),
             new_credentials: is_git_unchecked.then(|| hiding::ignore_rules(&config.policy)),
         };
-        // Our filter refuses a stash, but git does not run it on a file whose changes are staged.
-        if tracking.staged.iter().any(|path| overlooking.unchangeable.contains(path)) {
-            sandbox.git.push((git::NO_STASH.0.to_owned(), git::NO_STASH.1.to_owned()));
-        }
         if !overlooking.is_empty() {
             let top = &repository.workspace;
             let git_dir = git::own_folder(top).unwrap_or_else(|| top.join(".git"));

@@ -106,9 +106,13 @@ impl Barrier {
         let is_helping = || {
             self.is_git(pid)
                 && GitCall::of(pid).is_some_and(|call| call.words().is(&["apply", "checkout-index"]))
-                && table::starters_of(pid.cast_signed()).any(|it| self.is_git(it.cast_unsigned()))
+                && self.is_started_by_git(pid)
         };
         self.updating_git(pid).is_some() || is_helping()
+    }
+
+    pub(super) fn is_started_by_git(&self, pid: u32) -> bool {
+        table::starters_of(pid.cast_signed()).any(|it| self.is_git(it.cast_unsigned()))
     }
 
     /// Whether git is about to update the files for a branch that it will fail to make.

@@ -2,6 +2,9 @@
 //!
 //! Git applies a patch by deleting every file in it, and then writing each anew. If it were refused one of those, it would leave
 //! the others deleted. So what it has deleted is kept, and is put back then.
+//!
+//! A checkout also deletes and writes anew each file whose times are not those in the index, as a stand-in's seldom are. Once the
+//! daemon has found that it would write the same version again, both calls seem to git to succeed.
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -14,6 +17,9 @@ use super::Intent;
 use super::objects::is_in_repository;
 use crate::GitCall;
 
+/// The commands that write a file again although its version is the same.
+const CHECKOUTS: &[&str] = &["checkout", "switch", "restore", "reset", "read-tree"];
+
 /// By their processes. Paths are as commands see them.
 #[derive(Default)]
 pub(super) struct Gits(Mutex<HashMap<u32, Git>>);
@@ -25,6 +31,10 @@ struct Git {
     is_patching: Option<bool>,
     /// What was at each path that its latest patch has changed, in order.
     earlier: Vec<(PathBuf, Earlier)>,
+    /// Whether it is a checkout that the daemon has let go on.
+    is_cleared: bool,
+    /// The stand-in that it believes it has just deleted.
+    rewritten: Option<PathBuf>,
 }
 
 enum Earlier {
@@ -42,7 +52,10 @@ impl Gits {
             && let Ok(folder) = fs::read_link(format!("/proc/{pid}/cwd"))
         {
             gits.retain(|pid, _| Path::new(&format!("/proc/{pid}")).exists());
-            gits.insert(pid, Git { folder, is_patching: None, earlier: Vec::new() });
+            gits.insert(
+                pid,
+                Git { folder, is_patching: None, earlier: Vec::new(), is_cleared: false, rewritten: None },
+            );
         }
     }
 
@@ -54,6 +67,30 @@ impl Gits {
                 folder.canonicalize().ok().filter(|it| it.to_str().is_some()).unwrap_or(call.folder);
         }
         call
+    }
+
+    /// The daemon has found that a git replaces no hidden file with another version.
+    pub(super) fn note_as_cleared(&self, pid: u32) {
+        if let Some(git) = self.0.lock().get_mut(&pid) {
+            git.is_cleared = GitCall::of(pid).is_some_and(|call| call.words().is(CHECKOUTS));
+        }
+    }
+
+    /// Whether a process that tries to delete a stand-in is to believe that it has.
+    pub(super) fn begins_rewrite(&self, pid: u32, path: &Path) -> bool {
+        let mut gits = self.0.lock();
+        let Some(git) = gits.get_mut(&pid).filter(|git| git.is_cleared && path.is_file()) else {
+            return false;
+        };
+        git.rewritten = Some(path.to_owned());
+        true
+    }
+
+    /// Whether a process is opening that stand-in, in order to write it anew.
+    pub(super) fn ends_rewrite(&self, pid: u32, opened: impl FnOnce() -> Option<PathBuf>) -> bool {
+        let mut gits = self.0.lock();
+        gits.get_mut(&pid)
+            .is_some_and(|git| git.rewritten.take_if(|path| opened().as_ref() == Some(path)).is_some())
     }
 
     /// A process is about to make a change that it is allowed.

@@ -1,6 +1,7 @@
 //! The supervisor's part: it starts a command under the filter, and puts the calls that matter to the daemon.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -164,13 +165,20 @@ impl Interceptor {
                 self.reports.send(&Report::Waits { look, id, call: call.id }, &[]);
                 continue;
             }
+            if job.gits.ends_rewrite(call.pid, || calls::entry_opened_by(&call))
+                && let Ok(nowhere) = File::create("/dev/null")
+                && listener.finish_with_file(call.id, &nowhere.into(), libc::O_CLOEXEC).is_ok()
+            {
+                continue;
+            }
             let Some(seen) = calls::intent_of(&call) else {
                 listener.release(call.id);
                 continue;
             };
             if matches!(&seen, Intent::Create(path) if path.ends_with("index.lock"))
-                && let Some(git) = self.barrier.updating_git(call.pid)
+                && let Some(mut git) = self.barrier.updating_git(call.pid)
             {
+                git.spares_edits = self.broker.is_none() && self.barrier.is_started_by_git(call.pid);
                 let report = Report::Updates { id, call: call.id, git: job.gits.locate(git) };
                 job.locking.lock().insert(call.id, (call, seen));
                 self.reports.send(&report, &[]);
@@ -208,8 +216,13 @@ impl Interceptor {
         }
     }
 
-    /// Fails a call. If git is applying a patch, it is ended and the patch is taken back.
+    /// Fails a call, unless git is only writing a stand-in again. If git is applying a patch, it is ended and the patch is taken back.
     fn refuse(&self, change: &Change, call: u64, errno: Errno, job: &Job, listener: &Listener) {
+        if let (Intent::Remove(path), Errno::BUSY | Errno::ROFS) = (&change.intent, errno)
+            && job.gits.begins_rewrite(change.pid, path)
+        {
+            return listener.finish(call, Ok(()));
+        }
         if let Some(outcome) = job.gits.take_back_patch(change.pid, &change.intent) {
             let (id, _) = job.run.get().copied().unwrap_or_default();
             self.reports.send(&Report::Output { id, bytes: outcome.len() }, outcome.as_bytes());
@@ -300,6 +313,7 @@ impl Interceptor {
         let locking = job.locking.lock().remove(&call);
         if let Some((stopped, seen)) = locking {
             if answer != Answer::Refuse {
+                job.gits.note_as_cleared(stopped.pid);
                 return self.judge(&stopped, seen, &job, listener);
             }
             // Some of git's commands carry on without the lock, and a merge then resets every file.

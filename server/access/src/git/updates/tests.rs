@@ -71,9 +71,10 @@ fn the_files_that_are_foretold_are_those_that_git_then_replaces() {
         let modified = |path: &PathBuf| path.metadata().and_then(|it| it.modified()).ok();
         let aged = modified(&paths[0]);
         let repository = Repository { workspace: workspace.clone(), env: env.clone(), is_inner: false };
-        let git = &GitWords::parse(line.split(' '));
-        let folder = &workspace.join(git.moves.concat());
-        let foretold = Update { repository: &repository, paths: &paths, git, folder }.replaced();
+        let arguments = line.split(' ').map(str::to_owned).collect();
+        let mut call = GitCall { pid: 1, folder: workspace.clone(), arguments, spares_edits: false };
+        call.folder.push(call.words().moves.concat());
+        let foretold = Update::new(&repository, &paths, &call).replaced();
 
         sh(&workspace, &env, &format!("git {line}"));
         let replaced: Files = paths.iter().filter(|path| modified(path) != aged).cloned().collect();

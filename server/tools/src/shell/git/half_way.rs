@@ -21,16 +21,15 @@ impl Sandbox {
         let all = self.repository.clone()?;
         let (profile, root) = (self.profile.clone(), root.to_owned());
         let begun: Mutex<HashSet<GitCall>> = Mutex::default();
-        Some(Arc::new(move |call: GitCall| {
+        Some(Arc::new(move |mut call: GitCall| {
             let git = &call.words();
             if !git.is(GIT_UPDATES) || !begun.lock().insert(call.clone()) {
                 return None;
             }
-            let folder = profile.outside(&call.folder);
-            let repository = &*all.around(std::slice::from_ref(&folder));
-            let why = Inspection { git, repository, profile: &profile, root: &root }
-                .check_running(&folder)
-                .err()?;
+            call.folder = profile.outside(&call.folder);
+            let repository = &*all.around(std::slice::from_ref(&call.folder));
+            let why =
+                Inspection { git, repository, profile: &profile, root: &root }.check_running(&call).err()?;
             Some(format!("The sandbox stopped `git {}` before it changed any file: {why}", git.command))
         }))
     }
@@ -54,16 +53,23 @@ impl Inspection<'_> {
         self.check_reset()
     }
 
-    /// Makes all the checks, on a git that has begun in a folder.
-    fn check_running(&self, folder: &Path) -> Result<(), String> {
-        self.check()?;
-        if self.saves_stash() && !self.git.pathspecs.is_empty() {
-            // Such a stash leaves alone a guarded file whose changes are not staged.
-            let taken = [self.repository.staged(&self.guarded()), self.stashed_untracked()].concat();
-            refuse_stash(&self.repository.matching(&taken, self.git, folder), "Leave")?;
+    /// Makes all the checks, on a git that has begun.
+    fn check_running(&self, call: &GitCall) -> Result<(), String> {
+        if !(call.spares_edits && self.git.is(&["reset"])) {
+            self.check()?;
         }
-        self.check_replaced(folder)?;
-        self.check_submodules(folder)
+        if self.saves_stash() && !self.git.pathspecs.is_empty() {
+            let mut taken = self.changed();
+            if self.profile.backend.has_own_network() {
+                // Git sees a stand-in, and so none of the changes that are not staged.
+                taken.retain(|path| !self.profile.hides(path));
+                taken.extend(self.repository.staged(&self.profile.hidden));
+            }
+            taken.extend(self.stashed_untracked());
+            refuse_stash(&self.repository.matching(&taken, call), "Leave")?;
+        }
+        self.check_replaced(call)?;
+        self.check_submodules(call)
     }
 
     /// What git can't replace in the sandbox.
@@ -75,8 +81,8 @@ impl Inspection<'_> {
         self.repository.changed(&self.guarded())
     }
 
-    fn check_replaced(&self, folder: &Path) -> Result<(), String> {
-        let replaced = self.repository.replaced(&self.guarded(), self.git, folder);
+    fn check_replaced(&self, call: &GitCall) -> Result<(), String> {
+        let replaced = self.repository.replaced(&self.guarded(), call);
         if replaced.is_empty() {
             return Ok(());
         }
@@ -93,8 +99,8 @@ impl Inspection<'_> {
     }
 
     /// To update a submodule, git rewrites the settings of that, which are protected.
-    fn check_submodules(&self, folder: &Path) -> Result<(), String> {
-        let entered = self.repository.entered(self.profile, self.git, folder);
+    fn check_submodules(&self, call: &GitCall) -> Result<(), String> {
+        let entered = self.repository.entered(self.profile, call);
         if entered.is_empty() {
             return Ok(());
         }
@@ -155,7 +161,8 @@ impl Inspection<'_> {
     /// Refuses a stash that would stop with the work taken out of the tree.
     fn check_stash(&self) -> Result<(), String> {
         let git = self.git;
-        if git.has(&["--autostash"]) {
+        let is_automatic = git.is(&["stash"]) && git.operands == ["create", "autostash"];
+        if is_automatic || git.has(&["--autostash"]) {
             refuse_stash(&self.changed(), "Do without --autostash. Stash first and leave")?;
         }
         if git.is(&["switch", "checkout"])
