@@ -400,7 +400,7 @@ const SETTING_ASIDE: &str = r#"cat > .git/hooks/pre-commit <<'END'
 #!/bin/sh
 git diff -- f > .git/unstaged
 backup=$(git stash create)
-git checkout --force -- f
+git checkout --force -- f || exit
 [ "$backup" ] || exit
 [ -e broken ] || exec git apply .git/unstaged
 git reset -q --hard HEAD && git stash apply -q --index "$backup"
@@ -411,19 +411,41 @@ chmod +x .git/hooks/pre-commit; git add f; echo unstaged >> f"#;
 #[test]
 fn a_hook_that_sets_changes_aside_brings_them_back() {
     for change in ["true", EDIT, &format!("{EDIT}; git add prod.env")] {
-        for world in every_way(&["git commit -qm Work"], &format!("{DIVERGED}; {change}; {SETTING_ASIDE}")) {
-            let left = sh(&world, "git show HEAD:f; cat f");
-            assert_eq!(left, "work\nwork\nunstaged\n", "{change}: {:#?}", world.last_results());
+        for check in ["true", "touch broken"] {
+            let set_up = format!("{DIVERGED}; {change}; {check}; {SETTING_ASIDE}; cp prod.env .git/before");
+            for world in every_way(&["git commit -qm Work"], &set_up) {
+                let result = &world.last_results()[0];
+                let left = sh(&world, "git show :f; cat f; cmp prod.env .git/before");
+                assert_eq!(left, "work\nwork\nunstaged\n", "{change}; {check}: {result}");
+                let is_stopped = result.contains("could not be brought back");
+                assert_eq!(
+                    sh(&world, "git show HEAD:f") == "work\n",
+                    check == "true" && !is_stopped,
+                    "{result}"
+                );
+                assert!(change != "true" || !is_stopped, "{result}");
+            }
         }
     }
+}
+
+#[test]
+fn such_a_hook_works_beside_the_users_change_to_a_hidden_file() {
     for case in kinds().filter(|case| case.is_bubblewrap()) {
-        for change in ["true", EDIT] {
-            let world = case.running(&["git commit -qm Work"]);
-            sh(&world, &format!("{DIVERGED}; {change}; touch broken; {SETTING_ASIDE}"));
-            let state = "git status --short; git show :f; cat f prod.env";
-            let before = sh(&world, state);
-            let results = world.results();
-            assert_eq!(sh(&world, state), before, "{change}: {results:#?}");
-        }
+        let world = case.running(&["git commit -qm Work"]);
+        sh(&world, &format!("{DIVERGED}; {EDIT}; {SETTING_ASIDE}"));
+        let results = world.results();
+        assert_eq!(sh(&world, "git status --short"), " M f\n M prod.env\n", "{results:#?}");
+    }
+}
+
+#[test]
+fn git_does_not_switch_over_the_users_ignored_file_in_an_inner_repository() {
+    let set_up = format!(
+        "git init -q; mkdir inner; cd inner; {DIVERGED}; git rm -q --cached prod.env; git commit -qm Untrack"
+    );
+    for world in every_way(&[&blind("git -C inner switch other")], &set_up) {
+        assert_has!(world.last_results()[0], "would replace inner/prod.env");
+        assert_eq!(sh(&world, "git -C inner branch --show-current"), "main\n");
     }
 }

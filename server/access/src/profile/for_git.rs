@@ -75,10 +75,7 @@ pub(super) fn add(
             let moved = profile.protected.extract_if(.., is_tracked);
             profile.guarded.extend(moved.map(|entry| Guarded { path: entry.path, git_may_update: true }));
         }
-        // Each is asked again whenever git updates files, which is of little use if it tracks none of these.
-        if !repository.is_inner || !tracked.is_empty() {
-            guarded.push(repository.clone());
-        }
+        guarded.push(repository.clone());
     }
     // Without interception, only its file monitor can ask whether git would end half way at one of these files.
     let is_in_the_way =

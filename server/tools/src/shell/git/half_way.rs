@@ -28,8 +28,11 @@ impl Sandbox {
             }
             call.folder = profile.outside(&call.folder);
             let repository = &*all.around(std::slice::from_ref(&call.folder));
-            let why =
-                Inspection { git, repository, profile: &profile, root: &root }.check_running(&call).err()?;
+            let inspection = Inspection { git, repository, profile: &profile, root: &root };
+            let is_backup =
+                |earlier: &GitCall| earlier.arguments.ends_with(&["stash", "create"].map(String::from));
+            let has_backup = begun.lock().iter().any(is_backup);
+            let why = inspection.check_running(&call, has_backup).err()?;
             Some(format!("The sandbox stopped `git {}` before it changed any file: {why}", git.command))
         }))
     }
@@ -53,8 +56,11 @@ impl Inspection<'_> {
         self.check_reset()
     }
 
-    /// Makes all the checks, on a git that has begun.
-    fn check_running(&self, call: &GitCall) -> Result<(), String> {
+    /// Makes all the checks, on a git that has begun. `has_backup` says whether its command has run `git stash create`.
+    fn check_running(&self, call: &GitCall, has_backup: bool) -> Result<(), String> {
+        if has_backup && self.git.is(&["checkout", "restore"]) && !self.git.pathspecs.is_empty() {
+            self.check_way_back(call)?;
+        }
         if !(call.spares_edits && self.git.is(&["reset"])) {
             self.check()?;
         }
@@ -79,6 +85,20 @@ impl Inspection<'_> {
 
     fn changed(&self) -> Vec<PathBuf> {
         self.repository.changed(&self.guarded())
+    }
+
+    /// A tool such as lint-staged makes a backup and sets changes aside. If its check then fails, it needs a hard reset to bring
+    /// them back.
+    fn check_way_back(&self, call: &GitCall) -> Result<(), String> {
+        let blocked =
+            if call.spares_edits { self.repository.staged(&self.guarded()) } else { self.changed() };
+        if blocked.is_empty() {
+            return Ok(());
+        }
+        Err(format!(
+            "changes that are set aside now could not be brought back, since the user has changed {}, which the sandbox guards. Tell the user.",
+            names(&blocked, self.root)
+        ))
     }
 
     fn check_replaced(&self, call: &GitCall) -> Result<(), String> {
