@@ -245,6 +245,7 @@ pub(crate) fn blank_copy(hidden: &Path, tracked: &BTreeSet<PathBuf>, private: &P
     if copy.exists() {
         return Ok(copy);
     }
+    os::private_dir(&copy)?;
     for (path, metadata) in files {
         let blank = copy.join(path.strip_prefix(hidden).unwrap_or(path));
         os::private_dir(&blank.with_file_name(""))?;

@@ -28,6 +28,8 @@ mod objects;
 #[cfg(target_os = "linux")]
 mod own_files;
 #[cfg(target_os = "linux")]
+mod patches;
+#[cfg(target_os = "linux")]
 mod server;
 #[cfg(target_os = "linux")]
 mod written;

@@ -449,3 +449,32 @@ fn git_does_not_switch_over_the_users_ignored_file_in_an_inner_repository() {
         assert_eq!(sh(&world, "git -C inner branch --show-current"), "main\n");
     }
 }
+
+#[test]
+fn a_patch_that_is_taken_back_is_no_change_of_the_sessions() {
+    for case in kinds() {
+        let world = case.running(&["git apply .git/patch"]);
+        case.configure(&world, "sandbox.deny_read = ['private/**']");
+        sh(
+            &world,
+            "git init -q; mkdir own private; touch own/file private/old; seq 20 | tee a{1..60} >/dev/null; git add .; git commit -qm First
+            rm a1 own/file; sed -i 1d a*; touch private/new; git add .; git diff --cached > .git/patch; git reset -q --hard; chmod 700 own",
+        );
+        assert_has!(world.results()[0], "None of the patch is applied");
+        assert_eq!(sh(&world, "git status --short; stat -c %a own"), "700\n");
+        assert_has!(world.coder(&["undo"]).stderr, "nothing to undo");
+    }
+}
+
+#[test]
+fn the_sandbox_starts_when_a_hidden_folder_has_lost_all_its_tracked_files() {
+    for case in kinds() {
+        let world = case.running(&["echo Started"]);
+        case.configure(&world, "sandbox.deny_read = ['private/**']");
+        sh(
+            &world,
+            "git init -q; mkdir private; touch private/old; git add .; git commit -qm First; rm private/old",
+        );
+        assert_eq!(world.results()[0], "Started\n");
+    }
+}

@@ -19,6 +19,7 @@ use super::calls::{self, STARTS};
 use super::gits::Gits;
 use super::kernel::{self, Listener, Stopped};
 use super::objects::{self, is_in_repository};
+use super::patches::Reversal;
 use super::{Answer, Broker, Informant, Intent};
 use crate::Look;
 use crate::sandbox::{Relocation, Setup};
@@ -63,6 +64,8 @@ struct Job {
     waiting: Mutex<HashMap<u64, Change>>,
     /// The calls with which git locks its index, and which wait for the daemon's word that it may go on.
     locking: Mutex<HashMap<u64, (Stopped, Intent)>>,
+    /// The calls at which git waits for its patch to be taken back.
+    reversals: Mutex<HashMap<u64, Reversal>>,
     gits: Gits,
     /// The folders that the daemon has said it need not hear of.
     skipped: Mutex<HashSet<PathBuf>>,
@@ -195,10 +198,7 @@ impl Interceptor {
     /// Refuses a change, puts it to the daemon or lets it go on.
     fn judge(&self, call: &Stopped, seen: Intent, job: &Job, listener: &Listener) {
         let (id, is_reported) = job.run.get().copied().unwrap_or_default();
-        let mut intent = calls::in_text(seen.clone());
-        if let Some(relocation) = &self.relocation {
-            intent = intent.map(|it| it.with_paths(|path| relocation.outside(path)));
-        }
+        let intent = self.for_daemon(seen.clone());
         let change = Change {
             intent: seen,
             is_open: calls::opens(call),
@@ -223,12 +223,36 @@ impl Interceptor {
         {
             return listener.finish(call, Ok(()));
         }
-        if let Some(outcome) = job.gits.take_back_patch(change.pid, &change.intent) {
-            let (id, _) = job.run.get().copied().unwrap_or_default();
-            self.reports.send(&Report::Output { id, bytes: outcome.len() }, outcome.as_bytes());
-            terminate(change.pid);
+        match job.gits.reversal(change.pid, &change.intent) {
+            Some(reversal) => self.take_back(reversal, call, job, listener),
+            None => listener.finish(call, Err(errno)),
         }
-        listener.finish(call, Err(errno));
+    }
+
+    /// Goes on with a reversal while git waits in its call. The daemon hears of each step first, as of a command's own change, or
+    /// undo would take it for somebody else's.
+    fn take_back(&self, mut reversal: Reversal, call: u64, job: &Job, listener: &Listener) {
+        let (id, is_reported) = job.run.get().copied().unwrap_or_default();
+        while let Some(change) = reversal.next_change() {
+            if let Some(intent) = self.for_daemon(change).filter(|it| is_reported && self.matters(it, job)) {
+                job.reversals.lock().insert(call, reversal);
+                return self.reports.send(&Report::Intends { id, call, intent }, &[]);
+            }
+            reversal.take_step();
+        }
+        let outcome = reversal.outcome();
+        self.reports.send(&Report::Output { id, bytes: outcome.len() }, outcome.as_bytes());
+        terminate(reversal.pid);
+        listener.finish(call, Err(Errno::ACCESS));
+    }
+
+    /// A change by its real paths, as the daemon is told it.
+    fn for_daemon(&self, seen: Intent) -> Option<Intent> {
+        let intent = calls::in_text(seen)?;
+        Some(match &self.relocation {
+            Some(relocation) => intent.with_paths(|path| relocation.outside(path)),
+            None => intent,
+        })
     }
 
     /// `outside` is the change by its real paths.
@@ -310,6 +334,11 @@ impl Interceptor {
     pub(crate) fn answer(&self, id: u64, call: u64, answer: Answer) {
         let Some(job) = self.jobs.lock().get(&id).and_then(Weak::upgrade) else { return };
         let Some(Some(listener)) = job.listener.get() else { return };
+        let reversal = job.reversals.lock().remove(&call);
+        if let Some(mut reversal) = reversal {
+            reversal.take_step();
+            return self.take_back(reversal, call, &job, listener);
+        }
         let locking = job.locking.lock().remove(&call);
         if let Some((stopped, seen)) = locking {
             if answer != Answer::Refuse {
