@@ -99,6 +99,11 @@ pub(crate) fn remarks(
             "Git's automatic stash stopped at a file that the sandbox protects. The uncommitted work is now only in the commit after \"Created autostash\". Keep it with `git stash store COMMIT` before anything else, and tell the user.".to_owned(),
         ];
     }
+    if output.contains("unable to write file '") && !sandbox.profile.backend.can_refuse_changes() {
+        return vec![
+            "If git was applying a patch, it has stopped half way and may have deleted the patch's other files. Check `git status`, and tell the user, who can get them back with `coder undo`.".to_owned(),
+        ];
+    }
     if output.contains("unable to unlink") && output.contains("device or resource busy") {
         return vec![
             "Git could not update a file that the sandbox protects. If a script ran git, send the git command itself. Otherwise the file has changes of the user's, so leave it out or tell the user.".to_owned(),
