@@ -478,3 +478,17 @@ fn the_sandbox_starts_when_a_hidden_folder_has_lost_all_its_tracked_files() {
         assert_eq!(world.results()[0], "Started\n");
     }
 }
+
+#[test]
+fn what_a_git_past_the_wrapper_deletes_is_reported_and_can_be_undone() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&[r#""$(git --exec-path)/git" apply .git/patch"#]);
+        let patch = "touch .claude/new.md; sed -i 1d last; git add .; git diff --cached > .git/patch; git reset -q --hard";
+        sh(&world, &format!("{PATCHED}; {patch}; echo work >> last"));
+        start_without_interception(&world);
+        world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+        assert_has!(world.last_results()[0], "coder undo");
+        world.ok(&["undo"]);
+        assert_eq!(sh(&world, "git status --short; tail -n 1 last"), " M last\nwork\n");
+    }
+}
