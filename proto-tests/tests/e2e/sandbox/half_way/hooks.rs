@@ -1,0 +1,47 @@
+//! A hook that sets unstaged changes aside does not lose them.
+
+use super::*;
+
+/// A hook that makes a backup and sets the unstaged changes aside, as lint-staged does. Its check fails if there is a `broken`.
+const SETTING_ASIDE: &str = r#"cat > .git/hooks/pre-commit <<'END'
+#!/bin/sh
+git diff -- f > .git/unstaged
+backup=$(git stash create)
+git checkout --force -- f || exit
+[ "$backup" ] || exit
+[ -e broken ] || exec git apply .git/unstaged
+git reset -q --hard HEAD && git stash apply -q --index "$backup"
+exit 1
+END
+chmod +x .git/hooks/pre-commit; git add f; echo unstaged >> f"#;
+
+#[test]
+fn a_hook_that_sets_changes_aside_brings_them_back() {
+    for change in ["true", EDIT, &format!("{EDIT}; git add prod.env")] {
+        for check in ["true", "touch broken"] {
+            let set_up = format!("{DIVERGED}; {change}; {check}; {SETTING_ASIDE}; cp prod.env .git/before");
+            for world in every_way(&["git commit -qm Work"], &set_up) {
+                let result = &world.last_results()[0];
+                let left = sh(&world, "git show :f; cat f; cmp prod.env .git/before");
+                assert_eq!(left, "work\nwork\nunstaged\n", "{change}; {check}: {result}");
+                let is_stopped = result.contains("could not be brought back");
+                assert_eq!(
+                    sh(&world, "git show HEAD:f") == "work\n",
+                    check == "true" && !is_stopped,
+                    "{result}"
+                );
+                assert!(change != "true" || !is_stopped, "{result}");
+            }
+        }
+    }
+}
+
+#[test]
+fn such_a_hook_works_beside_the_users_change_to_a_hidden_file() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&["git commit -qm Work"]);
+        sh(&world, &format!("{DIVERGED}; {EDIT}; {SETTING_ASIDE}"));
+        let results = world.results();
+        assert_eq!(sh(&world, "git status --short"), " M f\n M prod.env\n", "{results:#?}");
+    }
+}
