@@ -94,9 +94,8 @@ impl CredentialScan {
 
     /// The files that git tracks at or under some paths. Git is asked again only if those or its index have changed. Blocks.
     pub(crate) fn tracked(&mut self, repository: &Repository, paths: Vec<PathBuf>) -> &Tracking {
-        let git_dir = super::git::own_folder(&repository.workspace)
-            .unwrap_or_else(|| repository.workspace.join(".git"));
-        let question = (paths, git_dir.join("index").metadata().and_then(|it| it.modified()).ok());
+        let question =
+            (paths, repository.git_dir().join("index").metadata().and_then(|it| it.modified()).ok());
         let top = &repository.workspace;
         if self.tracked.get(top).is_none_or(|(asked, _)| *asked != question) {
             let tracking = repository.tracking(&question.0);

@@ -55,6 +55,11 @@ impl Repository {
         if self.is_inner { git.distrusting() } else { git }
     }
 
+    /// The git folder that has its index.
+    pub(crate) fn git_dir(&self) -> PathBuf {
+        crate::git::own_folder(&self.workspace).unwrap_or_else(|| self.workspace.join(".git"))
+    }
+
     /// The files of ignore rules and of attributes that git reads outside the workspace. One that a command may have made a link
     /// of is left out.
     pub(crate) fn rule_files_outside(&self) -> Vec<PathBuf> {

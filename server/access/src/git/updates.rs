@@ -72,11 +72,10 @@ impl<'a> Update<'a> {
             && git.is(&["switch", "checkout", "restore", "reset", "read-tree"])
             && !git.has(&["--no-recurse-submodules"])
             && (git.has(&["--recurse-submodules"]) || is_set());
-        match recurses {
-            true if git.has(FORCING) => self.repository.tracked(self.paths),
-            true => self.replaced(),
-            false => Files::new(),
+        if !recurses {
+            return Files::new();
         }
+        if git.has(FORCING) { self.repository.tracked(self.paths) } else { self.replaced() }
     }
 
     /// Those of some files that some pathspecs match, whether or not git tracks them. `commit` may have more of them.
@@ -108,9 +107,7 @@ impl<'a> Update<'a> {
     /// The commits in a file that git keeps while it is part of the way through something. A line is a commit, or an order and
     /// then one.
     fn listed(&self, name: &str) -> Vec<String> {
-        let top = &self.repository.workspace;
-        let folder = super::own_folder(top).unwrap_or_else(|| top.join(".git"));
-        let text = super::read(&folder.join(name)).unwrap_or_default();
+        let text = super::read(&self.repository.git_dir().join(name)).unwrap_or_default();
         let mut commits = Vec::new();
         for line in text.lines() {
             if let [commit]

@@ -46,7 +46,9 @@ pub(super) fn add(
     {
         if paths.is_empty() && (repository.is_inner || !is_git_unchecked) {
             // Its submodules are in git's way too.
-            guarded.extend((!repository.is_inner && all.0.len() > 1).then(|| repository.clone()));
+            if !repository.is_inner && all.0.len() > 1 {
+                guarded.push(repository.clone());
+            }
             continue;
         }
         let tracking = credential_scan.tracked(repository, paths.clone());
@@ -59,10 +61,12 @@ pub(super) fn add(
             new_credentials: is_git_unchecked.then(|| hiding::ignore_rules(&config.policy)),
         };
         if !overlooking.is_empty() {
-            let top = &repository.workspace;
-            let git_dir = git::own_folder(top).unwrap_or_else(|| top.join(".git"));
+            let git_dir = repository.git_dir();
             let (folder, inside) = if repository.is_inner {
-                let name = format!("{:.16}", coderd_workspace::hash(top.as_os_str().as_encoded_bytes()));
+                let name = format!(
+                    "{:.16}",
+                    coderd_workspace::hash(repository.workspace.as_os_str().as_encoded_bytes())
+                );
                 (folder.join(name), profile.inside(&git_dir))
             } else {
                 (folder.clone(), moved_git_dir.clone().unwrap_or_else(|| git_dir.clone()))

@@ -96,19 +96,15 @@ impl Barrier {
         program.ends_with("git") && !self.writable.iter().any(|root| program.starts_with(root))
     }
 
-    /// What a process is doing, if it is such a git and brings files to what a commit has.
-    pub(super) fn updating_git(&self, pid: u32) -> Option<GitCall> {
-        if self.is_git(pid) { GitCall::of(pid).filter(|call| call.words().is(GIT_UPDATES)) } else { None }
+    /// What a process is doing, if it is such a git.
+    pub(super) fn git_call(&self, pid: u32) -> Option<GitCall> {
+        if self.is_git(pid) { GitCall::of(pid) } else { None }
     }
 
     /// A stash, and a hook that sets the unstaged changes aside, have another git write the files.
     fn is_git_updating(&self, pid: u32) -> bool {
-        let is_helping = || {
-            self.is_git(pid)
-                && GitCall::of(pid).is_some_and(|call| call.words().is(&["apply", "checkout-index"]))
-                && self.is_started_by_git(pid)
-        };
-        self.updating_git(pid).is_some() || is_helping()
+        let Some(git) = self.git_call(pid).map(|call| call.words()) else { return false };
+        git.is(GIT_UPDATES) || (git.is(&["apply", "checkout-index"]) && self.is_started_by_git(pid))
     }
 
     pub(super) fn is_started_by_git(&self, pid: u32) -> bool {

@@ -21,9 +21,9 @@ use super::kernel::{self, Listener, Stopped};
 use super::objects::{self, is_in_repository};
 use super::patches::Reversal;
 use super::{Answer, Broker, Informant, Intent};
-use crate::Look;
 use crate::sandbox::{Relocation, Setup};
 use crate::wire::{Report, Reports, Run};
+use crate::{GIT_UPDATES, Look};
 
 /// Serves all the commands of one supervisor.
 pub(crate) struct Interceptor {
@@ -60,15 +60,21 @@ struct Job {
     run: OnceLock<(u64, bool)>,
     /// Whether its bash has been started. The daemon has only just looked at the workspace then.
     has_begun: AtomicBool,
-    /// The changes that wait for the daemon's answer, by their calls. The paths are as the command sees them.
-    waiting: Mutex<HashMap<u64, Change>>,
-    /// The calls with which git locks its index, and which wait for the daemon's word that it may go on.
-    locking: Mutex<HashMap<u64, (Stopped, Intent)>>,
-    /// The calls at which git waits for its patch to be taken back.
-    reversals: Mutex<HashMap<u64, Reversal>>,
+    /// The calls that wait for the daemon's answer. The paths are as the command sees them.
+    waiting: Mutex<HashMap<u64, Waiting>>,
     gits: Gits,
     /// The folders that the daemon has said it need not hear of.
     skipped: Mutex<HashSet<PathBuf>>,
+}
+
+/// What a stopped call waits for.
+enum Waiting {
+    /// Leave to make a change.
+    Change(Change),
+    /// Leave for a git to go on, which is locking its index.
+    Update(Stopped, Intent),
+    /// The next step in taking back git's patch.
+    Reversal(Reversal),
 }
 
 struct Change {
@@ -179,11 +185,12 @@ impl Interceptor {
                 continue;
             };
             if matches!(&seen, Intent::Create(path) if path.ends_with("index.lock"))
-                && let Some(mut git) = self.barrier.updating_git(call.pid)
+                && let Some(mut git) = self.barrier.git_call(call.pid)
+                && git.words().is(GIT_UPDATES)
             {
                 git.spares_edits = self.broker.is_none() && self.barrier.is_started_by_git(call.pid);
                 let report = Report::Updates { id, call: call.id, git: job.gits.locate(git) };
-                job.locking.lock().insert(call.id, (call, seen));
+                job.waiting.lock().insert(call.id, Waiting::Update(call, seen));
                 self.reports.send(&report, &[]);
                 continue;
             }
@@ -209,7 +216,7 @@ impl Interceptor {
         match (self.refusal(call, &change, intent.as_ref()), intent) {
             (Some(errno), _) => self.refuse(&change, call.id, errno, job, listener),
             (None, Some(intent)) if is_reported && self.matters(&intent, job) => {
-                job.waiting.lock().insert(call.id, change);
+                job.waiting.lock().insert(call.id, Waiting::Change(change));
                 self.reports.send(&Report::Intends { id, call: call.id, intent }, &[]);
             }
             (None, _) => self.let_change(change, call.id, job, listener),
@@ -235,7 +242,7 @@ impl Interceptor {
         let (id, is_reported) = job.run.get().copied().unwrap_or_default();
         while let Some(change) = reversal.next_change() {
             if let Some(intent) = self.for_daemon(change).filter(|it| is_reported && self.matters(it, job)) {
-                job.reversals.lock().insert(call, reversal);
+                job.waiting.lock().insert(call, Waiting::Reversal(reversal));
                 return self.reports.send(&Report::Intends { id, call, intent }, &[]);
             }
             reversal.take_step();
@@ -284,7 +291,7 @@ impl Interceptor {
             return listener.release(call);
         };
         let wait_for_check = |change: Change, look: Look| {
-            job.waiting.lock().insert(call, change);
+            job.waiting.lock().insert(call, Waiting::Change(change));
             let (id, _) = job.run.get().copied().unwrap_or_default();
             self.reports.send(&Report::Waits { id, call, look }, &[]);
         };
@@ -334,30 +341,30 @@ impl Interceptor {
     pub(crate) fn answer(&self, id: u64, call: u64, answer: Answer) {
         let Some(job) = self.jobs.lock().get(&id).and_then(Weak::upgrade) else { return };
         let Some(Some(listener)) = job.listener.get() else { return };
-        let reversal = job.reversals.lock().remove(&call);
-        if let Some(mut reversal) = reversal {
-            reversal.take_step();
-            return self.take_back(reversal, call, &job, listener);
-        }
-        let locking = job.locking.lock().remove(&call);
-        if let Some((stopped, seen)) = locking {
-            if answer != Answer::Refuse {
-                job.gits.note_as_cleared(stopped.pid);
-                return self.judge(&stopped, seen, &job, listener);
-            }
-            // Some of git's commands carry on without the lock, and a merge then resets every file.
-            terminate(stopped.pid);
-        }
-        let change = job.waiting.lock().remove(&call);
+        let waiting = job.waiting.lock().remove(&call);
         if let Answer::ProceedUnder(folder) = &answer {
             job.skipped.lock().insert(folder.clone());
         }
-        match change {
-            Some(change) if answer == Answer::Refuse => {
+        let is_refused = answer == Answer::Refuse;
+        match waiting {
+            Some(Waiting::Change(change)) if is_refused => {
                 self.refuse(&change, call, Errno::ACCESS, &job, listener)
             }
-            None if answer == Answer::Refuse => listener.finish(call, Err(Errno::ACCESS)),
-            Some(change) => self.let_change(change, call, &job, listener),
+            Some(Waiting::Change(change)) => self.let_change(change, call, &job, listener),
+            Some(Waiting::Update(stopped, _)) if is_refused => {
+                // Some of git's commands carry on without the lock, and a merge then resets every file.
+                terminate(stopped.pid);
+                listener.finish(call, Err(Errno::ACCESS));
+            }
+            Some(Waiting::Update(stopped, seen)) => {
+                job.gits.note_as_cleared(stopped.pid);
+                self.judge(&stopped, seen, &job, listener);
+            }
+            Some(Waiting::Reversal(mut reversal)) => {
+                reversal.take_step();
+                self.take_back(reversal, call, &job, listener);
+            }
+            None if is_refused => listener.finish(call, Err(Errno::ACCESS)),
             None => listener.release(call),
         }
     }

@@ -4,6 +4,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use coderd_exec::{Entry, GIT_UPDATES, GitCall, GitCheck, GitWords, Profile};
 use coderd_workspace::git::top_of;
@@ -21,6 +23,7 @@ impl Sandbox {
         let all = self.repository.clone()?;
         let (profile, root) = (self.profile.clone(), root.to_owned());
         let begun: Mutex<HashSet<GitCall>> = Mutex::default();
+        let has_backup = AtomicBool::new(false);
         Some(Arc::new(move |mut call: GitCall| {
             let git = &call.words();
             if !git.is(GIT_UPDATES) || !begun.lock().insert(call.clone()) {
@@ -29,10 +32,10 @@ impl Sandbox {
             call.folder = profile.outside(&call.folder);
             let repository = &*all.around(std::slice::from_ref(&call.folder));
             let inspection = Inspection { git, repository, profile: &profile, root: &root };
-            let is_backup =
-                |earlier: &GitCall| earlier.arguments.ends_with(&["stash", "create"].map(String::from));
-            let has_backup = begun.lock().iter().any(is_backup);
-            let why = inspection.check_running(&call, has_backup).err()?;
+            if call.arguments.ends_with(&["stash", "create"].map(String::from)) {
+                has_backup.store(true, Relaxed);
+            }
+            let why = inspection.check_running(&call, has_backup.load(Relaxed)).err()?;
             Some(format!("The sandbox stopped `git {}` before it changed any file: {why}", git.command))
         }))
     }
