@@ -1,37 +1,24 @@
 //! Git in the sandbox: which of its files decide what the host runs, and keeping it from committing stand-ins.
 //! Everything here blocks.
 
+mod monitoring;
 mod overlooking;
 mod updates;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::{Entry, WRAPPERS, os};
-use coderd_tools::Sandbox;
-use coderd_workspace::{Replacement, replace_entry};
+use coderd_exec::Entry;
 
-pub(crate) use self::overlooking::Overlooking;
+pub(crate) use self::monitoring::{add_monitor, check_patches_anywhere};
+pub(crate) use self::overlooking::{Overlooking, users_rules};
 pub(crate) use self::updates::Update;
 
 const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
 
-/// Gives a sandbox in which no system call can be held a file monitor for git, and a wrapper. Both are written to a folder.
-pub(crate) fn add_monitor(folder: &Path, sandbox: &mut Sandbox) -> io::Result<()> {
-    let (monitor, wrappers) = (folder.join("monitor"), folder.join("bin"));
-    for (path, script) in
-        [(&monitor, include_str!("git/monitor.sh")), (&wrappers.join("git"), include_str!("git/wrapper.sh"))]
-    {
-        if read(path).as_deref() != Some(script) {
-            os::private_dir(&wrappers)?;
-            replace_entry(path, Replacement::File(script.as_bytes(), 0o700))?;
-        }
-    }
-    let quoted = shlex::try_quote(&monitor.to_string_lossy()).map_err(io::Error::other)?.into_owned();
-    sandbox.git.push(("core.fsmonitor".to_owned(), format!("exec bash {quoted}")));
-    sandbox.git.push(("core.fsmonitorHookVersion".to_owned(), "2".to_owned()));
-    sandbox.env.insert(WRAPPERS.to_owned(), Some(wrappers.to_string_lossy().into_owned()));
-    Ok(())
+/// A path as one word of a shell's command.
+fn quoted(path: &Path) -> io::Result<String> {
+    Ok(shlex::try_quote(&path.to_string_lossy()).map_err(io::Error::other)?.into_owned())
 }
 
 pub(crate) fn read(path: &Path) -> Option<String> {

@@ -57,9 +57,21 @@ impl GitCall {
         let folder = words.next()?.into();
         let arguments = match words.next() {
             Some(_program) => words.map(str::to_owned).collect(),
-            None => arguments_by_ps(pid)?,
+            None => arguments_without_proc(pid)?,
         };
         Some(Self { pid, folder, arguments, spares_edits: false })
+    }
+
+    /// What the file monitor is told: an objection or nothing, and then the command and its arguments if it applies a patch, which
+    /// the monitor must check. A zero ends each. Blocks.
+    pub(crate) fn answer(self, check: Option<&GitCheck>) -> String {
+        let git = self.words();
+        let mut fields = vec![check.and_then(|check| check(self)).unwrap_or_default()];
+        if git.is(&["apply", "am"]) {
+            fields.push(git.command);
+            fields.extend(git.rest);
+        }
+        fields.join("\0") + "\0"
     }
 
     /// Its arguments, divided.
@@ -68,12 +80,23 @@ impl GitCall {
     }
 }
 
-/// macOS has no /proc, and Seatbelt does not let a command run `ps`.
-fn arguments_by_ps(pid: u32) -> Option<Vec<String>> {
-    if !cfg!(target_os = "macos") {
-        return None;
+/// macOS has no /proc, and Seatbelt does not let a command look at a process. Only those of a git are given.
+fn arguments_without_proc(pid: u32) -> Option<Vec<String>> {
+    std::cfg_select! {
+        target_os = "macos" => {
+            use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+
+            let pid = Pid::from_u32(pid);
+            let mut system = System::new();
+            let wanted = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+            let (program, arguments) = system.process(pid)?.cmd().split_first()?;
+            let is_git = std::path::Path::new(program).ends_with("git");
+            is_git.then(|| arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect())
+        }
+        _ => {
+            let _ = pid;
+            None
+        }
     }
-    let mut ps = std::process::Command::new("/bin/ps");
-    let listing = ps.args(["-ww", "-o", "args=", "-p", &pid.to_string()]).output().ok()?.stdout;
-    Some(String::from_utf8_lossy(&listing).split_whitespace().skip(1).map(str::to_owned).collect())
 }

@@ -29,6 +29,7 @@ show_change() {
     fi
 }
 
+check_any_patch
 if [ ! -w "$1" ]; then
     # A stash has another process fill an index, whose name ends in the stash's own process id.
     case $GIT_INDEX_FILE in
@@ -36,7 +37,6 @@ if [ ! -w "$1" ]; then
     *) git=$PPID ;;
     esac
     case $(words_of "$git") in
-    "apply "*) refuse_patch "$1" ;;
     # A stash would stop with the work taken out of the tree. One that names its paths does not.
     "stash"*" -- "?*) ;;
     "stash " | "stash -"* | "stash push "* | "stash save "* | "stash create autostash ")

@@ -17,9 +17,15 @@ words_of() {
     }
 }
 
-# Git reads each file of a patch before it changes any. If it has locked the index, it may be looking at a file for another reason.
-refuse_patch() {
-    [ ! -e "$(git rev-parse --git-path index).lock" ] || return 0
-    printf "The sandbox stopped git's patch at %s, which it guards. None of the patch is applied. Leave that file out with --exclude, or tell the user.\n" "$1" >&2
-    exit 1
+# Whether the git that has run this filter applies a patch that our wrapper has not checked. Git names its command to its children
+# only while it writes a trace, as it does wherever there is a wrapper.
+has_unchecked_patch() {
+    [ "${GIT_TRACE2_PARENT_NAME##*/}" = apply ] && [ "$CODERD_WRAPPERS" ] && [ ! "$CODERD_HAS_CHECKED_PATCH" ]
+}
+
+# Git reads each file of a patch before it changes any. The monitor ends it then, if it could not finish.
+check_any_patch() {
+    if has_unchecked_patch; then
+        bash "$CODERD_WRAPPERS/../monitor" "$PPID" </dev/null >/dev/null
+    fi
 }

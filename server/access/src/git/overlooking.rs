@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use coderd_exec::{Entry, NOTICE_START, Profile, Substitute, os};
 use coderd_workspace::git::RuleFiles;
 
-use super::read;
+use super::monitoring::CHECKING_PATCHES;
+use super::{quoted, read};
 use crate::tracked::{Repository, Tracking};
 
 /// Each filter's name, and its script.
@@ -28,11 +29,16 @@ pub(crate) struct Overlooking<'a> {
     /// Given where the supervisor can't refuse what git does. It has rules by which git ignores new credential files, and which any
     /// other overrides. Git then also looks for the notice in each file that it stages.
     pub(crate) new_credentials: Option<String>,
+    /// Whether git's monitor must be asked about each patch, which could name a file that git may not write.
+    pub(crate) checks_patches: bool,
 }
 
 impl Overlooking<'_> {
     pub(crate) fn is_empty(&self) -> bool {
-        self.hidden.is_empty() && self.unchangeable.is_empty() && self.new_credentials.is_none()
+        self.hidden.is_empty()
+            && self.unchangeable.is_empty()
+            && self.new_credentials.is_none()
+            && !self.checks_patches
     }
 
     /// Writes the settings to a folder, and gives the one that brings them in for the repository whose git folder commands
@@ -49,18 +55,23 @@ impl Overlooking<'_> {
             + &self.lines(&self.hidden, " filter=coderd coderd-hidden");
         let drivers = self.around_drivers(folder, profile)?;
         let listed = folder.join("hidden");
+        // It comes first, so that any other filter wins.
+        let for_all = if self.new_credentials.is_some() && !self.hidden.is_empty() {
+            "* filter=coderd-copy\n"
+        } else if self.checks_patches {
+            CHECKING_PATCHES
+        } else {
+            ""
+        };
         // A session can outlast an upgrade.
-        let list = format!("{}\n{first_rules}{attributes}{drivers}", env!("CARGO_PKG_VERSION"));
+        let list = format!("{}\n{for_all}{first_rules}{attributes}{drivers}", env!("CARGO_PKG_VERSION"));
         if read(&listed).as_ref() != Some(&list) {
             os::private_dir(folder)?;
             let mut config = write_filters(folder)? + &drivers + "[core]\n";
-            // It comes first, so that any other filter wins.
-            let looks_for_copies = self.new_credentials.is_some() && !self.hidden.is_empty();
-            let copies = if looks_for_copies { "* filter=coderd-copy\n" } else { "" };
             let [users_ignored, users_attributes] = users_rules(self.repository, profile);
             for (setting, name, text) in [
                 ("excludesFile", "ignore", format!("{first_rules}{users_ignored}{ignored}")),
-                ("attributesFile", "attributes", format!("{copies}{users_attributes}{attributes}")),
+                ("attributesFile", "attributes", format!("{for_all}{users_attributes}{attributes}")),
             ] {
                 os::replace_private(&folder.join(name), text.as_bytes())?;
                 config += &format!("{setting} = {:?}\n", folder.join(name));
@@ -131,8 +142,7 @@ impl Overlooking<'_> {
 
 /// The command with which git runs one of our filters.
 fn running(script: &Path) -> io::Result<String> {
-    let quoted = shlex::try_quote(&script.to_string_lossy()).map_err(io::Error::other)?.replace('%', "%%");
-    Ok(format!("exec sh {quoted} %f"))
+    Ok(format!("exec sh {} %f", quoted(script)?.replace('%', "%%")))
 }
 
 /// Writes the filters' scripts to a folder, and gives their settings.
@@ -165,7 +175,7 @@ fn pattern(relative: &str) -> String {
 
 /// The texts of the files of ignore rules and of attributes that ours take the place of. A command may have written the
 /// repository's settings, so a file that those name is taken only if commands are shown it.
-fn users_rules(repository: &Repository, profile: &Profile) -> [String; 2] {
+pub(crate) fn users_rules(repository: &Repository, profile: &Profile) -> [String; 2] {
     let global = RuleFiles::global(&repository.env);
     let own = RuleFiles::at(&repository.workspace, &repository.env);
     let text = |own: Option<PathBuf>, global: Option<PathBuf>| {

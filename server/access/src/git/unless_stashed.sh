@@ -11,5 +11,5 @@ case $GIT_REFLOG_ACTION:$GIT_INDEX_FILE in merge*:*.stash.* | pull*:*.stash.*)
     exit 1
     ;;
 esac
-case $(words_of "$PPID") in "apply "*) refuse_patch "$1" ;; esac
+check_any_patch
 exec cat

@@ -41,6 +41,13 @@ pub(super) fn add(
     // Nothing would keep a git that is running from staging a credential file that is saved just then.
     let is_git_unchecked = profile.has_lookout && !profile.backend.can_refuse_changes();
     let all = Repositories::new(repository, &credential_scan.repositories);
+    // Without interception, only its file monitor can ask whether git would end half way at a guarded file.
+    let needs_monitor = profile.backend.has_proxy() && !profile.backend.can_refuse_changes();
+    let guards_loose_files = needs_monitor && guards_outside(&all, &config.policy.layout.roots, profile);
+    if guards_loose_files {
+        let [_, attributes] = git::users_rules(repository, profile);
+        sandbox.git.push(git::check_patches_anywhere(&folder, &attributes)?);
+    }
     let mut guarded = Vec::new();
     for (repository, paths) in all.divide(profile.hidden.iter().chain(&profile.protected).map(|it| &it.path))
     {
@@ -59,6 +66,7 @@ pub(super) fn add(
             hidden: if can_hide { shape_stand_ins(profile, &paths, tracking)? } else { Vec::new() },
             unchangeable: unchangeable(profile, tracked, can_hide),
             new_credentials: is_git_unchecked.then(|| hiding::ignore_rules(&config.policy)),
+            checks_patches: needs_monitor && !paths.is_empty(),
         };
         if !overlooking.is_empty() {
             let git_dir = repository.git_dir();
@@ -81,10 +89,7 @@ pub(super) fn add(
         }
         guarded.push(repository.clone());
     }
-    // Without interception, only its file monitor can ask whether git would end half way at one of these files.
-    let is_in_the_way =
-        !guarded.is_empty() && profile.backend.has_proxy() && !profile.backend.can_refuse_changes();
-    if is_git_unchecked || is_in_the_way {
+    if is_git_unchecked || guards_loose_files || (needs_monitor && !guarded.is_empty()) {
         git::add_monitor(&folder, sandbox)?;
     }
     if !guarded.is_empty() {
@@ -92,6 +97,14 @@ pub(super) fn add(
     }
     profile.readable.extend(Entry::at(&folder));
     Ok(())
+}
+
+/// Whether something is hidden or protected under some folders, and in none of the repositories.
+fn guards_outside(all: &Repositories, roots: &[PathBuf], profile: &Profile) -> bool {
+    profile.hidden.iter().chain(&profile.protected).any(|Entry { path, .. }| {
+        roots.iter().any(|root| path.starts_with(root))
+            && !all.0.iter().any(|it| path.starts_with(&it.workspace))
+    })
 }
 
 /// The tracked files that git can read, and can't take the user's changes out of.

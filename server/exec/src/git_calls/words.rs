@@ -16,6 +16,8 @@ pub struct GitWords {
     pub moves: Vec<String>,
     /// Such as `switch`.
     pub command: String,
+    /// The words after that, as they were given.
+    pub(crate) rest: Vec<String>,
     /// The other words before any `--`. They are commits, paths, or a further command such as `pop`.
     pub operands: Vec<String>,
     /// The words after `--`.
@@ -39,6 +41,8 @@ impl GitWords {
                 break;
             }
         }
+        git.rest = words.collect();
+        let mut words = git.rest.clone().into_iter();
         while let Some(word) = words.next() {
             if word == "--" {
                 git.pathspecs.extend(&mut words);

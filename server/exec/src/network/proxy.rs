@@ -330,11 +330,10 @@ impl Proxy {
     }
 }
 
-/// Its result is the objection, or nothing.
 fn checking_git(check: Option<GitCheck>) -> Errand {
     Arc::new(move |request| {
-        let objection = check.as_ref().and_then(|check| check(GitCall::from_request(request)?));
-        Ok(objection.unwrap_or_default().into_bytes())
+        let answer = GitCall::from_request(request).map(|call| call.answer(check.as_ref()));
+        Ok(answer.unwrap_or_default().into_bytes())
     })
 }
 

@@ -7,6 +7,9 @@ const PATCHED: &str =
     "git init -q; mkdir .claude; echo {} > .claude/settings.json; echo A_KEY=first-value > prod.env
     seq 20 | tee -- -first last >/dev/null; ln -s last link; git add .; git commit -qm First";
 
+/// A git that no wrapper on the `PATH` comes before.
+const BY_PATH: &str = r#""$(git --exec-path)/git""#;
+
 #[test]
 fn a_patch_that_would_stop_at_a_guarded_file_leaves_every_file_as_it_was() {
     for change in
@@ -70,7 +73,7 @@ fn a_patch_to_a_guarded_file_is_refused_when_git_is_named_by_its_path() {
         let set_up = format!(
             "{PATCHED}; echo PORT=1 >> {file}; sed -i 1d last; git diff > .git/patch; git checkout -q .; echo work >> last"
         );
-        for world in every_way(&[r#""$(git --exec-path)/git" apply .git/patch"#], &set_up) {
+        for world in every_way(&[&format!("{BY_PATH} apply .git/patch")], &set_up) {
             assert_has!(world.last_results()[0], "None of the patch is applied");
             assert_eq!(sh(&world, "git status --short; head -n 1 last"), " M last\n1\n");
         }
@@ -93,16 +96,114 @@ fn a_patch_that_is_taken_back_is_no_change_of_the_sessions() {
     }
 }
 
+/// Saves a mail whose patch adds a file to a guarded folder, between changes to ordinary ones. Git does not track
+/// `.agents`, so it may not update that in any way.
+fn adding(file: &str) -> String {
+    format!(
+        "{PATCHED}; mkdir sub private .agents; touch sub/file private/old; git add .; git commit -qm Folders
+        echo Go > {file}; sed -i 1d ./-first last; git add .; git commit -qm Patch
+        git format-patch -1 --stdout > '.git/a patch'; git reset -q --hard HEAD~; mkdir -p .agents"
+    )
+}
+
 #[test]
-fn what_a_git_past_the_wrapper_deletes_is_reported_and_can_be_undone() {
+fn a_patch_that_adds_a_guarded_file_changes_nothing_however_git_is_started() {
+    let scripts = [
+        "$GIT apply '.git/a patch'",
+        "$GIT apply < '.git/a patch'",
+        "cat '.git/a patch' | $GIT apply",
+        "$GIT apply <(cat '.git/a patch')",
+        "$GIT -C sub -C .. -c alias.put=apply put -v -p 1 '.git/a patch'",
+        "git -c alias.put='!git apply' put '.git/a patch'",
+        "PATH=$(git --exec-path):$PATH git apply '.git/a patch'",
+        "env -i PATH=\"$PATH\" git apply '.git/a patch'",
+    ];
+    let scripts = scripts.map(|script| blind(&script.replace("$GIT", BY_PATH)));
+    // Git has one filter for ordinary files if a file is hidden, and another if none is.
+    for hidden in ["true", "git rm -q prod.env; git commit -qm Gone"] {
+        let set_up = format!("{}; {hidden}; echo work >> last", adding(".agents/new.md"));
+        for world in every_way(&scripts.each_ref().map(String::as_str), &set_up) {
+            let results = world.last_results();
+            for result in &results {
+                assert_has!(result, "None of the patch is applied");
+            }
+            assert_eq!(sh(&world, "git status --short; tail -n 1 last"), " M last\nwork\n", "{results:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_patch_through_the_index_changes_nothing_if_it_adds_a_file_to_a_hidden_folder() {
+    let scripts = [
+        "$GIT apply --index '.git/a patch'",
+        "cat '.git/a patch' | $GIT apply --3way",
+        "$GIT am < '.git/a patch'",
+        "$GIT -C sub am '../.git/a patch'",
+        "git -C sub am '../.git/a patch'",
+        "git am .git/encoded",
+    ];
+    let scripts = scripts.map(|script| blind(&script.replace("$GIT", BY_PATH)));
+    let encode = "{ sed '/^$/,$d' '.git/a patch'; printf 'Content-Transfer-Encoding: base64\n\n'
+        sed '1,/^$/d' '.git/a patch' | base64; } > .git/encoded";
     for case in kinds().filter(|case| case.is_bubblewrap()) {
-        let world = case.running(&[r#""$(git --exec-path)/git" apply .git/patch"#]);
-        let patch = "touch .claude/new.md; sed -i 1d last; git add .; git diff --cached > .git/patch; git reset -q --hard";
-        sh(&world, &format!("{PATCHED}; {patch}; echo work >> last"));
+        let world = case.running(&scripts.each_ref().map(String::as_str));
+        case.configure(&world, "sandbox.deny_read = ['private/**']");
+        sh(&world, &format!("{}; {encode}", adding("private/new")));
+        start_without_interception(&world);
+        world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+        for result in world.last_results() {
+            assert_has!(result, "None of the patch is applied");
+        }
+        assert_eq!(sh(&world, "git status --short; ls .git | grep -e lock -e rebase || :"), "");
+    }
+}
+
+#[test]
+fn a_patch_is_checked_outside_a_repository_too() {
+    let set_up =
+        format!("{}; mv '.git/a patch' patch; rm -rf .git; echo work >> last", adding(".agents/new.md"));
+    for world in every_way(&[&format!("{BY_PATH} apply patch")], &set_up) {
+        assert_has!(world.last_results()[0], "None of the patch is applied");
+        assert_eq!(sh(&world, "head -qn 1 ./-first last; tail -n 1 last"), "1\n1\nwork\n");
+    }
+}
+
+#[test]
+fn a_git_that_is_started_by_its_path_applies_an_ordinary_patch() {
+    let script = "set -e; $GIT apply '.git/a patch'; $GIT apply -R < '.git/a patch'; cat '.git/a patch' | $GIT apply --check
+        $GIT -C sub am '../.git/a patch'; echo work >> last; $GIT stash push -- last; $GIT stash pop
+        git diff --no-index /dev/null last | sed s/last/copy/ | $GIT apply";
+    for hidden in ["true", "git rm -q prod.env; git commit -qm Gone"] {
+        let set_up = format!("{}; {hidden}", adding("sub/new"));
+        for world in every_way(&[&blind(&script.replace("$GIT", BY_PATH))], &set_up) {
+            let left = sh(&world, "git log -1 --format=%s; git status --short; cmp last copy");
+            assert_eq!(left, "Patch\n M last\n?? copy\n", "{:#?}", world.last_results());
+        }
+    }
+}
+
+#[test]
+fn a_hook_may_pipe_a_patch_to_git_unless_it_adds_a_guarded_file() {
+    let hook = "printf '#!/bin/sh\\ncat \".git/a patch\" | git apply\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
+    for (file, first_line) in [("sub/new", "2"), (".agents/new.md", "1")] {
+        let set_up = format!("{}; {hook}; echo work >> last", adding(file));
+        for world in every_way(&["git commit -q --allow-empty -m Empty"], &set_up) {
+            let result = &world.last_results()[0];
+            assert_eq!(result.contains("None of the patch is applied"), first_line == "1", "{result}");
+            assert_eq!(sh(&world, "sed -n '1p;$p' last"), format!("{first_line}\nwork\n"), "{result}");
+        }
+    }
+}
+
+#[test]
+fn what_a_git_with_an_empty_environment_deletes_is_reported_and_can_be_undone() {
+    for case in kinds().filter(|case| case.is_bubblewrap()) {
+        let world = case.running(&[&format!("env -i {BY_PATH} apply '.git/a patch'")]);
+        sh(&world, &format!("{}; echo work >> last", adding(".agents/new.md")));
         start_without_interception(&world);
         world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
         assert_has!(world.last_results()[0], "coder undo");
-        world.ok(&["undo"]);
+        world.ok(&["undo", "--yes"]);
         assert_eq!(sh(&world, "git status --short; tail -n 1 last"), " M last\nwork\n");
     }
 }
