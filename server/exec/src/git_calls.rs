@@ -87,7 +87,7 @@ fn arguments_without_proc(pid: u32) -> Option<Vec<String>> {
             use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
             let pid = Pid::from_u32(pid);
-            let mut system = System::new();
+            let mut system = System::new().ok()?;
             let wanted = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
             system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
             let (program, arguments) = system.process(pid)?.cmd().split_first()?;
