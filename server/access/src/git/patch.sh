@@ -12,10 +12,12 @@ read_words() {
     # The places in `words` of the files that hold the patch, and the options that decide which files the patch names.
     places=()
     naming=()
+    resumes=''
     while shift && (($# > 0)); do
         word=$1
         case $word in
-        --cached | --continue | --resolved | -r | --skip | --abort | --quit | --show-* | --retry | -h | --help) return 1 ;;
+        --cached | --abort | --quit | --show-* | -h | --help) return 1 ;;
+        --continue | --resolved | -r | --skip | --retry) resumes=$word ;;
         --check | --stat | --numstat | --summary) is_report=yes ;;
         --apply) is_forced=yes ;;
         -[pC])
@@ -79,6 +81,23 @@ check_patches() {
     done
 }
 
+# Checks the mails that are left of a series which has stopped, as with the options that it began with.
+check_series() (
+    folder=$("${git[@]}" rev-parse --absolute-git-dir)/rebase-apply
+    read -r first 2>/dev/null <"$folder/next" || return 0
+    [[ $resumes == --retry ]] || first=$((first + 1))
+    mails=()
+    for mail in "$folder"/[0-9]*; do
+        ((10#${mail##*/} >= first)) && mails+=("$mail")
+    done
+    options=()
+    while IFS= read -r option; do
+        options+=("$option")
+    done <<<"$(xargs printf '%s\n' <"$folder/apply-opt")"
+    read_words am "${options[@]}"
+    ((${#mails[@]} == 0)) || check_patches "${mails[@]}"
+)
+
 # Checks the patch that `words` gives, and then has git apply it. What can be read only once is copied first.
 check_and_apply() {
     local place files=()
@@ -91,7 +110,9 @@ check_and_apply() {
         fi
         files+=("${words[place]}")
     done
-    if ((${#files[@]} == 0)) && [[ ! -t 0 ]]; then
+    if [[ $resumes ]]; then
+        check_series || return
+    elif ((${#files[@]} == 0)) && [[ ! -t 0 ]]; then
         files=("$copies/input")
         cat >"$copies/input"
         exec <"$copies/input"
@@ -105,6 +126,10 @@ check_and_apply() {
 # Checks the patch that `words` gives to a git which is running already, and whose process id is $1.
 check_running() {
     local place files=() file input=/proc/$1/fd/0
+    if [[ $resumes ]]; then
+        check_series
+        return
+    fi
     for place in "${places[@]}"; do
         files+=("${words[place]}")
     done

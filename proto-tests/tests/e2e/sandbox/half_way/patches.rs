@@ -159,6 +159,27 @@ fn a_patch_through_the_index_changes_nothing_if_it_adds_a_file_to_a_hidden_folde
 }
 
 #[test]
+fn the_rest_of_a_series_that_the_user_began_is_checked_before_git_goes_on() {
+    for (file, is_refused) in [("private/new", true), ("sub/new", false)] {
+        for git in ["git", BY_PATH] {
+            for case in kinds().filter(|case| case.is_bubblewrap()) {
+                let world = case.running(&[&blind(&format!("cd sub; {git} am --skip"))]);
+                case.configure(&world, "sandbox.deny_read = ['private/**']");
+                // The first mail adds a file that is there already, so the series stops at it.
+                let begin = "git format-patch -1 --stdout > .git/old; ! git am .git/old '.git/a patch'";
+                sh(&world, &format!("{}; {begin}", adding(file)));
+                start_without_interception(&world);
+                world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+                let result = &world.last_results()[0];
+                assert_eq!(result.contains("None of the patch is applied"), is_refused, "{result}");
+                let left = sh(&world, "git status --short; git log -1 --format=%s");
+                assert_eq!(left, if is_refused { "Folders\n" } else { "Patch\n" }, "{result}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_patch_is_checked_outside_a_repository_too() {
     let set_up =
         format!("{}; mv '.git/a patch' patch; rm -rf .git; echo work >> last", adding(".agents/new.md"));
