@@ -31,6 +31,12 @@ wrap_hooks() {
     [[ $links/git -ef $0 ]] && export GIT_EXEC_PATH=$links
 }
 
+# The monitor stops git with a signal, and a tool such as lint-staged takes a git that has no exit code for one that worked.
+run_for_exit_code() {
+    "${git[@]}" "$@"
+    exit
+}
+
 case $1 in
 apply | am)
     script=$(readlink "$0") || script=$0
@@ -41,9 +47,17 @@ apply | am)
         exit
     fi
     ;;
-# These would write a stand-in anew unless the index has its times.
-checkout | switch | restore | reset) "${git[@]}" update-index -q --refresh >/dev/null 2>&1 ;;
-# The hooks of these may set changes aside, and pipe them back to git.
-commit | push) wrap_hooks 2>/dev/null ;;
+checkout | switch | restore | reset)
+    # These would write a stand-in anew unless the index has its times.
+    "${git[@]}" update-index -q --refresh >/dev/null 2>&1
+    run_for_exit_code "$@"
+    ;;
+# A filter must find the merge that has started `git stash create` as its parent.
+stash) [[ $2 == create ]] || run_for_exit_code "$@" ;;
+# These stage nothing, so no process need look for the notice in each file.
+diff | status | show | log) git+=(-c filter.coderd-copy.required=false -c filter.coderd-copy.clean=) ;;
+# The hooks and the commands that these run may pipe a patch to git, and so may an alias.
+commit | push | rebase | bisect) wrap_hooks 2>/dev/null ;;
+?*) "${git[@]}" config "alias.$1" >/dev/null 2>&1 && wrap_hooks 2>/dev/null ;;
 esac
 exec "${git[@]}" "$@"

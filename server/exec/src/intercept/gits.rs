@@ -16,6 +16,11 @@ use crate::GitCall;
 /// The commands that write a file again although its version is the same.
 const CHECKOUTS: &[&str] = &["checkout", "switch", "restore", "reset", "read-tree"];
 
+/// Whether a git gives up at once if it is refused the lock on its index.
+pub(super) fn fails_without_lock(pid: u32) -> bool {
+    GitCall::of(pid).map(|call| call.words()).is_some_and(|git| git.is(CHECKOUTS) || git.is(&["stash"]))
+}
+
 /// By their processes. Paths are as commands see them.
 #[derive(Default)]
 pub(super) struct Gits(Mutex<HashMap<u32, Git>>);

@@ -16,7 +16,7 @@ use rustix::process::Signal;
 
 use super::barrier::Barrier;
 use super::calls::{self, STARTS};
-use super::gits::Gits;
+use super::gits::{self, Gits};
 use super::kernel::{self, Listener, Stopped};
 use super::objects::{self, is_in_repository};
 use super::patches::Reversal;
@@ -352,8 +352,11 @@ impl Interceptor {
             }
             Some(Waiting::Change(change)) => self.let_change(change, call, &job, listener),
             Some(Waiting::Update(stopped, _)) if is_refused => {
-                // Some of git's commands carry on without the lock, and a merge then resets every file.
-                terminate(stopped.pid);
+                // Some of git's commands carry on without the lock, and a merge then resets every file. The others are left to
+                // fail by themselves, since a tool such as lint-staged takes a git that has no exit code for one that worked.
+                if !gits::fails_without_lock(stopped.pid) {
+                    terminate(stopped.pid);
+                }
                 listener.finish(call, Err(Errno::ACCESS));
             }
             Some(Waiting::Update(stopped, seen)) => {

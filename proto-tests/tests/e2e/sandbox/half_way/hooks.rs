@@ -45,3 +45,16 @@ fn such_a_hook_works_beside_the_users_change_to_a_hidden_file() {
         assert_eq!(sh(&world, "git status --short"), " M f\n M prod.env\n", "{results:#?}");
     }
 }
+
+#[test]
+fn a_git_that_is_stopped_has_an_exit_code_for_the_tool_that_ran_it() {
+    // Perl gives 0 as the code of a process that a signal has ended.
+    let scripts = ["checkout other -- .", "reset --hard", "stash"]
+        .map(|git| blind(&format!(r#"perl -e 'system qw(git {git}); print $? >> 8 ? "Failed" : "Worked"'"#)));
+    for world in every_way(&scripts.each_ref().map(String::as_str), &format!("{DIVERGED}; {EDIT}")) {
+        for result in world.last_results() {
+            assert_has!(result, "Failed");
+        }
+        assert_eq!(sh(&world, "git status --short; git stash list"), " M f\n M prod.env\n");
+    }
+}
