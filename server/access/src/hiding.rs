@@ -39,12 +39,25 @@ pub(crate) fn for_profile(policy: &Policy, profile: &Profile, elsewhere: &[PathB
 
 /// Rules with which git ignores the credential files that it does not track, but for those that the user has opened.
 pub(crate) fn ignore_rules(policy: &Policy) -> String {
+    credential_ignore_rules().join("\n") + "\n" + &as_ignore_rules(policy, opened(policy), "!")
+}
+
+/// Rules in the same form for all the names that a new file would be hidden by, those that the user denies among them.
+pub(crate) fn hidden_names(policy: &Policy) -> String {
+    let denials = policy.layers.iter().flat_map(|layer| &layer.deny);
+    let denied = denials.filter(|it| it.kind == RuleKind::Read).map(|it| policy.layout.anchor(&it.pattern));
+    let unsearched: String = BULK.iter().map(|name| format!("!**/{name}/**\n")).collect();
+    ignore_rules(policy) + &as_ignore_rules(policy, denied, "") + &unsearched
+}
+
+/// Git's rules for those of some absolute patterns that are in the workspace. `sign` is `!` to make exceptions of them.
+fn as_ignore_rules(policy: &Policy, patterns: impl Iterator<Item = String>, sign: &str) -> String {
     let root = glob::Pattern::escape(&policy.layout.roots[0].to_string_lossy());
-    let mut rules = credential_ignore_rules();
-    for pattern in opened(policy) {
-        rules.extend(pattern.strip_prefix(&root).map(|rest| format!("!{rest}\n!{rest}/**")));
-    }
-    rules.join("\n") + "\n"
+    let rules = |pattern: String| {
+        let rest = pattern.strip_prefix(&root).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+        Some(format!("{sign}{rest}\n{sign}{rest}/**\n"))
+    };
+    patterns.filter_map(rules).collect()
 }
 
 /// Absolute patterns for the credential files that the user has opened.

@@ -9,7 +9,7 @@ use coderd_tools::GuardedRepository;
 use coderd_workspace::git::top_of;
 
 use crate::git::Update;
-use crate::tracked::{DOUBTED_SIZE, Repository};
+use crate::tracked::Repository;
 
 /// Each comes before those inside it.
 pub(crate) struct Repositories(pub(crate) Vec<Repository>);
@@ -68,7 +68,7 @@ impl GuardedRepository for Repositories {
         }
         let edited = self.ask(&opened.hidden, Repository::unstaged);
         for entry in opened.hidden.iter_mut().filter(|entry| edited.contains(&entry.path)) {
-            entry.size = entry.size.and(Some(DOUBTED_SIZE));
+            entry.is_doubted = true;
         }
         let protected = if profile.backend.can_intercept() {
             let protected = self.ask(&profile.protected, |_, paths| paths.to_vec());

@@ -20,9 +20,6 @@ const NO_DRIVER: &[&str] = &["unspecified", "unset", "set"];
 /// The filter of Git LFS, which hides nothing.
 const LFS: &str = "lfs";
 const DIFF: &[&str] = &["diff", "--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules"];
-/// The size for the stand-in of a file that has changes. Git never trusts its index about an empty file, so it asks our filter
-/// each time.
-pub(crate) const DOUBTED_SIZE: u64 = 0;
 
 /// What git knows of some hidden and protected files.
 pub(crate) struct Tracking {

@@ -112,6 +112,8 @@ pub struct Entry {
     pub is_dir: bool,
     /// The size of its stand-in, if that matters.
     pub size: Option<u64>,
+    /// Whether git must never trust its index about that stand-in, since the file has changes.
+    pub is_doubted: bool,
     inode: u64,
 }
 
@@ -130,7 +132,14 @@ impl Entry {
             Err(_) if metadata.is_file() => metadata.modified().ok(),
             created => created.ok(),
         };
-        Some(Self { path: path.to_owned(), born, is_dir: metadata.is_dir(), size: None, inode })
+        Some(Self {
+            path: path.to_owned(),
+            born,
+            is_dir: metadata.is_dir(),
+            size: None,
+            is_doubted: false,
+            inode,
+        })
     }
 
     /// Its number on its drive. It is 0 on Windows.

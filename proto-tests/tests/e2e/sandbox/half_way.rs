@@ -196,6 +196,20 @@ fn a_stash_that_names_its_paths_works_while_a_hidden_file_has_staged_changes() {
     }
 }
 
+#[test]
+fn a_diff_never_shows_a_hidden_file_that_has_changes_as_emptied() {
+    let command = "git switch -qc side && git diff | git apply --cached; git commit -qm Work";
+    for (staging, committed) in [("true", "first"), ("git add prod.env", "the-users")] {
+        for case in kinds().filter(|case| case.is_bubblewrap()) {
+            let world = case.running(&[command]);
+            sh(&world, &format!("{DIVERGED}; {EDIT}; {staging}"));
+            world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+            let kept = sh(&world, "git show HEAD:prod.env HEAD:f");
+            assert_eq!(kept, format!("A_KEY={committed}-value\nwork\n"), "{:#?}", world.last_results());
+        }
+    }
+}
+
 /// Each sandbox, and bubblewrap again without interception.
 fn every_way(commands: &[&str], set_up: &str) -> Vec<World> {
     let ways = kinds()

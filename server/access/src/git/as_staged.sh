@@ -21,10 +21,10 @@ others_differ() {
     ! env -u GIT_INDEX_FILE git diff --quiet --ignore-submodules "$@" -- :/ ':(exclude,attr:coderd-hidden)'
 }
 
-# Has git take the file for changed, if the daemon has said that it is. The notice is what no commit has.
-# The stand-ins in a hidden folder, which can't be written, have their files' own sizes.
+# Has git take the file for changed, if the daemon has said that it is. Its stand-in then has a date in the future.
+# The notice is what no commit has.
 show_change() {
-    if [ ! -s "$1" ] && [ -w "$(dirname "./$1")" ] && git config coderd.emptyMeansChanged >/dev/null; then
+    if git config coderd.showChanges >/dev/null && [ "$(date -r "./$1" +%s)" -gt "$(date +%s)" ]; then
         exec cat "${0%/*}/notice"
     fi
 }

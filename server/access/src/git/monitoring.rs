@@ -21,11 +21,13 @@ const SCRIPTS: &[(&str, &str)] = &[
 /// The line of attributes by which git has a patch checked before it changes any file.
 pub(super) const CHECKING_PATCHES: &str = "* filter=coderd-patch\n";
 
-/// Writes the scripts to a folder, and has a sandbox's git use them.
-pub(crate) fn add_monitor(folder: &Path, sandbox: &mut Sandbox) -> io::Result<()> {
+/// Writes the scripts to a folder, and has a sandbox's git use them. `hidden_names` are rules, in the form of git's ignore
+/// rules, for the files that no patch may add.
+pub(crate) fn add_monitor(folder: &Path, hidden_names: &str, sandbox: &mut Sandbox) -> io::Result<()> {
     for (name, script) in SCRIPTS {
         write_if_changed(&folder.join(name), script)?;
     }
+    write_if_changed(&folder.join("hidden-names"), hidden_names)?;
     let settings = [
         ("core.fsmonitor", format!("exec bash {} $PPID", quoted(&folder.join("monitor"))?)),
         ("core.fsmonitorHookVersion", "2".to_owned()),

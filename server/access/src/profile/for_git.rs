@@ -5,14 +5,14 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use coderd_exec::{Entry, Guarded, Profile};
+use coderd_exec::{Entry, Guarded, Profile, SandboxBackend};
 use coderd_tools::Sandbox;
 
 use crate::config::SessionConfig;
 use crate::credential_scan::CredentialScan;
 use crate::git::Overlooking;
 use crate::repositories::Repositories;
-use crate::tracked::{DOUBTED_SIZE, Tracking, blank_copy, has_any_under};
+use crate::tracked::{Tracking, blank_copy, has_any_under};
 use crate::{git, hiding, signing};
 
 /// `can_hide` says whether the backend can hide a file in the workspace. Blocks.
@@ -90,7 +90,10 @@ pub(super) fn add(
         guarded.push(repository.clone());
     }
     if is_git_unchecked || guards_loose_files || (needs_monitor && !guarded.is_empty()) {
-        git::add_monitor(&folder, sandbox)?;
+        // The lookout halts a command that makes a hidden file, and Seatbelt refuses the file.
+        let stops_at_new_files = profile.has_lookout || profile.backend == SandboxBackend::Seatbelt;
+        let hidden_names = stops_at_new_files.then(|| hiding::hidden_names(&config.policy));
+        git::add_monitor(&folder, &hidden_names.unwrap_or_default(), sandbox)?;
     }
     if !guarded.is_empty() {
         sandbox.repository = Some(Arc::new(Repositories(guarded)));
@@ -125,9 +128,8 @@ fn shape_stand_ins(
     let tracked = &tracking.files;
     let mut overlooked = Vec::new();
     for entry in profile.hidden.iter_mut().filter(|entry| paths.contains(&entry.path)) {
-        if !entry.is_dir && tracking.staged.contains(&entry.path) {
-            entry.size = Some(DOUBTED_SIZE);
-        } else if !entry.is_dir {
+        if !entry.is_dir {
+            entry.is_doubted = tracking.staged.contains(&entry.path);
             entry.size = entry.path.metadata().ok().map(|metadata| metadata.len());
         } else if has_any_under(tracked, &entry.path) {
             profile.stand_ins.insert(entry.path.clone(), blank_copy(&entry.path, tracked, &profile.private)?);

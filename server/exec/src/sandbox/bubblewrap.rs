@@ -64,7 +64,7 @@ pub(crate) fn wrap(
             }
             Layer::Hidden | Layer::Sealed if entry.is_dir => arguments.add("--tmpfs", [path]),
             Layer::Hidden | Layer::Sealed => {
-                arguments.add("--ro-bind", [&stand_in(&profile.private, entry.size)?, path])
+                arguments.add("--ro-bind", [&stand_in(&profile.private, entry)?, path])
             }
             Layer::Readable => arguments.add("--ro-bind-try", [real, path]),
             Layer::Protected => arguments.add("--ro-bind", [real, path]),

@@ -70,7 +70,7 @@ pub(crate) fn wrap(
             Layer::Hidden | Layer::Sealed if entry.is_dir => {
                 mount(&shell_of(path, &layers, &profile.private.join(format!("empty-{nth}")))?, path, "ro")?
             }
-            Layer::Hidden | Layer::Sealed => mount(&stand_in(&profile.private, entry.size)?, path, "ro")?,
+            Layer::Hidden | Layer::Sealed => mount(&stand_in(&profile.private, entry)?, path, "ro")?,
             Layer::Substitute => match profile.substitutes.get(path) {
                 Some(Substitute::Writable(other)) => mount(other, path, "rw")?,
                 Some(Substitute::ReadOnly(other)) => mount(other, path, "ro")?,

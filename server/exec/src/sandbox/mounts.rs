@@ -129,14 +129,19 @@ pub(super) fn pins<'l>(root: &Path, layers: &'l [(Entry, Layer)]) -> BTreeSet<&'
 }
 
 /// A file that says why it is not the real one.
-pub(super) fn stand_in(folder: &Path, size: Option<u64>) -> io::Result<PathBuf> {
-    let bytes = stand_in_text(size);
-    let path = folder.join(format!("stand-in-{}", bytes.len()));
+pub(super) fn stand_in(folder: &Path, entry: &Entry) -> io::Result<PathBuf> {
+    let bytes = stand_in_text(entry.size);
+    // Git doubts a file that is as new as its index, and asks our filter whether it has changed.
+    let (name, time) = if entry.is_doubted {
+        ("doubted", SystemTime::now() + Duration::from_hours(10 * 365 * 24))
+    } else {
+        ("stand-in", SystemTime::now() - Duration::from_secs(60))
+    };
+    let path = folder.join(format!("{name}-{}", bytes.len()));
     if !path.metadata().is_ok_and(|metadata| metadata.len() == bytes.len() as u64) {
         let mut file = os::private_dir(folder).and_then(|()| os::private_file(&path))?;
         file.write_all(&bytes)?;
-        // Git doubts a file that is as new as its index, and so would take this one for changed.
-        file.set_modified(SystemTime::now() - Duration::from_secs(60))?;
+        file.set_modified(time)?;
     }
     Ok(path)
 }

@@ -156,7 +156,14 @@ mod tests {
 
     #[test]
     fn deeper_rules_come_later_and_a_path_stays_one_string() {
-        let entry = |path: &str| Entry { path: path.into(), born: None, is_dir: false, size: None, inode: 0 };
+        let entry = |path: &str| Entry {
+            path: path.into(),
+            born: None,
+            is_dir: false,
+            size: None,
+            is_doubted: false,
+            inode: 0,
+        };
         let mut profile = bare();
         profile.hidden = vec![entry("/w/a/\")(allow default")];
         profile.readable = vec![entry("/w/b")];

@@ -19,7 +19,7 @@ const COMMONEST: &[&str] = &["status", "diff", "log", "show", "add", "commit", "
 /// The settings with which git stashes work by itself. That would stop half way at a hidden file that has changes.
 const AUTOSTASH: [&str; 3] = ["merge.autoStash", "pull.autoStash", "rebase.autoStash"];
 /// The setting that has our filter tell git of the changes to hidden files, so that git does not begin to replace one.
-const SHOWS_CHANGES: &str = "coderd.emptyMeansChanged";
+const SHOWS_CHANGES: &str = "coderd.showChanges";
 
 /// Fits a sandbox to what a command has git do, or refuses the command. It gives what the model is to be told afterwards.
 pub(super) fn prepare(

@@ -228,3 +228,74 @@ fn what_a_git_with_an_empty_environment_deletes_is_reported_and_can_be_undone() 
         assert_eq!(sh(&world, "git status --short; tail -n 1 last"), " M last\nwork\n");
     }
 }
+
+#[test]
+fn a_patch_changes_nothing_if_it_adds_a_file_whose_name_would_hide_it() {
+    for (file, is_refused) in [("app/.env", true), ("app/notes.private", true), ("app/.env.example", false)] {
+        for git in ["git", BY_PATH] {
+            for case in kinds().filter(|case| case.is_bubblewrap()) {
+                let world = case.running(&[&blind(&format!("{git} apply '.git/a patch'"))]);
+                case.configure(&world, "sandbox.deny_read = ['*.private']");
+                sh(&world, &format!("mkdir app; {}; echo work >> last", adding(file)));
+                start_without_interception(&world);
+                world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+                let result = &world.last_results()[0];
+                assert_eq!(result.contains("None of the patch is applied"), is_refused, "{file}: {result}");
+                assert_eq!(world.work.join(file).exists(), !is_refused, "{file}: {result}");
+                assert_eq!(
+                    sh(&world, "sed -n '1p;$p' last"),
+                    if is_refused { "1\nwork\n" } else { "2\nwork\n" }
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_patch_to_a_link_in_a_protected_folder_changes_nothing() {
+    let set_up = format!(
+        "{PATCHED}; ln -s ../last .claude/link; git add .; git commit -qm Link; ln -sf other .claude/link; sed -i 1d ./-first last
+        git diff > .git/patch; git checkout -q .; echo work >> last"
+    );
+    for world in every_way(&[&blind("git apply .git/patch")], &set_up) {
+        assert_has!(world.last_results()[0], "None of the patch is applied");
+        assert_eq!(sh(&world, "git status --short; tail -n 1 last"), " M last\nwork\n");
+    }
+}
+
+#[test]
+fn a_patch_is_checked_however_its_options_are_written() {
+    let scripts = [
+        "cd sub; git -C .. apply patch",
+        "git apply --unsafe-paths --directory=\"$PWD\" patch",
+        "git apply -vp0 bare",
+        "git apply -p1 --dir .agents --inc '.agents/.agents/*' patch",
+        "git apply --stat --app patch",
+        "git apply -- -patch",
+        "git apply --allow-empty empty patch",
+    ];
+    let set_up = format!(
+        "{}; mv '.git/a patch' patch; rm -rf .git; cp patch ./-patch; touch empty; sed -E 's, [ab]/, ,g' patch > bare; echo work >> last",
+        adding(".agents/new.md")
+    );
+    for world in every_way(&scripts.map(blind).each_ref().map(String::as_str), &set_up) {
+        for (script, result) in scripts.iter().zip(world.last_results()) {
+            assert!(result.contains("None of the patch is applied"), "{script}: {result}");
+        }
+        assert_eq!(sh(&world, "head -qn 1 ./-first last; tail -n 1 last"), "1\n1\nwork\n");
+    }
+}
+
+#[test]
+fn git_may_pipe_an_ordinary_patch_to_itself() {
+    let scripts = [
+        "echo work >> last; yes | git checkout -p -- last && git diff --quiet",
+        "echo work >> last; yes | git restore -p last && git diff --quiet",
+        "git -c alias.put='!cat \".git/a patch\" | git apply --index' put && git commit -qm Put",
+        "git rebase --exec 'git show | git apply -R --index && git commit -qm Back' HEAD~",
+    ];
+    for world in every_way(&scripts.map(blind).each_ref().map(String::as_str), &adding("sub/new")) {
+        let left = sh(&world, "git log -2 --format=%s; git status --short");
+        assert_eq!(left, "Back\nPut\n", "{:#?}", world.last_results());
+    }
+}
