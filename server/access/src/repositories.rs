@@ -90,6 +90,15 @@ impl GuardedRepository for Repositories {
         self.ask(entries, Repository::staged)
     }
 
+    fn edited(&self, entries: &[Entry]) -> Vec<PathBuf> {
+        self.ask(entries, |repository, paths| {
+            let mut files = repository.unstaged(paths);
+            let committed = repository.committed(&files);
+            files.retain(|file| !committed.contains(file));
+            files
+        })
+    }
+
     fn replaced(&self, entries: &[Entry], call: &GitCall) -> Vec<PathBuf> {
         self.ask(entries, |repository, paths| Vec::from_iter(Update::new(repository, paths, call).replaced()))
     }

@@ -35,6 +35,8 @@ pub struct GitCall {
     /// Whether it may go ahead although it would discard the user's changes to a hidden file, which then stay. That is so for a
     /// hook's git where there are stand-ins, since a hook that sets changes aside could not be run otherwise.
     pub spares_edits: bool,
+    /// Whether the supervisor has seen that another git started it, by itself or through a hook.
+    pub is_nested: bool,
 }
 
 impl GitCall {
@@ -45,7 +47,7 @@ impl GitCall {
         let folder = std::fs::read_link(format!("/proc/{pid}/cwd")).ok()?;
         let arguments =
             String::from_utf8_lossy(&line).split_terminator('\0').skip(1).map(str::to_owned).collect();
-        Some(Self { pid, folder: folder.to_str()?.into(), arguments, spares_edits: false })
+        Some(Self { pid, folder: folder.to_str()?.into(), arguments, spares_edits: false, is_nested: false })
     }
 
     /// Reads what the file monitor sends: the process, the folder and the command line, each word ended by a zero, in base64. Blocks.
@@ -59,7 +61,7 @@ impl GitCall {
             Some(_program) => words.map(str::to_owned).collect(),
             None => arguments_without_proc(pid)?,
         };
-        Some(Self { pid, folder, arguments, spares_edits: false })
+        Some(Self { pid, folder, arguments, spares_edits: false, is_nested: false })
     }
 
     /// What the file monitor is told: an objection or nothing, and then the command and its arguments if it applies a patch, which

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use coderd_exec::{Answer, Egress, OnIntent, PolicyProxy, Shell};
+use coderd_exec::{Answer, Egress, GitCheck, OnIntent, PolicyProxy, Shell};
 use coderd_protocol::event::{Access, ToolErrorCode};
 use coderd_web::Url;
 use parking_lot::Mutex;
@@ -116,6 +116,16 @@ impl NetworkAccess {
     ) {
         *self.caller.lock() =
             Caller { request_access, before_change, shell: Arc::downgrade(shell), only: None };
+    }
+
+    /// The same check, but its objections are kept for the model too. The program that ran git may never print them.
+    pub(crate) fn noting(self: &Arc<Self>, check: GitCheck) -> GitCheck {
+        let gate = self.clone();
+        Arc::new(move |call| {
+            let objection = check(call)?;
+            gate.traffic.send_modify(|traffic| traffic.note_refusal(objection.clone()));
+            Some(objection)
+        })
     }
 
     /// What hears of a command's changes before they happen, if its call has asked to.

@@ -68,6 +68,8 @@ const DIVERGED: &str =
     git switch -qc other; echo B_KEY=their-value >> prod.env; echo theirs > shared; git commit -qam Theirs
     git switch -q main; git commit -qm Mine --allow-empty; git branch -qu other; echo work > f";
 const EDIT: &str = "sed -i s/first/the-users/ prod.env";
+/// A git that no wrapper on the `PATH` comes before.
+const BY_PATH: &str = r#""$(git --exec-path)/git""#;
 
 #[test]
 fn a_merge_that_git_gives_up_keeps_the_users_work() {
@@ -187,12 +189,13 @@ fn a_scripts_merge_goes_past_a_hidden_file_that_has_no_changes() {
 }
 
 #[test]
-fn a_stash_that_names_its_paths_works_while_a_hidden_file_has_staged_changes() {
+fn a_stash_that_names_its_paths_comes_back_while_a_hidden_file_has_staged_changes() {
     for case in kinds().filter(|case| case.is_bubblewrap()) {
-        let world = case.running(&["git stash push -q -- :/ ':!/prod.env'"]);
+        let world = case.running(&["git stash push -q -- :/ ':!/prod.env'; cat f", "git stash pop -q"]);
         sh(&world, &format!("{DIVERGED}; {EDIT}; git add prod.env"));
         let results = world.results();
-        assert_eq!(sh(&world, "git status --short"), "M  prod.env\n", "{results:?}");
+        assert!(results[0].starts_with("old\n"), "{results:?}");
+        assert_eq!(sh(&world, "git status --short; git stash list"), " M f\nM  prod.env\n", "{results:?}");
     }
 }
 

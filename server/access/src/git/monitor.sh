@@ -17,6 +17,12 @@ IFS= read -r -d '' objection <&3
 if [[ $objection ]]; then
     printf '%s\n' "$objection" >&2
     kill "$1"
+    # Past the wrapper, git now has no exit code. A tool such as lint-staged would take it that the files were checked out, and go on
+    # to commit the wrong lines. So the whole command is ended.
+    case $CODERD_GIVES_EXIT_CODE:$GIT_TRACE2_PARENT_NAME in
+    yes:* | *bisect/checkout) ;;
+    *checkout | *restore) kill 0 ;;
+    esac
     exit 1
 fi
 

@@ -271,7 +271,8 @@ impl<'a> Update<'a> {
             name => self.resolve(name.map_or("refs/stash", String::as_str)),
         };
         let Some(stash) = stash else { return Files::new() };
-        &self.diff(&[&format!("{stash}^"), &stash]).unwrap_or_default()
+        // A stash that leaves a file out still has the version of it that was staged.
+        &self.unlike_index_within(&stash, &[&format!("{stash}^"), &stash])
             | &self.log(&["--root", &format!("{stash}^3")])
     }
 }

@@ -33,7 +33,7 @@ wrap_hooks() {
 
 # The monitor stops git with a signal, and a tool such as lint-staged takes a git that has no exit code for one that worked.
 run_for_exit_code() {
-    "${git[@]}" "$@"
+    CODERD_GIVES_EXIT_CODE=yes "${git[@]}" "$@"
     exit
 }
 

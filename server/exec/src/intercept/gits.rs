@@ -16,6 +16,11 @@ use crate::GitCall;
 /// The commands that write a file again although its version is the same.
 const CHECKOUTS: &[&str] = &["checkout", "switch", "restore", "reset", "read-tree"];
 
+/// The hooks of `git commit -a` and `git commit FILE` work on a copy of the index, whose own name ends in `.lock`.
+pub(super) fn is_index_lock(path: &Path) -> bool {
+    path.ends_with("index.lock") || path.as_os_str().as_encoded_bytes().ends_with(b".lock.lock")
+}
+
 /// Whether a git gives up at once if it is refused the lock on its index.
 pub(super) fn fails_without_lock(pid: u32) -> bool {
     GitCall::of(pid).map(|call| call.words()).is_some_and(|git| git.is(CHECKOUTS) || git.is(&["stash"]))

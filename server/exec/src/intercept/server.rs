@@ -184,11 +184,12 @@ impl Interceptor {
                 listener.release(call.id);
                 continue;
             };
-            if matches!(&seen, Intent::Create(path) if path.ends_with("index.lock"))
+            if matches!(&seen, Intent::Create(path) if gits::is_index_lock(path))
                 && let Some(mut git) = self.barrier.git_call(call.pid)
                 && git.words().is(GIT_UPDATES)
             {
-                git.spares_edits = self.broker.is_none() && self.barrier.is_started_by_git(call.pid);
+                git.is_nested = self.barrier.is_started_by_git(call.pid);
+                git.spares_edits = git.is_nested && self.broker.is_none();
                 let report = Report::Updates { id, call: call.id, git: job.gits.locate(git) };
                 job.waiting.lock().insert(call.id, Waiting::Update(call, seen));
                 self.reports.send(&report, &[]);

@@ -37,7 +37,7 @@ impl Sandbox {
             gate.egress(context).on_behalf(self.logins.clone(), self.signer.clone(), self.gh.clone());
         Confinement {
             profile: self.profile.clone(),
-            egress: egress.checking_git(self.git_check(context.root())),
+            egress: egress.checking_git(self.git_check(context.root()).map(|check| gate.noting(check))),
             expose,
             on_intent: gate.on_intent(),
             lookout: self.lookout.clone(),
@@ -74,12 +74,14 @@ pub(crate) fn for_command(accesses: &[Access], context: &Context) -> Option<Sand
 /// What the model is told of the sandbox, after a command that it may have got in the way of.
 pub(crate) fn remarks(
     sandbox: &Sandbox,
-    refusals: Vec<String>,
+    mut refusals: Vec<String>,
     output: &str,
     has_failed: bool,
 ) -> Vec<String> {
+    let was_refused = !refusals.is_empty();
+    refusals.retain(|refusal| !output.contains(refusal));
     let output = output.to_ascii_lowercase();
-    if !has_failed && refusals.is_empty() && output.contains("packed-refs.lock") {
+    if !has_failed && !was_refused && output.contains("packed-refs.lock") {
         return vec![
             "The error about packed-refs.lock is harmless: git may move only this worktree's own branch."
                 .to_owned(),
@@ -91,7 +93,11 @@ pub(crate) fn remarks(
         let check = "If this was a switch, git may have changed the files already. Check `git status`, and put them back.";
         return vec![format!("{ONE_BRANCH} {check}")];
     }
-    if is_denied && output.contains("index.lock") && sandbox.profile.without_branches.is_some() {
+    if is_denied
+        && !was_refused
+        && output.contains("index.lock")
+        && sandbox.profile.without_branches.is_some()
+    {
         return vec![ONE_BRANCH.to_owned()];
     }
     if output.contains("could not reset --hard") && output.contains("created autostash: ") {
@@ -120,7 +126,7 @@ pub(crate) fn remarks(
         ];
     }
     let mut symptoms = SURE_SYMPTOMS.iter().chain(if has_failed { SYMPTOMS } else { &[] });
-    if !refusals.is_empty()
+    if was_refused
         || !sandbox.profile.backend.has_proxy()
         || !symptoms.any(|symptom| output.contains(symptom))
     {

@@ -1,5 +1,6 @@
 //! A hook that sets unstaged changes aside does not lose them.
 
+use super::patches::PATCHED;
 use super::*;
 
 /// A hook that makes a backup and sets the unstaged changes aside, as lint-staged does. Its check fails if there is a `broken`.
@@ -43,6 +44,14 @@ fn such_a_hook_works_beside_the_users_change_to_a_hidden_file() {
         sh(&world, &format!("{DIVERGED}; {EDIT}; {SETTING_ASIDE}"));
         let results = world.results();
         assert_eq!(sh(&world, "git status --short"), " M f\n M prod.env\n", "{results:#?}");
+
+        // The hook of a commit that names its files works on a copy of the index.
+        let world = case.running(&["git commit -qm Work f"]);
+        let hook =
+            "printf '#!/bin/sh\\ngit checkout -- .' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
+        sh(&world, &format!("{DIVERGED}; {EDIT}; {hook}"));
+        let results = world.results();
+        assert_eq!(sh(&world, "git status --short"), " M prod.env\n", "{results:#?}");
     }
 }
 
@@ -56,5 +65,31 @@ fn a_git_that_is_stopped_has_an_exit_code_for_the_tool_that_ran_it() {
             assert_has!(result, "Failed");
         }
         assert_eq!(sh(&world, "git status --short; git stash list"), " M f\n M prod.env\n");
+    }
+}
+
+#[test]
+fn a_tool_that_could_not_notice_a_stopped_checkout_does_not_go_on() {
+    let tool = format!(
+        r#"GIT={BY_PATH} perl -e 'qx($ENV{{GIT}} checkout -- . 2>&1); $? >> 8 or system qw(git add f)'"#
+    );
+    for world in every_way(&[&blind(&tool)], &format!("{DIVERGED}; {EDIT}")) {
+        assert_has!(world.last_results()[0], "would replace prod.env");
+        assert_eq!(sh(&world, "git status --short"), " M f\n M prod.env\n");
+    }
+}
+
+#[test]
+fn changes_to_a_protected_file_are_not_set_aside_as_a_patch_that_could_not_be_applied() {
+    let scripts = ["checkout -- .", "restore .", "reset --hard", "checkout -f"]
+        .map(|git| format!("git diff > saved && git {git} && git apply saved"));
+    let commands: Vec<String> = scripts.iter().flat_map(|script| [script.clone(), blind(script)]).collect();
+    let set_up = format!(
+        "{PATCHED}; echo saved > .git/info/exclude; echo >> .claude/settings.json; echo work >> last"
+    );
+    for world in every_way(&commands.iter().map(String::as_str).collect::<Vec<_>>(), &set_up) {
+        let results = world.last_results();
+        assert!(results.iter().all(|it| it.contains(".claude/settings.json")), "{results:#?}");
+        assert_eq!(sh(&world, "git status --short"), " M .claude/settings.json\n M last\n", "{results:#?}");
     }
 }

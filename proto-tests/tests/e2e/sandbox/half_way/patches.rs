@@ -3,12 +3,9 @@
 use super::*;
 
 /// The first and the last of these come before and after the guarded files, in git's order.
-const PATCHED: &str =
+pub(super) const PATCHED: &str =
     "git init -q; mkdir .claude; echo {} > .claude/settings.json; echo A_KEY=first-value > prod.env
     seq 20 | tee -- -first last >/dev/null; ln -s last link; git add .; git commit -qm First";
-
-/// A git that no wrapper on the `PATH` comes before.
-const BY_PATH: &str = r#""$(git --exec-path)/git""#;
 
 #[test]
 fn a_patch_that_would_stop_at_a_guarded_file_leaves_every_file_as_it_was() {

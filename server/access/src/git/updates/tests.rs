@@ -72,7 +72,8 @@ fn the_files_that_are_foretold_are_those_that_git_then_replaces() {
         let aged = modified(&paths[0]);
         let repository = Repository { workspace: workspace.clone(), env: env.clone(), is_inner: false };
         let arguments = line.split(' ').map(str::to_owned).collect();
-        let mut call = GitCall { pid: 1, folder: workspace.clone(), arguments, spares_edits: false };
+        let mut call =
+            GitCall { pid: 1, folder: workspace.clone(), arguments, spares_edits: false, is_nested: false };
         call.folder.push(call.words().moves.concat());
         let foretold = Update::new(&repository, &paths, &call).replaced();
 

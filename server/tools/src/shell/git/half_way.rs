@@ -77,6 +77,9 @@ impl Inspection<'_> {
             taken.extend(self.stashed_untracked());
             refuse_stash(&self.repository.matching(&taken, call), "Leave")?;
         }
+        if !(call.is_nested || has_backup && self.git.is(&["reset"])) {
+            self.check_discarded(call)?;
+        }
         self.check_replaced(call)?;
         self.check_submodules(call)
     }
@@ -101,6 +104,28 @@ impl Inspection<'_> {
         Err(format!(
             "changes that are set aside now could not be brought back, since the user has changed {}, which the sandbox guards. Tell the user.",
             names(&blocked, self.root)
+        ))
+    }
+
+    /// Git may bring a protected file to what a commit or a stash has, but only a hook's git may patch one. So a tool that saves
+    /// the changes as a patch and then discards them, as pre-commit does, could bring back none of them.
+    fn check_discarded(&self, call: &GitCall) -> Result<(), String> {
+        if !self.git.is(&["checkout", "switch", "restore", "reset", "read-tree"]) {
+            return Ok(());
+        }
+        let open = self.profile.guarded.iter().filter(|it| it.git_may_update);
+        let entries: Vec<Entry> = open.filter_map(|it| Entry::at(&it.path)).collect();
+        let mut discarded = self.repository.replaced(&entries, call);
+        if !discarded.is_empty() {
+            let edited = self.repository.edited(&entries);
+            discarded.retain(|path| edited.contains(path));
+        }
+        if discarded.is_empty() {
+            return Ok(());
+        }
+        Err(format!(
+            "it would discard the user's changes to {}, which the sandbox guards. Leave that out, or tell the user.",
+            names(&discarded, self.root)
         ))
     }
 
