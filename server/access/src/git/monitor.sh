@@ -17,11 +17,10 @@ IFS= read -r -d '' objection <&3
 if [[ $objection ]]; then
     printf '%s\n' "$objection" >&2
     kill "$1"
-    # Past the wrapper, git now has no exit code. A tool such as lint-staged would take it that the files were checked out, and go on
-    # to commit the wrong lines. So the whole command is ended.
-    case $CODERD_GIVES_EXIT_CODE:$GIT_TRACE2_PARENT_NAME in
-    yes:* | *bisect/checkout) ;;
-    *checkout | *restore) kill 0 ;;
+    # Past the wrapper, git now has no exit code. A tool such as lint-staged, in a hook or not, would take it that the changes were
+    # set aside, and go on to commit the wrong lines. So the whole command is ended.
+    case ${GIT_TRACE2_PARENT_NAME##*commit/} in
+    checkout | restore | stash) [[ $CODERD_GIVES_EXIT_CODE ]] || kill 0 ;;
     esac
     exit 1
 fi

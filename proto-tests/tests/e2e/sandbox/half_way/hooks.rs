@@ -69,19 +69,23 @@ fn a_git_that_is_stopped_has_an_exit_code_for_the_tool_that_ran_it() {
 }
 
 #[test]
-fn a_tool_that_could_not_notice_a_stopped_checkout_does_not_go_on() {
-    let tool = format!(
-        r#"GIT={BY_PATH} perl -e 'qx($ENV{{GIT}} checkout -- . 2>&1); $? >> 8 or system qw(git add f)'"#
-    );
-    for world in every_way(&[&blind(&tool)], &format!("{DIVERGED}; {EDIT}")) {
-        assert_has!(world.last_results()[0], "would replace prod.env");
+fn a_tool_that_could_not_notice_a_stopped_git_does_not_go_on() {
+    let tools = ["checkout -- .", "stash --keep-index"].map(|git| {
+        blind(&format!(
+            r#"GIT={BY_PATH} perl -e 'qx($ENV{{GIT}} {git} 2>&1); $? >> 8 or system qw(git add f)'"#
+        ))
+    });
+    for world in every_way(&tools.each_ref().map(String::as_str), &format!("{DIVERGED}; {EDIT}")) {
+        for result in world.last_results() {
+            assert_has!(result, "The sandbox stopped", "prod.env");
+        }
         assert_eq!(sh(&world, "git status --short"), " M f\n M prod.env\n");
     }
 }
 
 #[test]
 fn changes_to_a_protected_file_are_not_set_aside_as_a_patch_that_could_not_be_applied() {
-    let scripts = ["checkout -- .", "restore .", "reset --hard", "checkout -f"]
+    let scripts = ["checkout -- .", "restore .", "reset --hard", "checkout -f", "stash --keep-index"]
         .map(|git| format!("git diff > saved && git {git} && git apply saved"));
     let commands: Vec<String> = scripts.iter().flat_map(|script| [script.clone(), blind(script)]).collect();
     let set_up = format!(

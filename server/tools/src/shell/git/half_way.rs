@@ -110,21 +110,24 @@ impl Inspection<'_> {
     /// Git may bring a protected file to what a commit or a stash has, but only a hook's git may patch one. So a tool that saves
     /// the changes as a patch and then discards them, as pre-commit does, could bring back none of them.
     fn check_discarded(&self, call: &GitCall) -> Result<(), String> {
-        if !self.git.is(&["checkout", "switch", "restore", "reset", "read-tree"]) {
+        let sets_aside = self.saves_stash() && self.git.has(&["-k", "--keep-index"]);
+        if !sets_aside && !self.git.is(&["checkout", "switch", "restore", "reset", "read-tree"]) {
             return Ok(());
         }
         let open = self.profile.guarded.iter().filter(|it| it.git_may_update);
         let entries: Vec<Entry> = open.filter_map(|it| Entry::at(&it.path)).collect();
-        let mut discarded = self.repository.replaced(&entries, call);
-        if !discarded.is_empty() {
-            let edited = self.repository.edited(&entries);
-            discarded.retain(|path| edited.contains(path));
+        let mut discarded = self.repository.edited(&entries);
+        if sets_aside {
+            discarded = self.repository.matching(&discarded, call);
+        } else if !discarded.is_empty() {
+            let replaced = self.repository.replaced(&entries, call);
+            discarded.retain(|path| replaced.contains(path));
         }
         if discarded.is_empty() {
             return Ok(());
         }
         Err(format!(
-            "it would discard the user's changes to {}, which the sandbox guards. Leave that out, or tell the user.",
+            "it would take out the user's changes to {}, which the sandbox guards. Leave that out, or tell the user.",
             names(&discarded, self.root)
         ))
     }
