@@ -141,9 +141,17 @@ impl<'a> Update<'a> {
     fn unstaged(&self) -> Files {
         if self.call.spares_edits {
             Files::new()
+        } else if self.is_in_partial_commit() {
+            Files::from_iter(self.repository.changed(self.paths))
         } else {
             Files::from_iter(self.repository.unstaged(self.paths))
         }
+    }
+
+    /// The hooks of `git commit FILE` work on an index of their own, in which no other file is staged.
+    fn is_in_partial_commit(&self) -> bool {
+        let mut entries = self.repository.git_dir().read_dir().into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name().to_string_lossy().starts_with("next-index-"))
     }
 
     /// The files that are unlike the index in a commit, and that a diff names too.

@@ -97,3 +97,17 @@ fn changes_to_a_protected_file_are_not_set_aside_as_a_patch_that_could_not_be_ap
         assert_eq!(sh(&world, "git status --short"), " M .claude/settings.json\n M last\n", "{results:#?}");
     }
 }
+
+#[test]
+fn the_hook_of_a_commit_that_names_its_files_loses_nothing_beside_a_guarded_file_that_is_staged() {
+    let hook = "printf '#!/bin/sh\\ngit diff > .git/saved; git checkout -- . && git apply .git/saved' > .git/hooks/pre-commit
+        chmod +x .git/hooks/pre-commit";
+    for file in [".claude/settings.json", "prod.env"] {
+        let set_up =
+            format!("{PATCHED}; echo >> {file}; git add {file}; echo work | tee -a ./-first last; {hook}");
+        for world in every_way(&["git commit -qm Work ./-first"], &set_up) {
+            let left = sh(&world, &format!("tail -qn 1 ./-first last; git status --short {file}"));
+            assert_eq!(left, format!("work\nwork\nM  {file}\n"), "{:#?}", world.last_results());
+        }
+    }
+}
