@@ -130,7 +130,7 @@ check_series() (
     options=()
     while IFS= read -r option; do
         options+=("$option")
-    done <<<"$(xargs printf '%s\n' <"$folder/apply-opt")"
+    done < <(xargs printf '%s\n' <"$folder/apply-opt")
     read_words am "${options[@]}"
     ((${#mails[@]} == 0)) || check_patches "${mails[@]}"
 )

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Commands run this in the place of git where no system call can be held. It checks a patch before git applies it.
 
-while IFS= read -r program && [[ $program -ef $0 ]]; do :; done <<<"$(type -ap git)"
+while IFS= read -r program && [[ $program -ef $0 ]]; do :; done < <(type -ap git)
 if [[ ! $program ]]; then
     echo 'git: command not found' >&2
     exit 127
