@@ -91,12 +91,7 @@ impl GuardedRepository for Repositories {
     }
 
     fn edited(&self, entries: &[Entry]) -> Vec<PathBuf> {
-        self.ask(entries, |repository, paths| {
-            let mut files = repository.unstaged(paths);
-            let committed = repository.committed(&files);
-            files.retain(|file| !committed.contains(file));
-            files
-        })
+        self.ask(entries, Repository::edited)
     }
 
     fn replaced(&self, entries: &[Entry], call: &GitCall) -> Vec<PathBuf> {

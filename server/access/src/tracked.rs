@@ -178,6 +178,17 @@ impl Repository {
         edited.filter_map(|line| Some(self.workspace.join(line.get(3..)?))).collect()
     }
 
+    /// The same, but for those in conflict that are still as git wrote them.
+    pub(crate) fn edited(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let mut files = self.unstaged(paths);
+        let in_conflict = self.list(&[DIFF, &["--cached", "--diff-filter=U"]].concat(), &files, 0);
+        let in_conflict = Vec::from_iter(in_conflict.unwrap_or_default());
+        if let Some(touched) = self.list(&[DIFF, &["AUTO_MERGE"]].concat(), &in_conflict, 0) {
+            files.retain(|file| touched.contains(file) || !in_conflict.contains(file));
+        }
+        files
+    }
+
     /// The tracked files at or under some paths that have changes which a stash would take out.
     pub(crate) fn changed(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
         let all = [self.staged(paths), self.unstaged(paths), self.overlooked_changes(paths, "h")].concat();

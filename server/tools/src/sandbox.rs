@@ -21,7 +21,7 @@ pub trait GuardedRepository: Send + Sync {
     fn changed(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// Those of the same whose changes are staged, or in conflict.
     fn staged(&self, entries: &[Entry]) -> Vec<PathBuf>;
-    /// Those of the same that have changes which are in no commit, not staged, and not from an unfinished merge.
+    /// Those of the same that have changes which are not staged, and are not a conflict as git wrote it.
     fn edited(&self, entries: &[Entry]) -> Vec<PathBuf>;
     /// The files at or under some entries that a run of git would replace or delete. Its folder is the real one.
     fn replaced(&self, entries: &[Entry], call: &GitCall) -> Vec<PathBuf>;

@@ -213,6 +213,37 @@ fn a_diff_never_shows_a_hidden_file_that_has_changes_as_emptied() {
     }
 }
 
+#[test]
+fn git_sees_the_change_that_it_has_just_made_to_a_hidden_file() {
+    let stashed = format!("{DIVERGED}; git commit -qam Work; {EDIT}; git stash -q");
+    let committed = format!("{DIVERGED}; git commit -qam Work; {EDIT}; git commit -qam Edit");
+    // Git trusts its index only about a file that is older than that.
+    for (set_up, command) in [
+        (&stashed, "git stash pop -q && sleep 1.1 && git add -u f && git status"),
+        (&committed, "git reset -q HEAD~ && sleep 1.1 && git status"),
+        (&stashed, "git stash pop -q && git switch other"),
+        (&stashed, "git stash pop -q && git stash -q && git switch other"),
+    ] {
+        for world in every_way(&[command], set_up) {
+            let found = sh(&world, "git diff; git stash list -p");
+            assert!(found.contains("+A_KEY=the-users-value"), "{command}: {:#?}", world.last_results());
+        }
+    }
+}
+
+#[test]
+fn a_stash_that_conflicts_in_a_protected_file_can_be_backed_out() {
+    let set_up = "git init -q; mkdir .claude; echo {} > .claude/settings.json; git add .; git commit -qm First
+        echo '{ }' > .claude/settings.json; git stash -q; echo '{  }' > .claude/settings.json; git commit -qam Second";
+    for case in kinds() {
+        let world = case.running(&["git stash pop", "git reset --hard"]);
+        sh(&world, set_up);
+        world.coder(&["run", "--mode", "full", "--no-verify", "Go"]);
+        assert_has!(world.last_results()[0], "CONFLICT");
+        assert_eq!(sh(&world, "git status --short"), "", "{:#?}", world.last_results());
+    }
+}
+
 /// Each sandbox, and bubblewrap again without interception.
 fn every_way(commands: &[&str], set_up: &str) -> Vec<World> {
     let ways = kinds()

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Git's filter for a hidden file, whose path is $1. It gives git what is staged already, so the file counts as unchanged.
+# Git's filter for a hidden file, whose path is $1. For a stand-in it gives git what is staged, so that counts as unchanged.
 # It also stops what would end half way at a stand-in, which git can't replace.
 
 # shellcheck source=server/access/src/git/caller.sh
@@ -29,8 +29,29 @@ show_change() {
     fi
 }
 
+# Git locks the index before it stages a file. A command that only looks, such as `git diff`, must not fail.
+may_stage() {
+    [ -e "$(git rev-parse --git-path index).lock" ]
+}
+
+refuse_staging() {
+    printf "%s is hidden, so only the user can stage it. Leave it out with the pathspec ':!%s'.\n" "$1" "$1" >&2
+    exit 1
+}
+
+is_stored() {
+    git cat-file -e "$(git -c filter.coderd.clean= -c filter.coderd.required=false hash-object -- "$1")" 2>/dev/null
+}
+
 check_any_patch
-if [ ! -w "$1" ]; then
+if [ -w "$1" ]; then
+    # This is the real file, which the command has been shown. If git were told that it has no changes, it would note that in the
+    # index, and the user's own git would believe it.
+    if ! may_stage || is_stored "$1"; then
+        exec cat
+    fi
+    refuse_staging "$1"
+else
     # A stash has another process fill an index, whose name ends in the stash's own process id.
     case $GIT_INDEX_FILE in
     *.stash.*) git=${GIT_INDEX_FILE##*.} ;;
@@ -63,8 +84,6 @@ fi
 if is_staged "$1"; then
     exec git cat-file blob ":$1"
 fi
-# Git locks the index before it stages a file. A command that only looks, such as `git diff`, must not fail.
-if [ -e "$(git rev-parse --git-path index).lock" ]; then
-    printf "%s is hidden, so only the user can stage it. Leave it out with the pathspec ':!%s'.\n" "$1" "$1" >&2
-    exit 1
+if may_stage; then
+    refuse_staging "$1"
 fi
