@@ -74,12 +74,11 @@ pub(crate) fn for_command(accesses: &[Access], context: &Context) -> Option<Sand
 /// What the model is told of the sandbox, after a command that it may have got in the way of.
 pub(crate) fn remarks(
     sandbox: &Sandbox,
-    mut refusals: Vec<String>,
+    refusals: Vec<String>,
     output: &str,
     has_failed: bool,
 ) -> Vec<String> {
     let was_refused = !refusals.is_empty();
-    refusals.retain(|refusal| !output.contains(refusal));
     let output = output.to_ascii_lowercase();
     if !has_failed && !was_refused && output.contains("packed-refs.lock") {
         return vec![
