@@ -221,6 +221,7 @@ fn git_sees_the_change_that_it_has_just_made_to_a_hidden_file() {
     for (set_up, command) in [
         (&stashed, "git stash pop -q && sleep 1.1 && git add -u f && git status"),
         (&committed, "git reset -q HEAD~ && sleep 1.1 && git status"),
+        (&format!("{committed}; chmod 400 prod.env"), "git reset -q HEAD~ && sleep 1.1 && git status"),
         (&stashed, "git stash pop -q && git switch other"),
         (&stashed, "git stash pop -q && git stash -q && git switch other"),
     ] {

@@ -44,7 +44,7 @@ is_stored() {
 }
 
 check_any_patch
-if [ -w "$1" ]; then
+if ! is_stand_in "$1"; then
     # This is the real file, which the command has been shown. If git were told that it has no changes, it would note that in the
     # index, and the user's own git would believe it.
     if ! may_stage || is_stored "$1"; then

@@ -1,5 +1,12 @@
 #!/bin/sh
-# What our filters need in order to tell which git has run them.
+# What our filters need in order to tell which git has run them, and on what.
+
+# Whether a hidden file is out of the command's reach. A stand-in is on a read-only mount, or in a folder that is, while the real file
+# may be read-only by its mode.
+is_stand_in() {
+    [ ! -w "$1" ] || return
+    [ ! -r "$1" ] || [ ! -w "$(dirname "./$1")" ] || [ "$(find "./$1" -prune -perm -200)" ]
+}
 
 # Prints the command and the arguments of the git whose process id is $1, each followed by a space. Git's own options are left out.
 words_of() {

@@ -17,7 +17,6 @@ const FILTERS: &[(&str, &str)] = &[
     ("coderd-copy", include_str!("unless_copied.sh")),
     ("coderd-stash", include_str!("unless_stashed.sh")),
 ];
-const IS_STAND_IN: &str = "[ ! -w %f ] && git check-attr coderd-hidden -- %f | grep -q ': set$'";
 
 /// What git is to be told in one repository.
 pub(crate) struct Overlooking<'a> {
@@ -124,9 +123,9 @@ impl Overlooking<'_> {
         if self.hidden.is_empty() || names.is_empty() {
             return Ok(config);
         }
-        let ours = running(&folder.join("coderd"))?;
+        let ours = for_stand_ins(folder)?;
         for (name, theirs) in &self.tracking.cleaners {
-            let clean = format!("if {IS_STAND_IN}; then {ours}; fi; {theirs}");
+            let clean = format!("{ours}; {theirs}");
             config += &format!("[filter {name:?}]\nclean = {clean:?}\n");
         }
         for (name, theirs) in &self.tracking.converters {
@@ -145,6 +144,16 @@ fn running(script: &Path) -> io::Result<String> {
     Ok(format!("exec sh {} %f", quoted(script)?.replace('%', "%%")))
 }
 
+/// The start of a command for another filter, which gives the stand-ins among its files to ours.
+fn for_stand_ins(folder: &Path) -> io::Result<String> {
+    let functions = quoted(&folder.join("caller"))?.replace('%', "%%");
+    let is_hidden = "git check-attr coderd-hidden -- %f | grep -q ': set$'";
+    Ok(format!(
+        ". {functions}; if is_stand_in %f && {is_hidden}; then {}; fi",
+        running(&folder.join("coderd"))?
+    ))
+}
+
 /// Writes the filters' scripts to a folder, and gives their settings.
 fn write_filters(folder: &Path) -> io::Result<String> {
     os::replace_private(&folder.join("notice"), NOTICE_START.as_bytes())?;
@@ -156,8 +165,7 @@ fn write_filters(folder: &Path) -> io::Result<String> {
         let clean = running(&path)?;
         config += &format!("[filter {name:?}]\nclean = {clean:?}\nsmudge = cat\nrequired = true\n");
     }
-    let clean =
-        format!("if {IS_STAND_IN}; then {}; fi; git-lfs clean -- %f", running(&folder.join("coderd"))?);
+    let clean = format!("{}; git-lfs clean -- %f", for_stand_ins(folder)?);
     config += &format!(
         "[filter \"coderd-lfs\"]\nclean = {clean:?}\nsmudge = git-lfs smudge -- %f\nrequired = true\n"
     );
