@@ -20,6 +20,9 @@ pub const GIT_UPDATES: &[&str] = &[
     "merge-recursive", "read-tree", "sparse-checkout",
 ];
 
+/// Those that copy files out of a commit or the index. They may write one again although its version is the same.
+pub const GIT_CHECKOUTS: &[&str] = &["checkout", "switch", "restore", "reset", "read-tree"];
+
 /// Says why a run of git must be stopped, if it must. It blocks, and is asked again each time that git reads or locks its index.
 pub type GitCheck = Arc<dyn Fn(GitCall) -> Option<String> + Send + Sync>;
 

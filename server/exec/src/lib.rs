@@ -33,7 +33,7 @@ mod wire;
 pub use bash::{ShellState, WRAPPERS, find_bash};
 pub use blocking::unblock;
 pub use excerpt::Excerpt;
-pub use git_calls::{GIT_UPDATES, GitCall, GitCheck, GitWords};
+pub use git_calls::{GIT_CHECKOUTS, GIT_UPDATES, GitCall, GitCheck, GitWords};
 pub use intercept::{Answer, Intent, OnIntent, Reply};
 pub use lookout::{Look, Lookout, Sighting, is_commands_own};
 pub use mounts::Mounts;

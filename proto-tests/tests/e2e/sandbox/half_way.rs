@@ -68,6 +68,10 @@ const DIVERGED: &str =
     git switch -qc other; echo B_KEY=their-value >> prod.env; echo theirs > shared; git commit -qam Theirs
     git switch -q main; git commit -qm Mine --allow-empty; git branch -qu other; echo work > f";
 const EDIT: &str = "sed -i s/first/the-users/ prod.env";
+/// The first and the last of these come before and after the guarded files, in git's order.
+const PATCHED: &str =
+    "git init -q; mkdir .claude; echo {} > .claude/settings.json; echo A_KEY=first-value > prod.env
+    seq 20 | tee -- -first last >/dev/null; ln -s last link; git add .; git commit -qm First";
 /// A git that no wrapper on the `PATH` comes before.
 const BY_PATH: &str = r#""$(git --exec-path)/git""#;
 

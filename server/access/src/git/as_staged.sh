@@ -51,36 +51,36 @@ if ! is_stand_in "$1"; then
         exec cat
     fi
     refuse_staging "$1"
-else
-    # A stash has another process fill an index, whose name ends in the stash's own process id.
-    case $GIT_INDEX_FILE in
-    *.stash.*) git=${GIT_INDEX_FILE##*.} ;;
-    *) git=$PPID ;;
-    esac
-    case $(words_of "$git") in
-    # A stash would stop with the work taken out of the tree. One that names its paths does not.
-    "stash"*" -- "?*) ;;
-    "stash " | "stash -"* | "stash push "* | "stash save "* | "stash create autostash ")
-        printf "%s is hidden, so nothing was stashed. Send 'git stash' by itself, and not through a script.\n" "$1" >&2
-        exit 1
-        ;;
-    # A merge that fails resets every file, and then brings back the changes from such a stash.
-    "stash create ")
-        if [ "$git" = "$PPID" ]; then
-            # It is only looking. It would fail if a file that seemed to have changes turned out to have none.
-            show_change "$1"
-        elif words_of "$(parent_of "$git")" | grep -q '^merge ' && { others_differ --cached || others_differ; }; then
-            printf "%s is hidden and has changes, so a merge that failed would lose the other uncommitted work. Nothing was merged. Commit or stash that work first.\n" "$1" >&2
-            exit 1
-        fi
-        ;;
-    # These refuse to begin if they would replace a file that has changes.
-    "switch "* | "checkout "* | "merge "* | "pull "* | "rebase "* | "cherry-pick "* | "revert "* | "am "* | "reset "* | \
-        "stash pop "* | "stash apply "* | "stash branch "*)
-        show_change "$1"
-        ;;
-    esac
 fi
+
+# A stash has another process fill an index, whose name ends in the stash's own process id.
+case $GIT_INDEX_FILE in
+*.stash.*) git=${GIT_INDEX_FILE##*.} ;;
+*) git=$PPID ;;
+esac
+case $(words_of "$git") in
+# A stash would stop with the work taken out of the tree. One that names its paths does not.
+"stash"*" -- "?*) ;;
+"stash " | "stash -"* | "stash push "* | "stash save "* | "stash create autostash ")
+    printf "%s is hidden, so nothing was stashed. Send 'git stash' by itself, and not through a script.\n" "$1" >&2
+    exit 1
+    ;;
+# A merge that fails resets every file, and then brings back the changes from such a stash.
+"stash create ")
+    if [ "$git" = "$PPID" ]; then
+        # It is only looking. It would fail if a file that seemed to have changes turned out to have none.
+        show_change "$1"
+    elif words_of "$(parent_of "$git")" | grep -q '^merge ' && { others_differ --cached || others_differ; }; then
+        printf "%s is hidden and has changes, so a merge that failed would lose the other uncommitted work. Nothing was merged. Commit or stash that work first.\n" "$1" >&2
+        exit 1
+    fi
+    ;;
+# These refuse to begin if they would replace a file that has changes.
+"switch "* | "checkout "* | "merge "* | "pull "* | "rebase "* | "cherry-pick "* | "revert "* | "am "* | "reset "* | \
+    "stash pop "* | "stash apply "* | "stash branch "*)
+    show_change "$1"
+    ;;
+esac
 if is_staged "$1"; then
     exec git cat-file blob ":$1"
 fi

@@ -7,7 +7,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use coderd_exec::{GitCall, GitWords};
+use coderd_exec::{GIT_CHECKOUTS, GitCall, GitWords};
 
 use crate::tracked::Repository;
 
@@ -69,7 +69,7 @@ impl<'a> Update<'a> {
         let git = &self.git;
         let is_set = || self.repository.own_switch("submodule.recurse");
         let recurses = !self.paths.is_empty()
-            && git.is(&["switch", "checkout", "restore", "reset", "read-tree"])
+            && git.is(GIT_CHECKOUTS)
             && !git.has(&["--no-recurse-submodules"])
             && (git.has(&["--recurse-submodules"]) || is_set());
         if !recurses {

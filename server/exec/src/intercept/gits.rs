@@ -11,10 +11,7 @@ use parking_lot::Mutex;
 
 use super::Intent;
 use super::patches::{Patch, Reversal};
-use crate::GitCall;
-
-/// The commands that write a file again although its version is the same.
-const CHECKOUTS: &[&str] = &["checkout", "switch", "restore", "reset", "read-tree"];
+use crate::{GIT_CHECKOUTS, GitCall};
 
 /// The hooks of `git commit -a` and `git commit FILE` work on a copy of the index, whose own name ends in `.lock`.
 pub(super) fn is_index_lock(path: &Path) -> bool {
@@ -23,7 +20,7 @@ pub(super) fn is_index_lock(path: &Path) -> bool {
 
 /// Whether a git gives up at once if it is refused the lock on its index.
 pub(super) fn fails_without_lock(pid: u32) -> bool {
-    GitCall::of(pid).map(|call| call.words()).is_some_and(|git| git.is(CHECKOUTS) || git.is(&["stash"]))
+    GitCall::of(pid).map(|call| call.words()).is_some_and(|git| git.is(GIT_CHECKOUTS) || git.is(&["stash"]))
 }
 
 /// By their processes. Paths are as commands see them.
@@ -77,7 +74,7 @@ impl Gits {
     /// The daemon has found that a git replaces no hidden file with another version.
     pub(super) fn note_as_cleared(&self, pid: u32) {
         if let Some(git) = self.0.lock().get_mut(&pid) {
-            git.is_cleared = GitCall::of(pid).is_some_and(|call| call.words().is(CHECKOUTS));
+            git.is_cleared = GitCall::of(pid).is_some_and(|call| call.words().is(GIT_CHECKOUTS));
         }
     }
 

@@ -78,9 +78,8 @@ pub(crate) fn remarks(
     output: &str,
     has_failed: bool,
 ) -> Vec<String> {
-    let was_refused = !refusals.is_empty();
     let output = output.to_ascii_lowercase();
-    if !has_failed && !was_refused && output.contains("packed-refs.lock") {
+    if !has_failed && refusals.is_empty() && output.contains("packed-refs.lock") {
         return vec![
             "The error about packed-refs.lock is harmless: git may move only this worktree's own branch."
                 .to_owned(),
@@ -93,7 +92,7 @@ pub(crate) fn remarks(
         return vec![format!("{ONE_BRANCH} {check}")];
     }
     if is_denied
-        && !was_refused
+        && refusals.is_empty()
         && output.contains("index.lock")
         && sandbox.profile.without_branches.is_some()
     {
@@ -125,7 +124,7 @@ pub(crate) fn remarks(
         ];
     }
     let mut symptoms = SURE_SYMPTOMS.iter().chain(if has_failed { SYMPTOMS } else { &[] });
-    if was_refused
+    if !refusals.is_empty()
         || !sandbox.profile.backend.has_proxy()
         || !symptoms.any(|symptom| output.contains(symptom))
     {

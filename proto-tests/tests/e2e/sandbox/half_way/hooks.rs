@@ -1,6 +1,5 @@
 //! A hook that sets unstaged changes aside does not lose them.
 
-use super::patches::PATCHED;
 use super::*;
 
 /// A hook that makes a backup and sets the unstaged changes aside, as lint-staged does. Its check fails if there is a `broken`.

@@ -2,11 +2,6 @@
 
 use super::*;
 
-/// The first and the last of these come before and after the guarded files, in git's order.
-pub(super) const PATCHED: &str =
-    "git init -q; mkdir .claude; echo {} > .claude/settings.json; echo A_KEY=first-value > prod.env
-    seq 20 | tee -- -first last >/dev/null; ln -s last link; git add .; git commit -qm First";
-
 #[test]
 fn a_patch_that_would_stop_at_a_guarded_file_leaves_every_file_as_it_was() {
     for change in

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use coderd_exec::{Entry, GIT_UPDATES, GitCall, GitCheck, GitWords, Profile};
+use coderd_exec::{Entry, GIT_CHECKOUTS, GIT_UPDATES, GitCall, GitCheck, GitWords, Profile};
 use coderd_workspace::git::top_of;
 use parking_lot::Mutex;
 
@@ -77,7 +77,9 @@ impl Inspection<'_> {
             taken.extend(self.stashed_untracked());
             refuse_stash(&self.repository.matching(&taken, call), "Leave")?;
         }
-        if !(call.is_nested || has_backup && self.git.is(&["reset"])) {
+        // A tool that has a stash to go back to resets every file first.
+        let returns_to_backup = has_backup && self.git.is(&["reset"]);
+        if !call.is_nested && !returns_to_backup {
             self.check_discarded(call)?;
         }
         self.check_replaced(call)?;
@@ -111,7 +113,7 @@ impl Inspection<'_> {
     /// the changes as a patch and then discards them, as pre-commit does, could bring back none of them.
     fn check_discarded(&self, call: &GitCall) -> Result<(), String> {
         let sets_aside = self.saves_stash() && self.git.has(&["-k", "--keep-index"]);
-        if !sets_aside && !self.git.is(&["checkout", "switch", "restore", "reset", "read-tree"]) {
+        if !sets_aside && !self.git.is(GIT_CHECKOUTS) {
             return Ok(());
         }
         let open = self.profile.guarded.iter().filter(|it| it.git_may_update);
